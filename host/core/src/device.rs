@@ -1,0 +1,140 @@
+//! A device, as its plugin described it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// Names a device across reboots. It is safe in a variable, a URL and a list joined by commas.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct DeviceId(Arc<str>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a device id: use 1 to 128 letters, digits and -_.:")]
+pub struct InvalidId(String);
+
+impl DeviceId {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for DeviceId {
+    type Err = InvalidId;
+
+    fn from_str(id: &str) -> Result<Self, InvalidId> {
+        let plain = |b: u8| b.is_ascii_alphanumeric() || b"-_.:".contains(&b);
+        if (1..=128).contains(&id.len()) && id.bytes().all(plain) {
+            Ok(Self(id.into()))
+        } else {
+            Err(InvalidId(id.chars().take(140).collect()))
+        }
+    }
+}
+
+impl TryFrom<String> for DeviceId {
+    type Error = InvalidId;
+
+    fn try_from(id: String) -> Result<Self, InvalidId> {
+        id.parse()
+    }
+}
+
+impl fmt::Display for DeviceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// What the kernel's device filter knows a character device by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct DeviceNumber {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl fmt::Display for DeviceNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.major, self.minor)
+    }
+}
+
+/// Who may open a device node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    /// Only the lease of its device.
+    Exclusive,
+    /// Any lease of a device that lists it.
+    Shared,
+    /// Everybody.
+    Control,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceNode {
+    /// Where it can be opened on this machine.
+    pub path: PathBuf,
+    pub scope: Scope,
+    /// `None` for the plain file that stands in for a node in an unprivileged simulation.
+    pub number: Option<DeviceNumber>,
+}
+
+impl DeviceNode {
+    /// Its number, if jobs without a lease are denied it.
+    pub fn guarded(&self) -> Option<DeviceNumber> {
+        self.number.filter(|_| self.scope != Scope::Control)
+    }
+
+    /// Whether two leases that held one of these each would be two owners.
+    pub(crate) fn clashes_with(&self, other: &Self) -> bool {
+        let same = match (self.number, other.number) {
+            (Some(a), Some(b)) => a == b,
+            _ => self.path == other.path,
+        };
+        same && (self.scope == Scope::Exclusive || other.scope == Scope::Exclusive)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Value {
+    Flag(bool),
+    Integer(i64),
+    Real(f64),
+    Text(String),
+}
+
+pub type Attributes = BTreeMap<String, Value>;
+
+/// The fields are documented in `wit/types.wit`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    pub id: DeviceId,
+    pub index: u32,
+    pub resource: String,
+    pub class: String,
+    pub model: String,
+    pub pci: Option<String>,
+    pub numa_node: Option<u32>,
+    pub parent: Option<DeviceId>,
+    pub withheld: Option<String>,
+    pub nodes: Vec<DeviceNode>,
+    pub attributes: Attributes,
+}
+
+impl Device {
+    /// Its name in a sentence, like `gpu 3`.
+    pub fn label(&self) -> String {
+        format!("{} {}", self.class, self.index)
+    }
+
+    /// Whether a request's key, a class or a resource name, covers it.
+    pub fn answers_to(&self, key: &str) -> bool {
+        self.class == key || self.resource == key
+    }
+}

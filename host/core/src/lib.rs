@@ -1,0 +1,15 @@
+//! What Hostler knows and decides: the inventory and the ledger.
+//!
+//! Nothing here does I/O or reads a clock, so every rule can be tested on its own.
+
+#![forbid(unsafe_code)]
+
+mod device;
+mod inventory;
+mod offer;
+mod text;
+
+pub use device::{Attributes, Device, DeviceId, DeviceNode, DeviceNumber, InvalidId, Scope, Value};
+pub use inventory::{Findings, Inventory, Link, UnknownDevice};
+pub use offer::{BadChoice, Choice, Demand, Offer};
+pub use text::{and_list, printable};

@@ -1,0 +1,113 @@
+//! What a placement policy is offered, and what it may answer.
+//!
+//! Devices are named by their position in the inventory.
+
+/// The part of a request that one resource meets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Demand {
+    pub count: usize,
+    /// Ascending, and at least `count` of them.
+    pub candidates: Vec<usize>,
+    /// Candidates that must be chosen. They are part of `count`.
+    pub required: Vec<usize>,
+}
+
+/// The devices from which a request can be met now. No device is in two demands.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Offer {
+    pub demands: Vec<Demand>,
+}
+
+/// Devices that meet an offer. Only an [`Offer`] makes one, so the ledger can trust it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choice {
+    devices: Vec<usize>,
+    pub reason: String,
+}
+
+impl Choice {
+    /// Ascending.
+    pub fn devices(&self) -> &[usize] {
+        &self.devices
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadChoice {
+    #[error("it chose device {0}, which it was not offered")]
+    NotOffered(usize),
+    #[error("it chose device {0} twice")]
+    Twice(usize),
+    #[error("it left out device {0}, which the request names")]
+    LeftOut(usize),
+    #[error("it chose {chosen} devices where {wanted} were asked for")]
+    WrongCount { chosen: usize, wanted: usize },
+}
+
+impl Offer {
+    /// Checks a policy's answer.
+    pub fn accept(&self, mut devices: Vec<usize>, reason: String) -> Result<Choice, BadChoice> {
+        devices.sort_unstable();
+        if let Some(pair) = devices.windows(2).find(|pair| pair[0] == pair[1]) {
+            return Err(BadChoice::Twice(pair[0]));
+        }
+        let offered = |device: &usize| self.demands.iter().any(|demand| demand.offers(device));
+        if let Some(&stranger) = devices.iter().find(|device| !offered(device)) {
+            return Err(BadChoice::NotOffered(stranger));
+        }
+        for demand in &self.demands {
+            let chosen = devices.iter().filter(|device| demand.offers(device)).count();
+            if chosen != demand.count {
+                return Err(BadChoice::WrongCount { chosen, wanted: demand.count });
+            }
+            if let Some(&named) = demand.required.iter().find(|named| !devices.contains(named)) {
+                return Err(BadChoice::LeftOut(named));
+            }
+        }
+        Ok(Choice { devices, reason })
+    }
+
+    /// The choice that needs no policy: the named devices, then the first free ones.
+    pub fn first_fit(&self, reason: String) -> Choice {
+        let mut devices = Vec::new();
+        for demand in &self.demands {
+            let others =
+                demand.candidates.iter().filter(|device| !demand.required.contains(device));
+            devices.extend(demand.required.iter().chain(others).take(demand.count));
+        }
+        devices.sort_unstable();
+        Choice { devices, reason }
+    }
+}
+
+impl Demand {
+    fn offers(&self, device: &usize) -> bool {
+        self.candidates.binary_search(device).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn two_gpus_and_a_nic() -> Offer {
+        let gpus = Demand { count: 2, candidates: vec![0, 2, 3], required: vec![3] };
+        let nics = Demand { count: 1, candidates: vec![8, 9], required: vec![] };
+        Offer { demands: vec![gpus, nics] }
+    }
+
+    #[test]
+    fn only_an_answer_that_meets_every_demand_is_accepted() {
+        let accept = |devices: &[usize]| two_gpus_and_a_nic().accept(devices.to_vec(), "".into());
+        assert_eq!(accept(&[9, 3, 2]).unwrap().devices(), [2, 3, 9]);
+        assert_eq!(accept(&[1, 3, 8]), Err(BadChoice::NotOffered(1)));
+        assert_eq!(accept(&[3, 3, 8]), Err(BadChoice::Twice(3)));
+        assert_eq!(accept(&[0, 2, 8]), Err(BadChoice::LeftOut(3)));
+        assert_eq!(accept(&[3, 8, 9]), Err(BadChoice::WrongCount { chosen: 1, wanted: 2 }));
+    }
+
+    #[test]
+    fn first_fit_takes_named_devices_then_the_lowest() {
+        assert_eq!(two_gpus_and_a_nic().first_fit("".into()).devices(), [0, 3, 8]);
+    }
+}

@@ -1,0 +1,3 @@
+//! Everything that Hostler asks of the kernel and of NVIDIA's library.
+
+pub mod nvml;
