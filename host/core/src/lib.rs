@@ -6,10 +6,18 @@
 
 mod device;
 mod inventory;
+mod lease;
+mod ledger;
 mod offer;
+mod refusal;
+mod request;
 mod text;
 
 pub use device::{Attributes, Device, DeviceId, DeviceNode, DeviceNumber, InvalidId, Scope, Value};
 pub use inventory::{Findings, Inventory, Link, UnknownDevice};
+pub use lease::{Grant, Held, Isolation, Lease, LeaseId, LeaseState, Outcome, Uptime, User};
+pub use ledger::{Ledger, Place};
 pub use offer::{BadChoice, Choice, Demand, Offer};
+pub use refusal::Impossible;
+pub use request::Request;
 pub use text::{and_list, printable};

@@ -1,0 +1,199 @@
+//! A lease, from its request to its end.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::inventory::nodes_clash;
+use crate::{Choice, Device, DeviceId, DeviceNode, DeviceNumber, Inventory, Request, Scope};
+
+/// Rises with each request and is never used again, so it is also the order of the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LeaseId(pub u64);
+
+impl fmt::Display for LeaseId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Time since boot. Unlike the wall clock it never jumps, and it outlasts the daemon.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Uptime(pub Duration);
+
+impl Uptime {
+    pub fn after(self, delay: Duration) -> Self {
+        Self(self.0.saturating_add(delay))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct User {
+    pub uid: u32,
+    pub name: String,
+}
+
+/// Defines an enum whose variants each have one word, in JSON, the store and sentences alike.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum $name {
+            $($(#[$about])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl $name {
+            pub fn word(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+
+            pub fn from_word(word: &str) -> Option<Self> {
+                [$(Self::$variant),*].into_iter().find(|variant| variant.word() == word)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.word())
+            }
+        }
+    };
+}
+
+words! {
+    LeaseState {
+        Waiting = "waiting",
+        Active = "active",
+        /// It is over, but keeps its devices until its last process is gone.
+        Releasing = "releasing",
+    }
+}
+
+words! {
+    /// How far the kernel keeps a job to its own devices.
+    Isolation {
+        /// Even a process that leaves the job's cgroup is denied.
+        Fenced = "fenced",
+        /// For processes that stay in the job's cgroup.
+        Confined = "confined",
+        /// Not at all.
+        Advisory = "advisory",
+    }
+}
+
+words! {
+    /// Why a lease ended.
+    Outcome {
+        /// Its job's process ended, or its waiter went away.
+        Exited = "exited",
+        /// Somebody released it, or the lease around it ended.
+        Released = "released",
+        /// No process entered it, or asked after it, in time.
+        Expired = "expired",
+        /// It waited as long as it was asked to.
+        TimedOut = "timed-out",
+        /// The kernel would not take its grant.
+        Failed = "failed",
+        Reboot = "reboot",
+    }
+}
+
+/// A device as it was when granted. The inventory may change under a lease.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Held {
+    pub id: DeviceId,
+    pub resource: String,
+    pub parent: Option<DeviceId>,
+    /// Without control nodes.
+    pub nodes: Vec<DeviceNode>,
+}
+
+impl Held {
+    fn of(device: &Device) -> Self {
+        let nodes = device.nodes.iter().filter(|node| node.scope != Scope::Control);
+        Self {
+            id: device.id.clone(),
+            resource: device.resource.clone(),
+            parent: device.parent.clone(),
+            nodes: nodes.cloned().collect(),
+        }
+    }
+
+    /// Whether `device` is this hardware, even if it was renamed or repartitioned since.
+    pub(crate) fn overlaps(&self, device: &Device) -> bool {
+        self.id == device.id
+            || device.parent.as_ref() == Some(&self.id)
+            || self.parent.as_ref() == Some(&device.id)
+            || nodes_clash(&self.nodes, &device.nodes)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub devices: Vec<Held>,
+    /// Why these devices.
+    pub reason: String,
+    pub time: SystemTime,
+}
+
+impl Grant {
+    pub fn new(inventory: &Inventory, choice: Choice, time: SystemTime) -> Self {
+        let devices = choice.devices().iter().map(|&at| Held::of(&inventory.devices()[at]));
+        Self { devices: devices.collect(), reason: choice.reason, time }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub id: LeaseId,
+    pub user: User,
+    pub request: Request,
+    /// The lease whose job asked for this one. It can have only that lease's devices.
+    pub within: Option<LeaseId>,
+    /// The client's own name for the request, so that one sent twice makes one lease.
+    pub key: Option<String>,
+    pub created: SystemTime,
+    pub isolation: Isolation,
+    /// When it stops waiting.
+    pub gives_up: Option<Uptime>,
+    /// When it ends for want of a process.
+    pub expires: Option<Uptime>,
+    pub grant: Option<Grant>,
+    /// Set once it is over.
+    pub outcome: Option<Outcome>,
+}
+
+impl Lease {
+    pub fn state(&self) -> LeaseState {
+        match (&self.outcome, &self.grant) {
+            (Some(_), _) => LeaseState::Releasing,
+            (None, Some(_)) => LeaseState::Active,
+            (None, None) => LeaseState::Waiting,
+        }
+    }
+
+    pub fn devices(&self) -> &[Held] {
+        self.grant.as_ref().map_or(&[], |grant| &grant.devices)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &DeviceNode> {
+        self.devices().iter().flat_map(|held| &held.nodes)
+    }
+
+    /// The guarded nodes of its devices.
+    pub fn numbers(&self) -> BTreeSet<DeviceNumber> {
+        self.nodes().filter_map(DeviceNode::guarded).collect()
+    }
+
+    /// When time alone ends it, and how.
+    pub(crate) fn deadline(&self) -> Option<(Uptime, Outcome)> {
+        let gives_up = self.gives_up.filter(|_| self.grant.is_none());
+        let ends = [(gives_up, Outcome::TimedOut), (self.expires, Outcome::Expired)];
+        let ends = ends.into_iter().filter_map(|(time, outcome)| Some((time?, outcome)));
+        ends.min_by_key(|&(time, _)| time).filter(|_| self.outcome.is_none())
+    }
+}

@@ -1,0 +1,196 @@
+mod model;
+
+use std::time::{Duration, SystemTime};
+
+use super::*;
+use crate::{DeviceNode, Findings, Grant, Isolation, Scope, UnknownDevice, User};
+
+fn device(id: &str, index: u32, resource: &str, minor: u32) -> Device {
+    let number = Some(DeviceNumber { major: 60, minor });
+    Device {
+        id: id.parse().unwrap(),
+        index,
+        resource: resource.into(),
+        class: resource.rsplit('/').next().unwrap().into(),
+        model: String::new(),
+        pci: Some(format!("0000:{minor:02x}:00.0")),
+        numa_node: None,
+        parent: None,
+        withheld: None,
+        nodes: vec![DeviceNode {
+            path: format!("/dev/{id}").into(),
+            scope: Scope::Exclusive,
+            number,
+        }],
+        attributes: Default::default(),
+    }
+}
+
+/// Four GPUs of one vendor, two of another, and two NICs.
+fn mixed() -> Vec<Device> {
+    let kinds = [("a", "a.com/gpu", 4), ("b", "b.com/gpu", 2), ("n", "n.com/nic", 2)];
+    let each = kinds.into_iter().flat_map(|(p, resource, n)| (0..n).map(move |i| (p, resource, i)));
+    each.zip(10..)
+        .map(|((p, resource, i), minor)| device(&format!("{p}{i}"), i, resource, minor))
+        .collect()
+}
+
+fn inventory(devices: Vec<Device>) -> Arc<Inventory> {
+    Arc::new(Inventory::join([("test", &Findings { devices, ..Default::default() })]))
+}
+
+fn ledger(devices: Vec<Device>) -> Ledger {
+    let mut ledger = Ledger::default();
+    ledger.set_inventory(inventory(devices));
+    ledger
+}
+
+/// Reads `gpu=2 a0`.
+fn request(words: &str) -> Request {
+    let mut request = Request::default();
+    for word in words.split_whitespace() {
+        match word.split_once('=') {
+            Some((key, n)) => drop(request.resources.insert(key.into(), n.parse().unwrap())),
+            None => drop(request.devices.insert(word.parse().unwrap())),
+        }
+    }
+    request
+}
+
+fn waiter(id: u64, request: Request, within: Option<u64>) -> Lease {
+    Lease {
+        id: LeaseId(id),
+        user: User { uid: 1000, name: "user".into() },
+        request,
+        within: within.map(LeaseId),
+        key: None,
+        created: SystemTime::UNIX_EPOCH,
+        isolation: Isolation::Confined,
+        gives_up: None,
+        expires: None,
+        grant: None,
+        outcome: None,
+    }
+}
+
+fn serve(ledger: &mut Ledger) {
+    while let Some((id, offer)) = ledger.next_turn() {
+        let grant =
+            Grant::new(ledger.inventory(), offer.first_fit("".into()), SystemTime::UNIX_EPOCH);
+        ledger.put(Lease { grant: Some(grant), ..ledger.get(id).unwrap().clone() });
+    }
+}
+
+fn ask(ledger: &mut Ledger, id: u64, words: &str, within: Option<u64>) {
+    ledger.admit(&request(words), within.map(LeaseId)).unwrap();
+    ledger.put(waiter(id, request(words), within));
+    serve(ledger);
+}
+
+fn held(ledger: &Ledger, id: u64) -> Vec<&str> {
+    ledger.get(LeaseId(id)).unwrap().devices().iter().map(|held| held.id.as_str()).collect()
+}
+
+#[test]
+fn impossible_requests_are_refused_with_the_cause() {
+    let mut devices = mixed();
+    devices[3].withheld = Some("fell off the bus".into());
+    let ledger = ledger(devices);
+    let refusal = |words| ledger.admit(&request(words), None).unwrap_err().to_string();
+    assert_eq!(
+        refusal("a.com/gpu=4"),
+        "cannot lease 4 a.com/gpu: this node has 4, and gpu 3 is withheld (fell off the bus)"
+    );
+    assert!(
+        refusal("gpu=5").contains("4 a.com/gpu and 2 b.com/gpu, and one key is never met from two")
+    );
+    assert!(refusal("fpga=1").contains("has none, only a.com/gpu (gpu), b.com/gpu (gpu) and"));
+    assert!(refusal("a3").ends_with("gpu 3 is withheld (fell off the bus)"));
+    assert!(refusal("gone").ends_with("this node does not have gone"));
+    assert!(refusal("gpu=1 a0 a1").ends_with("it asks for 1 GPU but names 2"));
+    assert!(refusal("gpu=2 a0 b0").contains("it names a.com/gpu and b.com/gpu"));
+    assert!(
+        refusal("nic=2 n.com/nic=1").ends_with("enough for each part, but not for all at once")
+    );
+}
+
+#[test]
+fn named_devices_count_towards_the_key_that_covers_them() {
+    let mut ledger = ledger(mixed());
+    ask(&mut ledger, 1, "gpu=2 b1 n1", None);
+    assert_eq!(held(&ledger, 1), ["b0", "b1", "n1"]);
+}
+
+#[test]
+fn waiter_for_a_named_device_holds_up_no_other() {
+    let mut ledger = ledger(mixed());
+    ask(&mut ledger, 1, "a0", None);
+    ask(&mut ledger, 2, "a0", None);
+    ask(&mut ledger, 3, "gpu=1", None);
+    assert_eq!(held(&ledger, 3), ["a1"]);
+    assert_eq!(ledger.places()[&LeaseId(2)], Place { position: 1, holders: vec![LeaseId(1)] });
+}
+
+#[test]
+fn leases_within_a_lease_share_out_its_devices() {
+    let mut ledger = ledger(mixed());
+    ask(&mut ledger, 1, "a1 a2", None);
+    let refusal = ledger.admit(&request("gpu=3"), Some(LeaseId(1))).unwrap_err();
+    assert_eq!(refusal.cause, "lease 1, which this runs in, has 2");
+    (2..=4).for_each(|id| ask(&mut ledger, id, "gpu=1", Some(1)));
+    assert_eq!([2, 3, 4].map(|id| held(&ledger, id)), [vec!["a1"], vec!["a2"], vec![]]);
+    ledger.remove(LeaseId(2));
+    serve(&mut ledger);
+    assert_eq!(held(&ledger, 4), ["a1"]);
+    assert_eq!(ledger.holder(1), Some(LeaseId(1)));
+}
+
+#[test]
+fn held_card_stays_taken_when_it_is_renamed_or_partitioned() {
+    let renamed = device("other", 0, "a.com/gpu", 10);
+    let partition = Device { parent: "a0".parse().ok(), ..device("part", 0, "a.com/gpu", 99) };
+    for changed in [renamed, partition] {
+        let mut ledger = ledger(mixed());
+        ask(&mut ledger, 1, "a0", None);
+        ledger.set_inventory(inventory(vec![changed]));
+        ask(&mut ledger, 2, "gpu=1", None);
+        assert!(held(&ledger, 2).is_empty());
+        assert!(ledger.guarded().contains(&DeviceNumber { major: 60, minor: 10 }));
+        ledger.remove(LeaseId(1));
+        serve(&mut ledger);
+        assert_eq!(held(&ledger, 2).len(), 1);
+    }
+}
+
+#[test]
+fn device_that_two_plugins_claim_is_offered_once() {
+    let findings =
+        |id| Findings { devices: vec![device(id, 0, "a.com/gpu", 1)], ..Default::default() };
+    let (one, same_id, same_node) = (findings("x"), findings("x"), findings("y"));
+    let joined = Inventory::join([("one", &one), ("two", &same_id), ("three", &same_node)]);
+    let withheld: Vec<_> = joined.devices().iter().map(|d| d.withheld.as_deref()).collect();
+    let clash = "gpu 0 of plugin one has the same device node";
+    assert_eq!(withheld, [None, Some("plugin one lists the same id"), Some(clash)]);
+}
+
+#[test]
+fn devices_are_found_by_id_index_or_pci_address() {
+    let node = inventory(mixed());
+    let find = |name| node.find(name).map(|device| device.id.as_str());
+    for name in ["a2", "2", "gpu:2", "0000:0c:00.0", "00000000:0C:00.0", "0c:00.0"] {
+        assert_eq!(find(name), Ok("a2"), "{name}");
+    }
+    assert_eq!([find("nic:1"), find("b.com/gpu:1")], [Ok("n1"), Ok("b1")]);
+    assert!(matches!(find("1"), Err(UnknownDevice::Ambiguous { .. })));
+    assert_eq!(find("7"), Err(UnknownDevice::Missing("7".into())));
+}
+
+#[test]
+fn time_limit_on_waiting_lapses_with_the_grant() {
+    let at = |seconds| Some(Uptime(Duration::from_secs(seconds)));
+    let mut ledger = ledger(mixed());
+    ledger.put(Lease { gives_up: at(5), expires: at(9), ..waiter(1, request("gpu=1"), None) });
+    assert_eq!(ledger.next_deadline(), Some((at(5).unwrap(), LeaseId(1), Outcome::TimedOut)));
+    serve(&mut ledger);
+    assert_eq!(ledger.next_deadline(), Some((at(9).unwrap(), LeaseId(1), Outcome::Expired)));
+}
