@@ -1,1 +1,19 @@
+//! Simulated hardware: a sysfs tree, NVML's answers and stand-ins for device nodes.
+//!
+//! A [`Node`] is what the operator asked for. Building it in a folder gives a [`Simulation`].
 
+#![forbid(unsafe_code)]
+
+mod built_in;
+mod error;
+mod machine;
+mod matrix;
+mod node;
+mod stand_in;
+mod sysfs;
+mod tree;
+mod wiring;
+
+pub use built_in::BUILT_IN;
+pub use error::Error;
+pub use node::{Node, Simulation};

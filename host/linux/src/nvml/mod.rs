@@ -1,5 +1,40 @@
 //! NVIDIA's management library, kept at arm's length in a worker process.
+//!
+//! The daemon holds a [`Worker`], whose process runs [`serve`]. Each request and each answer
+//! between them is one line of JSON.
 
+mod driver;
+mod process;
+mod raw;
+mod serve;
 mod snapshot;
+#[cfg(test)]
+mod tests;
+mod worker;
 
+pub use serve::serve;
 pub use snapshot::{Failure, Gpu, GpuProcess, Instance, NvLink, Peer, Snapshot, Unavailable};
+pub use worker::Worker;
+
+/// NVIDIA's system services that keep GPUs open without being anybody's job.
+///
+/// These are the names of their executables; `/proc/PID/comm` cuts them to 15 bytes. The MPS
+/// server is left out, because it computes for its clients.
+pub const DRIVER_SERVICES: &[&str] = &[
+    "nvidia-persistenced",
+    "nv-fabricmanager",
+    "nv-hostengine",
+    "nvidia-imex",
+    "nvidia-powerd",
+    "nvidia-gridd",
+    "nvidia-topologyd",
+    "nvidia-vgpud",
+    "nvidia-vgpu-mgr",
+];
+
+#[derive(serde::Serialize, serde::Deserialize)]
+enum Request {
+    Snapshot,
+}
+
+type Answer = Result<Snapshot, Unavailable>;

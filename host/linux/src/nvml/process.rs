@@ -1,0 +1,115 @@
+//! One worker process and its pipes, as the daemon sees them.
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
+use std::sync::mpsc::Sender;
+use std::thread;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::{Answer, Request};
+
+const LONGEST_ANSWER: u64 = 16 << 20;
+const LONGEST_REMARK: u64 = 1024;
+
+/// What the thread that supervises a process waits for.
+pub enum Event {
+    /// Somebody wants a snapshot.
+    Wanted,
+    Stop,
+    Answered(Answer),
+    Garbled(serde_json::Error),
+    Closed,
+}
+
+pub struct Process {
+    child: Child,
+    input: ChildStdin,
+}
+
+impl Process {
+    pub fn start(program: &Path, args: &[OsString], events: Sender<Event>) -> io::Result<Self> {
+        let (answers, output) = io::pipe()?;
+        let (remarks, errors) = io::pipe()?;
+        // The readers come first, so that a failure leaves no process behind. They end when the
+        // pipes close.
+        thread::Builder::new()
+            .name("nvml-answers".into())
+            .spawn(move || relay(answers, &events))?;
+        thread::Builder::new().name("nvml-remarks".into()).spawn(move || log(remarks))?;
+        // No parent-death signal: it would follow this thread, not the daemon. The worker watches
+        // its input instead.
+        let mut child = Command::new(program)
+            .args(args)
+            .stdin(Stdio::piped())
+            .stdout(output)
+            .stderr(errors)
+            .process_group(0)
+            .spawn()?;
+        let input = child.stdin.take().expect("its input was piped above");
+        Ok(Self { child, input })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Never blocks, because only one short request is outstanding.
+    pub fn ask(&mut self, request: &Request) -> io::Result<()> {
+        let mut line = serde_json::to_vec(request)?;
+        line.push(b'\n');
+        self.input.write_all(&line)
+    }
+
+    /// Kills it, and whatever the library started.
+    pub fn kill(&self) {
+        // It has not been reaped, so its id cannot have passed to another group.
+        if let Err(error) = kill_process_group(Pid::from_child(&self.child), Signal::KILL) {
+            tracing::debug!(pid = self.pid(), %error, "cannot kill the NVML worker");
+        }
+    }
+
+    /// Waits until it is gone, which takes as long as the driver holds it in the kernel.
+    pub fn reap(mut self) -> io::Result<ExitStatus> {
+        drop(self.input);
+        self.child.wait()
+    }
+}
+
+fn relay(answers: impl Read, events: &Sender<Event>) {
+    let mut last = Event::Closed;
+    // A send fails only when the supervisor has finished with this process.
+    for line in lines(answers, LONGEST_ANSWER) {
+        match serde_json::from_slice(&line) {
+            Ok(answer) => _ = events.send(Event::Answered(answer)),
+            Err(error) => {
+                last = Event::Garbled(error);
+                break;
+            }
+        }
+    }
+    _ = events.send(last);
+}
+
+/// Passes on what the library prints, which would otherwise break a log of JSON lines.
+fn log(remarks: impl Read) {
+    for line in lines(remarks, LONGEST_REMARK) {
+        let line = String::from_utf8_lossy(line.trim_ascii());
+        if !line.is_empty() {
+            tracing::info!("the NVML worker printed {line:?}");
+        }
+    }
+}
+
+/// A line longer than `limit` comes in pieces.
+fn lines(pipe: impl Read, limit: u64) -> impl Iterator<Item = Vec<u8>> {
+    let mut pipe = BufReader::new(pipe);
+    std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        let length = pipe.by_ref().take(limit).read_until(b'\n', &mut line).ok()?;
+        (length > 0).then_some(line)
+    })
+}

@@ -1,0 +1,70 @@
+//! The worker process's own side.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::path::Path;
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+
+use super::driver::Driver;
+use super::{Answer, Request};
+
+/// Answers each request on standard input with a snapshot on standard output.
+///
+/// It takes over the process: both streams are redirected, and the process ends when its input
+/// closes. It returns after answering that NVML is unavailable, because only a new process is sure
+/// to see a driver that is installed or upgraded later.
+pub fn serve(library: Option<&Path>) -> io::Result<()> {
+    let (input, mut output) = take_standard_streams()?;
+    let (sender, requests) = mpsc::channel();
+    thread::Builder::new().name("requests".into()).spawn(move || listen(input, &sender))?;
+
+    let mut driver = None;
+    for request in requests {
+        let Request::Snapshot = request?;
+        let answer: Answer = match driver.get_or_insert_with(|| Driver::load(library)) {
+            Ok(driver) => driver.snapshot(),
+            Err(why) => Err(why.clone()),
+        };
+        let mut line = serde_json::to_vec(&answer)?;
+        line.push(b'\n');
+        output.write_all(&line)?;
+        if answer.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Has a thread to itself, so that the daemon's death is noticed during a call that never returns.
+fn listen(input: File, requests: &Sender<serde_json::Result<Request>>) {
+    for line in BufReader::new(input).lines().map_while(Result::ok) {
+        if requests.send(serde_json::from_str(&line)).is_err() {
+            return;
+        }
+    }
+    // SAFETY: `_exit` has no preconditions. Unlike `exit` it skips the library's destructors,
+    // which could wait for a lock that the stuck call holds.
+    unsafe { libc::_exit(0) }
+}
+
+/// Moves the protocol to descriptors that neither the library nor the programs it starts know of.
+/// What they print goes to standard error.
+fn take_standard_streams() -> io::Result<(File, File)> {
+    let input = io::stdin().as_fd().try_clone_to_owned()?;
+    let output = io::stdout().as_fd().try_clone_to_owned()?;
+    redirect(libc::STDIN_FILENO, File::open("/dev/null")?.as_fd())?;
+    redirect(libc::STDOUT_FILENO, io::stderr().as_fd())?;
+    Ok((input.into(), output.into()))
+}
+
+fn redirect(stream: RawFd, to: BorrowedFd) -> io::Result<()> {
+    // SAFETY: `to` is open, and a standard stream has no owner that replacing it would surprise.
+    match unsafe { libc::dup2(to.as_raw_fd(), stream) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}

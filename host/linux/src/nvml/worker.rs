@@ -1,0 +1,249 @@
+//! The daemon's handle on the worker process.
+//!
+//! One thread starts, questions, kills and reaps the process, in that order, so there is never more
+//! than one. Callers only take tickets and wait for them to be settled.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::process::{Event, Process};
+use super::{Answer, Request, Snapshot, Unavailable};
+
+/// A worker that takes longer than this over one snapshot is killed.
+const STUCK_AFTER: Duration = Duration::from_secs(30);
+/// How long [`Worker::stop`] waits for a killed process to go.
+const STOP_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Gets snapshots from a process that runs [`serve`](super::serve).
+pub struct Worker(Arc<Shared>);
+
+struct Shared {
+    program: PathBuf,
+    args: Vec<OsString>,
+    stuck_after: Duration,
+    /// Never held across anything that can block.
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+struct State {
+    latest: Result<Arc<Snapshot>, Unavailable>,
+    /// The last ticket that a refresh took.
+    wanted: u64,
+    /// Tickets up to this one wait no longer.
+    settled: u64,
+    /// Reaches the supervising thread, while there is one.
+    supervisor: Option<Sender<Event>>,
+    pid: Option<u32>,
+    /// The process was killed, and has not died yet.
+    killed: bool,
+}
+
+/// Why a process is asked no more.
+enum Ending {
+    Stopped,
+    Unavailable(Unavailable),
+    Died,
+}
+
+impl Worker {
+    /// Starts nothing: the first refresh does.
+    pub fn new(program: PathBuf, args: Vec<OsString>) -> Self {
+        Self::with_limit(program, args, STUCK_AFTER)
+    }
+
+    pub(super) fn with_limit(program: PathBuf, args: Vec<OsString>, stuck_after: Duration) -> Self {
+        let state = Mutex::new(State {
+            latest: Err(Unavailable::Failed("NVML has not answered yet".into())),
+            wanted: 0,
+            settled: 0,
+            supervisor: None,
+            pid: None,
+            killed: false,
+        });
+        Self(Arc::new(Shared { program, args, stuck_after, state, changed: Condvar::new() }))
+    }
+
+    /// Waits at most `patience` for a snapshot that is taken after this call began. One that comes
+    /// later still becomes the [`latest`](Self::latest).
+    pub fn refresh(&self, patience: Duration) {
+        let mut state = self.0.lock();
+        state.wanted += 1;
+        let ticket = state.wanted;
+        if let Some(supervisor) = &state.supervisor {
+            // A supervisor that no longer listens looks at the tickets before it ends.
+            _ = supervisor.send(Event::Wanted);
+        } else {
+            let (sender, events) = mpsc::channel();
+            let (shared, own) = (Arc::clone(&self.0), sender.clone());
+            let thread = thread::Builder::new().name("nvml".into());
+            match thread.spawn(move || shared.supervise(own, events)) {
+                Ok(_) => state.supervisor = Some(sender),
+                Err(error) => {
+                    state.latest = Err(self.0.cannot_start(&error));
+                    return;
+                }
+            }
+        }
+        let mut state = self.0.wait(state, patience, |state| state.settled >= ticket);
+        if state.settled < ticket {
+            state.latest = Err(Unavailable::Failed(match state.pid.filter(|_| state.killed) {
+                Some(pid) => format!(
+                    "the NVML worker (process {pid}) was killed but is stuck in the driver, and no \
+                     other starts until it is gone; see the kernel log: the node may need a reboot"
+                ),
+                None => format!(
+                    "NVML has not answered within {patience:?}: the driver is slow or hangs; see \
+                     `nvidia-smi` and the kernel log"
+                ),
+            }));
+        }
+    }
+
+    /// The last snapshot, or why there is none. It never waits for the driver.
+    pub fn latest(&self) -> Result<Arc<Snapshot>, Unavailable> {
+        self.0.lock().latest.clone()
+    }
+
+    /// The worker's process, until it has been reaped.
+    pub fn pid(&self) -> Option<u32> {
+        self.0.lock().pid
+    }
+
+    /// Ends the process, and with it our hold on the driver. The last answer is kept, refreshes
+    /// that are waiting return, and a later one starts a new process.
+    pub fn stop(&self) {
+        let mut state = self.0.lock();
+        state.settled = state.wanted;
+        self.0.changed.notify_all();
+        if let Some(supervisor) = &state.supervisor {
+            _ = supervisor.send(Event::Stop);
+            drop(self.0.wait(state, STOP_PATIENCE, |state| state.supervisor.is_none()));
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wait<'a>(
+        &self,
+        state: MutexGuard<'a, State>,
+        patience: Duration,
+        until: impl Fn(&State) -> bool,
+    ) -> MutexGuard<'a, State> {
+        let waited = self.changed.wait_timeout_while(state, patience, |state| !until(state));
+        waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    fn settle(&self, ticket: u64, answer: Answer) {
+        let mut state = self.lock();
+        state.latest = answer.map(Arc::new);
+        state.settled = state.settled.max(ticket);
+        self.changed.notify_all();
+    }
+
+    fn cannot_start(&self, error: &std::io::Error) -> Unavailable {
+        let program = self.program.display();
+        Unavailable::Failed(format!("cannot start the NVML worker {program}: {error}"))
+    }
+
+    /// Runs one process after another, for as long as a ticket is open.
+    fn supervise(&self, mut sender: Sender<Event>, mut events: Receiver<Event>) {
+        loop {
+            let ticket = self.lock().wanted;
+            match Process::start(&self.program, &self.args, sender) {
+                Ok(process) => self.attend(process, ticket, &events),
+                Err(error) => self.settle(ticket, Err(self.cannot_start(&error))),
+            }
+            let mut state = self.lock();
+            (state.pid, state.killed) = (None, false);
+            if state.settled >= state.wanted {
+                state.supervisor = None;
+                self.changed.notify_all();
+                return;
+            }
+            // A new channel, so that nothing from the last process is taken for the next one's.
+            (sender, events) = mpsc::channel();
+            state.supervisor = Some(sender.clone());
+        }
+    }
+
+    /// Sees a process through to its end. Every ending settles the ticket it was started for, so a
+    /// worker that always fails is started no more often than it is wanted.
+    fn attend(&self, mut process: Process, mut ticket: u64, events: &Receiver<Event>) {
+        self.lock().pid = Some(process.pid());
+        let ending = self.question(&mut process, &mut ticket, events);
+        process.kill();
+        self.lock().killed = true;
+        if let Ending::Unavailable(why) = &ending {
+            self.settle(ticket, Err(why.clone()));
+        }
+        let status = process.reap();
+        if let Ending::Died = ending {
+            let how = status.map_or_else(|error| error.to_string(), |status| status.to_string());
+            let why = format!(
+                "the NVML worker crashed ({how}) and will be started again; see the daemon's log \
+                 and the kernel log"
+            );
+            self.settle(ticket, Err(Unavailable::Failed(why)));
+        }
+    }
+
+    /// Keeps at most one request outstanding. `ticket` is the last one that a request was made for.
+    fn question(
+        &self,
+        process: &mut Process,
+        ticket: &mut u64,
+        events: &Receiver<Event>,
+    ) -> Ending {
+        let failed = |why| Ending::Unavailable(Unavailable::Failed(why));
+        let mut deadline = None;
+        loop {
+            let open = Some(self.lock()).filter(|s| s.wanted > s.settled).map(|s| s.wanted);
+            if let (Some(wanted), None) = (open, deadline) {
+                *ticket = wanted;
+                deadline = Some(Instant::now() + self.stuck_after);
+                if process.ask(&Request::Snapshot).is_err() {
+                    return Ending::Died;
+                }
+            }
+            let event = match deadline {
+                Some(at) => events.recv_timeout(at.saturating_duration_since(Instant::now())),
+                None => events.recv().map_err(RecvTimeoutError::from),
+            };
+            match event {
+                Ok(Event::Wanted) => {}
+                Ok(Event::Answered(Ok(snapshot))) => {
+                    deadline = None;
+                    self.settle(*ticket, Ok(snapshot));
+                }
+                Ok(Event::Answered(Err(why))) => return Ending::Unavailable(why),
+                Ok(Event::Garbled(error)) => {
+                    return failed(format!("cannot read the NVML worker's answer: {error}"));
+                }
+                Ok(Event::Closed) => return Ending::Died,
+                Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => return Ending::Stopped,
+                Err(RecvTimeoutError::Timeout) => {
+                    return failed(format!(
+                        "NVML did not answer for {:?}, so its worker was killed; see `nvidia-smi` \
+                         and the kernel log",
+                        self.stuck_after
+                    ));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Reads the output of `nvidia-smi topo -m`, as people paste it.
+
+mod table;
+mod words;
+
+use std::path::Path;
+
+use crate::Error;
+use crate::tree::read_up_to;
+use table::{Table, is_gpu_row, is_header};
+pub use words::Cell;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// It has at least one GPU, and is square and symmetric.
+#[derive(PartialEq)]
+pub struct Matrix {
+    pub rows: Vec<Row>,
+    pub has_numa_column: bool,
+}
+
+#[derive(PartialEq)]
+pub struct Row {
+    pub gpus: Vec<Cell>,
+    /// One for every NIC, or none.
+    pub nics: Vec<Cell>,
+    pub cpus: Option<String>,
+    pub numa_node: Option<u32>,
+}
+
+impl Matrix {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let bytes = read_up_to(path, LARGEST_FILE + 1).map_err(Error::io("read", path))?;
+        if bytes.len() as u64 > LARGEST_FILE {
+            let why = "it is larger than 1 MiB; keep only the output of `nvidia-smi topo -m`";
+            return Err(Error::unusable(path, why));
+        }
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let at = |line| move |cause| Error::Line { path: path.into(), line, cause };
+
+        let mut tables: Vec<Table> = Vec::new();
+        // A terminal's log may end a line with several returns, and an old Mac with just one.
+        let lines = text.split('\n').flat_map(|line| line.trim_matches('\r').split('\r'));
+        for (number, line) in (1..).zip(lines) {
+            let words = words::split(line);
+            if is_header(&words) {
+                tables.push(Table::begin(number, &words).map_err(at(number))?);
+            } else if let Some(table) = tables.last_mut() {
+                table.add(&words).map_err(at(number))?;
+            } else if is_gpu_row(&words) {
+                let why = "this row has no header above it that starts with GPU0";
+                return Err(at(number)(why.into()));
+            }
+        }
+
+        let mut first: Option<(usize, Self)> = None;
+        for table in tables {
+            let line = table.line;
+            let matrix = table.finish().map_err(at(line))?;
+            match &first {
+                None => first = Some((line, matrix)),
+                Some((_, earlier)) if *earlier == matrix => {}
+                Some((earlier, _)) => {
+                    let why =
+                        format!("this matrix differs from the one at line {earlier}; keep one");
+                    return Err(at(line)(why));
+                }
+            }
+        }
+        let why = "it has no header that starts with GPU0, as `nvidia-smi topo -m` prints";
+        first.map(|(_, matrix)| matrix).ok_or_else(|| Error::unusable(path, why))
+    }
+}

@@ -1,0 +1,113 @@
+//! What `--simulate` names, and the hardware that is built from it.
+
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs};
+
+use hostler_core::DeviceNumber;
+use hostler_linux::nvml::{Snapshot, Unavailable};
+
+use crate::machine::Machine;
+use crate::matrix::Matrix;
+use crate::stand_in::{StandIns, open_to_all};
+use crate::tree::Tree;
+use crate::{Error, built_in, sysfs, wiring};
+
+/// A node that has been read and checked. Nothing of it is on disk yet.
+pub struct Node {
+    tree: Tree,
+    nvml: Result<Arc<Snapshot>, Unavailable>,
+}
+
+/// A node's hardware, in a folder.
+pub struct Simulation {
+    root: PathBuf,
+    nvml: Result<Arc<Snapshot>, Unavailable>,
+    stand_ins: StandIns,
+}
+
+impl Node {
+    /// Takes a built-in name, a file saved from `nvidia-smi topo -m`, or a folder that holds a
+    /// `sys/` tree. A name wins over a file of that name, which can be given as `./NAME`.
+    pub fn parse(spec: &OsStr) -> Result<Self, Error> {
+        if let Some(machine) = spec.to_str().and_then(built_in::machine) {
+            return Ok(Self::of(&machine));
+        }
+        let path = Path::new(spec);
+        match fs::metadata(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Unknown(path.into())),
+            Err(error) => Err(Error::io("read", path)(error)),
+            Ok(found) if found.is_file() => Ok(Self::of(&wiring::machine(&Matrix::read(path)?))),
+            Ok(_) if path.join("sys").is_dir() => {
+                let why = "the simulated node is a sysfs tree, which has no NVML";
+                Ok(Self { tree: Tree::read(path)?, nvml: Err(Unavailable::Absent(why.into())) })
+            }
+            Ok(_) => Err(Error::unusable(
+                path,
+                "it is neither a file saved from `nvidia-smi topo -m` nor a folder that holds sys/",
+            )),
+        }
+    }
+
+    fn of(machine: &Machine) -> Self {
+        let (tree, addresses) = sysfs::lay_out(machine);
+        Self { tree, nvml: Ok(Arc::new(machine.snapshot(&addresses))) }
+    }
+
+    /// Writes the node into a folder that is the simulation's alone. An earlier tree is replaced,
+    /// but its stand-ins stay as they are, because jobs outlive the daemon.
+    pub fn build(&self, folder: &Path) -> Result<Simulation, Error> {
+        let root = make_root(folder).map_err(Error::io("create", folder))?;
+        self.tree.write(&root)?;
+        let dev = root.join("dev");
+        let stand_ins = StandIns::open(dev.clone()).map_err(Error::io("prepare", &dev))?;
+        Ok(Simulation { root, nvml: self.nvml.clone(), stand_ins })
+    }
+}
+
+/// Gives the folder's one true path, since jobs open stand-ins from anywhere. Folders above it that
+/// exist keep their modes.
+fn make_root(folder: &Path) -> io::Result<PathBuf> {
+    let folder = std::path::absolute(folder)?;
+    let missing: Vec<_> = folder.ancestors().take_while(|above| !above.exists()).collect();
+    missing.into_iter().rev().try_for_each(open_to_all)?;
+    let root = folder.canonicalize()?;
+    open_to_all(&root)?;
+    Ok(root)
+}
+
+impl Simulation {
+    /// The folder that holds `sys/` and `proc/`.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn nvml(&self) -> Result<Arc<Snapshot>, Unavailable> {
+        self.nvml.clone()
+    }
+
+    /// The node that stands in for one that a plugin claims, such as `/dev/nvidia3`, and its number
+    /// unless it is a plain file. Asking again gives the same answer, after a restart too.
+    pub fn stand_in(&self, claimed: &Path) -> io::Result<(PathBuf, Option<DeviceNumber>)> {
+        self.stand_ins.make(claimed)
+    }
+
+    /// Why stand-ins are plain files, which the kernel's device filter does not guard.
+    pub fn unenforceable(&self) -> Option<&str> {
+        self.stand_ins.unenforceable()
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").field("nvml", &self.nvml).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Simulation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Simulation").field("root", &self.root).finish_non_exhaustive()
+    }
+}

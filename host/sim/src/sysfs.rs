@@ -1,0 +1,167 @@
+//! Lays a machine out on PCI buses, as sysfs and the driver's folder in `/proc` show it.
+
+use crate::machine::{Card, DRIVER_VERSION, Fabric, Level, Machine};
+use crate::tree::Tree;
+
+const NVIDIA: u16 = 0x10de;
+const ROOT_PORT: Kind = Kind { vendor: 0x8086, device: 0x2030, class: 0x06_04_00 };
+const SWITCH_PORT: Kind = Kind { vendor: 0x10b5, device: 0x9765, class: 0x06_04_00 };
+
+/// Where the GPUs, by index, and the NVSwitches ended up.
+pub struct Addresses {
+    pub gpus: Vec<String>,
+    pub switches: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Kind {
+    vendor: u16,
+    device: u16,
+    class: u32,
+}
+
+struct Bus {
+    /// The folder of the bridge that leads to it, below `sys`.
+    folder: String,
+    /// The domain, followed by eight bits of bus number.
+    number: usize,
+    functions: usize,
+}
+
+struct Layout<'a> {
+    machine: &'a Machine,
+    tree: Tree,
+    addresses: Addresses,
+    last_bus: usize,
+}
+
+pub fn lay_out(machine: &Machine) -> (Tree, Addresses) {
+    let count = machine.cards.len();
+    let addresses = Addresses { gpus: vec![String::new(); count], switches: Vec::new() };
+    let mut layout = Layout { machine, tree: Tree::new(), addresses, last_bus: 0 };
+    for gpus in layout.groups(&Vec::from_iter(0..count), Level::HostBridge) {
+        // No arrangement takes more than three buses for each GPU.
+        let mut host = layout.host_bridge(3 * gpus.len());
+        for gpus in layout.groups(&gpus, Level::Switches) {
+            let mut slot = layout.bridge(&mut host, ROOT_PORT, &machine.cards[gpus[0]]);
+            layout.plug(&mut slot, &gpus);
+        }
+    }
+    layout.nvswitches();
+    layout.tree.file("sys/module/nvidia/version", DRIVER_VERSION);
+    let version = format!("NVRM version: NVIDIA UNIX x86_64 Kernel Module  {DRIVER_VERSION}");
+    layout.tree.file("proc/driver/nvidia/version", version + "  Release Build");
+    (layout.tree, layout.addresses)
+}
+
+impl Layout<'_> {
+    /// Splits GPUs into those that a chain of paths, none longer than `level`, joins. Where the
+    /// levels do not form a tree, some pairs end up nearer than they said.
+    fn groups(&self, gpus: &[usize], level: Level) -> Vec<Vec<usize>> {
+        let mut groups: Vec<Vec<usize>> = Vec::new();
+        for &gpu in gpus {
+            let near = |other: &usize| self.machine.levels[gpu][*other] <= level;
+            let joined = groups.extract_if(.., |group| group.iter().any(near));
+            let mut group: Vec<_> = joined.flatten().chain([gpu]).collect();
+            group.sort_unstable();
+            groups.push(group);
+        }
+        groups.sort_unstable();
+        groups
+    }
+
+    /// Puts GPUs behind one port: a lone one directly, and others behind one or more switches.
+    fn plug(&mut self, slot: &mut Bus, gpus: &[usize]) {
+        if let [gpu] = *gpus {
+            return self.gpu(slot, gpu);
+        }
+        let groups = self.groups(gpus, Level::Switch);
+        let card = &self.machine.cards[gpus[0]];
+        let mut switch = self.bridge(slot, SWITCH_PORT, card);
+        // A second group on this switch would be as near to the first as that is to itself.
+        self.fill(&mut switch, &groups[0]);
+        for gpus in &groups[1..] {
+            let mut slot = self.bridge(&mut switch, SWITCH_PORT, card);
+            let mut lower = self.bridge(&mut slot, SWITCH_PORT, card);
+            self.fill(&mut lower, gpus);
+        }
+    }
+
+    fn fill(&mut self, switch: &mut Bus, gpus: &[usize]) {
+        for &gpu in gpus {
+            let mut slot = self.bridge(switch, SWITCH_PORT, &self.machine.cards[gpu]);
+            self.gpu(&mut slot, gpu);
+        }
+    }
+
+    fn gpu(&mut self, slot: &mut Bus, gpu: usize) {
+        let card = &self.machine.cards[gpu];
+        let kind = Kind { vendor: NVIDIA, device: card.model.device_id, class: card.model.class };
+        let address = self.function(slot, kind, card);
+        let information = format!(
+            "Model: \t\t {}\nGPU UUID: \t {}\nBus Type: \t PCIe\nBus Location: \t {address}\n\
+             Device Minor: \t {}\nGPU Excluded:\t No",
+            card.model.name,
+            self.machine.uuid(gpu),
+            card.minor
+        );
+        self.tree.file(format!("proc/driver/nvidia/gpus/{address}/information"), information);
+        self.addresses.gpus[gpu] = address;
+    }
+
+    fn nvswitches(&mut self) {
+        let Fabric::Switched { boards, switches_per_board, device_id, .. } = self.machine.fabric
+        else {
+            return;
+        };
+        let kind = Kind { vendor: NVIDIA, device: device_id, class: 0x06_80_00 };
+        for board in 0..boards {
+            let card = &self.machine.cards[board * self.machine.cards.len() / boards];
+            let mut host = self.host_bridge(1);
+            let mut bus = self.bridge(&mut host, ROOT_PORT, card);
+            for _ in 0..switches_per_board {
+                let address = self.function(&mut bus, kind, card);
+                self.addresses.switches.push(address);
+            }
+        }
+    }
+
+    /// Starts at a round number, with room for `buses` more in the same domain.
+    fn host_bridge(&mut self, buses: usize) -> Bus {
+        let mut number = (self.last_bus + 1).next_multiple_of(0x10);
+        if number % 0x100 + buses > 0xff {
+            number = number.next_multiple_of(0x100);
+        }
+        self.last_bus = number;
+        let folder = format!("devices/pci{:04x}:{:02x}", number >> 8, number & 0xff);
+        Bus { folder, number, functions: 0 }
+    }
+
+    /// Adds a bridge, and gives the bus behind it.
+    fn bridge(&mut self, bus: &mut Bus, kind: Kind, beside: &Card) -> Bus {
+        let address = self.function(bus, kind, beside);
+        self.last_bus += 1;
+        Bus { folder: format!("{}/{address}", bus.folder), number: self.last_bus, functions: 0 }
+    }
+
+    /// Adds a PCI function with the affinity of `beside`, and gives its address.
+    fn function(&mut self, bus: &mut Bus, kind: Kind, beside: &Card) -> String {
+        let (domain, number) = (bus.number >> 8, bus.number & 0xff);
+        let (device, function) = (bus.functions % 32, bus.functions / 32);
+        bus.functions += 1;
+        let address = format!("{domain:04x}:{number:02x}:{device:02x}.{function}");
+        let folder = format!("{}/{address}", bus.folder);
+        let files = [
+            ("vendor", Some(format!("{:#06x}", kind.vendor))),
+            ("device", Some(format!("{:#06x}", kind.device))),
+            ("class", Some(format!("{:#08x}", kind.class))),
+            ("numa_node", Some(beside.numa_node.map_or(-1, i64::from).to_string())),
+            ("local_cpulist", beside.cpus.clone()),
+        ];
+        for (name, text) in files.into_iter().filter_map(|(name, text)| Some((name, text?))) {
+            self.tree.file(format!("sys/{folder}/{name}"), text);
+        }
+        self.tree.link(format!("sys/bus/pci/devices/{address}"), format!("../../../{folder}"));
+        address
+    }
+}

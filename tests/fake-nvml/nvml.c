@@ -1,0 +1,301 @@
+/*
+ * A fake libnvidia-ml.so, for testing the code that talks to the real one.
+ *
+ *     cc -shared -fPIC -o libnvidia-ml.so.1 nvml.c
+ *
+ * It reads the file that the variable FAKE_NVML names, afresh on each init and each device count,
+ * so a test can change the node under a running worker; replace the file by renaming. A line is a
+ * keyword and its words. Blank lines and lines that start with # are skipped, and any other line
+ * that it does not understand aborts the process. CODE is an NVML return code: 3 not supported,
+ * 4 no permission, 9 driver not loaded, 15 GPU lost, 18 version mismatch.
+ *
+ * The node:
+ *     driver VERSION             580.65.06 if not given
+ *     init-error CODE            init fails
+ *     fail FUNCTION CODE         that function fails; name it in full: nvmlDeviceGetMigMode
+ *     print TEXT                 each init and device count writes TEXT to standard output
+ *     delay SECONDS [FILE]       the device count creates FILE, then sleeps; removing FILE ends
+ *                                the sleep early
+ *     crash                      the device count dies of SIGSEGV, without a core file
+ *
+ * A GPU, whose index is its place in the file, and the lines that describe the last one:
+ *     gpu UUID PCI MINOR [NAME]  PCI as sysfs writes it; NAME is the rest of the line
+ *     memory MIB                 not supported if not given
+ *     capability MAJOR.MINOR     not supported if not given
+ *     nvlink PCI COUNT           links to the GPU at that address
+ *     nvswitch PCI COUNT         links to a switch; ffffffff:ff:ff.0 is one that is hidden
+ *     nvlink-down COUNT          links that are not active
+ *     ancestor INDEX LEVEL       the PCIe path to that GPU, both ways; 50 if not given
+ *     mig on|off                 not supported if not given
+ *     instance UUID GI CI MIB    a MIG instance; they take every other slot
+ *     process PID MIB [GI CI]    a compute process; MIB is -1 if unknown
+ *     graphics PID MIB           a graphics process
+ *     error CODE                 getting its handle fails
+ *     gpu-fail FUNCTION CODE     that function fails for this GPU
+ *
+ * With -DSPARSE it has only the functions that no GPU can be described without.
+ */
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NOT_FOUND = 6, TOO_SMALL = 7 };
+enum { GPUS = 32, LINKS = 36, SLOTS = 14, PROCESSES = 64, RULES = 8, TEXT = 96 };
+#define NONE 0xffffffffu
+#define MIB(n) ((unsigned long long)(n) << 20)
+
+/* These four are laid out as the library's callers expect. */
+struct pci { char legacy[16]; unsigned domain, bus, device, id, subsystem; char text[32]; };
+struct memory { unsigned version; unsigned long long total, reserved, free, used; };
+struct process { unsigned pid; unsigned long long memory; unsigned gi, ci; };
+struct field { unsigned id, scope; long long time, latency; unsigned type, code; unsigned long long value; };
+
+struct rules { int count; struct { char function[TEXT]; int code; } rule[RULES]; };
+struct processes { unsigned count; struct process list[PROCESSES]; };
+struct link { int active, to_switch; struct pci remote; };
+
+/* What a handle points to: a GPU or a MIG instance. */
+struct device {
+    char uuid[TEXT], name[TEXT];
+    struct pci pci;
+    unsigned minor, mib, gi, ci, links, instances;
+    int error, has_mig, mig, capability[2];
+    struct link link[LINKS];
+    struct processes compute, graphics;
+    struct rules rules;
+};
+
+static struct {
+    char driver[TEXT], print[256], marker[4096];
+    int init_error, crash;
+    double delay;
+    unsigned count, level[GPUS][GPUS];
+    struct rules rules;
+    struct device gpu[GPUS], instance[GPUS][SLOTS / 2];
+} node;
+static int initialised;
+
+static int read_pci(const char *text, struct pci *pci) {
+    unsigned function;
+    if (sscanf(text, "%x:%x:%x.%x", &pci->domain, &pci->bus, &pci->device, &function) != 4) return 0;
+    snprintf(pci->text, sizeof pci->text, "%08X:%02X:%02X.%X", pci->domain, pci->bus, pci->device, function);
+    return 1;
+}
+
+static int add_rule(struct rules *rules, const char *function, int code) {
+    if (rules->count == RULES) return 0;
+    strcpy(rules->rule[rules->count].function, function);
+    rules->rule[rules->count++].code = code;
+    return 1;
+}
+
+static int add_links(struct device *gpu, const char *remote, unsigned count, int to_switch) {
+    struct link link = { .active = remote != NULL, .to_switch = to_switch };
+    if (count > LINKS - gpu->links || (remote && !read_pci(remote, &link.remote))) return 0;
+    while (count--) gpu->link[gpu->links++] = link;
+    return 1;
+}
+
+static int add_process(struct processes *to, unsigned pid, int mib, unsigned gi, unsigned ci) {
+    if (to->count == PROCESSES) return 0;
+    to->list[to->count++] = (struct process){ pid, mib < 0 ? ~0ull : MIB(mib), gi, ci };
+    return 1;
+}
+
+static int read_gpu_line(const char *line, unsigned index) {
+    struct device *gpu = &node.gpu[index];
+    char word[TEXT];
+    unsigned a, b, gi = NONE, ci = NONE;
+    int n;
+    if (sscanf(line, "memory %u", &gpu->mib) == 1 || sscanf(line, "error %d", &gpu->error) == 1) return 1;
+    if (sscanf(line, "capability %d.%d", &gpu->capability[0], &gpu->capability[1]) == 2) return 1;
+    if (sscanf(line, "gpu-fail %95s %d", word, &n) == 2) return add_rule(&gpu->rules, word, n);
+    if (sscanf(line, "nvlink-down %u", &a) == 1) return add_links(gpu, NULL, a, 0);
+    if (sscanf(line, "nvlink %95s %u", word, &a) == 2) return add_links(gpu, word, a, 0);
+    if (sscanf(line, "nvswitch %95s %u", word, &a) == 2) return add_links(gpu, word, a, 1);
+    if (sscanf(line, "process %u %d %u %u", &a, &n, &gi, &ci) >= 2) return add_process(&gpu->compute, a, n, gi, ci);
+    if (sscanf(line, "graphics %u %d", &a, &n) == 2) return add_process(&gpu->graphics, a, n, NONE, NONE);
+    if (sscanf(line, "ancestor %u %u", &a, &b) == 2 && a < GPUS) {
+        node.level[index][a] = node.level[a][index] = b;
+        return 1;
+    }
+    if (sscanf(line, "mig %95s", word) == 1) {
+        gpu->has_mig = 1;
+        gpu->mig = !strcmp(word, "on");
+        return gpu->mig || !strcmp(word, "off");
+    }
+    if (sscanf(line, "instance %95s %u %u %u", word, &gi, &ci, &a) == 4 && gpu->instances < SLOTS / 2) {
+        struct device *instance = &node.instance[index][gpu->instances++];
+        *instance = (struct device){ .gi = gi, .ci = ci, .mib = a };
+        strcpy(instance->uuid, word);
+        snprintf(instance->name, TEXT, "%.64s MIG 1g.%ugb", gpu->name, (a + 1023) / 1024);
+        return 1;
+    }
+    return 0;
+}
+
+static int read_line(const char *line) {
+    struct device gpu = { .name = "NVIDIA Fake GPU", .gi = NONE, .ci = NONE };
+    char word[TEXT];
+    int code;
+    if (!*line || *line == '#') return 1;
+    if (!strcmp(line, "crash")) return node.crash = 1;
+    if (sscanf(line, "driver %79s", node.driver) == 1) return 1;
+    if (sscanf(line, "init-error %d", &node.init_error) == 1) return 1;
+    if (sscanf(line, "print %255[^\n]", node.print) == 1) return 1;
+    if (sscanf(line, "delay %lf %4095[^\n]", &node.delay, node.marker) >= 1) return 1;
+    if (sscanf(line, "fail %95s %d", word, &code) == 2) return add_rule(&node.rules, word, code);
+    if (strncmp(line, "gpu ", 4)) return node.count && read_gpu_line(line, node.count - 1);
+    if (sscanf(line, "gpu %95s %95s %u %95[^\n]", gpu.uuid, word, &gpu.minor, gpu.name) < 3) return 0;
+    if (node.count == GPUS || !read_pci(word, &gpu.pci)) return 0;
+    node.gpu[node.count++] = gpu;
+    return 1;
+}
+
+static void give_up(const char *why, const char *what) {
+    fprintf(stderr, "fake NVML: %s: %s\n", why, what);
+    prctl(PR_SET_DUMPABLE, 0);
+    abort();
+}
+
+static void read_node(void) {
+    const char *path = getenv("FAKE_NVML");
+    FILE *file = path ? fopen(path, "r") : NULL;
+    char line[4200];
+    if (!file) give_up("cannot read the file that FAKE_NVML names", path ? path : "it is not set");
+    memset(&node, 0, sizeof node);
+    strcpy(node.driver, "580.65.06");
+    for (int i = 0; i < GPUS * GPUS; i++) node.level[i / GPUS][i % GPUS] = 50;
+    while (fgets(line, sizeof line, file)) {
+        line[strcspn(line, "\n")] = 0;
+        if (!read_line(line + strspn(line, " \t"))) give_up("cannot understand", line);
+    }
+    fclose(file);
+    fputs(node.print, stdout);
+    fflush(stdout);
+}
+
+static int ruling(const struct rules *rules, const char *function) {
+    for (int i = 0; i < rules->count; i++)
+        if (!strcmp(rules->rule[i].function, function)) return rules->rule[i].code;
+    return OK;
+}
+
+static int check(const struct device *device, const char *function) {
+    int code = initialised ? ruling(&node.rules, function) : UNINITIALIZED;
+    return code || !device ? code : ruling(&device->rules, function);
+}
+
+/* Returns from the calling function if the file says that it fails, or with `code` unless `holds`. */
+#define ENTER(device, holds, code) \
+    do { int failure = check(device, __func__); if (failure || !(holds)) return failure ? failure : code; } while (0)
+
+static int give_text(const char *text, char *out, unsigned size) {
+    return (unsigned)snprintf(out, size, "%s", text) < size ? OK : TOO_SMALL;
+}
+
+int nvmlInit_v2(void) {
+    read_node();
+    initialised = !node.init_error;
+    return node.init_error;
+}
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    read_node();
+    if (node.delay > 0 && *node.marker) {
+        FILE *marker = fopen(node.marker, "w");
+        if (!marker) give_up("cannot create", node.marker);
+        fclose(marker);
+    }
+    for (double left = node.delay; left > 0 && !(*node.marker && access(node.marker, F_OK)); left -= 0.01)
+        usleep(10000);
+    if (node.crash) {
+        prctl(PR_SET_DUMPABLE, 0);
+        signal(SIGSEGV, SIG_DFL);
+        raise(SIGSEGV);
+    }
+    ENTER(NULL, 1, OK);
+    *count = node.count;
+    return OK;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct device **out) {
+    ENTER(NULL, index < node.count, INVALID);
+    if (!node.gpu[index].error) *out = &node.gpu[index];
+    return node.gpu[index].error;
+}
+
+int nvmlDeviceGetUUID(struct device *d, char *out, unsigned size) { ENTER(d, 1, OK); return give_text(d->uuid, out, size); }
+int nvmlDeviceGetPciInfo_v3(struct device *d, struct pci *out) { ENTER(d, 1, OK); *out = d->pci; return OK; }
+int nvmlDeviceGetMinorNumber(struct device *d, unsigned *out) { ENTER(d, 1, OK); *out = d->minor; return OK; }
+
+#ifndef SPARSE
+int nvmlShutdown(void) { initialised = 0; return OK; }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { ENTER(NULL, 1, OK); return give_text(node.driver, out, size); }
+int nvmlDeviceGetName(struct device *d, char *out, unsigned size) { ENTER(d, 1, OK); return give_text(d->name, out, size); }
+
+int nvmlDeviceGetMemoryInfo_v2(struct device *d, struct memory *out) {
+    ENTER(d, d->mib, UNSUPPORTED);
+    if (out->version != (sizeof *out | 2u << 24)) return INVALID;
+    *out = (struct memory){ out->version, MIB(d->mib), 0, MIB(d->mib), 0 };
+    return OK;
+}
+
+int nvmlDeviceGetCudaComputeCapability(struct device *d, int *major, int *minor) {
+    ENTER(d, d->capability[0], UNSUPPORTED);
+    *major = d->capability[0], *minor = d->capability[1];
+    return OK;
+}
+
+int nvmlDeviceGetTopologyCommonAncestor(struct device *a, struct device *b, unsigned *out) {
+    ENTER(a, a != b, INVALID);
+    *out = node.level[a - node.gpu][b - node.gpu];
+    return OK;
+}
+
+#define LINK(d, n) ENTER(d, n < d->links, d->links ? INVALID : UNSUPPORTED)
+int nvmlDeviceGetNvLinkState(struct device *d, unsigned n, unsigned *out) { LINK(d, n); *out = d->link[n].active; return OK; }
+int nvmlDeviceGetNvLinkVersion(struct device *d, unsigned n, unsigned *out) { LINK(d, n); *out = 4; return OK; }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(struct device *d, unsigned n, struct pci *out) { LINK(d, n); *out = d->link[n].remote; return OK; }
+int nvmlDeviceGetNvLinkRemoteDeviceType(struct device *d, unsigned n, unsigned *out) { LINK(d, n); *out = d->link[n].to_switch ? 2 : 0; return OK; }
+
+/* Knows one field: 147, the number of links that end at a switch, as an unsigned int (type 1). */
+int nvmlDeviceGetFieldValues(struct device *d, int count, struct field *fields) {
+    ENTER(d, 1, OK);
+    for (struct field *f = fields; f < fields + count; f++) {
+        *f = (struct field){ .id = f->id, .type = 1, .code = f->id == 147 ? OK : UNSUPPORTED };
+        for (unsigned n = 0; n < d->links; n++) f->value += d->link[n].to_switch;
+    }
+    return OK;
+}
+
+int nvmlDeviceGetMigMode(struct device *d, unsigned *now, unsigned *next) { ENTER(d, d->has_mig, UNSUPPORTED); *now = *next = d->mig; return OK; }
+int nvmlDeviceGetMaxMigDeviceCount(struct device *d, unsigned *out) { ENTER(d, 1, OK); *out = d->has_mig ? SLOTS : 0; return OK; }
+int nvmlDeviceGetGpuInstanceId(struct device *d, unsigned *out) { ENTER(d, d->gi != NONE, UNSUPPORTED); *out = d->gi; return OK; }
+int nvmlDeviceGetComputeInstanceId(struct device *d, unsigned *out) { ENTER(d, d->ci != NONE, UNSUPPORTED); *out = d->ci; return OK; }
+
+int nvmlDeviceGetMigDeviceHandleByIndex(struct device *d, unsigned slot, struct device **out) {
+    ENTER(d, slot % 2 && slot / 2 < d->instances, NOT_FOUND);
+    *out = &node.instance[d - node.gpu][slot / 2];
+    return OK;
+}
+
+static int give_processes(const struct processes *from, unsigned *count, struct process *out) {
+    unsigned room = *count;
+    *count = from->count;
+    if (room < from->count) return TOO_SMALL;
+    if (from->count) memcpy(out, from->list, from->count * sizeof *out);
+    return OK;
+}
+
+#define LIST(function, kind) \
+    int function(struct device *d, unsigned *count, struct process *out) { ENTER(d, 1, OK); return give_processes(&d->kind, count, out); }
+LIST(nvmlDeviceGetComputeRunningProcesses_v2, compute)
+LIST(nvmlDeviceGetComputeRunningProcesses_v3, compute)
+LIST(nvmlDeviceGetGraphicsRunningProcesses_v2, graphics)
+LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, graphics)
+#endif
