@@ -11,6 +11,8 @@ mod matrix;
 mod node;
 mod stand_in;
 mod sysfs;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod wiring;
 
