@@ -1,1 +1,42 @@
+//! Runs plugins within their grants and limits.
+//!
+//! A [`Source`] is read without running anything; [`Sandbox::load`] checks its grant and compiles
+//! it into a [`Plugin`], which makes an instance for each kind of call. Three places hold the
+//! rules: `grant` says what a plugin may touch, `instance` applies every limit to every call, and
+//! `answers` checks what comes back.
 
+mod answers;
+mod compile;
+mod discovery;
+mod error;
+mod grant;
+mod hardware;
+mod imports;
+mod instance;
+mod limits;
+mod manifest;
+mod placement;
+mod plugin;
+mod source;
+mod standing;
+#[cfg(test)]
+mod tests;
+mod ticker;
+mod wit;
+
+pub use compile::{CompileError, Compiler, compile_worker};
+pub use discovery::{Discoverer, Environment};
+pub use error::{CallError, Fault, LoadError, Offence, SandboxError};
+pub use hardware::{Hardware, StandIn};
+pub use limits::{Breach, Limits};
+pub use manifest::{Capabilities, Manifest};
+pub use placement::Policy;
+pub use plugin::{Plugin, PluginConfig, Sandbox};
+pub use source::{Interface, Source};
+pub use standing::Standing;
+
+/// The components that ship inside the binary, by name. `cargo xtask plugins` rebuilds them.
+pub const BUNDLED: &[(&str, &[u8])] = &[
+    ("nvidia", include_bytes!("../../../plugins/dist/nvidia.wasm")),
+    ("topology", include_bytes!("../../../plugins/dist/topology.wasm")),
+];

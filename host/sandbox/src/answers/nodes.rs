@@ -1,0 +1,115 @@
+//! Judges a plugin's claims on device nodes.
+//!
+//! A claimed node is denied to the whole machine and handed to containers, so a plugin gets only
+//! those that its grant names or that sysfs ties to the accelerator it reports.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use hostler_core::DeviceNumber;
+
+use super::device::is_pci_address;
+use super::shown;
+use crate::grant::{Grant, is_accelerator, is_plain_path};
+use crate::hardware::escapes;
+use crate::{Hardware, Offence};
+
+/// Where a node is on this machine, or why it cannot be used.
+type Found = Result<(PathBuf, Option<DeviceNumber>), String>;
+
+pub(super) struct Nodes<'a> {
+    grant: &'a Grant,
+    hardware: &'a Hardware,
+    /// A node is looked at once, so the number that is used is the one that was judged.
+    found: HashMap<String, Found>,
+}
+
+impl<'a> Nodes<'a> {
+    pub fn new(grant: &'a Grant, hardware: &'a Hardware) -> Self {
+        Self { grant, hardware, found: HashMap::new() }
+    }
+
+    /// Refuses a claim by the device at `pci` that is outside the grant.
+    pub fn admit(&mut self, claim: &str, pci: Option<&str>) -> Result<(), Offence> {
+        if !is_plain_path(claim) || !claim.starts_with("/dev/") {
+            return Err(Offence::NodePath(shown(claim)));
+        }
+        if self.grant.names_node(claim) {
+            return Ok(());
+        }
+        let refuse = |why: &str| Err(Offence::Node { path: claim.into(), why: why.into() });
+        let pci = pci.filter(|pci| is_pci_address(pci));
+        let simulated = self.hardware.stand_in.is_some();
+        let entries = if simulated {
+            self.entries_named_like(claim, pci)
+        } else {
+            match self.realise(claim) {
+                Ok((_, number)) => number.iter().map(|n| format!("/sys/dev/char/{n}")).collect(),
+                // Nothing is denied or handed out for a node that is not there.
+                Err(_) if self.is_missing(claim) => return Ok(()),
+                Err(why) => return refuse(&why),
+            }
+        };
+        let Some(pci) = pci else { return refuse("its device has no PCI address") };
+        if !entries.iter().any(|entry| self.owner(entry).as_deref() == Some(pci)) {
+            return refuse(&format!("sysfs does not tie it to {pci}"));
+        }
+        match self
+            .hardware
+            .locate(&format!("/sys/bus/pci/devices/{pci}/class"))
+            .and_then(|p| p.read())
+        {
+            Ok(class) if is_accelerator(&String::from_utf8_lossy(&class)) => Ok(()),
+            // A tree that was written by hand may lack the file.
+            Err(_) if simulated => Ok(()),
+            _ => refuse(&format!("the PCI class of {pci} is not an accelerator's or a NIC's")),
+        }
+    }
+
+    /// Finds an admitted node, or in a simulation makes it.
+    pub fn realise(&mut self, claim: &str) -> Found {
+        let hardware = self.hardware;
+        let find = || match &hardware.stand_in {
+            Some(make) => make(Path::new(claim)).map_err(|e| format!("cannot simulate it: {e}")),
+            None => stat(hardware, claim).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => "it does not exist".into(),
+                _ if escapes(&error) => "it leads out of /dev".into(),
+                _ => error.to_string(),
+            }),
+        };
+        self.found.entry(claim.to_owned()).or_insert_with(find).clone()
+    }
+
+    fn is_missing(&self, claim: &str) -> bool {
+        self.hardware.locate(claim).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    }
+
+    /// A simulated node has no number yet, so its entry in sysfs is looked up by name.
+    fn entries_named_like(&self, claim: &str, pci: Option<&str>) -> Vec<String> {
+        let name = claim.rsplit('/').next().unwrap_or_default();
+        let own = pci.map(|pci| format!("/sys/bus/pci/devices/{pci}"));
+        let mut entries = Vec::new();
+        for folder in own.into_iter().chain(["/sys/class".to_owned()]) {
+            let classes = self.hardware.locate(&folder).and_then(|place| place.list());
+            let classes = classes.unwrap_or_default().into_iter().filter(|class| class != "block");
+            entries.extend(classes.map(|class| format!("{folder}/{class}/{name}")));
+        }
+        entries.retain(|entry| self.hardware.locate(&format!("{entry}/dev")).is_ok());
+        entries
+    }
+
+    /// The nearest PCI function above an entry. A bridge does not own what lies behind it.
+    fn owner(&self, entry: &str) -> Option<String> {
+        [entry.to_owned(), format!("{entry}/device")].iter().find_map(|path| {
+            let place = self.hardware.locate(path).ok()?;
+            place.path.rsplit('/').find(|name| is_pci_address(name)).map(String::from)
+        })
+    }
+}
+
+fn stat(hardware: &Hardware, claim: &str) -> io::Result<(PathBuf, Option<DeviceNumber>)> {
+    let place = hardware.locate(claim)?;
+    let number = place.number()?.ok_or_else(|| io::Error::other("it is not a character device"))?;
+    Ok((hardware.root.join(place.path.trim_start_matches('/')), Some(number)))
+}

@@ -1,0 +1,100 @@
+//! Turns a component into native code, once.
+
+mod cache;
+mod worker;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use wasmtime::component::Component;
+use wasmtime::{Config, Engine};
+
+use crate::answers::shown;
+use crate::{Source, limits};
+
+pub(crate) use cache::Cache;
+pub use worker::compile_worker;
+
+#[derive(Clone, Debug)]
+pub enum Compiler {
+    /// Without limits on time or memory, so only for plugins that are trusted.
+    InProcess,
+    /// A process whose main is [`compile_worker`], built from the same source as this one.
+    Child { program: PathBuf, args: Vec<OsString> },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CompileError {
+    /// In the compiler's words.
+    #[error("{0}")]
+    Rejected(String),
+    #[error("cannot run the compiler {program}: {cause}")]
+    Spawn { program: PathBuf, cause: io::Error },
+    #[error("cannot exchange data with the compiler: {0}")]
+    Io(io::Error),
+    #[error("the compiler was stopped after {0:?}")]
+    TimedOut(Duration),
+    #[error("the compiler died ({0}); the plugin may need more memory or time than it is given")]
+    Died(ExitStatus),
+    #[error("the compiler's output does not load: {0}")]
+    Unusable(String),
+    #[error("the daemon starts this process itself, and is not its parent")]
+    Orphaned,
+}
+
+impl From<io::Error> for CompileError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+/// The daemon and its compiler must agree on every setting here.
+pub(crate) fn engine() -> wasmtime::Result<Engine> {
+    let mut config = Config::new();
+    config.epoch_interruption(true).max_wasm_stack(limits::STACK_BYTES);
+    // The limiter does not see a shared memory grow.
+    config.shared_memory(false).wasm_memory64(false);
+    // Backtraces are never shown, and a plugin would choose their length and their words.
+    config.wasm_backtrace_max_frames(None).generate_address_map(false);
+    Engine::new(&config)
+}
+
+pub(crate) fn component(
+    engine: &Engine,
+    compiler: &Compiler,
+    cache: Option<&Cache>,
+    source: &Source,
+) -> Result<Component, CompileError> {
+    #[allow(unsafe_code)]
+    // SAFETY: the code is run unchecked, so it must be what wasmtime's compiler wrote. It comes
+    // from our own compiler, or with a good checksum from a folder that only we can write to.
+    let load = |code: &[u8]| unsafe { Component::deserialize(engine, code) };
+
+    let cached = cache.and_then(|cache| cache.get(&source.digest));
+    if let Some(component) = cached.and_then(|code| load(&code).ok()) {
+        return Ok(component);
+    }
+    let code = match compiler {
+        Compiler::InProcess => precompile(engine, &source.bytes)?,
+        Compiler::Child { program, args } => {
+            worker::run(program, args, &source.bytes, worker::DEADLINE)?
+        }
+    };
+    let component = load(&code).map_err(|e| CompileError::Unusable(shown(&format!("{e:#}"))))?;
+    if let Some(Err(error)) = cache.map(|cache| cache.put(&source.digest, &code)) {
+        let plugin = &source.manifest.name;
+        tracing::warn!(plugin, "cannot cache its code, so it is compiled at every start: {error}");
+    }
+    Ok(component)
+}
+
+fn precompile(engine: &Engine, component: &[u8]) -> Result<Vec<u8>, CompileError> {
+    engine.precompile_component(component).map_err(rejected)
+}
+
+fn rejected(error: wasmtime::Error) -> CompileError {
+    CompileError::Rejected(shown(&format!("{error:#}")))
+}

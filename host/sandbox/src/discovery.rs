@@ -1,0 +1,102 @@
+//! Calls to a plugin's `discovery` interface.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use hostler_core::{Device, DeviceNode, Findings, Scope};
+
+use crate::instance::{Call, Instance};
+use crate::plugin::Loaded;
+use crate::standing::Role;
+use crate::wit::{self, discovery, types};
+use crate::{CallError, Hardware, answers};
+
+/// Asks a plugin about hardware. Its calls block, so use it on a thread outside any tokio runtime.
+pub struct Discoverer {
+    instance: Instance<discovery::Guest>,
+    hardware: Hardware,
+}
+
+/// Asks a plugin what a job needs. Its calls never wait, so they may be made from async code.
+pub struct Environment(Instance<discovery::Guest>);
+
+impl Discoverer {
+    pub(crate) fn new(plugin: Arc<Loaded>, hardware: Hardware) -> Self {
+        Self { instance: Instance::new(plugin, Role::Discovery, Some(hardware.clone())), hardware }
+    }
+
+    pub fn discover(&mut self) -> Result<Findings, CallError> {
+        let plugin = Arc::clone(self.instance.plugin());
+        self.instance.call(
+            Call { function: "discover", budget: plugin.limits.patient(), preparatory: false },
+            async |store, guest| guest.call_discover(store).await,
+            |answer, complaint| {
+                let name = &plugin.manifest.name;
+                let checked = answers::findings(answer, name, &plugin.grant, &self.hardware)?;
+                plugin.claims.replace(checked.claims);
+                *complaint = checked.flaw.or(complaint.take());
+                Ok(checked.findings)
+            },
+        )
+    }
+
+    /// The processes that compute on a device, or `None` if its driver cannot say.
+    pub fn processes(&mut self, device: &Device) -> Result<Option<Vec<u32>>, CallError> {
+        let plugin = self.instance.plugin();
+        let device = plugin.claims.show(device);
+        self.instance.call(
+            Call { function: "processes", budget: plugin.limits.patient(), preparatory: false },
+            async |store, guest| guest.call_processes(store, &device).await,
+            |answer, _| Ok(answer.map(answers::processes).transpose()?),
+        )
+    }
+}
+
+impl Environment {
+    pub(crate) fn new(plugin: Arc<Loaded>) -> Self {
+        Self(Instance::new(plugin, Role::Environment, None))
+    }
+
+    /// The variables of a job that has these of the plugin's devices. `None` removes one.
+    pub fn variables(
+        &mut self,
+        devices: &[&Device],
+        isolated: bool,
+    ) -> Result<Vec<(String, Option<String>)>, CallError> {
+        let plugin = Arc::clone(self.0.plugin());
+        // Copying the devices in is on the plugin's clock.
+        let budget = plugin.limits.prompt().stretched(1 + devices.len() as u32 / 64);
+        let devices = devices.iter().map(|device| plugin.claims.show(device)).collect();
+        let job = discovery::Job { devices, isolated, options: Vec::new() };
+        self.0.call(
+            Call { function: "environment", budget, preparatory: false },
+            async |store, guest| guest.call_environment(store, &job).await,
+            |answer, _| Ok(answers::variables(answer, &plugin.grant)?),
+        )
+    }
+}
+
+/// The path that the plugin claimed, for each path that the host made of one.
+#[derive(Default)]
+pub(crate) struct Claims(Mutex<HashMap<PathBuf, String>>);
+
+impl Claims {
+    fn replace(&self, claims: HashMap<PathBuf, String>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = claims;
+    }
+
+    /// A device as its plugin knows it. A node that it no longer claims is left out.
+    fn show(&self, device: &Device) -> types::Device {
+        let claims = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let node = |node: &DeviceNode| {
+            let scope = match node.scope {
+                Scope::Exclusive => types::Scope::Exclusive,
+                Scope::Shared => types::Scope::Shared,
+                Scope::Control => types::Scope::Control,
+            };
+            Some(types::DeviceNode { path: claims.get(&node.path)?.clone(), scope })
+        };
+        wit::device(device, device.nodes.iter().filter_map(node).collect())
+    }
+}

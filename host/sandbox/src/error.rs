@@ -1,0 +1,120 @@
+//! What can go wrong with a plugin. Text that came from one is escaped before it gets here.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hostler_core::{BadChoice, and_list};
+
+use crate::wit::VERSION;
+use crate::{Breach, CompileError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum SandboxError {
+    #[error(
+        "other users can write to the compile cache {0}, and it holds code that the daemon runs\n  \
+         help: delete it, and the daemon makes a new one"
+    )]
+    OpenCache(PathBuf),
+    #[error("cannot start the WebAssembly engine: {0}")]
+    Engine(String),
+    #[error("cannot start the thread that times plugins: {0}")]
+    Ticker(io::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("cannot read {path}: {cause}")]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{path} is larger than the {limit_mib} MiB that a plugin may be")]
+    TooLarge { path: PathBuf, limit_mib: u64 },
+    #[error("it is a core WebAssembly module, not a component; build it for wasm32-wasip2")]
+    CoreModule,
+    #[error("it is not a WebAssembly component, or only part of one: {0}")]
+    Malformed(String),
+    #[error("it has no manifest; embed one with the SDK's `manifest!` macro")]
+    NoManifest,
+    #[error("its manifest is invalid: {0}")]
+    Manifest(String),
+    #[error("it exports none of the interfaces discovery, health, placement and ordering")]
+    NoExports,
+    #[error(
+        "it was built for hostler:plugin {built_for}, and this daemon has {VERSION}; \
+         rebuild it with this daemon's SDK"
+    )]
+    Incompatible { built_for: String },
+    #[error(
+        "plugin {name} asks for {}, which it has not been granted\n  \
+         help: add to hostler.toml:\n    [plugins.{name}]\n    grant = {grant:?}",
+        and_list(missing)
+    )]
+    NotGranted {
+        name: String,
+        missing: Vec<String>,
+        /// The operator's list with what is missing added.
+        grant: Vec<String>,
+    },
+    #[error(
+        "[plugins.{name}] grants {entry:?}, which is no capability; use \"nvml\", or one of read, \
+         nodes, variables and mounts, alone or like \"nodes:/dev/acme*\""
+    )]
+    UnknownGrant { name: String, entry: String },
+    #[error("cannot compile it: {0}")]
+    Compile(CompileError),
+    #[error("it does not fit this daemon's interfaces (hostler:plugin {VERSION}): {0}")]
+    Link(String),
+}
+
+/// A call that gave no usable answer.
+#[derive(Debug, thiserror::Error)]
+#[error("plugin {plugin} failed in {function}: {fault}")]
+pub struct CallError {
+    pub plugin: String,
+    pub function: &'static str,
+    pub fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    /// The plugin's own error. It works, so this never leads to quarantine.
+    #[error("{0}")]
+    Reported(String),
+    #[error("it crashed: {0}")]
+    Crashed(String),
+    #[error(transparent)]
+    Limit(#[from] Breach),
+    #[error(transparent)]
+    Offence(#[from] Offence),
+    #[error("it keeps failing, and is tried again in {} s; last time {last}", left.as_secs() + 1)]
+    Quarantined { left: Duration, last: String },
+    #[error("the daemon cannot make a timer for it: {0}")]
+    Timer(io::Error),
+}
+
+/// An answer that is outside the grant, or is no answer to the question.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Offence {
+    #[error("it returned {count} {what}, and the limit is {limit}")]
+    TooMany { what: &'static str, count: usize, limit: usize },
+    #[error(
+        "it claimed {path}, but {why}; such a node must be in its manifest's `nodes`, and granted"
+    )]
+    Node { path: String, why: String },
+    #[error("it claimed {0}, which is not a plain path under /dev")]
+    NodePath(String),
+    #[error(
+        "it set the variable {0}; a name that is not like *_VISIBLE_* must be in its manifest's \
+         `variables`, and granted"
+    )]
+    Variable(String),
+    #[error("it set the variable {0}, which no plugin may set")]
+    ReservedVariable(String),
+    #[error("it gave the variable {name} the value \"{value}\", which is not plain")]
+    Value { name: String, value: String },
+    #[error("it asked to mount {0}; a mount must be in its manifest's `mounts`, and granted")]
+    Mount(String),
+    #[error("it named the process {0}, which cannot exist")]
+    Process(u32),
+    #[error(transparent)]
+    Choice(#[from] BadChoice),
+}

@@ -1,0 +1,112 @@
+//! What a plugin may touch. Every rule here is an allow-list.
+
+use crate::{Capabilities, LoadError, Manifest};
+
+/// What any plugin that looks at hardware may read.
+const READABLE: [&str; 6] =
+    ["/sys/class", "/sys/bus", "/sys/devices", "/sys/module", "/proc/devices", "/proc/driver"];
+
+/// The beginnings of the PCI classes whose nodes any plugin may claim: network, display,
+/// co-processor, InfiniBand, accelerator and unassigned. Disks, USB and bridges are not among them.
+const ACCELERATOR_CLASSES: [&str; 6] = ["0x02", "0x03", "0x0b40", "0x0c06", "0x12", "0xff"];
+
+/// The default grant, and what the manifest asked for beyond it and was given.
+#[derive(Debug)]
+pub(crate) struct Grant(Capabilities);
+
+impl Grant {
+    pub fn bundled(manifest: &Manifest) -> Self {
+        Self(manifest.capabilities.clone())
+    }
+
+    /// An entry of `granted` is one request, or a bare key for all of that kind.
+    pub fn from_operator(manifest: &Manifest, granted: &[String]) -> Result<Self, LoadError> {
+        let covered = |request: &String| {
+            granted.iter().any(|entry| entry == request || entry == key_of(request))
+        };
+        let mut missing = manifest.capabilities.requests();
+        missing.retain(|request| !covered(request));
+        if missing.is_empty() {
+            return Ok(Self(manifest.capabilities.clone()));
+        }
+        let grant = [granted, &missing].concat();
+        Err(LoadError::NotGranted { name: manifest.name.clone(), missing, grant })
+    }
+
+    /// A misspelt entry would otherwise be ignored.
+    pub fn check_entries(manifest: &Manifest, granted: &[String]) -> Result<(), LoadError> {
+        let keys = manifest.capabilities.lists().map(|(key, _)| key);
+        match granted.iter().find(|entry| *entry != "nvml" && !keys.contains(&key_of(entry))) {
+            Some(entry) => {
+                Err(LoadError::UnknownGrant { name: manifest.name.clone(), entry: entry.clone() })
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn nvml(&self) -> bool {
+        self.0.nvml
+    }
+
+    pub fn reads(&self, path: &str) -> bool {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        // Reading these reaches the device itself, and can hang it.
+        let touches_device = is_below(path, "/sys")
+            && (matches!(name, "config" | "rom" | "vpd") || name.starts_with("resource"));
+        let mut folders = READABLE.into_iter().chain(self.0.read.iter().map(String::as_str));
+        !touches_device && folders.any(|folder| is_below(path, folder))
+    }
+
+    /// Whether a node may be claimed although sysfs does not tie it to the device.
+    pub fn names_node(&self, path: &str) -> bool {
+        self.0.nodes.iter().any(|pattern| matches(pattern, path))
+    }
+
+    /// Whether a variable may be set to more than a plain value, whatever its name.
+    pub fn names_variable(&self, name: &str) -> bool {
+        self.0.variables.iter().any(|pattern| matches(pattern, name))
+    }
+
+    pub fn mounts(&self, path: &str) -> bool {
+        is_plain_path(path) && self.0.mounts.iter().any(|folder| is_below(path, folder))
+    }
+}
+
+fn key_of(entry: &str) -> &str {
+    entry.split_once(':').map_or(entry, |(key, _)| key)
+}
+
+/// `class` is as sysfs writes it: `0x030200`.
+pub(crate) fn is_accelerator(class: &str) -> bool {
+    ACCELERATOR_CLASSES.iter().any(|start| class.starts_with(start))
+}
+
+/// Whether any plugin may set a variable of this name to a plain value.
+pub(crate) fn selects_devices(name: &str) -> bool {
+    name.contains("_VISIBLE_")
+}
+
+pub(crate) fn is_variable_name(name: &str) -> bool {
+    (1..=128).contains(&name.len())
+        && !name.starts_with(|c: char| c.is_ascii_digit())
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+}
+
+/// Absolute and in its shortest form, so that comparing text compares places.
+pub(crate) fn is_plain_path(path: &str) -> bool {
+    let plain = |name: &str| !matches!(name, "" | "." | "..");
+    path.len() <= 256
+        && path.bytes().all(|b| b.is_ascii_graphic())
+        && path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(plain))
+}
+
+/// Whether a path is `folder`, or in it.
+pub(crate) fn is_below(path: &str, folder: &str) -> bool {
+    path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn matches(pattern: &str, text: &str) -> bool {
+    let Some((start, end)) = pattern.split_once('*') else { return pattern == text };
+    let middle = text.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+    middle.is_some_and(|middle| !middle.contains('/'))
+}

@@ -1,0 +1,85 @@
+//! Lets a plugin read descriptions of hardware.
+
+use std::io;
+use std::path::Path;
+
+use crate::Hardware;
+use crate::answers::shown;
+use crate::grant::{Grant, is_below};
+use crate::hardware::{Place, escapes};
+use crate::imports::State;
+use crate::wit::files::{DeviceNumber, Error, Host};
+
+const MAX_PATH: usize = 4096;
+
+type Answer<T> = wasmtime::Result<Result<T, Error>>;
+
+impl Host for State {
+    fn read(&mut self, path: String) -> Answer<Vec<u8>> {
+        self.visit(&path, Grant::reads, |place| place.read())
+    }
+
+    fn list(&mut self, path: String) -> Answer<Vec<String>> {
+        self.visit(&path, Grant::reads, |place| place.list())
+    }
+
+    fn resolve(&mut self, path: String) -> Answer<String> {
+        self.visit(&path, Grant::reads, |place| Ok(place.path))
+    }
+
+    fn stat(&mut self, path: String) -> Answer<DeviceNumber> {
+        // Users keep their own files in these two.
+        let allowed = |_: &Grant, path: &str| {
+            is_below(path, "/dev") && !is_below(path, "/dev/shm") && !is_below(path, "/dev/mqueue")
+        };
+        self.visit(&path, allowed, |place| match place.number()? {
+            Some(number) => Ok(DeviceNumber { major: number.major, minor: number.minor }),
+            None => Err(io::Error::other("it is not a character device")),
+        })
+    }
+}
+
+impl State {
+    fn visit<T>(
+        &mut self,
+        path: &str,
+        allowed: impl Fn(&Grant, &str) -> bool,
+        look: impl FnOnce(Place) -> io::Result<T>,
+    ) -> Answer<T> {
+        self.charge()?;
+        let place = match &self.hardware {
+            Some(hardware) => find(hardware, path, |path| allowed(&self.plugin.grant, path)),
+            None => Err(Error::Denied),
+        };
+        if matches!(place, Err(Error::Denied)) {
+            self.deny(|| format!("the path {}", shown(path)));
+        }
+        Ok(place.and_then(|place| look(place).map_err(failure)))
+    }
+}
+
+/// A path must be allowed both as it was given and where it leads. Whether something exists
+/// outside the grant is not given away either.
+fn find(hardware: &Hardware, path: &str, allowed: impl Fn(&str) -> bool) -> Result<Place, Error> {
+    if path.len() > MAX_PATH || path.split('/').any(|name| name == "..") || !allowed(path) {
+        return Err(Error::Denied);
+    }
+    let mut missing = None;
+    // If it cannot be reached, the last step that can be says where it was heading.
+    for step in Path::new(path).ancestors().filter_map(Path::to_str).take_while(|s| allowed(s)) {
+        match hardware.locate(step) {
+            Ok(place) if !allowed(&place.path) => return Err(Error::Denied),
+            Ok(place) => return missing.map_or(Ok(place), Err),
+            Err(error) if escapes(&error) => return Err(Error::Denied),
+            Err(error) => missing = missing.or(Some(failure(error))),
+        }
+    }
+    Err(missing.unwrap_or(Error::NotFound))
+}
+
+fn failure(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Error::NotFound,
+        _ => Error::Failed(error.to_string()),
+    }
+}

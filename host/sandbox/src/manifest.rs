@@ -1,0 +1,106 @@
+//! What a plugin says about itself. It writes this itself, so a manifest is only a request.
+
+use serde::{Deserialize, Serialize};
+
+use crate::LoadError;
+use crate::answers::shown;
+use crate::grant::{is_below, is_plain_path, is_variable_name};
+
+const MAX_BYTES: usize = 16 << 10;
+const MAX_REQUESTS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub name: String,
+    pub version: String,
+    #[serde(default)]
+    pub description: String,
+    #[serde(default)]
+    pub capabilities: Capabilities,
+}
+
+/// What a plugin asks for beyond the default grant.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Capabilities {
+    pub nvml: bool,
+    /// Files and folders under `/sys` and `/proc`.
+    pub read: Vec<String>,
+    /// Device nodes. One `*` stands for any part of a name.
+    pub nodes: Vec<String>,
+    /// Variables for jobs. One `*` stands for any part of a name.
+    pub variables: Vec<String>,
+    /// Files and folders for jobs in containers.
+    pub mounts: Vec<String>,
+}
+
+impl Manifest {
+    pub(crate) fn parse(section: &[u8]) -> Result<Self, LoadError> {
+        if section.len() > MAX_BYTES {
+            return Err(LoadError::Manifest(format!("it is over {} KiB", MAX_BYTES >> 10)));
+        }
+        let manifest: Self = toml::from_slice(section)
+            .map_err(|error| LoadError::Manifest(shown(error.message())))?;
+        manifest.check().map_err(|problem| LoadError::Manifest(shown(&problem)))?;
+        Ok(manifest)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let Self { name, version, description, capabilities } = self;
+        let in_name = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-_".contains(&b);
+        if !(1..=64).contains(&name.len()) || !name.bytes().all(in_name) {
+            return Err(format!("name {name:?} must be 1 to 64 small letters, digits, - and _"));
+        }
+        let in_version = |b: u8| b.is_ascii_alphanumeric() || b".-+".contains(&b);
+        if !(1..=64).contains(&version.len()) || !version.bytes().all(in_version) {
+            return Err(format!("version {version:?} must be like 1.2.0"));
+        }
+        if shown(description) != *description {
+            return Err("description must be one short line".into());
+        }
+        capabilities.check()
+    }
+}
+
+impl Capabilities {
+    /// The capabilities that take a list, by their key.
+    pub(crate) fn lists(&self) -> [(&'static str, &[String]); 4] {
+        let Self { nvml: _, read, nodes, variables, mounts } = self;
+        [("read", read), ("nodes", nodes), ("variables", variables), ("mounts", mounts)]
+    }
+
+    /// Each request, spelt as an entry of the operator's `grant`.
+    pub fn requests(&self) -> Vec<String> {
+        let listed = self
+            .lists()
+            .into_iter()
+            .flat_map(|(key, items)| items.iter().map(move |item| format!("{key}:{item}")));
+        self.nvml.then(|| "nvml".to_owned()).into_iter().chain(listed).collect()
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.requests().len() > MAX_REQUESTS {
+            return Err(format!("it asks for more than {MAX_REQUESTS} things"));
+        }
+        let stars = |item: &str| item.matches('*').count();
+        let path = |item: &str| is_plain_path(item) && stars(item) == 0;
+        each("read", &self.read, "a path under /sys or /proc", |item| {
+            path(item) && (is_below(item, "/sys") || is_below(item, "/proc"))
+        })?;
+        each("nodes", &self.nodes, "a path under /dev with at most one *", |item| {
+            is_plain_path(item) && item.starts_with("/dev/") && stars(item) <= 1
+        })?;
+        each("variables", &self.variables, "a name with at most one *, not HOSTLER_…", |item| {
+            is_variable_name(&item.replacen('*', "X", 1)) && !item.starts_with("HOSTLER_")
+        })?;
+        each("mounts", &self.mounts, "an absolute path", path)
+    }
+}
+
+fn each(key: &str, items: &[String], rule: &str, ok: impl Fn(&str) -> bool) -> Result<(), String> {
+    match items.iter().find(|item| !ok(item)) {
+        Some(item) => Err(format!("{item:?} in capabilities.{key} must be {rule}")),
+        None => Ok(()),
+    }
+}

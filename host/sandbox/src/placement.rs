@@ -1,0 +1,60 @@
+//! Calls to a plugin's `placement` interface.
+
+use std::sync::Arc;
+
+use hostler_core::{Choice, Inventory, Offer};
+
+use crate::instance::{Call, Instance, SETUP};
+use crate::plugin::Loaded;
+use crate::standing::Role;
+use crate::wit::{self, placement};
+use crate::{CallError, answers};
+
+/// Asks a plugin to choose devices. Its calls never wait, so they may be made from async code.
+pub struct Policy {
+    instance: Instance<placement::Guest>,
+    /// What the instance was last sent. Holding it keeps its address from being used again.
+    sent: Option<Arc<Inventory>>,
+}
+
+impl Policy {
+    pub(crate) fn new(plugin: Arc<Loaded>) -> Self {
+        Self { instance: Instance::new(plugin, Role::Placement, None), sent: None }
+    }
+
+    /// Starts the policy and sends it the topology, unless it has this one, so that the next
+    /// request does not pay for that.
+    pub fn warm(&mut self, inventory: &Arc<Inventory>) -> Result<(), CallError> {
+        let has_it = self.sent.as_ref().is_some_and(|sent| Arc::ptr_eq(sent, inventory));
+        if has_it && self.instance.is_live() {
+            return Ok(());
+        }
+        // Copying the topology in is on the policy's clock, and a large node is not its fault.
+        let size = inventory.devices().len() / 64 + inventory.links().len() / 2048;
+        let budget = self.instance.plugin().limits.prompt().stretched(SETUP + size as u32);
+        self.sent = None;
+        self.instance.call(
+            Call { function: "set-topology", budget, preparatory: true },
+            async |store, guest| {
+                guest.call_set_topology(store, &wit::topology(inventory)).await.map(Ok)
+            },
+            |(), _| Ok(()),
+        )?;
+        self.sent = Some(Arc::clone(inventory));
+        Ok(())
+    }
+
+    pub fn place(
+        &mut self,
+        inventory: &Arc<Inventory>,
+        offer: &Offer,
+    ) -> Result<Choice, CallError> {
+        self.warm(inventory)?;
+        let (budget, request) = (self.instance.plugin().limits.prompt(), wit::request(offer));
+        self.instance.call(
+            Call { function: "place", budget, preparatory: false },
+            async |store, guest| guest.call_place(store, &request).await,
+            |answer, _| Ok(answers::choice(answer, offer)?),
+        )
+    }
+}

@@ -1,0 +1,149 @@
+//! Loading a plugin, and what can be made from one.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::Deserialize;
+use wasmtime::component::{InstancePre, Linker};
+
+use crate::answers::shown;
+use crate::compile::{self, Cache};
+use crate::discovery::Claims;
+use crate::grant::Grant;
+use crate::imports::{self, State};
+use crate::standing::Conduct;
+use crate::ticker::Ticker;
+use crate::{
+    Compiler, Discoverer, Environment, Hardware, Interface, Limits, LoadError, Manifest, Policy,
+    SandboxError, Source, Standing, wit,
+};
+
+/// The operator's `[plugins.NAME]` table.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct PluginConfig {
+    /// Entries like `nvml`, `nodes:/dev/acme*`, or `nodes` for all that the manifest lists.
+    pub grant: Vec<String>,
+    pub limits: Limits,
+    /// For the plugin to read.
+    pub settings: toml::Table,
+}
+
+#[derive(Clone)]
+pub struct Sandbox(Arc<Shared>);
+
+struct Shared {
+    linker: Linker<State>,
+    ticker: Arc<Ticker>,
+    cache: Option<Cache>,
+    compiler: Compiler,
+}
+
+/// A compiled plugin with its grant. Nothing of it has run yet.
+#[derive(Clone)]
+pub struct Plugin(Arc<Loaded>);
+
+pub(crate) struct Loaded {
+    pub manifest: Manifest,
+    digest: String,
+    exports: Vec<Interface>,
+    pub grant: Grant,
+    pub limits: Limits,
+    pub settings: Vec<wit::types::Attribute>,
+    pub linked: InstancePre<State>,
+    pub ticker: Arc<Ticker>,
+    pub conduct: Conduct,
+    pub claims: Claims,
+}
+
+impl Sandbox {
+    /// Compiled plugins are kept in the folder `cache`, which is made if it is missing.
+    pub fn new(cache: &Path, compiler: Compiler) -> Result<Self, SandboxError> {
+        let failed = |error| SandboxError::Engine(format!("{error:#}"));
+        let engine = compile::engine().map_err(failed)?;
+        Ok(Self(Arc::new(Shared {
+            cache: Cache::open(cache, &engine)?,
+            linker: imports::linker(&engine).map_err(failed)?,
+            ticker: Arc::new(Ticker::start(engine).map_err(SandboxError::Ticker)?),
+            compiler,
+        })))
+    }
+
+    /// Blocks while the plugin is compiled, unless it is in the cache.
+    pub fn load(&self, source: Source, config: &PluginConfig) -> Result<Plugin, LoadError> {
+        let Shared { linker, ticker, cache, compiler } = &*self.0;
+        Grant::check_entries(&source.manifest, &config.grant)?;
+        let grant = if source.bundled {
+            Grant::bundled(&source.manifest)
+        } else {
+            Grant::from_operator(&source.manifest, &config.grant)?
+        };
+        let component = compile::component(linker.engine(), compiler, cache.as_ref(), &source)
+            .map_err(LoadError::Compile)?;
+        let misfit = |error| LoadError::Link(shown(&format!("{error:#}")));
+        let linked = linker.instantiate_pre(&component).map_err(misfit)?;
+        let Source { manifest, digest, exports, .. } = source;
+        if exports.contains(&Interface::Discovery) {
+            wit::discovery::GuestIndices::new(&linked).map_err(misfit)?;
+        }
+        if exports.contains(&Interface::Placement) {
+            wit::placement::GuestIndices::new(&linked).map_err(misfit)?;
+        }
+        Ok(Plugin(Arc::new(Loaded {
+            manifest,
+            digest,
+            exports,
+            grant,
+            limits: config.limits,
+            settings: imports::flatten(&config.settings),
+            linked,
+            ticker: Arc::clone(ticker),
+            conduct: Conduct::default(),
+            claims: Claims::default(),
+        })))
+    }
+}
+
+impl Plugin {
+    pub fn manifest(&self) -> &Manifest {
+        &self.0.manifest
+    }
+
+    /// The file's SHA-256, as `sha256sum` prints it.
+    pub fn digest(&self) -> &str {
+        &self.0.digest
+    }
+
+    pub fn exports(&self, interface: Interface) -> bool {
+        self.0.exports.contains(&interface)
+    }
+
+    pub fn discoverer(&self, hardware: Hardware) -> Option<Discoverer> {
+        self.exporting(Interface::Discovery).map(|plugin| Discoverer::new(plugin, hardware))
+    }
+
+    pub fn environment(&self) -> Option<Environment> {
+        self.exporting(Interface::Discovery).map(Environment::new)
+    }
+
+    pub fn policy(&self) -> Option<Policy> {
+        self.exporting(Interface::Placement).map(Policy::new)
+    }
+
+    /// Never waits for a running call.
+    pub fn standing(&self) -> Standing {
+        self.0.conduct.standing(Instant::now())
+    }
+
+    fn exporting(&self, interface: Interface) -> Option<Arc<Loaded>> {
+        self.exports(interface).then(|| Arc::clone(&self.0))
+    }
+}
+
+impl fmt::Debug for Plugin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plugin").field("manifest", self.manifest()).finish_non_exhaustive()
+    }
+}

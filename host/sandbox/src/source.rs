@@ -1,0 +1,175 @@
+//! A plugin's file, understood without compiling or running any of it.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::fs::OpenOptions;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use rustix::fs::OFlags;
+use sha2::{Digest, Sha256};
+use wasmtime::wasmparser::{BinaryReaderError, Parser, Payload};
+
+use crate::answers::shown;
+use crate::{LoadError, Manifest, wit};
+
+const MAX_MIB: u64 = 64;
+const MANIFEST_SECTION: &str = "hostler-manifest";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Interface {
+    Discovery,
+    Health,
+    Placement,
+    Ordering,
+}
+
+impl Interface {
+    pub const ALL: [Self; 4] = [Self::Discovery, Self::Health, Self::Placement, Self::Ordering];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Discovery => "discovery",
+            Self::Health => "health",
+            Self::Placement => "placement",
+            Self::Ordering => "ordering",
+        }
+    }
+}
+
+impl fmt::Display for Interface {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// The file is read once, so what is hashed is what is compiled.
+pub struct Source {
+    pub(crate) bytes: Cow<'static, [u8]>,
+    pub(crate) bundled: bool,
+    pub(crate) manifest: Manifest,
+    pub(crate) digest: String,
+    pub(crate) exports: Vec<Interface>,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self, LoadError> {
+        let unreadable = |cause| LoadError::Unreadable { path: path.to_owned(), cause };
+        let too_large = || LoadError::TooLarge { path: path.to_owned(), limit_mib: MAX_MIB };
+        // Opening a pipe would otherwise wait for a writer.
+        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
+        let file = OpenOptions::new().read(true).custom_flags(flags).open(path);
+        let file = file.map_err(unreadable)?;
+        let metadata = file.metadata().map_err(unreadable)?;
+        if !metadata.is_file() {
+            return Err(unreadable(io::Error::other("it is not a regular file")));
+        }
+        if metadata.len() > MAX_MIB << 20 {
+            return Err(too_large());
+        }
+        // It may still be growing.
+        let mut bytes = Vec::new();
+        if file.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64
+            > MAX_MIB << 20
+        {
+            return Err(too_large());
+        }
+        Self::parse(bytes.into(), false)
+    }
+
+    /// A component from [`BUNDLED`](crate::BUNDLED). It is granted what its manifest asks for.
+    pub fn bundled(bytes: &'static [u8]) -> Result<Self, LoadError> {
+        Self::parse(bytes.into(), true)
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// The file's SHA-256, as `sha256sum` prints it.
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    fn parse(bytes: Cow<'static, [u8]>, bundled: bool) -> Result<Self, LoadError> {
+        if Parser::is_core_wasm(&bytes) {
+            return Err(LoadError::CoreModule);
+        }
+        if !Parser::is_component(&bytes) {
+            return Err(LoadError::Malformed("it does not start like one".into()));
+        }
+        let outline = Outline::of(&bytes).map_err(|e| LoadError::Malformed(shown(e.message())))?;
+        if let Some(version) = outline.incompatible {
+            return Err(LoadError::Incompatible { built_for: shown(version) });
+        }
+        let manifest = match (outline.manifest, outline.manifests) {
+            (Some(section), 1) => Manifest::parse(section)?,
+            (Some(_), _) => return Err(LoadError::Manifest("there is more than one".into())),
+            (None, _) => return Err(LoadError::NoManifest),
+        };
+        let exports = outline.exports;
+        if exports.is_empty() {
+            return Err(LoadError::NoExports);
+        }
+        let digest = format!("{:x}", Sha256::digest(&bytes));
+        Ok(Self { bytes, bundled, manifest, digest, exports })
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").field("manifest", &self.manifest).finish_non_exhaustive()
+    }
+}
+
+#[derive(Default)]
+struct Outline<'a> {
+    manifest: Option<&'a [u8]>,
+    manifests: usize,
+    exports: Vec<Interface>,
+    /// A version of our package that it uses and this host does not have.
+    incompatible: Option<&'a str>,
+}
+
+impl<'a> Outline<'a> {
+    fn of(bytes: &'a [u8]) -> Result<Self, BinaryReaderError> {
+        let mut outline = Self::default();
+        let mut depth = 0_usize;
+        for payload in Parser::new(0).parse_all(bytes) {
+            match payload? {
+                Payload::Version { .. } => depth += 1,
+                Payload::End(_) => depth -= 1,
+                // A compiler leaves it in the core module, a later tool on the component.
+                Payload::CustomSection(section) if section.name() == MANIFEST_SECTION => {
+                    outline.manifest = Some(section.data());
+                    outline.manifests += 1;
+                }
+                Payload::ComponentImportSection(imports) if depth == 1 => {
+                    for import in imports {
+                        outline.ours(import?.name.name);
+                    }
+                }
+                Payload::ComponentExportSection(exports) if depth == 1 => {
+                    for export in exports {
+                        let name = outline.ours(export?.name.name);
+                        let known = Interface::ALL.into_iter().find(|i| Some(i.name()) == name);
+                        outline.exports.extend(known);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(outline)
+    }
+
+    /// The interface in a name like `hostler:plugin/health@1.0.0`, whose version is noted.
+    fn ours(&mut self, name: &'a str) -> Option<&'a str> {
+        let rest = name.strip_prefix("hostler:plugin/")?;
+        let (interface, version) = rest.split_once('@').unwrap_or((rest, "without a version"));
+        if version.split('.').next() != wit::VERSION.split('.').next() {
+            self.incompatible = Some(version);
+        }
+        Some(interface)
+    }
+}

@@ -1,0 +1,115 @@
+//! How a plugin has behaved: what the operator is shown, and when an instance is left alone.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::Fault;
+
+/// Failures in a row that lead to quarantine.
+const STRIKES: u32 = 3;
+const FIRST_QUARANTINE: Duration = Duration::from_secs(5);
+const LONGEST_QUARANTINE: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    /// Whether calls to one of its instances fail at once for now.
+    pub quarantined: bool,
+    /// Its last error or denied request, until the same function next runs cleanly.
+    pub error: Option<String>,
+}
+
+/// The instances of one plugin, which fail and are quarantined apart.
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    Discovery,
+    Environment,
+    Placement,
+}
+
+/// Its lock is never held during a call.
+#[derive(Default)]
+pub(crate) struct Conduct(Mutex<Record>);
+
+#[derive(Default)]
+struct Record {
+    strikes: [Strikes; 3],
+    /// At most one for each function, the latest last.
+    complaints: Vec<(&'static str, String)>,
+}
+
+#[derive(Default)]
+struct Strikes {
+    count: u32,
+    until: Option<Instant>,
+    last: String,
+}
+
+impl Strikes {
+    fn left(&self, now: Instant) -> Option<Duration> {
+        self.until?.checked_duration_since(now)
+    }
+}
+
+impl Conduct {
+    fn record(&self) -> MutexGuard<'_, Record> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn standing(&self, now: Instant) -> Standing {
+        let record = self.record();
+        Standing {
+            quarantined: record.strikes.iter().any(|strikes| strikes.left(now).is_some()),
+            error: record.complaints.last().map(|(function, text)| format!("{function}: {text}")),
+        }
+    }
+
+    pub fn admit(&self, role: Role, now: Instant) -> Result<(), Fault> {
+        let strikes = &self.record().strikes[role as usize];
+        match strikes.left(now) {
+            Some(left) => Err(Fault::Quarantined { left, last: strikes.last.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    pub fn strike(&self, role: Role, fault: &Fault, now: Instant) {
+        let strikes = &mut self.record().strikes[role as usize];
+        strikes.count = strikes.count.saturating_add(1);
+        strikes.last = fault.to_string();
+        strikes.until = strikes.count.checked_sub(STRIKES).map(|beyond| {
+            let doubled = FIRST_QUARANTINE.saturating_mul(2_u32.saturating_pow(beyond));
+            now + doubled.min(LONGEST_QUARANTINE)
+        });
+    }
+
+    pub fn forgive(&self, role: Role) {
+        self.record().strikes[role as usize] = Strikes::default();
+    }
+
+    /// Replaces what is held against a function.
+    pub fn complain(&self, function: &'static str, complaint: Option<String>) {
+        let complaints = &mut self.record().complaints;
+        complaints.retain(|(about, _)| *about != function);
+        complaints.extend(complaint.map(|text| (function, text)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quarantine_doubles_up_to_five_minutes_and_a_success_starts_afresh() {
+        let (conduct, now) = (Conduct::default(), Instant::now());
+        let strike = || {
+            conduct.strike(Role::Placement, &Fault::Crashed("boom".into()), now);
+            match conduct.admit(Role::Placement, now) {
+                Err(Fault::Quarantined { left, .. }) => left.as_secs(),
+                _ => 0,
+            }
+        };
+        assert_eq!([(); 10].map(|()| strike()), [0, 0, 5, 10, 20, 40, 80, 160, 300, 300]);
+        assert!(conduct.admit(Role::Placement, now + Duration::from_secs(301)).is_ok());
+        conduct.forgive(Role::Placement);
+        assert_eq!([(); 3].map(|()| strike()), [0, 0, 5]);
+    }
+}

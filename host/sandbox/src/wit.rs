@@ -1,0 +1,117 @@
+//! The types generated from `wit/`, and how the host's own are shown to a plugin.
+
+use hostler_core::{Attributes, Device, Inventory, Offer, Value};
+use wasmtime::Store;
+use wasmtime::component::{Instance, InstancePre};
+
+use crate::imports::State;
+
+/// Of the package `hostler:plugin`.
+pub(crate) const VERSION: &str = "1.0.0";
+
+/// A whole device, in the thousandths that policies count in.
+const WHOLE: u32 = 1000;
+
+mod generated {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        inline: "
+            package hostler:host;
+
+            world called {
+                include hostler:plugin/discovery-plugin@1.0.0;
+                include hostler:plugin/placement-plugin@1.0.0;
+            }
+        ",
+        world: "hostler:host/called",
+        imports: { default: trappable },
+        exports: { default: async },
+    });
+}
+
+pub(crate) use generated::Called as World;
+pub(crate) use generated::exports::hostler::plugin::{discovery, placement};
+pub(crate) use generated::hostler::plugin::{files, log, nvml, programs, settings, types};
+
+/// The functions of one exported interface.
+pub(crate) trait Exports: Sized {
+    fn bind(
+        linked: &InstancePre<State>,
+        store: &mut Store<State>,
+        instance: &Instance,
+    ) -> wasmtime::Result<Self>;
+}
+
+impl Exports for discovery::Guest {
+    fn bind(
+        linked: &InstancePre<State>,
+        store: &mut Store<State>,
+        instance: &Instance,
+    ) -> wasmtime::Result<Self> {
+        discovery::GuestIndices::new(linked)?.load(store, instance)
+    }
+}
+
+impl Exports for placement::Guest {
+    fn bind(
+        linked: &InstancePre<State>,
+        store: &mut Store<State>,
+        instance: &Instance,
+    ) -> wasmtime::Result<Self> {
+        placement::GuestIndices::new(linked)?.load(store, instance)
+    }
+}
+
+pub(crate) fn attributes(attributes: &Attributes) -> Vec<types::Attribute> {
+    let attribute = |(name, value): (&String, &Value)| types::Attribute {
+        name: name.clone(),
+        value: match value {
+            Value::Flag(flag) => types::Value::Flag(*flag),
+            Value::Integer(integer) => types::Value::Integer(*integer),
+            Value::Real(real) => types::Value::Real(*real),
+            Value::Text(text) => types::Value::Text(text.clone()),
+        },
+    };
+    attributes.iter().map(attribute).collect()
+}
+
+/// `nodes` replace the device's own, whose paths are the host's business.
+pub(crate) fn device(device: &Device, nodes: Vec<types::DeviceNode>) -> types::Device {
+    types::Device {
+        id: device.id.to_string(),
+        index: device.index,
+        resource: device.resource.clone(),
+        class: device.class.clone(),
+        model: device.model.clone(),
+        pci: device.pci.clone(),
+        numa_node: device.numa_node,
+        parent: device.parent.as_ref().map(ToString::to_string),
+        withheld: device.withheld.clone(),
+        nodes,
+        attributes: attributes(&device.attributes),
+    }
+}
+
+pub(crate) fn topology(inventory: &Inventory) -> types::Topology {
+    let links = inventory.links().iter().map(|link| types::Link {
+        a: link.a as u32,
+        b: link.b as u32,
+        kind: link.kind.clone(),
+        count: link.count,
+        bandwidth: link.bandwidth,
+    });
+    let devices = inventory.devices().iter().map(|each| device(each, Vec::new()));
+    types::Topology { devices: devices.collect(), links: links.collect() }
+}
+
+pub(crate) fn request(offer: &Offer) -> placement::Request {
+    let candidate =
+        |&at: &usize| placement::Candidate { device: at as u32, free: WHOLE, last_resort: false };
+    let demands = offer.demands.iter().map(|demand| placement::Demand {
+        count: demand.count as u32,
+        share: WHOLE,
+        candidates: demand.candidates.iter().map(candidate).collect(),
+        required: demand.required.iter().map(|&at| at as u32).collect(),
+    });
+    placement::Request { demands: demands.collect(), options: Vec::new() }
+}

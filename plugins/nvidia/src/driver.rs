@@ -1,0 +1,62 @@
+//! The GPUs that the kernel driver knows, which needs no NVML.
+
+use hostler_sdk::nvml::Snapshot;
+use hostler_sdk::{Result, files};
+
+const GPUS: &str = "/proc/driver/nvidia/gpus";
+
+#[derive(Debug, PartialEq)]
+pub struct Card {
+    pub pci: String,
+    pub model: Option<String>,
+    pub uuid: Option<String>,
+    pub minor: Option<u32>,
+}
+
+/// In the order of their addresses. Reading a card's file can wake it, so the rest are left alone.
+pub fn cards_missing_from(snapshot: &Snapshot) -> Result<Vec<Card>> {
+    let mut cards = Vec::new();
+    for name in files::list(GPUS)? {
+        let pci = name.to_ascii_lowercase();
+        if snapshot.gpus.iter().all(|gpu| gpu.pci != pci) {
+            // A card that is too ill to describe itself is still listed.
+            let information = files::text(&format!("{GPUS}/{name}/information"));
+            cards.push(Card::parse(pci, &information.unwrap_or_default()));
+        }
+    }
+    Ok(cards)
+}
+
+impl Card {
+    fn parse(pci: String, information: &str) -> Self {
+        let field = |name: &str| {
+            let mut fields = information.lines().filter_map(|line| line.split_once(':'));
+            fields.find(|(key, _)| *key == name).map(|(_, value)| value.trim_ascii())
+        };
+        Self {
+            pci,
+            model: field("Model").map(String::from),
+            // The driver prints question marks for a GPU that it could not start.
+            uuid: field("GPU UUID")
+                .filter(|id| !id.is_empty() && !id.contains('?'))
+                .map(Into::into),
+            minor: field("Device Minor").and_then(|minor| minor.parse().ok()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_that_never_started_has_a_minor_but_no_uuid() {
+        let information = "Model: \t\t Tesla T4\nGPU UUID: \t GPU-????????-????\n\
+                           Bus Location: \t 0000:3b:00.0\nDevice Minor: \t 2\n";
+        let card = Card::parse("0000:3b:00.0".into(), information);
+        assert_eq!(
+            (card.model.as_deref(), card.uuid, card.minor),
+            (Some("Tesla T4"), None, Some(2))
+        );
+    }
+}

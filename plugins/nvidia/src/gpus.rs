@@ -1,0 +1,65 @@
+//! Turns what NVML and the driver know into devices.
+
+use hostler_sdk::nvml::{Gpu, Snapshot};
+use hostler_sdk::{Attribute, Attributes, Device, DeviceNode, Scope};
+
+use crate::driver::Card;
+
+const CONTROL_NODES: [&str; 4] =
+    ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"];
+
+/// The snapshot's GPUs in its order, then the `cards` that it lacks; and notes.
+///
+/// Those cards are listed and withheld, because a device that is not listed is denied to nobody.
+pub fn list(
+    snapshot: &Snapshot,
+    cards: &[Card],
+    absent: Option<&str>,
+) -> (Vec<Device>, Vec<String>) {
+    let mut devices: Vec<Device> =
+        snapshot.gpus.iter().map(|gpu| described(gpu, &snapshot.driver_version)).collect();
+    // NVML counts in bus order, so failures and cards pair up if there are as many of each.
+    let paired = snapshot.failures.len() == cards.len();
+    let mut unused = (0..).filter(|&index| snapshot.gpus.iter().all(|gpu| gpu.index != index));
+    for (position, card) in cards.iter().enumerate() {
+        let (index, reason) = match (snapshot.failures.get(position).filter(|_| paired), absent) {
+            (Some(failure), _) => {
+                (Some(failure.index), format!("NVML cannot describe it: {}", failure.reason))
+            }
+            (None, Some(why)) => (unused.next(), format!("NVML is not available: {why}")),
+            (None, None) => {
+                (unused.next(), "the driver has it, but NVML cannot describe it".into())
+            }
+        };
+        let id = card.uuid.clone().unwrap_or_else(|| format!("nvidia-{}", card.pci));
+        let model = card.model.as_deref().unwrap_or("NVIDIA GPU");
+        let device = device(id, index.unwrap_or_default(), model, &card.pci, card.minor);
+        devices.push(Device { withheld: Some(reason), ..device });
+    }
+    let unpaired = snapshot.failures.iter().filter(|_| !paired);
+    let notes = unpaired.map(|f| format!("NVML cannot describe GPU {}: {}", f.index, f.reason));
+    (devices, notes.collect())
+}
+
+fn described(gpu: &Gpu, driver_version: &str) -> Device {
+    let mut device = device(gpu.uuid.clone(), gpu.index, &gpu.name, &gpu.pci, Some(gpu.minor));
+    // Readings change from one snapshot to the next, and would make the node look changed.
+    let lasting = |a: &&Attribute| matches!(a.name.as_str(), "memory" | "compute-capability");
+    device.attributes.extend(gpu.attributes.iter().filter(lasting).cloned());
+    device.attributes.push(Attribute::new("driver-version", driver_version));
+    if gpu.attributes.flag("mig-enabled") == Some(true) {
+        device.withheld = Some("it is in MIG mode, and MIG instances cannot be leased".into());
+    }
+    device
+}
+
+fn device(id: String, index: u32, model: &str, pci: &str, minor: Option<u32>) -> Device {
+    let own = minor.map(|minor| DeviceNode::new(format!("/dev/nvidia{minor}"), Scope::Exclusive));
+    let control = CONTROL_NODES.map(|path| DeviceNode::new(path, Scope::Control));
+    Device {
+        model: model.into(),
+        pci: Some(pci.into()),
+        nodes: own.into_iter().chain(control).collect(),
+        ..Device::new(id, index, "nvidia.com/gpu", "gpu")
+    }
+}

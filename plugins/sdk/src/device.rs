@@ -1,0 +1,92 @@
+//! Shorter ways to build and read the shared records.
+
+use crate::{Attribute, Device, DeviceNode, Scope, Value};
+
+impl Device {
+    /// A device with no nodes, attributes or place in the machine yet.
+    pub fn new(id: impl Into<String>, index: u32, resource: &str, class: &str) -> Self {
+        Self {
+            id: id.into(),
+            index,
+            resource: resource.into(),
+            class: class.into(),
+            model: String::new(),
+            pci: None,
+            numa_node: None,
+            parent: None,
+            withheld: None,
+            nodes: Vec::new(),
+            attributes: Vec::new(),
+        }
+    }
+
+    /// Its name in a sentence, like `gpu 3`.
+    pub fn label(&self) -> String {
+        format!("{} {}", self.class, self.index)
+    }
+}
+
+impl DeviceNode {
+    pub fn new(path: impl Into<String>, scope: Scope) -> Self {
+        Self { path: path.into(), scope }
+    }
+}
+
+impl Attribute {
+    pub fn new(name: &str, value: impl Into<Value>) -> Self {
+        Self { name: name.into(), value: value.into() }
+    }
+}
+
+impl From<bool> for Value {
+    fn from(flag: bool) -> Self {
+        Self::Flag(flag)
+    }
+}
+
+impl From<i64> for Value {
+    fn from(integer: i64) -> Self {
+        Self::Integer(integer)
+    }
+}
+
+impl From<f64> for Value {
+    fn from(real: f64) -> Self {
+        Self::Real(real)
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+/// Looks a name up in a list of attributes. A value of another type counts as absent.
+pub trait Attributes {
+    fn value(&self, name: &str) -> Option<&Value>;
+
+    fn flag(&self, name: &str) -> Option<bool> {
+        if let Value::Flag(flag) = self.value(name)? { Some(*flag) } else { None }
+    }
+
+    fn integer(&self, name: &str) -> Option<i64> {
+        if let Value::Integer(integer) = self.value(name)? { Some(*integer) } else { None }
+    }
+
+    fn text(&self, name: &str) -> Option<&str> {
+        if let Value::Text(text) = self.value(name)? { Some(text) } else { None }
+    }
+}
+
+impl Attributes for [Attribute] {
+    fn value(&self, name: &str) -> Option<&Value> {
+        self.iter().find(|attribute| attribute.name == name).map(|attribute| &attribute.value)
+    }
+}

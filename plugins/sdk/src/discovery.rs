@@ -1,0 +1,86 @@
+//! Finds one vendor's devices, and says what a job needs to use them.
+
+use crate::bindings::Export;
+use crate::bindings::discovery::exports::hostler::plugin::discovery as wit;
+use crate::{Device, Link, Result, Topology};
+
+pub use wit::{Findings, Job, Mount, Needs, Steps, Variable};
+
+/// The functions take no `self` because the host calls them in different instances.
+pub trait Discovery {
+    /// Absent hardware is an empty list with a note. After an error the host keeps the last list.
+    fn discover() -> Result<Findings>;
+
+    /// What a job needs for its devices, of which it may have none. Hardware cannot be read here.
+    fn environment(_job: &Job) -> Result<Needs> {
+        Ok(Needs::variables([]))
+    }
+
+    /// The processes that compute on a device, or `None` if the driver cannot say.
+    fn processes(_device: &Device) -> Result<Option<Vec<u32>>> {
+        Ok(None)
+    }
+
+    /// Runs before a job starts, if [`Findings::steps`] names it.
+    fn prepare(_job: &Job) -> Result<()> {
+        Ok(())
+    }
+
+    /// Runs after a lease's last process is gone, if [`Findings::steps`] names it.
+    fn clean_up(_device: &Device) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Exports a type that implements [`Discovery`].
+#[macro_export]
+macro_rules! export_discovery {
+    ($plugin:ty) => {
+        $crate::__export!(discovery, $plugin);
+    };
+}
+
+impl Findings {
+    pub fn new(devices: Vec<Device>, links: Vec<Link>) -> Self {
+        Self { topology: Topology { devices, links }, steps: Steps::empty(), notes: Vec::new() }
+    }
+}
+
+impl Needs {
+    pub fn variables(variables: impl IntoIterator<Item = Variable>) -> Self {
+        Self { variables: variables.into_iter().collect(), mounts: Vec::new() }
+    }
+}
+
+impl Variable {
+    pub fn set(name: &str, value: impl Into<String>) -> Self {
+        Self { name: name.into(), value: Some(value.into()) }
+    }
+
+    /// Removes a variable from what the job inherits.
+    pub fn remove(name: &str) -> Self {
+        Self { name: name.into(), value: None }
+    }
+}
+
+impl<T: Discovery> wit::Guest for Export<T> {
+    fn discover() -> Result<Findings> {
+        T::discover()
+    }
+
+    fn environment(job: Job) -> Result<Needs> {
+        T::environment(&job)
+    }
+
+    fn processes(device: Device) -> Result<Option<Vec<u32>>> {
+        T::processes(&device)
+    }
+
+    fn prepare(job: Job) -> Result<()> {
+        T::prepare(&job)
+    }
+
+    fn clean_up(device: Device) -> Result<()> {
+        T::clean_up(&device)
+    }
+}

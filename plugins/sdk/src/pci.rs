@@ -1,0 +1,67 @@
+//! What sysfs says about a PCI device.
+
+use crate::{Attribute, Device, files};
+
+const DEVICES: &str = "/sys/bus/pci/devices";
+
+/// A PCI function. What sysfs does not know about it is `None`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Function {
+    /// As sysfs writes it: `0000:3b:00.0`.
+    pub address: String,
+}
+
+/// Every function of one vendor, in the order of their addresses.
+pub fn of_vendor(vendor: u16) -> Result<Vec<Function>, files::Error> {
+    let all = files::list(DEVICES)?.into_iter().map(Function::at);
+    Ok(all.filter(|function| function.vendor() == Some(vendor)).collect())
+}
+
+impl Function {
+    pub fn at(address: impl Into<String>) -> Self {
+        Self { address: address.into() }
+    }
+
+    /// The path of one of its files.
+    pub fn file(&self, name: &str) -> String {
+        format!("{DEVICES}/{}/{name}", self.address)
+    }
+
+    pub fn vendor(&self) -> Option<u16> {
+        files::hex(&self.file("vendor")).ok()?.try_into().ok()
+    }
+
+    /// Class and subclass, like `0x0302`.
+    pub fn class(&self) -> Option<u16> {
+        (files::hex(&self.file("class")).ok()? >> 8).try_into().ok()
+    }
+
+    pub fn numa_node(&self) -> Option<u32> {
+        // The kernel writes -1 for unknown, which is no `u32`.
+        files::parse(&self.file("numa_node")).ok()
+    }
+
+    /// The CPUs near it, like `0-7,16-23`.
+    pub fn cpus(&self) -> Option<String> {
+        files::text(&self.file("local_cpulist")).ok().filter(|cpus| !cpus.is_empty())
+    }
+
+    /// Its place under `/sys/devices`, from the host bridge down.
+    pub fn path(&self) -> Option<String> {
+        let path = files::resolve(&format!("{DEVICES}/{}", self.address)).ok()?;
+        // On ARM and under Hyper-V the host bridge hangs below other buses.
+        let bridge = path.match_indices("/pci").map(|(at, _)| at + 1).find(|&at| {
+            let name = path[at..].split('/').next();
+            name.is_some_and(|name| name.contains(':'))
+        })?;
+        Some(path[bridge..].into())
+    }
+
+    /// Fills in where a device is: its address, its NUMA node, `cpus` and `pci-path`.
+    pub fn locate(&self, device: &mut Device) {
+        device.pci = Some(self.address.clone());
+        device.numa_node = self.numa_node();
+        device.attributes.extend(self.cpus().map(|cpus| Attribute::new("cpus", cpus)));
+        device.attributes.extend(self.path().map(|path| Attribute::new("pci-path", path)));
+    }
+}

@@ -1,0 +1,118 @@
+//! A plugin that misbehaves on request. It needs no grant.
+//!
+//! The settings `discover`, `environment`, `processes`, `set-topology` and `place` each pick what
+//! that function does. Without one it behaves: no devices, no variables, the lowest candidates.
+//! Every function takes the words in [`mischief`]; its own are listed where it is defined.
+
+mod devices;
+mod mischief;
+
+use hostler_sdk::discovery::{Discovery, Findings, Job, Mount, Needs, Variable};
+use hostler_sdk::placement::{Choice, Placement, Request};
+use hostler_sdk::{Attributes, Device, Result, Topology, files, nvml, settings};
+
+use mischief::misbehave;
+
+hostler_sdk::manifest!(
+    r#"
+name = "unruly"
+version = "0.1.0"
+description = "Misbehaves on request"
+"#
+);
+hostler_sdk::export_discovery!(Unruly);
+hostler_sdk::export_placement!(Unruly);
+
+pub struct Unruly {
+    devices: u32,
+    /// How often this instance has been sent a topology.
+    topologies: u32,
+}
+
+fn setting(name: &str) -> Option<String> {
+    settings::all().text(name).map(String::from)
+}
+
+impl Discovery for Unruly {
+    /// `read` puts the file at the setting `path` into a note, and `list` the folder. `escape`
+    /// claims `/dev/mem`, `devices` reports the setting `devices`, and `crowd` reports as many as
+    /// the setting `count`.
+    fn discover() -> Result<Findings> {
+        let mut findings = Findings::new(Vec::new(), Vec::new());
+        let path = setting("path").unwrap_or_default();
+        match misbehave("discover")?.as_str() {
+            "read" => findings.notes.push(files::text(&path).unwrap_or_else(String::from)),
+            "list" => findings.notes.push(files::list(&path)?.join(" ")),
+            "nvml" if nvml::latest() == Err(nvml::Error::Denied) => return Err("no NVML".into()),
+            "escape" => findings.topology.devices.push(devices::claiming("/dev/mem")),
+            "devices" => findings.topology = devices::from_settings(),
+            "crowd" => findings.topology.devices = devices::crowd(),
+            _ => {}
+        }
+        Ok(findings)
+    }
+
+    /// `escape` sets `LD_AUDIT`, `variable` sets the settings `name` to `value`, `mount` asks for
+    /// `/`, and `nodes` fails with the paths that it was shown.
+    fn environment(job: &Job) -> Result<Needs> {
+        let mut needs = Needs::variables([]);
+        match misbehave("environment")?.as_str() {
+            "escape" => needs.variables.push(Variable::set("LD_AUDIT", "/tmp/audit.so")),
+            "variable" => {
+                let name = setting("name").unwrap_or_default();
+                needs.variables.push(Variable { name, value: setting("value") });
+            }
+            "mount" => needs.mounts.push(Mount {
+                host_path: "/".into(),
+                container_path: "/host".into(),
+                read_only: false,
+            }),
+            "nodes" => {
+                let nodes = job.devices.iter().flat_map(|device| &device.nodes);
+                return Err(nodes.map(|node| node.path.as_str()).collect::<Vec<_>>().join(" "));
+            }
+            _ => {}
+        }
+        Ok(needs)
+    }
+
+    /// `escape` names a pid that `kill` would read as "every process".
+    fn processes(_: &Device) -> Result<Option<Vec<u32>>> {
+        Ok((misbehave("processes")? == "escape").then(|| vec![u32::MAX]))
+    }
+}
+
+impl Placement for Unruly {
+    fn new(topology: Topology) -> Self {
+        use std::sync::atomic::{AtomicU32, Ordering};
+        static TOPOLOGIES: AtomicU32 = AtomicU32::new(1);
+
+        drop(misbehave("set-topology"));
+        let topologies = TOPOLOGIES.fetch_add(1, Ordering::Relaxed);
+        Self { devices: topology.devices.len() as u32, topologies }
+    }
+
+    /// `unoffered` and `twice` spoil the choice, `escape` reads sysfs, `garble` puts terminal
+    /// escapes into the reason, and `count` gives the number of topologies as the reason.
+    fn place(&mut self, request: &Request) -> Result<Choice> {
+        let mut choice = Choice { devices: Vec::new(), reason: "they are the lowest".into() };
+        for demand in &request.demands {
+            let free = demand.candidates.iter().map(|candidate| candidate.device);
+            let others = free.filter(|device| !demand.required.contains(device));
+            let all = demand.required.iter().copied().chain(others);
+            choice.devices.extend(all.take(demand.count as usize));
+        }
+        match misbehave("place")?.as_str() {
+            "unoffered" => {
+                choice.devices.pop();
+                choice.devices.push(self.devices);
+            }
+            "twice" => choice.devices.extend_from_within(..),
+            "escape" => choice.reason = files::list("/sys/class")?.join(" "),
+            "garble" => choice.reason = "\x1b[2J".repeat(1000),
+            "count" => choice.reason = self.topologies.to_string(),
+            _ => {}
+        }
+        Ok(choice)
+    }
+}
