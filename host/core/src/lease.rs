@@ -157,7 +157,6 @@ pub struct Lease {
     /// The client's own name for the request, so that one sent twice makes one lease.
     pub key: Option<String>,
     pub created: SystemTime,
-    pub isolation: Isolation,
     /// When it stops waiting.
     pub gives_up: Option<Uptime>,
     /// When it ends for want of a process.

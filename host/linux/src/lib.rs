@@ -1,3 +1,22 @@
 //! Everything that Hostler asks of the kernel and of NVIDIA's library.
 
+pub mod boot;
+mod bpf;
+mod cgroup;
+mod error;
+mod family;
+mod fence;
+pub mod holders;
+mod isolation;
+mod job;
 pub mod nvml;
+mod process;
+mod rules;
+
+pub use cgroup::Version;
+pub use error::{Error, Result};
+pub use family::MARK;
+pub use fence::Fence;
+pub use isolation::{Caller, Feature, Isolator};
+pub use job::{CgroupRecord, Job, JobRecord};
+pub use process::{Description, Process, ProcessId, describe};

@@ -11,10 +11,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{
-    Device, DeviceNumber, Impossible, Inventory, Lease, LeaseId, LeaseState, Outcome, Request,
-    Uptime,
-};
+use crate::{Device, Impossible, Inventory, Lease, LeaseId, LeaseState, Outcome, Request, Uptime};
 pub use queue::Place;
 
 /// Where a request draws its devices from: the node, or the lease whose job made it.
@@ -65,13 +62,6 @@ impl Ledger {
     pub fn inner(&self, outer: LeaseId) -> impl Iterator<Item = LeaseId> {
         let pairs = self.nested.range((outer, LeaseId(0))..=(outer, LeaseId(u64::MAX)));
         pairs.map(|&(_, inner)| inner)
-    }
-
-    /// The nodes that need a lease. A leased device stays guarded though it left the inventory.
-    pub fn guarded(&self) -> BTreeSet<DeviceNumber> {
-        let mut guarded = self.inventory.guarded();
-        guarded.extend(self.leases().flat_map(Lease::numbers));
-        guarded
     }
 
     /// Refuses a request that could not be met even with every device free.

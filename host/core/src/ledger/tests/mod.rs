@@ -3,7 +3,7 @@ mod model;
 use std::time::{Duration, SystemTime};
 
 use super::*;
-use crate::{DeviceNode, Findings, Grant, Isolation, Scope, UnknownDevice, User};
+use crate::{DeviceNode, DeviceNumber, Findings, Grant, Scope, UnknownDevice, User};
 
 fn device(id: &str, index: u32, resource: &str, minor: u32) -> Device {
     let number = Some(DeviceNumber { major: 60, minor });
@@ -65,7 +65,6 @@ fn waiter(id: u64, request: Request, within: Option<u64>) -> Lease {
         within: within.map(LeaseId),
         key: None,
         created: SystemTime::UNIX_EPOCH,
-        isolation: Isolation::Confined,
         gives_up: None,
         expires: None,
         grant: None,
@@ -155,7 +154,6 @@ fn held_card_stays_taken_when_it_is_renamed_or_partitioned() {
         ledger.set_inventory(inventory(vec![changed]));
         ask(&mut ledger, 2, "gpu=1", None);
         assert!(held(&ledger, 2).is_empty());
-        assert!(ledger.guarded().contains(&DeviceNumber { major: 60, minor: 10 }));
         ledger.remove(LeaseId(1));
         serve(&mut ledger);
         assert_eq!(held(&ledger, 2).len(), 1);

@@ -1,0 +1,184 @@
+//! The device filter of cgroup v2: programs on cgroups, and the one set that they consult.
+//!
+//! All of it outlives the daemon. The set and the programs carry the store's token in their
+//! names, which is how a restarted daemon finds its own and leaves everybody else's alone.
+
+mod program;
+mod sys;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use hostler_core::DeviceNumber;
+
+use crate::cgroup::Cgroup;
+use crate::error::{Doing, Result};
+use program::{EXEMPT, GUARDED, Key};
+use sys::{Name, Program, Set};
+
+const BPFFS: &str = "/sys/fs/bpf";
+const BPFFS_MAGIC: u32 = 0xcafe_4a11;
+const CAPACITY: u32 = 1 << 16;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Role {
+    Lease,
+    Fence,
+}
+
+impl Role {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Lease => "lease",
+            Self::Fence => "fence",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Filter {
+    token: String,
+    set: Set,
+    /// What is in the set, so that a change costs only its difference.
+    keys: Mutex<BTreeSet<Key>>,
+    /// Whether new programs go on through pinned links, which no other owner can detach.
+    pins: bool,
+}
+
+impl Filter {
+    pub fn open(token: &str, pins: bool) -> Result<Self> {
+        let name = sys::name(&format!("hostler{token}"));
+        let action = || "open the device filter's map".to_owned();
+        let set = match Set::find(&name).doing(action)? {
+            Some(set) => set,
+            None => Set::create(&name, CAPACITY).doing(action)?,
+        };
+        let keys = Mutex::new(set.keys().doing(action)?.into_iter().collect());
+        let bpffs = rustix::fs::statfs(BPFFS).is_ok_and(|fs| fs.f_type as u32 == BPFFS_MAGIC);
+        let pins = pins && bpffs && rustix::fs::access(BPFFS, rustix::fs::Access::WRITE_OK).is_ok();
+        Ok(Self { token: token.to_owned(), set, keys, pins })
+    }
+
+    pub fn pins(&self) -> bool {
+        self.pins
+    }
+
+    /// Whether this kernel lets the fence look at the cgroups above a process.
+    pub fn sees_ancestors(&self) -> bool {
+        Program::load(&self.name(Role::Fence), &program::fence(self.set.raw_fd(), true)).is_ok()
+    }
+
+    pub fn guard(&self, nodes: &BTreeSet<DeviceNumber>) -> Result<()> {
+        self.allow(GUARDED, nodes)
+    }
+
+    pub fn exempt(&self, uids: &BTreeSet<u32>) -> Result<()> {
+        self.allow(EXEMPT, &uids.iter().map(|&minor| DeviceNumber { major: 0, minor }).collect())
+    }
+
+    /// Makes these the only guarded nodes that the processes of a cgroup may open.
+    pub fn allow(&self, holder: u64, nodes: &BTreeSet<DeviceNumber>) -> Result<()> {
+        let key = |major, minor| Key { holder, major, minor };
+        let wanted: BTreeSet<Key> = nodes.iter().map(|node| key(node.major, node.minor)).collect();
+        let mut keys = self.keys();
+        let present: BTreeSet<Key> =
+            keys.range(key(0, 0)..=key(u32::MAX, u32::MAX)).copied().collect();
+        let action = || "update the device filter's map".to_owned();
+        for key in wanted.difference(&present) {
+            self.set.insert(key).doing(action)?;
+            keys.insert(*key);
+        }
+        for key in present.difference(&wanted) {
+            self.set.remove(key).doing(action)?;
+            keys.remove(key);
+        }
+        Ok(())
+    }
+
+    /// Makes sure that a lease's cgroup has its program.
+    pub fn confine(&self, cgroup: &Cgroup) -> Result<()> {
+        self.attach(Role::Lease, cgroup, &program::lease(self.set.raw_fd(), cgroup.id))
+    }
+
+    /// Makes sure that a cgroup has the fence.
+    pub fn fence(&self, cgroup: &Cgroup, ancestors: bool) -> Result<()> {
+        self.attach(Role::Fence, cgroup, &program::fence(self.set.raw_fd(), ancestors))
+    }
+
+    fn attach(&self, role: Role, cgroup: &Cgroup, code: &[program::Instruction]) -> Result<()> {
+        let name = self.name(role);
+        let attach = || -> io::Result<()> {
+            if !Program::attached(cgroup.as_fd(), &name)?.is_empty() {
+                return Ok(());
+            }
+            let program = Program::load(&name, code)?;
+            if self.pins {
+                self.unpin(role, cgroup.id)?;
+                program.link(cgroup.as_fd(), &self.pin(role, cgroup.id))
+            } else {
+                program.attach(cgroup.as_fd())
+            }
+        };
+        attach().doing(|| format!("attach a device program to cgroup {}", cgroup.path.display()))
+    }
+
+    pub fn lift_fence(&self, cgroup: &Cgroup) -> Result<()> {
+        let lift = || -> io::Result<()> {
+            for program in Program::attached(cgroup.as_fd(), &self.name(Role::Fence))? {
+                program.detach(cgroup.as_fd())?;
+            }
+            self.unpin(Role::Fence, cgroup.id)
+        };
+        lift().doing(|| format!("lift the fence from cgroup {}", cgroup.path.display()))
+    }
+
+    /// Drops what is left of a lease's cgroup that has been removed.
+    pub fn forget(&self, cgroup: u64) -> Result<()> {
+        self.allow(cgroup, &BTreeSet::new())?;
+        self.unpin(Role::Lease, cgroup).doing(|| format!("unpin a link in {BPFFS}"))
+    }
+
+    /// Drops the grants of all cgroups but these.
+    pub fn retain_grants(&self, live: &BTreeSet<u64>) -> Result<()> {
+        let mut holders: BTreeSet<u64> = self.keys().iter().map(|key| key.holder).collect();
+        holders.retain(|holder| ![GUARDED, EXEMPT].contains(holder) && !live.contains(holder));
+        holders.into_iter().try_for_each(|holder| self.allow(holder, &BTreeSet::new()))
+    }
+
+    /// Removes the pins of all cgroups but these. A pin outlasts its cgroup.
+    pub fn retain_pins(&self, role: Role, live: &BTreeSet<u64>) -> Result<()> {
+        let prefix = self.pin_prefix(role);
+        for entry in std::fs::read_dir(BPFFS).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let cgroup = name.to_str().and_then(|name| name.strip_prefix(&prefix)?.parse().ok());
+            if let Some(cgroup) = cgroup.filter(|cgroup| !live.contains(cgroup)) {
+                self.unpin(role, cgroup).doing(|| format!("remove {}", entry.path().display()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn unpin(&self, role: Role, cgroup: u64) -> io::Result<()> {
+        let pin = self.pin(role, cgroup);
+        if pin.exists() { std::fs::remove_file(pin) } else { Ok(()) }
+    }
+
+    fn name(&self, role: Role) -> Name {
+        sys::name(&format!("{}_{}", role.word(), self.token))
+    }
+
+    fn pin_prefix(&self, role: Role) -> String {
+        format!("hostler-{}-{}-", self.token, role.word())
+    }
+
+    fn pin(&self, role: Role, cgroup: u64) -> PathBuf {
+        Path::new(BPFFS).join(format!("{}{cgroup}", self.pin_prefix(role)))
+    }
+
+    fn keys(&self) -> MutexGuard<'_, BTreeSet<Key>> {
+        self.keys.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,257 @@
+//! The few `bpf(2)` commands that a device filter needs. The layouts are those of `linux/bpf.h`.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::program::{Instruction, Key};
+
+const MAP_CREATE: i32 = 0;
+const MAP_UPDATE_ELEM: i32 = 2;
+const MAP_DELETE_ELEM: i32 = 3;
+const MAP_GET_NEXT_KEY: i32 = 4;
+const PROG_LOAD: i32 = 5;
+const OBJ_PIN: i32 = 6;
+const PROG_ATTACH: i32 = 8;
+const PROG_DETACH: i32 = 9;
+const MAP_GET_NEXT_ID: i32 = 12;
+const PROG_GET_FD_BY_ID: i32 = 13;
+const MAP_GET_FD_BY_ID: i32 = 14;
+const OBJ_GET_INFO_BY_FD: i32 = 15;
+const PROG_QUERY: i32 = 16;
+const LINK_CREATE: i32 = 28;
+
+const MAP_TYPE_HASH: u32 = 1;
+const F_NO_PREALLOC: u32 = 1;
+const PROG_TYPE_CGROUP_DEVICE: u32 = 15;
+const ATTACH_CGROUP_DEVICE: u32 = 6;
+/// With any other flag, a cgroup below could displace our program or not attach its own.
+const F_ALLOW_MULTI: u32 = 2;
+/// The kernel's limit for one cgroup.
+const MAX_PROGRAMS: usize = 64;
+
+/// The kernel's name for a map or program: at most 15 characters.
+pub type Name = [u8; 16];
+
+pub fn name(text: &str) -> Name {
+    let mut name = Name::default();
+    name.iter_mut().take(15).zip(text.bytes()).for_each(|(slot, byte)| *slot = byte);
+    name
+}
+
+/// `union bpf_attr`, filled field by field. The kernel requires the rest to be zero.
+#[repr(C, align(8))]
+struct Attr {
+    bytes: [u8; 128],
+    filled: usize,
+}
+
+impl Attr {
+    fn new() -> Self {
+        Self { bytes: [0; 128], filled: 0 }
+    }
+
+    fn put(mut self, field: &[u8], align: usize) -> Self {
+        let start = self.filled.next_multiple_of(align);
+        self.filled = start + field.len();
+        self.bytes[start..self.filled].copy_from_slice(field);
+        self
+    }
+
+    fn int(self, value: u32) -> Self {
+        self.put(&value.to_ne_bytes(), 4)
+    }
+
+    fn fd(self, fd: impl AsFd) -> Self {
+        self.put(&fd.as_fd().as_raw_fd().to_ne_bytes(), 4)
+    }
+
+    fn pointer<T>(self, pointer: *const T) -> Self {
+        self.put(&(pointer.expose_provenance() as u64).to_ne_bytes(), 8)
+    }
+
+    fn int_at(&self, at: usize) -> u32 {
+        u32::from_ne_bytes(std::array::from_fn(|byte| self.bytes[at + byte]))
+    }
+
+    /// # Safety
+    ///
+    /// Each pointer in it must be valid for what `command` reads or writes there.
+    unsafe fn call(&mut self, command: i32) -> io::Result<i32> {
+        let (attr, size) = (self.bytes.as_mut_ptr(), self.bytes.len());
+        // SAFETY: `attr` has `size` bytes, and the caller answers for the pointers in it.
+        match unsafe { libc::syscall(libc::SYS_bpf, command, attr, size) } {
+            ..0 => Err(io::Error::last_os_error()),
+            result => Ok(result as i32),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `call`, and `command` must return a descriptor.
+    unsafe fn open(&mut self, command: i32) -> io::Result<OwnedFd> {
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        unsafe { self.call(command).map(|fd| OwnedFd::from_raw_fd(fd)) }
+    }
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// A hash map that is used as a set of keys.
+#[derive(Debug)]
+pub struct Set(OwnedFd);
+
+impl Set {
+    const KEY_SIZE: u32 = size_of::<Key>() as u32;
+
+    pub fn create(name: &Name, capacity: u32) -> io::Result<Self> {
+        let shape = Attr::new().int(MAP_TYPE_HASH).int(Self::KEY_SIZE).int(1).int(capacity);
+        // SAFETY: no pointers; it returns a descriptor.
+        unsafe { shape.int(F_NO_PREALLOC).int(0).int(0).put(name, 1).open(MAP_CREATE) }.map(Self)
+    }
+
+    /// The set of this name. It exists for as long as a program uses it.
+    pub fn find(name: &Name) -> io::Result<Option<Self>> {
+        let mut id = 0;
+        loop {
+            let mut attr = Attr::new().int(id);
+            // SAFETY: no pointers.
+            if unless_absent(unsafe { attr.call(MAP_GET_NEXT_ID) })?.is_none() {
+                return Ok(None);
+            }
+            id = attr.int_at(4);
+            // SAFETY: no pointers; it returns a descriptor.
+            let Some(map) = unless_absent(unsafe { Attr::new().int(id).open(MAP_GET_FD_BY_ID) })?
+            else {
+                continue;
+            };
+            // `struct bpf_map_info`: type, id, key size, value size, entries, flags, name.
+            let info = info::<40>(&map)?;
+            let sizes = [Self::KEY_SIZE.to_ne_bytes(), 1u32.to_ne_bytes()].concat();
+            if info[..4] == MAP_TYPE_HASH.to_ne_bytes()
+                && info[8..16] == sizes
+                && info[24..] == *name
+            {
+                return Ok(Some(Self(map)));
+            }
+        }
+    }
+
+    pub fn raw_fd(&self) -> i32 {
+        self.0.as_raw_fd()
+    }
+
+    fn attr(&self, key: *const Key) -> Attr {
+        Attr::new().fd(&self.0).pointer(key)
+    }
+
+    pub fn insert(&self, key: &Key) -> io::Result<()> {
+        let value = 1u8;
+        // SAFETY: the key and the value have the sizes that the map was made or found with.
+        unsafe { self.attr(key).pointer(&value).call(MAP_UPDATE_ELEM) }.map(drop)
+    }
+
+    pub fn remove(&self, key: &Key) -> io::Result<()> {
+        // SAFETY: the key has the map's key size.
+        unless_absent(unsafe { self.attr(key).call(MAP_DELETE_ELEM) }).map(drop)
+    }
+
+    pub fn keys(&self) -> io::Result<Vec<Key>> {
+        let mut keys: Vec<Key> = Vec::new();
+        loop {
+            let mut next = Key::default();
+            let last = keys.last().map_or(std::ptr::null(), std::ptr::from_ref);
+            // SAFETY: both keys have the map's key size; a null one asks for the first.
+            match unless_absent(unsafe {
+                self.attr(last).pointer(&raw mut next).call(MAP_GET_NEXT_KEY)
+            })? {
+                Some(_) => keys.push(next),
+                None => return Ok(keys),
+            }
+        }
+    }
+}
+
+/// A loaded cgroup device program.
+#[derive(Debug)]
+pub struct Program(OwnedFd);
+
+impl Program {
+    pub fn load(name: &Name, code: &[Instruction]) -> io::Result<Self> {
+        let attr = Attr::new().int(PROG_TYPE_CGROUP_DEVICE).int(code.len() as u32);
+        let attr = attr.pointer(code.as_ptr()).pointer(c"Apache-2.0".as_ptr());
+        // No log, kernel version or flags.
+        let mut attr = attr.put(&[0; 24], 4).put(name, 1).int(0).int(ATTACH_CGROUP_DEVICE);
+        loop {
+            // SAFETY: the code has the stated length and the licence ends in NUL; it returns a
+            // descriptor.
+            match unsafe { attr.open(PROG_LOAD) } {
+                // The verifier gives up when a signal is pending.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                loaded => return loaded.map(Self),
+            }
+        }
+    }
+
+    /// The programs of this name that are attached to the cgroup itself.
+    pub fn attached(cgroup: BorrowedFd<'_>, name: &Name) -> io::Result<Vec<Self>> {
+        let mut ids = [0u32; MAX_PROGRAMS];
+        let attr = Attr::new().fd(cgroup).int(ATTACH_CGROUP_DEVICE).int(0).int(0);
+        let mut attr = attr.pointer(ids.as_mut_ptr()).int(MAX_PROGRAMS as u32);
+        // SAFETY: `ids` has room for the stated count.
+        unsafe { attr.call(PROG_QUERY) }?;
+        let mut programs = Vec::new();
+        for &id in ids.iter().take(attr.int_at(24) as usize) {
+            // SAFETY: no pointers; it returns a descriptor.
+            if let Some(fd) = unless_absent(unsafe { Attr::new().int(id).open(PROG_GET_FD_BY_ID) })?
+                && info::<80>(&fd)?[64..] == *name
+            {
+                programs.push(Self(fd));
+            }
+        }
+        Ok(programs)
+    }
+
+    /// It stays until it is detached or the cgroup is removed.
+    pub fn attach(&self, cgroup: BorrowedFd<'_>) -> io::Result<()> {
+        let attr = Attr::new().fd(cgroup).fd(&self.0).int(ATTACH_CGROUP_DEVICE);
+        // SAFETY: no pointers.
+        unsafe { attr.int(F_ALLOW_MULTI).call(PROG_ATTACH) }.map(drop)
+    }
+
+    /// Does nothing to a program that is attached through a link.
+    pub fn detach(&self, cgroup: BorrowedFd<'_>) -> io::Result<()> {
+        let mut attr = Attr::new().fd(cgroup).fd(&self.0).int(ATTACH_CGROUP_DEVICE);
+        // SAFETY: no pointers.
+        unless_absent(unsafe { attr.call(PROG_DETACH) }).map(drop)
+    }
+
+    /// Attaches it through a link, which stays until the file at `pin` is removed.
+    pub fn link(&self, cgroup: BorrowedFd<'_>, pin: &Path) -> io::Result<()> {
+        let pin = CString::new(pin.as_os_str().as_bytes())?;
+        let mut attr = Attr::new().fd(&self.0).fd(cgroup).int(ATTACH_CGROUP_DEVICE);
+        // SAFETY: no pointers; it returns a descriptor.
+        let link = unsafe { attr.open(LINK_CREATE) }?;
+        let mut attr = Attr::new().pointer(pin.as_ptr()).fd(&link);
+        // SAFETY: the path ends in NUL.
+        unsafe { attr.call(OBJ_PIN) }.map(drop)
+    }
+}
+
+/// The first bytes of a map's or program's description.
+fn info<const SIZE: usize>(object: &OwnedFd) -> io::Result<[u8; SIZE]> {
+    let mut info = [0u8; SIZE];
+    let attr = Attr::new().fd(object).int(SIZE as u32);
+    // SAFETY: `info` has the stated size, and being zeroed holds no pointers for the kernel.
+    unsafe { attr.pointer(info.as_mut_ptr()).call(OBJ_GET_INFO_BY_FD) }?;
+    Ok(info)
+}

@@ -1,0 +1,138 @@
+//! Finds the processes that have a device open. An open descriptor outlives any grant.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use hostler_core::DeviceNode;
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Statx, StatxFlags, open, statx};
+use rustix::io::Errno;
+
+use crate::describe;
+use crate::error::{Doing, Result};
+
+/// Below this, a uid is a system account's.
+const FIRST_PERSON: u32 = 1000;
+
+/// What an open file is, by whatever path it was opened.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Identity {
+    Device(u32, u32),
+    /// The stand-in of an unprivileged simulation.
+    File(u32, u32, u64),
+}
+
+impl Identity {
+    fn of(stat: &Statx) -> Self {
+        match FileType::from_raw_mode(stat.stx_mode.into()) {
+            FileType::CharacterDevice => Self::Device(stat.stx_rdev_major, stat.stx_rdev_minor),
+            _ => Self::File(stat.stx_dev_major, stat.stx_dev_minor, stat.stx_ino),
+        }
+    }
+}
+
+/// For each set of nodes, the processes that have one open. It looks at every descriptor of the
+/// machine that the daemon may see, and misses a process that has only a mapping left.
+pub fn find(sets: &[Vec<DeviceNode>]) -> Result<Vec<BTreeSet<i32>>> {
+    let identify = |node: &DeviceNode| match node.number {
+        Some(number) => Some(Identity::Device(number.major, number.minor)),
+        None => statx(CWD, &node.path, AtFlags::empty(), StatxFlags::BASIC_STATS)
+            .ok()
+            .map(|s| Identity::of(&s)),
+    };
+    let wanted: Vec<BTreeSet<Identity>> =
+        sets.iter().map(|nodes| nodes.iter().filter_map(identify).collect()).collect();
+    let mut holders = vec![BTreeSet::new(); sets.len()];
+    for entry in std::fs::read_dir("/proc").doing(|| "list /proc".into())?.flatten() {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else {
+            continue;
+        };
+        let mut search = |task: &Path| -> Result<bool> {
+            let open_files = open_files(task)?;
+            for (wanted, holders) in wanted.iter().zip(&mut holders) {
+                if open_files
+                    .iter()
+                    .any(|(fd, file)| wanted.contains(file) && gives_access(task, fd))
+                {
+                    holders.insert(pid);
+                }
+            }
+            Ok(!open_files.is_empty())
+        };
+        // Once its first thread has ended, a process's descriptors show only under the others.
+        if !search(&entry.path())? {
+            for task in std::fs::read_dir(entry.path().join("task")).into_iter().flatten().flatten()
+            {
+                if task.file_name() != entry.file_name() && search(&task.path())? {
+                    break;
+                }
+            }
+        }
+    }
+    Ok(holders)
+}
+
+fn open_files(task: &Path) -> Result<Vec<(String, Identity)>> {
+    let action = || format!("list {}/fd", task.display());
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let folder = match open(task.join("fd"), flags, Mode::empty()) {
+        Err(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM) => return Ok(Vec::new()),
+        folder => folder.doing(action)?,
+    };
+    let mut entries = Dir::new(folder).doing(action)?;
+    let mut files = Vec::new();
+    while let Some(Ok(entry)) = entries.read() {
+        let Ok(fd) = entry.file_name().to_str() else { continue };
+        // Without asking the file's server, which may be a dead NFS mount or a user's FUSE.
+        let fields = StatxFlags::TYPE | StatxFlags::INO;
+        let stat = statx(entries.fd().doing(action)?, fd, AtFlags::STATX_DONT_SYNC, fields);
+        if let Some(stat) = stat.ok().filter(|_| !fd.starts_with('.')) {
+            files.push((fd.to_owned(), Identity::of(&stat)));
+        }
+    }
+    Ok(files)
+}
+
+/// Anybody can get an `O_PATH` descriptor past the filter. It gives no access, and must not let
+/// them keep a device out of use.
+fn gives_access(task: &Path, fd: &str) -> bool {
+    let info = std::fs::read_to_string(task.join("fdinfo").join(fd)).unwrap_or_default();
+    let flags = info.lines().find_map(|line| line.strip_prefix("flags:"));
+    let flags = flags.and_then(|octal| u32::from_str_radix(octal.trim(), 8).ok());
+    flags.is_some_and(|flags| flags & OFlags::PATH.bits() == 0)
+}
+
+/// Whether a process is the daemon, one of its workers, or a system account running one of these
+/// programs. It goes by the executable, since a process chooses its own name.
+pub fn is_trusted(pid: i32, services: &[String]) -> bool {
+    let Ok(process) = procfs::process::Process::new(pid) else { return false };
+    let (daemon, uid) = (std::process::id() as i32, describe(pid).uid);
+    // As a container's first process, the daemon is also the parent of everybody's orphans.
+    let worker =
+        process.stat().is_ok_and(|stat| stat.ppid == daemon) && uid == describe(daemon).uid;
+    let program = process.exe().unwrap_or_default();
+    let program = program.file_name().unwrap_or_default().to_string_lossy();
+    let service = services.iter().any(|name| name == program.trim_end_matches(" (deleted)"));
+    pid == daemon || worker || (service && uid.is_some_and(|uid| uid < FIRST_PERSON))
+}
+
+#[cfg(test)]
+mod tests {
+    use hostler_core::Scope;
+
+    use super::*;
+
+    #[test]
+    fn only_a_descriptor_that_gives_access_makes_a_holder() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("node");
+        std::fs::write(&path, "").unwrap();
+        let nodes =
+            [vec![DeviceNode { path: path.clone(), scope: Scope::Exclusive, number: None }]];
+        let holds = || find(&nodes).unwrap()[0].contains(&(std::process::id() as i32));
+
+        let _handle = open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).unwrap();
+        assert!(!holds());
+        let _file = std::fs::File::open(&path).unwrap();
+        assert!(holds());
+    }
+}

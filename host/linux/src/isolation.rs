@@ -1,0 +1,232 @@
+//! Finds out what this kernel lets the daemon enforce, and makes jobs accordingly.
+
+use std::collections::BTreeSet;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use hostler_core::{DeviceNumber, LeaseId};
+use serde::Deserialize;
+
+use crate::bpf::{Filter, Role};
+use crate::cgroup::{Cgroup, Hierarchy, Version};
+use crate::error::{Error, Result};
+use crate::job::{CgroupRecord, Keeper};
+use crate::{Job, JobRecord, Process, family};
+
+/// Something that only newer kernels have. Each is probed, and can be turned off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Feature {
+    AncestorCgroupId,
+    CgroupKill,
+    PeerPidfd,
+    PinnedLinks,
+}
+
+#[derive(Debug)]
+pub struct Isolator {
+    /// Tells this store's cgroups and programs from those of other daemons.
+    token: String,
+    disabled: Vec<Feature>,
+    /// Or why there is none.
+    pub(crate) hierarchy: std::result::Result<Hierarchy, String>,
+    pub(crate) filter: Option<Arc<Filter>>,
+}
+
+/// A process that wants a lease, and where it stands.
+#[derive(Debug)]
+pub struct Caller {
+    process: Process,
+    cgroup: Option<Cgroup>,
+    /// The leases that it seems to run in, innermost first, each with the id of the cgroup that
+    /// says so. Anybody can choose a name, so compare that id with the lease's own.
+    pub enclosing: Vec<(LeaseId, Option<u64>)>,
+}
+
+impl Caller {
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl Isolator {
+    /// Uses a cgroup version, once it has really made a cgroup there and filtered it.
+    pub fn probe(version: Version, token: &str, disabled: &[Feature]) -> Result<Self> {
+        let mut isolator = Self::advisory(token, disabled, String::new());
+        let hierarchy = Hierarchy::find(version)?;
+        let myself = Process::open(std::process::id() as i32)?;
+        let myself = myself.ok_or_else(|| Error::new("find the daemon", "/proc is not its own"))?;
+        let own = hierarchy.cgroup_of(&myself)?;
+        let name = format!("hostler-{token}-probe");
+        if let Some(left_by_a_crash) = Cgroup::open(&own.path.join(&name))? {
+            left_by_a_crash.remove(version)?;
+        }
+        let trial = own.create(&name)?;
+        let tried = match version {
+            Version::V1 => trial.write("devices.deny", "a"),
+            Version::V2 => {
+                Filter::open(token, isolator.uses(Feature::PinnedLinks)).and_then(|filter| {
+                    let filter = isolator.filter.insert(Arc::new(filter));
+                    filter.confine(&trial).and(filter.forget(trial.id))
+                })
+            }
+        };
+        trial.remove(version).and(tried)?;
+        isolator.hierarchy = Ok(hierarchy);
+        Ok(isolator)
+    }
+
+    /// Enforces nothing, for this reason.
+    pub fn advisory(token: &str, disabled: &[Feature], reason: String) -> Self {
+        Self {
+            token: token.into(),
+            disabled: disabled.into(),
+            hierarchy: Err(reason),
+            filter: None,
+        }
+    }
+
+    /// The cgroup version in use, or why leases are advisory.
+    pub fn version(&self) -> std::result::Result<Version, &str> {
+        self.hierarchy.as_ref().map(|hierarchy| hierarchy.version).map_err(String::as_str)
+    }
+
+    pub fn pins_links(&self) -> bool {
+        self.filter.as_ref().is_some_and(|filter| filter.pins())
+    }
+
+    pub(crate) fn uses(&self, feature: Feature) -> bool {
+        !self.disabled.contains(&feature)
+    }
+
+    /// Makes these the nodes that need a lease. On cgroup v1 each job must be told as well.
+    pub fn guard(&self, nodes: &BTreeSet<DeviceNumber>) -> Result<()> {
+        self.filter.as_ref().map_or(Ok(()), |filter| filter.guard(nodes))
+    }
+
+    /// The process at the other end of a socket.
+    pub fn caller(&self, socket: BorrowedFd<'_>) -> Result<Caller> {
+        let process = Process::peer(socket, self.uses(Feature::PeerPidfd))?;
+        let Ok(hierarchy) = &self.hierarchy else {
+            let marked = family::mark_of(process.id().pid).and_then(|mark| self.lease_named(&mark));
+            let enclosing = marked.map(|lease| (lease, None)).into_iter().collect();
+            return Ok(Caller { process, cgroup: None, enclosing });
+        };
+        let cgroup = hierarchy.cgroup_of(&process)?;
+        if cgroup.path.to_str().is_none() {
+            let action = format!("record cgroup {}", cgroup.path.display());
+            return Err(Error::new(action, "its name is not UTF-8"));
+        }
+        let enclosing = cgroup.path.ancestors().filter_map(|path| {
+            let lease = self.lease_named(path.file_name()?.to_str()?)?;
+            Some((lease, Some(path.metadata().ok()?.ino())))
+        });
+        Ok(Caller { process, enclosing: enclosing.collect(), cgroup: Some(cgroup) })
+    }
+
+    /// What [`confine`](Self::confine) will make, to be stored first.
+    pub fn plan(&self, caller: &Caller, lease: LeaseId) -> JobRecord {
+        let place = caller.cgroup.as_ref().zip(self.version().ok());
+        let cgroup = place.map(|(parent, version)| CgroupRecord {
+            version,
+            path: parent.path.join(self.job_name(lease)),
+            id: None,
+        });
+        JobRecord { process: caller.process.id(), cgroup }
+    }
+
+    /// Moves the caller into a cgroup that can open no guarded node. That is made below the
+    /// caller's own, so every limit that it was under still holds. Takes several milliseconds.
+    pub fn confine(
+        &self,
+        caller: Caller,
+        lease: LeaseId,
+        guarded: &BTreeSet<DeviceNumber>,
+    ) -> Result<Job> {
+        let record = self.plan(&caller, lease);
+        let cgroup =
+            caller.cgroup.map(|parent| parent.create(&self.job_name(lease))).transpose()?;
+        let job = self.assemble(lease, record, Some(caller.process), cgroup);
+        let enclose = || match (&job.keeper, job.process()) {
+            (Keeper::V2 { cgroup, .. } | Keeper::V1 { cgroup, .. }, Some(process)) => {
+                self.reattach(&job)?;
+                job.allow(guarded, &BTreeSet::new())?;
+                cgroup.admit(process)
+            }
+            _ => Ok(()),
+        };
+        if let Err(error) = enclose() {
+            return job.disband().and(Err(error));
+        }
+        Ok(job)
+    }
+
+    /// Finds a job again after a restart.
+    pub fn adopt(&self, lease: LeaseId, record: JobRecord) -> Result<Job> {
+        let mut cgroup = None;
+        if let Some(CgroupRecord { path, id, version }) = &record.cgroup {
+            // Were it not mounted, the job would seem to have ended.
+            if !path.starts_with(Hierarchy::find(*version)?.mount) {
+                let action = format!("find cgroup {}", path.display());
+                return Err(Error::new(action, format!("{version} is now mounted elsewhere")));
+            }
+            let same = |found: &Cgroup| id.map_or_else(|| found.is_ours(), |id| id == found.id);
+            cgroup = Cgroup::open(Path::new(path))?.filter(same);
+        }
+        let process = Process::reopen(record.process)?;
+        let job = self.assemble(lease, record, process, cgroup);
+        self.reattach(&job)?;
+        Ok(job)
+    }
+
+    /// Drops what the kernel still has of jobs other than these.
+    pub fn retain<'a>(&self, jobs: impl Iterator<Item = &'a Job>) -> Result<()> {
+        let Some(filter) = &self.filter else { return Ok(()) };
+        let live = jobs.filter_map(|job| match &job.keeper {
+            Keeper::V2 { cgroup, .. } => Some(cgroup.id),
+            _ => None,
+        });
+        let live = live.collect();
+        filter.retain_grants(&live).and(filter.retain_pins(Role::Lease, &live))
+    }
+
+    fn reattach(&self, job: &Job) -> Result<()> {
+        match &job.keeper {
+            Keeper::V2 { cgroup, filter: Some(filter) } => filter.confine(cgroup),
+            _ => Ok(()),
+        }
+    }
+
+    fn assemble(
+        &self,
+        lease: LeaseId,
+        mut record: JobRecord,
+        process: Option<Process>,
+        cgroup: Option<Cgroup>,
+    ) -> Job {
+        let bounds = cgroup.as_ref().map(Cgroup::bounds).unwrap_or_default();
+        let keeper = match (&mut record.cgroup, cgroup) {
+            (None, _) => Keeper::Family { mark: self.job_name(lease), known: Mutex::default() },
+            (Some(_), None) => Keeper::Removed,
+            (Some(planned), Some(cgroup)) => {
+                planned.id = Some(cgroup.id);
+                match planned.version {
+                    Version::V2 => Keeper::V2 { cgroup, filter: self.filter.clone() },
+                    Version::V1 => Keeper::V1 { cgroup, rules: Mutex::default() },
+                }
+            }
+        };
+        Job { record, process, keeper, bounds, use_cgroup_kill: self.uses(Feature::CgroupKill) }
+    }
+
+    fn job_name(&self, lease: LeaseId) -> String {
+        format!("hostler-{}-{lease}", self.token)
+    }
+
+    fn lease_named(&self, name: &str) -> Option<LeaseId> {
+        let number = name.strip_prefix("hostler-")?.strip_prefix(&self.token)?.strip_prefix('-')?;
+        number.parse().ok().map(LeaseId)
+    }
+}

@@ -1,0 +1,209 @@
+//! The processes of one lease: keeping them to its devices, and seeing them gone.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use hostler_core::DeviceNumber;
+use rustix::io::Errno;
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+
+use crate::bpf::Filter;
+use crate::cgroup::{Cgroup, Version};
+use crate::error::{Error, Result};
+use crate::rules::Rules;
+use crate::{Process, ProcessId, family};
+
+/// What finds a job again after a restart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobRecord {
+    /// The process that asked for the lease, and became the command.
+    pub process: ProcessId,
+    pub cgroup: Option<CgroupRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CgroupRecord {
+    pub version: Version,
+    pub path: PathBuf,
+    /// `None` in the record that is stored before the cgroup is made.
+    pub id: Option<u64>,
+}
+
+/// How a job's processes are held together.
+#[derive(Debug)]
+pub(crate) enum Keeper {
+    /// The filter is missing if a daemon without the privilege has found the job again.
+    V2 {
+        cgroup: Cgroup,
+        filter: Option<Arc<Filter>>,
+    },
+    V1 {
+        cgroup: Cgroup,
+        rules: Mutex<Rules>,
+    },
+    /// By a mark in their environment, and by descent.
+    Family {
+        mark: String,
+        known: Mutex<BTreeSet<ProcessId>>,
+    },
+    /// The cgroup was removed while the daemon was down, so nothing was left in it.
+    Removed,
+}
+
+/// Its methods may block, except `allow` and those that only look.
+#[derive(Debug)]
+pub struct Job {
+    pub(crate) record: JobRecord,
+    /// `None` if it ended while the daemon was down.
+    pub(crate) process: Option<Process>,
+    pub(crate) keeper: Keeper,
+    /// The cgroups above it that its user cannot leave.
+    pub(crate) bounds: Vec<u64>,
+    pub(crate) use_cgroup_kill: bool,
+}
+
+impl Job {
+    pub fn record(&self) -> &JobRecord {
+        &self.record
+    }
+
+    /// The process whose end ends the lease.
+    pub fn process(&self) -> Option<&Process> {
+        self.process.as_ref()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.process().is_none_or(Process::has_ended)
+    }
+
+    pub fn cgroup_id(&self) -> Option<u64> {
+        self.record.cgroup.as_ref()?.id
+    }
+
+    /// The value of [`MARK`](crate::MARK) that the job must run with, if it has no cgroup.
+    pub fn mark(&self) -> Option<&str> {
+        match &self.keeper {
+            Keeper::Family { mark, .. } => Some(mark),
+            _ => None,
+        }
+    }
+
+    fn cgroup(&self) -> Option<(&Cgroup, Version)> {
+        match &self.keeper {
+            Keeper::V2 { cgroup, .. } => Some((cgroup, Version::V2)),
+            Keeper::V1 { cgroup, .. } => Some((cgroup, Version::V1)),
+            Keeper::Family { .. } | Keeper::Removed => None,
+        }
+    }
+
+    /// Makes `allowed` the only guarded nodes that the job can open.
+    pub fn allow(
+        &self,
+        guarded: &BTreeSet<DeviceNumber>,
+        allowed: &BTreeSet<DeviceNumber>,
+    ) -> Result<()> {
+        match &self.keeper {
+            Keeper::V2 { cgroup, filter: Some(filter) } => filter.allow(cgroup.id, allowed),
+            Keeper::V2 { filter: None, .. } => {
+                let cause = "the job is under cgroup v2, which this daemon does not use";
+                Err(Error::new("update the device filter", cause))
+            }
+            Keeper::V1 { cgroup, rules } => {
+                rules.lock().unwrap_or_else(PoisonError::into_inner).apply(cgroup, guarded, allowed)
+            }
+            Keeper::Family { .. } | Keeper::Removed => Ok(()),
+        }
+    }
+
+    /// The processes that are left. The first counts even if it has left the cgroup.
+    pub fn pids(&self) -> Result<BTreeSet<i32>> {
+        let mut pids = BTreeSet::new();
+        if let Some((cgroup, _)) = self.cgroup() {
+            pids.extend(cgroup.pids()?);
+        }
+        if let Keeper::Family { mark, known } = &self.keeper {
+            let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+            *known = family::members(self.record.process, mark, &known)?;
+            pids.extend(known.iter().map(|member| member.pid));
+        }
+        pids.extend((!self.has_ended()).then_some(self.record.process.pid));
+        Ok(pids)
+    }
+
+    /// Calls `act` for each process, but never for one that only took over a member's number.
+    fn for_each(&self, act: impl Fn(&Process) -> Result<()>) -> Result<()> {
+        /// A job may have more processes than the daemon may have descriptors.
+        const AT_ONCE: usize = 256;
+        let mut result = Ok(());
+        for pids in Vec::from_iter(self.pids()?).chunks(AT_ONCE) {
+            let opened: Vec<_> =
+                pids.iter().map(|&pid| Process::open(pid)).collect::<Result<_>>()?;
+            let still = self.pids()?;
+            for process in opened.iter().flatten().filter(|p| still.contains(&p.id().pid)) {
+                result = result.and(act(process));
+            }
+        }
+        result
+    }
+
+    /// Sends SIGTERM, and SIGCONT so that a stopped process can act on it.
+    pub fn terminate(&self) -> Result<()> {
+        self.for_each(|process| process.signal(Signal::TERM).and(process.signal(Signal::CONT)))
+    }
+
+    /// Sends SIGKILL. Without `cgroup.kill` a fork can slip past, so call it until none is left.
+    pub fn kill(&self) -> Result<()> {
+        if let (Keeper::V2 { cgroup, .. }, true) = (&self.keeper, self.use_cgroup_kill) {
+            match cgroup.write("cgroup.kill", "1") {
+                Err(error) if error.is(Errno::NOENT) || error.is(Errno::NODEV) => {}
+                killed => {
+                    return killed.and(self.process().map_or(Ok(()), |p| p.signal(Signal::KILL)));
+                }
+            }
+        }
+        self.for_each(|process| process.signal(Signal::KILL))
+    }
+
+    /// Removes every trace of the job if its last process is gone, and says whether it is.
+    pub fn clear(&self) -> Result<bool> {
+        match self.keeper {
+            _ if !self.has_ended() => Ok(false),
+            Keeper::Family { .. } => Ok(self.pids()?.is_empty()),
+            _ => self.remove_cgroup(),
+        }
+    }
+
+    /// Puts the processes back where they came from, for a job that never had a device. False if
+    /// one is still on its way out.
+    pub fn disband(&self) -> Result<bool> {
+        if self.remove_cgroup()? {
+            return Ok(true);
+        }
+        if let Some((cgroup, _)) = self.cgroup()
+            && let Some(parent) = cgroup.parent()?
+        {
+            // The first process may have moved on to a cgroup with limits of its own.
+            self.for_each(|process| match cgroup.pids()?.contains(&process.id().pid) {
+                true => parent
+                    .admit(process)
+                    .or_else(|e| if process.has_ended() { Ok(()) } else { Err(e) }),
+                false => Ok(()),
+            })?;
+        }
+        self.remove_cgroup()
+    }
+
+    fn remove_cgroup(&self) -> Result<bool> {
+        if let Some((cgroup, version)) = self.cgroup()
+            && !cgroup.remove(version)?
+        {
+            return Ok(false);
+        }
+        if let Keeper::V2 { cgroup, filter: Some(filter) } = &self.keeper {
+            filter.forget(cgroup.id)?;
+        }
+        Ok(true)
+    }
+}

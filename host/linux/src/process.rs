@@ -1,0 +1,161 @@
+//! A process, held by a descriptor so that a reused number is never mistaken for it.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Doing, Error, Result};
+
+/// Names a process for the length of a boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: i32,
+    /// In clock ticks since boot.
+    pub started: u64,
+}
+
+/// Its descriptor becomes readable when the process has ended.
+#[derive(Debug)]
+pub struct Process {
+    pidfd: OwnedFd,
+    id: ProcessId,
+}
+
+/// A process as people know it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    pub pid: i32,
+    /// Chosen by the process itself. Empty if it cannot be seen from here.
+    pub name: String,
+    pub uid: Option<u32>,
+}
+
+impl Process {
+    /// Whichever process has this number now, or `None` if none has.
+    pub fn open(pid: i32) -> Result<Option<Self>> {
+        let Some(raw) = Pid::from_raw(pid.max(0)) else { return Ok(None) };
+        match pidfd_open(raw, PidfdFlags::empty()) {
+            // The last two mean that the number has gone to a thread.
+            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => Ok(None),
+            pidfd => Self::identify(pidfd.doing(|| format!("open process {pid}"))?, pid),
+        }
+    }
+
+    /// The same process again, or `None` if it has ended.
+    pub fn reopen(id: ProcessId) -> Result<Option<Self>> {
+        Ok(Self::open(id.pid)?.filter(|process| process.id == id))
+    }
+
+    /// The process at the other end of a Unix socket.
+    ///
+    /// Before Linux 6.5 the kernel gives only its number, which another process may have taken
+    /// since. So that one must at least be the same user's.
+    pub fn peer(socket: BorrowedFd<'_>, by_pidfd: bool) -> Result<Self> {
+        let action = || "identify the caller".to_owned();
+        let credentials = peer_option::<libc::ucred>(socket, libc::SO_PEERCRED).doing(action)?;
+        let (pid, uid) = (credentials.pid, credentials.uid);
+        if pid == 0 {
+            return Err(Error::new(action(), "it is outside the daemon's PID namespace"));
+        }
+        let process = match by_pidfd.then(|| peer_pidfd(socket)) {
+            Some(Err(error)) if error.raw_os_error() != Some(libc::ENOPROTOOPT) => {
+                return Err(error).doing(action);
+            }
+            Some(Ok(pidfd)) => Self::identify(pidfd, pid)?,
+            _ => Self::open(pid)?.filter(|p| describe(pid).uid == Some(uid) && !p.has_ended()),
+        };
+        process.ok_or_else(|| Error::new(action(), "it has ended"))
+    }
+
+    fn identify(pidfd: OwnedFd, pid: i32) -> Result<Option<Self>> {
+        let stat = procfs::process::Process::new(pid).and_then(|process| process.stat());
+        // Asked afterwards: while it lives, the number was its own.
+        if ended(&pidfd) {
+            return Ok(None);
+        }
+        let stat = stat.map_err(io::Error::other).doing(|| format!("read /proc/{pid}/stat"))?;
+        Ok(Some(Self { pidfd, id: ProcessId { pid, started: stat.starttime } }))
+    }
+
+    pub fn id(&self) -> ProcessId {
+        self.id
+    }
+
+    pub fn has_ended(&self) -> bool {
+        ended(&self.pidfd)
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+        match pidfd_send_signal(&self.pidfd, signal) {
+            Err(Errno::SRCH) => Ok(()),
+            sent => sent.doing(|| format!("signal process {}", self.id.pid)),
+        }
+    }
+}
+
+impl AsFd for Process {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
+}
+
+/// Reads nothing that needs the process's memory, so one that is stuck cannot block it.
+pub fn describe(pid: i32) -> Description {
+    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+    let uid = field("Uid:").split_whitespace().nth(1).and_then(|effective| effective.parse().ok());
+    Description { pid, name: field("Name:").trim().to_owned(), uid }
+}
+
+fn ended(pidfd: &OwnedFd) -> bool {
+    let mut fds = [PollFd::new(pidfd, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| poll(&mut fds, Some(&Timespec::default()))).is_ok_and(|n| n > 0)
+}
+
+#[allow(unsafe_code)]
+fn peer_pidfd(socket: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let pidfd = peer_option::<libc::c_int>(socket, libc::SO_PEERPIDFD)?;
+    // SAFETY: the kernel has just made this descriptor for us, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(pidfd) })
+}
+
+/// `T` must be the option's own type, which holds only integers. rustix has no `SO_PEERPIDFD`,
+/// and its `SO_PEERCRED` cannot hold the pid 0 that stands for a caller in another namespace.
+#[allow(unsafe_code)]
+fn peer_option<T: Copy>(socket: BorrowedFd<'_>, option: libc::c_int) -> io::Result<T> {
+    let mut value = std::mem::MaybeUninit::<T>::zeroed();
+    let mut size = size_of::<T>() as libc::socklen_t;
+    let (fd, buffer) = (socket.as_raw_fd(), value.as_mut_ptr().cast());
+    // SAFETY: the kernel writes at most `size` bytes to the buffer, which has that many.
+    if unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, option, buffer, &mut size) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: it started zeroed, and any bytes are valid integers.
+    Ok(unsafe { value.assume_init() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_that_another_process_has_taken_is_not_reopened() {
+        let id = Process::open(std::process::id() as i32).unwrap().unwrap().id();
+        assert!(Process::reopen(id).unwrap().is_some());
+        assert!(Process::reopen(ProcessId { started: id.started - 1, ..id }).unwrap().is_none());
+    }
+
+    #[test]
+    fn peer_is_found_with_and_without_its_pidfd() {
+        let (socket, _other) = std::os::unix::net::UnixStream::pair().unwrap();
+        for by_pidfd in [true, false] {
+            let peer = Process::peer(socket.as_fd(), by_pidfd).unwrap();
+            assert_eq!(peer.id().pid as u32, std::process::id());
+        }
+    }
+}
