@@ -1,1 +1,8 @@
+//! Hostler's API: JSON over HTTP on a Unix socket. `docs/api.md` describes the routes.
 
+mod client;
+pub mod paths;
+mod types;
+
+pub use client::{Client, Error};
+pub use types::*;

@@ -1,1 +1,93 @@
-fn main() {}
+//! The `hostler` binary: the daemon, its clients and its workers.
+
+mod daemon;
+mod demo;
+mod output;
+mod release;
+mod run;
+mod show;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use hostler_api::Client;
+use hostler_daemon::{COMPILE_WORKER, NVML_WORKER};
+
+/// Hands GPUs and other accelerators to jobs, and has the kernel keep each job to its own.
+#[derive(Parser)]
+#[command(name = "hostler", version)]
+struct Cli {
+    /// The daemon's socket [default: /run/hostler/hostler.sock, or your own daemon's]
+    #[arg(long, global = true, env = "HOSTLER_SOCKET", value_name = "PATH")]
+    socket: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command on leased devices
+    Run(run::Flags),
+    /// Show who has which device, and who waits
+    Status(Format),
+    /// List the devices
+    Devices(Format),
+    /// List the live leases
+    Leases(Format),
+    /// End a lease and its processes
+    Release(release::Flags),
+    /// Serve this node's devices
+    Daemon(daemon::Flags),
+    /// Show Hostler at work on a simulated node
+    Demo,
+    #[command(name = demo::TRY_OPEN, hide = true)]
+    TryOpen { nodes: Vec<PathBuf> },
+    #[command(name = NVML_WORKER, hide = true)]
+    NvmlWorker {
+        #[arg(long)]
+        library: Option<PathBuf>,
+    },
+    #[command(name = COMPILE_WORKER, hide = true)]
+    CompileWorker,
+}
+
+#[derive(Args)]
+struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn main() -> ExitCode {
+    let Cli { socket, command } = Cli::parse();
+    let runs_a_job = matches!(command, Command::Run(_));
+    let Err(error) = dispatch(command, socket) else { return ExitCode::SUCCESS };
+    output::error(&error);
+    if runs_a_job { run::exit_code(&error) } else { ExitCode::FAILURE }
+}
+
+fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
+    let path = || socket.clone().unwrap_or_else(hostler_api::paths::find_socket);
+    let client = || Client::new(&path());
+    match command {
+        Command::Run(flags) => {
+            let environment = block_on(run::acquire(client(), &flags))?;
+            Err(run::exec(&flags, environment, socket.as_deref()).into())
+        }
+        Command::Status(format) => block_on(show::status(client(), format.json)),
+        Command::Devices(format) => block_on(show::devices(client(), format.json)),
+        Command::Leases(format) => block_on(show::leases(client(), format.json)),
+        Command::Release(flags) => block_on(release::release(client(), &flags)),
+        Command::Daemon(flags) => daemon::run(flags, socket),
+        Command::Demo => block_on(demo::run()),
+        Command::TryOpen { nodes } => demo::try_open(&nodes),
+        Command::NvmlWorker { library } => Ok(hostler_linux::nvml::serve(library.as_deref())?),
+        Command::CompileWorker => Ok(hostler_sandbox::compile_worker()?),
+    }
+}
+
+/// On this thread alone: `run` replaces the process, and must leave no other behind.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}

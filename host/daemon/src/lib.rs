@@ -1,1 +1,28 @@
+//! The daemon: it joins the ledger to the store, the kernel, the plugins and the API.
+//!
+//! One thread answers requests and keeps the [`books`]. Whatever can take long (a plugin that
+//! looks at hardware, the driver, moving a process, a search of `/proc`) runs on another thread,
+//! and brings its result to the books.
 
+mod accounts;
+mod admission;
+mod books;
+mod config;
+mod discovery;
+mod error;
+mod hardware;
+mod http;
+mod node;
+mod plugins;
+mod premises;
+mod recovery;
+mod start;
+mod store;
+mod supervision;
+mod upkeep;
+mod views;
+
+pub use config::Options;
+pub use error::Error;
+pub use hardware::{COMPILE_WORKER, NVML_WORKER};
+pub use start::run;

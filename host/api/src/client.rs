@@ -1,0 +1,128 @@
+//! A client that keeps one connection, and makes another when that has gone.
+
+use std::error::Error as StdError;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hostler_core::{LeaseId, LeaseState};
+use http_body_util::{BodyExt, Full};
+use hyper::Method;
+use hyper::body::Bytes;
+use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper_util::rt::TokioIo;
+use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
+
+use crate::{Device, Lease, NewLease, Refusal, Status};
+
+/// How long a daemon may take over an answer that it is not asked to hold back.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing was sent.
+    #[error(
+        "cannot reach the daemon at {}: {cause}\n  help: start `hostler daemon`, or name its \
+         socket with --socket or HOSTLER_SOCKET",
+        socket.display()
+    )]
+    Unreachable { socket: PathBuf, cause: io::Error },
+    /// The request may or may not have taken effect.
+    #[error("lost the connection to the daemon: {0}")]
+    Interrupted(Box<dyn StdError + Send + Sync>),
+    #[error("cannot read the daemon's answer: {0}")]
+    Unreadable(#[from] serde_json::Error),
+    #[error(transparent)]
+    Refused(Refusal),
+}
+
+fn interrupted(cause: impl StdError + Send + Sync + 'static) -> Error {
+    Error::Interrupted(cause.into())
+}
+
+#[derive(Debug)]
+pub struct Client {
+    socket: PathBuf,
+    connection: Option<SendRequest<Full<Bytes>>>,
+}
+
+impl Client {
+    pub fn new(socket: &Path) -> Self {
+        Self { socket: socket.into(), connection: None }
+    }
+
+    pub async fn status(&mut self) -> Result<Status, Error> {
+        self.get("/v1/status").await
+    }
+
+    pub async fn devices(&mut self) -> Result<Vec<Device>, Error> {
+        self.get("/v1/devices").await
+    }
+
+    pub async fn lease(&mut self, request: &NewLease) -> Result<Lease, Error> {
+        self.call(Method::POST, "/v1/leases", serde_json::to_vec(request)?, PATIENCE).await
+    }
+
+    /// Makes this process the job of a lease that has none.
+    pub async fn enter(&mut self, id: LeaseId) -> Result<Lease, Error> {
+        self.call(Method::POST, &format!("/v1/leases/{id}/enter"), Vec::new(), PATIENCE).await
+    }
+
+    /// The lease once it has left `state`, or as it is after `timeout`.
+    pub async fn watch(
+        &mut self,
+        id: LeaseId,
+        state: LeaseState,
+        timeout: Duration,
+    ) -> Result<Lease, Error> {
+        let route = format!("/v1/leases/{id}?while={state}&timeout_ms={}", timeout.as_millis());
+        self.call(Method::GET, &route, Vec::new(), timeout + PATIENCE).await
+    }
+
+    pub async fn release(&mut self, id: LeaseId) -> Result<Lease, Error> {
+        self.call(Method::DELETE, &format!("/v1/leases/{id}"), Vec::new(), PATIENCE).await
+    }
+
+    pub async fn get<T: DeserializeOwned>(&mut self, route: &str) -> Result<T, Error> {
+        self.call(Method::GET, route, Vec::new(), PATIENCE).await
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &mut self,
+        method: Method,
+        route: &str,
+        body: Vec<u8>,
+        patience: Duration,
+    ) -> Result<T, Error> {
+        let request = hyper::Request::builder().method(method).uri(route).header("host", "hostler");
+        let request = request.body(Full::from(body)).map_err(interrupted)?;
+        let exchange = async {
+            let mut connection = self.connect().await?;
+            let (head, body) =
+                connection.send_request(request).await.map_err(interrupted)?.into_parts();
+            let body = body.collect().await.map_err(interrupted)?.to_bytes();
+            self.connection = Some(connection);
+            if head.status.is_success() {
+                Ok(serde_json::from_slice(&body)?)
+            } else {
+                Err(Error::Refused(serde_json::from_slice(&body)?))
+            }
+        };
+        tokio::time::timeout(patience, exchange).await.map_err(interrupted)?
+    }
+
+    async fn connect(&mut self) -> Result<SendRequest<Full<Bytes>>, Error> {
+        if let Some(mut kept) = self.connection.take()
+            && kept.ready().await.is_ok()
+        {
+            return Ok(kept);
+        }
+        let stream = UnixStream::connect(&self.socket).await;
+        let stream =
+            stream.map_err(|cause| Error::Unreachable { socket: self.socket.clone(), cause })?;
+        let (sender, connection) = handshake(TokioIo::new(stream)).await.map_err(interrupted)?;
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+}

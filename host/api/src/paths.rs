@@ -1,0 +1,47 @@
+//! Where the daemon keeps things unless told otherwise, and so where clients look for it.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+const SYSTEM_SOCKET: &str = "/run/hostler/hostler.sock";
+
+#[derive(Debug)]
+pub struct Defaults {
+    /// Holds `hostler.toml` and `plugins/`.
+    pub config: PathBuf,
+    pub state: PathBuf,
+    pub socket: PathBuf,
+}
+
+impl Defaults {
+    /// For a daemon that runs as root.
+    pub fn system() -> Self {
+        Self {
+            config: "/etc/hostler".into(),
+            state: "/var/lib/hostler".into(),
+            socket: SYSTEM_SOCKET.into(),
+        }
+    }
+
+    /// For any other daemon: the XDG folders.
+    pub fn user() -> Self {
+        let set = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let home = env::home_dir().unwrap_or_default();
+        let folder = |name, usual| set(name).unwrap_or_else(|| home.join(usual)).join("hostler");
+        let state = folder("XDG_STATE_HOME", ".local/state");
+        let runtime =
+            set("XDG_RUNTIME_DIR").map_or_else(|| state.clone(), |dir| dir.join("hostler"));
+        Self {
+            config: folder("XDG_CONFIG_HOME", ".config"),
+            socket: runtime.join("hostler.sock"),
+            state,
+        }
+    }
+}
+
+/// The node's daemon, or failing that the user's own. In that order, so that a forgotten
+/// simulation never stands in for the real thing.
+pub fn find_socket() -> PathBuf {
+    let own = Defaults::user().socket;
+    if !Path::new(SYSTEM_SOCKET).exists() && own.exists() { own } else { SYSTEM_SOCKET.into() }
+}

@@ -1,0 +1,203 @@
+//! Requests and responses. A request with an unknown field is refused; a response may gain fields.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use hostler_core::{Attributes, DeviceId, Isolation, LeaseId, LeaseState, Outcome, Request, Scope};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NewLease {
+    /// By class or resource name.
+    pub resources: BTreeMap<String, u32>,
+    /// Each an id, an index or a PCI address.
+    pub devices: Vec<String>,
+    /// Queue if the devices are busy.
+    pub wait: bool,
+    /// Queue, but for no longer than this.
+    pub wait_ms: Option<u64>,
+    /// Make the calling process the lease's job.
+    pub enter: bool,
+    /// If this user has a live lease with the same key, that is the answer.
+    pub key: Option<String>,
+}
+
+/// Holds back the answer about a lease for as long as it stays in a state.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Watch {
+    #[serde(rename = "while")]
+    pub state: Option<LeaseState>,
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lease {
+    pub id: LeaseId,
+    pub state: LeaseState,
+    pub user: String,
+    pub uid: u32,
+    pub isolation: Isolation,
+    pub devices: Vec<DeviceId>,
+    pub request: Request,
+    /// Why it waits, why it got these devices, or why it still has them.
+    pub reason: String,
+    /// The lease whose job asked for this one.
+    pub within: Option<LeaseId>,
+    /// The job's first process, once one has entered.
+    pub pid: Option<i32>,
+    #[serde(with = "humantime_serde")]
+    pub created: SystemTime,
+    #[serde(with = "humantime_serde")]
+    pub granted: Option<SystemTime>,
+    /// While it is releasing: why it ended.
+    pub outcome: Option<Outcome>,
+    /// While it waits: from 1, among the waiters that want any of the same devices.
+    pub position: Option<usize>,
+    /// While it waits: the leases that have devices which it could use.
+    pub holders: Vec<LeaseId>,
+    /// While it is releasing: the first few processes that keep it so.
+    pub blockers: Vec<Blocker>,
+    /// What its job should be told, such as that nothing is enforced.
+    pub warnings: Vec<String>,
+    /// Only for the job's own process, once the lease is active. Null removes a variable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<BTreeMap<String, Option<String>>>,
+    pub simulated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blocker {
+    pub pid: i32,
+    pub name: String,
+    pub user: Option<String>,
+    /// It is no part of the job, but has one of its devices open. It is never signalled.
+    pub outside: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Healthy,
+    Unhealthy,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Device {
+    pub id: DeviceId,
+    pub index: u32,
+    pub resource: String,
+    pub class: String,
+    pub model: String,
+    pub pci: Option<String>,
+    pub numa_node: Option<u32>,
+    pub parent: Option<DeviceId>,
+    pub plugin: String,
+    pub health: Health,
+    /// Why it is not healthy.
+    pub reason: Option<String>,
+    pub nodes: Vec<DeviceNode>,
+    pub attributes: Attributes,
+    pub lease: Option<LeaseId>,
+    pub simulated: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceNode {
+    pub path: PathBuf,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NewPlacement {
+    pub resources: BTreeMap<String, u32>,
+    pub devices: Vec<String>,
+    /// Choose as if these were free, and no others.
+    pub among: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Placement {
+    pub devices: Vec<DeviceId>,
+    pub reason: String,
+    pub simulated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PluginState {
+    Active,
+    /// It failed repeatedly, and is not called for a while.
+    Quarantined,
+    /// It could not be loaded.
+    Refused,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plugin {
+    pub name: String,
+    /// Null for a bundled plugin.
+    pub file: Option<String>,
+    pub version: Option<String>,
+    pub digest: Option<String>,
+    pub state: PluginState,
+    /// Why it was refused, or its latest failure.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    /// The simulated node, if the hardware is not real.
+    pub simulation: Option<String>,
+    /// What a lease has at least. A fence can make it `fenced`.
+    pub isolation: Isolation,
+    /// The kernel's mechanism, or why there is none.
+    pub isolation_reason: String,
+    pub fences: Vec<FencedCgroup>,
+    /// What the operator should know, such as why a plugin found nothing.
+    pub notes: Vec<String>,
+    pub devices: Vec<Device>,
+    pub leases: Vec<Lease>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FencedCgroup {
+    pub cgroup: String,
+    /// Why it has no fence just now.
+    pub error: Option<String>,
+}
+
+/// The body of every error.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{error}")]
+pub struct Refusal {
+    pub code: Code,
+    /// A sentence for people.
+    pub error: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Code {
+    Invalid,
+    TooLarge,
+    Forbidden,
+    NotFound,
+    WrongMethod,
+    /// The devices are taken.
+    Busy,
+    /// The lease cannot be entered as things stand.
+    Conflict,
+    /// Waiting would not help.
+    Impossible,
+    Ended,
+    /// The lease waited as long as it was asked to.
+    TimedOut,
+    /// The store, the kernel or a plugin let the daemon down.
+    #[serde(other)]
+    Failed,
+}

@@ -1,0 +1,58 @@
+//! `hostler daemon`.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use hostler_daemon::Options;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+#[derive(Args)]
+pub struct Flags {
+    /// The configuration [default: /etc/hostler/hostler.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the store is kept [default: /var/lib/hostler]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Where plugins are dropped in [default: /etc/hostler/plugins]
+    #[arg(long, value_name = "DIR")]
+    plugin_dir: Option<PathBuf>,
+    /// Also answer on this TCP address, read-only, like 127.0.0.1:9470
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Replace the hardware: dgx1-v100, hgx-h100, dgx2-v100, mixed, a file saved from
+    /// `nvidia-smi topo -m`, or a folder that holds a sys/ tree
+    #[arg(long, value_name = "NODE")]
+    simulate: Option<OsString>,
+    /// The form of the log, which goes to stderr
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: Level,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub fn run(flags: Flags, socket: Option<PathBuf>) -> anyhow::Result<()> {
+    let Flags { config, state_dir, plugin_dir, listen, simulate, log_format, log_level } = flags;
+    // Complaining on stderr that stderr is gone would panic.
+    let log =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let log = match log_format {
+        LogFormat::Text => log.with_target(false).boxed(),
+        LogFormat::Json => log.json().flatten_event(true).boxed(),
+    };
+    let ours =
+        Targets::new().with_default(log_level.min(Level::WARN)).with_target("hostler", log_level);
+    tracing_subscriber::registry().with(log.with_filter(ours)).try_init()?;
+    Ok(hostler_daemon::run(&Options { config, state_dir, plugin_dir, socket, listen, simulate })?)
+}

@@ -1,0 +1,122 @@
+//! `hostler demo`: a real daemon and real jobs, on a simulated node.
+//!
+//! Every line that it shows is what the daemon or a job said.
+
+mod stage;
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, bail, ensure};
+use hostler_api::Status;
+use hostler_core::{Isolation, LeaseState, Scope};
+use rustix::io::Errno;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::output::print;
+use crate::show;
+use stage::Stage;
+
+/// The subcommand that the demo's first job runs.
+pub const TRY_OPEN: &str = "try-open";
+const NODE: &str = "dgx1-v100";
+const ALLOWED: &str = "allowed";
+const DENIED: &str = "denied by the kernel (EPERM)";
+
+pub async fn run() -> anyhow::Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    print(&format!("Starting a daemon on a simulated {NODE}. Only the hardware is simulated.\n"))?;
+    let mut stage = Stage::start(NODE)?;
+    let played = tokio::select! {
+        played = play(&mut stage) => Some(played),
+        _ = interrupt.recv() => None,
+        _ = terminate.recv() => None,
+        _ = hangup.recv() => None,
+    };
+    let cleared = stage.clear().await;
+    played.context("interrupted")?.and(cleared)?;
+    print("\nThe daemon, its jobs and its folder are gone again.\n")
+}
+
+async fn play(stage: &mut Stage) -> anyhow::Result<()> {
+    let status = stage.until(|status| !status.devices.is_empty()).await?;
+    print(&format!("Leases here are {}: {}.\n", status.isolation, status.isolation_reason))?;
+    open_devices(stage, &status).await?;
+    stage.until(|status| status.leases.is_empty()).await?;
+    take_over(stage).await
+}
+
+async fn open_devices(stage: &mut Stage, status: &Status) -> anyhow::Result<()> {
+    print("\n1. A job asks for two GPUs, and then tries to open all eight.\n\n")?;
+    let own_node = |device: &hostler_api::Device| {
+        device
+            .nodes
+            .iter()
+            .find(|node| node.scope == Scope::Exclusive)
+            .map(|node| node.path.clone())
+    };
+    let nodes: Vec<PathBuf> = status.devices.iter().filter_map(own_node).collect();
+    print(&format!("$ hostler run --verbose --gpus 2 -- hostler {TRY_OPEN} …/nvidia[0-7]\n"))?;
+    let mut job = stage.hostler(["run", "--verbose", "--gpus", "2", "--"])?;
+    let ran = job.arg(std::env::current_exe()?).arg(TRY_OPEN).args(&nodes).output().await?;
+    print(&String::from_utf8_lossy(&ran.stderr))?;
+    ensure!(ran.status.success(), "the job failed");
+
+    let results = String::from_utf8_lossy(&ran.stdout);
+    for (device, result) in status.devices.iter().zip(results.lines()) {
+        print(&format!("{}: {result}\n", show::label(device)))?;
+    }
+    if status.isolation == Isolation::Advisory {
+        return print(
+            "\nAn advisory lease only tells the job which two are its own. As root, with\n\
+             writable cgroups, the kernel denies it the other six.\n",
+        );
+    }
+    ensure!(results.matches(ALLOWED).count() == 2, "the job was not kept to its two GPUs");
+    Ok(())
+}
+
+async fn take_over(stage: &mut Stage) -> anyhow::Result<()> {
+    print("\n2. One job takes six GPUs. Another wants four, and waits.\n\n")?;
+    print("$ hostler run --gpus 6 -- sleep 600 &\n")?;
+    let mut holder = stage.hostler(["run", "--gpus", "6", "--", "sleep", "600"])?.spawn()?;
+    stage
+        .until(|status| status.leases.iter().any(|lease| lease.state == LeaseState::Active))
+        .await?;
+
+    let script = "echo CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES";
+    print(&format!("$ hostler run --gpus 4 -- sh -c '{script}' &\n"))?;
+    let waiter = stage.hostler(["run", "--gpus", "4", "--", "sh", "-c", script])?.spawn()?;
+    let status =
+        stage.until(|status| status.leases.iter().any(|lease| lease.position.is_some())).await?;
+    print(&format!("$ hostler status\n{}", show::overview(&status)?))?;
+
+    print("\n3. The first job is killed, and the waiter takes over.\n\n")?;
+    print(&format!("$ kill -9 {}\n", holder.id().context("the first job has ended too soon")?))?;
+    let killed = Instant::now();
+    holder.kill().await?;
+    let ran = waiter.wait_with_output().await?;
+    let took = killed.elapsed().as_millis();
+    print(&String::from_utf8_lossy(&[ran.stderr, ran.stdout].concat()))?;
+    ensure!(ran.status.success(), "the waiter failed");
+    print(&format!("\nFrom the kill to the waiter's last line: {took} ms.\n"))
+}
+
+/// Says for each node, on a line, what `open` answered.
+pub fn try_open(nodes: &[PathBuf]) -> anyhow::Result<()> {
+    for node in nodes {
+        let errno = |error: &io::Error| Errno::from_io_error(error);
+        let result = match std::fs::File::open(node) {
+            Ok(_) => ALLOWED,
+            // The kernel let it through, and found no driver behind the simulated node.
+            Err(error) if errno(&error) == Some(Errno::NXIO) => ALLOWED,
+            Err(error) if errno(&error) == Some(Errno::PERM) => DENIED,
+            Err(error) => bail!("cannot open {}: {error}", node.display()),
+        };
+        print(&format!("{result}\n"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! `hostler release`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use clap::Args;
+use hostler_api::{Client, Code, Error, Refusal};
+use hostler_core::{LeaseId, LeaseState};
+
+use crate::output::note;
+
+#[derive(Args)]
+pub struct Flags {
+    /// Its id, from `hostler leases`
+    #[arg(value_name = "LEASE")]
+    lease: u64,
+    /// How long to wait for its processes to end; it stays released either way
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    #[arg(value_parser = humantime::parse_duration)]
+    wait: Duration,
+    /// Do not wait for its processes to end
+    #[arg(long, conflicts_with = "wait")]
+    no_wait: bool,
+}
+
+pub async fn release(mut client: Client, flags: &Flags) -> anyhow::Result<()> {
+    let (id, started) = (LeaseId(flags.lease), Instant::now());
+    client.release(id).await?;
+    if flags.no_wait {
+        note(format!("lease {id} is releasing"));
+        return Ok(());
+    }
+    loop {
+        let left = flags.wait.saturating_sub(started.elapsed());
+        match client.watch(id, LeaseState::Releasing, left.min(Duration::from_secs(60))).await {
+            Err(Error::Refused(Refusal { code: Code::Ended | Code::TimedOut, .. })) => break,
+            Err(error) => bail!(error),
+            Ok(lease) if left.is_zero() => {
+                bail!("lease {id} still has its devices: {}", lease.reason)
+            }
+            Ok(_) => {}
+        }
+    }
+    note(format!("lease {id} is released"));
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! From the end of a lease to its devices being free.
+
+use std::time::SystemTime;
+
+use hostler_api::{Blocker, Refusal};
+use hostler_core::{Lease, LeaseId, Outcome};
+
+use super::{Books, fate};
+use crate::error::failed;
+
+impl Books {
+    /// Ends a lease. If it has a job, it keeps its devices until that job's supervisor closes it.
+    pub fn release(&mut self, id: LeaseId, outcome: Outcome) -> Result<(), Refusal> {
+        let Some(lease) = self.ledger.get(id).filter(|lease| lease.outcome.is_none()) else {
+            return Ok(());
+        };
+        let ended = self.end(lease.clone(), outcome);
+        self.serve_waiters();
+        ended
+    }
+
+    pub(super) fn end(&mut self, mut lease: Lease, outcome: Outcome) -> Result<(), Refusal> {
+        lease.outcome = Some(outcome);
+        if !self.jobs.contains_key(&lease.id) {
+            return self.strike(&lease);
+        }
+        self.store.save(&lease, None).map_err(failed)?;
+        self.publish(lease);
+        Ok(())
+    }
+
+    /// Says which processes keep a lease releasing.
+    pub fn set_blockers(&mut self, id: LeaseId, blockers: Vec<Blocker>) {
+        self.blockers.insert(id, blockers);
+    }
+
+    /// Frees the devices of a lease whose processes and inner leases are all gone.
+    pub fn close(&mut self, id: LeaseId) -> Result<(), Refusal> {
+        if let Some(lease) = self.ledger.get(id).cloned() {
+            self.strike(&lease)?;
+            self.serve_waiters();
+        }
+        Ok(())
+    }
+
+    fn strike(&mut self, lease: &Lease) -> Result<(), Refusal> {
+        self.store.close(lease, SystemTime::now()).map_err(failed)?;
+        self.ledger.remove(lease.id);
+        self.jobs.remove(&lease.id);
+        self.blockers.remove(&lease.id);
+        self.watchers.remove(&lease.id);
+        let fate = lease.outcome.map_or("", fate);
+        tracing::info!(lease = lease.id.0, user = lease.user.name, "ended: it {fate}");
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! From a request to a grant.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use hostler_api::{Code, Refusal};
+use hostler_core::{
+    Choice, DeviceNumber, Grant, Lease, LeaseId, LeaseState, Offer, Outcome, Request,
+};
+use hostler_linux::{Job, JobRecord, boot};
+
+use super::{Books, ended};
+use crate::error::{failed, refuse};
+use crate::views;
+
+impl Books {
+    /// The id that the next request will get.
+    pub fn next_id(&self) -> LeaseId {
+        LeaseId(self.last_id.0 + 1)
+    }
+
+    /// Refuses a request that waiting would not help.
+    pub fn admit(&self, request: &Request, within: Option<LeaseId>) -> Result<(), Refusal> {
+        self.ledger.admit(request, within).map_err(|impossible| {
+            let mut why = impossible.to_string();
+            if self.ledger.inventory().devices().is_empty() {
+                self.notes().for_each(|note| why += &format!("; {note}"));
+            }
+            refuse(Code::Impossible, why)
+        })
+    }
+
+    /// What a new lease could have now. `None` means that it has to wait, and may.
+    pub fn consider(&self, lease: &Lease, wait: bool) -> Result<Option<Offer>, Refusal> {
+        self.admit(&lease.request, lease.within)?;
+        let offer = self.ledger.offer(lease.id, &lease.request, lease.within);
+        if offer.is_none() && !wait {
+            let place = self.ledger.place(lease.id, &lease.request, lease.within);
+            let why = views::obstacles(&self.ledger, &place);
+            return Err(refuse(Code::Busy, format!("cannot lease {} now: {why}", lease.request)));
+        }
+        Ok(offer)
+    }
+
+    /// Notes the cgroup that is about to be made, and gives the nodes that it must deny.
+    pub fn plan_job(
+        &mut self,
+        id: LeaseId,
+        record: &JobRecord,
+    ) -> Result<Arc<BTreeSet<DeviceNumber>>, Refusal> {
+        self.store.plan_job(id, record).map_err(failed)?;
+        self.last_id = self.last_id.max(id);
+        self.entering.insert(id);
+        Ok(self.guarded.clone())
+    }
+
+    /// Forgets a planned job of which nothing is left.
+    pub fn drop_job(&mut self, id: LeaseId) {
+        self.entering.remove(&id);
+        // If this fails, the next start finds nothing behind the row and drops it.
+        let _ = self.store.drop_job(id).map_err(failed);
+    }
+
+    /// Grants or queues a new lease.
+    pub fn open(
+        &mut self,
+        mut lease: Lease,
+        wait: bool,
+        job: Option<Arc<Job>>,
+    ) -> Result<(), Refusal> {
+        let offer = self.consider(&lease, wait)?;
+        lease.grant = offer.map(|offer| self.grant(&offer));
+        lease.expires = Some(boot::uptime().after(self.enter_within));
+        self.take_on(lease, job)
+    }
+
+    /// Refuses a lease that no process can enter.
+    pub fn vacant(&self, id: LeaseId) -> Result<&Lease, Refusal> {
+        let lease = self.lease(id)?;
+        match lease.outcome {
+            Some(outcome) => Err(ended(id, outcome)),
+            None if self.jobs.contains_key(&id) || self.entering.contains(&id) => {
+                Err(refuse(Code::Conflict, format!("another process has entered lease {id}")))
+            }
+            None => Ok(lease),
+        }
+    }
+
+    /// Gives a lease that has no process its job.
+    pub fn enter(&mut self, id: LeaseId, job: Arc<Job>) -> Result<(), Refusal> {
+        let lease = self.lease(id)?.clone();
+        self.take_on(lease, Some(job))
+    }
+
+    fn take_on(&mut self, mut lease: Lease, job: Option<Arc<Job>>) -> Result<(), Refusal> {
+        self.store.save(&lease, job.as_ref().map(|job| job.record())).map_err(failed)?;
+        self.last_id = self.last_id.max(lease.id);
+        if let Some(job) = job {
+            lease.expires = None;
+            self.entering.remove(&lease.id);
+            self.jobs.insert(lease.id, job);
+        }
+        self.enforce(lease);
+        Ok(())
+    }
+
+    /// Grants what the waiters can have.
+    pub(super) fn serve_waiters(&mut self) {
+        while let Some((id, offer)) = self.ledger.next_turn() {
+            let Some(mut lease) = self.ledger.get(id).cloned() else { return };
+            // Its supervisor may not have woken yet.
+            let served = if self.jobs.get(&id).is_some_and(|job| job.has_ended()) {
+                self.end(lease, Outcome::Exited)
+            } else {
+                lease.grant = Some(self.grant(&offer));
+                lease.expires = lease.expires.map(|_| boot::uptime().after(self.enter_within));
+                self.take_on(lease, None)
+            };
+            if served.is_err() {
+                return self.stall();
+            }
+        }
+    }
+
+    /// Tells the kernel what a recorded lease may open, and then everybody else.
+    pub(super) fn enforce(&mut self, mut lease: Lease) {
+        let allowed =
+            self.jobs.get(&lease.id).map(|job| job.allow(&self.guarded, &lease.numbers()));
+        if let Some(Err(error)) = allowed {
+            tracing::error!(lease = lease.id.0, "{error}");
+            lease.outcome.get_or_insert(Outcome::Failed);
+            // If this fails too, a restart tries the grant again, which is as safe.
+            let _ = self.store.save(&lease, None).map_err(failed);
+        }
+        let (id, user) = (lease.id.0, lease.user.name.as_str());
+        match (lease.state(), &lease.grant) {
+            (state, _) if self.ledger.get(lease.id).map(Lease::state) == Some(state) => {}
+            (LeaseState::Waiting, _) => {
+                tracing::info!(lease = id, user, "waits for {}", lease.request)
+            }
+            (LeaseState::Active, Some(Grant { devices, reason, .. })) => {
+                let devices = Vec::from_iter(devices.iter().map(|held| held.id.as_str())).join(",");
+                tracing::info!(lease = id, user, devices, "granted: {reason}");
+            }
+            _ => {}
+        }
+        self.publish(lease);
+    }
+
+    pub fn choose(&mut self, offer: &Offer) -> Choice {
+        self.advisers.choose(self.ledger.inventory(), offer)
+    }
+
+    fn grant(&mut self, offer: &Offer) -> Grant {
+        let choice = self.choose(offer);
+        Grant::new(self.ledger.inventory(), choice, SystemTime::now())
+    }
+
+    /// What an active lease's job must run with. `None` removes a variable.
+    pub fn environment(
+        &mut self,
+        id: LeaseId,
+    ) -> Result<BTreeMap<String, Option<String>>, Refusal> {
+        let held = self.ledger.get(id).map_or(&[][..], Lease::devices);
+        let mark = self.jobs.get(&id).and_then(|job| job.mark());
+        let variables = self.advisers.variables(self.ledger.inventory(), held, mark.is_none());
+        let mut variables =
+            variables.map_err(|why| failed(format!("cannot start lease {id}: {why}")))?;
+        let devices = Vec::from_iter(held.iter().map(|held| held.id.as_str())).join(",");
+        variables.insert("HOSTLER_LEASE".into(), Some(id.to_string()));
+        variables.insert("HOSTLER_DEVICES".into(), Some(devices));
+        variables.extend(mark.map(|mark| (hostler_linux::MARK.into(), Some(mark.into()))));
+        Ok(variables)
+    }
+}

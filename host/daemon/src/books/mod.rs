@@ -1,0 +1,154 @@
+//! The ledger with all that must change in step with it.
+//!
+//! Every change goes the same way: record it in the store, enforce it in the kernel, and only then
+//! let anybody see it. So the daemon may die between any two lines.
+
+mod ending;
+mod granting;
+mod inventory;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hostler_api::{Blocker, Code, Refusal};
+use hostler_core::{DeviceNumber, Findings, Lease, LeaseId, LeaseState, Ledger, Outcome, Uptime};
+use hostler_linux::{Isolator, Job, boot};
+use tokio::sync::{Notify, watch};
+
+use crate::error::{failed, refuse};
+use crate::plugins::Advisers;
+use crate::store::Store;
+
+pub struct Books {
+    ledger: Ledger,
+    store: Store,
+    isolator: Arc<Isolator>,
+    advisers: Advisers,
+    findings: BTreeMap<String, Findings>,
+    /// The nodes that the kernel has been told need a lease.
+    guarded: Arc<BTreeSet<DeviceNumber>>,
+    last_id: LeaseId,
+    enter_within: Duration,
+    jobs: HashMap<LeaseId, Arc<Job>>,
+    /// Leases whose job is being made.
+    entering: HashSet<LeaseId>,
+    blockers: HashMap<LeaseId, Vec<Blocker>>,
+    /// Whoever waits for a lease to change state. Dropping the sender wakes them.
+    watchers: HashMap<LeaseId, watch::Sender<()>>,
+    /// Rung when the upkeep has something to do sooner than it thought.
+    alarm: Arc<Notify>,
+    /// When the upkeep means to look next.
+    alarm_set_for: Option<Uptime>,
+    /// The store or the kernel refused something that has to be tried again.
+    stalled: bool,
+}
+
+impl Books {
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn job(&self, id: LeaseId) -> Option<&Arc<Job>> {
+        self.jobs.get(&id)
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = (LeaseId, &Arc<Job>)> {
+        self.jobs.iter().map(|(&id, job)| (id, job))
+    }
+
+    pub fn blockers(&self, id: LeaseId) -> &[Blocker] {
+        self.blockers.get(&id).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn alarm(&self) -> Arc<Notify> {
+        self.alarm.clone()
+    }
+
+    /// A live lease, or what became of it.
+    pub fn lease(&self, id: LeaseId) -> Result<&Lease, Refusal> {
+        if let Some(lease) = self.ledger.get(id) {
+            return Ok(lease);
+        }
+        Err(match self.store.lease(id).map_err(failed)?.and_then(|lease| lease.outcome) {
+            Some(outcome) => ended(id, outcome),
+            None => refuse(Code::NotFound, format!("there is no lease {id}")),
+        })
+    }
+
+    /// Something that wakes when the lease leaves this state, if it is in it now.
+    pub fn watch(&mut self, id: LeaseId, state: LeaseState) -> Option<watch::Receiver<()>> {
+        self.ledger.get(id).filter(|lease| lease.state() == state)?;
+        Some(self.watchers.entry(id).or_default().subscribe())
+    }
+
+    /// Keeps a waiter that has no process in the queue, because its client still asks after it.
+    pub fn renew(&mut self, id: LeaseId, asking_for: Duration) {
+        let unattended =
+            |lease: &&Lease| lease.state() == LeaseState::Waiting && lease.expires.is_some();
+        if let Some(lease) = self.ledger.get(id).filter(unattended) {
+            let expires = Some(boot::uptime().after(self.enter_within + asking_for));
+            self.publish(Lease { expires, ..lease.clone() });
+        }
+    }
+
+    /// Makes a change visible, once it is recorded and enforced.
+    fn publish(&mut self, lease: Lease) {
+        if self.ledger.get(lease.id).map(Lease::state) != Some(lease.state()) {
+            self.watchers.remove(&lease.id);
+        }
+        self.ledger.put(lease);
+        if let Some((due, ..)) = self.ledger.next_deadline()
+            && self.alarm_set_for.is_none_or(|set| due < set)
+        {
+            self.alarm.notify_one();
+        }
+    }
+
+    fn stall(&mut self) {
+        if !std::mem::replace(&mut self.stalled, true) {
+            self.alarm.notify_one();
+        }
+    }
+
+    /// Does what time has made due, and says when to be called again.
+    pub fn attend(&mut self) -> Option<Duration> {
+        const RETRY: Duration = Duration::from_secs(1);
+        let now = boot::uptime();
+        let mut stalled = std::mem::take(&mut self.stalled) && self.take_stock().is_err();
+        while let Some((_, id, outcome)) =
+            self.ledger.next_deadline().filter(|&(due, ..)| due <= now)
+        {
+            if self.release(id, outcome).is_err() {
+                stalled = true;
+                break;
+            }
+        }
+        self.stalled |= stalled;
+        self.serve_waiters();
+        let due = self.ledger.next_deadline().map(|(due, ..)| due);
+        self.alarm_set_for = if self.stalled { Some(now.after(RETRY)) } else { due };
+        self.alarm_set_for.map(|time| time.0.saturating_sub(now.0))
+    }
+}
+
+/// What happened, to follow "it".
+pub fn fate(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Exited => "lost its process",
+        Outcome::Released => "was released",
+        Outcome::Expired => "expired with no process",
+        Outcome::TimedOut => "was still waiting when its time ran out",
+        Outcome::Failed => "could not be enforced; the daemon's log says why",
+        Outcome::Reboot => "was ended by a reboot",
+    }
+}
+
+pub fn ended(id: LeaseId, outcome: Outcome) -> Refusal {
+    let code = if outcome == Outcome::TimedOut { Code::TimedOut } else { Code::Ended };
+    refuse(code, format!("lease {id} has ended: it {}", fate(outcome)))
+}

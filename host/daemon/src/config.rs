@@ -1,0 +1,228 @@
+//! The configuration file, and the flags that override it. `docs/configuration.md` has the keys.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hostler_api::paths::Defaults;
+use hostler_linux::{Feature, Fence};
+use hostler_sandbox::PluginConfig;
+use serde::Deserialize;
+
+use crate::Error;
+
+const MAX_FILE_SIZE: u64 = 1 << 20;
+
+/// The daemon's flags.
+#[derive(Debug, Default)]
+pub struct Options {
+    pub config: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
+    pub plugin_dir: Option<PathBuf>,
+    pub socket: Option<PathBuf>,
+    pub listen: Option<SocketAddr>,
+    pub simulate: Option<OsString>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Config {
+    state_dir: Option<PathBuf>,
+    cache_dir: Option<PathBuf>,
+    plugin_dir: Option<PathBuf>,
+    socket: Option<PathBuf>,
+    pub listen: Option<SocketAddr>,
+    pub admin_group: Option<String>,
+    pub discovery: Discovery,
+    pub nvml: Nvml,
+    pub scheduling: Scheduling,
+    pub leases: Leases,
+    pub isolation: Isolation,
+    pub fence: FenceConfig,
+    pub plugins: BTreeMap<String, PluginConfig>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Discovery {
+    pub root: PathBuf,
+    #[serde(with = "humantime_serde")]
+    pub interval: Duration,
+}
+
+impl Default for Discovery {
+    fn default() -> Self {
+        Self { root: "/".into(), interval: Duration::from_secs(30) }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Nvml {
+    pub library: Option<PathBuf>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Scheduling {
+    pub placement: String,
+}
+
+impl Default for Scheduling {
+    fn default() -> Self {
+        Self { placement: "topology".into() }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Leases {
+    #[serde(with = "humantime_serde")]
+    pub enter_within: Duration,
+    #[serde(with = "humantime_serde")]
+    pub kill_after: Duration,
+}
+
+impl Default for Leases {
+    fn default() -> Self {
+        Self { enter_within: Duration::from_secs(60), kill_after: Duration::from_secs(5) }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Isolation {
+    pub mode: IsolationMode,
+    pub disable: Vec<Feature>,
+    pub system_services: Vec<String>,
+}
+
+impl Default for Isolation {
+    fn default() -> Self {
+        let services = hostler_linux::nvml::DRIVER_SERVICES.iter().map(|&name| name.into());
+        Self { mode: IsolationMode::Auto, disable: Vec::new(), system_services: services.collect() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum IsolationMode {
+    Auto,
+    CgroupV2,
+    CgroupV1,
+    Advisory,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct FenceConfig {
+    pub mode: FenceMode,
+    pub cgroups: Vec<String>,
+    pub exempt_users: Vec<String>,
+}
+
+impl Default for FenceConfig {
+    fn default() -> Self {
+        Self { mode: FenceMode::Off, cgroups: vec!["user.slice".into()], exempt_users: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum FenceMode {
+    Off,
+    Enforce,
+}
+
+/// Where things are, once flags, file and defaults have had their say.
+#[derive(Debug)]
+pub(crate) struct Places {
+    pub state: PathBuf,
+    pub cache: PathBuf,
+    pub plugins: PathBuf,
+    pub socket: PathBuf,
+}
+
+impl Config {
+    pub fn load(options: &Options) -> Result<(Self, Places), Error> {
+        let root = rustix::process::geteuid().is_root();
+        let mut defaults = if root { Defaults::system() } else { Defaults::user() };
+        if options.simulate.is_some() {
+            defaults.state.as_mut_os_string().push("-simulated");
+        }
+        let usual = Some(defaults.config.join("hostler.toml")).filter(|path| path.exists());
+        let mut config = match options.config.clone().or(usual) {
+            Some(path) => Self::read(&path)?,
+            None => Self::default(),
+        };
+        config.listen = options.listen.or(config.listen);
+        let choose = |flag: &Option<PathBuf>, key: &Option<PathBuf>, default: PathBuf| {
+            let path = flag.clone().or(key.clone()).unwrap_or(default);
+            std::path::absolute(&path).map_err(Error::file("use", &path))
+        };
+        let state = choose(&options.state_dir, &config.state_dir, defaults.state)?;
+        let places = Places {
+            cache: choose(&None, &config.cache_dir, state.join("cache"))?,
+            plugins: choose(
+                &options.plugin_dir,
+                &config.plugin_dir,
+                defaults.config.join("plugins"),
+            )?,
+            socket: choose(&options.socket, &config.socket, defaults.socket)?,
+            state,
+        };
+        Ok((config, places))
+    }
+
+    fn read(path: &Path) -> Result<Self, Error> {
+        use std::io::Read;
+        let invalid = |problem: String| Error::Config { path: path.into(), problem };
+        let mut bytes = Vec::new();
+        let file = std::fs::File::open(path).map_err(Error::file("read", path))?;
+        file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes).map_err(Error::file("read", path))?;
+        if bytes.len() as u64 > MAX_FILE_SIZE {
+            return Err(invalid("a configuration may have at most 1 MiB".into()));
+        }
+        let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
+        let mut config: Self =
+            toml::from_str(&text).map_err(|e| invalid(e.to_string().trim_end().into()))?;
+        config.check().map_err(invalid)?;
+        config.anchor(path.parent().unwrap_or(path));
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if let Some(name) = self.fence.cgroups.iter().find(|name| !Fence::is_valid_name(name)) {
+            return Err(format!(
+                "fence.cgroups: {name:?} is not a cgroup below the root, like \"user.slice\""
+            ));
+        }
+        if self.fence.mode != FenceMode::Off && self.fence.cgroups.is_empty() {
+            return Err("fence.cgroups is empty, so the fence would stop nobody".into());
+        }
+        let day = Duration::from_secs(24 * 60 * 60);
+        let least = Duration::from_millis(100);
+        let durations = [
+            ("discovery.interval", self.discovery.interval, least),
+            ("leases.enter-within", self.leases.enter_within, least),
+            ("leases.kill-after", self.leases.kill_after, Duration::ZERO),
+        ];
+        match durations.into_iter().find(|(_, value, least)| !(*least..=day).contains(value)) {
+            Some((key, _, least)) => Err(format!("{key} must be between {least:?} and 1 day")),
+            None => Ok(()),
+        }
+    }
+
+    /// A relative path means the same wherever the daemon is started from.
+    fn anchor(&mut self, folder: &Path) {
+        // A library's bare name is for the loader to look up.
+        let library = self.nvml.library.as_mut().filter(|path| path.components().count() > 1);
+        let places =
+            [&mut self.state_dir, &mut self.cache_dir, &mut self.plugin_dir, &mut self.socket];
+        for path in places.into_iter().flatten().chain(library).chain([&mut self.discovery.root]) {
+            *path = folder.join(&path);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The listeners: the Unix socket, whose callers the kernel names, and a TCP port for reading.
+
+mod routes;
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::connect_info::Connected;
+use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use axum::serve::IncomingStream;
+use hostler_api::{Code, Refusal};
+use tokio::net::unix::UCred;
+use tokio::net::{TcpListener, UnixListener};
+
+use crate::Error;
+use crate::accounts::Account;
+use crate::error::{failed, refuse};
+use crate::node::Node;
+
+pub fn bind_tcp(address: SocketAddr) -> Result<std::net::TcpListener, Error> {
+    let listener = std::net::TcpListener::bind(address);
+    let listener = listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+    listener.map_err(|cause| Error::Unusable(format!("cannot listen on {address}: {cause}")))
+}
+
+/// Answers in the background for as long as the runtime lasts.
+pub fn serve(
+    node: &Arc<Node>,
+    unix: std::os::unix::net::UnixListener,
+    tcp: Option<std::net::TcpListener>,
+) -> io::Result<()> {
+    let service = routes::all(node.clone()).into_make_service_with_connect_info::<Peer>();
+    tokio::spawn(axum::serve(UnixListener::from_std(unix)?, service).into_future());
+    if let Some(tcp) = tcp {
+        tracing::info!(address = %tcp.local_addr()?, "listening, read-only");
+        tokio::spawn(
+            axum::serve(TcpListener::from_std(tcp)?, routes::read_only(node.clone())).into_future(),
+        );
+    }
+    Ok(())
+}
+
+/// The other end of a connection to the Unix socket.
+#[derive(Clone)]
+struct Peer(Result<(UCred, Arc<OwnedFd>), Arc<io::Error>>);
+
+impl Connected<IncomingStream<'_, UnixListener>> for Peer {
+    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
+        let socket = stream.io();
+        let identify = || Ok((socket.peer_cred()?, Arc::new(socket.as_fd().try_clone_to_owned()?)));
+        Self(identify().map_err(Arc::new))
+    }
+}
+
+/// Whoever made the connection, by the kernel's word.
+struct Visitor {
+    account: Account,
+    pid: Option<i32>,
+    socket: Arc<OwnedFd>,
+}
+
+impl FromRequestParts<Arc<Node>> for Visitor {
+    type Rejection = Refused;
+
+    async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, Refused> {
+        let Some(ConnectInfo(Peer(peer))) = parts.extensions.remove() else {
+            return Err(refuse(Code::Forbidden, "this needs the daemon's Unix socket").into());
+        };
+        let (credentials, socket) =
+            peer.map_err(|cause| failed(format!("cannot identify the caller: {cause}")))?;
+        let account = node.accounts.of(credentials.uid(), credentials.gid()).await;
+        Ok(Self { account, pid: credentials.pid(), socket })
+    }
+}
+
+struct Refused(Refusal);
+
+impl From<Refusal> for Refused {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal)
+    }
+}
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        let status = match self.0.code {
+            Code::Invalid => StatusCode::BAD_REQUEST,
+            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Code::Forbidden => StatusCode::FORBIDDEN,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+            Code::Busy | Code::Conflict => StatusCode::CONFLICT,
+            Code::Impossible => StatusCode::UNPROCESSABLE_ENTITY,
+            Code::Ended | Code::TimedOut => StatusCode::GONE,
+            Code::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        (status, Json(self.0)).into_response()
+    }
+}

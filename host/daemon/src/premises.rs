@@ -1,0 +1,83 @@
+//! The state folder and the socket, each of which has one daemon at a time.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+
+/// What root loads or acts on must not be in anybody else's hands.
+pub fn require_protected(path: &Path) -> Result<(), Error> {
+    let found = path.metadata().map_err(Error::file("look at", path))?;
+    if rustix::process::geteuid().is_root() && (found.uid() != 0 || found.mode() & 0o022 != 0) {
+        let path = path.display();
+        return Err(Error::Unusable(format!(
+            "others can write to {path}, so a daemon that runs as root will not use it\n  \
+             help: chown root {path} && chmod go-w {path}"
+        )));
+    }
+    Ok(())
+}
+
+/// Keeps other daemons out of the state folder until the file is closed, or its process dies.
+pub fn lock_state(folder: &Path) -> Result<File, Error> {
+    fs::create_dir_all(folder).map_err(Error::file("create", folder))?;
+    require_protected(folder)?;
+    let path = folder.join("lock");
+    // Whoever can open it can lock it.
+    let file = File::options().create(true).append(true).mode(0o600).open(&path);
+    let file = file.map_err(Error::file("open", &path))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::Error(cause)) => Err(Error::file("lock", &path)(cause)),
+        Err(TryLockError::WouldBlock) => Err(Error::Unusable(format!(
+            "another daemon is using the state folder {}\n  help: stop it, or choose another with --state-dir",
+            folder.display()
+        ))),
+    }
+}
+
+/// Removes the socket's file when dropped.
+pub struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        // One that is left behind is replaced at the next start.
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// Refuses a path that is taken by a file or by a living daemon.
+pub fn require_vacant(path: &Path) -> Result<(), Error> {
+    let taken = |by: &str| {
+        let help = "choose another path with --socket";
+        Err(Error::Unusable(format!("{} is {by}\n  help: {help}", path.display())))
+    };
+    match UnixStream::connect(path) {
+        Ok(_) => taken("the socket of a running daemon"),
+        Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => taken("too long for a socket"),
+        Err(_) => match path.symlink_metadata() {
+            Ok(found) if !found.file_type().is_socket() => taken("not a socket"),
+            _ => Ok(()),
+        },
+    }
+}
+
+pub fn bind(path: &Path) -> Result<(UnixListener, SocketFile), Error> {
+    require_vacant(path)?;
+    let bind = || -> io::Result<UnixListener> {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        if path.exists() {
+            fs::remove_file(path)?;
+        }
+        let listener = UnixListener::bind(path)?;
+        // Only root can end other users' jobs, so only root serves them.
+        let mode = if rustix::process::geteuid().is_root() { 0o666 } else { 0o600 };
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+        listener.set_nonblocking(true)?;
+        Ok(listener)
+    };
+    Ok((bind().map_err(Error::file("listen on", path))?, SocketFile(path.into())))
+}

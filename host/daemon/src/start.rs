@@ -1,0 +1,138 @@
+//! Starting and stopping.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use hostler_core::printable;
+use hostler_sandbox::Sandbox;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+
+use crate::accounts::Accounts;
+use crate::books::Books;
+use crate::config::{Config, Places};
+use crate::discovery::{self, Report, Scouts};
+use crate::node::Node;
+use crate::plugins::Plugins;
+use crate::store::Store;
+use crate::{Error, Options, hardware, http, premises, recovery, supervision, upkeep};
+
+/// How long the first answer waits for the first discovery, so that it is not an empty list.
+const FIRST_DISCOVERY: Duration = Duration::from_secs(2);
+
+/// Serves until SIGTERM or SIGINT. Jobs keep running, and stay confined, however it ends.
+pub fn run(options: &Options) -> Result<(), Error> {
+    // Whatever can be wrong with the input is found before anything is written.
+    let (config, places) = Config::load(options)?;
+    let simulated = options.simulate.as_deref().map(hostler_sim::Node::parse).transpose()?;
+    let accounts = Accounts::new(config.admin_group.as_deref())?;
+    let exempt = recovery::exempt_users(&config)?;
+    if simulated.is_none() {
+        let root = &config.discovery.root;
+        std::fs::read_dir(root).map_err(Error::file("use discovery.root", root))?;
+    }
+
+    prepare_process();
+    let _lock = premises::lock_state(&places.state)?;
+    premises::require_vacant(&places.socket)?;
+    let tcp = config.listen.map(http::bind_tcp).transpose()?;
+    let store = Store::open(&places.state, simulated.is_some())?;
+    let sandbox = Sandbox::new(&places.cache, hardware::compiler());
+    let sandbox = sandbox.map_err(|error| Error::Unusable(error.to_string()))?;
+    let plugins = Plugins::load(&sandbox, &places.plugins, &config)?;
+    let advisers = plugins.advisers(&config.scheduling.placement)?;
+
+    let simulation = simulated.map(|node| node.build(&places.state.join("sim"))).transpose()?;
+    let unenforceable = simulation.as_ref().and_then(|simulation| simulation.unenforceable());
+    let isolator = Arc::new(recovery::isolator(&config, &store.token()?, unenforceable)?);
+    recovery::close_earlier_boots(&store)?;
+    let jobs = recovery::jobs(&store, &isolator)?;
+    let books =
+        Books::restore(store, isolator.clone(), advisers, jobs, config.leases.enter_within)?;
+    let fence = recovery::fence(&config, &exempt, books.store(), &isolator)?;
+
+    let worker = hardware::nvml_worker(&config);
+    let hardware = match simulation {
+        Some(simulation) => hardware::simulated(simulation),
+        None => hardware::real(&config.discovery.root, worker.clone()),
+    };
+    let (scouts, reports) = Scouts::start(&plugins, &hardware, config.discovery.interval)?;
+    let node = Arc::new(Node {
+        simulation: options.simulate.as_ref().map(|name| printable(&name.to_string_lossy()).into()),
+        undiscovered: watch::Sender::new(scouts.count()),
+        fence: fence.map(Mutex::new),
+        books: Mutex::new(books),
+        config,
+        accounts,
+        plugins,
+        scouts,
+        isolator,
+    });
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|cause| Error::Unusable(format!("cannot start: {cause}")))?;
+    let served = runtime.block_on(serve(node, &places, tcp, reports));
+    // A thread that is stuck in the kernel must not keep the daemon from ending.
+    runtime.shutdown_background();
+    worker.stop();
+    served
+}
+
+fn prepare_process() {
+    // Users must be able to reach the socket and simulated nodes, and to write to nothing.
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    // Each job costs a few descriptors. If this is refused, the old limit stands.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    // Dying is safe, since the store has everything. Going on with half a change is not.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+async fn serve(
+    node: Arc<Node>,
+    places: &Places,
+    tcp: Option<std::net::TcpListener>,
+    reports: mpsc::Receiver<Report>,
+) -> Result<(), Error> {
+    let listen = |kind| {
+        signal(kind).map_err(|cause| Error::Unusable(format!("cannot watch signals: {cause}")))
+    };
+    let (mut terminate, mut interrupt) =
+        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+
+    tokio::spawn(discovery::receive(node.clone(), reports));
+    for (id, job) in node.books().jobs() {
+        tokio::spawn(supervision::supervise(node.clone(), id, job.clone()));
+    }
+    tokio::spawn(upkeep::keep_deadlines(node.clone()));
+    tokio::spawn(upkeep::keep_store(node.clone(), Store::connect(&places.state)?));
+    if node.fence.is_some() {
+        tokio::spawn(upkeep::keep_fence(node.clone()));
+    }
+    if tokio::time::timeout(FIRST_DISCOVERY, node.discovered()).await.is_err() {
+        tracing::info!("a plugin is still looking for devices");
+    }
+
+    let (listener, _socket_file) = premises::bind(&places.socket)?;
+    http::serve(&node, listener, tcp).map_err(Error::file("listen on", &places.socket))?;
+    if let Err(reason) = node.isolator.version() {
+        tracing::warn!("leases are advisory, so nothing keeps a job to its devices: {reason}");
+    }
+    tracing::info!(
+        socket = %places.socket.display(),
+        isolation = node.isolator.version().map_or("advisory".into(), |version| version.to_string()),
+        simulation = node.simulation,
+        "ready"
+    );
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!(jobs = node.books().jobs().count(), "stopping; jobs keep running");
+    Ok(())
+}

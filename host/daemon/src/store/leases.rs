@@ -1,0 +1,161 @@
+//! The rows of leases and their jobs.
+
+use std::time::{Duration, SystemTime};
+
+use hostler_core::{Grant, Lease, LeaseId, Outcome, Uptime, User};
+use hostler_linux::JobRecord;
+use rusqlite::{Connection, OptionalExtension, Row, params};
+
+use super::{Cause, Error, Json, Store};
+
+pub struct StoredJob {
+    pub lease: LeaseId,
+    pub record: JobRecord,
+    /// False if the daemon died while it was making the job.
+    pub joined: bool,
+}
+
+impl Store {
+    /// Writes a live lease, and with it the job that has just joined it.
+    pub fn save(&self, lease: &Lease, joining: Option<&JobRecord>) -> Result<(), Error> {
+        self.attempt("write to", |db| {
+            let Some(record) = joining else { return write_lease(db, lease, None) };
+            let change = db.unchecked_transaction()?;
+            write_lease(&change, lease, None)?;
+            write_job(&change, lease.id, record, true)?;
+            Ok(change.commit()?)
+        })
+    }
+
+    /// Writes a lease whose devices are free again.
+    pub fn close(&self, lease: &Lease, ended: SystemTime) -> Result<(), Error> {
+        self.attempt("write to", |db| {
+            let change = db.unchecked_transaction()?;
+            write_lease(&change, lease, Some(ended))?;
+            change
+                .prepare_cached("DELETE FROM jobs WHERE lease = ?1 AND joined")?
+                .execute([key(lease.id)])?;
+            Ok(change.commit()?)
+        })
+    }
+
+    pub fn plan_job(&self, lease: LeaseId, record: &JobRecord) -> Result<(), Error> {
+        self.attempt("write to", |db| write_job(db, lease, record, false))
+    }
+
+    pub fn drop_job(&self, lease: LeaseId) -> Result<(), Error> {
+        self.attempt("write to", |db| {
+            db.execute("DELETE FROM jobs WHERE lease = ?1", [key(lease)])?;
+            Ok(())
+        })
+    }
+
+    pub fn live_leases(&self) -> Result<Vec<Lease>, Error> {
+        self.attempt("read", |db| {
+            let mut query = db.prepare("SELECT * FROM leases WHERE ended IS NULL ORDER BY id")?;
+            Ok(query.query_map([], read_lease)?.collect::<Result<_, _>>()?)
+        })
+    }
+
+    /// Live or ended.
+    pub fn lease(&self, id: LeaseId) -> Result<Option<Lease>, Error> {
+        self.attempt("read", |db| {
+            let mut query = db.prepare_cached("SELECT * FROM leases WHERE id = ?1")?;
+            Ok(query.query_row([key(id)], read_lease).optional()?)
+        })
+    }
+
+    /// Newest first, so that an inner job comes before the one around it.
+    pub fn jobs(&self) -> Result<Vec<StoredJob>, Error> {
+        self.attempt("read", |db| {
+            let mut query =
+                db.prepare("SELECT lease, record, joined FROM jobs ORDER BY lease DESC")?;
+            let jobs = query.query_map([], |row| {
+                let Json(record) = row.get(1)?;
+                Ok(StoredJob { lease: id(row.get(0)?), record, joined: row.get(2)? })
+            })?;
+            Ok(jobs.collect::<Result<_, _>>()?)
+        })
+    }
+
+    pub fn last_id(&self) -> Result<LeaseId, Error> {
+        let query = "SELECT max(coalesce((SELECT max(id) FROM leases), 0),
+                                coalesce((SELECT max(lease) FROM jobs), 0))";
+        self.attempt("read", |db| Ok(id(db.query_row(query, [], |row| row.get(0))?)))
+    }
+}
+
+fn write_lease(db: &Connection, lease: &Lease, ended: Option<SystemTime>) -> Result<(), Cause> {
+    let mut statement = db.prepare_cached(
+        "INSERT INTO leases VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
+         ON CONFLICT DO UPDATE SET devices = ?9, reason = ?10, granted = ?11, outcome = ?12, ended = ?13",
+    )?;
+    let grant = lease.grant.as_ref();
+    statement.execute(params![
+        key(lease.id),
+        lease.user.uid,
+        lease.user.name,
+        Json(&lease.request),
+        lease.within.map(key),
+        lease.key,
+        millis(lease.created),
+        lease.gives_up.map(|Uptime(time)| span(time)),
+        grant.map(|grant| Json(&grant.devices)),
+        grant.map(|grant| &grant.reason),
+        grant.map(|grant| millis(grant.time)),
+        lease.outcome.map(Outcome::word),
+        ended.map(millis),
+    ])?;
+    Ok(())
+}
+
+fn read_lease(row: &Row<'_>) -> rusqlite::Result<Lease> {
+    let duration = |millis: i64| Duration::from_millis(millis.unsigned_abs());
+    let time = |column| row.get(column).map(|millis| SystemTime::UNIX_EPOCH + duration(millis));
+    let grant = match row.get("devices")? {
+        Some(Json(devices)) => {
+            Some(Grant { devices, reason: row.get("reason")?, time: time("granted")? })
+        }
+        None => None,
+    };
+    let outcome: Option<String> = row.get("outcome")?;
+    Ok(Lease {
+        id: id(row.get("id")?),
+        user: User { uid: row.get("uid")?, name: row.get("user")? },
+        request: row.get::<_, Json<_>>("request")?.0,
+        within: row.get::<_, Option<i64>>("within")?.map(id),
+        key: row.get("key")?,
+        created: time("created")?,
+        gives_up: row.get::<_, Option<i64>>("gives_up")?.map(duration).map(Uptime),
+        expires: None,
+        grant,
+        outcome: outcome.map(|word| Outcome::from_word(&word).unwrap_or(Outcome::Failed)),
+    })
+}
+
+fn write_job(
+    db: &Connection,
+    lease: LeaseId,
+    record: &JobRecord,
+    joined: bool,
+) -> Result<(), Cause> {
+    let mut statement = db.prepare_cached("REPLACE INTO jobs VALUES (?1, ?2, ?3)")?;
+    statement.execute(params![key(lease), Json(record), joined])?;
+    Ok(())
+}
+
+fn key(id: LeaseId) -> i64 {
+    id.0.cast_signed()
+}
+
+fn id(key: i64) -> LeaseId {
+    LeaseId(key.cast_unsigned())
+}
+
+fn span(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
+}
+
+pub(super) fn millis(time: SystemTime) -> i64 {
+    span(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+}

@@ -1,0 +1,203 @@
+//! What must outlive the daemon, in SQLite.
+//!
+//! A commit reaches the kernel but not the disk. That is enough for leases, which end with the
+//! boot anyway, and a power cut still leaves the database sound.
+
+mod leases;
+mod schema;
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use hostler_core::{Findings, Outcome};
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::{Connection, OptionalExtension, ToSql, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub const FILE: &str = "hostler.db";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {}: {cause}", path.display())]
+pub struct Error {
+    action: &'static str,
+    path: PathBuf,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("it is not Hostler's")]
+    Foreign,
+    #[error("a newer Hostler wrote it, in format {0}; this one reads up to {known}", known = schema::STEPS.len())]
+    Newer(i64),
+    #[error("it belongs to {0} hardware, and the two never mix; choose another --state-dir")]
+    OtherHardware(String),
+}
+
+pub struct Store {
+    db: Connection,
+    path: PathBuf,
+}
+
+impl Store {
+    pub fn open(folder: &Path, simulated: bool) -> Result<Self, Error> {
+        let store = Self::connect(folder)?;
+        store.attempt("open", |db| {
+            migrate(db)?;
+            let hardware = if simulated { "simulated" } else { "real" };
+            db.execute("INSERT OR IGNORE INTO facts VALUES ('hardware', ?1)", [hardware])?;
+            match fact(db, "hardware")? {
+                Some(other) if other != hardware => Err(Cause::OtherHardware(other)),
+                _ => Ok(()),
+            }
+        })?;
+        Ok(store)
+    }
+
+    /// A second connection, for [`checkpoint`](Self::checkpoint).
+    pub fn connect(folder: &Path) -> Result<Self, Error> {
+        let path = folder.join(FILE);
+        let connect = || -> Result<Connection, Cause> {
+            // Only if it is missing: closing any descriptor of it drops SQLite's locks.
+            if !path.exists() {
+                std::fs::File::options().create_new(true).write(true).mode(0o600).open(&path)?;
+            }
+            let db = Connection::open(&path)?;
+            // Checkpoints sync, so they are made off the hot path. This one is only a backstop.
+            db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 16384")?;
+            Ok(db)
+        };
+        match connect() {
+            Ok(db) => Ok(Self { db, path }),
+            Err(cause) => Err(Error { action: "open", path, cause }),
+        }
+    }
+
+    fn attempt<T>(
+        &self,
+        action: &'static str,
+        work: impl FnOnce(&Connection) -> Result<T, Cause>,
+    ) -> Result<T, Error> {
+        work(&self.db).map_err(|cause| Error { action, path: self.path.clone(), cause })
+    }
+
+    /// How many rows this connection has changed.
+    pub fn changes(&self) -> u64 {
+        self.db.total_changes()
+    }
+
+    /// Moves the log into the database. It waits for the disk, but holds up no writer.
+    pub fn checkpoint(&self) -> Result<(), Error> {
+        self.attempt("tidy", |db| {
+            Ok(db.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?)
+        })
+    }
+
+    /// Eight hex digits that mark this store's cgroups and programs.
+    pub fn token(&self) -> Result<String, Error> {
+        self.attempt("read", |db| fact(db, "token")?.ok_or(Cause::Foreign))
+    }
+
+    /// Closes what an earlier boot left, and says how many leases that was.
+    pub fn begin_boot(&self, boot: &str, booted: SystemTime) -> Result<usize, Error> {
+        self.attempt("write to", |db| {
+            if fact(db, "boot")?.as_deref() == Some(boot) {
+                return Ok(0);
+            }
+            let change = db.unchecked_transaction()?;
+            let closed = change.execute(
+                "UPDATE leases SET outcome = ?1, ended = max(?2, coalesce(granted, created))
+                 WHERE ended IS NULL",
+                params![Outcome::Reboot.word(), leases::millis(booted)],
+            )?;
+            change.execute_batch(
+                "DELETE FROM jobs; DELETE FROM findings; DELETE FROM facts WHERE name = 'fences'",
+            )?;
+            set_fact(&change, "boot", &boot)?;
+            change.commit()?;
+            Ok(closed)
+        })
+    }
+
+    /// The cgroups that may have our fence.
+    pub fn fences(&self) -> Result<Vec<String>, Error> {
+        self.attempt("read", |db| {
+            let names =
+                db.query_row("SELECT value FROM facts WHERE name = 'fences'", [], |row| row.get(0));
+            Ok(names.optional()?.map(|Json(names)| names).unwrap_or_default())
+        })
+    }
+
+    pub fn set_fences(&self, names: &[String]) -> Result<(), Error> {
+        self.attempt("write to", |db| set_fact(db, "fences", &Json(names)))
+    }
+
+    pub fn findings(&self) -> Result<BTreeMap<String, Findings>, Error> {
+        self.attempt("read", |db| {
+            let mut query = db.prepare("SELECT plugin, findings FROM findings")?;
+            let rows = query.query_map([], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        })
+    }
+
+    pub fn save_findings(&self, plugin: &str, findings: &Findings) -> Result<(), Error> {
+        self.attempt("write to", |db| {
+            db.execute("REPLACE INTO findings VALUES (?1, ?2)", params![plugin, Json(findings)])?;
+            Ok(())
+        })
+    }
+}
+
+fn migrate(db: &Connection) -> Result<(), Cause> {
+    let number = |pragma: &str| db.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));
+    let empty = number("schema_version")? == 0;
+    if !empty && number("application_id")? != schema::APPLICATION_ID {
+        return Err(Cause::Foreign);
+    }
+    let version = number("user_version")?;
+    let steps = usize::try_from(version).ok().and_then(|taken| schema::STEPS.get(taken..));
+    let steps = steps.ok_or(Cause::Newer(version))?;
+    db.pragma_update(None, "journal_mode", "WAL")?;
+    if !steps.is_empty() {
+        let change = db.unchecked_transaction()?;
+        steps.iter().try_for_each(|step| change.execute_batch(step))?;
+        change.pragma_update(None, "application_id", schema::APPLICATION_ID)?;
+        change.pragma_update(None, "user_version", schema::STEPS.len() as i64)?;
+        change.commit()?;
+    }
+    Ok(())
+}
+
+fn fact(db: &Connection, name: &str) -> Result<Option<String>, Cause> {
+    let value = db.query_row("SELECT value FROM facts WHERE name = ?1", [name], |row| row.get(0));
+    Ok(value.optional()?)
+}
+
+fn set_fact(db: &Connection, name: &str, value: &dyn ToSql) -> Result<(), Cause> {
+    db.execute("REPLACE INTO facts VALUES (?1, ?2)", params![name, value])?;
+    Ok(())
+}
+
+/// A column that holds JSON.
+struct Json<T>(T);
+
+impl<T: Serialize> ToSql for Json<T> {
+    fn to_sql(&self, column: Assign<'_>) -> rusqlite::Result<()> {
+        let unwritable =
+            |error: serde_json::Error| rusqlite::Error::ToSqlConversionFailure(error.into());
+        column.assign_transient_text(serde_json::to_string(&self.0).map_err(unwritable)?)
+    }
+}
+
+impl<T: DeserializeOwned> FromSql for Json<T> {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
+    }
+}

@@ -1,0 +1,37 @@
+//! The store's tables. `user_version` counts the steps that a store has taken.
+
+/// "Hstl", so that another program's database is never migrated.
+pub const APPLICATION_ID: i64 = 0x4873_746c;
+
+/// A released step never changes: add another. Times are milliseconds since 1970, unless noted.
+pub const STEPS: &[&str] = &["
+    CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
+    INSERT INTO facts VALUES ('token', lower(hex(randomblob(4))));
+
+    CREATE TABLE leases (
+        id       INTEGER PRIMARY KEY,
+        uid      INTEGER NOT NULL,
+        user     TEXT NOT NULL,
+        request  TEXT NOT NULL,  -- JSON
+        within   INTEGER,
+        key      TEXT,
+        created  INTEGER NOT NULL,
+        gives_up INTEGER,        -- milliseconds since boot
+        devices  TEXT,           -- JSON; set together with reason and granted
+        reason   TEXT,
+        granted  INTEGER,
+        outcome  TEXT,           -- set when it starts releasing
+        ended    INTEGER         -- set when its devices are free
+    ) STRICT;
+    CREATE INDEX live_leases ON leases (id) WHERE ended IS NULL;
+
+    -- A job is written before its cgroup is made, so that a crash leaks none.
+    CREATE TABLE jobs (
+        lease  INTEGER PRIMARY KEY,
+        record TEXT NOT NULL,    -- JSON
+        joined INTEGER NOT NULL  -- 0 until the lease has taken it on
+    ) STRICT;
+
+    -- What each plugin last found in this boot.
+    CREATE TABLE findings (plugin TEXT PRIMARY KEY, findings TEXT NOT NULL) STRICT;
+"];

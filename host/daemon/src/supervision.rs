@@ -1,0 +1,215 @@
+//! Follows one job until its devices can safely go to the next.
+
+use std::collections::BTreeSet;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hostler_api::Blocker;
+use hostler_core::{DeviceNode, Held, Lease, LeaseId, LeaseState, Outcome, Scope, printable};
+use hostler_linux::{Job, Process, describe, holders};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::time::{sleep, timeout};
+
+use crate::node::{Node, off_thread};
+use crate::{accounts, views};
+
+/// Ends of processes wake the supervisor. This is for what does not, and for trying again.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// A cgroup empties a moment after its last process has ended.
+const A_MOMENT: Duration = Duration::from_millis(1);
+/// After this, a process that was killed is worth the operator's notice.
+const SLOW_TO_DIE: Duration = Duration::from_secs(2);
+const BLOCKERS_NAMED: usize = 8;
+
+pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
+    let over = async {
+        leaves(&node, id, LeaseState::Waiting).await;
+        leaves(&node, id, LeaseState::Active).await;
+    };
+    tokio::select! {
+        () = over => {}
+        () = async { if let Some(process) = job.process() { ends(process).await } } => {}
+    }
+    release(&node, id, Outcome::Exited).await;
+    let Some(lease) = node.books().ledger().get(id).cloned() else { return };
+    let inner: Vec<LeaseId> = node.books().ledger().inner(id).collect();
+    for &inner in &inner {
+        release(&node, inner, Outcome::Released).await;
+    }
+
+    if lease.grant.is_some() {
+        evict(&node, id, &job).await;
+    } else {
+        disband(id, &job).await;
+    }
+    for inner in inner {
+        leaves(&node, inner, LeaseState::Releasing).await;
+    }
+    // The outer job may open an inner lease's devices, and is searched for when it ends.
+    if lease.within.is_none() {
+        outlast_outsiders(&node, &lease).await;
+    }
+    while node.books().close(id).is_err() {
+        sleep(LOOK_AGAIN).await;
+    }
+}
+
+/// Returns once a lease is not in this state.
+pub async fn leaves(node: &Node, id: LeaseId, state: LeaseState) {
+    let watch = node.books().watch(id, state);
+    if let Some(mut watch) = watch {
+        // Nothing is ever sent: the change drops the sender.
+        let _ = watch.changed().await;
+    }
+}
+
+async fn release(node: &Node, id: LeaseId, outcome: Outcome) {
+    while node.books().release(id, outcome).is_err() {
+        sleep(LOOK_AGAIN).await;
+    }
+}
+
+#[allow(unsafe_code)]
+async fn ends(process: &Process) {
+    // SAFETY: the borrow keeps the descriptor open and unchanged, and the watch is not leaked.
+    let watch = unsafe { AsyncFd::register_with_interest(process.as_fd(), Interest::READABLE) };
+    while !process.has_ended() {
+        match &watch {
+            Ok(watch) if let Ok(mut ready) = watch.readable().await => ready.clear_ready(),
+            _ => sleep(LOOK_AGAIN).await,
+        }
+    }
+}
+
+/// Waits until the first of these processes ends, but no longer than `most`. True if it did.
+async fn pause(pids: &BTreeSet<i32>, most: Duration) -> bool {
+    match pids.first().and_then(|&pid| Process::open(pid).ok()?) {
+        Some(process) => timeout(most, ends(&process)).await.is_ok(),
+        None => {
+            sleep(most).await;
+            false
+        }
+    }
+}
+
+/// Runs a step that may block. A failure is logged, and gives the value that means "not yet".
+async fn attempt<T: Default + Send + 'static>(
+    id: LeaseId,
+    job: &Arc<Job>,
+    step: fn(&Job) -> hostler_linux::Result<T>,
+) -> T {
+    let job = job.clone();
+    off_thread(move || step(&job)).await.unwrap_or_else(|error| {
+        tracing::warn!(lease = id.0, "{}", printable(&error.to_string()));
+        T::default()
+    })
+}
+
+/// Lets go of a job that never had a device. Its process is not harmed.
+pub async fn disband(id: LeaseId, job: &Arc<Job>) {
+    let mut wait = A_MOMENT;
+    while !attempt(id, job, Job::disband).await {
+        sleep(wait).await;
+        wait = LOOK_AGAIN.min(wait * 2);
+    }
+}
+
+/// Ends what is left of a job, and returns when the kernel agrees that nothing is.
+async fn evict(node: &Node, id: LeaseId, job: &Arc<Job>) {
+    if attempt(id, job, Job::clear).await {
+        return;
+    }
+    attempt(id, job, Job::terminate).await;
+    let kill_at = Instant::now() + node.config.leases.kill_after;
+    let (mut wait, mut warned) = (A_MOMENT, false);
+    while !attempt(id, job, Job::clear).await {
+        let grace = kill_at.checked_duration_since(Instant::now());
+        if grace.is_none() {
+            attempt(id, job, Job::kill).await;
+        }
+        let pids = attempt(id, job, Job::pids).await;
+        let blockers = name(&pids, false).await;
+        if !warned && !blockers.is_empty() && kill_at.elapsed() > SLOW_TO_DIE {
+            tracing::warn!(lease = id.0, "killed, but {}", views::blocked_by(&blockers));
+            warned = true;
+        }
+        node.books().set_blockers(id, blockers);
+        let progress = pause(&pids, wait.min(grace.unwrap_or(wait))).await;
+        wait = if progress { A_MOMENT } else { LOOK_AGAIN.min(wait * 2) };
+    }
+    node.books().set_blockers(id, Vec::new());
+}
+
+/// Waits for processes that left the job, or never were in it, to close its devices.
+async fn outlast_outsiders(node: &Node, lease: &Lease) {
+    loop {
+        let pids = match outsiders(node, lease.devices()).await {
+            Ok(pids) if pids.is_empty() => return,
+            Ok(pids) => pids,
+            Err(error) => {
+                tracing::warn!(lease = lease.id.0, "{error}");
+                BTreeSet::new()
+            }
+        };
+        let blockers = name(&pids, true).await;
+        if node.books().blockers(lease.id) != blockers {
+            tracing::warn!(lease = lease.id.0, "{}", views::blocked_by(&blockers));
+            node.books().set_blockers(lease.id, blockers);
+        }
+        pause(&pids, LOOK_AGAIN).await;
+    }
+}
+
+async fn outsiders(node: &Node, devices: &[Held]) -> hostler_linux::Result<BTreeSet<i32>> {
+    let mut outsiders = BTreeSet::new();
+    if devices.is_empty() {
+        return Ok(outsiders);
+    }
+    let exclusive = |held: &Held| -> Vec<DeviceNode> {
+        held.nodes.iter().filter(|node| node.scope == Scope::Exclusive).cloned().collect()
+    };
+    let nodes: Vec<_> = devices.iter().map(exclusive).collect();
+    let open = off_thread(move || holders::find(&nodes)).await?;
+    for (held, open) in devices.iter().zip(open) {
+        let open = untrusted(node, open).await;
+        if open.is_empty() {
+            continue;
+        }
+        // A monitor has every device open, and is in nobody's way.
+        let inventory = node.books().ledger().inventory().clone();
+        let computing = match inventory.position(&held.id) {
+            Some(at) => {
+                node.scouts.processes(inventory.plugin(at), inventory.devices()[at].clone()).await
+            }
+            None => None,
+        };
+        outsiders.extend(match computing {
+            Some(pids) => untrusted(node, pids.into_iter().map(u32::cast_signed).collect()).await,
+            None => open,
+        });
+    }
+    Ok(outsiders)
+}
+
+async fn untrusted(node: &Node, mut pids: BTreeSet<i32>) -> BTreeSet<i32> {
+    if pids.is_empty() {
+        return pids;
+    }
+    let services = node.config.isolation.system_services.clone();
+    off_thread(move || {
+        pids.retain(|&pid| !holders::is_trusted(pid, &services));
+        pids
+    })
+    .await
+}
+
+async fn name(pids: &BTreeSet<i32>, outside: bool) -> Vec<Blocker> {
+    let pids: Vec<i32> = pids.iter().copied().take(BLOCKERS_NAMED).collect();
+    let blocker = move |pid| {
+        let process = describe(pid);
+        Blocker { pid, name: process.name, user: process.uid.map(accounts::name_of), outside }
+    };
+    off_thread(move || pids.into_iter().map(blocker).collect()).await
+}

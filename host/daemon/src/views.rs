@@ -1,0 +1,181 @@
+//! The books as the API shows them.
+
+use hostler_api::{self as api, Blocker, Health};
+use hostler_core::{Isolation, Lease, LeaseId, LeaseState, Ledger, Place, and_list, printable};
+use hostler_linux::Version;
+
+use crate::books::{Books, fate};
+use crate::node::Node;
+
+/// How many holders a sentence names.
+const HOLDERS_NAMED: usize = 4;
+
+pub fn status(node: &Node, books: &Books) -> api::Status {
+    let mut notes: Vec<String> = books.notes().collect();
+    for plugin in node.plugins.list() {
+        notes.extend(plugin.error.map(|error| format!("{}: {error}", plugin.name)));
+    }
+    if *node.undiscovered.borrow() > 0 {
+        notes.push("a plugin is still looking for devices".into());
+    }
+    let mut fences = Vec::new();
+    if let Some(fence) = node.fence() {
+        for (cgroup, error) in fence.cgroups() {
+            fences.push(api::FencedCgroup { cgroup: cgroup.into(), error: error.map(Into::into) });
+        }
+        if !fence.admits_inner_cgroups() {
+            notes.push(
+                "on this kernel the fence also denies cgroups that a job makes inside its own"
+                    .into(),
+            );
+        }
+    }
+    api::Status {
+        version: env!("CARGO_PKG_VERSION").into(),
+        simulation: node.simulation.clone(),
+        isolation: baseline(node),
+        isolation_reason: match node.isolator.version() {
+            Ok(Version::V2) if node.isolator.pins_links() => "cgroup v2, with pinned links".into(),
+            Ok(version) => version.to_string(),
+            Err(reason) => reason.into(),
+        },
+        fences,
+        notes,
+        devices: devices(node, books),
+        leases: leases(node, books),
+    }
+}
+
+pub fn devices(node: &Node, books: &Books) -> Vec<api::Device> {
+    let inventory = books.ledger().inventory();
+    let view = |(at, device): (usize, hostler_core::Device)| api::Device {
+        id: device.id,
+        index: device.index,
+        resource: device.resource,
+        class: device.class,
+        model: device.model,
+        pci: device.pci,
+        numa_node: device.numa_node,
+        parent: device.parent,
+        plugin: inventory.plugin(at).into(),
+        health: if device.withheld.is_some() { Health::Unhealthy } else { Health::Healthy },
+        reason: device.withheld,
+        nodes: device
+            .nodes
+            .into_iter()
+            .map(|n| api::DeviceNode { path: n.path, scope: n.scope })
+            .collect(),
+        attributes: device.attributes,
+        lease: books.ledger().holder(at),
+        simulated: node.simulation.is_some(),
+    };
+    inventory.devices().iter().cloned().enumerate().map(view).collect()
+}
+
+pub fn leases(node: &Node, books: &Books) -> Vec<api::Lease> {
+    let mut places = books.ledger().places();
+    books
+        .ledger()
+        .leases()
+        .map(|lease| view(node, books, lease, places.remove(&lease.id)))
+        .collect()
+}
+
+pub fn lease(node: &Node, books: &Books, lease: &Lease) -> api::Lease {
+    let place = || books.ledger().place(lease.id, &lease.request, lease.within);
+    view(node, books, lease, (lease.state() == LeaseState::Waiting).then(place))
+}
+
+fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api::Lease {
+    let job = books.job(lease.id);
+    let isolation = match job {
+        Some(job) if job.mark().is_some() => Isolation::Advisory,
+        Some(job) if node.fence().is_some_and(|f| f.covers(job, lease.user.uid)) => {
+            Isolation::Fenced
+        }
+        Some(_) => Isolation::Confined,
+        None => baseline(node),
+    };
+    let mut warnings = Vec::new();
+    if isolation == Isolation::Advisory {
+        let reason = node.isolator.version().err().unwrap_or("it began under an advisory daemon");
+        warnings.push(format!(
+            "this lease is advisory, so nothing keeps the job to its devices: {reason}"
+        ));
+    }
+    let blockers = books.blockers(lease.id);
+    let reason = match (lease.outcome, &lease.grant, &place) {
+        (Some(outcome), ..) if blockers.is_empty() => format!("it {}", fate(outcome)),
+        (Some(outcome), ..) => format!("it {}, but {}", fate(outcome), blocked_by(blockers)),
+        (None, Some(grant), _) => grant.reason.clone(),
+        (None, None, Some(place)) if !place.holders.is_empty() || place.position > 1 => {
+            obstacles(books.ledger(), place)
+        }
+        (None, None, _) => match books.ledger().admit(&lease.request, lease.within) {
+            Err(impossible) => impossible.cause,
+            Ok(()) => "its grant could not be recorded yet".into(),
+        },
+    };
+    api::Lease {
+        id: lease.id,
+        state: lease.state(),
+        user: lease.user.name.clone(),
+        uid: lease.user.uid,
+        isolation,
+        devices: lease.devices().iter().map(|held| held.id.clone()).collect(),
+        request: lease.request.clone(),
+        reason,
+        within: lease.within,
+        pid: job.map(|job| job.record().process.pid),
+        created: lease.created,
+        granted: lease.grant.as_ref().map(|grant| grant.time),
+        outcome: lease.outcome,
+        position: place.as_ref().map(|place| place.position),
+        holders: place.map(|place| place.holders).unwrap_or_default(),
+        blockers: blockers.to_vec(),
+        warnings,
+        environment: None,
+        simulated: node.simulation.is_some(),
+    }
+}
+
+fn baseline(node: &Node) -> Isolation {
+    if node.isolator.version().is_ok() { Isolation::Confined } else { Isolation::Advisory }
+}
+
+/// Who is in a request's way.
+pub fn obstacles(ledger: &Ledger, place: &Place) -> String {
+    let holder = |id: &LeaseId| match ledger.get(*id) {
+        Some(lease) if lease.outcome.is_some() => {
+            format!("lease {id} ({}, releasing)", lease.user.name)
+        }
+        Some(lease) => format!("lease {id} ({})", lease.user.name),
+        None => format!("lease {id}"),
+    };
+    let mut holders: Vec<String> = place.holders.iter().take(HOLDERS_NAMED).map(holder).collect();
+    if place.holders.len() > HOLDERS_NAMED {
+        holders.push(format!("{} more", place.holders.len() - HOLDERS_NAMED));
+    }
+    let held = (!holders.is_empty()).then(|| format!("held by {}", and_list(holders)));
+    let ahead = match place.position - 1 {
+        0 => None,
+        1 => Some("1 request is ahead".to_owned()),
+        ahead => Some(format!("{ahead} requests are ahead")),
+    };
+    Vec::from_iter(held.into_iter().chain(ahead)).join("; ")
+}
+
+/// The processes that keep a lease releasing.
+pub fn blocked_by(blockers: &[Blocker]) -> String {
+    let name = |blocker: &Blocker| match &blocker.user {
+        Some(user) => format!("{} ({}, {user})", blocker.pid, printable(&blocker.name)),
+        None => blocker.pid.to_string(),
+    };
+    let (noun, verb) = if blockers.len() == 1 { ("process", "has") } else { ("processes", "have") };
+    let names = and_list(blockers.iter().map(name));
+    if blockers.iter().any(|blocker| blocker.outside) {
+        format!("{noun} {names}, outside the job, still {verb} a device open")
+    } else {
+        format!("{noun} {names} {verb} not ended yet")
+    }
+}
