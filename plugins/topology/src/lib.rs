@@ -18,7 +18,7 @@ use hostler_sdk::placement::{Choice, Demand, Placement, Request};
 use hostler_sdk::{Result, Topology};
 
 use fabric::Fabric;
-use search::{Options, Pick};
+use search::Options;
 
 hostler_sdk::manifest!(
     r#"
@@ -60,8 +60,7 @@ impl Placement for Policy {
                 search::best(fabric, options, &others, effort)
             };
             reason += &reason::explain(fabric, options, &pick);
-            let Pick { devices, .. } = pick;
-            chosen.extend(devices);
+            chosen.extend(pick.devices);
         }
         if demands.is_empty() {
             reason += "no device was asked for";

@@ -11,11 +11,13 @@ pub struct Rings<'a> {
     fabric: &'a Fabric,
     /// Finding a ring can take exponential time. Without steps, each device goes to its nearest.
     steps: usize,
+    /// Whether a ring may have been missed for lack of steps.
+    pub gave_up: bool,
 }
 
 impl<'a> Rings<'a> {
     pub fn new(fabric: &'a Fabric, steps: usize) -> Self {
-        Self { fabric, steps }
+        Self { fabric, steps, gave_up: false }
     }
 
     /// `None` if it is below `floor`, which is found out much sooner.
@@ -33,34 +35,48 @@ impl<'a> Rings<'a> {
 
     fn exactly(&mut self, set: &[usize], floor: Speed) -> Option<Speed> {
         let mut level = self.ceiling(set, floor)?;
-        while level >= floor {
-            if self.steps == 0 {
-                return Some(self.by_nearest(set));
+        if self.steps == 0 {
+            self.gave_up = true;
+            return Some(self.by_nearest(set));
+        }
+        // Most sets fail here, and are spared the levels above.
+        if level > floor {
+            self.attempt(set, floor).ok()?;
+        }
+        loop {
+            match self.attempt(set, level) {
+                Ok(()) => return Some(level),
+                Err(next_level) if next_level >= floor => level = next_level,
+                Err(_) => return None,
             }
-            let (mut neighbours, mut next_level) = ([0_u32; EXACT_UP_TO], 0);
-            for (i, &a) in set.iter().enumerate() {
-                let weights = self.fabric.weights(a);
-                for (j, &b) in set[..i].iter().enumerate() {
-                    let speed = speed_of(weights[b]);
-                    if speed >= level {
-                        neighbours[i] |= 1 << j;
-                        neighbours[j] |= 1 << i;
-                    } else {
-                        next_level = next_level.max(speed);
-                    }
+        }
+    }
+
+    /// Looks for a ring with no hop below `level`. The error is the next speed below that.
+    fn attempt(&mut self, set: &[usize], level: Speed) -> Result<(), Speed> {
+        let (mut neighbours, mut next_level) = ([0_u32; EXACT_UP_TO], 0);
+        for (i, &a) in set.iter().enumerate() {
+            let weights = self.fabric.weights(a);
+            for (j, &b) in set[..i].iter().enumerate() {
+                let speed = speed_of(weights[b]);
+                if speed >= level {
+                    neighbours[i] |= 1 << j;
+                    neighbours[j] |= 1 << i;
+                } else {
+                    next_level = next_level.max(speed);
                 }
             }
-            let allowed = self.steps.min(STEPS_AN_ATTEMPT);
-            let (others, mut left) = ((1 << set.len()) - 2, allowed);
-            let found = connected(&neighbours, others) && closes(&neighbours, 0, others, &mut left);
-            self.steps = self.steps.saturating_sub(allowed - left + set.len());
-            // With no slower hop left to allow, any order is a ring.
-            if found || next_level == 0 {
-                return Some(level);
-            }
-            level = next_level;
         }
-        None
+        // With no hop too slow, any order is a ring.
+        if next_level == 0 {
+            return Ok(());
+        }
+        let allowed = self.steps.min(STEPS_AN_ATTEMPT);
+        let (others, mut left) = ((1 << set.len()) - 2, allowed);
+        let found = connected(&neighbours, others) && closes(&neighbours, 0, others, &mut left);
+        self.steps = self.steps.saturating_sub(allowed - left + set.len());
+        self.gave_up |= !found && left == 0;
+        if found { Ok(()) } else { Err(next_level) }
     }
 
     /// Each device has two neighbours in a ring, so no ring beats anyone's second-best link.

@@ -6,7 +6,7 @@ use crate::fabric::{Fabric, Speed};
 use crate::ring::Rings;
 
 /// Roughly how many pairs a request may look at. It covers every set of 16 devices.
-pub const EFFORT: usize = 1_200_000;
+pub const EFFORT: usize = 1_250_000;
 const MAX_SWAPS: usize = 16;
 
 /// A demand, as the choice that it leaves.
@@ -93,9 +93,10 @@ pub fn best(fabric: &Fabric, options: &Options, others: &[usize], effort: usize)
     if proven {
         search.try_all(&mut options.fixed.clone(), 0, Merit::default());
     } else {
-        search.grow_from_seeds(effort / 2);
-        search.improve(effort / 2);
+        search.grow_from_seeds(effort / 6);
+        search.improve(effort / 6);
     }
+    let proven = proven && !search.rings.gave_up;
     let slowest = search.best.map_or(0, |(slowest, _)| slowest);
     search.best_set.sort_unstable();
     Pick { devices: search.best_set, how: How::Ring { slowest, proven } }
@@ -166,10 +167,8 @@ impl Search<'_> {
         let Options { fixed, pool, need, .. } = self.options;
         let start: Vec<_> = pool.iter().map(|&device| (device, self.gain(fixed, device))).collect();
         let cost = 2 * need * pool.len() + self.options.count().pow(2);
-        let seeds = (effort / cost).clamp(1, pool.len());
-        for seed in 0..seeds {
+        for mut next in self.seeds().into_iter().take((effort / cost).max(1)) {
             let (mut set, mut left, mut merit) = (fixed.clone(), start.clone(), Merit::default());
-            let mut next = seed * pool.len() / seeds;
             for _ in 0..*need {
                 let (device, gain) = left.remove(next);
                 set.push(device);
@@ -186,6 +185,21 @@ impl Search<'_> {
             }
             self.consider(&set, merit);
         }
+    }
+
+    /// Positions in the pool, the best linked first. Devices that are linked alike tend to grow
+    /// alike, so one of each kind comes before a second of any.
+    fn seeds(&self) -> Vec<usize> {
+        let own = self.options.pool.iter().map(|&device| self.own[device]);
+        let mut seeds: Vec<_> = own.enumerate().map(|(at, own)| (0, own.loss, at)).collect();
+        seeds.sort_unstable();
+        for i in 1..seeds.len() {
+            if seeds[i].1 == seeds[i - 1].1 {
+                seeds[i].0 = seeds[i - 1].0 + 1;
+            }
+        }
+        seeds.sort_unstable();
+        seeds.into_iter().map(|(_, _, at)| at).collect()
     }
 
     /// Swaps one member at a time for the outsider that best takes its place.

@@ -185,3 +185,13 @@ fn a_large_node_gives_every_size_of_request_its_one_fast_island() {
         assert_eq!(devices.iter().filter(|&gpu| gpu % 5 == 2).count(), count.min(40) as usize);
     }
 }
+
+#[test]
+fn every_set_is_tried_on_sixteen_devices() {
+    let links = (0..16).flat_map(|a| (0..a).map(move |b| nvlink(a, b, 6))).collect();
+    let mut policy = Policy::new(Topology { devices: gpus(16), links });
+    for count in 3..16 {
+        let reason = place(&mut policy, [demand(count, 0..16)]).reason;
+        assert!(reason.contains("the fastest ring free"), "{reason}");
+    }
+}

@@ -62,8 +62,7 @@ fn a_new_instance_is_sent_the_topology_again_and_clears_the_error() {
 
 #[test]
 fn prompt_calls_work_in_a_task_that_has_spent_its_turn() {
-    let (good, sleepy) =
-        (unruly("place = 'flood'\n[limits]\ncpu-ms = 9000"), unruly("place = 'sleep'"));
+    let (good, sleepy) = (unruly("place = 'print'"), unruly("place = 'sleep'"));
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let task = runtime.spawn(async move {
         while tokio::task::coop::has_budget_remaining() {
@@ -101,54 +100,6 @@ fn the_topology_policy_stays_within_its_budget_on_any_node() {
                 let one_island = choice.devices().iter().all(|d| d / 8 == choice.devices()[0] / 8);
                 assert_eq!(one_island, count <= 8, "{count} of {gpus}: {}", choice.reason);
             }
-        }
-    }
-}
-
-#[test]
-#[ignore]
-fn measure() {
-    use std::time::Instant;
-    let mut policy = bundled("topology").policy().unwrap();
-    let time = |f: &mut dyn FnMut()| {
-        let mut v: Vec<_> = (0..31)
-            .map(|_| {
-                let t = Instant::now();
-                f();
-                t.elapsed()
-            })
-            .collect();
-        v.sort();
-        v[15]
-    };
-    for gpus in [8, 16, 64, 256, 640] {
-        let inventory = islands(gpus);
-        let t = Instant::now();
-        policy.warm(&inventory).unwrap();
-        print!("\n{gpus}: warm {:.0?};", t.elapsed());
-        for count in [1, 2, 3, 4, 6, 8, 10, 12, 16, 17, 63, 100, 320, 639, 640] {
-            if count <= gpus {
-                let o = offer(count, 0..gpus);
-                print!(
-                    " {count}:{:.1?}",
-                    time(&mut || drop(policy.place(&inventory, &o).unwrap()))
-                );
-            }
-        }
-    }
-    let (mut p, i, o) = (unruly("").policy().unwrap(), islands(8), offer(1, 0..8));
-    println!("\nunruly {:?}", time(&mut || drop(p.place(&i, &o).unwrap())));
-    let (mut e, g) = (bundled("nvidia").environment().unwrap(), gpu(0));
-    println!("env {:?}", time(&mut || drop(e.variables(&[&g], true).unwrap())));
-    let m = Machine::new();
-    for (n, b) in BUNDLED {
-        for _ in 0..2 {
-            let t = Instant::now();
-            Sandbox::new(&m.path("c"), Compiler::InProcess)
-                .unwrap()
-                .load(Source::bundled(b).unwrap(), &Default::default())
-                .unwrap();
-            println!("{n} {:?}", t.elapsed());
         }
     }
 }

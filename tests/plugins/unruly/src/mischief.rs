@@ -28,6 +28,7 @@ pub fn misbehave(function: &str) -> Result<String> {
         "pester-wasi" => loop {
             black_box(Instant::now());
         },
+        "print" => println!("hello from {function}"),
         "flood" => {
             let line = "\x1b[2Jflood ".repeat(100);
             for _ in 0..200 {
