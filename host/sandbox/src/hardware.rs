@@ -19,7 +19,7 @@ pub type StandIn = dyn Fn(&Path) -> io::Result<(PathBuf, Option<DeviceNumber>)> 
 pub struct Hardware {
     /// Holds `sys/`, `proc/` and `dev/`, any of which may be missing. It is `/` on a real node.
     pub root: PathBuf,
-    /// The latest snapshot. It must not wait for the driver.
+    /// The latest snapshot. It must return well within a call's deadline, whatever the driver does.
     pub nvml: Arc<dyn Fn() -> Result<Arc<Snapshot>, Unavailable> + Send + Sync>,
     /// Set in a simulation. It is asked only about claims that have passed the grant.
     pub stand_in: Option<Arc<StandIn>>,

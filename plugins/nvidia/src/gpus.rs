@@ -8,7 +8,7 @@ use crate::driver::Card;
 const CONTROL_NODES: [&str; 4] =
     ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"];
 
-/// The snapshot's GPUs in its order, then the `cards` that it lacks; and notes.
+/// The snapshot's GPUs and the `cards` that it lacks, by index; and notes.
 ///
 /// Those cards are listed and withheld, because a device that is not listed is denied to nobody.
 pub fn list(
@@ -36,6 +36,7 @@ pub fn list(
         let device = device(id, index.unwrap_or_default(), model, &card.pci, card.minor);
         devices.push(Device { withheld: Some(reason), ..device });
     }
+    devices.sort_by_key(|device| device.index);
     let unpaired = snapshot.failures.iter().filter(|_| !paired);
     let notes = unpaired.map(|f| format!("NVML cannot describe GPU {}: {}", f.index, f.reason));
     (devices, notes.collect())

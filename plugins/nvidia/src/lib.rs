@@ -50,7 +50,8 @@ impl Discovery for Nvidia {
         if devices.is_empty() && notes.is_empty() {
             notes.push(why_none(absent.as_deref()));
         }
-        Ok(Findings { notes, ..Findings::new(devices, links::between(&snapshot.gpus)) })
+        let links = links::between(&snapshot.gpus, &devices);
+        Ok(Findings { notes, ..Findings::new(devices, links) })
     }
 
     fn environment(job: &Job) -> Result<Needs> {

@@ -1,13 +1,15 @@
 //! How GPUs reach each other.
 
-use hostler_sdk::Link;
 use hostler_sdk::nvml::{Gpu, Nvlink};
+use hostler_sdk::{Device, Link};
 
-/// Positions are those in `gpus`.
-pub fn between(gpus: &[Gpu]) -> Vec<Link> {
+/// Positions are those in `devices`, which also has the GPUs that NVML cannot describe.
+pub fn between(gpus: &[Gpu], devices: &[Device]) -> Vec<Link> {
+    let place = |gpu: &Gpu| Some(devices.iter().position(|device| device.id == gpu.uuid)? as u32);
+    let placed: Vec<(u32, &Gpu)> = gpus.iter().filter_map(|gpu| Some((place(gpu)?, gpu))).collect();
     let mut links = Vec::new();
-    for (a, one) in (0..).zip(gpus) {
-        for (b, other) in (0..).zip(gpus).skip(a as usize + 1) {
+    for (at, &(a, one)) in placed.iter().enumerate() {
+        for &(b, other) in &placed[at + 1..] {
             let link = |kind: &str, bundle: Bundle| {
                 let Bundle { count, bandwidth } = bundle;
                 (count > 0).then(|| Link { a, b, kind: kind.into(), count, bandwidth })

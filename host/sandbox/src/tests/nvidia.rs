@@ -88,9 +88,12 @@ fn lost_and_mig_gpus_are_withheld_and_keep_their_nodes() {
     (0..3).for_each(|index| known_to_the_driver(&machine, index));
     let mut mig = card(2);
     mig.attributes.insert("mig-enabled".into(), Value::Flag(true));
+    mig.peers.push(Peer { index: 0, level: 50 });
     let lost = vec![Failure { index: 1, reason: "the GPU is lost".into() }];
-    let found = discover(&bundled("nvidia"), answering(&machine, vec![card(0), mig], lost));
-    let [good, mig, lost] = &found.unwrap().devices[..] else { panic!("not three GPUs") };
+    let found =
+        discover(&bundled("nvidia"), answering(&machine, vec![card(0), mig], lost)).unwrap();
+    let [good, lost, mig] = &found.devices[..] else { panic!("not three GPUs") };
+    assert_eq!(Vec::from_iter(found.links.iter().map(|link| (link.a, link.b))), [(0, 2)]);
     assert_eq!(good.withheld, None);
     assert!(mig.withheld.as_ref().unwrap().contains("MIG mode"));
     assert_eq!((lost.id.as_str(), lost.index), ("GPU-1", 1));
