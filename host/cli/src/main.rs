@@ -3,6 +3,7 @@
 mod daemon;
 mod demo;
 mod output;
+mod plugin;
 mod release;
 mod run;
 mod show;
@@ -39,6 +40,9 @@ enum Command {
     Release(release::Flags),
     /// Serve this node's devices
     Daemon(daemon::Flags),
+    /// Write, try and install plugins
+    #[command(subcommand)]
+    Plugin(plugin::Command),
     /// Show Hostler at work on a simulated node
     Demo,
     #[command(name = demo::TRY_OPEN, hide = true)]
@@ -53,7 +57,7 @@ enum Command {
 }
 
 #[derive(Args)]
-struct Format {
+pub struct Format {
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -80,6 +84,7 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
         Command::Leases(format) => block_on(show::leases(client(), format.json)),
         Command::Release(flags) => block_on(release::release(client(), &flags)),
         Command::Daemon(flags) => daemon::run(flags, socket),
+        Command::Plugin(command) => plugin::run(command, &path()),
         Command::Demo => block_on(demo::run()),
         Command::TryOpen { nodes } => demo::try_open(&nodes),
         Command::NvmlWorker { library } => Ok(hostler_linux::nvml::serve(library.as_deref())?),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use hostler_api::{Code, NewLease, NewPlacement, Placement, Refusal};
 use hostler_core::{DeviceId, Inventory, Lease, LeaseId, Request, User};
@@ -44,7 +44,7 @@ pub async fn request(
             user,
             request,
             key: new.key,
-            created: SystemTime::now(),
+            created: boot::wall_clock(),
             gives_up: new.wait_ms.map(|ms| boot::uptime().after(Duration::from_millis(ms))),
             expires: None,
             grant: None,
@@ -116,6 +116,10 @@ async fn understand(
     resources: &BTreeMap<String, u32>,
     devices: &[String],
 ) -> Result<Request, Refusal> {
+    if resources.is_empty() && devices.is_empty() {
+        let why = r#"the request names no resources or devices; for none, send {"resources": {"gpu": 0}}"#;
+        return Err(refuse(Code::Invalid, why));
+    }
     if resources.len() > MAX_KEYS || devices.len() > MAX_NAMED_DEVICES {
         let why = format!(
             "a request may name {MAX_KEYS} resources and {MAX_NAMED_DEVICES} devices at most"

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use hostler_core::LeaseId;
 use hostler_linux::{Fence, Isolator, Job, Version, boot};
@@ -12,7 +11,7 @@ use crate::store::Store;
 use crate::{Error, accounts, upkeep};
 
 pub fn close_earlier_boots(store: &Store) -> Result<(), Error> {
-    let booted = SystemTime::now() - boot::uptime().0;
+    let booted = boot::wall_clock() - boot::uptime().0;
     match store.begin_boot(&boot::id()?, booted)? {
         0 => {}
         closed => tracing::info!(leases = closed, "closed the leases that a reboot ended"),

@@ -1,9 +1,8 @@
 //! From the end of a lease to its devices being free.
 
-use std::time::SystemTime;
-
 use hostler_api::{Blocker, Refusal};
 use hostler_core::{Lease, LeaseId, Outcome};
+use hostler_linux::boot;
 
 use super::{Books, fate};
 use crate::error::failed;
@@ -44,7 +43,7 @@ impl Books {
     }
 
     fn strike(&mut self, lease: &Lease) -> Result<(), Refusal> {
-        self.store.close(lease, SystemTime::now()).map_err(failed)?;
+        self.store.close(lease, boot::wall_clock()).map_err(failed)?;
         self.ledger.remove(lease.id);
         self.jobs.remove(&lease.id);
         self.blockers.remove(&lease.id);

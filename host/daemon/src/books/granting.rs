@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use hostler_api::{Code, Refusal};
 use hostler_core::{
@@ -154,7 +153,7 @@ impl Books {
 
     fn grant(&mut self, offer: &Offer) -> Grant {
         let choice = self.choose(offer);
-        Grant::new(self.ledger.inventory(), choice, SystemTime::now())
+        Grant::new(self.ledger.inventory(), choice, boot::wall_clock())
     }
 
     /// What an active lease's job must run with. `None` removes a variable.

@@ -1,0 +1,135 @@
+//! The API, as a program that speaks HTTP uses it.
+
+use std::net::TcpStream;
+
+use hostler_core::{LeaseId, LeaseState};
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+const TWO_GPUS: &str = r#"{"resources": {"gpu": 2}}"#;
+
+#[test]
+fn lease_made_through_the_api_is_entered_with_run() {
+    on(ENFORCING, |rig| {
+        let (status, lease) = rig.start().http("POST", "/v1/leases", r#"{"devices": ["3"]}"#);
+        let device = rig.http("GET", "/v1/devices", "").1[3].take();
+        let shown =
+            ["id", "state", "user", "isolation", "devices", "pid"].map(|field| &lease[field]);
+        assert_eq!(
+            (status, json!(shown)),
+            (201, json!([1, "active", "root", "confined", [device["id"]], null]))
+        );
+
+        rig.crash_and_restart();
+        rig.hostler_as(ALICE, "run --lease 1 -- true").failed(125, "lease 1 belongs to root");
+        rig.hostler("run --gpus 1 -- hostler run --lease 1 -- true")
+            .failed(125, "from within lease 2");
+        let job = rig.run("--lease 1");
+        assert_eq!(job.opens(&rig.nodes()), [3]);
+        rig.hostler("run --lease 1 -- true").failed(125, "another process has entered lease 1");
+        drop(job);
+        rig.until_idle();
+    });
+}
+
+#[test]
+fn busy_request_gets_409_unless_it_asks_to_wait() {
+    on(ANY, |rig| {
+        assert_eq!(rig.start().http("POST", "/v1/leases", r#"{"resources": {"gpu": 7}}"#).0, 201);
+        let (status, refusal) = rig.http("POST", "/v1/leases", TWO_GPUS);
+        assert_eq!((status, &refusal["code"]), (409, &json!("busy")));
+        let (status, waiter) =
+            rig.http("POST", "/v1/leases", r#"{"resources": {"gpu": 2}, "wait": true}"#);
+        assert_eq!(
+            (status, &waiter["position"], &waiter["holders"]),
+            (202, &json!(1), &json!([1]))
+        );
+
+        std::thread::scope(|scope| {
+            let watcher = scope.spawn(|| rig.http("GET", "/v1/leases/2?while=waiting", ""));
+            assert_eq!(rig.http("DELETE", "/v1/leases/1", "").0, 200);
+            assert_eq!(watcher.join().unwrap().1["state"], "active");
+        });
+    });
+}
+
+#[test]
+fn lease_that_nobody_enters_or_asks_after_expires() {
+    on(ANY, |rig| {
+        let holder = rig.configure("leases.enter-within = '200ms'").start().run("--gpus 6");
+        assert_eq!(rig.http("POST", "/v1/leases", TWO_GPUS).0, 201);
+        assert_eq!(
+            rig.http("POST", "/v1/leases", r#"{"resources": {"gpu": 8}, "wait": true}"#).0,
+            202
+        );
+        rig.until("both have expired", |status| status.leases.len() == 1);
+        assert_eq!(rig.fate(LeaseId(2)), "lease 2 has ended: it expired with no process");
+        assert_eq!(rig.lease_of(&holder).state, LeaseState::Active);
+    });
+}
+
+#[test]
+fn request_sent_twice_with_one_key_makes_one_lease() {
+    on(ANY, |rig| {
+        let send = |rig: &Rig| {
+            rig.http("POST", "/v1/leases", r#"{"resources": {"gpu": 2}, "key": "k"}"#).1
+        };
+        let first = send(rig.start());
+        rig.crash_and_restart();
+        assert_eq!(send(rig), first);
+    });
+}
+
+#[test]
+fn one_user_cannot_release_anothers_lease_but_an_admin_can() {
+    on(&[Kernel::V2], |rig| {
+        // The group of gid 1 exists everywhere, under one name or another.
+        let group = Ran::of(&mut rig.shell(None, "getent group 1")).stdout;
+        rig.configure(&format!("admin-group = '{}'", group.split(':').next().unwrap())).start();
+        let jobs = [(); 3].map(|()| rig.run_as(ALICE, "--gpus 1"));
+        rig.hostler_as(BOB, "release 1").failed(1, &format!("lease 1 belongs to {ALICE}"));
+        assert_eq!(rig.lease_of(&jobs[0]).state, LeaseState::Active);
+
+        rig.hostler_as(ALICE, "release 1").succeeded();
+        rig.hostler_as(1, "release 2").succeeded();
+        rig.hostler("release 3").succeeded();
+        assert!(jobs.iter().all(|job| !is_alive(job.pid())));
+    });
+}
+
+#[test]
+fn placement_shows_a_choice_without_making_it() {
+    on(ANY, |rig| {
+        let _holder = rig.start().run("--gpus 8");
+        let ids = Vec::from_iter(rig.status().devices.into_iter().map(|device| device.id));
+        let ask = json!({"resources": {"gpu": 2}, "among": [ids[0], ids[1], ids[4], ids[6]]});
+        let (status, placement) = rig.http("POST", "/v1/placements", &ask.to_string());
+        assert_eq!((status, &placement["devices"]), (200, &json!([ids[0], ids[4]])));
+        assert!(placement["reason"].as_str().unwrap().contains("2 NVLinks"));
+        assert_eq!(rig.http("POST", "/v1/placements", TWO_GPUS).0, 409);
+        assert_eq!(rig.status().leases.len(), 1);
+    });
+}
+
+#[test]
+fn tcp_port_only_reads_and_the_log_can_be_json() {
+    on(ANY, |rig| {
+        rig.flags.extend(["--listen", "127.0.0.1:0", "--log-format", "json"].map(String::from));
+        let _job = rig.start().run("--gpus 1");
+        let log: Vec<Value> =
+            rig.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        assert!(log.iter().any(|line| line["lease"] == 1 && line["level"] == "INFO"));
+
+        let address = log.iter().find_map(|line| line["address"].as_str()).unwrap();
+        let tcp =
+            |method, route| exchange(TcpStream::connect(address).unwrap(), method, route, TWO_GPUS);
+        let (status, leases) = tcp("GET", "/v1/leases");
+        assert_eq!(
+            (status, &leases[0]["id"], leases[0].get("environment")),
+            (200, &json!(1), None)
+        );
+        assert_eq!([tcp("POST", "/v1/leases").0, tcp("DELETE", "/v1/leases/1").0], [405, 404]);
+        assert_eq!(rig.status().leases.len(), 1);
+    });
+}

@@ -1,0 +1,122 @@
+//! Bad input gets an error that names the cause, and changes nothing.
+
+use std::fs;
+
+use crate::rig::*;
+
+#[test]
+fn bad_flags_are_named() {
+    on(ANY, |rig| {
+        rig.hostler("run --gpus 1 -- true").failed(125, "cannot reach the daemon at ");
+        rig.start();
+        for (arguments, code, cause) in [
+            ("run -- true", 2, "--gpus"),
+            ("run --gpus 1", 2, "COMMAND"),
+            ("run --gpus -1 -- true", 2, "a whole number"),
+            ("run --gpus 99999999999 -- true", 2, "a whole number"),
+            ("run --resource gpu -- true", 2, "NAME=N"),
+            ("run --gpus 1 --wait 5 -- true", 2, "unit"),
+            ("run --gpus 1 --wait 5s --no-wait -- true", 2, "--no-wait"),
+            ("run --gpus 1 --resource gpu=2 -- true", 125, "gpu is asked for twice"),
+            ("run --resource =1 -- true", 125, "name has 1 to"),
+            ("release one", 2, "LEASE"),
+            ("release 7", 1, "there is no lease 7"),
+        ] {
+            rig.hostler(arguments).failed(code, cause);
+        }
+        assert_eq!(rig.run("--gpus 1").ask("echo $HOSTLER_LEASE"), "1");
+    });
+}
+
+#[test]
+fn bad_requests_are_named() {
+    on(ANY, |rig| {
+        rig.start();
+        let long = format!(r#"{{"key": "{}"}}"#, "x".repeat(100_000));
+        for (body, status, cause) in [
+            ("", 400, "must be a JSON object"),
+            ("[]", 400, "must be a JSON object"),
+            ("{}", 400, "names no resources"),
+            (r#"{"resources": {"gpu": 2}"#, 400, "EOF"),
+            (r#"{"resource": {"gpu": 2}}"#, 400, "unknown field `resource`"),
+            (r#"{"resources": {"gpu": -1}}"#, 400, "resources.gpu"),
+            (r#"{"resources": {"gpu": "2"}}"#, 400, "resources.gpu"),
+            (r#"{"resources": {"gpu": 4294967295}}"#, 422, "this node has 8"),
+            (r#"{"resources": {"\u001b[2J": 1}}"#, 422, r"1 \u{1b}[2J"),
+            (&long, 413, "at most 65536 bytes"),
+        ] {
+            let (got, refusal) = rig.http("POST", "/v1/leases", body);
+            assert!(
+                got == status && refusal["error"].as_str().unwrap().contains(cause),
+                "{got} {refusal}"
+            );
+        }
+        assert_eq!(rig.http("DELETE", "/v1/leases/x", "").0, 400);
+        assert_eq!(rig.http("GET", "/v1/leases/1?while=asleep", "").0, 400);
+        assert_eq!(rig.http("GET", "/v2/leases", "").0, 404);
+        assert!(rig.status().leases.is_empty());
+    });
+}
+
+#[test]
+fn bad_configuration_is_named_before_anything_is_written() {
+    on(ANY, |rig| {
+        for (config, cause) in [
+            ("\nsokcet = 'x'", "line 2"),
+            ("[isolation]\nmood = 'auto'", "unknown field `mood`"),
+            ("[isolation]\nmode = 'v3'", "expected one of `auto`"),
+            ("[leases]\nkill-after = 5", "kill-after"),
+            ("[leases]\nenter-within = '0s'", "leases.enter-within must be between"),
+            ("[fence]\ncgroups = ['/']", "not a cgroup below the root"),
+            ("[fence]\ncgroups = ['a/../..']", "not a cgroup below the root"),
+            ("[fence]\nexempt-users = ['no-such-user']", "there is no user \"no-such-user\""),
+            ("admin-group = 'no-such-group'", "there is no group \"no-such-group\""),
+            ("[plugins.nvidia]\ngrants = []", "unknown field `grants`"),
+        ] {
+            rig.config = config.into();
+            Ran::of(&mut rig.daemon()).failed(1, cause);
+            assert!(!rig.path("state").exists());
+        }
+        rig.hostler("daemon --config missing.toml").failed(1, "cannot read missing.toml");
+    });
+}
+
+#[test]
+fn configuration_saved_on_windows_is_read_like_any_other() {
+    on(ANY, |rig| {
+        rig.config = format!("\u{feff}{}", rig.config.replace('\n', "\r\n"));
+        assert_eq!(rig.start().status().isolation_reason, "the configuration says so");
+    });
+}
+
+#[test]
+fn policy_that_does_not_exist_is_named() {
+    on(ANY, |rig| {
+        let ran = Ran::of(&mut rig.configure("scheduling.placement = 'topolgy'").daemon());
+        ran.failed(1, "there is no placement policy \"topolgy\", only topology");
+    });
+}
+
+#[test]
+fn bad_node_is_named_before_anything_is_written() {
+    on(ANY, |rig| {
+        fs::write(rig.path("topo.txt"), "\tGPU0\tGPU1\nGPU0\t X \tNV2\nGPU1\tWAT\t X \n").unwrap();
+        for (node, cause) in [("dgx9", "dgx1-v100"), ("topo.txt", "WAT")] {
+            Ran::of(&mut rig.simulate(node).daemon()).failed(1, cause);
+            assert!(!rig.path("state").exists());
+        }
+    });
+}
+
+#[test]
+fn root_uses_no_folder_that_others_can_write_to() {
+    on(&[Kernel::V2], |rig| {
+        for folder in ["state", "plugins"] {
+            fs::create_dir(rig.path(folder)).unwrap();
+            std::os::unix::fs::chown(rig.path(folder), Some(ALICE), None).unwrap();
+            Ran::of(&mut rig.daemon())
+                .failed(1, &format!("others can write to {}", rig.path(folder).display()));
+            fs::remove_dir(rig.path(folder)).unwrap();
+        }
+    });
+}

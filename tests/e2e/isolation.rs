@@ -1,0 +1,166 @@
+//! A job opens its own devices and no others, and a lease lifts no limit.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use hostler_core::{Isolation, Scope};
+
+use crate::rig::*;
+
+#[test]
+fn job_opens_its_two_gpus_and_no_others() {
+    on(ENFORCING, |rig| {
+        let status = rig.start().status();
+        let mechanism = match rig.kernel {
+            Kernel::V2 => "cgroup v2, with pinned links",
+            Kernel::V1 => "cgroup v1",
+            _ => "cgroup v2",
+        };
+        assert_eq!(
+            (status.isolation, status.isolation_reason.as_str()),
+            (Isolation::Confined, mechanism)
+        );
+
+        let (first, second) = (rig.run_as(ALICE, "--gpus 2"), rig.run("--gpus 3"));
+        for (job, count) in [(&first, 2), (&second, 3)] {
+            let lease = rig.lease_of(job);
+            let own: Vec<usize> =
+                (0..8).filter(|&at| lease.devices.contains(&status.devices[at].id)).collect();
+            assert_eq!(own.len(), count);
+            assert_eq!(job.opens(&rig.nodes()), own);
+            assert_eq!(
+                job.opens_under(
+                    "env -i CUDA_VISIBLE_DEVICES=0,1,2,3,4,5,6,7 setsid -w",
+                    &rig.nodes()
+                ),
+                own
+            );
+            let ids = Vec::from_iter(lease.devices.iter().map(|id| id.as_str())).join(",");
+            assert_eq!(
+                job.ask("echo $HOSTLER_LEASE $HOSTLER_DEVICES"),
+                format!("{} {ids}", lease.id)
+            );
+        }
+        assert!(
+            first.opens(&rig.nodes()).iter().all(|at| !second.opens(&rig.nodes()).contains(at))
+        );
+    });
+}
+
+#[test]
+fn control_nodes_and_other_devices_stay_open_and_a_copy_of_a_node_does_not() {
+    on(ENFORCING, |rig| {
+        let job = rig.start().run("--device 0");
+        let nodes = rig.status().devices.remove(1).nodes;
+        let control =
+            nodes.iter().filter(|node| node.scope == Scope::Control).map(|node| node.path.clone());
+        let open: Vec<_> = control.chain(["/dev/null".into()]).collect();
+        assert!(open.len() > 1);
+        assert_eq!(job.opens(&open).len(), open.len());
+
+        assert_eq!(job.ask(&format!("cp -a {} copy", rig.nodes()[1].display())), "");
+        assert_eq!(job.opens(&[rig.path("copy")]), [0; 0]);
+    });
+}
+
+#[test]
+fn advisory_lease_says_so_at_start_in_status_and_on_every_run() {
+    on(ANY, |rig| {
+        let job = rig.start().run("--device 3");
+        job.hears("this lease is advisory");
+        assert!(rig.log().contains("leases are advisory"));
+        assert!(
+            rig.hostler("status")
+                .stdout
+                .contains("isolation: advisory (the configuration says so)")
+        );
+        assert_eq!(rig.lease_of(&job).isolation, Isolation::Advisory);
+        // Nothing hides the other GPUs, so the driver does not renumber.
+        assert_eq!(job.ask("echo $CUDA_VISIBLE_DEVICES"), rig.status().devices[3].id.as_str());
+    });
+}
+
+#[test]
+fn run_inside_a_lease_can_only_narrow_it() {
+    on(ENFORCING, |rig| {
+        let job = rig.start().run_as(ALICE, "--device 2,5");
+        let nodes = rig.nodes();
+        assert_eq!(job.opens_under("hostler run --device 5 --", &nodes), [5]);
+        assert_eq!(
+            job.opens_under("hostler run --gpus 2 -- hostler run --device 2 --", &nodes),
+            [2]
+        );
+        assert_eq!(job.opens_under("hostler run --gpus 0 --", &nodes), [0; 0]);
+        assert!(
+            job.ask("hostler run --gpus 3 -- true").contains("lease 1, which this runs in, has 2")
+        );
+        assert!(job.ask("hostler run --device 0 -- true").contains("does not have gpu 0"));
+        assert_eq!(job.opens(&nodes), [2, 5]);
+    });
+}
+
+#[test]
+fn end_of_a_lease_ends_those_within_it() {
+    on(EVERY, |rig| {
+        let mut outer = rig.start().run("--gpus 2");
+        let inner = [(); 3].map(|()| outer.detach("hostler run --gpus 1 -- sleep 600"));
+        let status = rig.until("all have asked", |status| status.leases.len() == 4);
+        assert!(status.leases[1..].iter().all(|lease| lease.within == Some(status.leases[0].id)));
+        assert_eq!(status.leases.iter().filter(|lease| lease.position.is_some()).count(), 1);
+        outer.kill();
+        rig.until_idle();
+        until("the inner jobs are gone", || inner.iter().all(|&pid| !is_alive(pid)).then_some(()));
+    });
+}
+
+#[test]
+fn cgroup_named_like_anothers_lease_gives_no_claim_on_its_devices() {
+    on(V2, |rig| {
+        let _victim = rig.start().run_as(BOB, "--device 0");
+        let name = rig.arena().children()[0].file_name().unwrap().to_str().unwrap().to_owned();
+        let lookalike = rig.arena().child("elsewhere").child(&name);
+        let mut command = rig.shell(Some(ALICE), "hostler run --device 0 --no-wait -- true");
+        lookalike.start_in(&mut command);
+        Ran::of(&mut command).failed(75, "held by lease 1");
+    });
+}
+
+#[test]
+fn job_stays_below_its_callers_cgroup() {
+    on(ENFORCING, |rig| {
+        let before = Job::spawn(rig.start().shell(None, "sh")).ask("cat /proc/self/cgroup");
+        let after = rig.run("--gpus 1").ask("cat /proc/self/cgroup");
+        let moved: Vec<_> =
+            before.lines().zip(after.lines()).filter(|(was, is)| was != is).collect();
+        let [(was, is)] = moved[..] else { panic!("{moved:?}") };
+        assert!(was.ends_with(&rig.arena().name) && is.starts_with(&format!("{was}/hostler-")));
+    });
+}
+
+#[test]
+fn lease_does_not_lift_the_callers_own_device_filter() {
+    on(&[Kernel::V1], |rig| {
+        let number = fs::metadata(&rig.start().nodes()[1]).unwrap().rdev();
+        let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
+        rig.arena().write("devices.deny", format!("c {major}:{minor} rwm"));
+        assert_eq!(rig.run("--device 0,1").opens(&rig.nodes()), [0]);
+    });
+}
+
+#[test]
+fn run_is_refused_where_the_kernel_would_not_confine_it() {
+    on(ENFORCING, |rig| {
+        rig.start();
+        let cause = if rig.kernel == Kernel::V1 {
+            rig.arena().write("devices.deny", "a");
+            rig.arena().write("devices.allow", "c *:* rwm");
+            "cgroup v1 allows no exception"
+        } else {
+            rig.arena().write("cgroup.max.depth", 0);
+            "cgroup.max.depth"
+        };
+        rig.hostler("run --gpus 1 -- touch ran").failed(125, cause);
+        assert!(!rig.path("ran").exists() && rig.status().leases.is_empty());
+        assert_eq!(rig.arena().children(), [""; 0].map(std::path::PathBuf::from));
+    });
+}

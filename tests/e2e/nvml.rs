@@ -1,0 +1,158 @@
+//! The path that real hardware takes: the worker, nvml-wrapper, and nodes that `stat` finds.
+
+use std::fs;
+use std::path::PathBuf;
+
+use hostler_api::Health;
+use rustix::process::Signal;
+
+use crate::rig::*;
+
+fn minors(rig: &Rig, minors: &[u32]) -> Vec<PathBuf> {
+    minors.iter().map(|&minor| rig.nvidia(minor)).collect()
+}
+
+#[test]
+fn daemon_without_a_driver_starts_and_says_why_it_has_no_gpus() {
+    on(ANY, |rig| {
+        rig.use_fake_nvml().tell_nvml("init-error 9").start();
+        let unloaded = rig.hostler("status").succeeded().stdout;
+        assert!(
+            unloaded.contains("no devices") && unloaded.contains("driver is not loaded"),
+            "{unloaded}"
+        );
+        rig.hostler("run --gpus 1 -- true").failed(125, "driver is not loaded");
+        rig.hostler("run --gpus 0 -- true").succeeded();
+
+        rig.stop(Signal::TERM);
+        rig.config = rig.config.replace("libfake-nvml.so", "libmissing.so");
+        let missing = rig.start().hostler("devices --json").succeeded();
+        assert_eq!(missing.stdout, "[]\n");
+        assert!(
+            missing.stderr.contains("libmissing.so") && missing.stderr.contains("nvml.library")
+        );
+    });
+}
+
+/// Scenario 2.
+#[test]
+fn job_that_asked_for_no_device_can_open_none_sick_ones_included() {
+    on(ENFORCING, |rig| {
+        let lost = FakeGpu { extra: "error 15".into(), ..gpu("lost", 2, 1) };
+        let partitioned = FakeGpu { extra: "mig on".into(), ..gpu("mig", 3, 2) };
+        rig.use_fake_nvml().plug_in(&[gpu("well", 1, 0), lost, partitioned]).start();
+        let health = Vec::from_iter(rig.status().devices.iter().map(|device| device.health));
+        assert_eq!(health, [Health::Healthy, Health::Unhealthy, Health::Unhealthy]);
+        rig.hostler("run --gpus 2 -- true").failed(125, "this node has 3, and gpu 1 is withheld (");
+
+        let job =
+            Job::spawn(rig.shell(None, "env CUDA_VISIBLE_DEVICES=0 hostler run --gpus 0 -- sh"));
+        assert_eq!(job.opens(&minors(rig, &[0, 1, 2])), [0; 0]);
+        assert_eq!(job.ask("echo \"[${CUDA_VISIBLE_DEVICES-unset}] [$HOSTLER_DEVICES]\""), "[] []");
+        assert_eq!(rig.run("--gpus 1").opens(&minors(rig, &[0, 1, 2])), [0]);
+    });
+}
+
+#[test]
+fn gpu_that_appears_is_denied_to_running_jobs_and_goes_to_the_waiter() {
+    on(ENFORCING, |rig| {
+        rig.use_fake_nvml()
+            .plug_in(&[gpu("a", 1, 0)])
+            .configure("discovery.interval = '100ms'")
+            .start();
+        let (job, waiter) = (rig.run("--gpus 1"), rig.submit("--gpus 1"));
+        rig.plug_in(&[gpu("a", 1, 0), gpu("b", 2, 1)]);
+        assert_eq!(waiter.opens(&minors(rig, &[0, 1])), [1]);
+        assert_eq!(job.opens(&minors(rig, &[0, 1])), [0]);
+    });
+}
+
+/// Scenario 3.
+#[test]
+fn everything_is_answered_while_a_driver_call_hangs() {
+    on(ENFORCING, |rig| {
+        let gpus = [gpu("a", 1, 0), gpu("b", 2, 1)];
+        rig.use_fake_nvml().plug_in(&gpus).configure("discovery.interval = '100ms'").start();
+        let _job = rig.run("--device 0");
+        let (node, hanging) =
+            (fs::read_to_string(rig.path("fake-nvml")).unwrap(), rig.path("hanging"));
+        rig.tell_nvml(&format!("delay 600 {}\n{node}", hanging.display()));
+        until("the call hangs", || hanging.exists().then_some(()));
+
+        // None of this could finish if it waited for the call, which has ten minutes to go.
+        rig.hostler("status").succeeded();
+        assert_eq!(rig.run("--gpus 1").opens(&minors(rig, &[0, 1])), [1]);
+        rig.hostler("release 1").succeeded();
+        rig.until_idle();
+
+        // Nor does a daemon that starts in that state forget the devices.
+        rig.stop(Signal::KILL);
+        assert_eq!(rig.launch().run("--device 0").opens(&minors(rig, &[0, 1])), [0]);
+        assert!(rig.stop(Signal::TERM).success());
+    });
+}
+
+#[test]
+fn driver_that_crashes_costs_neither_the_daemon_nor_the_inventory() {
+    on(&[Kernel::V2], |rig| {
+        rig.use_fake_nvml()
+            .plug_in(&[gpu("a", 1, 0)])
+            .configure("discovery.interval = '100ms'")
+            .start();
+        rig.tell_nvml("crash")
+            .until("it is reported", |s| s.notes.iter().any(|note| note.contains("NVML")));
+        assert_eq!(rig.run("--gpus 1").opens(&minors(rig, &[0])), [0]);
+        rig.plug_in(&[gpu("a", 1, 0), gpu("b", 2, 1)])
+            .until("it recovers", |s| s.devices.len() == 2);
+    });
+}
+
+/// Scenario 4.
+#[test]
+fn job_gets_the_node_of_its_gpus_minor_not_of_its_index() {
+    on(ENFORCING, |rig| {
+        rig.use_fake_nvml().plug_in(&[gpu("a", 1, 2), gpu("b", 2, 1), gpu("c", 3, 0)]).start();
+        let job = rig.run("--device 0");
+        assert_eq!(job.opens(&minors(rig, &[0, 1, 2])), [2]);
+
+        assert_eq!(job.ask("echo $HOSTLER_DEVICES $NVIDIA_VISIBLE_DEVICES"), "GPU-a GPU-a");
+        assert_eq!(rig.lease_of(&job).devices[0].as_str(), "GPU-a");
+        let held = rig.status().devices.into_iter().find(|device| device.lease.is_some()).unwrap();
+        assert_eq!(
+            (held.id.as_str(), held.index, held.pci.as_deref()),
+            ("GPU-a", 0, Some("0000:01:00.0"))
+        );
+        assert!(rig.hostler("leases").stdout.contains("  gpu 0  "));
+        assert!(rig.log().contains("devices=\"GPU-a\""));
+    });
+}
+
+/// Scenario 5.
+#[test]
+fn minors_with_gaps_are_granted_exactly() {
+    on(ENFORCING, |rig| {
+        // Two cards have gone to virtual machines, and left their nodes behind.
+        let all = [gpu("x", 9, 0), gpu("a", 1, 1), gpu("y", 8, 2), gpu("b", 2, 3), gpu("c", 3, 4)];
+        rig.use_fake_nvml().plug_in(&all);
+        rig.plug_in(&[gpu("a", 1, 1), gpu("b", 2, 3), gpu("c", 3, 4)]).start();
+        assert_eq!(rig.run("--gpus 3").opens(&minors(rig, &[0, 1, 2, 3, 4])), [1, 3, 4]);
+    });
+}
+
+/// Scenario 6.
+#[test]
+fn job_runs_on_the_card_it_leased_whatever_order_it_inherited() {
+    on(ENFORCING, |rig| {
+        // The fastest card, which CUDA would put first, is last on the bus.
+        let fastest = FakeGpu { extra: "capability 9.0".into(), ..gpu("fast", 0xc1, 0) };
+        rig.use_fake_nvml().plug_in(&[gpu("a", 0x01, 2), gpu("b", 0x41, 1), fastest]).start();
+        let inherited =
+            "env CUDA_VISIBLE_DEVICES=2 CUDA_DEVICE_ORDER=FASTEST_FIRST NVIDIA_VISIBLE_DEVICES=all";
+        let job = Job::spawn(
+            rig.shell(None, &format!("{inherited} hostler run --device c1:00.0,GPU-b -- sh")),
+        );
+        let told = job.ask("echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER $NVIDIA_VISIBLE_DEVICES");
+        assert_eq!(told, "0,1 PCI_BUS_ID GPU-b,GPU-fast");
+        assert_eq!(job.opens(&minors(rig, &[0, 1, 2])), [0, 1]);
+    });
+}

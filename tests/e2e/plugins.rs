@@ -1,0 +1,97 @@
+//! What the daemon makes of its plugins' answers and failures.
+
+use serde_json::json;
+
+use crate::rig::*;
+
+#[test]
+fn policy_chooses_by_the_links_in_a_pasted_matrix() {
+    on(ANY, |rig| {
+        let pasted = "me@lab:~$ nvidia-smi topo -m\r\n\
+            \t\x1b[4mGPU0\tGPU1\tGPU2\tNIC0\tCPU Affinity\tNUMA Affinity\x1b[0m\r\n\
+            GPU0\t X \tPHB\tNV4\tPIX\t0-7\t0\r\n\
+            GPU1\tPHB\t X \tSOC\tSYS\t0-7\t0\r\n\
+            GPU2\tNV4\tSOC\t X \tSYS\t8-15\t1\r\n\
+            NIC0\tPIX\tSYS\tSYS\t X \t\t\r\n\r\nLegend:\r\n\r\n  X    = Self\r\n";
+        std::fs::write(rig.path("topo.txt"), pasted).unwrap();
+        let job = rig.simulate("topo.txt").start().run("--gpus 2 --verbose");
+        job.hears("gpu 0 and gpu 2 are joined by 4 NVLinks");
+        job.hears("this node is simulated");
+    });
+}
+
+#[test]
+fn every_built_in_node_serves_all_its_gpus_and_is_marked_as_simulated() {
+    for (node, gpus) in [("dgx1-v100", 8), ("hgx-h100", 8), ("dgx2-v100", 16), ("mixed", 4)] {
+        on(ANY, |rig| {
+            let job = rig.simulate(node).start().run(&format!("--resource nvidia.com/gpu={gpus}"));
+            assert_eq!(rig.lease_of(&job).devices.len(), gpus);
+            for list in ["status", "devices", "leases"] {
+                assert!(rig.hostler(list).stdout.starts_with(&format!("simulated node: {node}\n")));
+                assert!(
+                    rig.hostler(&format!("{list} --json")).stdout.contains("\"simulated\": true")
+                );
+            }
+        });
+    }
+}
+
+/// Scenario 3.
+#[test]
+fn everything_is_answered_while_a_plugin_is_slow() {
+    on(ANY, |rig| {
+        rig.add_unruly().configure("plugins.unruly.settings.discover = 'sleep'").launch();
+        let _job = rig.run("--gpus 2");
+        rig.hostler("release 1").succeeded();
+        assert!(rig.hostler("status").stdout.contains("a plugin is still looking for devices"));
+    });
+}
+
+#[test]
+fn failed_policy_gives_way_to_a_plain_choice_that_the_lease_records() {
+    for (mischief, cause) in
+        [("spin", "unruly failed"), ("unoffered", "not offered"), ("panic", "asked to panic")]
+    {
+        on(ANY, |rig| {
+            rig.configure(&format!(
+                "scheduling.placement = 'unruly'\nplugins.unruly.settings.place = '{mischief}'"
+            ));
+            let job = rig.add_unruly().start().run("--gpus 2");
+            let lease = rig.lease_of(&job);
+            assert_eq!(
+                lease.devices,
+                Vec::from_iter(rig.status().devices[..2].iter().map(|d| d.id.clone()))
+            );
+            assert!(
+                lease.reason.starts_with("the first free devices") && lease.reason.contains(cause),
+                "{lease:?}"
+            );
+        });
+    }
+}
+
+#[test]
+fn file_that_is_no_plugin_is_listed_with_its_error_and_harms_nothing() {
+    on(ANY, |rig| {
+        rig.add_plugin("junk.wasm", b"not a component")
+            .add_plugin("notes.txt", b"")
+            .add_unruly()
+            .start();
+        let (_, plugins) = rig.http("GET", "/v1/plugins", "");
+        let states = Vec::from_iter(
+            plugins.as_array().unwrap().iter().map(|p| json!([p["name"], p["state"]])),
+        );
+        let expected = json!([
+            ["nvidia", "active"],
+            ["topology", "active"],
+            ["junk", "refused"],
+            ["unruly", "active"]
+        ]);
+        assert_eq!(json!(states), expected);
+        assert!(
+            plugins[2]["error"].is_string()
+                && plugins[2]["file"] == json!(rig.path("plugins/junk.wasm"))
+        );
+        rig.hostler("run --gpus 1 -- true").succeeded();
+    });
+}

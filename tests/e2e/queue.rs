@@ -1,0 +1,90 @@
+//! Waiting in order.
+
+use hostler_core::{LeaseId, LeaseState};
+use rustix::process::Signal;
+
+use crate::rig::*;
+
+#[test]
+fn waiters_are_served_in_order_and_see_where_they_stand() {
+    on(EVERY, |rig| {
+        let holder = rig.start().run("--gpus 6");
+        let (large, small) = (rig.submit("--gpus 8"), rig.submit("--gpus 1"));
+        large.hears("lease 2 waits for 8 GPUs at position 1: held by lease 1 (");
+        assert!(
+            small.hears("lease 3 waits for 1 GPU at position 2").ends_with("1 request is ahead")
+        );
+        assert_eq!(rig.lease_of(&small).holders, [LeaseId(1)]);
+        assert!(rig.hostler("status").stdout.contains("\n2. lease 3 ("));
+        rig.hostler("run --gpus 0 -- true").succeeded();
+
+        drop(holder);
+        let large = large.started();
+        small.hears("at position 1: held by lease 2");
+        drop(large);
+        small.started().hears("lease 3 is granted: ");
+    });
+}
+
+#[test]
+fn waiter_that_goes_away_leaves_the_queue() {
+    on(EVERY, |rig| {
+        let _holder = rig.start().run("--gpus 6");
+        let (gone, released, next) =
+            (rig.submit("--gpus 8"), rig.submit("--gpus 8"), rig.submit("--gpus 2"));
+        signal(gone.pid(), Signal::KILL);
+        rig.lease_when(&next, |lease| lease.position == Some(2));
+
+        rig.hostler("release 3").succeeded();
+        released.hears("error: lease 3 has ended: it was released");
+        assert_eq!({ released }.ended().code(), Some(125));
+        let _next = next.started();
+        rig.until("only two leases are left", |status| status.leases.len() == 2);
+        assert!(rig.arena.iter().all(|arena| arena.children().len() == 2));
+    });
+}
+
+#[test]
+fn request_that_may_not_wait_long_gives_up() {
+    on(EVERY, |rig| {
+        let _holder = rig.start().run("--gpus 8");
+        rig.hostler("run --gpus 1 --no-wait -- true")
+            .failed(75, "cannot lease 1 GPU now: held by lease 1");
+        rig.hostler("run --gpus 1 --wait 200ms -- true").failed(75, "its time ran out");
+        rig.hostler("run --gpus 1 -- no-such-program").failed(127, "it is not on the PATH");
+        rig.until("only the holder is left", |status| status.leases.len() == 1);
+    });
+}
+
+#[test]
+fn impossible_request_is_refused_at_once() {
+    on(ANY, |rig| {
+        let _holder = rig.start().run("--gpus 8");
+        for (flags, cause) in [
+            ("--gpus 9", "error: cannot lease 9 GPUs: this node has 8\n"),
+            ("--gpus 1 --resource fpga=1", "this node has none, only nvidia.com/gpu (gpu)"),
+            ("--device 8", "no device has the id, index or PCI address \"8\""),
+            ("--gpus 1 --device 0,1", "it asks for 1 GPU but names 2"),
+        ] {
+            rig.hostler(&format!("run {flags} -- true")).failed(125, cause);
+        }
+        assert_eq!(rig.status().leases.len(), 1);
+    });
+}
+
+#[test]
+fn request_for_several_resources_takes_nothing_until_it_can_have_all() {
+    on(ANY, |rig| {
+        let board = "{ id = 'board', resource = 'acme.com/fpga', class = 'fpga' }";
+        rig.configure(&format!(
+            "plugins.unruly.settings = {{ discover = 'devices', devices = [{board}] }}"
+        ));
+        let holder = rig.add_unruly().start().run("--resource fpga=1");
+        let both = rig.submit("--gpus 2 --resource acme.com/fpga=1");
+        assert_eq!(rig.lease_of(&both).state, LeaseState::Waiting);
+        assert_eq!(rig.status().devices.iter().filter(|device| device.lease.is_some()).count(), 1);
+        drop(holder);
+        let devices = both.ask("echo $HOSTLER_DEVICES");
+        assert!(devices.matches("GPU-").count() == 2 && devices.ends_with(",board"), "{devices}");
+    });
+}

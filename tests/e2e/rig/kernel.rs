@@ -1,0 +1,190 @@
+//! The kinds of kernel that a test runs on, and the cgroups that it makes.
+//!
+//! Each run has a mount namespace of its own, in which the other cgroup version is unmounted. So
+//! the daemon finds out by itself what it has, and its pins go with the namespace.
+
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount_change};
+use rustix::process::{Pid, Signal, kill_process};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+use super::{Rig, until};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kernel {
+    V2,
+    /// With every fallback for older kernels forced.
+    OldV2,
+    V1,
+    /// Needs no privilege.
+    Advisory,
+}
+
+pub const V2: &[Kernel] = &[Kernel::V2, Kernel::OldV2];
+pub const ENFORCING: &[Kernel] = &[Kernel::V2, Kernel::OldV2, Kernel::V1];
+pub const EVERY: &[Kernel] = &[Kernel::V2, Kernel::OldV2, Kernel::V1, Kernel::Advisory];
+/// For a test that is not about isolation.
+pub const ANY: &[Kernel] = &[Kernel::Advisory];
+
+const OLD: &str =
+    "isolation.disable = ['ancestor-cgroup-id', 'cgroup-kill', 'peer-pidfd', 'pinned-links']\n";
+
+pub fn skip(why: &str) {
+    let thread = std::thread::current();
+    let test = thread.name().unwrap_or("a test");
+    assert!(std::env::var_os("HOSTLER_NO_SKIP").is_none(), "cannot run {test}: {why}");
+    // Past the test runner's capture, so that it shows.
+    writeln!(std::io::stderr(), "skipped {test}: {why}").unwrap();
+}
+
+/// Runs a test on each of these kernels that this machine and user can provide.
+pub fn on(kernels: &[Kernel], test: impl Fn(&mut Rig) + Sync) {
+    for &kernel in kernels {
+        let name = format!("{} on {kernel:?}", std::thread::current().name().unwrap_or_default());
+        let run = || match prepare(kernel) {
+            Ok(mut rig) => test(&mut rig),
+            Err(why) => skip(&why),
+        };
+        // A thread of its own, because the namespace is that thread's.
+        std::thread::scope(|scope| {
+            drop(std::thread::Builder::new().name(name).spawn_scoped(scope, run).unwrap())
+        });
+    }
+}
+
+fn prepare(kernel: Kernel) -> Result<Rig, String> {
+    if kernel == Kernel::Advisory {
+        return Ok(Rig::new(kernel, None, "isolation.mode = 'advisory'\n"));
+    }
+    // SAFETY: this leaves the descriptor table shared, which is what other threads rely on.
+    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.map_err(|e| format!("it needs root ({e})"))?;
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
+    let (wanted, other) = if kernel == Kernel::V1 { ("devices", "") } else { ("", "devices") };
+    let arena = Cgroup::below_own(wanted)?;
+    mount_point(other).iter().for_each(|point| unmount(point));
+    if kernel == Kernel::V2 {
+        mount("bpf", "/sys/fs/bpf".as_ref(), c"");
+    }
+    Ok(Rig::new(kernel, Some(arena), if kernel == Kernel::OldV2 { OLD } else { "" }))
+}
+
+/// Only in a test's own namespace.
+pub fn mount(kind: &str, point: &Path, options: &std::ffi::CStr) {
+    rustix::mount::mount(kind, point, kind, MountFlags::empty(), options).unwrap();
+}
+
+pub(super) fn unmount(point: &Path) {
+    let _ = rustix::mount::unmount(point, UnmountFlags::DETACH);
+}
+
+/// Where a v1 controller is mounted, or cgroup v2 for "".
+fn mount_point(controller: &str) -> Option<PathBuf> {
+    let mounts = fs::read_to_string("/proc/thread-self/mounts").unwrap();
+    mounts.lines().find_map(|line| match Vec::from_iter(line.split(' '))[..] {
+        [_, point, "cgroup2", ..] if controller.is_empty() => Some(point.into()),
+        [_, point, "cgroup", options, ..] if options.split(',').any(|o| o == controller) => {
+            Some(point.into())
+        }
+        _ => None,
+    })
+}
+
+/// A cgroup that a test made.
+#[derive(Clone, Debug)]
+pub struct Cgroup {
+    pub path: PathBuf,
+    /// Its path from the root, as the configuration names it.
+    pub name: String,
+}
+
+impl Cgroup {
+    fn below_own(controller: &str) -> Result<Self, String> {
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let what = if controller.is_empty() {
+            "cgroup v2".into()
+        } else {
+            format!("cgroup v1's {controller}")
+        };
+        let point = mount_point(controller).ok_or(format!("{what} is not mounted"))?;
+        let table = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let own =
+            table.lines().find_map(|line| line.split_once(&format!(":{controller}:/"))).unwrap().1;
+        let leaf =
+            format!("hostler-test-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
+        let name = Path::new(own).join(leaf).to_str().unwrap().to_owned();
+        fs::create_dir(point.join(&name))
+            .map_err(|e| format!("it needs to write to {what} ({e})"))?;
+        Ok(Self { path: point.join(&name), name })
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        fs::create_dir(self.path.join(name)).unwrap();
+        Self { path: self.path.join(name), name: format!("{}/{name}", self.name) }
+    }
+
+    pub fn write(&self, file: &str, text: impl ToString) {
+        fs::write(self.path.join(file), text.to_string()).unwrap();
+    }
+
+    /// The cgroups directly below it.
+    pub fn children(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect()
+    }
+
+    /// Lets a user make cgroups in it and move their processes about, as systemd does.
+    pub fn delegate(&self, uid: u32) {
+        for path in [self.path.clone(), self.path.join("cgroup.procs")] {
+            std::os::unix::fs::chown(path, Some(uid), Some(uid)).unwrap();
+        }
+    }
+
+    pub fn start_in(&self, command: &mut Command) {
+        let procs = File::options().write(true).open(self.path.join("cgroup.procs")).unwrap();
+        // SAFETY: between fork and exec it makes one `write` call, and allocates nothing.
+        unsafe { command.pre_exec(move || (&procs).write_all(b"0")) };
+    }
+
+    pub fn destroy(&self) {
+        until("the test's cgroups are removed", || {
+            self.children()
+                .into_iter()
+                .for_each(|path| Self { path, name: String::new() }.destroy());
+            for pid in
+                fs::read_to_string(self.path.join("cgroup.procs")).unwrap_or_default().lines()
+            {
+                let _ = kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL);
+            }
+            (fs::remove_dir(&self.path).is_ok() || !self.path.exists()).then_some(())
+        });
+    }
+}
+
+/// Holds a process as a stuck driver does: not even SIGKILL ends it until this is dropped.
+pub struct Freezer(Cgroup);
+
+impl Freezer {
+    pub fn hold(pid: i32) -> Result<Self, String> {
+        let cgroup = Cgroup::below_own("freezer")?;
+        cgroup.write("cgroup.procs", pid);
+        cgroup.write("freezer.state", "FROZEN");
+        let state = || fs::read_to_string(cgroup.path.join("freezer.state")).unwrap();
+        until("the process is frozen", || (state() == "FROZEN\n").then_some(()));
+        Ok(Self(cgroup))
+    }
+}
+
+impl Drop for Freezer {
+    fn drop(&mut self) {
+        self.0.write("freezer.state", "THAWED");
+        self.0.destroy();
+    }
+}
