@@ -1,5 +1,6 @@
 //! Tasks for Hostler's developers: `cargo xtask --help`.
 
+mod interop;
 mod plugins;
 
 use std::path::Path;
@@ -12,11 +13,15 @@ use clap::Parser;
 enum Task {
     /// Rebuild the committed WebAssembly components from their sources
     Plugins,
+    /// Run Hostler with real programs around it, in private namespaces (needs root)
+    #[command(subcommand)]
+    Interop(interop::Suite),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Plugins => plugins::rebuild(),
+        Task::Interop(suite) => interop::run(suite),
     }
 }
 

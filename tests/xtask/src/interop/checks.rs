@@ -1,0 +1,70 @@
+//! Counting checks, and waiting for conditions.
+
+use std::fmt::Debug;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+/// Long enough for a debug build to compile its plugins on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+const LOOK_AGAIN: Duration = Duration::from_millis(25);
+
+#[derive(Default)]
+pub struct Checks {
+    passed: usize,
+    failed: usize,
+}
+
+impl Checks {
+    /// Prints one line.
+    pub fn check(&mut self, claim: &str, test: impl FnOnce() -> Result<()>) {
+        match test() {
+            Ok(()) => {
+                self.passed += 1;
+                println!("ok    {claim}");
+            }
+            Err(error) => self.fail(claim, &error),
+        }
+    }
+
+    /// Runs checks that build on each other. If it cannot get to their end, that is a failure.
+    pub fn group(&mut self, title: &str, group: impl FnOnce(&mut Self) -> Result<()>) {
+        println!("# {title}");
+        if let Err(error) = group(self) {
+            self.fail("the group runs to its end", &error);
+        }
+    }
+
+    fn fail(&mut self, claim: &str, error: &anyhow::Error) {
+        self.failed += 1;
+        println!("FAIL  {claim}: {}", format!("{error:#}").replace('\n', " "));
+    }
+
+    pub fn failed(&self) -> usize {
+        self.failed
+    }
+
+    /// Prints the last line, and exits with 1 if a check failed.
+    pub fn finish(self) -> ! {
+        println!("{} passed, {} failed", self.passed, self.failed);
+        std::process::exit(i32::from(self.failed > 0))
+    }
+}
+
+/// Tries until it succeeds, or gives its last error.
+pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match attempt() {
+            Err(_) if Instant::now() < deadline => sleep(LOOK_AGAIN),
+            Err(error) => return Err(error.context(format!("still, after {PATIENCE:?}"))),
+            done => return done,
+        }
+    }
+}
+
+pub fn same<T: PartialEq<U> + Debug, U: Debug>(what: &str, found: T, wanted: U) -> Result<()> {
+    ensure!(found == wanted, "{what}: found {found:?}, wanted {wanted:?}");
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! Suites that run Hostler with the real programs around it, each in private namespaces.
+
+mod checks;
+mod guest;
+mod namespaces;
+mod probe;
+mod systemd;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use clap::Subcommand;
+
+use crate::workspace;
+
+#[derive(Subcommand)]
+pub enum Suite {
+    /// Jobs, users and the example unit under a real systemd
+    Systemd,
+    // The rest are parts that this program plays for a suite.
+    #[command(hide = true)]
+    Keeper,
+    #[command(hide = true)]
+    Init { cgroup: PathBuf },
+    #[command(hide = true)]
+    Probe { name: String },
+}
+
+pub fn run(suite: Suite) -> Result<()> {
+    match suite {
+        Suite::Systemd => systemd::run(),
+        Suite::Keeper => namespaces::keep(),
+        Suite::Init { cgroup } => namespaces::init(&cgroup),
+        Suite::Probe { name } => probe::serve(&name),
+    }
+}
+
+/// Names what is missing. Each need is a file and the Debian package that has it.
+fn require(needs: &[(&str, &str)]) -> Result<()> {
+    ensure!(rustix::process::geteuid().is_root(), "the suite needs root, to make namespaces");
+    let needs = guest::NEEDS.iter().chain(needs);
+    let missing = needs.filter(|(file, _)| !std::fs::exists(file).unwrap_or(false));
+    let (files, mut packages): (Vec<&str>, Vec<&str>) = missing.copied().unzip();
+    packages.dedup();
+    ensure!(
+        files.is_empty(),
+        "cannot find {}\n  help: apt-get install {}",
+        files.join(", "),
+        packages.join(" ")
+    );
+    Ok(())
+}
+
+/// Builds the debug binary, and says where it is.
+fn build_hostler() -> Result<PathBuf> {
+    let output = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
+        .args(["build", "--bin", "hostler", "--message-format=json-render-diagnostics"])
+        .current_dir(workspace())
+        .stderr(Stdio::inherit())
+        .output()
+        .context("cannot run cargo")?;
+    ensure!(output.status.success(), "cannot build hostler");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    let binaries = messages.filter_map(|message: serde_json::Result<serde_json::Value>| {
+        message.ok()?["executable"].as_str().map(PathBuf::from)
+    });
+    binaries.last().context("cargo built no hostler")
+}
