@@ -24,10 +24,10 @@ pub mod discovery {
         with: {
             "hostler:plugin/types@1.0.0": crate::bindings::imports::hostler::plugin::types,
             "hostler:plugin/files@1.0.0": crate::bindings::imports::hostler::plugin::files,
-            "hostler:plugin/nvml@1.0.0": crate::nvml,
+            "hostler:plugin/nvml@1.0.0": crate::bindings::imports::hostler::plugin::nvml,
             "hostler:plugin/programs@1.0.0": crate::bindings::imports::hostler::plugin::programs,
-            "hostler:plugin/log@1.0.0": crate::log,
-            "hostler:plugin/settings@1.0.0": crate::settings,
+            "hostler:plugin/log@1.0.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.0.0": crate::bindings::imports::hostler::plugin::settings,
         },
     });
 }
@@ -41,10 +41,10 @@ pub mod health {
         with: {
             "hostler:plugin/types@1.0.0": crate::bindings::imports::hostler::plugin::types,
             "hostler:plugin/files@1.0.0": crate::bindings::imports::hostler::plugin::files,
-            "hostler:plugin/nvml@1.0.0": crate::nvml,
+            "hostler:plugin/nvml@1.0.0": crate::bindings::imports::hostler::plugin::nvml,
             "hostler:plugin/programs@1.0.0": crate::bindings::imports::hostler::plugin::programs,
-            "hostler:plugin/log@1.0.0": crate::log,
-            "hostler:plugin/settings@1.0.0": crate::settings,
+            "hostler:plugin/log@1.0.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.0.0": crate::bindings::imports::hostler::plugin::settings,
         },
     });
 }
@@ -57,8 +57,8 @@ pub mod placement {
         additional_derives: [PartialEq],
         with: {
             "hostler:plugin/types@1.0.0": crate::bindings::imports::hostler::plugin::types,
-            "hostler:plugin/log@1.0.0": crate::log,
-            "hostler:plugin/settings@1.0.0": crate::settings,
+            "hostler:plugin/log@1.0.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.0.0": crate::bindings::imports::hostler::plugin::settings,
         },
     });
 }
@@ -71,8 +71,8 @@ pub mod ordering {
         additional_derives: [PartialEq],
         with: {
             "hostler:plugin/types@1.0.0": crate::bindings::imports::hostler::plugin::types,
-            "hostler:plugin/log@1.0.0": crate::log,
-            "hostler:plugin/settings@1.0.0": crate::settings,
+            "hostler:plugin/log@1.0.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.0.0": crate::bindings::imports::hostler::plugin::settings,
         },
     });
 }

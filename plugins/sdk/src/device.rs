@@ -80,6 +80,15 @@ pub trait Attributes {
         if let Value::Integer(integer) = self.value(name)? { Some(*integer) } else { None }
     }
 
+    /// An integer counts too, since an operator may write `80` for `80.0`.
+    fn real(&self, name: &str) -> Option<f64> {
+        match self.value(name)? {
+            Value::Real(real) => Some(*real),
+            Value::Integer(integer) => Some(*integer as f64),
+            _ => None,
+        }
+    }
+
     fn text(&self, name: &str) -> Option<&str> {
         if let Value::Text(text) = self.value(name)? { Some(text) } else { None }
     }

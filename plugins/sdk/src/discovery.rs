@@ -44,6 +44,14 @@ impl Findings {
     pub fn new(devices: Vec<Device>, links: Vec<Link>) -> Self {
         Self { topology: Topology { devices, links }, steps: Steps::empty(), notes: Vec::new() }
     }
+
+    /// Tells the operator this if no device was found.
+    pub fn or_note(mut self, why_none: impl Into<String>) -> Self {
+        if self.topology.devices.is_empty() {
+            self.notes.push(why_none.into());
+        }
+        self
+    }
 }
 
 impl Needs {
@@ -55,6 +63,11 @@ impl Needs {
 impl Variable {
     pub fn set(name: &str, value: impl Into<String>) -> Self {
         Self { name: name.into(), value: Some(value.into()) }
+    }
+
+    /// Sets a variable to items joined by commas, like `0,2`.
+    pub fn list(name: &str, items: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self::set(name, Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(","))
     }
 
     /// Removes a variable from what the job inherits.

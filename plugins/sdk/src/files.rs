@@ -3,9 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::bindings::imports::hostler::plugin::files as host;
-
-pub use host::{DeviceNumber, Error as Cause};
+use crate::Fields;
+pub use crate::bindings::imports::hostler::plugin::files::{DeviceNumber, Error as Cause};
+use crate::host::files as host;
 
 /// Names its path, and turns into a plugin's error with `?`.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +59,11 @@ pub fn hex(path: &str) -> Result<u64, Error> {
     u64::from_str_radix(digits, 16).map_err(|_| unexpected(path, &text))
 }
 
+/// A file with one key and its value on each line. See [`Fields::new`] for `separator`.
+pub fn fields(path: &str, separator: char) -> Result<Fields, Error> {
+    Ok(Fields::new(&text(path)?, separator))
+}
+
 fn unexpected(path: &str, text: &str) -> Error {
     at(path)(Cause::Failed(format!("it holds \"{text}\"")))
 }
@@ -69,6 +74,17 @@ pub fn list(path: &str) -> Result<Vec<String>, Error> {
         Err(Cause::NotFound) => Ok(Vec::new()),
         listed => listed.map_err(at(path)),
     }
+}
+
+/// The number and the path of everything in a folder that is named `prefix` and a number, in the
+/// order of those numbers. `prefix` may be empty.
+pub fn numbered(folder: &str, prefix: &str) -> Result<Vec<(u32, String)>, Error> {
+    let numbered = |name: &String| {
+        Some((name.strip_prefix(prefix)?.parse().ok()?, format!("{folder}/{name}")))
+    };
+    let mut found: Vec<_> = list(folder)?.iter().filter_map(numbered).collect();
+    found.sort_unstable();
+    Ok(found)
 }
 
 /// The path with every link in it followed.

@@ -23,39 +23,58 @@
 //!     }
 //!
 //!     fn place(&mut self, request: &Request) -> Result<Choice> {
-//!         let mut devices = Vec::new();
-//!         for demand in &request.demands {
-//!             let free = demand.candidates.iter().rev().map(|candidate| candidate.device);
-//!             let others = free.filter(|device| !demand.required.contains(device));
-//!             let all = demand.required.iter().copied().chain(others);
-//!             devices.extend(all.take(demand.count as usize));
-//!         }
+//!         let devices = request.lowest(|candidate| std::cmp::Reverse(candidate.device));
 //!         Ok(Choice { devices, reason: "they have the highest numbers".into() })
 //!     }
 //! }
 //! ```
 //!
-//! The macros export only on `wasm32`, so a plugin's logic can be tested natively. The host's
-//! imports ([`files`], [`pci`], [`nvml`], [`log`], [`settings`]) panic there.
+//! A plugin that looks at hardware has [`sysfs`], [`pci`], [`files`], [`nvml`] and [`programs`].
+//! Every plugin has [`log`] and [`settings`]. A panic's message is shown to the operator.
+//!
+//! The macros export only on `wasm32`. Anywhere else the host is a [`fake`], so that a plugin's
+//! tests run with plain `cargo test`.
 
 mod device;
 pub mod discovery;
+#[cfg(not(target_arch = "wasm32"))]
+pub mod fake;
+mod fields;
 pub mod files;
 pub mod health;
+pub mod log;
 mod manifest;
 pub mod ordering;
 pub mod pci;
 pub mod placement;
+pub mod programs;
+pub mod sysfs;
 
 #[doc(hidden)]
 #[allow(unsafe_code, clippy::all, clippy::undocumented_unsafe_blocks)]
 pub mod bindings;
 
+/// What NVIDIA's management library last said.
+pub mod nvml {
+    pub use crate::bindings::imports::hostler::plugin::nvml::*;
+    #[cfg(not(target_arch = "wasm32"))]
+    pub use crate::host::nvml::latest;
+}
+
+/// The plugin's own table in the configuration.
+pub mod settings {
+    pub use crate::host::settings::all;
+}
+
+#[cfg(target_arch = "wasm32")]
+use bindings::imports::hostler::plugin as host;
 pub use bindings::imports::hostler::plugin::types::{
     Attribute, Device, DeviceNode, Link, Scope, Topology, Value,
 };
-pub use bindings::imports::hostler::plugin::{log, nvml, settings};
 pub use device::Attributes;
+#[cfg(not(target_arch = "wasm32"))]
+use fake::imports as host;
+pub use fields::Fields;
 #[doc(hidden)]
 pub use manifest::section_bytes;
 

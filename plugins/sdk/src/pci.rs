@@ -1,6 +1,6 @@
 //! What sysfs says about a PCI device.
 
-use crate::{Attribute, Device, files};
+use crate::{Attribute, Device, files, sysfs};
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 
@@ -22,6 +22,11 @@ impl Function {
         Self { address: address.into() }
     }
 
+    /// The last function in a path under `/sys/devices`. Those before it are bridges.
+    pub fn nearest(path: &str) -> Option<Self> {
+        path.rsplit('/').find(|name| is_address(name)).map(Self::at)
+    }
+
     /// The path of one of its files.
     pub fn file(&self, name: &str) -> String {
         format!("{DEVICES}/{}/{name}", self.address)
@@ -29,6 +34,30 @@ impl Function {
 
     pub fn vendor(&self) -> Option<u16> {
         files::hex(&self.file("vendor")).ok()?.try_into().ok()
+    }
+
+    /// The vendor's number for the product.
+    pub fn device_id(&self) -> Option<u16> {
+        files::hex(&self.file("device")).ok()?.try_into().ok()
+    }
+
+    /// The name of the driver that is bound to it.
+    pub fn driver(&self) -> Option<String> {
+        // A capture often lacks the folder that the link leads to.
+        let uevent = files::fields(&self.file("uevent"), '=').unwrap_or_default();
+        let linked =
+            || files::resolve(&self.file("driver")).ok()?.rsplit('/').next().map(Into::into);
+        uevent.text("DRIVER").map(String::from).or_else(linked)
+    }
+
+    /// The bridge that it hangs from, unless that is the host bridge.
+    pub fn upstream(&self) -> Option<Self> {
+        Self::nearest(self.path()?.rsplit_once('/')?.0)
+    }
+
+    /// Its entries in one sysfs class, like `card0` and `renderD128` in `drm`.
+    pub fn entries(&self, class: &str) -> Vec<sysfs::Entry> {
+        sysfs::Entry::all_in(&self.file(class)).unwrap_or_default()
     }
 
     /// Class and subclass, like `0x0302`.
@@ -64,4 +93,12 @@ impl Function {
         device.attributes.extend(self.cpus().map(|cpus| Attribute::new("cpus", cpus)));
         device.attributes.extend(self.path().map(|path| Attribute::new("pci-path", path)));
     }
+}
+
+/// A domain may have more than four digits.
+fn is_address(name: &str) -> bool {
+    let [domain @ .., b':', b1, b0, b':', s1, s0, b'.', b'0'..=b'7'] = name.as_bytes() else {
+        return false;
+    };
+    domain.len() >= 4 && domain.iter().chain([b1, b0, s1, s0]).all(u8::is_ascii_hexdigit)
 }

@@ -26,6 +26,21 @@ macro_rules! export_placement {
     };
 }
 
+impl Request {
+    /// Meets every demand with the candidates that have the lowest `rank`. Required devices come
+    /// before all others, and those of last resort after them. Equals keep the host's order.
+    pub fn lowest<K: Ord>(&self, mut rank: impl FnMut(&Candidate) -> K) -> Vec<u32> {
+        let mut devices = Vec::new();
+        for demand in &self.demands {
+            let mut candidates = demand.candidates.clone();
+            candidates
+                .sort_by_key(|c| (!demand.required.contains(&c.device), c.last_resort, rank(c)));
+            devices.extend(candidates.iter().take(demand.count as usize).map(|c| c.device));
+        }
+        devices
+    }
+}
+
 thread_local! {
     // A static cannot be generic, and a component exports only one policy.
     static POLICY: RefCell<Option<Box<dyn Any>>> = const { RefCell::new(None) };

@@ -1,0 +1,94 @@
+//! The devices that a driver lists under `/sys/class`.
+
+use std::str::FromStr;
+
+use crate::{Device, DeviceNode, Fields, Scope, files, pci};
+
+/// One device of a class, like `/sys/class/accel/accel0`.
+///
+/// A file that is missing, empty or garbled reads as `None`, so that it costs one fact and not the
+/// whole discovery. To learn why, give [`Entry::file`] to [`files`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub path: String,
+}
+
+/// Every entry of a class, by name. A class whose driver is not loaded has none.
+pub fn class(class: &str) -> Result<Vec<Entry>, files::Error> {
+    Entry::all_in(&format!("/sys/class/{class}"))
+}
+
+/// The entries that are named `prefix` and a number, in the order of those numbers. So
+/// `numbered("drm", "card")` has `card2` before `card10`, and no `card0-DP-1`.
+pub fn numbered(class: &str, prefix: &str) -> Result<Vec<(u32, Entry)>, files::Error> {
+    let paths = files::numbered(&format!("/sys/class/{class}"), prefix)?;
+    Ok(paths.into_iter().map(|(number, path)| (number, Entry { path })).collect())
+}
+
+impl Entry {
+    pub fn at(path: impl Into<String>) -> Self {
+        Self { path: path.into() }
+    }
+
+    pub(crate) fn all_in(folder: &str) -> Result<Vec<Self>, files::Error> {
+        Ok(files::list(folder)?.iter().map(|name| Self::at(format!("{folder}/{name}"))).collect())
+    }
+
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The path of one of its files, which may be in a folder: `ports/1/state`.
+    pub fn file(&self, name: &str) -> String {
+        format!("{}/{name}", self.path)
+    }
+
+    pub fn text(&self, file: &str) -> Option<String> {
+        files::text(&self.file(file)).ok().filter(|text| !text.is_empty())
+    }
+
+    pub fn parse<T: FromStr>(&self, file: &str) -> Option<T> {
+        self.text(file)?.parse().ok()
+    }
+
+    pub fn hex(&self, file: &str) -> Option<u64> {
+        files::hex(&self.file(file)).ok()
+    }
+
+    /// Empty if the file cannot be read. See [`Fields::new`] for `separator`.
+    pub fn fields(&self, file: &str, separator: char) -> Fields {
+        files::fields(&self.file(file), separator).unwrap_or_default()
+    }
+
+    /// The nearest PCI function above it, or above its `device` link.
+    pub fn function(&self) -> Option<pci::Function> {
+        [self.path.clone(), self.file("device")]
+            .iter()
+            .find_map(|path| pci::Function::nearest(&files::resolve(path).ok()?))
+    }
+
+    /// The path of its character device, as the kernel names it, if it has one.
+    pub fn node(&self) -> Option<String> {
+        match self.fields("uevent", '=').text("DEVNAME") {
+            Some(name) => Some(format!("/dev/{name}")),
+            // The kernel writes a slash in a node's name as `!`.
+            None => self.text("dev").map(|_| format!("/dev/{}", self.name().replace('!', "/"))),
+        }
+    }
+
+    /// A device that owns this entry's node and sits at its PCI function.
+    ///
+    /// Its id is like `acme.com-card-0000:3b:00.0`. Replace that with a serial number if there is
+    /// one, and if one function has several entries. Without a function it has the entry's name.
+    pub fn device(&self, index: u32, resource: &str, class: &str) -> Device {
+        let function = self.function();
+        let place = function.as_ref().map_or(self.name(), |function| &function.address);
+        let id = format!("{resource}-{place}").replace(['/', '!'], "-");
+        let mut device = Device::new(id, index, resource, class);
+        device.nodes.extend(self.node().map(|path| DeviceNode::new(path, Scope::Exclusive)));
+        if let Some(function) = function {
+            function.locate(&mut device);
+        }
+        device
+    }
+}

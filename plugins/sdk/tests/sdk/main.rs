@@ -1,0 +1,7 @@
+//! The SDK as a plugin's own tests use it. These are not under `src/`, which ships to authors.
+
+#![allow(clippy::unwrap_used)]
+
+mod hardware;
+mod machine;
+mod policies;
