@@ -36,15 +36,15 @@ pub fn real(root: &Path, worker: Arc<Worker>) -> Hardware {
         worker.refresh(NVML_PATIENCE);
         worker.latest()
     };
-    Hardware { root: root.into(), nvml: Arc::new(nvml), stand_in: None }
+    Hardware::new(root.into(), nvml)
 }
 
 pub fn simulated(simulation: Simulation) -> Hardware {
     let simulation = Arc::new(simulation);
     let (driver, nodes) = (simulation.clone(), simulation.clone());
     Hardware {
-        root: simulation.root().into(),
-        nvml: Arc::new(move || driver.nvml()),
         stand_in: Some(Arc::new(move |claimed| nodes.stand_in(claimed))),
+        programs: simulation.programs(),
+        ..Hardware::new(simulation.root().into(), move || driver.nvml())
     }
 }

@@ -9,8 +9,10 @@ mod fence;
 pub mod holders;
 mod isolation;
 mod job;
+pub mod kernel_log;
 pub mod nvml;
 mod process;
+pub mod program;
 mod rules;
 
 pub use cgroup::Version;

@@ -44,9 +44,9 @@ pub enum LoadError {
     )]
     Incompatible { built_for: String },
     #[error(
-        "plugin {name} asks for {}, which it has not been granted\n  \
+        "plugin {name} asks {}, which it has not been granted\n  \
          help: add to hostler.toml:\n    [plugins.{name}]\n    grant = {grant:?}",
-        and_list(missing)
+        wishes(missing)
     )]
     NotGranted {
         name: String,
@@ -56,13 +56,23 @@ pub enum LoadError {
     },
     #[error(
         "[plugins.{name}] grants {entry:?}, which is no capability; use \"nvml\", or one of read, \
-         nodes, variables and mounts, alone or like \"nodes:/dev/acme*\""
+         nodes, variables, mounts and run, alone or like \"nodes:/dev/acme*\""
     )]
     UnknownGrant { name: String, entry: String },
+    #[error("cannot follow [{key}]: {problem}")]
+    ProgramConfig { key: String, problem: String },
     #[error("cannot compile it: {0}")]
     Compile(CompileError),
     #[error("it does not fit this daemon's interfaces (hostler:plugin {VERSION}): {0}")]
     Link(String),
+}
+
+/// Completes "it asks …".
+fn wishes(requests: &[String]) -> String {
+    let commands = and_list(requests.iter().filter_map(|request| request.strip_prefix("run:")));
+    let others = and_list(requests.iter().filter(|request| !request.starts_with("run:")));
+    let wishes = [("for", others), ("to run", commands)].into_iter();
+    and_list(wishes.filter(|(_, list)| !list.is_empty()).map(|(to, list)| format!("{to} {list}")))
 }
 
 /// A call that gave no usable answer.

@@ -1,6 +1,6 @@
 //! What a plugin may touch. Every rule here is an allow-list.
 
-use crate::{Capabilities, LoadError, Manifest};
+use crate::{Capabilities, LoadError, Manifest, Pattern};
 
 /// What any plugin that looks at hardware may read.
 const READABLE: [&str; 6] =
@@ -19,24 +19,33 @@ impl Grant {
         Self(manifest.capabilities.clone())
     }
 
-    /// An entry of `granted` is one request, or a bare key for all of that kind.
+    /// An entry of `granted` is one request, or a bare key for all of that kind. A program may also
+    /// be granted by its name in the manifest, or by its path.
     pub fn from_operator(manifest: &Manifest, granted: &[String]) -> Result<Self, LoadError> {
         let covered = |request: &String| {
             granted.iter().any(|entry| entry == request || entry == key_of(request))
         };
-        let mut missing = manifest.capabilities.requests();
+        let is_named = |name: &str| granted.iter().any(|e| e.strip_prefix("run:") == Some(name));
+        let mut unnamed = manifest.capabilities.clone();
+        unnamed.run.retain(|name, pattern| !is_named(name) && !is_named(pattern.path()));
+        let mut missing = unnamed.requests();
         missing.retain(|request| !covered(request));
         if missing.is_empty() {
             return Ok(Self(manifest.capabilities.clone()));
         }
-        let grant = [granted, &missing].concat();
+        let brief = |request: &String| {
+            if key_of(request) == "run" { "run".into() } else { request.clone() }
+        };
+        let mut grant = Vec::from_iter(granted.iter().cloned().chain(missing.iter().map(brief)));
+        grant.dedup();
         Err(LoadError::NotGranted { name: manifest.name.clone(), missing, grant })
     }
 
     /// A misspelt entry would otherwise be ignored.
     pub fn check_entries(manifest: &Manifest, granted: &[String]) -> Result<(), LoadError> {
         let keys = manifest.capabilities.lists().map(|(key, _)| key);
-        match granted.iter().find(|entry| *entry != "nvml" && !keys.contains(&key_of(entry))) {
+        let is_key = |key: &str| key == "run" || keys.contains(&key);
+        match granted.iter().find(|entry| *entry != "nvml" && !is_key(key_of(entry))) {
             Some(entry) => {
                 Err(LoadError::UnknownGrant { name: manifest.name.clone(), entry: entry.clone() })
             }
@@ -46,6 +55,10 @@ impl Grant {
 
     pub fn nvml(&self) -> bool {
         self.0.nvml
+    }
+
+    pub fn runs(&self, name: &str) -> Option<&Pattern> {
+        self.0.run.get(name)
     }
 
     pub fn reads(&self, path: &str) -> bool {

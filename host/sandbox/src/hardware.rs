@@ -1,5 +1,6 @@
 //! The machine, real or simulated, as the sandbox reaches it.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,12 +9,41 @@ use cap_std::ambient_authority;
 use cap_std::fs::{Dir, FileTypeExt, MetadataExt, OpenOptions, OpenOptionsExt};
 use hostler_core::DeviceNumber;
 use hostler_linux::nvml::{Snapshot, Unavailable};
+use hostler_linux::program::{Output, Programs};
 use rustix::fs::{OFlags, major, minor};
 
 use crate::limits::FILE_BYTES;
 
 /// Makes the stand-in for a claimed node, like `/dev/nvidia3`, and returns its path and number.
 pub type StandIn = dyn Fn(&Path) -> io::Result<(PathBuf, Option<DeviceNumber>)> + Send + Sync;
+
+/// Is told all that plugins, and the checks on their answers, learn of the hardware.
+pub type Witness = dyn Fn(Seen<'_>) + Send + Sync;
+
+/// A path has every link in it followed, except in [`Seen::Path`].
+#[derive(Debug)]
+pub enum Seen<'a> {
+    /// It was looked up, and may not exist.
+    Path(&'a str),
+    File {
+        path: &'a str,
+        contents: &'a io::Result<Vec<u8>>,
+    },
+    Folder {
+        path: &'a str,
+        names: &'a io::Result<Vec<String>>,
+    },
+    /// A character device, by the path that was asked for.
+    Node {
+        path: &'a str,
+        number: DeviceNumber,
+    },
+    /// `command` is the executable's file name, and its arguments.
+    Program {
+        command: Vec<String>,
+        answer: &'a Result<Output, String>,
+    },
+}
 
 #[derive(Clone)]
 pub struct Hardware {
@@ -23,10 +53,16 @@ pub struct Hardware {
     pub nvml: Arc<dyn Fn() -> Result<Arc<Snapshot>, Unavailable> + Send + Sync>,
     /// Set in a simulation. It is asked only about claims that have passed the grant.
     pub stand_in: Option<Arc<StandIn>>,
+    pub programs: Programs,
+    /// Set in the replay of a recording: the numbers that nodes had, which hide those in `dev/`.
+    pub recorded_nodes: Option<Arc<BTreeMap<String, DeviceNumber>>>,
+    /// Set while a node is being recorded.
+    pub witness: Option<Arc<Witness>>,
 }
 
 /// A place under `/sys`, `/proc` or `/dev`, with every link on the way to it followed.
-pub(crate) struct Place {
+pub(crate) struct Place<'a> {
+    hardware: &'a Hardware,
     /// The whole of that tree: links in sysfs cross between its folders.
     tree: Dir,
     within: PathBuf,
@@ -35,25 +71,71 @@ pub(crate) struct Place {
 }
 
 impl Hardware {
+    /// A real machine.
+    pub fn new(
+        root: PathBuf,
+        nvml: impl Fn() -> Result<Arc<Snapshot>, Unavailable> + Send + Sync + 'static,
+    ) -> Self {
+        let (nvml, programs) = (Arc::new(nvml), Programs::Installed);
+        Self { root, nvml, stand_in: None, programs, recorded_nodes: None, witness: None }
+    }
+
+    pub(crate) fn report<'a>(&self, seen: impl FnOnce() -> Seen<'a>) {
+        if let Some(witness) = &self.witness {
+            witness(seen());
+        }
+    }
+
+    pub(crate) fn recorded_number(&self, path: &str) -> Option<DeviceNumber> {
+        let number = *self.recorded_nodes.as_ref()?.get(path)?;
+        self.report(|| Seen::Node { path, number });
+        Some(number)
+    }
+
     /// Follows links, but not out of the tree that the path starts in.
-    pub(crate) fn locate(&self, path: &str) -> io::Result<Place> {
+    pub(crate) fn locate(&self, path: &str) -> io::Result<Place<'_>> {
         let relative = path.trim_start_matches('/');
         let (top, rest) = relative.split_once('/').unwrap_or((relative, "."));
         if !matches!(top, "sys" | "proc" | "dev") {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
+        self.report(|| Seen::Path(path));
         let tree = Dir::open_ambient_dir(self.root.join(top), ambient_authority())?;
         let within = tree.canonicalize(rest)?;
         let path = match within.to_str().ok_or(io::ErrorKind::InvalidFilename)? {
             "." => format!("/{top}"),
             within => format!("/{top}/{within}"),
         };
-        Ok(Place { tree, within, path })
+        Ok(Place { hardware: self, tree, within, path })
     }
 }
 
-impl Place {
+impl Place<'_> {
     pub fn read(&self) -> io::Result<Vec<u8>> {
+        let contents = self.contents();
+        self.hardware.report(|| Seen::File { path: &self.path, contents: &contents });
+        contents
+    }
+
+    /// Sorted.
+    pub fn list(&self) -> io::Result<Vec<String>> {
+        let names = self.names();
+        self.hardware.report(|| Seen::Folder { path: &self.path, names: &names });
+        names
+    }
+
+    /// Its number, if it is a character device, which was `asked` for by that path. It is not opened.
+    pub fn number(&self, asked: &str) -> io::Result<DeviceNumber> {
+        let metadata = self.tree.metadata(&self.within)?;
+        if !metadata.file_type().is_char_device() {
+            return Err(io::Error::other("it is not a character device"));
+        }
+        let number = DeviceNumber { major: major(metadata.rdev()), minor: minor(metadata.rdev()) };
+        self.hardware.report(|| Seen::Node { path: asked, number });
+        Ok(number)
+    }
+
+    fn contents(&self) -> io::Result<Vec<u8>> {
         if !self.tree.metadata(&self.within)?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
@@ -67,8 +149,7 @@ impl Place {
         Ok(bytes)
     }
 
-    /// Sorted.
-    pub fn list(&self) -> io::Result<Vec<String>> {
+    fn names(&self) -> io::Result<Vec<String>> {
         let (mut names, mut bytes) = (Vec::new(), 0);
         for entry in self.tree.read_dir(&self.within)? {
             let name = entry?.file_name();
@@ -80,13 +161,6 @@ impl Place {
         }
         names.sort_unstable();
         Ok(names)
-    }
-
-    /// Its number, if it is a character device. It is not opened.
-    pub fn number(&self) -> io::Result<Option<DeviceNumber>> {
-        let metadata = self.tree.metadata(&self.within)?;
-        let number = DeviceNumber { major: major(metadata.rdev()), minor: minor(metadata.rdev()) };
-        Ok(metadata.file_type().is_char_device().then_some(number))
     }
 }
 

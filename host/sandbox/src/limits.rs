@@ -135,6 +135,14 @@ impl Meter {
         }
     }
 
+    /// When the present call must end, if it is one that may wait.
+    pub fn deadline(&self) -> Option<Instant> {
+        match self.budget.time {
+            Time::Wall(limit) => Some(self.began + limit),
+            Time::Cpu(_) => None,
+        }
+    }
+
     pub fn count_host_call(&mut self) {
         self.host_calls = self.host_calls.saturating_add(1);
     }

@@ -1,10 +1,13 @@
 //! What a plugin says about itself. It writes this itself, so a manifest is only a request.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::LoadError;
 use crate::answers::shown;
 use crate::grant::{is_below, is_plain_path, is_variable_name};
+use crate::pattern::{Pattern, is_name};
 
 const MAX_BYTES: usize = 16 << 10;
 const MAX_REQUESTS: usize = 64;
@@ -33,6 +36,8 @@ pub struct Capabilities {
     pub variables: Vec<String>,
     /// Files and folders for jobs in containers.
     pub mounts: Vec<String>,
+    /// Vendor programs, by the name that the plugin runs each by.
+    pub run: BTreeMap<String, Pattern>,
 }
 
 impl Manifest {
@@ -48,8 +53,7 @@ impl Manifest {
 
     fn check(&self) -> Result<(), String> {
         let Self { name, version, description, capabilities } = self;
-        let in_name = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-_".contains(&b);
-        if !(1..=64).contains(&name.len()) || !name.bytes().all(in_name) {
+        if !is_name(name) {
             return Err(format!("name {name:?} must be 1 to 64 small letters, digits, - and _"));
         }
         let in_version = |b: u8| b.is_ascii_alphanumeric() || b".-+".contains(&b);
@@ -66,7 +70,7 @@ impl Manifest {
 impl Capabilities {
     /// The capabilities that take a list, by their key.
     pub(crate) fn lists(&self) -> [(&'static str, &[String]); 4] {
-        let Self { nvml: _, read, nodes, variables, mounts } = self;
+        let Self { nvml: _, read, nodes, variables, mounts, run: _ } = self;
         [("read", read), ("nodes", nodes), ("variables", variables), ("mounts", mounts)]
     }
 
@@ -76,12 +80,18 @@ impl Capabilities {
             .lists()
             .into_iter()
             .flat_map(|(key, items)| items.iter().map(move |item| format!("{key}:{item}")));
-        self.nvml.then(|| "nvml".to_owned()).into_iter().chain(listed).collect()
+        let commands = self.run.values().map(|pattern| format!("run:{pattern}"));
+        self.nvml.then(|| "nvml".to_owned()).into_iter().chain(listed).chain(commands).collect()
     }
 
     fn check(&self) -> Result<(), String> {
         if self.requests().len() > MAX_REQUESTS {
             return Err(format!("it asks for more than {MAX_REQUESTS} things"));
+        }
+        if let Some(name) = self.run.keys().find(|name| !is_name(name)) {
+            return Err(format!(
+                "{name:?} in capabilities.run must be small letters, digits, - and _"
+            ));
         }
         let stars = |item: &str| item.matches('*').count();
         let path = |item: &str| is_plain_path(item) && stars(item) == 0;

@@ -51,6 +51,7 @@ pub struct Source {
     pub(crate) manifest: Manifest,
     pub(crate) digest: String,
     pub(crate) exports: Vec<Interface>,
+    wit_version: String,
 }
 
 impl Source {
@@ -83,8 +84,22 @@ impl Source {
         Self::parse(bytes.into(), true)
     }
 
+    /// What was hashed.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
+    }
+
+    pub fn exports(&self) -> &[Interface] {
+        &self.exports
+    }
+
+    /// The version of `hostler:plugin` that it was built for.
+    pub fn wit_version(&self) -> &str {
+        &self.wit_version
     }
 
     /// The file's SHA-256, as `sha256sum` prints it.
@@ -108,12 +123,12 @@ impl Source {
             (Some(_), _) => return Err(LoadError::Manifest("there is more than one".into())),
             (None, _) => return Err(LoadError::NoManifest),
         };
-        let exports = outline.exports;
+        let (exports, wit_version) = (outline.exports, shown(outline.version));
         if exports.is_empty() {
             return Err(LoadError::NoExports);
         }
         let digest = format!("{:x}", Sha256::digest(&bytes));
-        Ok(Self { bytes, bundled, manifest, digest, exports })
+        Ok(Self { bytes, bundled, manifest, digest, exports, wit_version })
     }
 }
 
@@ -128,6 +143,8 @@ struct Outline<'a> {
     manifest: Option<&'a [u8]>,
     manifests: usize,
     exports: Vec<Interface>,
+    /// Of our package, in the last name that has it: an export's.
+    version: &'a str,
     /// A version of our package that it uses and this host does not have.
     incompatible: Option<&'a str>,
 }
@@ -167,6 +184,7 @@ impl<'a> Outline<'a> {
     fn ours(&mut self, name: &'a str) -> Option<&'a str> {
         let rest = name.strip_prefix("hostler:plugin/")?;
         let (interface, version) = rest.split_once('@').unwrap_or((rest, "without a version"));
+        self.version = version;
         if version.split('.').next() != wit::VERSION.split('.').next() {
             self.incompatible = Some(version);
         }

@@ -8,6 +8,7 @@ use std::{fmt, fs};
 
 use hostler_core::DeviceNumber;
 use hostler_linux::nvml::{Snapshot, Unavailable};
+use hostler_linux::program::Programs;
 
 use crate::machine::Machine;
 use crate::matrix::Matrix;
@@ -19,12 +20,14 @@ use crate::{Error, built_in, sysfs, wiring};
 pub struct Node {
     tree: Tree,
     nvml: Result<Arc<Snapshot>, Unavailable>,
+    programs: Programs,
 }
 
 /// A node's hardware, in a folder.
 pub struct Simulation {
     root: PathBuf,
     nvml: Result<Arc<Snapshot>, Unavailable>,
+    programs: Programs,
     stand_ins: StandIns,
 }
 
@@ -42,7 +45,9 @@ impl Node {
             Ok(found) if found.is_file() => Ok(Self::of(&wiring::machine(&Matrix::read(path)?))),
             Ok(_) if path.join("sys").is_dir() => {
                 let why = "the simulated node is a sysfs tree, which has no NVML";
-                Ok(Self { tree: Tree::read(path)?, nvml: Err(Unavailable::Absent(why.into())) })
+                let bin = std::path::absolute(path.join("bin")).map_err(Error::io("use", path))?;
+                let nvml = Err(Unavailable::Absent(why.into()));
+                Ok(Self { tree: Tree::read(path)?, nvml, programs: Programs::InFolder(bin) })
             }
             Ok(_) => Err(Error::unusable(
                 path,
@@ -53,7 +58,8 @@ impl Node {
 
     fn of(machine: &Machine) -> Self {
         let (tree, addresses) = sysfs::lay_out(machine);
-        Self { tree, nvml: Ok(Arc::new(machine.snapshot(&addresses))) }
+        let nvml = Ok(Arc::new(machine.snapshot(&addresses)));
+        Self { tree, nvml, programs: Programs::Recorded(Arc::default()) }
     }
 
     /// Writes the node into a folder that is the simulation's alone. An earlier tree is replaced,
@@ -63,7 +69,7 @@ impl Node {
         self.tree.write(&root)?;
         let dev = root.join("dev");
         let stand_ins = StandIns::open(dev.clone()).map_err(Error::io("prepare", &dev))?;
-        Ok(Simulation { root, nvml: self.nvml.clone(), stand_ins })
+        Ok(Simulation { root, nvml: self.nvml.clone(), programs: self.programs.clone(), stand_ins })
     }
 }
 
@@ -86,6 +92,11 @@ impl Simulation {
 
     pub fn nvml(&self) -> Result<Arc<Snapshot>, Unavailable> {
         self.nvml.clone()
+    }
+
+    /// Never those that are installed on this machine.
+    pub fn programs(&self) -> Programs {
+        self.programs.clone()
     }
 
     /// The node that stands in for one that a plugin claims, such as `/dev/nvidia3`, and its number

@@ -110,6 +110,6 @@ impl<'a> Nodes<'a> {
 
 fn stat(hardware: &Hardware, claim: &str) -> io::Result<(PathBuf, Option<DeviceNumber>)> {
     let place = hardware.locate(claim)?;
-    let number = place.number()?.ok_or_else(|| io::Error::other("it is not a character device"))?;
+    let number = place.number(claim)?;
     Ok((hardware.root.join(place.path.trim_start_matches('/')), Some(number)))
 }

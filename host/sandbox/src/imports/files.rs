@@ -32,10 +32,16 @@ impl Host for State {
         let allowed = |_: &Grant, path: &str| {
             is_below(path, "/dev") && !is_below(path, "/dev/shm") && !is_below(path, "/dev/mqueue")
         };
-        self.visit(&path, allowed, |place| match place.number()? {
-            Some(number) => Ok(DeviceNumber { major: number.major, minor: number.minor }),
-            None => Err(io::Error::other("it is not a character device")),
-        })
+        let replay = self.hardware.as_ref().filter(|hardware| hardware.recorded_nodes.is_some());
+        let number = match replay.filter(|_| allowed(&self.plugin.grant, &path)) {
+            Some(hardware) => {
+                let number = hardware.recorded_number(&path).ok_or(Error::NotFound);
+                self.charge()?;
+                number
+            }
+            None => self.visit(&path, allowed, |place| place.number(&path))?,
+        };
+        Ok(number.map(|number| DeviceNumber { major: number.major, minor: number.minor }))
     }
 }
 
@@ -44,23 +50,28 @@ impl State {
         &mut self,
         path: &str,
         allowed: impl Fn(&Grant, &str) -> bool,
-        look: impl FnOnce(Place) -> io::Result<T>,
+        look: impl FnOnce(Place<'_>) -> io::Result<T>,
     ) -> Answer<T> {
         self.charge()?;
-        let place = match &self.hardware {
+        let found = match &self.hardware {
             Some(hardware) => find(hardware, path, |path| allowed(&self.plugin.grant, path)),
             None => Err(Error::Denied),
         };
-        if matches!(place, Err(Error::Denied)) {
+        let answer = found.and_then(|place| look(place).map_err(failure));
+        if matches!(answer, Err(Error::Denied)) {
             self.deny(|| format!("the path {}", shown(path)));
         }
-        Ok(place.and_then(|place| look(place).map_err(failure)))
+        Ok(answer)
     }
 }
 
 /// A path must be allowed both as it was given and where it leads. Whether something exists
 /// outside the grant is not given away either.
-fn find(hardware: &Hardware, path: &str, allowed: impl Fn(&str) -> bool) -> Result<Place, Error> {
+fn find<'a>(
+    hardware: &'a Hardware,
+    path: &str,
+    allowed: impl Fn(&str) -> bool,
+) -> Result<Place<'a>, Error> {
     if path.len() > MAX_PATH || path.split('/').any(|name| name == "..") || !allowed(path) {
         return Err(Error::Denied);
     }

@@ -3,6 +3,7 @@
 mod files;
 mod log;
 mod nvml;
+mod programs;
 mod settings;
 mod wasi;
 
@@ -14,9 +15,11 @@ use wasmtime::component::{HasSelf, Linker};
 use crate::Hardware;
 use crate::limits::{Budget, Meter};
 use crate::plugin::Loaded;
-use crate::wit::{self, programs};
+use crate::wit;
 
 pub(crate) use log::Log;
+pub use programs::ProgramConfig;
+pub(crate) use programs::check_programs;
 pub(crate) use settings::flatten;
 
 /// What the host keeps for one running instance.
@@ -61,16 +64,3 @@ impl State {
 }
 
 impl wit::types::Host for State {}
-
-impl programs::Host for State {
-    /// A manifest cannot name a program, so none is ever granted.
-    fn run(
-        &mut self,
-        name: String,
-        _: Vec<String>,
-    ) -> wasmtime::Result<Result<programs::Output, String>> {
-        self.charge()?;
-        self.deny(|| format!("the program {}", crate::answers::shown(&name)));
-        Ok(Err("the plugin has not been granted this program".into()))
-    }
-}

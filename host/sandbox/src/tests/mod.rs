@@ -103,8 +103,8 @@ impl Machine {
     }
 
     fn real(&self) -> Hardware {
-        let nvml = Arc::new(|| Err(Unavailable::Absent("libnvidia-ml.so.1 was not found".into())));
-        Hardware { root: self.0.path().to_owned(), nvml, stand_in: None }
+        let nvml = || Err(Unavailable::Absent("libnvidia-ml.so.1 was not found".into()));
+        Hardware::new(self.0.path().to_owned(), nvml)
     }
 
     fn simulated(&self) -> Hardware {

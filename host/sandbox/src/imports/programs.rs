@@ -1,0 +1,158 @@
+//! Runs the vendor programs that a plugin's manifest names.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use hostler_linux::program::{self, Failure, Output, Programs};
+use serde::Deserialize;
+
+use crate::answers::shown;
+use crate::grant::is_variable_name;
+use crate::hardware::Seen;
+use crate::imports::State;
+use crate::pattern::Filled;
+use crate::wit::programs;
+use crate::{LoadError, Manifest};
+
+/// The operator's `[plugins.NAME.programs.EXECUTABLE]` table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProgramConfig {
+    /// Where it is on this machine, in place of the manifest's path.
+    pub path: Option<PathBuf>,
+    /// All that it gets, beside `PATH` and `LC_ALL`.
+    pub environment: BTreeMap<String, String>,
+    /// The folder for each `{file:NAME}` in its patterns.
+    pub folders: BTreeMap<String, PathBuf>,
+}
+
+/// A misspelt name would otherwise be ignored.
+pub(crate) fn check_programs(
+    manifest: &Manifest,
+    programs: &BTreeMap<String, ProgramConfig>,
+) -> Result<(), LoadError> {
+    for (executable, config) in programs {
+        let patterns =
+            || manifest.capabilities.run.values().filter(|p| p.executable() == executable);
+        let is_used = |name: &String| patterns().any(|p| p.folders().any(|folder| folder == name));
+        let mut paths = config.path.iter().chain(config.folders.values());
+        let problem = if patterns().next().is_none() {
+            "the manifest names no program with this file name".into()
+        } else if let Some(path) = paths.find(|path| !path.is_absolute()) {
+            format!("{path:?} must be an absolute path")
+        } else if let Some(name) = config.folders.keys().find(|name| !is_used(name)) {
+            format!("the manifest takes no file from a folder named {name:?}")
+        } else if let Some(name) = config.environment.keys().find(|name| !is_variable_name(name)) {
+            format!("{name:?} is not the name of a variable")
+        } else {
+            continue;
+        };
+        return Err(LoadError::ProgramConfig { key: key(manifest, executable), problem });
+    }
+    Ok(())
+}
+
+fn key(manifest: &Manifest, executable: &str) -> String {
+    let quote = if executable.contains('.') { "\"" } else { "" };
+    format!("plugins.{}.programs.{quote}{}{quote}", manifest.name, shown(executable))
+}
+
+impl programs::Host for State {
+    fn run(
+        &mut self,
+        name: String,
+        values: Vec<String>,
+    ) -> wasmtime::Result<Result<programs::Output, String>> {
+        self.charge()?;
+        let plugin = self.plugin.clone();
+        let allowed =
+            match (self.hardware.clone().zip(self.meter.deadline()), plugin.grant.runs(&name)) {
+                (_, None) => Err("its manifest names no such program".into()),
+                (None, _) => Err("a call that a request waits for can run nothing".into()),
+                (Some(context), Some(pattern)) => {
+                    pattern.fill(&values).map(|filled| (context, filled))
+                }
+            };
+        let ((hardware, deadline), filled) = match allowed {
+            Ok(allowed) => allowed,
+            Err(why) => {
+                let request = format!("the program {}: {}", shown(&name), shown(&why));
+                self.deny(|| request.clone());
+                return Ok(Err(format!("denied {request}")));
+            }
+        };
+        let executable = filled.pattern.executable();
+        let config = plugin.programs.get(executable).cloned().unwrap_or_default();
+        let run = Run { key: key(&plugin.manifest, executable), filled, config, deadline };
+        let answer = run.on(&hardware.programs);
+        hardware.report(|| Seen::Program { command: run.filled.portable(), answer: &answer });
+        // A program that was killed for being late fails the call, and the error names the limit.
+        self.meter.check()?;
+        Ok(answer.map(|Output { status, stdout, stderr }| programs::Output {
+            status,
+            stdout,
+            stderr,
+        }))
+    }
+}
+
+struct Run<'a> {
+    filled: Filled<'a>,
+    config: ProgramConfig,
+    /// Of that table in the configuration.
+    key: String,
+    deadline: Instant,
+}
+
+impl Run<'_> {
+    fn on(&self, programs: &Programs) -> Result<Output, String> {
+        let pattern = self.filled.pattern;
+        match programs {
+            Programs::Installed => {
+                let path = self.config.path.as_deref().unwrap_or(pattern.path().as_ref());
+                self.execute(path, &format!("if it is elsewhere, set {}.path", self.key))
+            }
+            Programs::InFolder(folder) => {
+                let help = "a simulated node runs only the programs in its own bin/";
+                self.execute(&folder.join(pattern.executable()), help)
+            }
+            Programs::Recorded(answers) => {
+                let command = self.filled.portable();
+                answers.get(&command).cloned().unwrap_or_else(|| {
+                    Err(format!("not found: the simulated node has no `{}`", command.join(" ")))
+                })
+            }
+        }
+    }
+
+    fn execute(&self, path: &Path, if_absent: &str) -> Result<Output, String> {
+        let explain = |failure| match failure {
+            Failure::NotFound => format!("not found: {}; {if_absent}", path.display()),
+            failure => format!("cannot run {}: {failure}", path.display()),
+        };
+        // First, so that a node without the vendor's software is asked for no folder.
+        program::require_protected(path).map_err(explain)?;
+        let arguments = self.filled.arguments(|folder, name| self.file(folder, name))?;
+        program::run(path, &arguments, &self.config.environment, self.deadline).map_err(explain)
+    }
+
+    /// The path of a file in one of the operator's folders. A link may not lead out of that.
+    fn file(&self, folder: &str, name: &str) -> Result<String, String> {
+        let Some(folder) = self.config.folders.get(folder) else {
+            return Err(format!(
+                "there is no folder for {name}; set {}.folders.{folder}",
+                self.key
+            ));
+        };
+        let path = folder.join(name);
+        let unusable =
+            |why: &dyn std::fmt::Display| format!("cannot use {}: {why}", path.display());
+        program::require_protected(&path).map_err(|failure| unusable(&failure))?;
+        let resolve = |path: &Path| path.canonicalize().map_err(|error| unusable(&error));
+        if !resolve(&path)?.starts_with(resolve(folder)?) {
+            return Err(unusable(&"it leads out of its folder"));
+        }
+        Ok(path.to_string_lossy().into_owned())
+    }
+}
