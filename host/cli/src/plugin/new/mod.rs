@@ -1,0 +1,120 @@
+//! `hostler plugin new` and `plugin wit`.
+
+mod name;
+mod node;
+mod placing;
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use hostler_sandbox::BUNDLED;
+
+use super::kit;
+use crate::output;
+use name::Name;
+
+#[derive(Args)]
+pub struct Flags {
+    /// A new or empty folder
+    dir: PathBuf,
+    /// What the plugin does
+    #[arg(long, default_value = "vendor")]
+    kind: Kind,
+    /// What it is written in
+    #[arg(long, default_value = "rust")]
+    lang: Language,
+    /// The plugin's name [default: the folder's]
+    #[arg(long)]
+    name: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Kind {
+    /// Finds one vendor's devices
+    Vendor,
+    /// Chooses which devices a request gets
+    Placement,
+    /// Chooses which waiting request goes next
+    Ordering,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Language {
+    Rust,
+    C,
+}
+
+pub fn new(flags: &Flags) -> anyhow::Result<()> {
+    let name = match &flags.name {
+        Some(name) => Name::from_words(name)?,
+        None => Name::of_folder(&flags.dir)?,
+    };
+    let (kind, language) = (word(&flags.kind), word(&flags.lang));
+    placing::fill(&flags.dir, |project| {
+        render(&[&language, &kind, &format!("{language}-{kind}")], &name, project)?;
+        kit::unpack("wit", &project.join("sdk/wit"))?;
+        if flags.lang == Language::Rust {
+            // Two folders below the WIT's, where its bindings look for that.
+            kit::unpack("sdk", &project.join("sdk/rust/hostler-sdk/src"))?;
+        }
+        if flags.kind == Kind::Vendor {
+            node::write(&name, &project.join("node"))?;
+        }
+        Ok(())
+    })?;
+    if BUNDLED.iter().any(|(bundled, _)| *bundled == name.as_str()) {
+        output::note(format!("a bundled plugin is also named {name}; a daemon runs only one"));
+    }
+    let folder = flags.dir.display();
+    output::print(&format!(
+        "wrote the {kind} plugin {name} to {folder}; start with its README.md\n"
+    ))
+}
+
+pub fn wit(dir: &Path) -> anyhow::Result<()> {
+    placing::fill(dir, |folder| kit::unpack("wit", folder))
+}
+
+fn word(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}
+
+/// Writes these folders of `templates`. A file that is in several is their parts in turn.
+fn render(layers: &[&str], name: &Name, project: &Path) -> anyhow::Result<()> {
+    let mut files = BTreeMap::<_, String>::new();
+    for layer in layers {
+        for (path, bytes) in kit::files(&format!("templates/{layer}")) {
+            // The suffix keeps cargo and git from acting on a template.
+            let path = path.strip_suffix(".in").unwrap_or(path);
+            *files.entry(path).or_default() += &name.put_into(&String::from_utf8_lossy(bytes));
+        }
+    }
+    for (path, text) in files {
+        let path = project.join(path);
+        kit::write(&path, text.as_bytes())?;
+        if text.starts_with("#!") {
+            let mode = fs::metadata(&path)?.permissions().mode();
+            fs::set_permissions(&path, Permissions::from_mode(mode | (mode & 0o444) >> 2))?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn projects_pin_the_wit_bindgen_that_the_sdk_is_tested_with() {
+        let (_, template) = kit::files("templates/rust/sdk").next().unwrap();
+        let template = String::from_utf8_lossy(template);
+        let (_, rest) = template.split_once("wit-bindgen = { version = \"=").unwrap();
+        let (version, features) = rest.lines().next().unwrap().split_once('"').unwrap();
+        let locked = format!("name = \"wit-bindgen\"\nversion = \"{version}\"");
+        assert!(include_str!("../../../../../Cargo.lock").contains(&locked), "{version}");
+        assert!(include_str!("../../../../../Cargo.toml").contains(features), "{features}");
+    }
+}

@@ -1,0 +1,5 @@
+"${CC:-cc}" -Ibuild/include -Wno-attributes -ffunction-sections -o build/test \
+    -Wl,--allow-multiple-definition,--gc-sections \
+    tests/test.c src/*.c build/include/hostler/discovery.c
+build/test
+echo "the tests passed"
