@@ -118,7 +118,7 @@ fn tcp_port_only_reads_and_the_log_can_be_json() {
         rig.flags.extend(["--listen", "127.0.0.1:0", "--log-format", "json"].map(String::from));
         let _job = rig.start().run("--gpus 1");
         let log: Vec<Value> =
-            rig.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+            rig.logged("granted").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         assert!(log.iter().any(|line| line["lease"] == 1 && line["level"] == "INFO"));
 
         let address = log.iter().find_map(|line| line["address"].as_str()).unwrap();

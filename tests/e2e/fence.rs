@@ -122,3 +122,20 @@ fn daemon_that_cannot_fence_does_not_start() {
         Ran::of(&mut rig.daemon()).failed(1, "cannot put up the fence: it needs cgroup v2");
     });
 }
+
+#[test]
+fn fence_of_a_lost_store_is_pointed_out_and_can_be_lifted() {
+    on(V2, |rig| {
+        let unfenced = rig.config.clone();
+        fence_the_arena(rig);
+        rig.start().stop(Signal::TERM);
+        std::fs::remove_dir_all(rig.path("state")).unwrap();
+        rig.config = unfenced;
+        let job = rig.start().run_as(ALICE, "--device 2");
+        job.hears("another device filter denies it here");
+        assert_eq!(job.opens(&rig.nodes()), NONE);
+
+        rig.hostler(&format!("unfence {}", rig.arena().name)).succeeded();
+        until("the fence is lifted", || (job.opens(&rig.nodes()) == [2]).then_some(()));
+    });
+}

@@ -68,7 +68,7 @@ fn advisory_lease_says_so_at_start_in_status_and_on_every_run() {
     on(ANY, |rig| {
         let job = rig.start().run("--device 3");
         job.hears("this lease is advisory");
-        assert!(rig.log().contains("leases are advisory"));
+        rig.logged("leases are advisory");
         assert!(
             rig.hostler("status")
                 .stdout
@@ -143,7 +143,9 @@ fn lease_does_not_lift_the_callers_own_device_filter() {
         let number = fs::metadata(&rig.start().nodes()[1]).unwrap().rdev();
         let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
         rig.arena().write("devices.deny", format!("c {major}:{minor} rwm"));
-        assert_eq!(rig.run("--device 0,1").opens(&rig.nodes()), [0]);
+        let job = rig.run("--device 0,1");
+        job.hears("another device filter denies it here");
+        assert_eq!(job.opens(&rig.nodes()), [0]);
     });
 }
 
@@ -162,5 +164,33 @@ fn run_is_refused_where_the_kernel_would_not_confine_it() {
         rig.hostler("run --gpus 1 -- touch ran").failed(125, cause);
         assert!(!rig.path("ran").exists() && rig.status().leases.is_empty());
         assert_eq!(rig.arena().children(), [""; 0].map(std::path::PathBuf::from));
+    });
+}
+
+#[test]
+fn waiter_that_is_moved_to_another_cgroup_is_confined_below_that_one() {
+    on(ENFORCING, |rig| {
+        let (holder, waiter) = (rig.start().run("--device 3"), rig.submit("--device 3"));
+        let limited = rig.arena().child("limited");
+        limited.write("cgroup.procs", waiter.pid());
+        drop(holder);
+        assert_eq!(waiter.opens(&rig.nodes()), [3]);
+        assert!(
+            waiter.ask("cat /proc/self/cgroup").contains(&format!("{}/hostler-", limited.name))
+        );
+    });
+}
+
+#[test]
+fn job_that_leaves_its_cgroup_or_is_stopped_is_named() {
+    on(ENFORCING, |rig| {
+        let (strays, stops) = (rig.start().run("--gpus 1"), rig.run("--gpus 1"));
+        rig.arena().write("cgroup.procs", strays.pid());
+        signal(stops.pid(), rustix::process::Signal::STOP);
+        for (job, amiss) in [(&strays, "has left the job's cgroup"), (&stops, "is stopped")] {
+            rig.lease_when(job, |lease| {
+                lease.warnings == [format!("process {} (sh) {amiss}", job.pid())]
+            });
+        }
     });
 }

@@ -123,7 +123,7 @@ fn job_gets_the_node_of_its_gpus_minor_not_of_its_index() {
             ("GPU-a", 0, Some("0000:01:00.0"))
         );
         assert!(rig.hostler("leases").stdout.contains("  gpu 0  "));
-        assert!(rig.log().contains("devices=\"GPU-a\""));
+        rig.logged("devices=\"GPU-a\"");
     });
 }
 
@@ -154,5 +154,22 @@ fn job_runs_on_the_card_it_leased_whatever_order_it_inherited() {
         let told = job.ask("echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER $NVIDIA_VISIBLE_DEVICES");
         assert_eq!(told, "0,1 PCI_BUS_ID GPU-b,GPU-fast");
         assert_eq!(job.opens(&minors(rig, &[0, 1, 2])), [0, 1]);
+    });
+}
+
+#[test]
+fn gpu_that_vanishes_with_its_driver_stays_denied() {
+    on(ENFORCING, |rig| {
+        rig.use_fake_nvml()
+            .plug_in(&[gpu("a", 1, 0)])
+            .configure("discovery.interval = '100ms'")
+            .start();
+        let earlier = rig.run("--gpus 0");
+        fs::remove_dir_all(rig.path("root/proc")).unwrap();
+        rig.tell_nvml("init-error 9").until("it is gone", |status| status.devices.is_empty());
+        rig.crash_and_restart();
+        for job in [earlier, rig.run("--gpus 0")] {
+            assert_eq!(job.opens(&minors(rig, &[0])), [0; 0]);
+        }
     });
 }

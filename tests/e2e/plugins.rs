@@ -1,7 +1,5 @@
 //! What the daemon makes of its plugins' answers and failures.
 
-use serde_json::json;
-
 use crate::rig::*;
 
 #[test]
@@ -68,30 +66,4 @@ fn failed_policy_gives_way_to_a_plain_choice_that_the_lease_records() {
             );
         });
     }
-}
-
-#[test]
-fn file_that_is_no_plugin_is_listed_with_its_error_and_harms_nothing() {
-    on(ANY, |rig| {
-        rig.add_plugin("junk.wasm", b"not a component")
-            .add_plugin("notes.txt", b"")
-            .add_unruly()
-            .start();
-        let (_, plugins) = rig.http("GET", "/v1/plugins", "");
-        let states = Vec::from_iter(
-            plugins.as_array().unwrap().iter().map(|p| json!([p["name"], p["state"]])),
-        );
-        let expected = json!([
-            ["nvidia", "active"],
-            ["topology", "active"],
-            ["junk", "refused"],
-            ["unruly", "active"]
-        ]);
-        assert_eq!(json!(states), expected);
-        assert!(
-            plugins[2]["error"].is_string()
-                && plugins[2]["file"] == json!(rig.path("plugins/junk.wasm"))
-        );
-        rig.hostler("run --gpus 1 -- true").succeeded();
-    });
 }

@@ -38,7 +38,7 @@ fn job_that_ended_while_the_daemon_was_down_is_cleared_up() {
         job.kill();
         job.ended();
         rig.start().until_idle();
-        assert_eq!(rig.fate(LeaseId(1)), "lease 1 has ended: it lost its process");
+        assert_eq!(rig.fate(LeaseId(1)), "lease 1 has ended: it finished");
         assert!(!is_alive(orphan) && rig.arena.iter().all(|arena| arena.children().is_empty()));
         assert_eq!(rig.run("--gpus 8").ask("echo $HOSTLER_LEASE"), "2");
     });

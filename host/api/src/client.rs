@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
-use crate::{Device, Lease, NewLease, Refusal, Status};
+use crate::{Lease, NewLease, Plugin, Refusal, Status};
 
 /// How long a daemon may take over an answer that it is not asked to hold back.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -56,8 +56,8 @@ impl Client {
         self.get("/v1/status").await
     }
 
-    pub async fn devices(&mut self) -> Result<Vec<Device>, Error> {
-        self.get("/v1/devices").await
+    pub async fn plugins(&mut self) -> Result<Vec<Plugin>, Error> {
+        self.get("/v1/plugins").await
     }
 
     pub async fn lease(&mut self, request: &NewLease) -> Result<Lease, Error> {

@@ -1,7 +1,7 @@
 //! Requests and responses. A request with an unknown field is refused; a response may gain fields.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use hostler_core::{Attributes, DeviceId, Isolation, LeaseId, LeaseState, Outcome, Request, Scope};
@@ -65,6 +65,9 @@ pub struct Lease {
     /// Only for the job's own process, once the lease is active. Null removes a variable.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<BTreeMap<String, Option<String>>>,
+    /// With `environment`: the guarded nodes that the job should be able to open.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<PathBuf>,
     pub simulated: bool,
 }
 
@@ -126,31 +129,61 @@ pub struct Placement {
     pub simulated: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PluginState {
+    #[default]
+    Loading,
     Active,
+    /// The latest call of one of its functions failed.
+    Failing,
     /// It failed repeatedly, and is not called for a while.
     Quarantined,
     /// It could not be loaded.
     Refused,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plugin {
     pub name: String,
     /// Null for a bundled plugin.
     pub file: Option<String>,
+    /// Of what runs, which is not the file if that was refused.
     pub version: Option<String>,
     pub digest: Option<String>,
+    pub exports: Vec<String>,
     pub state: PluginState,
-    /// Why it was refused, or its latest failure.
+    /// Why its file was refused, or its latest failure.
     pub error: Option<String>,
+    /// Its file or the configuration has changed, and the daemon has yet to act on that.
+    pub pending: bool,
+    pub calls: Vec<Calls>,
+    /// The latest few different requests that it was denied.
+    pub denied: Vec<String>,
+}
+
+impl Plugin {
+    pub fn is_file(&self, path: &Path) -> bool {
+        self.file.as_deref() == Some(&path.to_string_lossy())
+    }
+}
+
+/// The calls of one function since the plugin was loaded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Calls {
+    pub function: String,
+    pub count: u64,
+    pub failures: u64,
+    pub mean_us: u64,
+    pub max_us: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub version: String,
+    /// The file that the daemon follows. It need not exist.
+    pub config: PathBuf,
+    pub plugin_dir: PathBuf,
     /// The simulated node, if the hardware is not real.
     pub simulation: Option<String>,
     /// What a lease has at least. A fence can make it `fenced`.
@@ -185,6 +218,8 @@ pub struct Refusal {
 pub enum Code {
     Invalid,
     TooLarge,
+    /// The user has as many leases or connections as one may.
+    TooMany,
     Forbidden,
     NotFound,
     WrongMethod,
@@ -192,6 +227,8 @@ pub enum Code {
     Busy,
     /// The lease cannot be entered as things stand.
     Conflict,
+    /// Somebody moved the caller to another cgroup. A new request is confined below that one.
+    Moved,
     /// Waiting would not help.
     Impossible,
     Ended,
@@ -200,4 +237,14 @@ pub enum Code {
     /// The store, the kernel or a plugin let the daemon down.
     #[serde(other)]
     Failed,
+}
+
+impl From<Outcome> for Code {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::TimedOut => Self::TimedOut,
+            Outcome::Moved => Self::Moved,
+            _ => Self::Ended,
+        }
+    }
 }

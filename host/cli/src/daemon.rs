@@ -7,8 +7,11 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use hostler_daemon::Options;
 use tracing::Level;
+use tracing_appender::non_blocking::NonBlockingBuilder;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+const LINES_BUFFERED: usize = 4096;
 
 #[derive(Args)]
 pub struct Flags {
@@ -44,9 +47,10 @@ enum LogFormat {
 
 pub fn run(flags: Flags, socket: Option<PathBuf>) -> anyhow::Result<()> {
     let Flags { config, state_dir, plugin_dir, listen, simulate, log_format, log_level } = flags;
-    // Complaining on stderr that stderr is gone would panic.
-    let log =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    // A reader that stalls must cost lines of the log, and not stop the daemon.
+    let writer = NonBlockingBuilder::default().lossy(true).buffered_lines_limit(LINES_BUFFERED);
+    let (writer, _flushed_at_exit) = writer.finish(std::io::stderr());
+    let log = tracing_subscriber::fmt::layer().with_writer(writer);
     let log = match log_format {
         LogFormat::Text => log.with_target(false).boxed(),
         LogFormat::Json => log.json().flatten_event(true).boxed(),

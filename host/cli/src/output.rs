@@ -25,8 +25,16 @@ pub fn note(message: impl Display) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    let text = format!("{error:#}");
-    to_stderr("error", &Vec::from_iter(text.lines().map(printable)).join("\n"));
+    to_stderr("error", &paragraph(&format!("{error:#}")));
+}
+
+/// For Hostler's own text that has lines, such as a `help:` below an error.
+pub fn paragraph(text: &str) -> String {
+    Vec::from_iter(text.lines().map(printable)).join("\n")
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
 fn to_stderr(prefix: &str, text: &str) {

@@ -13,7 +13,9 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{anyhow, bail};
 use clap::{ArgGroup, Args};
 use hostler_api::{Client, Code, Error, Lease, NewLease, Refusal};
-use hostler_core::{LeaseId, LeaseState, Outcome, and_list};
+use hostler_core::{LeaseId, LeaseState, and_list};
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 
 use crate::output::note;
 
@@ -26,7 +28,7 @@ type Environment = BTreeMap<String, Option<String>>;
 #[derive(Args)]
 #[command(
     group(ArgGroup::new("wanted").required(true).multiple(true)),
-    after_help = "The exit code is the command's own. Otherwise it is 75 if the devices were busy, \
+    after_help = "The exit code is the command's own. Otherwise it is 2 for a wrong flag, 75 if the devices were busy, \
                   125 for any other refusal, and 126 or 127 if the command cannot be run or found."
 )]
 pub struct Flags {
@@ -88,10 +90,25 @@ impl Flags {
 
 /// Returns once this process holds the devices.
 pub async fn acquire(client: Client, flags: &Flags) -> anyhow::Result<Environment> {
-    let request = flags.request()?;
     let patience = if flags.no_wait { Some(RESTART) } else { flags.wait };
     let gives_up = patience.and_then(|patience| Instant::now().checked_add(patience));
     let mut daemon = Daemon { client, met: false, gives_up };
+    loop {
+        let acquired = ask_once(&mut daemon, flags).await;
+        // A launcher may put this process under limits of its own just as it starts.
+        match acquired.as_ref().map_err(anyhow::Error::downcast_ref) {
+            Err(Some(Error::Refused(Refusal { code: Code::Moved, .. })))
+                if flags.lease.is_none() =>
+            {
+                note("this process was moved to another cgroup; asking again from there");
+            }
+            _ => return acquired,
+        }
+    }
+}
+
+async fn ask_once(daemon: &mut Daemon, flags: &Flags) -> anyhow::Result<Environment> {
+    let request = flags.request()?;
     let mut lease = match flags.lease {
         Some(id) => daemon.ask(async |client| client.enter(LeaseId(id)).await).await?,
         None => daemon.ask(async |client| client.lease(&request).await).await?,
@@ -116,9 +133,8 @@ pub async fn acquire(client: Client, flags: &Flags) -> anyhow::Result<Environmen
             daemon.ask(async |client| client.watch(id, LeaseState::Waiting, refresh).await).await?;
     }
     if let Some(outcome) = lease.outcome {
-        let code = if outcome == Outcome::TimedOut { Code::TimedOut } else { Code::Ended };
         let error = format!("lease {} has ended: {}", lease.id, lease.reason);
-        bail!(Error::Refused(Refusal { code, error }));
+        bail!(Error::Refused(Refusal { code: outcome.into(), error }));
     }
     if (waited || flags.verbose) && !lease.devices.is_empty() {
         note(format!("lease {} is granted: {}", lease.id, lease.reason));
@@ -127,6 +143,15 @@ pub async fn acquire(client: Client, flags: &Flags) -> anyhow::Result<Environmen
         note("this node is simulated");
     }
     lease.warnings.iter().for_each(note);
+    if let Some(node) =
+        lease.nodes.iter().find(|node| access(*node, Access::READ_OK) == Err(Errno::PERM))
+    {
+        note(format!(
+            "{} is leased, but another device filter denies it here: a container's, a service's, \
+             or an old fence that `hostler unfence` lifts",
+            node.display()
+        ));
+    }
     let devices = and_list(&lease.devices);
     lease.environment.ok_or_else(|| anyhow!("{devices} went to another process than this one"))
 }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use hostler_api::{Client, Device, Health, Lease, Status};
 use hostler_core::{DeviceId, LeaseState, printable};
 
-use crate::output::{self, note, table};
+use crate::output::{self, note, or_dash, table};
 
 pub async fn status(mut client: Client, json: bool) -> anyhow::Result<()> {
     let status = client.status().await?;
@@ -122,7 +122,7 @@ pub fn overview(status: &Status) -> anyhow::Result<String> {
             _ => None,
         });
     }
-    remarks.extend(status.notes.iter().map(|note| line(note.clone())));
+    remarks.extend(status.notes.iter().map(|note| output::paragraph(note) + "\n"));
     if !remarks.is_empty() {
         write!(text, "\n{}", remarks.concat())?;
     }
@@ -149,10 +149,6 @@ fn health(device: &Device) -> &'static str {
         Health::Healthy => "healthy",
         Health::Unhealthy => "unhealthy",
     }
-}
-
-fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
 /// The two largest units, like `3h 12m`.

@@ -24,6 +24,13 @@ pub struct Findings {
     pub notes: Vec<String>,
 }
 
+impl Findings {
+    /// The nodes that a job needs a lease for.
+    pub fn guarded(&self) -> impl Iterator<Item = DeviceNumber> {
+        self.devices.iter().flat_map(|device| &device.nodes).filter_map(DeviceNode::guarded)
+    }
+}
+
 /// No two devices that it offers overlap, whatever the plugins claimed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
@@ -32,6 +39,8 @@ pub struct Inventory {
     plugins: Vec<String>,
     links: Vec<Link>,
     positions: HashMap<DeviceId, usize>,
+    guarded: BTreeSet<DeviceNumber>,
+    conflicts: BTreeMap<String, String>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,31 +52,51 @@ pub enum UnknownDevice {
 }
 
 impl Inventory {
-    /// Joins the findings of plugins. Where two claim one device, the earlier keeps it.
+    /// Joins the findings of plugins. Where two claim one device or one resource, the earlier
+    /// keeps it, and the later's devices are left out.
     pub fn join<'a>(found: impl IntoIterator<Item = (&'a str, &'a Findings)>) -> Self {
         let mut inventory = Self::default();
         for (plugin, findings) in found {
-            let first = inventory.devices.len();
-            for device in &findings.devices {
-                inventory.add(plugin, device.clone());
-            }
-            let moved = |link: &Link| Link { a: link.a + first, b: link.b + first, ..link.clone() };
-            inventory.links.extend(findings.links.iter().map(moved));
+            let earlier = inventory.devices.len();
+            let add = |device| inventory.add(plugin, device, earlier);
+            let positions: Vec<Option<usize>> = findings.devices.iter().map(add).collect();
+            let moved = |link: &Link| {
+                Some(Link { a: positions[link.a]?, b: positions[link.b]?, ..link.clone() })
+            };
+            inventory.links.extend(findings.links.iter().filter_map(moved));
+            inventory.guarded.extend(findings.guarded());
         }
         inventory.withhold_parents();
-        inventory.withhold_rivals();
+        inventory.withhold_twins();
         inventory
     }
 
-    fn add(&mut self, plugin: &str, mut device: Device) {
-        match self.positions.get(&device.id) {
-            Some(&first) => {
-                device.withheld = Some(format!("plugin {} lists the same id", self.plugins[first]));
-            }
-            None => drop(self.positions.insert(device.id.clone(), self.devices.len())),
+    /// `earlier` devices are those of other plugins.
+    fn add(&mut self, plugin: &str, device: &Device, earlier: usize) -> Option<usize> {
+        let shared = |other: &Device| match () {
+            () if other.id == device.id => Some("id"),
+            () if other.pci.is_some() && other.pci == device.pci => Some("PCI address"),
+            () if nodes_clash(&other.nodes, &device.nodes) => Some("device node"),
+            () => None,
+        };
+        let others = || self.devices[..earlier].iter().zip(&self.plugins);
+        let same_device = others().find_map(|(other, owner)| {
+            Some(format!("{} of plugin {owner} has the same {}", other.label(), shared(other)?))
+        });
+        let same_resource = || {
+            let (_, owner) = others().find(|(other, _)| other.resource == device.resource)?;
+            Some(format!("plugin {owner} provides {}", device.resource))
+        };
+        if let Some(why) = same_device.or_else(same_resource) {
+            self.conflicts
+                .entry(plugin.into())
+                .or_insert(format!("{} is left out: {why}", device.id));
+            return None;
         }
-        self.devices.push(device);
+        self.positions.entry(device.id.clone()).or_insert(self.devices.len());
+        self.devices.push(device.clone());
         self.plugins.push(plugin.to_owned());
+        Some(self.devices.len() - 1)
     }
 
     fn withhold_parents(&mut self) {
@@ -85,21 +114,24 @@ impl Inventory {
         }
     }
 
-    fn withhold_rivals(&mut self) {
+    /// One plugin may also list a node as two devices' own.
+    fn withhold_twins(&mut self) {
         for later in 0..self.devices.len() {
-            let device = &self.devices[later];
-            let rival = (0..later).find(|&earlier| {
-                let other = &self.devices[earlier];
-                // A sick device must not come back as another plugin's healthy one.
-                (other.withheld.is_none() || self.plugins[earlier] != self.plugins[later])
-                    && nodes_clash(&other.nodes, &device.nodes)
-            });
-            if let Some(rival) = rival {
-                let (label, plugin) = (self.devices[rival].label(), &self.plugins[rival]);
-                let reason = format!("{label} of plugin {plugin} has the same device node");
-                self.devices[later].withheld.get_or_insert(reason);
+            let (earlier, rest) = self.devices.split_at_mut(later);
+            let twin = |other: &&Device| {
+                other.withheld.is_none() && nodes_clash(&other.nodes, &rest[0].nodes)
+            };
+            if let Some(twin) = earlier.iter().find(twin) {
+                rest[0]
+                    .withheld
+                    .get_or_insert(format!("{} has the same device node", twin.label()));
             }
         }
+    }
+
+    /// The first of a plugin's devices that another plugin has taken.
+    pub fn conflict(&self, plugin: &str) -> Option<&str> {
+        self.conflicts.get(plugin).map(String::as_str)
     }
 
     pub fn devices(&self) -> &[Device] {
@@ -123,10 +155,9 @@ impl Inventory {
         &self.plugins[position]
     }
 
-    /// The nodes that a job needs a lease for, those of withheld devices included.
-    pub fn guarded(&self) -> BTreeSet<DeviceNumber> {
-        let nodes = self.devices.iter().flat_map(|device| &device.nodes);
-        nodes.filter_map(DeviceNode::guarded).collect()
+    /// The nodes that a job needs a lease for, those of withheld and left-out devices included.
+    pub fn guarded(&self) -> &BTreeSet<DeviceNumber> {
+        &self.guarded
     }
 
     /// Finds a device by what a person typed: its id, its PCI address, or its index, which may

@@ -96,6 +96,8 @@ words! {
         Expired = "expired",
         /// It waited as long as it was asked to.
         TimedOut = "timed-out",
+        /// Its process was moved out of its cgroup before it became the command.
+        Moved = "moved",
         /// The kernel would not take its grant.
         Failed = "failed",
         Reboot = "reboot",

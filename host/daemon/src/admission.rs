@@ -9,6 +9,7 @@ use hostler_api::{Code, NewLease, NewPlacement, Placement, Refusal};
 use hostler_core::{DeviceId, Inventory, Lease, LeaseId, Request, User};
 use hostler_linux::{Caller, Job, boot};
 
+use crate::accounts::Account;
 use crate::books::Books;
 use crate::error::{failed, refuse};
 use crate::node::{Node, off_thread};
@@ -21,7 +22,7 @@ const MAX_NAME: usize = 128;
 /// Grants or queues a new lease. `socket` is the caller's connection.
 pub async fn request(
     node: Arc<Node>,
-    user: User,
+    Account { user, admin }: Account,
     socket: Arc<OwnedFd>,
     new: NewLease,
 ) -> Result<LeaseId, Refusal> {
@@ -37,6 +38,12 @@ pub async fn request(
         if let Some(sent_before) = new.key.as_ref().and_then(|_| books.ledger().leases().find(same))
         {
             return Ok(sent_before.id);
+        }
+        let limit = node.config.leases.per_user;
+        if !admin && books.ledger().count_for(user.uid) >= limit {
+            let why =
+                format!("{} has {limit} leases, which is the limit (leases.per-user)", user.name);
+            return Err(refuse(Code::TooMany, why));
         }
         let lease = Lease {
             id: books.next_id(),
@@ -133,8 +140,16 @@ async fn understand(
         ));
     }
     let read = |books: &Books| {
-        let devices = find(books.ledger().inventory(), devices)?;
-        Ok(Request { resources: resources.clone(), devices })
+        let inventory = books.ledger().inventory();
+        let mut request =
+            Request { resources: resources.clone(), devices: find(inventory, devices)? };
+        // Equal requests must look equal, to wait in one line. A zero matters only as a
+        // contradiction.
+        let named = Vec::from_iter(request.devices.iter().filter_map(|id| inventory.get(id)));
+        request
+            .resources
+            .retain(|key, count| *count > 0 || named.iter().any(|d| d.answers_to(key)));
+        Ok(request)
     };
     // A plugin that has not answered yet may bring the devices that are wanted, or that a job
     // must be denied. One that is slow does not hold up requests for the others' devices.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,6 +13,7 @@ use hostler_sandbox::PluginConfig;
 use serde::Deserialize;
 
 use crate::Error;
+use crate::plugins::folder::Stamp;
 
 const MAX_FILE_SIZE: u64 = 1 << 20;
 
@@ -26,14 +28,15 @@ pub struct Options {
     pub simulate: Option<OsString>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Config {
     state_dir: Option<PathBuf>,
     cache_dir: Option<PathBuf>,
     plugin_dir: Option<PathBuf>,
     socket: Option<PathBuf>,
-    pub listen: Option<SocketAddr>,
+    listen: Option<SocketAddr>,
+    pub only_pinned_plugins: bool,
     pub admin_group: Option<String>,
     pub discovery: Discovery,
     pub nvml: Nvml,
@@ -44,7 +47,7 @@ pub(crate) struct Config {
     pub plugins: BTreeMap<String, PluginConfig>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Discovery {
     pub root: PathBuf,
@@ -58,13 +61,13 @@ impl Default for Discovery {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Nvml {
     pub library: Option<PathBuf>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Scheduling {
     pub placement: String,
@@ -76,22 +79,27 @@ impl Default for Scheduling {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Leases {
     #[serde(with = "humantime_serde")]
     pub enter_within: Duration,
     #[serde(with = "humantime_serde")]
     pub kill_after: Duration,
+    pub per_user: usize,
 }
 
 impl Default for Leases {
     fn default() -> Self {
-        Self { enter_within: Duration::from_secs(60), kill_after: Duration::from_secs(5) }
+        Self {
+            enter_within: Duration::from_secs(60),
+            kill_after: Duration::from_secs(5),
+            per_user: 1000,
+        }
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Isolation {
     pub mode: IsolationMode,
@@ -115,7 +123,7 @@ pub(crate) enum IsolationMode {
     Advisory,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct FenceConfig {
     pub mode: FenceMode,
@@ -136,13 +144,53 @@ pub(crate) enum FenceMode {
     Enforce,
 }
 
+/// The part of the configuration that a running daemon follows.
+#[derive(Debug, PartialEq)]
+pub(crate) struct PluginRules {
+    pub only_pinned: bool,
+    tables: BTreeMap<String, PluginConfig>,
+}
+
+impl PluginRules {
+    pub fn of(&self, plugin: &str) -> PluginConfig {
+        self.tables.get(plugin).cloned().unwrap_or_default()
+    }
+}
+
 /// Where things are, once flags, file and defaults have had their say.
 #[derive(Debug)]
-pub(crate) struct Places {
+pub struct Places {
+    /// It need not exist.
+    pub config: PathBuf,
+    /// From before it was read.
+    pub(crate) config_stamp: Option<Stamp>,
+    pub listen: Option<SocketAddr>,
     pub state: PathBuf,
     pub cache: PathBuf,
     pub plugins: PathBuf,
     pub socket: PathBuf,
+}
+
+/// Where a daemon with these flags would keep things.
+pub fn places(options: &Options) -> Result<Places, Error> {
+    Config::load(options).map(|(_, places)| places)
+}
+
+/// The text of a configuration that the daemon would take. Empty if there is no such file.
+pub fn checked_config(path: &Path) -> Result<String, Error> {
+    let text = if path.exists() { text_of(path)? } else { String::new() };
+    Config::parse(&text, path).map(|_| text)
+}
+
+fn text_of(path: &Path) -> Result<String, Error> {
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).map_err(Error::file("read", path))?;
+    file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes).map_err(Error::file("read", path))?;
+    if bytes.len() as u64 > MAX_FILE_SIZE {
+        let problem = "a configuration may have at most 1 MiB".into();
+        return Err(Error::Config { path: path.into(), problem });
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
 }
 
 impl Config {
@@ -152,18 +200,21 @@ impl Config {
         if options.simulate.is_some() {
             defaults.state.as_mut_os_string().push("-simulated");
         }
-        let usual = Some(defaults.config.join("hostler.toml")).filter(|path| path.exists());
-        let mut config = match options.config.clone().or(usual) {
-            Some(path) => Self::read(&path)?,
-            None => Self::default(),
+        let usual = defaults.config.join("hostler.toml");
+        let config_stamp = Stamp::of(options.config.as_ref().unwrap_or(&usual));
+        let config = match &options.config {
+            Some(path) => Self::read(path)?,
+            None => Self::reread(&usual)?,
         };
-        config.listen = options.listen.or(config.listen);
         let choose = |flag: &Option<PathBuf>, key: &Option<PathBuf>, default: PathBuf| {
             let path = flag.clone().or(key.clone()).unwrap_or(default);
             std::path::absolute(&path).map_err(Error::file("use", &path))
         };
         let state = choose(&options.state_dir, &config.state_dir, defaults.state)?;
         let places = Places {
+            config: choose(&options.config, &None, usual)?,
+            config_stamp,
+            listen: options.listen.or(config.listen),
             cache: choose(&None, &config.cache_dir, state.join("cache"))?,
             plugins: choose(
                 &options.plugin_dir,
@@ -176,20 +227,32 @@ impl Config {
         Ok((config, places))
     }
 
+    /// The file as it is now. No file is the same as an empty one.
+    pub fn reread(path: &Path) -> Result<Self, Error> {
+        if path.exists() { Self::read(path) } else { Ok(Self::default()) }
+    }
+
+    pub fn plugin_rules(&self) -> PluginRules {
+        PluginRules { only_pinned: self.only_pinned_plugins, tables: self.plugins.clone() }
+    }
+
+    /// Whether it differs in more than a running daemon can follow.
+    pub fn needs_restart(self, running: &Self) -> bool {
+        let (plugins, only_pinned_plugins) = (running.plugins.clone(), running.only_pinned_plugins);
+        Self { plugins, only_pinned_plugins, ..self } != *running
+    }
+
     fn read(path: &Path) -> Result<Self, Error> {
-        use std::io::Read;
+        Self::parse(&text_of(path)?, path)
+    }
+
+    fn parse(text: &str, path: &Path) -> Result<Self, Error> {
         let invalid = |problem: String| Error::Config { path: path.into(), problem };
-        let mut bytes = Vec::new();
-        let file = std::fs::File::open(path).map_err(Error::file("read", path))?;
-        file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes).map_err(Error::file("read", path))?;
-        if bytes.len() as u64 > MAX_FILE_SIZE {
-            return Err(invalid("a configuration may have at most 1 MiB".into()));
-        }
-        let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
         let mut config: Self =
-            toml::from_str(&text).map_err(|e| invalid(e.to_string().trim_end().into()))?;
+            toml::from_str(text).map_err(|e| invalid(e.to_string().trim_end().into()))?;
         config.check().map_err(invalid)?;
-        config.anchor(path.parent().unwrap_or(path));
+        let path = std::path::absolute(path).map_err(Error::file("use", path))?;
+        config.anchor(path.parent().unwrap_or(&path));
         Ok(config)
     }
 

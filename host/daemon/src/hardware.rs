@@ -1,7 +1,7 @@
 //! What plugins look at: the real machine with its NVML worker, or a simulation.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,12 +39,18 @@ pub fn real(root: &Path, worker: Arc<Worker>) -> Hardware {
     Hardware::new(root.into(), nvml)
 }
 
+/// That of the real machine at `root`.
+pub fn kernel_log(root: &Path) -> PathBuf {
+    root.join("dev/kmsg")
+}
+
 pub fn simulated(simulation: Simulation) -> Hardware {
     let simulation = Arc::new(simulation);
     let (driver, nodes) = (simulation.clone(), simulation.clone());
     Hardware {
         stand_in: Some(Arc::new(move |claimed| nodes.stand_in(claimed))),
         programs: simulation.programs(),
+        recorded_nodes: simulation.recorded_nodes(),
         ..Hardware::new(simulation.root().into(), move || driver.nvml())
     }
 }

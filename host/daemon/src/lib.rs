@@ -21,8 +21,11 @@ mod store;
 mod supervision;
 mod upkeep;
 mod views;
+mod workbench;
 
-pub use config::Options;
+pub use config::{Options, Places, checked_config, places};
 pub use error::Error;
 pub use hardware::{COMPILE_WORKER, NVML_WORKER};
+pub use plugins::folder::list as plugin_files;
 pub use start::run;
+pub use workbench::Workbench;

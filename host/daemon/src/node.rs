@@ -7,18 +7,20 @@ use tokio::sync::watch;
 
 use crate::accounts::Accounts;
 use crate::books::Books;
-use crate::config::Config;
+use crate::config::{Config, Places};
 use crate::discovery::Scouts;
-use crate::plugins::Plugins;
+use crate::plugins::Roster;
 
 pub struct Node {
+    /// As it was at start.
     pub config: Config,
+    pub places: Places,
     /// The simulated node's name, if the hardware is not real.
     pub simulation: Option<String>,
     pub accounts: Accounts,
-    pub plugins: Plugins,
-    pub scouts: Scouts,
-    /// How many plugins have yet to answer their first discovery.
+    pub roster: Mutex<Roster>,
+    pub scouts: Mutex<Scouts>,
+    /// How many of the plugins that were there at start have yet to look at the hardware.
     pub undiscovered: watch::Sender<usize>,
     pub isolator: Arc<Isolator>,
     pub fence: Option<Mutex<Fence>>,
@@ -29,6 +31,14 @@ impl Node {
     /// Nothing slow may happen while this is held.
     pub fn books(&self) -> MutexGuard<'_, Books> {
         lock(&self.books)
+    }
+
+    pub fn roster(&self) -> MutexGuard<'_, Roster> {
+        lock(&self.roster)
+    }
+
+    pub fn scouts(&self) -> MutexGuard<'_, Scouts> {
+        lock(&self.scouts)
     }
 
     pub fn fence(&self) -> Option<MutexGuard<'_, Fence>> {

@@ -6,16 +6,21 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
+use hostler_core::printable;
+
 use crate::Error;
 
-/// What root loads or acts on must not be in anybody else's hands.
+/// What the daemon loads or acts on must not be in anybody else's hands.
 pub fn require_protected(path: &Path) -> Result<(), Error> {
     let found = path.metadata().map_err(Error::file("look at", path))?;
-    if rustix::process::geteuid().is_root() && (found.uid() != 0 || found.mode() & 0o022 != 0) {
-        let path = path.display();
+    let me = rustix::process::geteuid();
+    // An ordinary user's group is commonly that user alone.
+    let others = if me.is_root() { 0o022 } else { 0o002 };
+    if ![0, me.as_raw()].contains(&found.uid()) || found.mode() & others != 0 {
+        let (path, me) = (printable(&path.to_string_lossy()).into_owned(), me.as_raw());
         return Err(Error::Unusable(format!(
-            "others can write to {path}, so a daemon that runs as root will not use it\n  \
-             help: chown root {path} && chmod go-w {path}"
+            "others can write to {path}, so the daemon will not use it\n  \
+             help: chown {me} {path} && chmod go-w {path}"
         )));
     }
     Ok(())
@@ -24,7 +29,10 @@ pub fn require_protected(path: &Path) -> Result<(), Error> {
 /// Keeps other daemons out of the state folder until the file is closed, or its process dies.
 pub fn lock_state(folder: &Path) -> Result<File, Error> {
     fs::create_dir_all(folder).map_err(Error::file("create", folder))?;
-    require_protected(folder)?;
+    // Root signals the processes that the store names.
+    if rustix::process::geteuid().is_root() {
+        require_protected(folder)?;
+    }
     let path = folder.join("lock");
     // Whoever can open it can lock it.
     let file = File::options().create(true).append(true).mode(0o600).open(&path);

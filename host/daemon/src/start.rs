@@ -7,14 +7,14 @@ use hostler_core::printable;
 use hostler_sandbox::Sandbox;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::accounts::Accounts;
 use crate::books::Books;
-use crate::config::{Config, Places};
+use crate::config::Config;
 use crate::discovery::{self, Report, Scouts};
 use crate::node::Node;
-use crate::plugins::Plugins;
+use crate::plugins::{self, Advisers, Roster, Vetting};
 use crate::store::Store;
 use crate::{Error, Options, hardware, http, premises, recovery, supervision, upkeep};
 
@@ -33,15 +33,16 @@ pub fn run(options: &Options) -> Result<(), Error> {
         std::fs::read_dir(root).map_err(Error::file("use discovery.root", root))?;
     }
 
+    plugins::folder::list(&places.plugins)?;
+
     prepare_process();
     let _lock = premises::lock_state(&places.state)?;
     premises::require_vacant(&places.socket)?;
-    let tcp = config.listen.map(http::bind_tcp).transpose()?;
+    let tcp = places.listen.map(http::bind_tcp).transpose()?;
     let store = Store::open(&places.state, simulated.is_some())?;
     let sandbox = Sandbox::new(&places.cache, hardware::compiler());
     let sandbox = sandbox.map_err(|error| Error::Unusable(error.to_string()))?;
-    let plugins = Plugins::load(&sandbox, &places.plugins, &config)?;
-    let advisers = plugins.advisers(&config.scheduling.placement)?;
+    let advisers = Advisers::new(&[], &config.scheduling.placement);
 
     let simulation = simulated.map(|node| node.build(&places.state.join("sim"))).transpose()?;
     let unenforceable = simulation.as_ref().and_then(|simulation| simulation.unenforceable());
@@ -57,22 +58,25 @@ pub fn run(options: &Options) -> Result<(), Error> {
         Some(simulation) => hardware::simulated(simulation),
         None => hardware::real(&config.discovery.root, worker.clone()),
     };
-    let (scouts, reports) = Scouts::start(&plugins, &hardware, config.discovery.interval)?;
+    let (folder, kept) = (places.plugins.clone(), places.state.join("plugins"));
+    let vetting = Vetting { sandbox, hardware, folder, kept };
+    let (scouts, reports) = Scouts::new();
     let node = Arc::new(Node {
         simulation: options.simulate.as_ref().map(|name| printable(&name.to_string_lossy()).into()),
-        undiscovered: watch::Sender::new(scouts.count()),
+        undiscovered: watch::Sender::new(0),
+        roster: Mutex::new(Roster::new(places.plugins.clone(), places.config.clone())),
+        scouts: Mutex::new(scouts),
         fence: fence.map(Mutex::new),
         books: Mutex::new(books),
         config,
         accounts,
-        plugins,
-        scouts,
+        places,
         isolator,
     });
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|cause| Error::Unusable(format!("cannot start: {cause}")))?;
-    let served = runtime.block_on(serve(node, &places, tcp, reports));
+    let served = runtime.block_on(serve(node, vetting, tcp, reports));
     // A thread that is stuck in the kernel must not keep the daemon from ending.
     runtime.shutdown_background();
     worker.stop();
@@ -95,7 +99,7 @@ fn prepare_process() {
 
 async fn serve(
     node: Arc<Node>,
-    places: &Places,
+    vetting: Vetting,
     tcp: Option<std::net::TcpListener>,
     reports: mpsc::Receiver<Report>,
 ) -> Result<(), Error> {
@@ -105,6 +109,11 @@ async fn serve(
     let (mut terminate, mut interrupt) =
         (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
 
+    // A closed terminal does not stop it, and it follows its configuration unasked.
+    let _hangup = listen(SignalKind::hangup())?;
+    let places = &node.places;
+    let (loaded, bundled) = oneshot::channel();
+    tokio::spawn(plugins::keeper::keep(node.clone(), vetting, loaded));
     tokio::spawn(discovery::receive(node.clone(), reports));
     for (id, job) in node.books().jobs() {
         tokio::spawn(supervision::supervise(node.clone(), id, job.clone()));
@@ -114,8 +123,14 @@ async fn serve(
     if node.fence.is_some() {
         tokio::spawn(upkeep::keep_fence(node.clone()));
     }
+    // The keeper never ends, so this fails only if the daemon does.
+    let _ = bundled.await;
     if tokio::time::timeout(FIRST_DISCOVERY, node.discovered()).await.is_err() {
         tracing::info!("a plugin is still looking for devices");
+    }
+
+    if *node.undiscovered.borrow() == 0 {
+        node.books().missing_policy().iter().for_each(|why| tracing::warn!("{why}"));
     }
 
     let (listener, _socket_file) = premises::bind(&places.socket)?;

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use hostler_api::Blocker;
 use hostler_core::{DeviceNode, Held, Lease, LeaseId, LeaseState, Outcome, Scope, printable};
-use hostler_linux::{Job, Process, describe, holders};
+use hostler_linux::{Description, Job, Process, describe, holders};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{sleep, timeout};
 
 use crate::node::{Node, off_thread};
-use crate::{accounts, views};
+use crate::{accounts, discovery, views};
 
 /// Ends of processes wake the supervisor. This is for what does not, and for trying again.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -21,12 +21,16 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const A_MOMENT: Duration = Duration::from_millis(1);
 /// After this, a process that was killed is worth the operator's notice.
 const SLOW_TO_DIE: Duration = Duration::from_secs(2);
+const LOOK_IN: Duration = Duration::from_secs(2);
 const BLOCKERS_NAMED: usize = 8;
 
 pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
     let over = async {
         leaves(&node, id, LeaseState::Waiting).await;
-        leaves(&node, id, LeaseState::Active).await;
+        while timeout(LOOK_IN, leaves(&node, id, LeaseState::Active)).await.is_err() {
+            let warning = attempt(id, &job, look_in).await;
+            node.books().warn(id, warning);
+        }
     };
     tokio::select! {
         () = over => {}
@@ -39,7 +43,8 @@ pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
         release(&node, inner, Outcome::Released).await;
     }
 
-    if lease.grant.is_some() {
+    node.books().warn(id, None);
+    if lease.grant.is_some() && lease.outcome != Some(Outcome::Moved) {
         evict(&node, id, &job).await;
     } else {
         disband(id, &job).await;
@@ -54,6 +59,23 @@ pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
     while node.books().close(id).is_err() {
         sleep(LOOK_AGAIN).await;
     }
+}
+
+/// What is amiss with a running job.
+fn look_in(job: &Job) -> hostler_linux::Result<Option<String>> {
+    if job.mark().is_some() {
+        // Without a cgroup, a child is known by its descent only while its parent lives.
+        job.pids()?;
+    }
+    let Description { pid, name, stopped, .. } = describe(job.record().process.pid);
+    let amiss = if job.has_strayed()? {
+        "has left the job's cgroup"
+    } else if stopped {
+        "is stopped"
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(format!("process {pid} ({}) {amiss}", printable(&name))))
 }
 
 /// Returns once a lease is not in this state.
@@ -107,7 +129,7 @@ async fn attempt<T: Default + Send + 'static>(
     })
 }
 
-/// Lets go of a job that never had a device. Its process is not harmed.
+/// Lets go of a job that never started. Its process is not harmed.
 pub async fn disband(id: LeaseId, job: &Arc<Job>) {
     let mut wait = A_MOMENT;
     while !attempt(id, job, Job::disband).await {
@@ -181,7 +203,8 @@ async fn outsiders(node: &Node, devices: &[Held]) -> hostler_linux::Result<BTree
         let inventory = node.books().ledger().inventory().clone();
         let computing = match inventory.position(&held.id) {
             Some(at) => {
-                node.scouts.processes(inventory.plugin(at), inventory.devices()[at].clone()).await
+                discovery::processes(node, inventory.plugin(at), inventory.devices()[at].clone())
+                    .await
             }
             None => None,
         };

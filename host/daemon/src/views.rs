@@ -11,12 +11,19 @@ use crate::node::Node;
 const HOLDERS_NAMED: usize = 4;
 
 pub fn status(node: &Node, books: &Books) -> api::Status {
-    let mut notes: Vec<String> = books.notes().collect();
-    for plugin in node.plugins.list() {
+    let mut notes = books.notes();
+    notes.extend(books.store().trouble());
+    notes.extend(
+        books.jobs().filter_map(|(id, _)| Some(format!("lease {id}: {}", books.warning(id)?))),
+    );
+    notes.extend(node.roster().troubles.iter().cloned());
+    for plugin in plugins(node, books) {
         notes.extend(plugin.error.map(|error| format!("{}: {error}", plugin.name)));
     }
     if *node.undiscovered.borrow() > 0 {
         notes.push("a plugin is still looking for devices".into());
+    } else {
+        notes.extend(books.missing_policy());
     }
     let mut fences = Vec::new();
     if let Some(fence) = node.fence() {
@@ -32,6 +39,8 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
     }
     api::Status {
         version: env!("CARGO_PKG_VERSION").into(),
+        config: node.places.config.to_string_lossy().as_ref().into(),
+        plugin_dir: node.places.plugins.to_string_lossy().as_ref().into(),
         simulation: node.simulation.clone(),
         isolation: baseline(node),
         isolation_reason: match node.isolator.version() {
@@ -44,6 +53,10 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
         devices: devices(node, books),
         leases: leases(node, books),
     }
+}
+
+pub fn plugins(node: &Node, books: &Books) -> Vec<api::Plugin> {
+    node.roster().list(books.ledger().inventory())
 }
 
 pub fn devices(node: &Node, books: &Books) -> Vec<api::Device> {
@@ -90,13 +103,11 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
     let job = books.job(lease.id);
     let isolation = match job {
         Some(job) if job.mark().is_some() => Isolation::Advisory,
-        Some(job) if node.fence().is_some_and(|f| f.covers(job, lease.user.uid)) => {
-            Isolation::Fenced
-        }
+        Some(job) if node.fence().is_some_and(|f| f.covers(job)) => Isolation::Fenced,
         Some(_) => Isolation::Confined,
         None => baseline(node),
     };
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(books.warning(lease.id).cloned());
     if isolation == Isolation::Advisory {
         let reason = node.isolator.version().err().unwrap_or("it began under an advisory daemon");
         warnings.push(format!(
@@ -135,6 +146,7 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
         blockers: blockers.to_vec(),
         warnings,
         environment: None,
+        nodes: Vec::new(),
         simulated: node.simulation.is_some(),
     }
 }

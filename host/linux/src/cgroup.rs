@@ -84,6 +84,23 @@ impl Hierarchy {
     }
 }
 
+/// The ids of the cgroups, from the root down towards this one, that only root can take a
+/// process out of. They end with the first that is delegated: inside it, its user moves freely.
+pub(crate) fn bounds(cgroup: &Path) -> Vec<u64> {
+    let mut bounds = Vec::new();
+    for path in Vec::from_iter(cgroup.ancestors()).into_iter().rev() {
+        let (Ok(folder), Ok(procs)) = (path.metadata(), path.join("cgroup.procs").metadata())
+        else {
+            continue;
+        };
+        bounds.push(folder.ino());
+        if procs.uid() != 0 || procs.mode() & 0o022 != 0 {
+            break;
+        }
+    }
+    bounds
+}
+
 /// Whether a path only goes down.
 pub(crate) fn descends(path: &Path) -> bool {
     path.components().all(|part| matches!(part, Component::Normal(_)))
@@ -126,23 +143,6 @@ impl Cgroup {
     /// Whether the daemon made it. In a delegated tree a user can make one of any name.
     pub fn is_ours(&self) -> bool {
         fstat(self).is_ok_and(|stat| stat.st_uid == rustix::process::geteuid().as_raw())
-    }
-
-    /// The ids of the cgroups, from the root down towards this one, that only root can take a
-    /// process out of. They end with the first that is delegated: inside it, its user moves freely.
-    pub fn bounds(&self) -> Vec<u64> {
-        let mut bounds = Vec::new();
-        for path in Vec::from_iter(self.path.ancestors()).into_iter().rev() {
-            let (Ok(folder), Ok(procs)) = (path.metadata(), path.join("cgroup.procs").metadata())
-            else {
-                continue;
-            };
-            bounds.push(folder.ino());
-            if procs.uid() != 0 || procs.mode() & 0o022 != 0 {
-                break;
-            }
-        }
-        bounds
     }
 
     pub fn create(&self, name: &str) -> Result<Self> {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::bpf::{Filter, Role};
-use crate::cgroup::{Cgroup, descends};
+use crate::bpf::{self, Filter, Role};
+use crate::cgroup::{Cgroup, Hierarchy, Version, descends};
 use crate::error::{Error, Result};
 use crate::{Feature, Isolator, Job};
 
@@ -69,15 +69,29 @@ impl Fence {
         let kept: BTreeSet<u64> = self.cgroups.values().flatten().copied().collect();
         for name in earlier.iter().filter(|name| !self.cgroups.contains_key(*name)) {
             if let Some(cgroup) = self.open(name)?.filter(|cgroup| !kept.contains(&cgroup.id)) {
-                self.filter.lift_fence(&cgroup)?;
+                bpf::lift_fence(&cgroup, self.filter.token())?;
             }
         }
         self.filter.retain_pins(Role::Fence, &kept)
     }
 
-    /// Whether it stops a process of this user's job wherever that process may move itself.
-    pub fn covers(&self, job: &Job, uid: u32) -> bool {
-        !self.exempt.contains(&uid)
+    /// Lifts the fence of whichever daemon from a cgroup, and says whether it had one.
+    pub fn lift_any(name: &str) -> Result<bool> {
+        let mount = Hierarchy::find(Version::V2)?.mount;
+        let cgroup = Cgroup::open(&mount.join(name.trim_start_matches('/')))?
+            .filter(|_| Self::is_valid_name(name));
+        let missing = || {
+            Error::new(
+                format!("find cgroup {name}"),
+                format!("it is not below {}", mount.display()),
+            )
+        };
+        bpf::lift_fence(&cgroup.ok_or_else(missing)?, "")
+    }
+
+    /// Whether it stops a process of this job wherever that process may move itself.
+    pub fn covers(&self, job: &Job) -> bool {
+        !self.exempt.contains(&job.record.uid)
             && self.cgroups.values().flatten().any(|id| job.bounds.contains(id))
     }
 

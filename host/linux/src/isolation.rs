@@ -10,10 +10,10 @@ use hostler_core::{DeviceNumber, LeaseId};
 use serde::Deserialize;
 
 use crate::bpf::{Filter, Role};
-use crate::cgroup::{Cgroup, Hierarchy, Version};
+use crate::cgroup::{Cgroup, Hierarchy, Version, bounds};
 use crate::error::{Error, Result};
 use crate::job::{CgroupRecord, Keeper};
-use crate::{Job, JobRecord, Process, family};
+use crate::{Job, JobRecord, Process, describe, family};
 
 /// Something that only newer kernels have. Each is probed, and can be turned off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -39,6 +39,7 @@ pub struct Isolator {
 #[derive(Debug)]
 pub struct Caller {
     process: Process,
+    uid: u32,
     cgroup: Option<Cgroup>,
     /// The leases that it seems to run in, innermost first, each with the id of the cgroup that
     /// says so. Anybody can choose a name, so compare that id with the lease's own.
@@ -109,10 +110,11 @@ impl Isolator {
     /// The process at the other end of a socket.
     pub fn caller(&self, socket: BorrowedFd<'_>) -> Result<Caller> {
         let process = Process::peer(socket, self.uses(Feature::PeerPidfd))?;
+        let uid = describe(process.id().pid).uid.unwrap_or(0);
         let Ok(hierarchy) = &self.hierarchy else {
             let marked = family::mark_of(process.id().pid).and_then(|mark| self.lease_named(&mark));
             let enclosing = marked.map(|lease| (lease, None)).into_iter().collect();
-            return Ok(Caller { process, cgroup: None, enclosing });
+            return Ok(Caller { process, uid, cgroup: None, enclosing });
         };
         let cgroup = hierarchy.cgroup_of(&process)?;
         if cgroup.path.to_str().is_none() {
@@ -123,7 +125,7 @@ impl Isolator {
             let lease = self.lease_named(path.file_name()?.to_str()?)?;
             Some((lease, Some(path.metadata().ok()?.ino())))
         });
-        Ok(Caller { process, enclosing: enclosing.collect(), cgroup: Some(cgroup) })
+        Ok(Caller { process, uid, enclosing: enclosing.collect(), cgroup: Some(cgroup) })
     }
 
     /// What [`confine`](Self::confine) will make, to be stored first.
@@ -134,7 +136,7 @@ impl Isolator {
             path: parent.path.join(self.job_name(lease)),
             id: None,
         });
-        JobRecord { process: caller.process.id(), cgroup }
+        JobRecord { process: caller.process.id(), uid: caller.uid, cgroup }
     }
 
     /// Moves the caller into a cgroup that can open no guarded node. That is made below the
@@ -146,6 +148,7 @@ impl Isolator {
         guarded: &BTreeSet<DeviceNumber>,
     ) -> Result<Job> {
         let record = self.plan(&caller, lease);
+        let parent = caller.cgroup.as_ref().map(|parent| parent.id);
         let cgroup =
             caller.cgroup.map(|parent| parent.create(&self.job_name(lease))).transpose()?;
         let job = self.assemble(lease, record, Some(caller.process), cgroup);
@@ -153,7 +156,11 @@ impl Isolator {
             (Keeper::V2 { cgroup, .. } | Keeper::V1 { cgroup, .. }, Some(process)) => {
                 self.reattach(&job)?;
                 job.allow(guarded, &BTreeSet::new())?;
-                cgroup.admit(process)
+                // Moved meanwhile, it may be under new limits, which this move would lift. It
+                // stays where it is, and so has strayed.
+                let now =
+                    self.hierarchy.as_ref().ok().map(|tree| tree.cgroup_of(process)).transpose()?;
+                if now.map(|now| now.id) == parent { cgroup.admit(process) } else { Ok(()) }
             }
             _ => Ok(()),
         };
@@ -206,7 +213,7 @@ impl Isolator {
         process: Option<Process>,
         cgroup: Option<Cgroup>,
     ) -> Job {
-        let bounds = cgroup.as_ref().map(Cgroup::bounds).unwrap_or_default();
+        let bounds = record.cgroup.as_ref().map(|made| bounds(&made.path)).unwrap_or_default();
         let keeper = match (&mut record.cgroup, cgroup) {
             (None, _) => Keeper::Family { mark: self.job_name(lease), known: Mutex::default() },
             (Some(_), None) => Keeper::Removed,

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::bpf::Filter;
 use crate::cgroup::{Cgroup, Version};
 use crate::error::{Error, Result};
+use crate::process::is_exiting;
 use crate::rules::Rules;
 use crate::{Process, ProcessId, family};
 
@@ -20,6 +21,8 @@ use crate::{Process, ProcessId, family};
 pub struct JobRecord {
     /// The process that asked for the lease, and became the command.
     pub process: ProcessId,
+    /// Who that ran as, which for an admin need not be the lease's user.
+    pub uid: u32,
     pub cgroup: Option<CgroupRecord>,
 }
 
@@ -130,6 +133,16 @@ impl Job {
         }
         pids.extend((!self.has_ended()).then_some(self.record.process.pid));
         Ok(pids)
+    }
+
+    /// Whether the first process lives on outside the job's cgroup, where nothing confines it.
+    pub fn has_strayed(&self) -> Result<bool> {
+        let inside = match (self.cgroup(), &self.keeper) {
+            (Some((cgroup, _)), _) => cgroup.pids()?.contains(&self.record.process.pid),
+            (None, keeper) => !matches!(keeper, Keeper::Removed),
+        };
+        // One that is exiting leaves its cgroup a moment before it has ended.
+        Ok(!inside && !is_exiting(self.record.process.pid) && !self.has_ended())
     }
 
     /// Calls `act` for each process, but never for one that only took over a member's number.

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use procfs::process::StatFlags;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
@@ -32,6 +33,8 @@ pub struct Description {
     /// Chosen by the process itself. Empty if it cannot be seen from here.
     pub name: String,
     pub uid: Option<u32>,
+    /// By Ctrl-Z, for instance.
+    pub stopped: bool,
 }
 
 impl Process {
@@ -109,7 +112,17 @@ pub fn describe(pid: i32) -> Description {
     let status = String::from_utf8_lossy(&status);
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
     let uid = field("Uid:").split_whitespace().nth(1).and_then(|effective| effective.parse().ok());
-    Description { pid, name: field("Name:").trim().to_owned(), uid }
+    Description {
+        pid,
+        name: field("Name:").trim().to_owned(),
+        uid,
+        stopped: field("State:").trim().starts_with('T'),
+    }
+}
+
+pub(crate) fn is_exiting(pid: i32) -> bool {
+    let stat = procfs::process::Process::new(pid).and_then(|process| process.stat());
+    stat.map_or(true, |stat| stat.flags & StatFlags::PF_EXITING.bits() != 0)
 }
 
 fn ended(pidfd: &OwnedFd) -> bool {

@@ -62,7 +62,8 @@ impl<E: Exports> Instance<E> {
         let plugin = Arc::clone(&self.plugin);
         let Call { function, budget, preparatory } = call;
         let error = |fault| CallError { plugin: plugin.manifest.name.clone(), function, fault };
-        plugin.conduct.admit(self.role, Instant::now()).map_err(error)?;
+        let began = Instant::now();
+        plugin.conduct.admit(self.role, began).map_err(error)?;
 
         let ticking = plugin.ticker.tick();
         let outcome = finish(budget.time, self.enter(budget, run));
@@ -70,12 +71,14 @@ impl<E: Exports> Instance<E> {
 
         let mut complaint =
             self.live.as_mut().and_then(|(store, _)| store.data_mut().denied.take());
+        complaint.iter().for_each(|denied| plugin.conduct.deny(denied));
         let outcome =
             outcome.and_then(|answer| match answer.map_err(|trap| self.explain(&trap))? {
                 Ok(answer) => check(answer, &mut complaint),
                 Err(reported) => Err(Fault::Reported(shown(&reported))),
             });
         self.log.flush();
+        plugin.conduct.count(function, began.elapsed(), outcome.is_err());
 
         match &outcome {
             Ok(_) if preparatory => {}
@@ -88,7 +91,7 @@ impl<E: Exports> Instance<E> {
         let complaint = match (&outcome, complaint) {
             (Err(fault), Some(denied)) => Some(format!("{fault} ({denied})")),
             (Err(fault), None) => Some(fault.to_string()),
-            (Ok(_), complaint) => complaint,
+            (Ok(_), complaint) => complaint.or_else(|| self.log.overflow()),
         };
         plugin.conduct.complain(function, complaint);
         outcome.map_err(error)

@@ -24,6 +24,9 @@ pub struct Limits {
     pub wall_ms: NonZeroU32,
     /// Of CPU time, for a call that a request waits for.
     pub cpu_ms: NonZeroU32,
+    /// Of CPU time, for compiling it.
+    pub compile_seconds: NonZeroU32,
+    pub compile_mib: NonZeroU32,
 }
 
 impl Default for Limits {
@@ -33,6 +36,8 @@ impl Default for Limits {
                 memory_mib: NonZeroU32::new(64).unwrap(),
                 wall_ms: NonZeroU32::new(15_000).unwrap(),
                 cpu_ms: NonZeroU32::new(25).unwrap(),
+                compile_seconds: NonZeroU32::new(120).unwrap(),
+                compile_mib: NonZeroU32::new(2048).unwrap(),
             }
         }
     }

@@ -1,18 +1,19 @@
 //! Loading a plugin, and what can be made from one.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use wasmtime::component::{InstancePre, Linker};
 
 use crate::answers::shown;
 use crate::compile::{self, Cache};
 use crate::discovery::Claims;
 use crate::grant::Grant;
-use crate::imports::{self, State};
+use crate::imports::{self, ProgramConfig, State};
 use crate::standing::Conduct;
 use crate::ticker::Ticker;
 use crate::{
@@ -27,8 +28,30 @@ pub struct PluginConfig {
     /// Entries like `nvml`, `nodes:/dev/acme*`, or `nodes` for all that the manifest lists.
     pub grant: Vec<String>,
     pub limits: Limits,
+    /// If there are any, the only digests that may run under this name.
+    #[serde(deserialize_with = "digests")]
+    pub sha256: Vec<String>,
+    /// Whether a file may take the place of the bundled plugin of this name.
+    pub replace_bundled: bool,
     /// For the plugin to read.
     pub settings: toml::Table,
+    /// By the file name of the executable.
+    pub programs: BTreeMap<String, ProgramConfig>,
+}
+
+/// One digest, or a list of them.
+fn digests<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let listed = match toml::Value::deserialize(from)? {
+        toml::Value::Array(listed) => listed,
+        single => vec![single],
+    };
+    let digest = |value: toml::Value| match value.as_str() {
+        Some(hex) if hex.len() == 64 && hex.bytes().all(|b| b.is_ascii_hexdigit()) => {
+            Ok(hex.into())
+        }
+        _ => Err(de::Error::custom(format!("{value} is not 64 hex digits, as sha256sum prints"))),
+    };
+    listed.into_iter().map(digest).collect()
 }
 
 #[derive(Clone)]
@@ -48,10 +71,12 @@ pub struct Plugin(Arc<Loaded>);
 pub(crate) struct Loaded {
     pub manifest: Manifest,
     digest: String,
+    config: PluginConfig,
     exports: Vec<Interface>,
     pub grant: Grant,
     pub limits: Limits,
     pub settings: Vec<wit::types::Attribute>,
+    pub programs: BTreeMap<String, ProgramConfig>,
     pub linked: InstancePre<State>,
     pub ticker: Arc<Ticker>,
     pub conduct: Conduct,
@@ -75,13 +100,15 @@ impl Sandbox {
     pub fn load(&self, source: Source, config: &PluginConfig) -> Result<Plugin, LoadError> {
         let Shared { linker, ticker, cache, compiler } = &*self.0;
         Grant::check_entries(&source.manifest, &config.grant)?;
+        imports::check_programs(&source.manifest, &config.programs)?;
         let grant = if source.bundled {
             Grant::bundled(&source.manifest)
         } else {
             Grant::from_operator(&source.manifest, &config.grant)?
         };
-        let component = compile::component(linker.engine(), compiler, cache.as_ref(), &source)
-            .map_err(LoadError::Compile)?;
+        let component =
+            compile::component(linker.engine(), compiler, cache.as_ref(), &source, &config.limits)
+                .map_err(LoadError::Compile)?;
         let misfit = |error| LoadError::Link(shown(&format!("{error:#}")));
         let linked = linker.instantiate_pre(&component).map_err(misfit)?;
         let Source { manifest, digest, exports, .. } = source;
@@ -94,10 +121,12 @@ impl Sandbox {
         Ok(Plugin(Arc::new(Loaded {
             manifest,
             digest,
+            config: config.clone(),
             exports,
             grant,
             limits: config.limits,
             settings: imports::flatten(&config.settings),
+            programs: config.programs.clone(),
             linked,
             ticker: Arc::clone(ticker),
             conduct: Conduct::default(),
@@ -114,6 +143,11 @@ impl Plugin {
     /// The file's SHA-256, as `sha256sum` prints it.
     pub fn digest(&self) -> &str {
         &self.0.digest
+    }
+
+    /// What it was loaded with.
+    pub fn config(&self) -> &PluginConfig {
+        &self.0.config
     }
 
     pub fn exports(&self, interface: Interface) -> bool {
@@ -139,6 +173,13 @@ impl Plugin {
 
     fn exporting(&self, interface: Interface) -> Option<Arc<Loaded>> {
         self.exports(interface).then(|| Arc::clone(&self.0))
+    }
+}
+
+/// Equal if they come from the same load.
+impl PartialEq for Plugin {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 

@@ -1,5 +1,6 @@
 //! How a plugin has behaved: what the operator is shown, and when an instance is left alone.
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use crate::Fault;
 
 /// Failures in a row that lead to quarantine.
 const STRIKES: u32 = 3;
+const DENIALS_KEPT: usize = 8;
 const FIRST_QUARANTINE: Duration = Duration::from_secs(5);
 const LONGEST_QUARANTINE: Duration = Duration::from_secs(300);
 
@@ -16,6 +18,22 @@ pub struct Standing {
     pub quarantined: bool,
     /// Its last error or denied request, until the same function next runs cleanly.
     pub error: Option<String>,
+    /// Whether the latest call of some function gave no answer.
+    pub failing: bool,
+    /// By function.
+    pub calls: BTreeMap<&'static str, Calls>,
+    /// The latest few different requests that it was denied, the latest last.
+    pub denied: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Calls {
+    pub count: u64,
+    pub failures: u64,
+    /// Of all together.
+    pub time: Duration,
+    pub longest: Duration,
+    last_failed: bool,
 }
 
 /// The instances of one plugin, which fail and are quarantined apart.
@@ -35,6 +53,8 @@ struct Record {
     strikes: [Strikes; 3],
     /// At most one for each function, the latest last.
     complaints: Vec<(&'static str, String)>,
+    calls: BTreeMap<&'static str, Calls>,
+    denied: Vec<String>,
 }
 
 #[derive(Default)]
@@ -60,7 +80,27 @@ impl Conduct {
         Standing {
             quarantined: record.strikes.iter().any(|strikes| strikes.left(now).is_some()),
             error: record.complaints.last().map(|(function, text)| format!("{function}: {text}")),
+            failing: record.calls.values().any(|calls| calls.last_failed),
+            calls: record.calls.clone(),
+            denied: record.denied.clone(),
         }
+    }
+
+    pub fn count(&self, function: &'static str, took: Duration, failed: bool) {
+        let mut record = self.record();
+        let calls = record.calls.entry(function).or_default();
+        calls.count += 1;
+        calls.failures += u64::from(failed);
+        calls.time += took;
+        calls.longest = calls.longest.max(took);
+        calls.last_failed = failed;
+    }
+
+    pub fn deny(&self, request: &str) {
+        let denied = &mut self.record().denied;
+        denied.retain(|earlier| earlier != request);
+        denied.push(request.into());
+        denied.drain(..denied.len().saturating_sub(DENIALS_KEPT));
     }
 
     pub fn admit(&self, role: Role, now: Instant) -> Result<(), Fault> {

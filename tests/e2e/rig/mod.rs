@@ -1,5 +1,6 @@
 //! A daemon in a scratch folder, and the means to be its users.
 
+mod components;
 mod fake_gpus;
 mod job;
 mod kernel;
@@ -13,12 +14,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use hostler_api::{Device, Lease, Status};
+use hostler_api::{Device, Lease, Plugin, Status};
 use hostler_core::{LeaseId, Scope};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use components::{UNRULY, grafted, replaced, unruly_as};
 pub use fake_gpus::{FakeGpu, gpu};
 pub use job::Job;
 pub use kernel::{ANY, Cgroup, ENFORCING, EVERY, Freezer, Kernel, V2, mount, on, skip};
@@ -136,7 +138,7 @@ impl Rig {
 
     /// Drops the plugin that misbehaves on request into the plugin folder.
     pub fn add_unruly(&mut self) -> &mut Self {
-        self.add_plugin("unruly.wasm", include_bytes!("../../plugins/dist/unruly.wasm"))
+        self.add_plugin("unruly.wasm", UNRULY)
     }
 
     pub fn add_plugin(&mut self, file: &str, bytes: &[u8]) -> &mut Self {
@@ -148,9 +150,20 @@ impl Rig {
         self
     }
 
+    /// For a daemon that is running.
+    pub fn save_config(&mut self) -> &mut Self {
+        self.write_config();
+        self
+    }
+
+    fn write_config(&self) {
+        fs::write(self.path("hostler.toml.new"), &self.config).unwrap();
+        fs::rename(self.path("hostler.toml.new"), self.path("hostler.toml")).unwrap();
+    }
+
     /// `hostler daemon` as configured so far.
     pub fn daemon(&self) -> Command {
-        fs::write(self.path("hostler.toml"), &self.config).unwrap();
+        self.write_config();
         let mut daemon = self.outside(&self.path("hostler"));
         daemon
             .args("daemon --config hostler.toml --state-dir state --plugin-dir plugins".split(' '));
@@ -194,6 +207,14 @@ impl Rig {
 
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+
+    /// The log, once it has this in it.
+    #[track_caller]
+    pub fn logged(&self, text: &str) -> String {
+        until("it is logged", || {
+            Some(self.log()).filter(|log| log.contains(text) && log.ends_with('\n'))
+        })
     }
 
     fn outside(&self, program: &Path) -> Command {
@@ -251,6 +272,10 @@ impl Rig {
     /// The status code and the body.
     pub fn http(&self, method: &str, route: &str, body: &str) -> (u16, Value) {
         exchange(UnixStream::connect(self.path("socket")).unwrap(), method, route, body)
+    }
+
+    pub fn plugins(&self) -> Vec<Plugin> {
+        serde_json::from_value(self.http("GET", "/v1/plugins", "").1).unwrap()
     }
 
     pub fn status(&self) -> Status {

@@ -1,16 +1,49 @@
 //! `hostler plugin list`.
 
 use std::path::Path;
+use std::time::Duration;
 
-use hostler_api::{Client, Plugin};
+use hostler_api::{Client, Plugin, PluginState};
+use hostler_core::printable;
 
-use crate::output;
+use crate::output::{self, or_dash};
 
 pub async fn list(socket: &Path, json: bool) -> anyhow::Result<()> {
-    let plugins: Vec<Plugin> = Client::new(socket).get("/v1/plugins").await?;
+    let plugins = Client::new(socket).plugins().await?;
     if json {
         return output::json(&plugins);
     }
-    let row = |plugin: &Plugin| [plugin.name.clone(), plugin.error.clone().unwrap_or_default()];
-    output::print(&output::table(["PLUGIN", "ERROR"], plugins.iter().map(row))?)
+    let heading = ["PLUGIN", "VERSION", "STATE", "DIGEST", "CALLS", "MEAN", "MAX", "FILE"];
+    let mut text = output::table(heading, plugins.iter().map(row))?;
+    for plugin in &plugins {
+        let unsaid =
+            |denied: &&String| plugin.error.as_ref().is_none_or(|error| !error.contains(*denied));
+        for remark in plugin.error.iter().chain(plugin.denied.iter().filter(unsaid)) {
+            text += &format!("\n{}: {}\n", printable(&plugin.name), output::paragraph(remark));
+        }
+    }
+    output::print(&text)
+}
+
+fn row(plugin: &Plugin) -> [String; 8] {
+    let count: u64 = plugin.calls.iter().map(|calls| calls.count).sum();
+    let total: u64 = plugin.calls.iter().map(|calls| calls.count * calls.mean_us).sum();
+    let time = |micros| format!("{:.1?}", Duration::from_micros(micros));
+    let state = match plugin.state {
+        PluginState::Loading => "loading",
+        PluginState::Active => "active",
+        PluginState::Failing => "failing",
+        PluginState::Quarantined => "quarantined",
+        PluginState::Refused => "refused",
+    };
+    [
+        plugin.name.clone(),
+        or_dash(plugin.version.as_ref()),
+        state.into(),
+        or_dash(plugin.digest.as_ref().and_then(|digest| digest.get(..12))),
+        count.to_string(),
+        or_dash(total.checked_div(count).map(time)),
+        or_dash(plugin.calls.iter().map(|calls| calls.max_us).max().map(time)),
+        plugin.file.clone().unwrap_or_else(|| "bundled".into()),
+    ]
 }

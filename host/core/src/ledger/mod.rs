@@ -28,6 +28,7 @@ pub struct Ledger {
     /// Pairs of an outer lease and one within it.
     nested: BTreeSet<(LeaseId, LeaseId)>,
     deadlines: BTreeSet<(Uptime, LeaseId)>,
+    by_user: BTreeMap<u32, usize>,
 }
 
 impl Ledger {
@@ -51,6 +52,11 @@ impl Ledger {
     /// Oldest first.
     pub fn leases(&self) -> impl Iterator<Item = &Lease> {
         self.leases.values()
+    }
+
+    /// How many leases a user has, in any state.
+    pub fn count_for(&self, uid: u32) -> usize {
+        self.by_user.get(&uid).copied().unwrap_or(0)
     }
 
     /// The lease that has a device from the node.
@@ -92,6 +98,7 @@ impl Ledger {
         }
         self.nested.extend(lease.within.map(|outer| (outer, lease.id)));
         self.deadlines.extend(lease.deadline().map(|(time, _)| (time, lease.id)));
+        *self.by_user.entry(lease.user.uid).or_default() += 1;
         self.leases.insert(lease.id, lease);
     }
 
@@ -104,6 +111,7 @@ impl Ledger {
         if lease.state() == LeaseState::Waiting {
             self.leave_line(&lease);
         }
+        self.by_user.entry(lease.user.uid).and_modify(|count| *count -= 1);
         if let Some(outer) = lease.within {
             self.nested.remove(&(outer, id));
         }

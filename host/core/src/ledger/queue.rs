@@ -22,7 +22,9 @@ impl Ledger {
     pub fn offer(&self, id: LeaseId, request: &Request, within: Pool) -> Option<Offer> {
         let mut open = self.free(within);
         for (_, older) in self.heads(within).into_iter().take_while(|&(head, _)| head < id) {
-            self.keep_for(older, within, &mut open);
+            if !self.keep_for(older, within, &mut open) {
+                break;
+            }
         }
         request.offer(&self.inventory, |at| open[at])
     }
@@ -35,7 +37,10 @@ impl Ledger {
                 if let Some(offer) = request.offer(&self.inventory, |at| open[at]) {
                     return Some((id, offer));
                 }
-                self.keep_for(request, pool, &mut open);
+                // Only a request for no device could go now, and that never waits.
+                if !self.keep_for(request, pool, &mut open) {
+                    break;
+                }
             }
             None
         })
@@ -90,8 +95,10 @@ impl Ledger {
         request.reach(&self.inventory, |at| self.usable(pool, at))
     }
 
-    fn keep_for(&self, request: &Request, pool: Pool, open: &mut [bool]) {
+    /// False if that leaves nothing open.
+    fn keep_for(&self, request: &Request, pool: Pool, open: &mut [bool]) -> bool {
         self.reach(request, pool).into_iter().for_each(|at| open[at] = false);
+        open.contains(&true)
     }
 
     fn holders_of(&self, reach: &BTreeSet<usize>, pool: Pool) -> Vec<LeaseId> {

@@ -23,9 +23,11 @@ impl Books {
         if !self.jobs.contains_key(&lease.id) {
             return self.strike(&lease);
         }
-        self.store.save(&lease, None).map_err(failed)?;
+        // The job ends even if this cannot be recorded: it may be what fills the disk.
+        let saved = self.store.save(&lease, None);
+        let id = lease.id;
         self.publish(lease);
-        Ok(())
+        saved.map_err(|error| failed(format!("lease {id} is ending, but {error}")))
     }
 
     /// Says which processes keep a lease releasing.
@@ -47,6 +49,7 @@ impl Books {
         self.ledger.remove(lease.id);
         self.jobs.remove(&lease.id);
         self.blockers.remove(&lease.id);
+        self.warnings.remove(&lease.id);
         self.watchers.remove(&lease.id);
         let fate = lease.outcome.map_or("", fate);
         tracing::info!(lease = lease.id.0, user = lease.user.name, "ended: it {fate}");

@@ -24,7 +24,7 @@ impl Books {
         self.ledger.admit(request, within).map_err(|impossible| {
             let mut why = impossible.to_string();
             if self.ledger.inventory().devices().is_empty() {
-                self.notes().for_each(|note| why += &format!("; {note}"));
+                self.notes().iter().for_each(|note| why += &format!("; {note}"));
             }
             refuse(Code::Impossible, why)
         })

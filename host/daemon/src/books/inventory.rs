@@ -1,6 +1,6 @@
 //! Opening the books, and keeping them in step with what the plugins find.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +22,8 @@ impl Books {
         enter_within: Duration,
     ) -> Result<Self, Error> {
         let leases = store.live_leases()?;
+        let mut guarded = store.guarded()?;
+        guarded.extend(leases.iter().flat_map(Lease::numbers));
         let mut books = Self {
             ledger: Default::default(),
             findings: store.findings()?,
@@ -29,11 +31,12 @@ impl Books {
             store,
             isolator,
             advisers,
-            guarded: Default::default(),
+            guarded: Arc::new(guarded),
             enter_within,
             jobs,
             entering: Default::default(),
             blockers: Default::default(),
+            warnings: Default::default(),
             watchers: Default::default(),
             alarm: Default::default(),
             alarm_set_for: None,
@@ -54,7 +57,9 @@ impl Books {
         if self.findings.get(plugin) == Some(&findings) {
             return;
         }
-        tracing::info!(plugin, "found {} devices", findings.devices.len());
+        if !findings.devices.is_empty() || self.findings.contains_key(plugin) {
+            tracing::info!(plugin, "found {} devices", findings.devices.len());
+        }
         findings.notes.iter().for_each(|note| tracing::info!(plugin, "{note}"));
         for device in &findings.devices {
             device
@@ -67,6 +72,16 @@ impl Books {
             tracing::error!("{error}");
         }
         self.findings.insert(plugin.into(), findings);
+        self.restock();
+    }
+
+    /// Takes the plugins that run now. No lease is disturbed.
+    pub fn set_advisers(&mut self, advisers: Advisers) {
+        self.advisers = advisers;
+        self.restock();
+    }
+
+    fn restock(&mut self) {
         if self.take_stock().is_err() {
             self.stall();
         }
@@ -74,31 +89,42 @@ impl Books {
     }
 
     /// What the plugins have to say.
-    pub fn notes(&self) -> impl Iterator<Item = String> {
-        let notes = self.findings.iter().map(|(plugin, findings)| (plugin, &findings.notes));
-        notes.flat_map(|(plugin, notes)| notes.iter().map(move |note| format!("{plugin}: {note}")))
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for (plugin, findings) in &self.findings {
+            let unclaimed = |node| !self.ledger.inventory().guarded().contains(&node);
+            if self.advisers.rank(plugin).is_some() {
+                notes.extend(findings.notes.iter().map(|note| format!("{plugin}: {note}")));
+            } else if findings.guarded().any(unclaimed) {
+                notes.push(format!(
+                    "{plugin} is not loaded; its devices stay denied until a reboot"
+                ));
+            }
+        }
+        notes
+    }
+
+    pub fn missing_policy(&self) -> Option<String> {
+        self.advisers.missing_policy()
     }
 
     /// Joins the findings into the inventory. A device is guarded before it can be granted.
     pub(super) fn take_stock(&mut self) -> Result<(), hostler_linux::Error> {
-        let mut findings = self.findings.clone();
-        for (plugin, findings) in
-            findings.iter_mut().filter(|(plugin, _)| self.advisers.rank(plugin).is_none())
-        {
-            findings.notes.clear();
-            for device in &mut findings.devices {
-                device.withheld = Some(format!("its plugin, {plugin}, is not loaded"));
-            }
-        }
-        let mut findings =
-            Vec::from_iter(findings.iter().map(|(plugin, found)| (plugin.as_str(), found)));
-        findings.sort_by_key(|(plugin, _)| self.advisers.rank(plugin).unwrap_or(usize::MAX));
-        let inventory = Arc::new(Inventory::join(findings));
+        let loaded = self.findings.iter().filter_map(|(plugin, findings)| {
+            Some((self.advisers.rank(plugin)?, (plugin.as_str(), findings)))
+        });
+        let inventory = Arc::new(Inventory::join(BTreeMap::from_iter(loaded).into_values()));
 
-        // A leased device stays guarded though it has left the inventory.
-        let mut guarded = inventory.guarded();
-        guarded.extend(self.ledger.leases().flat_map(Lease::numbers));
+        // Once guarded, always: a device that vanishes with its driver or its plugin comes back
+        // before it is found again, and running jobs must not get at it in between.
+        let mut guarded = (*self.guarded).clone();
+        guarded.extend(self.findings.values().flat_map(Findings::guarded));
         self.isolator.guard(&guarded).inspect_err(|error| tracing::error!("{error}"))?;
+        if guarded != *self.guarded
+            && let Err(error) = self.store.set_guarded(&guarded)
+        {
+            tracing::error!("{error}");
+        }
         self.guarded = Arc::new(guarded);
         for (id, job) in &self.jobs {
             let allowed = self.ledger.get(*id).map(Lease::numbers).unwrap_or_default();

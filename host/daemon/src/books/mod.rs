@@ -34,6 +34,8 @@ pub struct Books {
     /// Leases whose job is being made.
     entering: HashSet<LeaseId>,
     blockers: HashMap<LeaseId, Vec<Blocker>>,
+    /// What supervisors have noticed about running jobs.
+    warnings: HashMap<LeaseId, String>,
     /// Whoever waits for a lease to change state. Dropping the sender wakes them.
     watchers: HashMap<LeaseId, watch::Sender<()>>,
     /// Rung when the upkeep has something to do sooner than it thought.
@@ -63,6 +65,20 @@ impl Books {
 
     pub fn blockers(&self, id: LeaseId) -> &[Blocker] {
         self.blockers.get(&id).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn warning(&self, id: LeaseId) -> Option<&String> {
+        self.warnings.get(&id)
+    }
+
+    pub fn warn(&mut self, id: LeaseId, warning: Option<String>) {
+        let earlier = self.warnings.remove(&id);
+        if let Some(warning) = warning {
+            if earlier.as_ref() != Some(&warning) {
+                tracing::warn!(lease = id.0, "{warning}");
+            }
+            self.warnings.insert(id, warning);
+        }
     }
 
     pub fn alarm(&self) -> Arc<Notify> {
@@ -118,12 +134,18 @@ impl Books {
     /// Does what time has made due, and says when to be called again.
     pub fn attend(&mut self) -> Option<Duration> {
         const RETRY: Duration = Duration::from_secs(1);
+        // So that requests are answered in between.
+        const ENDED_AT_ONCE: usize = 32;
         let now = boot::uptime();
         let mut stalled = std::mem::take(&mut self.stalled) && self.take_stock().is_err();
-        while let Some((_, id, outcome)) =
-            self.ledger.next_deadline().filter(|&(due, ..)| due <= now)
-        {
-            if self.release(id, outcome).is_err() {
+        for _ in 0..ENDED_AT_ONCE {
+            let due = self.ledger.next_deadline().filter(|&(due, ..)| due <= now);
+            let Some((lease, outcome)) =
+                due.and_then(|(_, id, how)| Some((self.ledger.get(id)?.clone(), how)))
+            else {
+                break;
+            };
+            if self.end(lease, outcome).is_err() {
                 stalled = true;
                 break;
             }
@@ -139,16 +161,17 @@ impl Books {
 /// What happened, to follow "it".
 pub fn fate(outcome: Outcome) -> &'static str {
     match outcome {
-        Outcome::Exited => "lost its process",
+        Outcome::Exited => "finished",
         Outcome::Released => "was released",
         Outcome::Expired => "expired with no process",
         Outcome::TimedOut => "was still waiting when its time ran out",
+        Outcome::Moved => "lost its process to another cgroup",
         Outcome::Failed => "could not be enforced; the daemon's log says why",
         Outcome::Reboot => "was ended by a reboot",
     }
 }
 
 pub fn ended(id: LeaseId, outcome: Outcome) -> Refusal {
-    let code = if outcome == Outcome::TimedOut { Code::TimedOut } else { Code::Ended };
+    let code = Code::from(outcome);
     refuse(code, format!("lease {id} has ended: it {}", fate(outcome)))
 }

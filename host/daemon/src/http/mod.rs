@@ -1,27 +1,26 @@
 //! The listeners: the Unix socket, whose callers the kernel names, and a TCP port for reading.
 
+mod connections;
 mod routes;
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::connect_info::Connected;
-use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use axum::serve::IncomingStream;
 use hostler_api::{Code, Refusal};
-use tokio::net::unix::UCred;
 use tokio::net::{TcpListener, UnixListener};
 
 use crate::Error;
 use crate::accounts::Account;
-use crate::error::{failed, refuse};
+use crate::error::refuse;
 use crate::node::Node;
+use connections::Peer;
 
 pub fn bind_tcp(address: SocketAddr) -> Result<std::net::TcpListener, Error> {
     let listener = std::net::TcpListener::bind(address);
@@ -35,27 +34,14 @@ pub fn serve(
     unix: std::os::unix::net::UnixListener,
     tcp: Option<std::net::TcpListener>,
 ) -> io::Result<()> {
-    let service = routes::all(node.clone()).into_make_service_with_connect_info::<Peer>();
-    tokio::spawn(axum::serve(UnixListener::from_std(unix)?, service).into_future());
+    let (routes, per_user) = (routes::all(node.clone()), node.config.leases.per_user);
+    tokio::spawn(connections::accept_unix(UnixListener::from_std(unix)?, routes, per_user));
     if let Some(tcp) = tcp {
         tracing::info!(address = %tcp.local_addr()?, "listening, read-only");
-        tokio::spawn(
-            axum::serve(TcpListener::from_std(tcp)?, routes::read_only(node.clone())).into_future(),
-        );
+        let routes = routes::read_only(node.clone());
+        tokio::spawn(connections::accept_tcp(TcpListener::from_std(tcp)?, routes));
     }
     Ok(())
-}
-
-/// The other end of a connection to the Unix socket.
-#[derive(Clone)]
-struct Peer(Result<(UCred, Arc<OwnedFd>), Arc<io::Error>>);
-
-impl Connected<IncomingStream<'_, UnixListener>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
-        let socket = stream.io();
-        let identify = || Ok((socket.peer_cred()?, Arc::new(socket.as_fd().try_clone_to_owned()?)));
-        Self(identify().map_err(Arc::new))
-    }
 }
 
 /// Whoever made the connection, by the kernel's word.
@@ -69,11 +55,9 @@ impl FromRequestParts<Arc<Node>> for Visitor {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Result<Self, Refused> {
-        let Some(ConnectInfo(Peer(peer))) = parts.extensions.remove() else {
+        let Some(Peer { credentials, socket }) = parts.extensions.remove() else {
             return Err(refuse(Code::Forbidden, "this needs the daemon's Unix socket").into());
         };
-        let (credentials, socket) =
-            peer.map_err(|cause| failed(format!("cannot identify the caller: {cause}")))?;
         let account = node.accounts.of(credentials.uid(), credentials.gid()).await;
         Ok(Self { account, pid: credentials.pid(), socket })
     }
@@ -95,7 +79,8 @@ impl IntoResponse for Refused {
             Code::Forbidden => StatusCode::FORBIDDEN,
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
-            Code::Busy | Code::Conflict => StatusCode::CONFLICT,
+            Code::TooMany => StatusCode::TOO_MANY_REQUESTS,
+            Code::Busy | Code::Conflict | Code::Moved => StatusCode::CONFLICT,
             Code::Impossible => StatusCode::UNPROCESSABLE_ENTITY,
             Code::Ended | Code::TimedOut => StatusCode::GONE,
             Code::Failed => StatusCode::INTERNAL_SERVER_ERROR,

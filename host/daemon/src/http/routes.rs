@@ -14,7 +14,8 @@ use hostler_core::{Lease, LeaseId, LeaseState, Outcome};
 use serde::de::DeserializeOwned;
 
 use super::{Refused, Visitor};
-use crate::error::refuse;
+use crate::books::ended;
+use crate::error::{failed, refuse};
 use crate::node::Node;
 use crate::{admission, supervision, views};
 
@@ -46,7 +47,7 @@ fn reading() -> Router<Arc<Node>> {
         .route("/v1/status", get(async |node: Shared| Json(views::status(&node, &node.books()))))
         .route("/v1/devices", get(async |node: Shared| Json(views::devices(&node, &node.books()))))
         .route("/v1/leases", get(async |node: Shared| Json(views::leases(&node, &node.books()))))
-        .route("/v1/plugins", get(async |node: Shared| Json(node.plugins.list())))
+        .route("/v1/plugins", get(async |node: Shared| Json(views::plugins(&node, &node.books()))))
 }
 
 fn finish(router: Router<Arc<Node>>, node: Arc<Node>) -> Router {
@@ -69,8 +70,8 @@ async fn request(
     visitor: Visitor,
     body: Body,
 ) -> Result<(StatusCode, Json<api::Lease>), Refused> {
-    let (user, socket) = (visitor.account.user.clone(), visitor.socket.clone());
-    let id = admission::request(node.clone(), user, socket, parse(body)?).await?;
+    let (account, socket) = (visitor.account.clone(), visitor.socket.clone());
+    let id = admission::request(node.clone(), account, socket, parse(body)?).await?;
     let lease = show(&node, &visitor, id)?;
     let waits = lease.state == LeaseState::Waiting;
     Ok((if waits { StatusCode::ACCEPTED } else { StatusCode::CREATED }, lease))
@@ -124,7 +125,13 @@ fn show(node: &Node, visitor: &Visitor, id: LeaseId) -> Answer<api::Lease> {
     let mut books = node.books();
     let mut lease = views::lease(node, &books, books.lease(id)?);
     if lease.state == LeaseState::Active && lease.pid.is_some() && lease.pid == visitor.pid {
+        // Told that it is isolated when it is not, it would take the node's first GPU for its own.
+        if books.job(id).map(|job| job.has_strayed()).transpose().map_err(failed)? == Some(true) {
+            books.release(id, Outcome::Moved)?;
+            return Err(ended(id, Outcome::Moved).into());
+        }
         lease.environment = Some(books.environment(id)?);
+        lease.nodes = books.lease(id)?.nodes().map(|node| node.path.clone()).collect();
     }
     Ok(Json(lease))
 }

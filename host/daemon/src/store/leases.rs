@@ -18,7 +18,7 @@ pub struct StoredJob {
 impl Store {
     /// Writes a live lease, and with it the job that has just joined it.
     pub fn save(&self, lease: &Lease, joining: Option<&JobRecord>) -> Result<(), Error> {
-        self.attempt("write to", |db| {
+        self.write(|db| {
             let Some(record) = joining else { return write_lease(db, lease, None) };
             let change = db.unchecked_transaction()?;
             write_lease(&change, lease, None)?;
@@ -29,7 +29,7 @@ impl Store {
 
     /// Writes a lease whose devices are free again.
     pub fn close(&self, lease: &Lease, ended: SystemTime) -> Result<(), Error> {
-        self.attempt("write to", |db| {
+        self.write(|db| {
             let change = db.unchecked_transaction()?;
             write_lease(&change, lease, Some(ended))?;
             change
@@ -40,11 +40,11 @@ impl Store {
     }
 
     pub fn plan_job(&self, lease: LeaseId, record: &JobRecord) -> Result<(), Error> {
-        self.attempt("write to", |db| write_job(db, lease, record, false))
+        self.write(|db| write_job(db, lease, record, false))
     }
 
     pub fn drop_job(&self, lease: LeaseId) -> Result<(), Error> {
-        self.attempt("write to", |db| {
+        self.write(|db| {
             db.execute("DELETE FROM jobs WHERE lease = ?1", [key(lease)])?;
             Ok(())
         })

@@ -6,12 +6,13 @@
 mod leases;
 mod schema;
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use hostler_core::{Findings, Outcome};
+use hostler_core::{DeviceNumber, Findings, Outcome};
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, ToSql, params};
 use serde::Serialize;
@@ -44,6 +45,8 @@ enum Cause {
 pub struct Store {
     db: Connection,
     path: PathBuf,
+    /// Why the latest write failed, if it did.
+    trouble: RefCell<Option<String>>,
 }
 
 impl Store {
@@ -53,11 +56,12 @@ impl Store {
             migrate(db)?;
             let hardware = if simulated { "simulated" } else { "real" };
             db.execute("INSERT OR IGNORE INTO facts VALUES ('hardware', ?1)", [hardware])?;
-            match fact(db, "hardware")? {
+            match fact::<String>(db, "hardware")? {
                 Some(other) if other != hardware => Err(Cause::OtherHardware(other)),
                 _ => Ok(()),
             }
         })?;
+        store.checkpoint()?;
         Ok(store)
     }
 
@@ -75,7 +79,7 @@ impl Store {
             Ok(db)
         };
         match connect() {
-            Ok(db) => Ok(Self { db, path }),
+            Ok(db) => Ok(Self { db, path, trouble: RefCell::default() }),
             Err(cause) => Err(Error { action: "open", path, cause }),
         }
     }
@@ -86,6 +90,17 @@ impl Store {
         work: impl FnOnce(&Connection) -> Result<T, Cause>,
     ) -> Result<T, Error> {
         work(&self.db).map_err(|cause| Error { action, path: self.path.clone(), cause })
+    }
+
+    fn write<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Cause>) -> Result<T, Error> {
+        let written = self.attempt("write to", work);
+        self.trouble.replace(written.as_ref().err().map(Error::to_string));
+        written
+    }
+
+    /// Why the latest write failed, if it did.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.borrow().clone()
     }
 
     /// How many rows this connection has changed.
@@ -107,8 +122,8 @@ impl Store {
 
     /// Closes what an earlier boot left, and says how many leases that was.
     pub fn begin_boot(&self, boot: &str, booted: SystemTime) -> Result<usize, Error> {
-        self.attempt("write to", |db| {
-            if fact(db, "boot")?.as_deref() == Some(boot) {
+        self.write(|db| {
+            if fact::<String>(db, "boot")?.as_deref() == Some(boot) {
                 return Ok(0);
             }
             let change = db.unchecked_transaction()?;
@@ -118,7 +133,7 @@ impl Store {
                 params![Outcome::Reboot.word(), leases::millis(booted)],
             )?;
             change.execute_batch(
-                "DELETE FROM jobs; DELETE FROM findings; DELETE FROM facts WHERE name = 'fences'",
+                "DELETE FROM jobs; DELETE FROM findings; DELETE FROM facts WHERE name IN ('fences', 'guarded')",
             )?;
             set_fact(&change, "boot", &boot)?;
             change.commit()?;
@@ -128,15 +143,24 @@ impl Store {
 
     /// The cgroups that may have our fence.
     pub fn fences(&self) -> Result<Vec<String>, Error> {
-        self.attempt("read", |db| {
-            let names =
-                db.query_row("SELECT value FROM facts WHERE name = 'fences'", [], |row| row.get(0));
-            Ok(names.optional()?.map(|Json(names)| names).unwrap_or_default())
-        })
+        self.json_fact("fences")
     }
 
     pub fn set_fences(&self, names: &[String]) -> Result<(), Error> {
-        self.attempt("write to", |db| set_fact(db, "fences", &Json(names)))
+        self.write(|db| set_fact(db, "fences", &Json(names)))
+    }
+
+    /// Every node that has needed a lease in this boot.
+    pub fn guarded(&self) -> Result<BTreeSet<DeviceNumber>, Error> {
+        self.json_fact("guarded")
+    }
+
+    pub fn set_guarded(&self, nodes: &BTreeSet<DeviceNumber>) -> Result<(), Error> {
+        self.write(|db| set_fact(db, "guarded", &Json(nodes)))
+    }
+
+    fn json_fact<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T, Error> {
+        self.attempt("read", |db| Ok(fact(db, name)?.map(|Json(value)| value).unwrap_or_default()))
     }
 
     pub fn findings(&self) -> Result<BTreeMap<String, Findings>, Error> {
@@ -148,7 +172,7 @@ impl Store {
     }
 
     pub fn save_findings(&self, plugin: &str, findings: &Findings) -> Result<(), Error> {
-        self.attempt("write to", |db| {
+        self.write(|db| {
             db.execute("REPLACE INTO findings VALUES (?1, ?2)", params![plugin, Json(findings)])?;
             Ok(())
         })
@@ -175,7 +199,7 @@ fn migrate(db: &Connection) -> Result<(), Cause> {
     Ok(())
 }
 
-fn fact(db: &Connection, name: &str) -> Result<Option<String>, Cause> {
+fn fact<T: FromSql>(db: &Connection, name: &str) -> Result<Option<T>, Cause> {
     let value = db.query_row("SELECT value FROM facts WHERE name = ?1", [name], |row| row.get(0));
     Ok(value.optional()?)
 }

@@ -62,6 +62,10 @@ impl Filter {
         Ok(Self { token: token.to_owned(), set, keys, pins })
     }
 
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
     pub fn pins(&self) -> bool {
         self.pins
     }
@@ -125,16 +129,6 @@ impl Filter {
         attach().doing(|| format!("attach a device program to cgroup {}", cgroup.path.display()))
     }
 
-    pub fn lift_fence(&self, cgroup: &Cgroup) -> Result<()> {
-        let lift = || -> io::Result<()> {
-            for program in Program::attached(cgroup.as_fd(), &self.name(Role::Fence))? {
-                program.detach(cgroup.as_fd())?;
-            }
-            self.unpin(Role::Fence, cgroup.id)
-        };
-        lift().doing(|| format!("lift the fence from cgroup {}", cgroup.path.display()))
-    }
-
     /// Drops what is left of a lease's cgroup that has been removed.
     pub fn forget(&self, cgroup: u64) -> Result<()> {
         self.allow(cgroup, &BTreeSet::new())?;
@@ -181,4 +175,25 @@ impl Filter {
     fn keys(&self) -> MutexGuard<'_, BTreeSet<Key>> {
         self.keys.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Takes the fences whose token starts with `token` off a cgroup, and says whether it had any.
+pub(crate) fn lift_fence(cgroup: &Cgroup, token: &str) -> Result<bool> {
+    let role = Role::Fence.word();
+    let lift = || -> io::Result<bool> {
+        let fences = Program::attached(cgroup.as_fd(), format!("{role}_{token}").as_bytes())?;
+        fences.iter().try_for_each(|fence| fence.detach(cgroup.as_fd()))?;
+        let (start, end) = (format!("hostler-{token}"), format!("-{role}-{}", cgroup.id));
+        for pin in std::fs::read_dir(BPFFS).into_iter().flatten().flatten() {
+            if pin
+                .file_name()
+                .to_str()
+                .is_some_and(|name| name.starts_with(&start) && name.ends_with(&end))
+            {
+                std::fs::remove_file(pin.path())?;
+            }
+        }
+        Ok(!fences.is_empty())
+    };
+    lift().doing(|| format!("lift the fence from cgroup {}", cgroup.path.display()))
 }

@@ -202,8 +202,8 @@ impl Program {
         }
     }
 
-    /// The programs of this name that are attached to the cgroup itself.
-    pub fn attached(cgroup: BorrowedFd<'_>, name: &Name) -> io::Result<Vec<Self>> {
+    /// The programs on the cgroup itself whose name starts with this.
+    pub fn attached(cgroup: BorrowedFd<'_>, name: &[u8]) -> io::Result<Vec<Self>> {
         let mut ids = [0u32; MAX_PROGRAMS];
         let attr = Attr::new().fd(cgroup).int(ATTACH_CGROUP_DEVICE).int(0).int(0);
         let mut attr = attr.pointer(ids.as_mut_ptr()).int(MAX_PROGRAMS as u32);
@@ -213,7 +213,7 @@ impl Program {
         for &id in ids.iter().take(attr.int_at(24) as usize) {
             // SAFETY: no pointers; it returns a descriptor.
             if let Some(fd) = unless_absent(unsafe { Attr::new().int(id).open(PROG_GET_FD_BY_ID) })?
-                && info::<80>(&fd)?[64..] == *name
+                && info::<80>(&fd)?[64..].starts_with(name)
             {
                 programs.push(Self(fd));
             }

@@ -13,7 +13,7 @@ use wasmtime::component::Component;
 use wasmtime::{Config, Engine};
 
 use crate::answers::shown;
-use crate::{Source, limits};
+use crate::{Limits, Source, limits};
 
 pub(crate) use cache::Cache;
 pub use worker::compile_worker;
@@ -37,7 +37,11 @@ pub enum CompileError {
     Io(io::Error),
     #[error("the compiler was stopped after {0:?}")]
     TimedOut(Duration),
-    #[error("the compiler died ({0}); the plugin may need more memory or time than it is given")]
+    #[error(
+        "it takes over {0} s of CPU time; if it needs longer, raise its limits.compile-seconds"
+    )]
+    TooSlow(u32),
+    #[error("the compiler died ({0}); if it needs more memory, raise its limits.compile-mib")]
     Died(ExitStatus),
     #[error("the compiler's output does not load: {0}")]
     Unusable(String),
@@ -67,6 +71,7 @@ pub(crate) fn component(
     compiler: &Compiler,
     cache: Option<&Cache>,
     source: &Source,
+    limits: &Limits,
 ) -> Result<Component, CompileError> {
     #[allow(unsafe_code)]
     // SAFETY: the code is run unchecked, so it must be what wasmtime's compiler wrote. It comes
@@ -80,7 +85,9 @@ pub(crate) fn component(
     let code = match compiler {
         Compiler::InProcess => precompile(engine, &source.bytes)?,
         Compiler::Child { program, args } => {
-            worker::run(program, args, &source.bytes, worker::DEADLINE)?
+            // On a busy machine its time on the CPU takes longer by the clock.
+            let deadline = Duration::from_secs(60 + 4 * u64::from(limits.compile_seconds.get()));
+            worker::run(program, args, &source.bytes, limits, deadline)?
         }
     };
     let component = load(&code).map_err(|e| CompileError::Unusable(shown(&format!("{e:#}"))))?;

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -16,15 +17,12 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{self, Resource, Rlimit, Signal};
 
 use super::{CompileError, engine, precompile, rejected};
+use crate::Limits;
 use crate::answers::shown;
 
-pub(super) const DEADLINE: Duration = Duration::from_secs(300);
-const LIMITS: [(Resource, u64); 4] = [
-    (Resource::Cpu, 120),
-    (Resource::Data, 2 << 30),
-    (Resource::Fsize, 512 << 20),
-    (Resource::Core, 0),
-];
+const MAX_CODE: u64 = 512 << 20;
+const SECONDS: &str = "HOSTLER_COMPILE_SECONDS";
+const MIB: &str = "HOSTLER_COMPILE_MIB";
 const PARENT: &str = "HOSTLER_COMPILE_FOR";
 
 /// The main of the process that [`Compiler::Child`](crate::Compiler::Child) names. Print its
@@ -35,9 +33,20 @@ pub fn compile_worker() -> Result<(), CompileError> {
     if std::env::var(PARENT).ok() != Some(std::os::unix::process::parent_id().to_string()) {
         return Err(CompileError::Orphaned);
     }
-    for (resource, limit) in LIMITS {
-        let limit = Some(process::getrlimit(resource).current.map_or(limit, |old| old.min(limit)));
-        let lowered = process::setrlimit(resource, Rlimit { current: limit, maximum: limit });
+    let told = |name| std::env::var(name).ok().and_then(|value| value.parse::<u64>().ok());
+    let (seconds, mib) = told(SECONDS).zip(told(MIB)).ok_or(CompileError::Orphaned)?;
+    let limits = [
+        (Resource::Cpu, seconds),
+        (Resource::Data, mib << 20),
+        (Resource::Fsize, MAX_CODE),
+        (Resource::Core, 0),
+    ];
+    for (resource, limit) in limits {
+        // Below the hard limit, running out of time is told apart by its signal.
+        let current =
+            Some(process::getrlimit(resource).current.map_or(limit, |old| old.min(limit)));
+        let lowered =
+            process::setrlimit(resource, Rlimit { current, ..process::getrlimit(resource) });
         lowered.map_err(io::Error::from)?;
     }
     // If the daemon's cgroup runs out of memory first, the kernel should pick this process.
@@ -54,6 +63,7 @@ pub(super) fn run(
     program: &Path,
     args: &[OsString],
     component: &[u8],
+    limits: &Limits,
     deadline: Duration,
 ) -> Result<Vec<u8>, CompileError> {
     let (mut exchange, errors) = (memory_file()?, memory_file()?);
@@ -62,14 +72,18 @@ pub(super) fn run(
     let mut child = Command::new(program)
         .args(args)
         .env(PARENT, std::process::id().to_string())
+        .env(SECONDS, limits.compile_seconds.to_string())
+        .env(MIB, limits.compile_mib.to_string())
         .stdin(exchange.try_clone()?)
         .stdout(Stdio::null())
         .stderr(errors.try_clone()?)
         .spawn()
         .map_err(|cause| CompileError::Spawn { program: program.to_owned(), cause })?;
     let status = wait(&mut child, deadline)?;
-    if status.code().is_none() {
-        return Err(CompileError::Died(status));
+    match status.signal().and_then(Signal::from_named_raw) {
+        Some(Signal::XCPU) => return Err(CompileError::TooSlow(limits.compile_seconds.get())),
+        _ if status.code().is_none() => return Err(CompileError::Died(status)),
+        _ => {}
     }
     if !status.success() {
         let mut said = [0; 4096];
@@ -110,7 +124,8 @@ mod tests {
     #[test]
     fn a_compiler_that_hangs_is_killed_at_the_deadline() {
         let (began, deadline) = (Instant::now(), Duration::from_millis(50));
-        let error = run("sleep".as_ref(), &["600".into()], b"", deadline).unwrap_err();
+        let error =
+            run("sleep".as_ref(), &["600".into()], b"", &Limits::default(), deadline).unwrap_err();
         assert_eq!(error.to_string(), "the compiler was stopped after 50ms");
         assert!(began.elapsed() < Duration::from_secs(60));
     }

@@ -60,6 +60,13 @@ impl Log {
         Some(shown(&lines.collect::<Vec<_>>().join(" "))).filter(|words| !words.is_empty())
     }
 
+    /// What is held against the plugin, if it is over its budget.
+    pub fn overflow(&self) -> Option<String> {
+        let inner = self.inner();
+        let over = inner.dropped > 0 && inner.window.elapsed() < WINDOW;
+        over.then(|| format!("it logs too much: {} lines of its log were dropped", inner.dropped))
+    }
+
     /// Logs what this call printed.
     pub fn flush(&self) {
         let mut inner = self.inner();

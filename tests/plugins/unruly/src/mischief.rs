@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use hostler_sdk::{Result, log};
+use hostler_sdk::{Result, log, programs};
 
 use crate::setting;
 
@@ -29,6 +29,13 @@ pub fn misbehave(function: &str) -> Result<String> {
             black_box(Instant::now());
         },
         "print" => println!("hello from {function}"),
+        "run" => drop(programs::run("sh", &[])),
+        #[cfg(target_arch = "wasm32")]
+        "handles" => loop {
+            wasi::open_stdout();
+        },
+        #[cfg(target_arch = "wasm32")]
+        "random" => wasi::random_bytes(1 << 30, &mut [0; 2]),
         "flood" => {
             let line = "\x1b[2Jflood ".repeat(100);
             for _ in 0..200 {
@@ -48,5 +55,23 @@ fn recurse() {
         recurse();
         // Work after the call keeps it from becoming a loop.
         black_box(());
+    }
+}
+
+/// WASI as the standard library never calls it.
+#[cfg(target_arch = "wasm32")]
+#[allow(unsafe_code)]
+mod wasi {
+    #[link(wasm_import_module = "wasi:cli/stdout@0.2.0")]
+    unsafe extern "C" {
+        #[link_name = "get-stdout"]
+        pub safe fn open_stdout() -> u32;
+    }
+
+    #[link(wasm_import_module = "wasi:random/random@0.2.0")]
+    unsafe extern "C" {
+        /// Writes where the list is, and its length.
+        #[link_name = "get-random-bytes"]
+        pub safe fn random_bytes(count: u64, list: &mut [u32; 2]);
     }
 }

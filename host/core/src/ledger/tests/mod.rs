@@ -3,7 +3,7 @@ mod model;
 use std::time::{Duration, SystemTime};
 
 use super::*;
-use crate::{DeviceNode, DeviceNumber, Findings, Grant, Scope, UnknownDevice, User};
+use crate::{DeviceNode, DeviceNumber, Findings, Grant, Link, Scope, UnknownDevice, User};
 
 fn device(id: &str, index: u32, resource: &str, minor: u32) -> Device {
     let number = Some(DeviceNumber { major: 60, minor });
@@ -161,14 +161,37 @@ fn held_card_stays_taken_when_it_is_renamed_or_partitioned() {
 }
 
 #[test]
-fn device_that_two_plugins_claim_is_offered_once() {
-    let findings =
-        |id| Findings { devices: vec![device(id, 0, "a.com/gpu", 1)], ..Default::default() };
-    let (one, same_id, same_node) = (findings("x"), findings("x"), findings("y"));
-    let joined = Inventory::join([("one", &one), ("two", &same_id), ("three", &same_node)]);
-    let withheld: Vec<_> = joined.devices().iter().map(|d| d.withheld.as_deref()).collect();
-    let clash = "gpu 0 of plugin one has the same device node";
-    assert_eq!(withheld, [None, Some("plugin one lists the same id"), Some(clash)]);
+fn device_that_two_plugins_claim_is_listed_once_and_stays_guarded() {
+    let first = Findings { devices: vec![device("x", 0, "a.com/gpu", 1)], ..Default::default() };
+    let other = device("y", 0, "b.com/gpu", 2);
+    let original = &first.devices[0];
+    for (rival, cause) in [
+        (
+            Device { id: original.id.clone(), ..other.clone() },
+            "gpu 0 of plugin one has the same id",
+        ),
+        (Device { pci: original.pci.clone(), ..other.clone() }, "has the same PCI address"),
+        (Device { nodes: original.nodes.clone(), ..other.clone() }, "has the same device node"),
+        (Device { resource: "a.com/gpu".into(), ..other.clone() }, "plugin one provides a.com/gpu"),
+    ] {
+        let number = rival.nodes[0].number.unwrap();
+        let link = |a, b| Link { a, b, kind: "wire".into(), count: 1, bandwidth: None };
+        let devices = vec![rival, device("p", 1, "c.com/gpu", 3), device("q", 2, "c.com/gpu", 4)];
+        let second = Findings { devices, links: vec![link(0, 2), link(2, 1)], notes: vec![] };
+        let joined = Inventory::join([("one", &first), ("two", &second)]);
+        assert_eq!(Vec::from_iter(joined.devices().iter().map(|d| d.id.as_str())), ["x", "p", "q"]);
+        assert_eq!(joined.links(), [link(2, 1)]);
+        assert!(
+            joined.conflict("two").unwrap().ends_with(cause) && joined.guarded().contains(&number)
+        );
+    }
+}
+
+#[test]
+fn node_that_one_plugin_gives_to_two_devices_is_offered_once() {
+    let node = inventory(vec![device("x", 0, "a.com/gpu", 1), device("y", 1, "a.com/gpu", 1)]);
+    let withheld = Vec::from_iter(node.devices().iter().map(|device| device.withheld.as_deref()));
+    assert_eq!(withheld, [None, Some("gpu 0 has the same device node")]);
 }
 
 #[test]

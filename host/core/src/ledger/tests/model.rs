@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
+use crate::Offer;
 
 /// A set of the eight devices of `mixed()`, a bit each.
 type Set = u8;
@@ -117,6 +118,7 @@ fn apply(step: Step, id: u64, ledger: &mut Ledger, model: &mut Model) {
                 assert_eq!(at_once.is_some(), ask.ways(model.open_to(&entry)).next().is_some());
                 ledger.put(waiter(id, ask.request(), within));
                 model.entries.push(entry);
+                at_once.into_iter().for_each(|offer| grant(LeaseId(id), &offer, ledger, model));
             }
         }
         Step::Release(n) => {
@@ -149,21 +151,23 @@ fn apply(step: Step, id: u64, ledger: &mut Ledger, model: &mut Model) {
     }
 }
 
+fn grant(id: LeaseId, offer: &Offer, ledger: &mut Ledger, model: &mut Model) {
+    let choice = offer.first_fit("".into());
+    let set = choice.devices().iter().fold(0, |set, at| set | 1 << at);
+    let at = model.entries.iter().position(|entry| entry.id == id.0).unwrap();
+    let entry = &model.entries[at];
+    assert!(entry.holds.is_none() && !entry.over);
+    assert!(entry.ask.ways(model.open_to(entry)).any(|way| way == set), "{entry:?} got {set:08b}");
+    model.entries[at].holds = Some(set);
+    let grant = Grant::new(ledger.inventory(), choice, SystemTime::UNIX_EPOCH);
+    ledger.put(Lease { grant: Some(grant), ..ledger.get(id).unwrap().clone() });
+}
+
 fn grant_and_compare(ledger: &mut Ledger, model: &mut Model) {
     while let Some((id, offer)) = ledger.next_turn() {
-        let choice = offer.first_fit("".into());
-        let set = choice.devices().iter().fold(0, |set, at| set | 1 << at);
-        let at = model.entries.iter().position(|entry| entry.id == id.0).unwrap();
-        let entry = &model.entries[at];
-        assert!(entry.holds.is_none() && !entry.over);
-        assert!(
-            entry.ask.ways(model.open_to(entry)).any(|way| way == set),
-            "{entry:?} got {set:08b}"
-        );
-        model.entries[at].holds = Some(set);
-        let grant = Grant::new(ledger.inventory(), choice, SystemTime::UNIX_EPOCH);
-        ledger.put(Lease { grant: Some(grant), ..ledger.get(id).unwrap().clone() });
+        grant(id, &offer, ledger, model);
     }
+    assert_eq!(ledger.count_for(1000), model.entries.len());
     let places = ledger.places();
     assert_eq!(places.len(), model.waiters().count());
     for entry in model.waiters() {

@@ -1,0 +1,153 @@
+//! The plugin folder and the configuration that `install` and `remove` change.
+
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use clap::Args;
+use hostler_api::{Client, Plugin};
+use hostler_daemon::Options;
+use hostler_sandbox::Source;
+use toml_edit::{DocumentMut, Item, Table, TableLike};
+
+/// Longer than a plugin may take to compile and to be tried.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+#[derive(Args)]
+pub struct Where {
+    /// The configuration that holds grants [default: the daemon's]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The plugin folder [default: the daemon's]
+    #[arg(long, value_name = "DIR")]
+    plugin_dir: Option<PathBuf>,
+}
+
+pub struct Site {
+    pub folder: PathBuf,
+    pub config: PathBuf,
+    /// With its comments and layout, which an edit keeps.
+    document: DocumentMut,
+    saved: String,
+    /// The daemon that follows them, if one runs.
+    daemon: Option<Client>,
+}
+
+impl Site {
+    pub async fn find(flags: &Where, socket: &Path) -> anyhow::Result<Self> {
+        let mut client = Client::new(socket);
+        let agrees = |flag: &Option<PathBuf>, path: &Path| {
+            flag.as_ref()
+                .is_none_or(|flag| std::path::absolute(flag).is_ok_and(|flag| flag == path))
+        };
+        let (config, folder, daemon) = match client.status().await {
+            Ok(s)
+                if agrees(&flags.config, &s.config) && agrees(&flags.plugin_dir, &s.plugin_dir) =>
+            {
+                (s.config, s.plugin_dir, Some(client))
+            }
+            _ => {
+                let (config, plugin_dir) = (flags.config.clone(), flags.plugin_dir.clone());
+                let places =
+                    hostler_daemon::places(&Options { config, plugin_dir, ..Default::default() })?;
+                (places.config, places.plugins, None)
+            }
+        };
+        // The daemon would not take a grant from a file that has a mistake elsewhere.
+        let text = hostler_daemon::checked_config(&config)?;
+        let document: DocumentMut = text.parse()?;
+        Ok(Self { folder, config, saved: document.to_string(), document, daemon })
+    }
+
+    /// The files in the folder that hold the plugin of this name.
+    pub fn files_of(&self, name: &str) -> anyhow::Result<Vec<PathBuf>> {
+        let files = hostler_daemon::plugin_files(&self.folder)?.into_keys();
+        let holds_it = |file: &PathBuf| match Source::read(file) {
+            Ok(source) => source.manifest().name == name,
+            Err(_) => file.file_stem().is_some_and(|stem| stem == name),
+        };
+        Ok(files.map(|file| self.folder.join(file)).filter(holds_it).collect())
+    }
+
+    pub fn only_pinned(&self) -> bool {
+        self.document.get("only-pinned-plugins").and_then(Item::as_bool) == Some(true)
+    }
+
+    pub fn key(&self, plugin: &str, key: &str) -> Option<&Item> {
+        self.document.get("plugins")?.get(plugin)?.get(key)
+    }
+
+    pub fn set(&mut self, plugin: &str, key: &str, value: impl Into<toml_edit::Value>) {
+        let mut table: &mut dyn TableLike = self.document.as_table_mut();
+        let mut inline = false;
+        for name in ["plugins", plugin] {
+            let mut new = Table::new();
+            new.set_implicit(true);
+            let new =
+                if inline { Item::Value(new.into_inline_table().into()) } else { Item::Table(new) };
+            let item = table.entry(name).or_insert(new);
+            inline = item.is_inline_table();
+            // The configuration has been checked, so these are tables.
+            let Some(inner) = item.as_table_like_mut() else { return };
+            table = inner;
+        }
+        table.insert(key, toml_edit::value(value));
+    }
+
+    pub fn unset(&mut self, plugin: &str, keys: &[&str]) {
+        let Some(plugins) = self.document.get_mut("plugins").and_then(Item::as_table_like_mut)
+        else {
+            return;
+        };
+        let Some(table) = plugins.get_mut(plugin).and_then(Item::as_table_like_mut) else { return };
+        keys.iter().for_each(|key| drop(table.remove(key)));
+        if table.is_empty() {
+            plugins.remove(plugin);
+        }
+    }
+
+    /// Writes the configuration if it has changed, and says whether it had.
+    pub fn save(&self) -> anyhow::Result<bool> {
+        let text = self.document.to_string();
+        // Through a link, not over it.
+        let file = self.config.canonicalize().unwrap_or_else(|_| self.config.clone());
+        (text != self.saved)
+            .then(|| replace(&file, text.as_bytes()))
+            .transpose()
+            .map(|saved| saved.is_some())
+    }
+
+    /// Asks the daemon until `settled` makes something of its plugins. `None` if no daemon runs.
+    pub async fn until<T>(
+        &mut self,
+        mut settled: impl FnMut(Vec<Plugin>) -> Option<T>,
+    ) -> anyhow::Result<Option<T>> {
+        let (Some(daemon), started) = (&mut self.daemon, Instant::now()) else { return Ok(None) };
+        while started.elapsed() < PATIENCE {
+            if let Some(outcome) = settled(daemon.plugins().await?) {
+                return Ok(Some(outcome));
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        bail!("the daemon has not followed the change; `hostler status` may say why")
+    }
+}
+
+/// A reader sees the old content or the new, never a part.
+pub fn replace(file: &Path, content: &[u8]) -> anyhow::Result<()> {
+    let write = || -> std::io::Result<()> {
+        let folder = file.parent().unwrap_or(file);
+        fs::DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(content)?;
+        // Whoever could read the old one can read the new one, and only its owner can write to it.
+        let mode = file.metadata().map_or(0o644, |old| old.permissions().mode() & 0o755);
+        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+        draft.as_file().sync_all()?;
+        Ok(draft.persist(file).map(drop)?)
+    };
+    write().with_context(|| format!("cannot write {}", file.display()))
+}

@@ -1,0 +1,94 @@
+//! The plugin instances that have no I/O and a budget of milliseconds, so the books can call them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hostler_core::{Choice, Device, Held, Inventory, Offer};
+use hostler_sandbox::{Environment, Plugin, Policy};
+
+pub struct Advisers {
+    placement: String,
+    policy: Option<Policy>,
+    vendors: Vec<(String, Environment)>,
+}
+
+impl Advisers {
+    /// `placement` names the policy. One that is missing costs its choices, not the daemon.
+    pub fn new(running: &[Plugin], placement: &str) -> Self {
+        let named = running.iter().find(|plugin| plugin.manifest().name == placement);
+        let vendor =
+            |plugin: &Plugin| Some((plugin.manifest().name.clone(), plugin.environment()?));
+        Self {
+            placement: placement.into(),
+            policy: named.and_then(Plugin::policy),
+            vendors: running.iter().filter_map(vendor).collect(),
+        }
+    }
+
+    /// Why requests get the first free devices, if they do.
+    pub fn missing_policy(&self) -> Option<String> {
+        let name = &self.placement;
+        let why = || {
+            format!(
+                "scheduling.placement: no policy {name:?} is loaded, so requests get the first free devices"
+            )
+        };
+        self.policy.is_none().then(why)
+    }
+
+    /// A discovery plugin's place in the order of loading, if it is loaded.
+    pub fn rank(&self, plugin: &str) -> Option<usize> {
+        self.vendors.iter().position(|(name, _)| name == plugin)
+    }
+
+    pub fn warm(&mut self, inventory: &Arc<Inventory>) {
+        if let Some(policy) = &mut self.policy {
+            // A failure shows in the plugin's standing, and again at its first choice.
+            let _ = policy.warm(inventory);
+        }
+    }
+
+    pub fn choose(&mut self, inventory: &Arc<Inventory>, offer: &Offer) -> Choice {
+        if offer.demands.is_empty() {
+            return offer.first_fit("it asked for no device".into());
+        }
+        let trouble = match self.policy.as_mut().map(|policy| policy.place(inventory, offer)) {
+            Some(Ok(choice)) => return choice,
+            Some(Err(error)) => format!("failed: {}", error.fault),
+            None => "is not loaded".into(),
+        };
+        offer.first_fit(format!("the first free devices, as policy {} {trouble}", self.placement))
+    }
+
+    /// The vendors' variables for a job. Only a vendor whose devices it has can stop it.
+    pub fn variables(
+        &mut self,
+        inventory: &Inventory,
+        held: &[Held],
+        isolated: bool,
+    ) -> Result<BTreeMap<String, Option<String>>, String> {
+        let locate =
+            |held: &Held| inventory.position(&held.id).ok_or(format!("{} has gone", held.id));
+        let positions: Vec<usize> = held.iter().map(locate).collect::<Result<_, _>>()?;
+        let mut variables = BTreeMap::new();
+        for (name, vendor) in &mut self.vendors {
+            if !(0..inventory.devices().len()).any(|at| inventory.plugin(at) == name) {
+                continue;
+            }
+            let own = positions.iter().filter(|&&at| inventory.plugin(at) == name);
+            let devices: Vec<&Device> = own.map(|&at| &inventory.devices()[at]).collect();
+            match vendor.variables(&devices, isolated) {
+                // Vendors share names, and one with no device here must not undo one that has.
+                Ok(clearing) if devices.is_empty() => {
+                    for (name, value) in clearing {
+                        variables.entry(name).or_insert(value);
+                    }
+                }
+                Ok(selecting) => variables.extend(selecting),
+                Err(_) if devices.is_empty() => {}
+                Err(error) => return Err(error.to_string()),
+            }
+        }
+        Ok(variables)
+    }
+}

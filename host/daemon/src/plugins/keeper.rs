@@ -1,0 +1,277 @@
+//! Keeps the running plugins in step with the folder and the configuration.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hostler_core::printable;
+use hostler_sandbox::BUNDLED;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::JoinSet;
+
+use super::folder::{self, Stamp};
+use super::roster::{Basis, Entry, Origin};
+use super::vetting::Verdict;
+use super::{Advisers, Vetting};
+use crate::config::{Config, PluginRules};
+use crate::discovery::Awaited;
+use crate::node::{Node, off_thread};
+
+/// A change counts once it has stood for one round, so that a copy is rarely seen half done.
+const ROUND: Duration = Duration::from_millis(300);
+const TRY_AGAIN: Duration = Duration::from_secs(60);
+/// Each may be a compiler with gigabytes to its name, or a plugin that takes its time.
+const AT_ONCE: usize = 4;
+
+/// What one look at the disk found.
+#[derive(Clone, PartialEq)]
+struct Sight {
+    files: Result<BTreeMap<OsString, Option<Stamp>>, String>,
+    config: Option<Stamp>,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// The file as it was last sent for a verdict.
+    stamp: Option<Stamp>,
+    /// When it needs another.
+    due: Option<Instant>,
+    busy: bool,
+    /// Keeps requests for unknown devices waiting until a plugin that was there at start has run.
+    awaited: Option<Awaited>,
+}
+
+struct Keeper {
+    node: Arc<Node>,
+    vetting: Arc<Vetting>,
+    rules: Arc<PluginRules>,
+    /// Of the configuration, when it was last read.
+    config: Option<Stamp>,
+    /// What is wrong with the folder, and with the configuration.
+    troubles: [Option<String>; 2],
+    progress: BTreeMap<Origin, Progress>,
+    verdicts: JoinSet<(Origin, Basis, Verdict)>,
+    turns: Arc<Semaphore>,
+}
+
+/// `bundled` hears when the bundled plugins are loaded.
+pub async fn keep(node: Arc<Node>, vetting: Vetting, bundled: oneshot::Sender<()>) {
+    let mut keeper = Keeper {
+        rules: Arc::new(node.config.plugin_rules()),
+        config: node.places.config_stamp,
+        vetting: Arc::new(vetting),
+        troubles: Default::default(),
+        progress: BTreeMap::new(),
+        verdicts: JoinSet::new(),
+        turns: Arc::new(Semaphore::new(AT_ONCE)),
+        node,
+    };
+    let mut last = keeper.look();
+    (0..BUNDLED.len()).for_each(|at| keeper.note(Origin::Bundled(at), None));
+    keeper.follow_folder(&last, &last);
+    if let Ok(files) = &last.files {
+        keeper.vetting.keep_only(|file| files.contains_key(file));
+    }
+    keeper
+        .progress
+        .values_mut()
+        .for_each(|progress| progress.awaited = Some(Awaited::new(&keeper.node)));
+
+    let mut bundled = Some(bundled);
+    let mut rounds = tokio::time::interval(ROUND);
+    rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            Some(Ok((origin, basis, verdict))) = keeper.verdicts.join_next() => {
+                keeper.apply(origin, basis, verdict).await;
+            }
+            _ = rounds.tick() => {
+                let sight = keeper.look();
+                if sight.config == last.config && sight.config != keeper.config {
+                    keeper.follow_config(sight.config).await;
+                }
+                keeper.follow_folder(&last, &sight);
+                last = sight;
+            }
+        }
+        keeper.send_due();
+        if keeper.has_bundled() {
+            bundled.take().map(|bundled| bundled.send(()));
+        }
+    }
+}
+
+impl Keeper {
+    fn look(&self) -> Sight {
+        let files = folder::list(&self.vetting.folder).map_err(|error| error.to_string());
+        Sight { files, config: Stamp::of(&self.node.places.config) }
+    }
+
+    /// Takes note of a plugin's file, new or changed.
+    fn note(&mut self, origin: Origin, stamp: Option<Stamp>) {
+        if self.progress.get(&origin).is_none_or(|progress| progress.stamp != stamp) {
+            self.node.roster().entries.entry(origin.clone()).or_default();
+            let progress = self.progress.entry(origin).or_default();
+            (progress.stamp, progress.due) = (stamp, Some(Instant::now()));
+        }
+    }
+
+    fn follow_folder(&mut self, before: &Sight, now: &Sight) {
+        self.set_trouble(
+            0,
+            now.files.as_ref().err().map(|why| format!("plugins stay as they are: {why}")),
+        );
+        let (Ok(before), Ok(now)) = (&before.files, &now.files) else { return };
+        for (file, &stamp) in now.iter().filter(|(file, stamp)| before.get(*file) == Some(stamp)) {
+            self.note(Origin::File(file.clone()), stamp);
+        }
+        let present = |file: &OsString| before.contains_key(file) || now.contains_key(file);
+        let gone = |origin: &Origin, progress: &mut Progress| {
+            matches!(origin, Origin::File(file) if !present(file)) && !progress.busy
+        };
+        let gone: Vec<Origin> =
+            self.progress.extract_if(.., gone).map(|(origin, _)| origin).collect();
+        if !gone.is_empty() {
+            self.vetting.keep_only(|file| present(&file.to_owned()));
+        }
+        for origin in gone {
+            let entry = self.node.roster().entries.remove(&origin);
+            if let Some(plugin) = entry.and_then(|entry| entry.running) {
+                tracing::info!(plugin = plugin.manifest().name, "unloaded");
+                self.put_to_work();
+                // Another file may have been refused for having its name.
+                self.reconsider();
+            }
+        }
+    }
+
+    async fn follow_config(&mut self, stamp: Option<Stamp>) {
+        let path = self.node.places.config.clone();
+        let trouble = match off_thread(move || Config::reread(&path)).await {
+            Err(error) => Some(format!("the configuration stays as it was: {error}")),
+            Ok(config) => {
+                self.rules = Arc::new(config.plugin_rules());
+                let restart =
+                    "the configuration has changed; all but its plugins' part needs a restart";
+                config.needs_restart(&self.node.config).then(|| restart.into())
+            }
+        };
+        self.set_trouble(1, trouble);
+        self.config = stamp;
+        self.reconsider();
+    }
+
+    fn set_trouble(&mut self, which: usize, trouble: Option<String>) {
+        if self.troubles[which] != trouble {
+            trouble.iter().for_each(|trouble| tracing::warn!("{trouble}"));
+            self.troubles[which] = trouble;
+            self.node.roster().troubles = self.troubles.iter().flatten().cloned().collect();
+        }
+    }
+
+    fn reconsider(&mut self) {
+        self.progress.values_mut().for_each(|progress| progress.due = Some(Instant::now()));
+    }
+
+    fn send_due(&mut self) {
+        let now = Instant::now();
+        for (origin, progress) in &mut self.progress {
+            if progress.busy || progress.due.take_if(|due| *due <= now).is_none() {
+                continue;
+            }
+            progress.busy = true;
+            let running =
+                self.node.roster().entries.get(origin).and_then(|entry| entry.running.clone());
+            let (node, vetting, rules) =
+                (self.node.clone(), self.vetting.clone(), self.rules.clone());
+            let (origin, turns) = (origin.clone(), self.turns.clone());
+            let basis = [progress.stamp, self.config];
+            self.verdicts.spawn(async move {
+                let _turn = turns.acquire().await;
+                let inventory = node.books().ledger().inventory().clone();
+                off_thread(move || {
+                    let verdict = vetting.judge(&origin, running.as_ref(), &rules, &inventory);
+                    (origin, basis, verdict)
+                })
+                .await
+            });
+        }
+    }
+
+    async fn apply(&mut self, origin: Origin, basis: Basis, mut verdict: Verdict) {
+        let name = verdict.plugin.as_ref().map(|plugin| plugin.manifest().name.clone());
+        if let (Origin::File(file), Some(name)) = (&origin, &name) {
+            let rival = self.node.roster().file_named(name, &origin).cloned();
+            if let Some(rival) = rival {
+                let why = format!("{} already runs as {name}", printable(&rival.to_string_lossy()));
+                verdict = Verdict {
+                    refusal: Some(why),
+                    claimed_name: verdict.claimed_name,
+                    ..Default::default()
+                };
+            } else if let Some(bytes) = verdict.accepted.take() {
+                let (vetting, file) = (self.vetting.clone(), file.clone());
+                if let Err(error) = off_thread(move || vetting.keep(&file, &bytes)).await {
+                    tracing::warn!(plugin = name, "cannot keep a copy to fall back on: {error}");
+                }
+            }
+        }
+        let Verdict { plugin, refusal, claimed_name, tried, .. } = verdict;
+        let entry = Entry {
+            running: plugin.clone(),
+            refusal: refusal.clone(),
+            claimed_name,
+            basis: Some(basis),
+        };
+        let was = self.node.roster().entries.insert(origin.clone(), entry).unwrap_or_default();
+        let file = match &origin {
+            Origin::File(file) => Some(printable(&file.to_string_lossy()).into_owned()),
+            Origin::Bundled(_) => None,
+        };
+        if let Some(why) = refusal.filter(|why| was.refusal.as_ref() != Some(why)) {
+            tracing::warn!(file, "refused: {why}");
+        }
+        if was.running != plugin || was.basis.is_none() {
+            match (&plugin, &was.running) {
+                (Some(new), _) if file.is_some() || was.running.is_some() => {
+                    let manifest = new.manifest();
+                    tracing::info!(
+                        plugin = manifest.name,
+                        version = manifest.version,
+                        digest = new.digest(),
+                        "loaded"
+                    );
+                }
+                (None, Some(old)) => tracing::info!(plugin = old.manifest().name, "unloaded"),
+                _ => {}
+            }
+            self.put_to_work();
+        }
+        if let Some(progress) = self.progress.get_mut(&origin) {
+            (progress.busy, progress.awaited) = (false, None);
+            progress.due = progress.due.or(tried.then(|| Instant::now() + TRY_AGAIN));
+        }
+    }
+
+    fn has_bundled(&self) -> bool {
+        let judged = |at| {
+            self.node.roster().entries.get(&Origin::Bundled(at)).is_some_and(|e| e.basis.is_some())
+        };
+        (0..BUNDLED.len()).all(judged)
+    }
+
+    /// Hands the running plugins to those who call them.
+    fn put_to_work(&self) {
+        // Otherwise a waiter from before a restart could be served before its policy is there.
+        if !self.has_bundled() {
+            return;
+        }
+        let running: Vec<_> = self.node.roster().running().cloned().collect();
+        let starting = self.progress.values().any(|progress| progress.awaited.is_some());
+        self.node.scouts().follow(&self.node, &running, &self.vetting.hardware, starting);
+        self.node
+            .books()
+            .set_advisers(Advisers::new(&running, &self.node.config.scheduling.placement));
+    }
+}

@@ -1,0 +1,14 @@
+//! The daemon's plugins. They come and go while it runs, and no lease notices.
+//!
+//! [`keeper`] watches the folder and the configuration, [`vetting`] decides what each file gives,
+//! and the [`Roster`] holds what runs.
+
+mod advisers;
+pub mod folder;
+pub mod keeper;
+mod roster;
+mod vetting;
+
+pub use advisers::Advisers;
+pub use roster::Roster;
+pub use vetting::Vetting;

@@ -1,0 +1,132 @@
+//! Which plugins run, and what is wrong with those that do not.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use hostler_api::{self as api, PluginState};
+use hostler_core::{Inventory, printable};
+use hostler_sandbox::{BUNDLED, Interface, Plugin};
+
+use super::folder::Stamp;
+
+/// Where a plugin comes from. Earlier ones keep a device that two claim.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    /// A position in [`BUNDLED`].
+    Bundled(usize),
+    /// A name in the plugin folder.
+    File(OsString),
+}
+
+/// The stamps of a plugin's file and of the configuration.
+pub type Basis = [Option<Stamp>; 2];
+
+#[derive(Default)]
+pub struct Entry {
+    pub running: Option<Plugin>,
+    /// Why the file as it is now does not run.
+    pub refusal: Option<String>,
+    /// The name in the manifest of a file that does not run.
+    pub claimed_name: Option<String>,
+    /// The file and the configuration that all this was decided on.
+    pub basis: Option<Basis>,
+}
+
+pub struct Roster {
+    folder: PathBuf,
+    config: PathBuf,
+    pub entries: BTreeMap<Origin, Entry>,
+    /// Why the folder or the configuration is not being followed.
+    pub troubles: Vec<String>,
+}
+
+impl Roster {
+    pub fn new(folder: PathBuf, config: PathBuf) -> Self {
+        Self { folder, config, entries: BTreeMap::new(), troubles: Vec::new() }
+    }
+
+    /// The file, other than `but`, that runs under this name.
+    pub fn file_named(&self, name: &str, but: &Origin) -> Option<&OsString> {
+        self.entries.iter().find_map(|(origin, entry)| match origin {
+            Origin::File(file)
+                if origin != but && entry.running.as_ref()?.manifest().name == name =>
+            {
+                Some(file)
+            }
+            _ => None,
+        })
+    }
+
+    /// Without the bundled plugins that a file replaces.
+    fn in_force(&self) -> impl Iterator<Item = (&Origin, &Entry)> {
+        self.entries.iter().filter(|(origin, _)| match origin {
+            Origin::Bundled(at) => self.file_named(BUNDLED[*at].0, origin).is_none(),
+            Origin::File(_) => true,
+        })
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Plugin> {
+        self.in_force().filter_map(|(_, entry)| entry.running.as_ref())
+    }
+
+    pub fn list(&self, inventory: &Inventory) -> Vec<api::Plugin> {
+        self.in_force().map(|(origin, entry)| self.view(origin, entry, inventory)).collect()
+    }
+
+    fn view(&self, origin: &Origin, entry: &Entry, inventory: &Inventory) -> api::Plugin {
+        let (presumed, file) = match origin {
+            Origin::Bundled(at) => (BUNDLED[*at].0.to_owned(), None),
+            Origin::File(file) => {
+                let name = printable(file.to_string_lossy().trim_end_matches(".wasm")).into_owned();
+                (name, Some(self.folder.join(file)))
+            }
+        };
+        let stamp = file.as_ref().and_then(|file| Stamp::of(file));
+        let pending = entry.basis != Some([stamp, Stamp::of(&self.config)]);
+        let file = file.map(|file| file.display().to_string());
+        let Some(plugin) = &entry.running else {
+            let state =
+                if entry.refusal.is_some() { PluginState::Refused } else { PluginState::Loading };
+            let name = entry.claimed_name.clone().unwrap_or(presumed);
+            return api::Plugin {
+                name,
+                file,
+                state,
+                pending,
+                error: entry.refusal.clone(),
+                ..Default::default()
+            };
+        };
+        let (manifest, standing) = (plugin.manifest(), plugin.standing());
+        let stays =
+            |why| format!("version {} stays, as its new file was refused: {why}", manifest.version);
+        let errors = entry.refusal.iter().map(stays).chain(standing.error);
+        let errors: Vec<String> =
+            errors.chain(inventory.conflict(&manifest.name).map(Into::into)).collect();
+        let exports = Interface::ALL.into_iter().filter(|&interface| plugin.exports(interface));
+        let calls = standing.calls.into_iter().map(|(function, calls)| api::Calls {
+            function: function.into(),
+            count: calls.count,
+            failures: calls.failures,
+            mean_us: (calls.time.as_micros() / u128::from(calls.count.max(1))) as u64,
+            max_us: calls.longest.as_micros() as u64,
+        });
+        api::Plugin {
+            name: manifest.name.clone(),
+            file,
+            version: Some(manifest.version.clone()),
+            digest: Some(plugin.digest().into()),
+            exports: exports.map(|interface| interface.to_string()).collect(),
+            state: match (standing.quarantined, standing.failing) {
+                (true, _) => PluginState::Quarantined,
+                (_, true) => PluginState::Failing,
+                _ => PluginState::Active,
+            },
+            error: (!errors.is_empty()).then(|| errors.join("; ")),
+            pending,
+            calls: calls.collect(),
+            denied: standing.denied,
+        }
+    }
+}

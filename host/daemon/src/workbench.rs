@@ -1,0 +1,95 @@
+//! The daemon's configuration, sandbox and hardware without the daemon, for commands that run a
+//! plugin once. It takes no lock, and touches no store, socket or cgroup.
+
+use std::ffi::OsStr;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hostler_linux::nvml::Worker;
+use hostler_sandbox::{BUNDLED, Hardware, Interface, LoadError, Plugin, Sandbox, Source};
+use hostler_sim::Node;
+use rustix::fs::{Access, access};
+use tempfile::TempDir;
+
+use crate::config::{Config, Places};
+use crate::{Error, Options, hardware};
+
+pub struct Workbench {
+    pub hardware: Hardware,
+    /// Where the node's kernel log is read.
+    pub kernel_log: PathBuf,
+    pub places: Places,
+    config: Config,
+    sandbox: Sandbox,
+    worker: Arc<Worker>,
+    scratch: TempDir,
+}
+
+impl Workbench {
+    /// Of the options, only `config` and `simulate` matter.
+    pub fn open(options: &Options) -> Result<Self, Error> {
+        let (config, places) = Config::load(options)?;
+        let simulated = options.simulate.as_deref().map(Node::parse).transpose()?;
+        let private = Permissions::from_mode(0o700);
+        let scratch = tempfile::Builder::new().prefix("hostler-").permissions(private).tempdir();
+        let scratch = scratch.map_err(Error::file("make a folder in", &std::env::temp_dir()))?;
+
+        // A cache is safe to share, but a daemon's state folder is its own.
+        let is_shared = !places.cache.starts_with(&places.state)
+            && access(&places.cache, Access::WRITE_OK).is_ok();
+        let cache = if is_shared { places.cache.clone() } else { scratch.path().join("cache") };
+        let sandbox = Sandbox::new(&cache, hardware::compiler());
+        let sandbox = sandbox.map_err(|error| Error::Unusable(error.to_string()))?;
+
+        let worker = hardware::nvml_worker(&config);
+        let (kernel_log, hardware) = match simulated {
+            Some(node) => {
+                let simulation = node.build(&scratch.path().join("sim"))?;
+                (simulation.kernel_log(), hardware::simulated(simulation))
+            }
+            None => {
+                let root = &config.discovery.root;
+                std::fs::read_dir(root).map_err(Error::file("use discovery.root", root))?;
+                (hardware::kernel_log(root), hardware::real(root, worker.clone()))
+            }
+        };
+        Ok(Self { hardware, kernel_log, places, config, sandbox, worker, scratch })
+    }
+
+    /// The hardware of a second node, which lasts until the next call.
+    pub fn simulate(&self, node: impl AsRef<OsStr>) -> Result<Hardware, Error> {
+        let folder = self.scratch.path().join("second");
+        Ok(hardware::simulated(Node::parse(node.as_ref())?.build(&folder)?))
+    }
+
+    /// With the operator's settings and limits, and their grant unless it is to `grant_all`.
+    pub fn load(&self, source: Source, grant_all: bool) -> Result<Plugin, LoadError> {
+        let manifest = source.manifest();
+        let mut config = self.config.plugins.get(&manifest.name).cloned().unwrap_or_default();
+        if grant_all {
+            config.grant = manifest.capabilities.requests();
+        }
+        self.sandbox.load(source, &config)
+    }
+
+    /// The bundled plugins that find devices.
+    pub fn bundled_vendors(&self) -> Result<Vec<Plugin>, Error> {
+        let mut plugins = Vec::new();
+        for (name, bytes) in BUNDLED {
+            let refused = |error| Error::Unusable(format!("cannot load plugin {name}: {error}"));
+            let source = Source::bundled(bytes).map_err(refused)?;
+            if source.exports().contains(&Interface::Discovery) {
+                plugins.push(self.load(source, false).map_err(refused)?);
+            }
+        }
+        Ok(plugins)
+    }
+}
+
+impl Drop for Workbench {
+    fn drop(&mut self) {
+        self.worker.stop();
+    }
+}
