@@ -72,7 +72,11 @@ impl Driver {
                     gpus.push(gpu);
                     devices.push(device);
                 }
-                Err(fault) => failures.push(Failure { index, reason: fault.to_string() }),
+                Err(fault) => failures.push(Failure {
+                    index,
+                    reason: fault.to_string(),
+                    attributes: Attributes::new(),
+                }),
             }
         }
         for b in 0..gpus.len() {

@@ -13,7 +13,9 @@ mod tests;
 mod worker;
 
 pub use serve::serve;
-pub use snapshot::{Failure, Gpu, GpuProcess, Instance, NvLink, Peer, Snapshot, Unavailable};
+pub use snapshot::{
+    Event, Failure, Fault, Gpu, GpuProcess, Instance, NvLink, Peer, Snapshot, Unavailable,
+};
 pub use worker::Worker;
 
 /// NVIDIA's system services that keep GPUs open without being anybody's job.

@@ -8,7 +8,7 @@ use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::sync::mpsc::Sender;
 use std::thread;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, kill_process_group};
 
 use super::{Answer, Request};
 
@@ -16,7 +16,7 @@ const LONGEST_ANSWER: u64 = 16 << 20;
 const LONGEST_REMARK: u64 = 1024;
 
 /// What the thread that supervises a process waits for.
-pub enum Event {
+pub enum Signal {
     /// Somebody wants a snapshot.
     Wanted,
     Stop,
@@ -31,7 +31,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn start(program: &Path, args: &[OsString], events: Sender<Event>) -> io::Result<Self> {
+    pub fn start(program: &Path, args: &[OsString], events: Sender<Signal>) -> io::Result<Self> {
         let (answers, output) = io::pipe()?;
         let (remarks, errors) = io::pipe()?;
         // The readers come first, so that a failure leaves no process behind. They end when the
@@ -67,7 +67,9 @@ impl Process {
     /// Kills it, and whatever the library started.
     pub fn kill(&self) {
         // It has not been reaped, so its id cannot have passed to another group.
-        if let Err(error) = kill_process_group(Pid::from_child(&self.child), Signal::KILL) {
+        if let Err(error) =
+            kill_process_group(Pid::from_child(&self.child), rustix::process::Signal::KILL)
+        {
             tracing::debug!(pid = self.pid(), %error, "cannot kill the NVML worker");
         }
     }
@@ -79,14 +81,14 @@ impl Process {
     }
 }
 
-fn relay(answers: impl Read, events: &Sender<Event>) {
-    let mut last = Event::Closed;
+fn relay(answers: impl Read, events: &Sender<Signal>) {
+    let mut last = Signal::Closed;
     // A send fails only when the supervisor has finished with this process.
     for line in lines(answers, LONGEST_ANSWER) {
         match serde_json::from_slice(&line) {
-            Ok(answer) => _ = events.send(Event::Answered(answer)),
+            Ok(answer) => _ = events.send(Signal::Answered(answer)),
             Err(error) => {
-                last = Event::Garbled(error);
+                last = Signal::Garbled(error);
                 break;
             }
         }

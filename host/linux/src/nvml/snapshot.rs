@@ -1,6 +1,6 @@
 //! What NVML said at one moment. The fields are documented in `wit/host.wit`.
 
-use hostler_core::Attributes;
+use hostler_core::{Attributes, Value};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,8 +62,59 @@ pub struct GpuProcess {
     pub attributes: Attributes,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub index: u32,
     pub reason: String,
+    #[serde(default)]
+    pub attributes: Attributes,
+}
+
+/// Why a GPU is a [`Failure`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("it has fallen off the bus; see the kernel log, then reset it or reboot")]
+    Lost,
+    #[error("it needs a reset; run `nvidia-smi --gpu-reset` on it, or reboot")]
+    NeedsReset,
+    #[error("it is unresponsive: a call to the driver has not returned; see the kernel log")]
+    Unresponsive,
+    #[error("the daemon may not open it; check its node's mode and the daemon's device filter")]
+    Denied,
+    #[error("NVML does not give its {0} ({1}); see `nvidia-smi` and the kernel log")]
+    Unanswered(&'static str, String),
+    #[error("NVML gives {0:?} as its PCI address")]
+    Address(String),
+}
+
+impl Snapshot {
+    /// Makes a failure of the GPU at that index, which is then nobody's peer.
+    pub fn fail(&mut self, index: u32, fault: &Fault) {
+        let kind = match fault {
+            Fault::Lost => "lost",
+            Fault::NeedsReset => "needs-reset",
+            Fault::Unresponsive => "unresponsive",
+            Fault::Denied | Fault::Unanswered(..) | Fault::Address(_) => "other",
+        };
+        let mut attributes = Attributes::from([("fault".into(), Value::Text(kind.into()))]);
+        let place = self.gpus.iter().position(|gpu| gpu.index == index);
+        let last = place.map(|place| self.gpus.remove(place));
+        for gpu in &mut self.gpus {
+            gpu.peers.retain(|peer| peer.index != index);
+        }
+        if let Some(last) = &last {
+            attributes.insert("pci".into(), Value::Text(last.pci.clone()));
+        }
+        self.failures.push(Failure { index, reason: fault.to_string(), attributes });
+        self.failures.sort_by_key(|failure| failure.index);
+    }
+}
+
+/// Something that the driver reported unasked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub pci: String,
+    /// On the monotonic clock, as the kernel log's times are.
+    pub microseconds: u64,
+    pub attributes: Attributes,
 }

@@ -10,8 +10,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::process::{Event, Process};
-use super::{Answer, Request, Snapshot, Unavailable};
+use super::process::{Process, Signal};
+use super::{Answer, Event, Request, Snapshot, Unavailable};
 
 /// A worker that takes longer than this over one snapshot is killed.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
@@ -28,7 +28,10 @@ struct Shared {
     /// Never held across anything that can block.
     state: Mutex<State>,
     changed: Condvar,
+    handler: Mutex<Option<Arc<Handler>>>,
 }
+
+type Handler = dyn Fn(Event) + Send + Sync;
 
 struct State {
     latest: Result<Arc<Snapshot>, Unavailable>,
@@ -37,7 +40,7 @@ struct State {
     /// Tickets up to this one wait no longer.
     settled: u64,
     /// Reaches the supervising thread, while there is one.
-    supervisor: Option<Sender<Event>>,
+    supervisor: Option<Sender<Signal>>,
     pid: Option<u32>,
     /// The process was killed, and has not died yet.
     killed: bool,
@@ -65,7 +68,14 @@ impl Worker {
             pid: None,
             killed: false,
         });
-        Self(Arc::new(Shared { program, args, stuck_after, state, changed: Condvar::new() }))
+        let (changed, handler) = (Condvar::new(), Mutex::new(None));
+        Self(Arc::new(Shared { program, args, stuck_after, state, changed, handler }))
+    }
+
+    /// Has `handler` called with each event while a process runs, in place of any earlier handler.
+    /// Snapshots wait for it, so it must only pass the event on.
+    pub fn on_event(&self, handler: impl Fn(Event) + Send + Sync + 'static) {
+        *self.0.handler.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(handler));
     }
 
     /// Waits at most `patience` for a snapshot that is taken after this call began. One that comes
@@ -76,7 +86,7 @@ impl Worker {
         let ticket = state.wanted;
         if let Some(supervisor) = &state.supervisor {
             // A supervisor that no longer listens looks at the tickets before it ends.
-            _ = supervisor.send(Event::Wanted);
+            _ = supervisor.send(Signal::Wanted);
         } else {
             let (sender, events) = mpsc::channel();
             let (shared, own) = (Arc::clone(&self.0), sender.clone());
@@ -121,7 +131,7 @@ impl Worker {
         state.settled = state.wanted;
         self.0.changed.notify_all();
         if let Some(supervisor) = &state.supervisor {
-            _ = supervisor.send(Event::Stop);
+            _ = supervisor.send(Signal::Stop);
             drop(self.0.wait(state, STOP_PATIENCE, |state| state.supervisor.is_none()));
         }
     }
@@ -161,7 +171,7 @@ impl Shared {
     }
 
     /// Runs one process after another, for as long as a ticket is open.
-    fn supervise(&self, mut sender: Sender<Event>, mut events: Receiver<Event>) {
+    fn supervise(&self, mut sender: Sender<Signal>, mut events: Receiver<Signal>) {
         loop {
             let ticket = self.lock().wanted;
             match Process::start(&self.program, &self.args, sender) {
@@ -183,7 +193,7 @@ impl Shared {
 
     /// Sees a process through to its end. Every ending settles the ticket it was started for, so a
     /// worker that always fails is started no more often than it is wanted.
-    fn attend(&self, mut process: Process, mut ticket: u64, events: &Receiver<Event>) {
+    fn attend(&self, mut process: Process, mut ticket: u64, events: &Receiver<Signal>) {
         self.lock().pid = Some(process.pid());
         let ending = self.question(&mut process, &mut ticket, events);
         process.kill();
@@ -207,7 +217,7 @@ impl Shared {
         &self,
         process: &mut Process,
         ticket: &mut u64,
-        events: &Receiver<Event>,
+        events: &Receiver<Signal>,
     ) -> Ending {
         let failed = |why| Ending::Unavailable(Unavailable::Failed(why));
         let mut deadline = None;
@@ -225,17 +235,17 @@ impl Shared {
                 None => events.recv().map_err(RecvTimeoutError::from),
             };
             match event {
-                Ok(Event::Wanted) => {}
-                Ok(Event::Answered(Ok(snapshot))) => {
+                Ok(Signal::Wanted) => {}
+                Ok(Signal::Answered(Ok(snapshot))) => {
                     deadline = None;
                     self.settle(*ticket, Ok(snapshot));
                 }
-                Ok(Event::Answered(Err(why))) => return Ending::Unavailable(why),
-                Ok(Event::Garbled(error)) => {
+                Ok(Signal::Answered(Err(why))) => return Ending::Unavailable(why),
+                Ok(Signal::Garbled(error)) => {
                     return failed(format!("cannot read the NVML worker's answer: {error}"));
                 }
-                Ok(Event::Closed) => return Ending::Died,
-                Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => return Ending::Stopped,
+                Ok(Signal::Closed) => return Ending::Died,
+                Ok(Signal::Stop) | Err(RecvTimeoutError::Disconnected) => return Ending::Stopped,
                 Err(RecvTimeoutError::Timeout) => {
                     return failed(format!(
                         "NVML did not answer for {:?}, so its worker was killed; see `nvidia-smi` \

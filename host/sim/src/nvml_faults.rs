@@ -1,0 +1,31 @@
+//! Faults of a GPU, as the NVML worker reports them.
+
+use hostler_core::Value;
+use hostler_linux::nvml::{Fault, Snapshot};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NvmlFault {
+    /// It has fallen off the bus.
+    Lost,
+    /// A call for it never returns.
+    Hang,
+    /// One more uncorrectable memory error.
+    Ecc,
+}
+
+/// False if no GPU that still answers is at that address.
+pub(crate) fn apply(snapshot: &mut Snapshot, pci: &str, fault: NvmlFault) -> bool {
+    let Some(gpu) = snapshot.gpus.iter_mut().find(|gpu| gpu.pci == pci) else { return false };
+    let index = gpu.index;
+    match fault {
+        NvmlFault::Lost => snapshot.fail(index, &Fault::Lost),
+        NvmlFault::Hang => snapshot.fail(index, &Fault::Unresponsive),
+        NvmlFault::Ecc => {
+            let count = gpu.attributes.entry("ecc-uncorrected".into()).or_insert(Value::Integer(0));
+            if let Value::Integer(count) = count {
+                *count += 1;
+            }
+        }
+    }
+    true
+}
