@@ -28,7 +28,7 @@ pub struct Flags {
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// Replace the hardware: dgx1-v100, hgx-h100, dgx2-v100, mixed, a file saved from
-    /// `nvidia-smi topo -m`, or a folder that holds a sys/ tree
+    /// `nvidia-smi topo -m`, a folder that holds a sys/ tree, or a file from `hostler capture`
     #[arg(long, value_name = "NODE")]
     simulate: Option<OsString>,
     /// The form of the log, which goes to stderr

@@ -1,5 +1,6 @@
 //! The `hostler` binary: the daemon, its clients and its workers.
 
+mod capture;
 mod daemon;
 mod demo;
 mod output;
@@ -7,6 +8,8 @@ mod plugin;
 mod release;
 mod run;
 mod show;
+mod unfence;
+mod workbench;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -43,6 +46,10 @@ enum Command {
     /// Write, try and install plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Lift the fence without the daemon
+    Unfence(unfence::Flags),
+    /// Record this node's hardware into a file that --simulate replays
+    Capture(capture::Flags),
     /// Show Hostler at work on a simulated node
     Demo,
     #[command(name = demo::TRY_OPEN, hide = true)]
@@ -85,6 +92,8 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
         Command::Release(flags) => block_on(release::release(client(), &flags)),
         Command::Daemon(flags) => daemon::run(flags, socket),
         Command::Plugin(command) => plugin::run(command, &path()),
+        Command::Unfence(flags) => unfence::unfence(&flags),
+        Command::Capture(flags) => capture::run(&flags),
         Command::Demo => block_on(demo::run()),
         Command::TryOpen { nodes } => demo::try_open(&nodes),
         Command::NvmlWorker { library } => Ok(hostler_linux::nvml::serve(library.as_deref())?),

@@ -54,8 +54,8 @@ pub struct Hardware {
     /// Set in a simulation. It is asked only about claims that have passed the grant.
     pub stand_in: Option<Arc<StandIn>>,
     pub programs: Programs,
-    /// Set in the replay of a recording: the numbers that nodes had, which hide those in `dev/`.
-    pub recorded_nodes: Option<Arc<BTreeMap<String, DeviceNumber>>>,
+    /// Set in the replay of a recording: the nodes that there were, which hide those in `dev/`.
+    pub recorded_nodes: Option<Arc<BTreeMap<String, Option<DeviceNumber>>>>,
     /// Set while a node is being recorded.
     pub witness: Option<Arc<Witness>>,
 }
@@ -87,7 +87,7 @@ impl Hardware {
     }
 
     pub(crate) fn recorded_number(&self, path: &str) -> Option<DeviceNumber> {
-        let number = *self.recorded_nodes.as_ref()?.get(path)?;
+        let number = (*self.recorded_nodes.as_ref()?.get(path)?)?;
         self.report(|| Seen::Node { path, number });
         Some(number)
     }

@@ -123,7 +123,8 @@ impl Source {
             (Some(_), _) => return Err(LoadError::Manifest("there is more than one".into())),
             (None, _) => return Err(LoadError::NoManifest),
         };
-        let (exports, wit_version) = (outline.exports, shown(outline.version));
+        let (mut exports, wit_version) = (outline.exports, shown(outline.version));
+        exports.sort();
         if exports.is_empty() {
             return Err(LoadError::NoExports);
         }

@@ -1,14 +1,18 @@
-//! Simulated hardware: a sysfs tree, NVML's answers and stand-ins for device nodes.
+//! Simulated hardware: a sysfs tree, NVML's answers, vendor programs, a kernel log, and stand-ins
+//! for device nodes.
 //!
 //! A [`Node`] is what the operator asked for. Building it in a folder gives a [`Simulation`].
 
 #![forbid(unsafe_code)]
 
+mod anonymous;
 mod built_in;
 mod error;
 mod machine;
 mod matrix;
 mod node;
+mod nvml_faults;
+pub mod recording;
 mod stand_in;
 mod sysfs;
 #[cfg(test)]
@@ -16,6 +20,8 @@ mod tests;
 mod tree;
 mod wiring;
 
+pub use anonymous::Replaced;
 pub use built_in::BUILT_IN;
 pub use error::Error;
 pub use node::{Node, Simulation};
+pub use nvml_faults::NvmlFault;

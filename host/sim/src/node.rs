@@ -1,5 +1,6 @@
 //! What `--simulate` names, and the hardware that is built from it.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -7,20 +8,29 @@ use std::sync::Arc;
 use std::{fmt, fs};
 
 use hostler_core::DeviceNumber;
+use hostler_linux::kernel_log::Record;
 use hostler_linux::nvml::{Snapshot, Unavailable};
 use hostler_linux::program::Programs;
 
 use crate::machine::Machine;
 use crate::matrix::Matrix;
+use crate::recording::Recording;
 use crate::stand_in::{StandIns, open_to_all};
 use crate::tree::Tree;
 use crate::{Error, built_in, sysfs, wiring};
 
+const KERNEL_LOG: &str = "kmsg";
+
+/// The character devices that a recorded machine had, by path.
+type RecordedNodes = Arc<BTreeMap<String, Option<DeviceNumber>>>;
+
 /// A node that has been read and checked. Nothing of it is on disk yet.
 pub struct Node {
-    tree: Tree,
-    nvml: Result<Arc<Snapshot>, Unavailable>,
-    programs: Programs,
+    pub(crate) tree: Tree,
+    pub(crate) nvml: Result<Arc<Snapshot>, Unavailable>,
+    pub(crate) programs: Programs,
+    pub(crate) kernel_log: Vec<Record>,
+    pub(crate) recorded_nodes: Option<RecordedNodes>,
 }
 
 /// A node's hardware, in a folder.
@@ -28,12 +38,13 @@ pub struct Simulation {
     root: PathBuf,
     nvml: Result<Arc<Snapshot>, Unavailable>,
     programs: Programs,
+    recorded_nodes: Option<RecordedNodes>,
     stand_ins: StandIns,
 }
 
 impl Node {
-    /// Takes a built-in name, a file saved from `nvidia-smi topo -m`, or a folder that holds a
-    /// `sys/` tree. A name wins over a file of that name, which can be given as `./NAME`.
+    /// Takes a built-in name, a file saved from `nvidia-smi topo -m`, a folder that holds a `sys/`
+    /// tree, or a recording. A name wins over a file of that name, which can be given as `./NAME`.
     pub fn parse(spec: &OsStr) -> Result<Self, Error> {
         if let Some(machine) = spec.to_str().and_then(built_in::machine) {
             return Ok(Self::of(&machine));
@@ -42,12 +53,15 @@ impl Node {
         match fs::metadata(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Unknown(path.into())),
             Err(error) => Err(Error::io("read", path)(error)),
+            Ok(found) if found.is_file() && Recording::is_in(path)? => {
+                Recording::read(path)?.into_node().map_err(|why| Error::unusable(path, why))
+            }
             Ok(found) if found.is_file() => Ok(Self::of(&wiring::machine(&Matrix::read(path)?))),
             Ok(_) if path.join("sys").is_dir() => {
                 let why = "the simulated node is a sysfs tree, which has no NVML";
                 let bin = std::path::absolute(path.join("bin")).map_err(Error::io("use", path))?;
-                let nvml = Err(Unavailable::Absent(why.into()));
-                Ok(Self { tree: Tree::read(path)?, nvml, programs: Programs::InFolder(bin) })
+                let node = Self::new(Tree::read(path)?, Err(Unavailable::Absent(why.into())));
+                Ok(Self { programs: Programs::InFolder(bin), ..node })
             }
             Ok(_) => Err(Error::unusable(
                 path,
@@ -56,10 +70,14 @@ impl Node {
         }
     }
 
+    fn new(tree: Tree, nvml: Result<Arc<Snapshot>, Unavailable>) -> Self {
+        let programs = Programs::Recorded(Arc::default());
+        Self { tree, nvml, programs, kernel_log: Vec::new(), recorded_nodes: None }
+    }
+
     fn of(machine: &Machine) -> Self {
         let (tree, addresses) = sysfs::lay_out(machine);
-        let nvml = Ok(Arc::new(machine.snapshot(&addresses)));
-        Self { tree, nvml, programs: Programs::Recorded(Arc::default()) }
+        Self::new(tree, Ok(Arc::new(machine.snapshot(&addresses))))
     }
 
     /// Writes the node into a folder that is the simulation's alone. An earlier tree is replaced,
@@ -67,9 +85,17 @@ impl Node {
     pub fn build(&self, folder: &Path) -> Result<Simulation, Error> {
         let root = make_root(folder).map_err(Error::io("create", folder))?;
         self.tree.write(&root)?;
+        let log = root.join(KERNEL_LOG);
+        let records = String::from_iter(self.kernel_log.iter().map(|record| format!("{record}\n")));
+        fs::write(&log, records).map_err(Error::io("write", &log))?;
         let dev = root.join("dev");
-        let stand_ins = StandIns::open(dev.clone()).map_err(Error::io("prepare", &dev))?;
-        Ok(Simulation { root, nvml: self.nvml.clone(), programs: self.programs.clone(), stand_ins })
+        Ok(Simulation {
+            stand_ins: StandIns::open(dev.clone()).map_err(Error::io("prepare", &dev))?,
+            nvml: self.nvml.clone(),
+            programs: self.programs.clone(),
+            recorded_nodes: self.recorded_nodes.clone(),
+            root,
+        })
     }
 }
 
@@ -99,10 +125,25 @@ impl Simulation {
         self.programs.clone()
     }
 
+    /// A plain file of records, which the kernel log's reader reads.
+    pub fn kernel_log(&self) -> PathBuf {
+        self.root.join(KERNEL_LOG)
+    }
+
+    /// `None` unless this is the replay of a recording.
+    pub fn recorded_nodes(&self) -> Option<RecordedNodes> {
+        self.recorded_nodes.clone()
+    }
+
     /// The node that stands in for one that a plugin claims, such as `/dev/nvidia3`, and its number
     /// unless it is a plain file. Asking again gives the same answer, after a restart too.
     pub fn stand_in(&self, claimed: &Path) -> io::Result<(PathBuf, Option<DeviceNumber>)> {
-        self.stand_ins.make(claimed)
+        let Some(nodes) = &self.recorded_nodes else { return self.stand_ins.make(claimed) };
+        let number =
+            claimed.to_str().and_then(|path| nodes.get(path)).ok_or(ErrorKind::NotFound)?;
+        // Two names for one device stay one device.
+        let first = nodes.iter().find(|(_, other)| number.is_some() && *other == number);
+        self.stand_ins.make(first.map_or(claimed, |(path, _)| Path::new(path)))
     }
 
     /// Why stand-ins are plain files, which the kernel's device filter does not guard.

@@ -4,24 +4,26 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, DirEntry, File};
 use std::io::{self, Read};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{FileTypeExt, symlink};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FsWord, PROC_SUPER_MAGIC, statfs};
+use rustix::fs::{CWD, FileType, FsWord, Mode, PROC_SUPER_MAGIC, mknodat, statfs};
 
 use crate::Error;
 
 const TOPS: [&str; 2] = ["sys", "proc"];
 const SYSFS_MAGIC: FsWord = 0x6265_6572;
-const MOST_ENTRIES: usize = 200_000;
+pub const MOST_ENTRIES: usize = 200_000;
 const MOST_BYTES: u64 = 64 << 20;
 
 type Folder = BTreeMap<OsString, Entry>;
 
-enum Entry {
+pub enum Entry {
     Folder(Folder),
     File(Vec<u8>),
     Link(PathBuf),
+    /// A file whose contents are unknown. It is made as a socket, which is listed but never opens.
+    Unreadable,
 }
 
 /// The contents of each of the [`TOPS`].
@@ -49,16 +51,30 @@ impl Tree {
 
     /// `path` is one of ours, never one from outside.
     fn insert(&mut self, path: &str, entry: Entry) {
+        if let Err(why) = self.add(path, entry) {
+            unreachable!("{path} {why}");
+        }
+    }
+
+    /// Adds an entry at a path that has no `..`, and the folders above it. Gives how many entries
+    /// are new, or what is wrong with the path.
+    pub fn add(&mut self, path: &str, entry: Entry) -> Result<usize, &'static str> {
+        let outside = "is not under /sys or /proc";
         let names: Vec<_> = path.split('/').collect();
-        let [top, folders @ .., name] = &names[..] else { unreachable!("{path} has no folder") };
-        let mut folder = &mut self.0[usize::from(*top == TOPS[1])];
+        let [top, folders @ .., name] = &names[..] else { return Err(outside) };
+        let mut folder = &mut self.0[TOPS.iter().position(|known| known == top).ok_or(outside)?];
+        let mut new = 1;
         for name in folders {
-            folder = match folder.entry(name.into()).or_insert(Entry::Folder(Folder::new())) {
+            let made = || {
+                new += 1;
+                Entry::Folder(Folder::new())
+            };
+            folder = match folder.entry(name.into()).or_insert_with(made) {
                 Entry::Folder(folder) => folder,
-                _ => unreachable!("{path} is below a file"),
+                _ => return Err("is below a file or a link"),
             };
         }
-        folder.insert(name.into(), entry);
+        folder.insert(name.into(), entry).map_or(Ok(new), |_| Err("is there twice"))
     }
 
     /// Reads a capture. It is copied rather than used in place, so that a simulation never changes
@@ -146,6 +162,7 @@ fn update(path: &Path, wanted: &Folder) -> Result<(), Error> {
                 read_up_to(&path, bytes.len() as u64 + 1).is_ok_and(|found| found == *bytes)
             }
             Some(Entry::Link(target)) => fs::read_link(&path).is_ok_and(|found| found == *target),
+            Some(Entry::Unreadable) => kind.is_socket(),
             _ => false,
         };
         if is_right {
@@ -164,6 +181,8 @@ fn create(path: &Path, entry: &Entry) -> Result<(), Error> {
         Entry::Folder(folder) => create_folder(path, folder),
         Entry::File(bytes) => fs::write(path, bytes).map_err(Error::io("write", path)),
         Entry::Link(target) => symlink(target, path).map_err(Error::io("create", path)),
+        Entry::Unreadable => mknodat(CWD, path, FileType::Socket, Mode::RUSR, 0)
+            .map_err(|errno| Error::io("create", path)(errno.into())),
     }
 }
 

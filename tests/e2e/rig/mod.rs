@@ -1,5 +1,6 @@
 //! A daemon in a scratch folder, and the means to be its users.
 
+mod boards;
 mod components;
 mod fake_gpus;
 mod job;

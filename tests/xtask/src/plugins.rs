@@ -21,6 +21,7 @@ struct Component {
 const COMPONENTS: &[Component] = &[
     Component { folder: "plugins", name: "nvidia" },
     Component { folder: "plugins", name: "topology" },
+    Component { folder: "tests/plugins", name: "boards" },
     Component { folder: "tests/plugins", name: "unruly" },
 ];
 

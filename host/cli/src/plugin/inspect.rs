@@ -84,7 +84,7 @@ fn by_default(exports: &[Interface]) -> Vec<String> {
 }
 
 fn beyond_default(capabilities: &Capabilities) -> Vec<String> {
-    let Capabilities { nvml, read, nodes, variables, mounts, run } = capabilities;
+    let Capabilities { nvml, judge, read, nodes, variables, mounts, run } = capabilities;
     let lists = [
         (read, "to read"),
         (nodes, "to claim the device nodes"),
@@ -95,5 +95,6 @@ fn beyond_default(capabilities: &Capabilities) -> Vec<String> {
         lists.into_iter().flat_map(|(all, to)| all.iter().map(move |it| format!("{to} {it}")));
     let commands = run.values().map(|pattern| format!("to run, as the daemon's user, {pattern}"));
     let nvml = nvml.then(|| "to ask NVML about GPUs and their processes".to_owned());
-    nvml.into_iter().chain(listed).chain(commands).collect()
+    let judge = judge.then(|| "to judge the health of every device, and so to withhold any".to_owned());
+    nvml.into_iter().chain(judge).chain(listed).chain(commands).collect()
 }

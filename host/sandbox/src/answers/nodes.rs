@@ -41,7 +41,14 @@ impl<'a> Nodes<'a> {
         let refuse = |why: &str| Err(Offence::Node { path: claim.into(), why: why.into() });
         let pci = pci.filter(|pci| is_pci_address(pci));
         let simulated = self.hardware.stand_in.is_some();
-        let entries = if simulated {
+        let recorded = self.hardware.recorded_nodes.as_ref();
+        let entries = if recorded.is_some_and(|nodes| !nodes.contains_key(claim)) {
+            // It gets no stand-in either.
+            return Ok(());
+        } else if let Some(number) = self.hardware.recorded_number(claim) {
+            let by_number = format!("/sys/dev/char/{number}");
+            [vec![by_number], self.entries_named_like(claim, pci)].concat()
+        } else if simulated {
             self.entries_named_like(claim, pci)
         } else {
             match self.realise(claim) {
@@ -71,7 +78,10 @@ impl<'a> Nodes<'a> {
     pub fn realise(&mut self, claim: &str) -> Found {
         let hardware = self.hardware;
         let find = || match &hardware.stand_in {
-            Some(make) => make(Path::new(claim)).map_err(|e| format!("cannot simulate it: {e}")),
+            Some(make) => make(Path::new(claim)).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => "it does not exist".into(),
+                _ => format!("cannot simulate it: {error}"),
+            }),
             None => stat(hardware, claim).map_err(|error| match error.kind() {
                 io::ErrorKind::NotFound => "it does not exist".into(),
                 _ if escapes(&error) => "it leads out of /dev".into(),

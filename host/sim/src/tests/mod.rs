@@ -1,8 +1,10 @@
 //! Nodes are built, and then looked at as a plugin would look at them.
 
+mod anonymity;
 mod captures;
 mod nodes;
 mod pastes;
+mod recordings;
 mod stand_ins;
 
 use std::io::{self, Write};

@@ -1,0 +1,220 @@
+//! `hostler capture`: records a node, for `--simulate` to replay.
+
+mod log_lines;
+mod recorder;
+
+use std::collections::BTreeMap;
+use std::fs::Permissions;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use clap::Args;
+use hostler_core::{Device, Findings, and_list, printable};
+use hostler_daemon::Workbench;
+use hostler_sandbox::{CallError, Hardware, Plugin};
+use hostler_sim::Replaced;
+use hostler_sim::recording::{Nvml, Outcome, Recording};
+use tempfile::NamedTempFile;
+
+use crate::plugin::inspect;
+use crate::{output, workbench};
+use recorder::{Notes, Recorder};
+
+const HOST_NAME: &str = "/proc/sys/kernel/hostname";
+const MISSES_SHOWN: usize = 20;
+
+#[derive(Args)]
+pub struct Flags {
+    /// Where to write the recording
+    #[arg(default_value = "hostler-node.json")]
+    file: PathBuf,
+    /// Also record what this plugin reads, beside the bundled ones; may be repeated
+    #[arg(long, value_name = "FILE")]
+    plugin: Vec<PathBuf>,
+    #[command(flatten)]
+    node: workbench::Flags,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+/// What one plugin made of a node.
+type Found = Result<Findings, CallError>;
+
+pub fn run(flags: &Flags) -> anyhow::Result<()> {
+    let unwritable = || format!("cannot write {}", flags.file.display());
+    let draft = begin(&flags.file, flags.force).with_context(unwritable)?;
+    let bench = flags.node.open()?;
+    let mut plugins = bench.bundled_vendors()?;
+    for file in &flags.plugin {
+        let plugin = flags.node.load(&bench, file, inspect::read(file)?)?;
+        let finds_devices = plugin.exports(hostler_sandbox::Interface::Discovery);
+        ensure!(finds_devices, "{} exports no discovery, so it reads nothing", file.display());
+        plugins.push(plugin);
+    }
+
+    let (recorder, watched) = Recorder::watch(&bench.hardware);
+    let found = Vec::from_iter(plugins.iter().filter_map(|plugin| exercise(plugin, &watched)));
+    let devices = Vec::from_iter(found.iter().flatten().flat_map(|found| found.devices.clone()));
+    let mut notes = std::mem::take(&mut *recorder.notes());
+    record_log(&mut notes, &bench.kernel_log, &devices);
+
+    let Notes { mut recording, missed, .. } = notes;
+    recording.made_by = vec![format!("hostler {}", env!("CARGO_PKG_VERSION"))];
+    recording.made_by.extend(flags.node.simulation().map(|_| "a simulated node".into()));
+    recording.made_by.extend(plugins.iter().map(title));
+    let host =
+        std::fs::read_to_string(HOST_NAME).with_context(|| format!("cannot read {HOST_NAME}"))?;
+    let replaced = recording.anonymise(&devices, host.trim());
+    let text = recording.to_text().map_err(|why| anyhow!("cannot record this node: {why}"))?;
+    draft.as_file().write_all(text.as_bytes()).with_context(unwritable)?;
+
+    let mut lines = Vec::from_iter(flags.node.simulation().map(|n| format!("simulated node: {n}")));
+    lines.extend(plugins.iter().zip(&found).flat_map(|(plugin, found)| outcome(plugin, found)));
+    lines.extend(contents(&recording, &replaced));
+    lines.extend(misses(&missed));
+    let replay = bench.simulate(draft.path())?;
+    lines.extend(plugins.iter().zip(&found).filter_map(|(p, found)| difference(p, found, &replay)));
+    lines.extend(passed_over(&bench, flags));
+
+    let kept =
+        if flags.force { draft.persist(&flags.file) } else { draft.persist_noclobber(&flags.file) };
+    kept.map_err(|failure| failure.error).with_context(unwritable)?;
+    let file = flags.file.display();
+    lines.push(format!(
+        "wrote {file} ({} KiB); read it before you share it",
+        text.len().div_ceil(1024)
+    ));
+    lines.push(format!("replay it with: hostler daemon --simulate {file}"));
+    output::print(&String::from_iter(lines.iter().map(|line| format!("{}\n", printable(line)))))
+}
+
+/// Beside the file, so that it appears whole or not at all.
+fn begin(file: &Path, force: bool) -> anyhow::Result<NamedTempFile> {
+    if let Ok(existing) = file.symlink_metadata() {
+        ensure!(existing.is_file(), "it exists, and is not a regular file; give a new file's name");
+        ensure!(force, "it exists; give another name, or replace it with --force");
+    }
+    let file = std::path::absolute(file)?;
+    let folder = file.parent().unwrap_or(&file);
+    folder.metadata()?;
+    let mut draft = tempfile::Builder::new();
+    Ok(draft.prefix(".hostler-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?)
+}
+
+/// Makes every call that looks at hardware and changes nothing.
+fn exercise(plugin: &Plugin, hardware: &Hardware) -> Option<Found> {
+    let mut discoverer = plugin.discoverer(hardware.clone())?;
+    let found = discoverer.discover();
+    let mut devices = found.iter().flat_map(|found| &found.devices);
+    // A failure shows in the plugin's standing.
+    let _ = devices.try_for_each(|device| discoverer.processes(device).map(drop));
+    Some(found)
+}
+
+fn record_log(notes: &mut Notes, log: &Path, devices: &[Device]) {
+    let addresses = Vec::from_iter(devices.iter().filter_map(|device| device.pci.as_deref()));
+    if addresses.is_empty() {
+        return;
+    }
+    let driver = |pci: &&str| {
+        let path = notes.follow(&format!("/sys/bus/pci/devices/{pci}/driver"))?;
+        path.rsplit('/').next().map(String::from)
+    };
+    let drivers = Vec::from_iter(addresses.iter().filter_map(driver));
+    match log_lines::relevant(log, &addresses, &drivers) {
+        Ok(records) => {
+            notes.recording.kernel_log = records.iter().map(ToString::to_string).collect()
+        }
+        Err(error) => notes.miss(&format!("the kernel log, {}", log.display()), error),
+    }
+}
+
+fn title(plugin: &Plugin) -> String {
+    format!("{} {}", plugin.manifest().name, plugin.manifest().version)
+}
+
+fn outcome(plugin: &Plugin, found: &Found) -> Vec<String> {
+    let (title, standing) = (title(plugin), plugin.standing());
+    match found {
+        Ok(found) => {
+            let remarks = found.notes.iter().chain(&standing.error).map(|note| format!("  {note}"));
+            let head = format!("{title} found {}", counted(found.devices.len(), "device"));
+            [head].into_iter().chain(remarks).collect()
+        }
+        Err(error) => {
+            vec![format!("{title} failed, so only its start is recorded: {}", error.fault)]
+        }
+    }
+}
+
+fn contents(recording: &Recording, replaced: &Replaced) -> Vec<String> {
+    let ran = recording.programs.iter().filter(|run| matches!(run.outcome, Outcome::Ended { .. }));
+    let counts = [
+        (recording.files.values().flatten().count(), "file"),
+        (recording.links.len(), "link"),
+        (recording.folders.len(), "folder"),
+        (recording.nodes.len(), "device node"),
+        (ran.count(), "program run"),
+        (recording.kernel_log.len(), "kernel log line"),
+    ];
+    let mut parts = Vec::from(counts.map(|(count, what)| counted(count, what)));
+    if let Nvml::Snapshot(snapshot) = &recording.nvml {
+        parts.push(format!("NVML's answers for {}", counted(snapshot.gpus.len(), "GPU")));
+    }
+    let serials = counted(replaced.serials, "serial number");
+    let mut lines = vec![
+        format!("recorded {}", and_list(parts)),
+        format!("replaced {serials}, and any names of the host and of processes"),
+    ];
+    if replaced.too_short > 0 {
+        let left = counted(replaced.too_short, "serial number");
+        lines.push(format!("kept {left} too short to tell from other values"));
+    }
+    lines
+}
+
+fn misses(missed: &BTreeMap<String, String>) -> Vec<String> {
+    let each = missed.iter().map(|(what, why)| format!("could not read {what}: {why}"));
+    let mut lines = Vec::from_iter(each.take(MISSES_SHOWN));
+    if missed.len() > MISSES_SHOWN {
+        lines.push(format!("could not read {} more", missed.len() - MISSES_SHOWN));
+    }
+    if !missed.is_empty() && !rustix::process::geteuid().is_root() {
+        lines.push("  help: root may be able to read more".into());
+    }
+    lines
+}
+
+/// Replacing values can upset a plugin, which is best learnt while the hardware is at hand.
+fn difference(plugin: &Plugin, found: &Found, replay: &Hardware) -> Option<String> {
+    let outline = |found: &Findings| {
+        let each = found.devices.iter().map(|d| {
+            let place = (d.pci.clone(), d.numa_node, d.nodes.len());
+            (d.label(), d.resource.clone(), d.model.clone(), place, d.withheld.is_some())
+        });
+        (Vec::from_iter(each), found.links.clone())
+    };
+    let expected = outline(found.as_ref().ok()?);
+    let how = match plugin.discoverer(replay.clone())?.discover() {
+        Ok(again) if outline(&again) == expected => return None,
+        Ok(again) => format!("finds {} that differ", counted(again.devices.len(), "device")),
+        Err(error) => format!("fails: {}", error.fault),
+    };
+    Some(format!("warning: the replay is not faithful: in it, {} {how}", title(plugin)))
+}
+
+/// An operator would expect the daemon's own plugins to be covered.
+fn passed_over(bench: &Workbench, flags: &Flags) -> Option<String> {
+    let folder = &bench.places.plugins;
+    let has_plugins = !hostler_daemon::plugin_files(folder).ok()?.is_empty();
+    (has_plugins && flags.plugin.is_empty()).then(|| {
+        format!("the plugins in {} were not run; name them with --plugin", folder.display())
+    })
+}
+
+fn counted(count: usize, what: &str) -> String {
+    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
+}

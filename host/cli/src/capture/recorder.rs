@@ -1,0 +1,186 @@
+//! Writes down what plugins learn of the hardware while they look at it.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use hostler_linux::program::Output;
+use hostler_sandbox::{Hardware, Seen, StandIn};
+use hostler_sim::recording::{Bytes, Outcome, Recording, Run, link_stays_within};
+
+/// As many as the kernel follows.
+const MOST_LINKS: u32 = 40;
+/// A plugin could otherwise have more kept for it than any recording holds.
+const MOST_BYTES: usize = 64 << 20;
+
+#[derive(Clone)]
+pub struct Recorder(Arc<Mutex<Notes>>);
+
+#[derive(Default)]
+pub struct Notes {
+    root: PathBuf,
+    bytes: usize,
+    pub recording: Recording,
+    /// What is not in the recording, and why.
+    pub missed: BTreeMap<String, String>,
+}
+
+impl Recorder {
+    /// Also gives the same hardware, with the recorder looking on.
+    pub fn watch(hardware: &Hardware) -> (Self, Hardware) {
+        let notes = Notes { root: hardware.root.clone(), ..Notes::default() };
+        let recorder = Self(Arc::new(Mutex::new(notes)));
+        let mut watched = hardware.clone();
+
+        let witness = recorder.clone();
+        watched.witness = Some(Arc::new(move |seen| witness.notes().take(seen)));
+        let (witness, nvml) = (recorder.clone(), hardware.nvml.clone());
+        watched.nvml = Arc::new(move || {
+            let answer = nvml();
+            witness.notes().recording.nvml = answer.as_deref().into();
+            answer
+        });
+        watched.stand_in = hardware.stand_in.clone().map(|make| -> Arc<StandIn> {
+            let witness = recorder.clone();
+            Arc::new(move |claim| {
+                let made = make(claim)?;
+                witness.notes().recording.nodes.entry(claim.to_string_lossy().into()).or_default();
+                Ok(made)
+            })
+        });
+        (recorder, watched)
+    }
+
+    pub fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Notes {
+    fn take(&mut self, seen: Seen) {
+        match seen {
+            Seen::Path(path) => drop(self.follow(path)),
+            Seen::File { path, .. } | Seen::Folder { path, .. } if is_of_a_process(path) => {
+                self.miss(path, "processes are left out");
+            }
+            Seen::File { path, contents: Ok(bytes) } => {
+                if self.has_room(path, bytes.len()) {
+                    self.recording.files.insert(path.into(), Some(Bytes(bytes.clone())));
+                }
+            }
+            Seen::Folder { path, names: Ok(names) } => {
+                names.iter().for_each(|name| drop(self.enter(&format!("{path}/{name}"))));
+            }
+            Seen::File { path, contents: Err(error) }
+            | Seen::Folder { path, names: Err(error) } => {
+                self.miss(path, error);
+            }
+            Seen::Node { path, number } => {
+                self.recording.nodes.insert(path.into(), Some(number));
+            }
+            Seen::Program { command, answer } => self.take_run(command, answer),
+        }
+    }
+
+    fn take_run(&mut self, command: Vec<String>, answer: &Result<Output, String>) {
+        if self.recording.programs.iter().any(|run| run.command == command) {
+            return;
+        }
+        let shown = format!("`{}`", command.join(" "));
+        let (bytes, outcome) = match answer.clone() {
+            Ok(Output { status, stdout, stderr }) => (
+                stdout.len() + stderr.len(),
+                Outcome::Ended { status, stdout: Bytes(stdout), stderr: Bytes(stderr) },
+            ),
+            Err(why) => {
+                self.miss(&shown, &why);
+                (why.len(), Outcome::Failed(why))
+            }
+        };
+        if self.has_room(&shown, bytes) {
+            self.recording.programs.push(Run { command, outcome });
+        }
+    }
+
+    fn has_room(&mut self, what: &str, bytes: usize) -> bool {
+        let fits = self.bytes + bytes <= MOST_BYTES;
+        if fits {
+            self.bytes += bytes;
+        } else {
+            self.miss(what, "the recording is full");
+        }
+        fits
+    }
+
+    pub fn miss(&mut self, what: &str, why: impl Display) {
+        self.missed.insert(what.into(), why.to_string());
+    }
+
+    /// Records every folder and link on the way to a path, and gives where it leads.
+    pub fn follow(&mut self, path: &str) -> Option<String> {
+        // Nodes are recorded by the names that were asked for.
+        if !path.starts_with("/sys/") && !path.starts_with("/proc/") {
+            return None;
+        }
+        let mut ahead = Vec::from_iter(path.rsplit('/').map(String::from));
+        let (mut here, mut links) = (String::new(), 0);
+        while let Some(name) = ahead.pop() {
+            match name.as_str() {
+                "" | "." => {}
+                ".." => here.truncate(here.rfind('/')?),
+                // These two are always there, even if `discovery.root` has links for them.
+                _ if here.is_empty() => here = format!("/{name}"),
+                _ => match self.enter(&format!("{here}/{name}"))? {
+                    Some(_) if links == MOST_LINKS => return None,
+                    Some(target) => {
+                        links += 1;
+                        ahead.extend(target.rsplit('/').map(String::from));
+                    }
+                    None => here = format!("{here}/{name}"),
+                },
+            }
+        }
+        Some(here)
+    }
+
+    /// Records that an entry exists, and gives its target if it is a link. `None` if it is not
+    /// there, or cannot be recorded.
+    fn enter(&mut self, path: &str) -> Option<Option<String>> {
+        if is_of_a_process(path) {
+            return None;
+        }
+        match self.try_enter(path, &self.root.join(path.trim_start_matches('/'))) {
+            Ok(target) => return Some(target),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
+            Err(error) => self.miss(path, error),
+        }
+        None
+    }
+
+    fn try_enter(&mut self, path: &str, real: &Path) -> io::Result<Option<String>> {
+        let kind = fs::symlink_metadata(real)?.file_type();
+        if kind.is_symlink() {
+            let target = fs::read_link(real)?.to_string_lossy().into_owned();
+            if !link_stays_within(path, &target) {
+                return Err(io::Error::other("it is a link that could lead out of the node"));
+            }
+            self.recording.links.insert(path.into(), target.clone());
+            return Ok(Some(target));
+        }
+        if kind.is_dir() {
+            self.recording.folders.insert(path.into());
+        } else {
+            self.recording.files.entry(path.into()).or_default();
+        }
+        Ok(None)
+    }
+}
+
+fn is_of_a_process(path: &str) -> bool {
+    let name = path.strip_prefix("/proc/").and_then(|rest| rest.split('/').next());
+    name.is_some_and(|name| name.ends_with("self") || name.parse::<u32>().is_ok())
+}

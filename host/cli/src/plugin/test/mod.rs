@@ -1,0 +1,75 @@
+//! `hostler plugin test`: runs a plugin in the daemon's sandbox, and checks what it answers.
+
+mod log;
+mod policy;
+mod report;
+mod vendor;
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use clap::Args;
+use hostler_core::and_list;
+use hostler_daemon::Workbench;
+use hostler_sandbox::{Interface, Plugin};
+
+use super::inspect;
+use crate::{Format, output, workbench};
+use report::{Report, Verdict};
+
+#[derive(Args)]
+pub struct Flags {
+    /// The plugin's .wasm file
+    file: PathBuf,
+    #[command(flatten)]
+    node: workbench::Flags,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(flags: &Flags) -> anyhow::Result<()> {
+    let source = inspect::read(&flags.file)?;
+    let bench = flags.node.open()?;
+    let plugin = flags.node.load(&bench, &flags.file, source)?;
+    let mut report = Report::new(&plugin, flags.node.simulation());
+
+    let (tried, log) =
+        log::collect(&plugin.manifest().name, || try_all(&plugin, &bench, &mut report));
+    tried?;
+    let standing = plugin.standing();
+    if !standing.calls.is_empty() {
+        let verdict = match standing.denied.first() {
+            None => Verdict::Passed,
+            Some(denied) => Verdict::failed(
+                denied,
+                "ask for it in the manifest's [capabilities], or do without it; `environment` and \
+                 policies can reach no hardware at all",
+            ),
+        };
+        report.check("it stays within its grant", verdict);
+    }
+    report.finish(standing, log);
+
+    if flags.format.json {
+        output::json(&report)?;
+    } else {
+        output::print(&report.text()?)?;
+    }
+    let failed = report.failed();
+    ensure!(failed.is_empty(), "{} does not conform: it failed {}", report.name, and_list(failed));
+    Ok(())
+}
+
+fn try_all(plugin: &Plugin, bench: &Workbench, report: &mut Report) -> anyhow::Result<()> {
+    for interface in Interface::ALL.into_iter().filter(|&interface| plugin.exports(interface)) {
+        match interface {
+            Interface::Discovery => vendor::try_out(plugin, &bench.hardware, report),
+            Interface::Placement => policy::try_out(plugin, bench, report)?,
+            Interface::Health | Interface::Ordering => {
+                let why = "this version of Hostler does not call it".into();
+                report.check(&interface.to_string(), Verdict::NotTried { why });
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,213 @@
+//! What came of testing a plugin, for people and as JSON.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::time::Duration;
+
+use hostler_core::{Device, Findings, and_list, printable};
+use hostler_sandbox::{CallError, Fault, Plugin, Standing};
+use serde::Serialize;
+
+use super::log::Line;
+use crate::output::{or_dash, table};
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub name: String,
+    version: String,
+    digest: String,
+    simulation: Option<String>,
+    passed: bool,
+    #[serde(flatten)]
+    pub found: Findings,
+    pub environments: Vec<Environment>,
+    /// Which devices the policy was offered.
+    pub placed_on: Option<String>,
+    /// The first of each kind of request.
+    pub placements: Vec<Placement>,
+    log: Vec<Line>,
+    denied: Vec<String>,
+    calls: Vec<Timing>,
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+pub struct Environment {
+    pub job: String,
+    pub isolated: bool,
+    /// `None` removes one.
+    pub variables: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Serialize)]
+pub struct Placement {
+    pub request: String,
+    pub devices: Vec<String>,
+    pub reason: String,
+}
+
+#[derive(Serialize)]
+struct Timing {
+    function: &'static str,
+    count: u64,
+    mean_ms: f64,
+    longest_ms: f64,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    #[serde(flatten)]
+    verdict: Verdict,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "result", rename_all = "kebab-case")]
+pub enum Verdict {
+    Passed,
+    Failed { problem: String, help: &'static str },
+    NotTried { why: String },
+}
+
+impl Verdict {
+    pub fn failed(problem: impl Display, help: &'static str) -> Self {
+        Self::Failed { problem: problem.to_string(), help }
+    }
+
+    /// Fails with the first problem, if there is any.
+    pub fn unless(problems: &[String], help: &'static str) -> Self {
+        match problems {
+            [] => Self::Passed,
+            [only] => Self::failed(only, help),
+            [first, rest @ ..] => Self::failed(format!("{first} (and {} more)", rest.len()), help),
+        }
+    }
+
+    /// For a call that gave no answer. `help` is for a wrong one; a limit names its own remedy.
+    pub fn of_call(asked: &str, error: &CallError, help: &'static str) -> Self {
+        let help = match error.fault {
+            Fault::Quarantined { .. } => {
+                return Self::NotTried { why: "earlier failures have quarantined it".into() };
+            }
+            Fault::Crashed(_) => "return an error where it now panics",
+            Fault::Limit(_) => "do less in this call; docs/plugins.md lists the limits",
+            _ => help,
+        };
+        Self::failed(format!("{asked}: {}", error.fault), help)
+    }
+}
+
+impl Report {
+    pub fn new(plugin: &Plugin, simulation: Option<String>) -> Self {
+        let (name, version) = (plugin.manifest().name.clone(), plugin.manifest().version.clone());
+        Self { name, version, digest: plugin.digest().into(), simulation, ..Self::default() }
+    }
+
+    pub fn check(&mut self, name: &str, verdict: Verdict) {
+        self.checks.push(Check { name: name.into(), verdict });
+    }
+
+    pub fn finish(&mut self, standing: Standing, log: Vec<Line>) {
+        let ms = |time: Duration| time.as_micros() as f64 / 1000.0;
+        let calls = standing.calls.into_iter().map(|(function, calls)| {
+            let mean_ms = ms(calls.time.div_f64(calls.count.max(1) as f64));
+            Timing { function, count: calls.count, mean_ms, longest_ms: ms(calls.longest) }
+        });
+        (self.calls, self.denied, self.log) = (calls.collect(), standing.denied, log);
+        self.passed = self.failed().is_empty();
+    }
+
+    /// The names of the checks that failed, in quotes.
+    pub fn failed(&self) -> Vec<String> {
+        let failed = self.checks.iter().filter(|c| matches!(c.verdict, Verdict::Failed { .. }));
+        failed.map(|check| format!("{:?}", check.name)).collect()
+    }
+
+    pub fn text(&self) -> anyhow::Result<String> {
+        let node = match &self.simulation {
+            Some(node) => format!("the simulated node {node}"),
+            None => "this machine".into(),
+        };
+        let mut parts = vec![lines([format!("{} {} on {node}", self.name, self.version)])];
+        parts.push(self.findings()?);
+        parts.push(section("Environments", self.environments.iter().map(Environment::line)));
+        let placed = format!("Placements on {}", or_dash(self.placed_on.as_ref()));
+        let choice =
+            |p: &Placement| format!("{}: {} ({})", p.request, and_list(&p.devices), p.reason);
+        parts.push(section(&placed, self.placements.iter().map(choice)));
+        parts.push(section("Log", self.log.iter().map(|l| format!("{:<6}{}", l.level, l.message))));
+        parts.push(section("Denied", self.denied.iter().cloned()));
+        if !self.calls.is_empty() {
+            let row = |call: &Timing| {
+                let [mean, longest] =
+                    [call.mean_ms, call.longest_ms].map(|ms| format!("{ms:.2} ms"));
+                [call.function.into(), call.count.to_string(), mean, longest]
+            };
+            parts.push(table(["CALL", "TIMES", "MEAN", "LONGEST"], self.calls.iter().map(row))?);
+        }
+        parts.push(lines(self.checks.iter().flat_map(Check::lines)));
+        parts.retain(|part| !part.is_empty());
+        Ok(parts.join("\n"))
+    }
+
+    fn findings(&self) -> anyhow::Result<String> {
+        let Findings { devices, links, notes } = &self.found;
+        let row = |device: &Device| {
+            let Device { resource, model, pci, numa_node, nodes, id, .. } = device.clone();
+            let names = nodes.iter().filter_map(|node| node.path.file_name()?.to_str());
+            let nodes = Some(Vec::from_iter(names).join(",")).filter(|names| !names.is_empty());
+            let [pci, numa, nodes] = [or_dash(pci), or_dash(numa_node), or_dash(nodes)];
+            [device.label(), id.to_string(), resource, model, pci, numa, nodes]
+        };
+        let heading = ["DEVICE", "ID", "RESOURCE", "MODEL", "PCI", "NUMA", "NODES"];
+        let list = if devices.is_empty() {
+            String::new()
+        } else {
+            table(heading, devices.iter().map(row))?
+        };
+        let mut kinds: BTreeMap<&str, usize> = BTreeMap::new();
+        links.iter().for_each(|link| *kinds.entry(&link.kind).or_default() += 1);
+        let kinds = and_list(kinds.iter().map(|(kind, count)| format!("{count} {kind}")));
+        let linked = (!links.is_empty()).then(|| format!("links: {kinds}"));
+        let withheld =
+            |d: &Device| Some(format!("{} is withheld: {}", d.label(), d.withheld.as_ref()?));
+        let notes = notes.iter().map(|note| format!("note: {note}"));
+        Ok(list
+            + &lines(linked.into_iter().chain(devices.iter().filter_map(withheld)).chain(notes)))
+    }
+}
+
+impl Environment {
+    fn line(&self) -> String {
+        let each = self.variables.iter().map(|(name, value)| match value {
+            Some(value) => format!("{name}={value}"),
+            None => format!("(unset {name})"),
+        });
+        let set = Some(Vec::from_iter(each).join(" ")).filter(|set| !set.is_empty());
+        let isolation = if self.isolated { "isolated" } else { "advisory" };
+        format!("{}, {isolation}: {}", self.job, set.as_deref().unwrap_or("no variables"))
+    }
+}
+
+impl Check {
+    fn lines(&self) -> Vec<String> {
+        let name = &self.name;
+        match &self.verdict {
+            Verdict::Passed => vec![format!("ok         {name}")],
+            Verdict::NotTried { why } => vec![format!("not tried  {name}: {why}")],
+            Verdict::Failed { problem, help } => {
+                vec![format!("FAILED     {name}: {problem}"), format!("           help: {help}")]
+            }
+        }
+    }
+}
+
+fn lines(each: impl IntoIterator<Item = String>) -> String {
+    each.into_iter().map(|line| format!("{}\n", printable(&line))).collect()
+}
+
+/// Nothing, if there are no items.
+fn section(heading: &str, items: impl Iterator<Item = String>) -> String {
+    let items = lines(items.map(|item| format!("  {item}")));
+    if items.is_empty() { items } else { lines([heading.into()]) + &items }
+}

@@ -1,0 +1,44 @@
+//! The flags of the commands that run plugins without a daemon.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use clap::Args;
+use hostler_daemon::{Options, Workbench};
+use hostler_sandbox::{LoadError, Plugin, Source};
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Flags {
+    /// Replace the hardware: a built-in node like dgx1-v100, a file saved from
+    /// `nvidia-smi topo -m`, a folder that holds a sys/ tree, or a recording
+    #[arg(long, value_name = "NODE")]
+    simulate: Option<OsString>,
+    /// The configuration with the plugins' settings, limits and grants [default: the daemon's]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Grant all that the plugin asks for, this once. Its programs then run as you
+    #[arg(long)]
+    grant: bool,
+}
+
+impl Flags {
+    pub fn open(&self) -> anyhow::Result<Workbench> {
+        let (config, simulate) = (self.config.clone(), self.simulate.clone());
+        Ok(Workbench::open(&Options { config, simulate, ..Options::default() })?)
+    }
+
+    /// The simulated node's name, if the hardware is not real.
+    pub fn simulation(&self) -> Option<String> {
+        self.simulate.as_ref().map(|node| node.to_string_lossy().into())
+    }
+
+    /// Loads the `source` that was read from `file`.
+    pub fn load(&self, bench: &Workbench, file: &Path, source: Source) -> anyhow::Result<Plugin> {
+        bench.load(source, self.grant).map_err(|error| match error {
+            LoadError::NotGranted { .. } => anyhow!("{error}\n  help: or try it with --grant"),
+            _ => anyhow!("cannot use {}: {error}", file.display()),
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! Finds serial numbers without knowing a vendor: by their shape, by the name that they go under,
+//! and by being what a plugin built an id from.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use hostler_core::{Attributes, Device, Value};
+use regex_lite::Regex;
+
+use super::pattern;
+use crate::recording::{Nvml, Recording};
+
+const LONGEST: usize = 128;
+const NAMES: &str = r"serial|uuid|guid|(?:unique|hive)[ _-]?id|asset[ _-]?tag|(?:\b|_)s/?n\b";
+
+static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i){NAMES}")));
+/// A name and its value, as plain text, JSON or XML has them.
+static NAMED: LazyLock<Regex> = LazyLock::new(|| {
+    let rest = r#"(?:[ _-]?(?:number|num|no|id|#))?["'.]*[ \t]*[:=> \t][ \t"']*"#;
+    pattern(&format!(r"(?i)(?:{NAMES}){rest}([a-z0-9][\w.:-]*[a-z0-9])"))
+});
+/// A UUID; a GUID, alone or at the end of a GID; a hardware address.
+static SHAPED: LazyLock<Regex> = LazyLock::new(|| {
+    let shapes =
+        r"(H{8}(?:-H{4}){3}-H{12})|\b(?:H{4}:){0,4}((?:H{4}:){3}H{4})\b|\b((?:H{2}:){5,}H{2})\b";
+    pattern(&shapes.replace('H', "[[:xdigit:]]"))
+});
+static PCI_ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&r"^(?:H{4,8}:H{2}:H{2}(?:\.[0-7])?|H{2}:H{2}\.[0-7])$".replace('H', "[[:xdigit:]]"))
+});
+
+#[derive(Default)]
+pub(super) struct Serials {
+    /// As they are written, in lower case.
+    pub found: BTreeSet<String>,
+    pub too_short: BTreeSet<String>,
+}
+
+impl Serials {
+    pub fn of(recording: &Recording, devices: &[Device]) -> Self {
+        let mut serials = Self::default();
+        recording.paths().for_each(|path| _ = serials.take_shaped(path));
+        for (path, bytes) in &recording.files {
+            let is_named = NAME.is_match(path.rsplit('/').next().unwrap_or_default());
+            if let Some(bytes) = bytes.as_ref().filter(|_| is_named) {
+                let text = String::from_utf8_lossy(&bytes.0);
+                let values = text.split(['\n', '\0']).filter(|line| !NAMED.is_match(line));
+                values.for_each(|value| serials.take(value));
+            }
+        }
+        let mut words = BTreeSet::new();
+        for text in recording.texts() {
+            serials.take_shaped(&text);
+            NAMED.captures_iter(&text).for_each(|named| serials.take(&named[1]));
+            serials.take_columns(&text);
+            let each = text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.:".contains(c));
+            // A colon may be part of a serial number, or come between it and its name.
+            words.extend(each.flat_map(|word| word.split(':').chain([word])).map(String::from));
+        }
+        if let Nvml::Snapshot(snapshot) = &recording.nvml {
+            for gpu in &snapshot.gpus {
+                let instances = gpu.instances.iter().map(|each| (&each.uuid, &each.attributes));
+                for (uuid, attributes) in instances.chain([(&gpu.uuid, &gpu.attributes)]) {
+                    serials.take(uuid);
+                    serials.take_attributes(attributes);
+                }
+            }
+        }
+        devices.iter().for_each(|device| serials.take_attributes(&device.attributes));
+        for word in words.iter().filter(|word| identifies_a_card(word, devices)) {
+            if !recording.paths().any(|path| path.contains(word.as_str())) {
+                serials.take(word);
+            }
+        }
+        serials
+    }
+
+    /// Says whether there was any.
+    fn take_shaped(&mut self, text: &str) -> bool {
+        let each = SHAPED.captures_iter(text).filter_map(|found| found.iter().flatten().last());
+        each.map(|shaped| self.insert(shaped.as_str())).count() > 0
+    }
+
+    /// Takes the values below a heading like `Serial`, in a table or in CSV.
+    fn take_columns(&mut self, text: &str) {
+        static GAP: LazyLock<Regex> = LazyLock::new(|| pattern(r"\s*[,|\t]\s*|\s{2,}"));
+        let (mut width, mut columns) = (0, Vec::new());
+        for line in text.lines() {
+            let mut cells = Vec::from_iter(GAP.split(line.trim()));
+            if cells.len() == 1 {
+                cells = line.split_whitespace().collect();
+            }
+            let has_values = line.contains(|c: char| c.is_ascii_digit() || ":=".contains(c));
+            if !has_values && NAME.is_match(line) {
+                width = cells.len();
+                columns = (0..width).filter(|&at| NAME.is_match(cells[at])).collect();
+            } else if cells.len() == width {
+                let values = columns.iter().map(|&at| cells[at]).filter(|cell| !cell.contains(' '));
+                values.for_each(|value| self.take(value));
+            }
+        }
+    }
+
+    fn take_attributes(&mut self, attributes: &Attributes) {
+        for (_, value) in attributes.iter().filter(|(name, _)| NAME.is_match(name)) {
+            match value {
+                Value::Text(text) => self.take(text),
+                Value::Integer(number) => self.take(&number.to_string()),
+                Value::Flag(_) | Value::Real(_) => {}
+            }
+        }
+    }
+
+    /// Takes what stands where a serial number should. It may be a word like `Unknown`.
+    fn take(&mut self, value: &str) {
+        let value = value.trim_matches(|c: char| !c.is_ascii_alphanumeric());
+        if self.take_shaped(value) || value.len() > LONGEST || PCI_ADDRESS.is_match(value) {
+            return;
+        }
+        let value = value.strip_prefix("0x").unwrap_or(value);
+        // Plugins may rely on a tag like `GPU-`.
+        let is_tag = |tag: &str| {
+            tag.bytes().all(|b| b.is_ascii_alphabetic())
+                && !tag.bytes().all(|b| b.is_ascii_hexdigit())
+        };
+        let untagged = value.split_once(['-', '_', ':']).filter(|(tag, _)| is_tag(tag));
+        let value = untagged.map(|(_, rest)| rest).filter(|rest| is_telling(rest)).unwrap_or(value);
+        if is_telling(value) {
+            self.insert(value);
+        } else if value.contains(|c| matches!(c, '1'..='9')) {
+            self.too_short.insert(value.into());
+        }
+    }
+
+    fn insert(&mut self, value: &str) {
+        let value = value.to_ascii_lowercase();
+        // All zeros or all ones mean that there is none.
+        let is_only = |digit: char| value.chars().all(|c| c == digit || !c.is_ascii_alphanumeric());
+        if !is_only('0') && !is_only('f') {
+            self.found.insert(value);
+        }
+    }
+}
+
+/// Whether a value is unlikely to be anything else, wherever it occurs.
+fn is_telling(value: &str) -> bool {
+    let count = |class: fn(&u8) -> bool| value.bytes().filter(class).count();
+    match (count(u8::is_ascii_digit), count(u8::is_ascii_alphabetic)) {
+        (0, letters) => {
+            let is_code = letters == count(u8::is_ascii_uppercase) && !value.contains(' ');
+            letters >= 8 && (is_code || letters == count(u8::is_ascii_hexdigit))
+        }
+        (digits, 0) => digits >= 6,
+        (digits, letters) => digits + letters >= 4,
+    }
+}
+
+/// Whether a word is in the ids of one card's devices alone, and is not the card's model.
+fn identifies_a_card(word: &str, devices: &[Device]) -> bool {
+    let word = word.strip_prefix("0x").unwrap_or(word).to_ascii_lowercase();
+    if word.len() < 6 || !word.contains(|c: char| c.is_ascii_digit()) {
+        return false;
+    }
+    let has = |text: &str| text.to_ascii_lowercase().contains(&word);
+    let mut owners = devices.iter().filter(|device| has(device.id.as_str()));
+    owners.next().is_some_and(|first| {
+        !has(&first.model) && owners.all(|other| other.pci.is_some() && other.pci == first.pci)
+    })
+}

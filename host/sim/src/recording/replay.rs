@@ -1,0 +1,90 @@
+//! Turns a recording into a node. Recordings come from strangers, and root may write this tree, so
+//! no path and no link in it may lead anywhere else.
+
+use std::sync::Arc;
+
+use hostler_linux::kernel_log::Record;
+use hostler_linux::nvml::Unavailable;
+use hostler_linux::program::{Output, Programs};
+
+use super::{Nvml, Outcome, Recording, Run, excerpt};
+use crate::Node;
+use crate::tree::{Entry, MOST_ENTRIES, Tree};
+
+const LONGEST_PATH: usize = 2048;
+const LONGEST_NAME: usize = 255;
+const DEEPEST: usize = 64;
+
+impl Recording {
+    pub(crate) fn into_node(self) -> Result<Node, String> {
+        let tree = self.tree()?;
+        if let Some(path) = self.nodes.keys().find(|path| !path.starts_with("/dev/")) {
+            return Err(format!("its node \"{}\" is not under /dev", excerpt(path)));
+        }
+        let record = |line: &String| {
+            let garbled = || format!("\"{}\" in its kernel log is no record", excerpt(line));
+            Record::parse(line).ok_or_else(garbled)
+        };
+        let answer = |Run { command, outcome }| match outcome {
+            Outcome::Ended { status, stdout, stderr } => {
+                (command, Ok(Output { status, stdout: stdout.0, stderr: stderr.0 }))
+            }
+            Outcome::Failed(why) => (command, Err(why)),
+        };
+        Ok(Node {
+            tree,
+            kernel_log: self.kernel_log.iter().map(record).collect::<Result<_, _>>()?,
+            nvml: match self.nvml {
+                Nvml::Snapshot(snapshot) => Ok(Arc::new(snapshot)),
+                Nvml::Absent(why) => Err(Unavailable::Absent(why)),
+                Nvml::Failed(why) => Err(Unavailable::Failed(why)),
+            },
+            programs: Programs::Recorded(Arc::new(self.programs.into_iter().map(answer).collect())),
+            recorded_nodes: Some(Arc::new(self.nodes)),
+        })
+    }
+
+    pub(super) fn tree(&self) -> Result<Tree, String> {
+        if let Some((path, target)) = self.links.iter().find(|(p, t)| !link_stays_within(p, t)) {
+            let (path, target) = (excerpt(path), excerpt(target));
+            return Err(format!("its link \"{path}\" to \"{target}\" could lead out of the node"));
+        }
+        let folders = self.folders.iter().map(|path| (path, Entry::Folder(Default::default())));
+        let links = self.links.iter().map(|(path, target)| (path, Entry::Link(target.into())));
+        let files = self.files.iter().map(|(path, bytes)| {
+            (path, bytes.clone().map_or(Entry::Unreadable, |bytes| Entry::File(bytes.0)))
+        });
+        let (mut tree, mut entries) = (Tree::new(), 0);
+        // A folder sorts before what it holds, so none is added twice.
+        for (path, entry) in folders.chain(links).chain(files) {
+            let refuse = |why: &str| format!("its path \"{}\" {why}", excerpt(path));
+            let relative = path.strip_prefix('/').filter(|relative| is_plain(relative));
+            let added = tree.add(relative.ok_or_else(|| refuse("is not plain"))?, entry);
+            entries += added.map_err(refuse)?;
+            if entries > MOST_ENTRIES {
+                return Err(format!("it has more than {MOST_ENTRIES} files, links and folders"));
+            }
+        }
+        Ok(tree)
+    }
+}
+
+fn is_plain(relative: &str) -> bool {
+    let is_name = |name: &str| !matches!(name, "" | "." | "..") && name.len() <= LONGEST_NAME;
+    relative.len() <= LONGEST_PATH
+        && !relative.contains('\0')
+        && relative.split('/').all(is_name)
+        && relative.split('/').count() <= DEEPEST
+}
+
+/// Whether the link at `path` stays in the `/sys` or `/proc` that it is in, whatever other links
+/// there are. It may climb only first, since after another link `..` could be anywhere.
+pub fn link_stays_within(path: &str, target: &str) -> bool {
+    let names = Vec::from_iter(target.split('/').filter(|name| !matches!(*name, "" | ".")));
+    let climbs = names.iter().take_while(|name| **name == "..").count();
+    (1..=LONGEST_PATH).contains(&target.len())
+        && !target.starts_with('/')
+        && !target.contains('\0')
+        && !names[climbs..].contains(&"..")
+        && climbs + 2 <= path.matches('/').count()
+}

@@ -1,0 +1,156 @@
+//! `hostler plugin inspect` and `hostler plugin test`.
+
+use hostler_sandbox::BUNDLED;
+use serde_json::json;
+
+use crate::rig::*;
+
+const BOARDS: &str = "plugin test boards.wasm --simulate root --grant";
+
+fn put_bundled(rig: &Rig) {
+    BUNDLED.iter().for_each(|(name, bytes)| drop(rig.put(&format!("{name}.wasm"), bytes, 0o644)));
+}
+
+#[test]
+fn inspect_shows_what_a_plugin_is_and_what_needs_a_grant() {
+    on(ANY, |rig| {
+        put_bundled(rig.fit_boards(&[]));
+        let sum = Ran::of(&mut rig.shell(None, "sha256sum boards.wasm")).stdout[..64].to_owned();
+        rig.hostler("plugin inspect boards.wasm").succeeded().printed(&[
+            "boards 0.1.0: Finds made-up boards\n",
+            "exports discovery and ordering\n",
+            "built for hostler:plugin@1.0.0\n",
+            &format!("sha256 {sum}\n"),
+            "needs a grant to run, as the daemon's user, /opt/hostler-test/bin/boardctl diagnose\n",
+        ]);
+        rig.hostler("plugin inspect topology.wasm").printed(&["needs a grant nothing\n"]);
+        let nvidia = rig.hostler("plugin inspect nvidia.wasm --json").json();
+        assert_eq!(
+            json!([nvidia["exports"], nvidia["wit_version"], nvidia["needs_grant"]]),
+            json!([
+                ["discovery"],
+                "1.0.0",
+                ["nvml", "nodes:/dev/nvidia*", "variables:CUDA_DEVICE_ORDER"]
+            ])
+        );
+        rig.put("junk.wasm", "junk", 0o644);
+        rig.hostler("plugin inspect junk.wasm").failed(1, "cannot use junk.wasm: it is not a Web");
+        rig.hostler("plugin inspect none.wasm").failed(1, "cannot read none.wasm");
+    });
+}
+
+#[test]
+fn sound_vendor_passes_and_its_devices_log_and_times_are_shown() {
+    on(ANY, |rig| {
+        rig.fit_boards(&["A1", "B2"]).alone(BOARDS, "").succeeded().printed(&[
+            "boards 0.1.0 on the simulated node root\n",
+            "fpga 1 board-b2 example.com/board B-1 0000:31:00.0 1 board1\n",
+            "links: 1 cable\n",
+            "all 2, isolated: BOARD_VISIBLE_DEVICES=0,1\n",
+            "info there are 2 boards\n",
+            "\ndiscover 3 ",
+            "ok ids are stable\n",
+            "ok links are consistent\n",
+            "not tried ordering: this version of Hostler does not call it\n",
+        ]);
+    });
+}
+
+#[test]
+fn vendor_that_finds_nothing_is_not_said_to_have_valid_devices() {
+    on(ANY, |rig| {
+        let ran = rig.fit_boards(&[]).alone(BOARDS, "").succeeded();
+        assert!(!ran.printed(&["not tried devices: it found none"]).stdout.contains("ids are"));
+    });
+}
+
+#[test]
+fn each_mistake_of_a_vendor_fails_its_check_and_says_what_to_fix() {
+    on(ANY, |rig| {
+        rig.fit_boards(&["A1", "B2"]).put("unruly.wasm", UNRULY, 0o644);
+        for (mistake, check, problem) in [
+            (
+                "counter",
+                "ids are stable",
+                "on a second call it no longer lists board-a1-0 as fpga 0",
+            ),
+            ("both-ways", "links are consistent", "fpga 0 and fpga 1 have a second cable link"),
+            ("needs-one", "environments are valid", "for no device: a job has a board"),
+        ] {
+            let ran = rig.alone(BOARDS, &format!("plugins.boards.settings.mistake = '{mistake}'"));
+            let ran = ran.printed(&[&format!("FAILED {check}: {problem}"), "help: "]);
+            ran.failed(1, &format!("boards does not conform: it failed \"{check}\"\n"));
+        }
+        for (settings, failure) in [
+            ("discover = 'panic'", "discover answers: it failed: it crashed: "),
+            (
+                "discover = 'devices', devices = [{ id = 'a' }, { id = 'a' }]",
+                "ids are unique and devices valid: unruly 1: its id \"a\" is taken",
+            ),
+            (
+                "discover = 'devices', devices = [{ id = 'a', link = 9 }]",
+                "links are consistent: its link \"wire\" from 0 to 9 is invalid",
+            ),
+            (
+                "discover = 'read', path = '/sys/kernel/x'",
+                "it stays within its grant: it was denied the path /sys/kernel/x",
+            ),
+            (
+                "environment = 'escape'",
+                "environments are valid: for no device: it set the variable",
+            ),
+            (
+                "place = 'unoffered'",
+                "it places on an idle node: asked for 2 of [0, 1, 2, 3]: it chose",
+            ),
+        ] {
+            let settings = format!("plugins.unruly.settings = {{ {settings} }}");
+            let ran = rig.alone("plugin test unruly.wasm --simulate mixed", &settings);
+            ran.printed(&[&format!("FAILED {failure}")]).failed(1, "unruly does not conform");
+        }
+    });
+}
+
+#[test]
+fn bundled_plugins_conform() {
+    on(ANY, |rig| {
+        put_bundled(rig);
+        let test = "plugin test nvidia.wasm --simulate hgx-h100 --json";
+        rig.alone(test, "").failed(1, "help: or try it with --grant");
+        let report = rig.alone(&format!("{test} --grant"), "").succeeded().json();
+        assert_eq!(report["devices"].as_array().unwrap().len(), 8);
+        assert!(
+            report["checks"].as_array().unwrap().iter().all(|check| check["result"] == "passed")
+        );
+        rig.alone("plugin test topology.wasm --simulate dgx2-v100", "").succeeded().printed(&[
+            "Placements on this node's devices\n",
+            "ok it meets several demands, on a changed node\n",
+        ]);
+    });
+}
+
+#[test]
+fn policy_is_tried_on_a_built_in_node_when_the_machine_has_no_devices() {
+    on(ANY, |rig| {
+        put_bundled(rig.use_fake_nvml().tell_nvml("init-error 9"));
+        rig.alone("plugin test topology.wasm", "").succeeded().printed(&[
+            "on this machine\n",
+            "Placements on the built-in node dgx1-v100",
+            "ok it takes required devices\n",
+        ]);
+    });
+}
+
+#[test]
+fn another_user_tests_a_plugin_beside_a_running_daemon() {
+    if !rustix::process::geteuid().is_root() {
+        return skip("it needs root");
+    }
+    on(ANY, |rig| {
+        let job = rig.fit_boards(&["A1"]).start().run("--gpus 1");
+        let (lease, nodes) = (rig.lease_of(&job), rig.nodes());
+        rig.hostler_as(ALICE, &format!("{BOARDS} --config hostler.toml")).succeeded();
+        rig.hostler(&format!("{BOARDS} --config hostler.toml")).succeeded();
+        assert_eq!((rig.lease_of(&job).devices, rig.nodes()), (lease.devices, nodes));
+    });
+}
