@@ -17,5 +17,5 @@ fn rank_yields_to_required_devices_and_to_doubts_about_health() {
 fn every_demand_is_met_from_its_own_candidates() {
     let mut request = fake::request(1, [2, 3]);
     request.demands.extend(fake::request(2, [7, 8, 9]).demands);
-    assert_eq!(request.lowest(|_| ()), [2, 7, 8]);
+    assert_eq!(request.lowest(|candidate| candidate.device), [2, 7, 8]);
 }

@@ -2,6 +2,7 @@
 
 mod checks;
 mod guest;
+mod guests;
 mod namespaces;
 mod probe;
 mod systemd;
@@ -19,6 +20,8 @@ use crate::workspace;
 pub enum Suite {
     /// Jobs, users and the example unit under a real systemd
     Systemd,
+    /// Plugins in C and Python, serving leases on a simulated node
+    Guests,
     // The rest are parts that this program plays for a suite.
     #[command(hide = true)]
     Keeper,
@@ -31,6 +34,7 @@ pub enum Suite {
 pub fn run(suite: Suite) -> Result<()> {
     match suite {
         Suite::Systemd => systemd::run(),
+        Suite::Guests => guests::run(),
         Suite::Keeper => namespaces::keep(),
         Suite::Init { cgroup } => namespaces::init(&cgroup),
         Suite::Probe { name } => probe::serve(&name),
