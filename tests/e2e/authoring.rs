@@ -84,7 +84,7 @@ impl Discovery for Four {
 }
 
 impl Health for Four {
-    fn check(_: &Device, _: &Trigger, _: Option<&Verdict>, _: &[u8]) -> Result<Report> {
+    fn check(_: &Device, _: &Occasion, _: Option<&Verdict>, _: &[u8]) -> Result<Report> {
         Ok(Report::new(Verdict::healthy()))
     }
 }
