@@ -13,6 +13,7 @@
  *     driver VERSION             580.65.06 if not given
  *     init-error CODE            init fails
  *     fail FUNCTION CODE         that function fails; name it in full: nvmlDeviceGetMigMode
+ *     hold PATH                  init opens PATH and keeps it open, as the real one does each GPU
  *     print TEXT                 each init and device count writes TEXT to standard output
  *     delay SECONDS [FILE]       the device count creates FILE, then sleeps; removing FILE ends
  *                                the sleep early
@@ -30,12 +31,23 @@
  *     instance UUID GI CI MIB    a MIG instance; they take every other slot
  *     process PID MIB [GI CI]    a compute process; MIB is -1 if unknown
  *     graphics PID MIB           a graphics process
+ *     busy PID PERCENT           that process's utilisation; PID 0 if all are idle
+ *     events FILE                not supported if not given; registering creates FILE, and each
+ *                                line appended to it is an event: TYPE DATA [GI CI], in decimal
+ *     hang FILE                  getting its UUID adds a byte to FILE, and waits, while FILE exists
  *     error CODE                 getting its handle fails
  *     gpu-fail FUNCTION CODE     that function fails for this GPU
+ *
+ * Its readings, each not supported if not given:
+ *     utilisation PERCENT, temperature CELSIUS, power MILLIWATTS, throttle BITS, corrected COUNT,
+ *     uncorrected COUNT, fabric STATE
+ *     field ID VALUE             143 and 144 remapped rows, 230 the recovery action, and so on
+ *     used MIB, fabric-status CODE    0 if not given
  *
  * With -DSPARSE it has only the functions that no GPU can be described without.
  */
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,17 +55,26 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NOT_FOUND = 6, TOO_SMALL = 7 };
-enum { GPUS = 32, LINKS = 36, SLOTS = 14, PROCESSES = 64, RULES = 8, TEXT = 96 };
+enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10 };
+enum { GPUS = 32, LINKS = 36, SLOTS = 14, PROCESSES = 64, RULES = 8, TEXT = 96, FIELDS = 256, PATH = 512 };
+enum { UTILISATION, TEMPERATURE, POWER, THROTTLE, CORRECTED, UNCORRECTED, FABRIC, FABRIC_STATUS, USED, READINGS };
+static const char *const READING_NAMES[READINGS] = {
+    "utilisation", "temperature", "power", "throttle", "corrected", "uncorrected", "fabric", "fabric-status", "used",
+};
 #define NONE 0xffffffffu
 #define MIB(n) ((unsigned long long)(n) << 20)
 
-/* These four are laid out as the library's callers expect. */
+/* These are laid out as the library's callers expect. */
 struct pci { char legacy[16]; unsigned domain, bus, device, id, subsystem; char text[32]; };
 struct memory { unsigned version; unsigned long long total, reserved, free, used; };
 struct process { unsigned pid; unsigned long long memory; unsigned gi, ci; };
 struct field { unsigned id, scope; long long time, latency; unsigned type, code; unsigned long long value; };
+struct sample { unsigned pid; unsigned long long time; unsigned sm, memory, encoder, decoder; };
+struct fabric { unsigned char cluster[16]; unsigned status, clique; unsigned char state; };
+struct event { void *device; unsigned long long type, data; unsigned gi, ci; };
 
+struct number { int given; unsigned value; };
+struct event_set { FILE *file; void *device; unsigned long long types; };
 struct rules { int count; struct { char function[TEXT]; int code; } rule[RULES]; };
 struct processes { unsigned count; struct process list[PROCESSES]; };
 struct link { int active, to_switch; struct pci remote; };
@@ -67,10 +88,14 @@ struct device {
     struct link link[LINKS];
     struct processes compute, graphics;
     struct rules rules;
+    struct number reading[READINGS], field[FIELDS];
+    struct sample sample[PROCESSES];
+    unsigned has_samples, samples;
+    char events[PATH], hang[PATH];
 };
 
 static struct {
-    char driver[TEXT], print[256], marker[4096];
+    char driver[TEXT], print[256], hold[PATH], marker[4096];
     int init_error, crash;
     double delay;
     unsigned count, level[GPUS][GPUS];
@@ -119,6 +144,15 @@ static int read_gpu_line(const char *line, unsigned index) {
     if (sscanf(line, "nvswitch %95s %u", word, &a) == 2) return add_links(gpu, word, a, 1);
     if (sscanf(line, "process %u %d %u %u", &a, &n, &gi, &ci) >= 2) return add_process(&gpu->compute, a, n, gi, ci);
     if (sscanf(line, "graphics %u %d", &a, &n) == 2) return add_process(&gpu->graphics, a, n, NONE, NONE);
+    if (sscanf(line, "events %511[^\n]", gpu->events) == 1 || sscanf(line, "hang %511[^\n]", gpu->hang) == 1) return 1;
+    if (sscanf(line, "field %u %u", &a, &b) == 2 && a < FIELDS) return (gpu->field[a] = (struct number){ 1, b }).given;
+    for (int i = 0; i < READINGS; i++)
+        if (sscanf(line, "%95s %i", word, &n) == 2 && !strcmp(word, READING_NAMES[i]))
+            return (gpu->reading[i] = (struct number){ 1, n }).given;
+    if (sscanf(line, "busy %u %u", &a, &b) == 2 && gpu->samples < PROCESSES) {
+        if (a) gpu->sample[gpu->samples++] = (struct sample){ .pid = a, .sm = b };
+        return gpu->has_samples = 1;
+    }
     if (sscanf(line, "ancestor %u %u", &a, &b) == 2 && a < GPUS) {
         node.level[index][a] = node.level[a][index] = b;
         return 1;
@@ -146,6 +180,7 @@ static int read_line(const char *line) {
     if (!strcmp(line, "crash")) return node.crash = 1;
     if (sscanf(line, "driver %79s", node.driver) == 1) return 1;
     if (sscanf(line, "init-error %d", &node.init_error) == 1) return 1;
+    if (sscanf(line, "hold %511[^\n]", node.hold) == 1) return 1;
     if (sscanf(line, "print %255[^\n]", node.print) == 1) return 1;
     if (sscanf(line, "delay %lf %4095[^\n]", &node.delay, node.marker) >= 1) return 1;
     if (sscanf(line, "fail %95s %d", word, &code) == 2) return add_rule(&node.rules, word, code);
@@ -200,6 +235,7 @@ static int give_text(const char *text, char *out, unsigned size) {
 
 int nvmlInit_v2(void) {
     read_node();
+    if (*node.hold && open(node.hold, O_RDONLY | O_NOCTTY) < 0) give_up("cannot open", node.hold);
     initialised = !node.init_error;
     return node.init_error;
 }
@@ -229,19 +265,28 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct device **out) {
     return node.gpu[index].error;
 }
 
-int nvmlDeviceGetUUID(struct device *d, char *out, unsigned size) { ENTER(d, 1, OK); return give_text(d->uuid, out, size); }
+int nvmlDeviceGetUUID(struct device *d, char *out, unsigned size) {
+    char marker[PATH]; /* A copy, because the node is read again while this waits. */
+    int file = open(strcpy(marker, d->hang), O_WRONLY | O_APPEND);
+    if (file >= 0 && (write(file, ".", 1) != 1 || close(file))) give_up("cannot write", marker);
+    while (!access(marker, F_OK)) usleep(10000);
+    ENTER(d, 1, OK);
+    return give_text(d->uuid, out, size);
+}
+
 int nvmlDeviceGetPciInfo_v3(struct device *d, struct pci *out) { ENTER(d, 1, OK); *out = d->pci; return OK; }
 int nvmlDeviceGetMinorNumber(struct device *d, unsigned *out) { ENTER(d, 1, OK); *out = d->minor; return OK; }
 
 #ifndef SPARSE
 int nvmlShutdown(void) { initialised = 0; return OK; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { ENTER(NULL, 1, OK); return give_text(node.driver, out, size); }
+int nvmlSystemGetNVMLVersion(char *out, unsigned size) { read_node(); snprintf(out, size, "13.%s", node.driver); return OK; }
 int nvmlDeviceGetName(struct device *d, char *out, unsigned size) { ENTER(d, 1, OK); return give_text(d->name, out, size); }
 
 int nvmlDeviceGetMemoryInfo_v2(struct device *d, struct memory *out) {
     ENTER(d, d->mib, UNSUPPORTED);
     if (out->version != (sizeof *out | 2u << 24)) return INVALID;
-    *out = (struct memory){ out->version, MIB(d->mib), 0, MIB(d->mib), 0 };
+    *out = (struct memory){ out->version, MIB(d->mib), 0, MIB(d->mib - d->reading[USED].value), MIB(d->reading[USED].value) };
     return OK;
 }
 
@@ -263,12 +308,13 @@ int nvmlDeviceGetNvLinkVersion(struct device *d, unsigned n, unsigned *out) { LI
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(struct device *d, unsigned n, struct pci *out) { LINK(d, n); *out = d->link[n].remote; return OK; }
 int nvmlDeviceGetNvLinkRemoteDeviceType(struct device *d, unsigned n, unsigned *out) { LINK(d, n); *out = d->link[n].to_switch ? 2 : 0; return OK; }
 
-/* Knows one field: 147, the number of links that end at a switch, as an unsigned int (type 1). */
+/* Field 147 is the number of links that end at a switch. All are unsigned ints (type 1). */
 int nvmlDeviceGetFieldValues(struct device *d, int count, struct field *fields) {
     ENTER(d, 1, OK);
     for (struct field *f = fields; f < fields + count; f++) {
-        *f = (struct field){ .id = f->id, .type = 1, .code = f->id == 147 ? OK : UNSUPPORTED };
-        for (unsigned n = 0; n < d->links; n++) f->value += d->link[n].to_switch;
+        struct number number = f->id < FIELDS ? d->field[f->id] : (struct number){ 0 };
+        *f = (struct field){ .id = f->id, .type = 1, .code = number.given || f->id == 147 ? OK : UNSUPPORTED, .value = number.value };
+        for (unsigned n = 0; f->id == 147 && n < d->links; n++) f->value += d->link[n].to_switch;
     }
     return OK;
 }
@@ -298,4 +344,48 @@ LIST(nvmlDeviceGetComputeRunningProcesses_v2, compute)
 LIST(nvmlDeviceGetComputeRunningProcesses_v3, compute)
 LIST(nvmlDeviceGetGraphicsRunningProcesses_v2, graphics)
 LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, graphics)
+
+#define READ(d, which, to) do { ENTER(d, d->reading[which].given, UNSUPPORTED); to = d->reading[which].value; return OK; } while (0)
+int nvmlDeviceGetUtilizationRates(struct device *d, unsigned *out) { READ(d, UTILISATION, *out); }
+int nvmlDeviceGetTemperature(struct device *d, unsigned sensor, unsigned *out) { if (sensor) return INVALID; READ(d, TEMPERATURE, *out); }
+int nvmlDeviceGetPowerUsage(struct device *d, unsigned *out) { READ(d, POWER, *out); }
+int nvmlDeviceGetCurrentClocksThrottleReasons(struct device *d, unsigned long long *out) { READ(d, THROTTLE, *out); }
+int nvmlDeviceGetGpuFabricInfo(struct device *d, struct fabric *out) { out->status = d->reading[FABRIC_STATUS].value; READ(d, FABRIC, out->state); }
+
+int nvmlDeviceGetTotalEccErrors(struct device *d, unsigned uncorrected, unsigned aggregate, unsigned long long *out) {
+    if (aggregate) return UNSUPPORTED;
+    READ(d, uncorrected ? UNCORRECTED : CORRECTED, *out);
+}
+
+int nvmlDeviceGetProcessUtilization(struct device *d, struct sample *out, unsigned *count, unsigned long long since) {
+    unsigned room = *count;
+    ENTER(d, d->samples, d->has_samples ? NOT_FOUND : UNSUPPORTED);
+    *count = d->samples;
+    if (room < d->samples) return TOO_SMALL;
+    for (unsigned i = 0; i < d->samples; i++) out[i] = d->sample[i], out[i].time = since + 1;
+    return OK;
+}
+
+int nvmlDeviceGetSupportedEventTypes(struct device *d, unsigned long long *out) { ENTER(d, 1, OK); *out = *d->events ? 0x1f : 0; return OK; }
+int nvmlEventSetCreate(struct event_set **out) { ENTER(NULL, 1, OK); *out = calloc(1, sizeof **out); return OK; }
+int nvmlEventSetFree(struct event_set *set) { if (set->file) fclose(set->file); free(set); return OK; }
+
+/* A set takes one GPU. */
+int nvmlDeviceRegisterEvents(struct device *d, unsigned long long types, struct event_set *set) {
+    ENTER(d, *d->events && !set->file, UNSUPPORTED);
+    *set = (struct event_set){ fopen(d->events, "a+"), d, types };
+    if (!set->file || fseek(set->file, 0, SEEK_END)) give_up("cannot open", d->events);
+    return OK;
+}
+
+int nvmlEventSetWait_v2(struct event_set *set, struct event *out, unsigned milliseconds) {
+    char line[TEXT];
+    for (unsigned waited = 0; waited < milliseconds; waited += 5, usleep(5000))
+        for (clearerr(set->file); fgets(line, sizeof line, set->file);) {
+            *out = (struct event){ .device = set->device, .gi = NONE, .ci = NONE };
+            if (sscanf(line, "%llu %llu %u %u", &out->type, &out->data, &out->gi, &out->ci) < 2) give_up("cannot understand", line);
+            if (out->type & set->types) return OK;
+        }
+    return TIMEOUT;
+}
 #endif

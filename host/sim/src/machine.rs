@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 use crate::sysfs::Addresses;
 
 pub const DRIVER_VERSION: &str = "580.105.08";
+const THROTTLED_AS_IDLE: i64 = 0x1;
 
 /// The PCIe path between two devices, nearest first, numbered as NVML does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,6 +80,13 @@ impl Machine {
             ("memory", model.memory_mib.map(|mib| Value::Integer(mib << 20))),
             ("compute-capability", model.capability.map(|text| Value::Text(text.into()))),
             ("mig-enabled", model.has_mig.then_some(Value::Flag(false))),
+            ("memory-used", model.memory_mib.map(|_| Value::Integer(0))),
+            ("utilisation", Some(Value::Real(0.0))),
+            ("temperature", Some(Value::Integer(31 + i64::from(minor % 5)))),
+            ("power", Some(Value::Real(52.5 + f64::from(minor % 7)))),
+            ("throttle-reasons", Some(Value::Integer(THROTTLED_AS_IDLE))),
+            ("ecc-corrected", Some(Value::Integer(0))),
+            ("ecc-uncorrected", Some(Value::Integer(0))),
         ];
         Gpu {
             index: gpu as u32,

@@ -13,13 +13,15 @@ pub enum NvmlFault {
     Ecc,
 }
 
-/// False if no GPU that still answers is at that address.
+/// False if no GPU is at that address.
 pub(crate) fn apply(snapshot: &mut Snapshot, pci: &str, fault: NvmlFault) -> bool {
     let Some(gpu) = snapshot.gpus.iter_mut().find(|gpu| gpu.pci == pci) else { return false };
     let index = gpu.index;
     match fault {
         NvmlFault::Lost => snapshot.fail(index, &Fault::Lost),
         NvmlFault::Hang => snapshot.fail(index, &Fault::Unresponsive),
+        // A GPU that does not answer gives no counts.
+        NvmlFault::Ecc if gpu.attributes.contains_key("fault") => {}
         NvmlFault::Ecc => {
             let count = gpu.attributes.entry("ecc-uncorrected".into()).or_insert(Value::Integer(0));
             if let Value::Integer(count) = count {

@@ -1,11 +1,17 @@
 //! NVIDIA's management library, kept at arm's length in a worker process.
 //!
-//! The daemon holds a [`Worker`], whose process runs [`serve`]. Each request and each answer
+//! The daemon holds a [`Worker`], whose process runs [`serve`]. Each request and each message
 //! between them is one line of JSON.
 
+mod answer;
+mod describe;
 mod driver;
+mod events;
+mod library;
+mod probe;
 mod process;
 mod raw;
+mod readings;
 mod serve;
 mod snapshot;
 #[cfg(test)]
@@ -40,3 +46,12 @@ enum Request {
 }
 
 type Answer = Result<Snapshot, Unavailable>;
+
+/// What the worker process says.
+#[derive(serde::Serialize, serde::Deserialize)]
+enum Message {
+    Answer(Answer),
+    /// In place of an answer: the library's file has been replaced, so ask a new process.
+    Outdated,
+    Event(Event),
+}

@@ -10,7 +10,7 @@ use std::thread;
 
 use rustix::process::{Pid, kill_process_group};
 
-use super::{Answer, Request};
+use super::{Answer, Event, Message, Request};
 
 const LONGEST_ANSWER: u64 = 16 << 20;
 const LONGEST_REMARK: u64 = 1024;
@@ -21,6 +21,7 @@ pub enum Signal {
     Wanted,
     Stop,
     Answered(Answer),
+    Outdated,
     Garbled(serde_json::Error),
     Closed,
 }
@@ -31,14 +32,19 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn start(program: &Path, args: &[OsString], events: Sender<Signal>) -> io::Result<Self> {
+    pub fn start(
+        program: &Path,
+        args: &[OsString],
+        signals: Sender<Signal>,
+        on_event: impl Fn(Event) + Send + 'static,
+    ) -> io::Result<Self> {
         let (answers, output) = io::pipe()?;
         let (remarks, errors) = io::pipe()?;
         // The readers come first, so that a failure leaves no process behind. They end when the
         // pipes close.
         thread::Builder::new()
             .name("nvml-answers".into())
-            .spawn(move || relay(answers, &events))?;
+            .spawn(move || relay(answers, &signals, on_event))?;
         thread::Builder::new().name("nvml-remarks".into()).spawn(move || log(remarks))?;
         // No parent-death signal: it would follow this thread, not the daemon. The worker watches
         // its input instead.
@@ -81,19 +87,21 @@ impl Process {
     }
 }
 
-fn relay(answers: impl Read, events: &Sender<Signal>) {
+fn relay(answers: impl Read, signals: &Sender<Signal>, on_event: impl Fn(Event)) {
     let mut last = Signal::Closed;
     // A send fails only when the supervisor has finished with this process.
     for line in lines(answers, LONGEST_ANSWER) {
         match serde_json::from_slice(&line) {
-            Ok(answer) => _ = events.send(Signal::Answered(answer)),
+            Ok(Message::Answer(answer)) => _ = signals.send(Signal::Answered(answer)),
+            Ok(Message::Outdated) => _ = signals.send(Signal::Outdated),
+            Ok(Message::Event(event)) => on_event(event),
             Err(error) => {
                 last = Signal::Garbled(error);
                 break;
             }
         }
     }
-    _ = events.send(last);
+    _ = signals.send(last);
 }
 
 /// Passes on what the library prints, which would otherwise break a log of JSON lines.

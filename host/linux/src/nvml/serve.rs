@@ -7,36 +7,53 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::path::Path;
 use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
 use super::driver::Driver;
-use super::{Answer, Request};
+use super::events::Sink;
+use super::{Message, Request};
 
-/// Answers each request on standard input with a snapshot on standard output.
+/// Answers each request on standard input with a snapshot on standard output, where events go too.
 ///
 /// It takes over the process: both streams are redirected, and the process ends when its input
 /// closes. It returns after answering that NVML is unavailable, because only a new process is sure
 /// to see a driver that is installed or upgraded later.
 pub fn serve(library: Option<&Path>) -> io::Result<()> {
-    let (input, mut output) = take_standard_streams()?;
+    let (input, output) = take_standard_streams()?;
     let (sender, requests) = mpsc::channel();
     thread::Builder::new().name("requests".into()).spawn(move || listen(input, &sender))?;
 
-    let mut driver = None;
+    let output = Arc::new(Mutex::new(output));
+    let for_events = Arc::clone(&output);
+    // A write fails only when the daemon is gone, and that ends the process.
+    let sink: Sink = Arc::new(move |event| _ = say(&for_events, &Message::Event(event)));
+
+    let mut driver: Option<Result<Driver, _>> = None;
     for request in requests {
         let Request::Snapshot = request?;
-        let answer: Answer = match driver.get_or_insert_with(|| Driver::load(library)) {
-            Ok(driver) => driver.snapshot(),
-            Err(why) => Err(why.clone()),
+        let message = if driver.iter().flatten().any(Driver::is_outdated) {
+            Message::Outdated
+        } else {
+            Message::Answer(
+                match driver.get_or_insert_with(|| Driver::load(library, Arc::clone(&sink))) {
+                    Ok(driver) => driver.snapshot(),
+                    Err(why) => Err(why.clone()),
+                },
+            )
         };
-        let mut line = serde_json::to_vec(&answer)?;
-        line.push(b'\n');
-        output.write_all(&line)?;
-        if answer.is_err() {
+        say(&output, &message)?;
+        if !matches!(message, Message::Answer(Ok(_))) {
             break;
         }
     }
     Ok(())
+}
+
+fn say(output: &Mutex<File>, message: &Message) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    output.lock().unwrap_or_else(PoisonError::into_inner).write_all(&line)
 }
 
 /// Has a thread to itself, so that the daemon's death is noticed during a call that never returns.

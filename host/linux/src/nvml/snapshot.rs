@@ -3,6 +3,9 @@
 use hostler_core::{Attributes, Value};
 use serde::{Deserialize, Serialize};
 
+/// The attributes that stay true of a GPU or an instance that no longer answers.
+const DESCRIPTIVE: [&str; 4] = ["name", "memory", "compute-capability", "mig-enabled"];
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub driver_version: String,
@@ -13,10 +16,10 @@ pub struct Snapshot {
 /// Why there is no snapshot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Unavailable {
-    /// The library or the driver is not installed.
+    /// The library or the driver is not installed, or the two do not match.
     #[error("{0}")]
     Absent(String),
-    /// It is there, but hangs, crashed or does not match the driver.
+    /// It is there, but hangs or crashed.
     #[error("{0}")]
     Failed(String),
 }
@@ -62,12 +65,10 @@ pub struct GpuProcess {
     pub attributes: Attributes,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub index: u32,
     pub reason: String,
-    #[serde(default)]
-    pub attributes: Attributes,
 }
 
 /// Why a GPU is a [`Failure`].
@@ -88,7 +89,8 @@ pub enum Fault {
 }
 
 impl Snapshot {
-    /// Makes a failure of the GPU at that index, which is then nobody's peer.
+    /// Makes a failure of the GPU at that index. If it is listed, it keeps what it is made of and
+    /// loses what was measured, so that its partitions and links do not vanish with its health.
     pub fn fail(&mut self, index: u32, fault: &Fault) {
         let kind = match fault {
             Fault::Lost => "lost",
@@ -96,16 +98,16 @@ impl Snapshot {
             Fault::Unresponsive => "unresponsive",
             Fault::Denied | Fault::Unanswered(..) | Fault::Address(_) => "other",
         };
-        let mut attributes = Attributes::from([("fault".into(), Value::Text(kind.into()))]);
-        let place = self.gpus.iter().position(|gpu| gpu.index == index);
-        let last = place.map(|place| self.gpus.remove(place));
-        for gpu in &mut self.gpus {
-            gpu.peers.retain(|peer| peer.index != index);
+        if let Some(gpu) = self.gpus.iter_mut().find(|gpu| gpu.index == index) {
+            let instances = gpu.instances.iter_mut().map(|instance| &mut instance.attributes);
+            for attributes in instances.chain([&mut gpu.attributes]) {
+                attributes.retain(|name, _| DESCRIPTIVE.contains(&name.as_str()));
+            }
+            gpu.attributes.insert("fault".into(), Value::Text(kind.into()));
+            gpu.processes = None;
         }
-        if let Some(last) = &last {
-            attributes.insert("pci".into(), Value::Text(last.pci.clone()));
-        }
-        self.failures.push(Failure { index, reason: fault.to_string(), attributes });
+        self.failures.retain(|failure| failure.index != index);
+        self.failures.push(Failure { index, reason: fault.to_string() });
         self.failures.sort_by_key(|failure| failure.index);
     }
 }

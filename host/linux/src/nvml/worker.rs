@@ -15,8 +15,9 @@ use super::{Answer, Event, Request, Snapshot, Unavailable};
 
 /// A worker that takes longer than this over one snapshot is killed.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
-/// How long [`Worker::stop`] waits for a killed process to go.
-const STOP_PATIENCE: Duration = Duration::from_millis(500);
+/// How long [`Worker::stop`] waits for a killed process to go. The driver is slow to close a GPU
+/// that nobody else has open.
+const STOP_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Gets snapshots from a process that runs [`serve`](super::serve).
 pub struct Worker(Arc<Shared>);
@@ -44,11 +45,15 @@ struct State {
     pid: Option<u32>,
     /// The process was killed, and has not died yet.
     killed: bool,
+    /// How many processes are gone, or could not be started.
+    ended: u64,
 }
 
 /// Why a process is asked no more.
 enum Ending {
     Stopped,
+    /// Its open ticket goes to the next process. None says so before it has answered once.
+    Outdated,
     Unavailable(Unavailable),
     Died,
 }
@@ -67,6 +72,7 @@ impl Worker {
             supervisor: None,
             pid: None,
             killed: false,
+            ended: 0,
         });
         let (changed, handler) = (Condvar::new(), Mutex::new(None));
         Self(Arc::new(Shared { program, args, stuck_after, state, changed, handler }))
@@ -88,10 +94,10 @@ impl Worker {
             // A supervisor that no longer listens looks at the tickets before it ends.
             _ = supervisor.send(Signal::Wanted);
         } else {
-            let (sender, events) = mpsc::channel();
+            let (sender, signals) = mpsc::channel();
             let (shared, own) = (Arc::clone(&self.0), sender.clone());
             let thread = thread::Builder::new().name("nvml".into());
-            match thread.spawn(move || shared.supervise(own, events)) {
+            match thread.spawn(move || shared.supervise(own, signals)) {
                 Ok(_) => state.supervisor = Some(sender),
                 Err(error) => {
                     state.latest = Err(self.0.cannot_start(&error));
@@ -126,13 +132,21 @@ impl Worker {
 
     /// Ends the process, and with it our hold on the driver. The last answer is kept, refreshes
     /// that are waiting return, and a later one starts a new process.
+    ///
+    /// It returns when the process is gone. If [`pid`](Self::pid) still names it, it is stuck in the
+    /// kernel.
     pub fn stop(&self) {
         let mut state = self.0.lock();
         state.settled = state.wanted;
         self.0.changed.notify_all();
         if let Some(supervisor) = &state.supervisor {
             _ = supervisor.send(Signal::Stop);
-            drop(self.0.wait(state, STOP_PATIENCE, |state| state.supervisor.is_none()));
+            let ended = state.ended;
+            drop(
+                self.0.wait(state, STOP_PATIENCE.min(self.0.stuck_after), |state| {
+                    state.ended > ended
+                }),
+            );
         }
     }
 }
@@ -165,37 +179,48 @@ impl Shared {
         self.changed.notify_all();
     }
 
+    fn pass_on(&self, event: Event) {
+        let handler = self.handler.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        if let Some(handler) = handler {
+            handler(event);
+        }
+    }
+
     fn cannot_start(&self, error: &std::io::Error) -> Unavailable {
         let program = self.program.display();
         Unavailable::Failed(format!("cannot start the NVML worker {program}: {error}"))
     }
 
     /// Runs one process after another, for as long as a ticket is open.
-    fn supervise(&self, mut sender: Sender<Signal>, mut events: Receiver<Signal>) {
+    fn supervise(self: Arc<Self>, mut sender: Sender<Signal>, mut signals: Receiver<Signal>) {
         loop {
             let ticket = self.lock().wanted;
-            match Process::start(&self.program, &self.args, sender) {
-                Ok(process) => self.attend(process, ticket, &events),
+            let shared = Arc::clone(&self);
+            match Process::start(&self.program, &self.args, sender, move |event| {
+                shared.pass_on(event)
+            }) {
+                Ok(process) => self.attend(process, ticket, &signals),
                 Err(error) => self.settle(ticket, Err(self.cannot_start(&error))),
             }
             let mut state = self.lock();
             (state.pid, state.killed) = (None, false);
+            state.ended += 1;
+            self.changed.notify_all();
             if state.settled >= state.wanted {
                 state.supervisor = None;
-                self.changed.notify_all();
                 return;
             }
             // A new channel, so that nothing from the last process is taken for the next one's.
-            (sender, events) = mpsc::channel();
+            (sender, signals) = mpsc::channel();
             state.supervisor = Some(sender.clone());
         }
     }
 
     /// Sees a process through to its end. Every ending settles the ticket it was started for, so a
     /// worker that always fails is started no more often than it is wanted.
-    fn attend(&self, mut process: Process, mut ticket: u64, events: &Receiver<Signal>) {
+    fn attend(&self, mut process: Process, mut ticket: u64, signals: &Receiver<Signal>) {
         self.lock().pid = Some(process.pid());
-        let ending = self.question(&mut process, &mut ticket, events);
+        let ending = self.question(&mut process, &mut ticket, signals);
         process.kill();
         self.lock().killed = true;
         if let Ending::Unavailable(why) = &ending {
@@ -217,7 +242,7 @@ impl Shared {
         &self,
         process: &mut Process,
         ticket: &mut u64,
-        events: &Receiver<Signal>,
+        signals: &Receiver<Signal>,
     ) -> Ending {
         let failed = |why| Ending::Unavailable(Unavailable::Failed(why));
         let mut deadline = None;
@@ -231,8 +256,8 @@ impl Shared {
                 }
             }
             let event = match deadline {
-                Some(at) => events.recv_timeout(at.saturating_duration_since(Instant::now())),
-                None => events.recv().map_err(RecvTimeoutError::from),
+                Some(at) => signals.recv_timeout(at.saturating_duration_since(Instant::now())),
+                None => signals.recv().map_err(RecvTimeoutError::from),
             };
             match event {
                 Ok(Signal::Wanted) => {}
@@ -244,6 +269,7 @@ impl Shared {
                 Ok(Signal::Garbled(error)) => {
                     return failed(format!("cannot read the NVML worker's answer: {error}"));
                 }
+                Ok(Signal::Outdated) => return Ending::Outdated,
                 Ok(Signal::Closed) => return Ending::Died,
                 Ok(Signal::Stop) | Err(RecvTimeoutError::Disconnected) => return Ending::Stopped,
                 Err(RecvTimeoutError::Timeout) => {

@@ -33,7 +33,7 @@ fn gpus_are_described_with_their_own_minors_and_sysfs_addresses() {
     assert_eq!(a.name, "NVIDIA A100-SXM4-40GB");
     assert_eq!(
         to_value(&a.attributes).unwrap(),
-        json!({"memory": 40u64 << 30, "compute-capability": "8.0", "mig-enabled": false})
+        json!({"memory": 40u64 << 30, "memory-used": 0, "compute-capability": "8.0", "mig-enabled": false})
     );
     assert_eq!(to_value(&b.attributes).unwrap(), json!({}), "not supported is not zero");
 }
@@ -106,7 +106,7 @@ fn mig_instances_are_found_between_empty_slots() {
     assert_eq!(ids.collect::<Vec<_>>(), [("MIG-x", 7, 0), ("MIG-y", 2, 1)]);
     assert_eq!(
         to_value(&gpus[0].instances[0].attributes).unwrap(),
-        json!({"name": "A100 MIG 1g.5gb", "memory": 5u64 << 30})
+        json!({"name": "A100 MIG 1g.5gb", "memory": 5u64 << 30, "memory-used": 0})
     );
     assert_eq!(
         to_value(&gpus[0].processes).unwrap()[0]["attributes"],
@@ -173,12 +173,32 @@ fn damaged_library_is_a_failure_not_an_absence() {
 }
 
 #[test]
-fn unloaded_driver_is_absent_and_a_mismatched_one_has_failed_until_it_matches() {
+fn unloaded_driver_is_absent_until_it_is_loaded() {
     let fake = Fake::new("init-error 9");
     let worker = fake.worker();
     assert!(matches!(fresh(&worker), Err(Unavailable::Absent(why)) if why.contains("not loaded")));
-    fake.describe("init-error 18");
-    assert_failed(fresh(&worker), "different versions");
+    fake.describe("gpu GPU-a 0000:01:00.0 0");
+    assert_eq!(fresh(&worker).unwrap().gpus.len(), 1);
+}
+
+#[test]
+fn upgrade_under_a_running_worker_shows_as_a_mismatch_with_the_librarys_version() {
+    let fake = Fake::new("gpu GPU-a 0000:01:00.0 0");
+    let worker = fake.worker();
+    fresh(&worker).unwrap();
+    fake.describe("driver 590.48.01\ninit-error 18");
+    fresh(&worker).expect("the library that it has loaded still matches");
+
+    let upgraded = fake.path("libnvidia-ml.so.595.10");
+    fs::copy(fake.library(), &upgraded).unwrap();
+    fs::remove_file(fake.library()).unwrap();
+    fs::copy(&upgraded, fake.library()).unwrap();
+    let why = || fresh(&worker).unwrap_err().to_string();
+    assert!(why().contains("version 590.48.01, does not match"), "{}", why());
+    fs::remove_file(fake.library()).unwrap();
+    std::os::unix::fs::symlink(upgraded, fake.library()).unwrap();
+    assert!(why().contains("version 595.10, does not match"), "{}", why());
+
     fake.describe("gpu GPU-a 0000:01:00.0 0");
     assert_eq!(fresh(&worker).unwrap().gpus.len(), 1);
 }

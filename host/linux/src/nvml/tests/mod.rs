@@ -1,6 +1,7 @@
 //! Real worker processes, which load the fake library in `tests/fake-nvml` through nvml-wrapper.
 
 mod answers;
+mod health;
 mod supervision;
 
 use std::ffi::OsString;

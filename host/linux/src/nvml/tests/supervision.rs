@@ -122,7 +122,7 @@ fn stop_and_drop_end_a_stuck_worker_and_release_those_who_wait() {
         wait_until(|| hanging.exists());
         let pid = worker.pid().unwrap();
         worker.stop();
-        wait_until(|| is_gone(pid));
+        assert!(is_gone(pid));
     });
     assert!(began.elapsed() < LONG);
 
@@ -182,7 +182,7 @@ fn no_worker_starts_while_a_killed_one_has_not_died() {
         }
     };
     let fake = Fake::new(ONE);
-    let worker = fake.worker();
+    let worker = Worker::with_limit("env".into(), fake.args(), Duration::from_secs(3));
     worker.refresh(LONG);
     let pid = worker.pid().unwrap();
     freezer.freeze(pid);
