@@ -27,6 +27,21 @@ pub fn cards_missing_from(snapshot: &Snapshot) -> Result<Vec<Card>> {
     Ok(cards)
 }
 
+/// The version of the kernel module, if it is loaded.
+pub fn module_version() -> Option<String> {
+    let from_proc = || {
+        let text = files::text("/proc/driver/nvidia/version").ok()?;
+        let is_version = |word: &&str| {
+            word.contains('.') && word.split('.').all(|part| part.parse::<u32>().is_ok())
+        };
+        text.lines().next()?.split_whitespace().find(is_version).map(String::from)
+    };
+    files::text("/sys/module/nvidia/version")
+        .ok()
+        .filter(|text| !text.is_empty())
+        .or_else(from_proc)
+}
+
 impl Card {
     fn parse(pci: String, information: &str) -> Self {
         let field = |name: &str| {

@@ -1,6 +1,6 @@
 //! Turns what NVML and the driver know into devices.
 
-use hostler_sdk::nvml::{Gpu, Snapshot};
+use hostler_sdk::nvml::{Failure, Gpu, Snapshot};
 use hostler_sdk::{Attribute, Attributes, Device, DeviceNode, Scope};
 
 use crate::driver::Card;
@@ -18,11 +18,14 @@ pub fn list(
 ) -> (Vec<Device>, Vec<String>) {
     let mut devices: Vec<Device> =
         snapshot.gpus.iter().map(|gpu| described(gpu, &snapshot.driver_version)).collect();
+    let undescribed =
+        |failure: &&Failure| snapshot.gpus.iter().all(|gpu| gpu.index != failure.index);
+    let failures = Vec::from_iter(snapshot.failures.iter().filter(undescribed));
     // NVML counts in bus order, so failures and cards pair up if there are as many of each.
-    let paired = snapshot.failures.len() == cards.len();
+    let paired = failures.len() == cards.len();
     let mut unused = (0..).filter(|&index| snapshot.gpus.iter().all(|gpu| gpu.index != index));
     for (position, card) in cards.iter().enumerate() {
-        let (index, reason) = match (snapshot.failures.get(position).filter(|_| paired), absent) {
+        let (index, reason) = match (failures.get(position).filter(|_| paired), absent) {
             (Some(failure), _) => {
                 (Some(failure.index), format!("NVML cannot describe it: {}", failure.reason))
             }
@@ -37,7 +40,7 @@ pub fn list(
         devices.push(Device { withheld: Some(reason), ..device });
     }
     devices.sort_by_key(|device| device.index);
-    let unpaired = snapshot.failures.iter().filter(|_| !paired);
+    let unpaired = failures.iter().filter(|_| !paired);
     let notes = unpaired.map(|f| format!("NVML cannot describe GPU {}: {}", f.index, f.reason));
     (devices, notes.collect())
 }
@@ -48,8 +51,12 @@ fn described(gpu: &Gpu, driver_version: &str) -> Device {
     let lasting = |a: &&Attribute| matches!(a.name.as_str(), "memory" | "compute-capability");
     device.attributes.extend(gpu.attributes.iter().filter(lasting).cloned());
     device.attributes.push(Attribute::new("driver-version", driver_version));
-    if gpu.attributes.flag("mig-enabled") == Some(true) {
-        device.withheld = Some("it is in MIG mode, and MIG instances cannot be leased".into());
+    if !gpu.instances.is_empty() {
+        let own = device.nodes.iter_mut().filter(|node| node.scope == Scope::Exclusive);
+        own.for_each(|node| node.scope = Scope::Shared);
+    } else if gpu.attributes.flag("mig-enabled") == Some(true) {
+        let reason = "it is in MIG mode and has no instance; make one with `nvidia-smi mig`, or turn MIG off";
+        device.withheld = Some(reason.into());
     }
     device
 }

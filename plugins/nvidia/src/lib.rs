@@ -1,28 +1,40 @@
-//! Finds NVIDIA GPUs through the host's NVML facade.
+//! Finds NVIDIA GPUs and their MIG instances, and judges their health, through the host's NVML
+//! facade.
 
 mod driver;
 mod environment;
 mod gpus;
+mod health;
 mod links;
+mod mig;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod usage;
 
 use hostler_sdk::discovery::{Discovery, Findings, Job, Needs};
+use hostler_sdk::health::{Health, Occasion, Report, Verdict};
 use hostler_sdk::nvml::{self, Snapshot};
 use hostler_sdk::{Device, Result, pci};
+
+use settings::Settings;
+use usage::Seen;
 
 // The driver's nodes have no entry in sysfs, so the default grant does not cover them.
 hostler_sdk::manifest!(
     r#"
 name = "nvidia"
 version = "0.1.0"
-description = "Finds NVIDIA GPUs"
+description = "Finds NVIDIA GPUs and MIG instances, and judges their health"
 
 [capabilities]
 nvml = true
-nodes = ["/dev/nvidia*"]
+nodes = ["/dev/nvidia*", "/dev/nvidia-caps/nvidia-cap*"]
 variables = ["CUDA_DEVICE_ORDER"]
 "#
 );
 hostler_sdk::export_discovery!(Nvidia);
+hostler_sdk::export_health!(Nvidia);
 
 const VENDOR: u16 = 0x10de;
 const DISPLAY_CLASS: u16 = 0x03;
@@ -33,10 +45,10 @@ impl Discovery for Nvidia {
     fn discover() -> Result<Findings> {
         let (snapshot, absent) = match nvml::latest() {
             Ok(snapshot) => (snapshot, None),
-            Err(nvml::Error::Absent(why)) => {
+            Err(error @ nvml::Error::Absent(_)) => {
                 let empty =
                     Snapshot { driver_version: String::new(), gpus: vec![], failures: vec![] };
-                (empty, Some(why))
+                (empty, Some(explain(error)))
             }
             Err(error) => return Err(explain(error)),
         };
@@ -49,7 +61,11 @@ impl Discovery for Nvidia {
         }
         if devices.is_empty() && notes.is_empty() {
             notes.push(why_none(absent.as_deref()));
+        } else {
+            notes.extend(absent);
         }
+        notes.extend(Settings::read().complaints);
+        devices.extend(mig::instances(&snapshot.gpus, &devices));
         let links = links::between(&snapshot.gpus, &devices);
         Ok(Findings { notes, ..Findings::new(devices, links) })
     }
@@ -59,20 +75,34 @@ impl Discovery for Nvidia {
     }
 
     fn processes(device: &Device) -> Result<Option<Vec<u32>>> {
-        let gpus = match nvml::latest() {
-            Ok(snapshot) => snapshot.gpus,
+        let snapshot = match nvml::latest() {
+            Ok(snapshot) => snapshot,
             Err(nvml::Error::Absent(_)) => return Ok(None),
             Err(error) => return Err(explain(error)),
         };
-        let processes =
-            gpus.into_iter().find(|gpu| gpu.uuid == device.id).and_then(|g| g.processes);
+        let processes = Seen::find(&snapshot, device).and_then(|seen| seen.processes());
         Ok(processes.map(|processes| processes.iter().map(|process| process.pid).collect()))
+    }
+}
+
+impl Health for Nvidia {
+    fn check(
+        device: &Device,
+        occasion: &Occasion,
+        _: Option<&Verdict>,
+        state: &[u8],
+    ) -> Result<Report> {
+        health::check(device, occasion, state)
     }
 }
 
 fn explain(error: nvml::Error) -> String {
     match error {
-        nvml::Error::Absent(why) | nvml::Error::Failed(why) => why,
+        nvml::Error::Absent(why) => match driver::module_version() {
+            Some(version) => format!("the kernel module is version {version}, and {why}"),
+            None => why,
+        },
+        nvml::Error::Failed(why) => why,
         nvml::Error::Denied => "the plugin has not been granted nvml".into(),
     }
 }

@@ -1,0 +1,104 @@
+//! The plugin on a fake machine.
+
+mod checks;
+mod partitions;
+mod xids;
+
+use hostler_sdk::discovery::Discovery;
+use hostler_sdk::fake::Machine;
+use hostler_sdk::health::{Condition, Health, Occasion, Remedy, Report, Trigger};
+use hostler_sdk::nvml::{Gpu, Snapshot};
+use hostler_sdk::{Attribute, Device, Value};
+
+use crate::Nvidia;
+
+type Outcome = Option<(Condition, Remedy)>;
+
+const HEALTHY: Outcome = Some((Condition::Healthy, Remedy::Time));
+const DEGRADED: Outcome = Some((Condition::Degraded, Remedy::Time));
+const DEGRADED_UNTIL_RESET: Outcome = Some((Condition::Degraded, Remedy::Reset));
+const WITHHELD: Outcome = Some((Condition::Unhealthy, Remedy::Time));
+const RESET: Outcome = Some((Condition::Unhealthy, Remedy::Reset));
+const REPAIR: Outcome = Some((Condition::Unhealthy, Remedy::Repair));
+const SECOND: u64 = 1_000_000;
+
+fn outcome(report: &Report) -> Outcome {
+    report.verdict.as_ref().map(|verdict| (verdict.condition, verdict.remedy))
+}
+
+fn integers(facts: &[(&str, i64)]) -> Vec<Attribute> {
+    facts.iter().map(|&(name, number)| Attribute::new(name, number)).collect()
+}
+
+fn gpu() -> Gpu {
+    Gpu {
+        index: 0,
+        uuid: "GPU-a".into(),
+        name: "A100".into(),
+        pci: "0000:3b:00.0".into(),
+        minor: 2,
+        nvlinks: Vec::new(),
+        peers: Vec::new(),
+        instances: Vec::new(),
+        processes: None,
+        attributes: Vec::new(),
+    }
+}
+
+fn answer(machine: &Machine, gpu: Gpu) {
+    machine.nvml(Ok(Snapshot {
+        driver_version: "580.1".into(),
+        gpus: vec![gpu],
+        failures: Vec::new(),
+    }));
+}
+
+/// One device, with what the host keeps for it.
+struct Patient {
+    device: Device,
+    occasion: Occasion,
+    state: Vec<u8>,
+}
+
+impl Patient {
+    fn all() -> Vec<Self> {
+        let occasion =
+            Occasion { trigger: Trigger::Timer, time: 0, boot: "first".into(), maintenances: 0 };
+        let devices = Nvidia::discover().unwrap().topology.devices.into_iter();
+        devices
+            .map(|device| Self { device, occasion: occasion.clone(), state: Vec::new() })
+            .collect()
+    }
+
+    fn on(machine: &Machine) -> Self {
+        answer(machine, gpu());
+        Self::all().remove(0)
+    }
+
+    fn check(&mut self, trigger: Trigger) -> Report {
+        self.occasion.trigger = trigger;
+        let report = Nvidia::check(&self.device, &self.occasion, None, &self.state).unwrap();
+        self.state.clone_from(&report.state);
+        report
+    }
+
+    fn log(&mut self, rest: &str) -> Report {
+        self.check(Trigger::KernelLog(format!("NVRM: Xid (PCI:0000:3b:00): {rest}")))
+    }
+
+    fn event(&mut self, xid: i64) -> Report {
+        self.check(Trigger::DriverEvent(integers(&[("xid", xid)])))
+    }
+
+    /// The verdict of a timer check, and whether it says `fixed`.
+    fn timer(&mut self) -> (Outcome, bool) {
+        let report = self.check(Trigger::Timer);
+        (outcome(&report), report.fixed)
+    }
+
+    /// The same, once the card has this one attribute.
+    fn shows(&mut self, machine: &Machine, name: &str, value: impl Into<Value>) -> (Outcome, bool) {
+        answer(machine, Gpu { attributes: vec![Attribute::new(name, value)], ..gpu() });
+        self.timer()
+    }
+}
