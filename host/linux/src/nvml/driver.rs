@@ -17,6 +17,8 @@ use super::{Answer, Fault, Gpu, Peer, Snapshot, Unavailable};
 const LIBRARY: &str = "libnvidia-ml.so.1";
 /// Counted from the last answer about any GPU, because the driver may serve them in turn.
 const UNRESPONSIVE_AFTER: Duration = Duration::from_secs(2);
+/// A GPU that nobody had open must first be started.
+const UNRESPONSIVE_AT_FIRST: Duration = Duration::from_secs(5);
 
 pub struct Driver {
     /// Never shut down: the process's end does that, and the wrapper's destructor can hang in the
@@ -105,6 +107,8 @@ impl Driver {
 
     /// A GPU that is known to hang is not waited for again.
     fn ask_probes(&mut self, count: u32) -> Result<BTreeMap<u32, Finding>, Unavailable> {
+        let patience =
+            if self.probes.is_empty() { UNRESPONSIVE_AT_FIRST } else { UNRESPONSIVE_AFTER };
         self.probes.truncate(count as usize);
         for index in (0..count).skip(self.probes.len()) {
             let probe = Probe::start(self.nvml, index, Arc::clone(&self.sink));
@@ -115,7 +119,7 @@ impl Driver {
         let (reply, replies) = mpsc::channel();
         self.probes.iter().for_each(|probe| probe.ask(reply.clone()));
         drop(reply);
-        Ok(std::iter::from_fn(|| replies.recv_timeout(UNRESPONSIVE_AFTER).ok()).collect())
+        Ok(std::iter::from_fn(|| replies.recv_timeout(patience).ok()).collect())
     }
 
     /// Asks only about `devices`, which have just answered.
