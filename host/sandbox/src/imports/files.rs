@@ -1,5 +1,6 @@
 //! Lets a plugin read descriptions of hardware.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
@@ -20,7 +21,18 @@ impl Host for State {
     }
 
     fn list(&mut self, path: String) -> Answer<Vec<String>> {
-        self.visit(&path, Grant::reads, |place| place.list())
+        if !holds_nodes(&path) {
+            return self.visit(&path, Grant::reads, |place| place.list());
+        }
+        match self.hardware.as_ref().filter(|hardware| hardware.stand_in.is_some()) {
+            // Its `/dev` has only the stand-ins for earlier claims, which are no hardware.
+            Some(simulated) => {
+                let names = recorded_names(simulated, &path);
+                self.charge()?;
+                Ok(names)
+            }
+            None => self.visit(&path, |_, path| holds_nodes(path), |place| place.list()),
+        }
     }
 
     fn resolve(&mut self, path: String) -> Answer<String> {
@@ -28,10 +40,7 @@ impl Host for State {
     }
 
     fn stat(&mut self, path: String) -> Answer<DeviceNumber> {
-        // Users keep their own files in these two.
-        let allowed = |_: &Grant, path: &str| {
-            is_below(path, "/dev") && !is_below(path, "/dev/shm") && !is_below(path, "/dev/mqueue")
-        };
+        let allowed = |_: &Grant, path: &str| holds_nodes(path);
         let replay = self.hardware.as_ref().filter(|hardware| hardware.recorded_nodes.is_some());
         let number = match replay.filter(|_| allowed(&self.plugin.grant, &path)) {
             Some(hardware) => {
@@ -63,6 +72,20 @@ impl State {
         }
         Ok(answer)
     }
+}
+
+fn holds_nodes(path: &str) -> bool {
+    // Users keep their own files in these two.
+    is_below(path, "/dev") && !is_below(path, "/dev/shm") && !is_below(path, "/dev/mqueue")
+}
+
+/// What a folder under `/dev` holds of a recording's nodes.
+fn recorded_names(hardware: &Hardware, folder: &str) -> Result<Vec<String>, Error> {
+    let start = format!("{}/", folder.trim_end_matches('/'));
+    let paths = hardware.recorded_nodes.iter().flat_map(|nodes| nodes.keys());
+    let names = paths.filter_map(|path| path.strip_prefix(&start)?.split('/').next());
+    let names = Vec::from_iter(BTreeSet::from_iter(names).into_iter().map(String::from));
+    if names.is_empty() { Err(Error::NotFound) } else { Ok(names) }
 }
 
 /// A path must be allowed both as it was given and where it leads. Whether something exists

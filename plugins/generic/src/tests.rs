@@ -1,0 +1,171 @@
+use hostler_sdk::fake::{self, Machine};
+
+use super::*;
+use crate::pattern::Pattern;
+
+fn rule(machine: &Machine, table: &str, path: &str, resource: &str) {
+    machine.setting(&format!("{table}path"), path).setting(&format!("{table}resource"), resource);
+}
+
+/// Each device as `INDEX NODE ID`, and the notes.
+fn found() -> (Vec<String>, Vec<String>) {
+    let found = Generic::discover().unwrap();
+    let line = |device: &Device| format!("{} {} {}", device.index, device.nodes[0].path, device.id);
+    (found.topology.devices.iter().map(line).collect(), found.notes)
+}
+
+/// A USB serial adapter, with the node `/dev/ttyUSB<n>`.
+fn adapter(machine: &Machine, n: u32, bus: u32, port: &str, serial: Option<&str>) {
+    let device = format!("/sys/devices/pci0000:00/0000:00:14.0/usb{bus}/{bus}-{port}");
+    let entry = format!("{device}/{bus}-{port}:1.0/ttyUSB{n}/tty/ttyUSB{n}");
+    machine
+        .file(&format!("{entry}/dev"), format!("188:{n}\n"))
+        .file(&format!("{device}/serial"), serial.unwrap_or_default())
+        .link(&format!("/sys/class/tty/ttyUSB{n}"), &entry)
+        .link(&format!("/sys/dev/char/188:{n}"), &entry)
+        .node(&format!("/dev/ttyUSB{n}"), 188, n);
+}
+
+#[test]
+fn each_rule_makes_a_resource_whose_devices_have_their_place() {
+    let machine = Machine::new();
+    machine.file(&machine.pci("0000:3b:00.0", 0x1ac1, 0x0880).file("numa_node"), "1\n");
+    machine.entry("accel", "accel3", "0000:3b:00.0", Some("/dev/accel/accel3"));
+    machine.node("/dev/dsp10", 241, 10).node("/dev/dsp2", 241, 2).file("/dev/dsp.conf", "");
+    rule(&machine, "devices.0.", "/dev/accel/*", "acme.com/npu");
+    rule(&machine, "devices.1.", "/dev/dsp*", "b.org/dsp");
+    machine.setting("devices.0.class", "npu").setting("devices.0.model", "Acme N1");
+
+    let (lines, notes) = found();
+    let npu = "3 /dev/accel/accel3 acme.com-npu-0000:3b:00.0";
+    assert_eq!(lines, [npu, "2 /dev/dsp2 b.org-dsp-dsp2", "10 /dev/dsp10 b.org-dsp-dsp10"]);
+    assert_eq!(notes, [""; 0]);
+    let devices = Generic::discover().unwrap().topology.devices;
+    assert_eq!((devices[0].pci.as_deref(), devices[0].numa_node), (Some("0000:3b:00.0"), Some(1)));
+    assert_eq!(
+        [&devices[0].class, &devices[0].model, &devices[1].class],
+        ["npu", "Acme N1", "device"]
+    );
+
+    let variables = |devices| Generic::environment(&fake::job(devices)).unwrap().variables;
+    assert_eq!(variables(&devices[1..]), [Variable::set(VARIABLE, "/dev/dsp2,/dev/dsp10")]);
+    assert_eq!(variables(&[]), [Variable::remove(VARIABLE)]);
+}
+
+#[test]
+fn ids_follow_the_hardware_when_a_reboot_renumbers_nodes_and_buses() {
+    for (first, second, bus) in [(0, 1, 1), (1, 0, 3)] {
+        let machine = Machine::new();
+        adapter(&machine, first, bus, "2", Some("FT 17\n"));
+        adapter(&machine, second, bus, "4.1", None);
+        rule(&machine, "", "/dev/ttyUSB*", "lab.org/uart");
+        let lines = found().0;
+        assert!(lines[first as usize].ends_with(" lab.org-uart-FT-17:1.0"), "{lines:?}");
+        assert!(lines[second as usize].ends_with("-uart-0000:00:14.0-usb4.1:1.0"), "{lines:?}");
+    }
+}
+
+#[test]
+fn ports_of_one_card_keep_their_ids_whichever_of_them_are_matched() {
+    let machine = Machine::new();
+    machine.pci("0000:05:00.0", 0x1415, 0x0700);
+    for name in ["port9", "port10", "port11"] {
+        machine.entry("port", name, "0000:05:00.0", Some(&format!("/dev/{name}")));
+    }
+    rule(&machine, "", "/dev/port1[1-3]", "a.b/c");
+    assert_eq!(found().0, ["11 /dev/port11 a.b-c-0000:05:00.0-2"]);
+}
+
+#[test]
+fn ids_differ_and_fit_when_serial_numbers_are_equal_and_long() {
+    let machine = Machine::new();
+    adapter(&machine, 0, 1, "1", Some(&"7".repeat(200)));
+    adapter(&machine, 1, 1, "2", Some(&"7".repeat(200)));
+    rule(&machine, "", "/dev/ttyUSB?", "lab.org/uart");
+    let devices = Generic::discover().unwrap().topology.devices;
+    assert_ne!(devices[0].id, devices[1].id);
+    assert_eq!([devices[0].id.len(), devices[1].id.len()], [128, 128]);
+}
+
+#[test]
+fn link_finds_its_device_in_sysfs_and_no_device_is_listed_twice() {
+    let machine = Machine::new();
+    adapter(&machine, 4, 1, "2", Some("A1"));
+    machine.link("/dev/scope", "ttyUSB4");
+    rule(&machine, "a.", "/dev/scope", "lab.org/scope");
+    rule(&machine, "b.", "/dev/ttyUSB*", "lab.org/uart");
+    let (lines, notes) = found();
+    assert_eq!(lines, ["0 /dev/scope lab.org-scope-A1:1.0"]);
+    let note =
+        "/dev/ttyUSB4 is left out: it is already a device of lab.org/scope, through /dev/scope";
+    assert_eq!(notes, [note]);
+}
+
+#[test]
+fn vital_nodes_are_refused_under_any_name() {
+    let named = ["null", "zero", "random", "urandom", "tty", "ptmx", "stdin", "watchdog0"];
+    let numbered = [(1, 3), (1, 9), (5, 0), (5, 2), (4, 1), (136, 7), (10, 236)];
+    let nodes =
+        named.map(|name| (name, (240, 0))).into_iter().chain(numbered.map(|n| ("acme0", n)));
+    for (name, (major, minor)) in nodes {
+        let (machine, path) = (Machine::new(), format!("/dev/{name}"));
+        rule(machine.node(&path, major, minor), "", &path, "a.b/c");
+        let note = format!("{path} is left out: denying it would break jobs or the machine");
+        assert_eq!(found(), (vec![], vec![note]), "{major}:{minor}");
+    }
+}
+
+#[test]
+fn wide_pattern_leaves_out_the_consoles_and_keeps_the_rest() {
+    let machine = Machine::new();
+    adapter(&machine, 0, 1, "1", Some("A"));
+    adapter(&machine, 1, 1, "2", Some("B"));
+    machine.node("/dev/tty", 5, 0).node("/dev/tty1", 4, 1);
+    machine.file("/sys/class/tty/console/active", "tty1 ttyUSB0\n");
+    rule(&machine, "", "/dev/tty*", "a.b/c");
+    let note = "/dev/tty and 2 more are left out: denying it would break jobs or the machine";
+    assert_eq!(found(), (vec!["1 /dev/ttyUSB1 a.b-c-B:1.0".into()], vec![note.into()]));
+}
+
+#[test]
+fn bad_rule_gets_a_note_and_costs_no_other() {
+    for (key, value, why) in [
+        ("path", "/etc/passwd", "its path \"/etc/passwd\" is not under /dev"),
+        ("path", "/dev/*", "could match anything in /dev"),
+        ("path", "/dev/pts/*", "is not directly in one of /dev, /dev/accel"),
+        ("path", "/dev/../dev/null", "is not directly in one of"),
+        ("path", "/dev/a[0", "does not end in a name like"),
+        ("path", "/dev/a[!0]", "does not end in a name like"),
+        ("path", "/dev/none*", "/dev/none* matches no character device"),
+        (
+            "resource",
+            "card",
+            "plugins.generic.settings.bad is ignored: its resource \"card\" is not",
+        ),
+        ("class", "Big", "its class \"Big\" is not a word in small letters"),
+        ("clas", "x", "its key \"clas\" is not one of path, resource, class, model"),
+    ] {
+        let machine = Machine::new();
+        machine.node("/dev/a0", 240, 0).node("/dev/b0", 241, 0);
+        rule(&machine, "bad.", "/dev/a*", "a.b/a");
+        rule(&machine, "good.", "/dev/b*", "a.b/b");
+        machine.setting(&format!("bad.{key}"), value);
+        let (lines, notes) = found();
+        assert_eq!(lines, ["0 /dev/b0 a.b-b-b0"]);
+        assert!(notes.len() == 1 && notes[0].contains(why), "{notes:?}");
+    }
+}
+
+#[test]
+fn wildcards_match_as_in_a_shell() {
+    let names = ["x0", "x12", "x0_user", "xa", "x", "ax0", "x 1"];
+    for (pattern, matched) in [
+        ("/dev/x*", &names[..5]),
+        ("/dev/x[0-9]*", &names[..3]),
+        ("/dev/x?", &["x0", "xa"][..]),
+        ("/dev/x*_*r", &["x0_user"][..]),
+    ] {
+        let pattern = Pattern::parse(pattern).unwrap();
+        assert_eq!(Vec::from_iter(names.into_iter().filter(|name| pattern.matches(name))), matched);
+    }
+}
