@@ -4,13 +4,14 @@ use crate::bindings::Export;
 use crate::bindings::health::exports::hostler::plugin::health as wit;
 use crate::{Device, Result};
 
-pub use wit::{Condition, LogLine, Reading, Remedy, Report, Trigger, Verdict};
+pub use crate::baselines::Baselines;
+pub use wit::{Condition, Occasion, Reading, Remedy, Report, Trigger, Verdict};
 
 pub trait Health {
     /// `state` is what the last report about this device asked the host to keep.
     fn check(
         device: &Device,
-        trigger: &Trigger,
+        occasion: &Occasion,
         previous: Option<&Verdict>,
         state: &[u8],
     ) -> Result<Report>;
@@ -37,6 +38,12 @@ impl Verdict {
         Self::new(Condition::Unhealthy, reason.into(), remedy)
     }
 
+    /// The gravest of these faults, and the first among equals. Healthy if there is none.
+    pub fn worst(faults: impl IntoIterator<Item = Self>) -> Self {
+        let gravity = |fault: &Self| std::cmp::Reverse((fault.condition, fault.remedy));
+        faults.into_iter().min_by_key(gravity).unwrap_or_else(Self::healthy)
+    }
+
     fn new(condition: Condition, reason: String, remedy: Remedy) -> Self {
         Self { condition, reason, remedy, attributes: Vec::new() }
     }
@@ -47,6 +54,17 @@ impl Report {
     pub fn new(verdict: impl Into<Option<Verdict>>) -> Self {
         let verdict = verdict.into();
         Self { verdict, fixed: false, events: Vec::new(), readings: Vec::new(), state: Vec::new() }
+    }
+
+    /// Adds a reading of the whole device, if it could be taken.
+    pub fn measure(&mut self, name: &str, value: Option<f64>) {
+        self.readings.extend(value.map(|value| Reading::new(name, value)));
+    }
+
+    /// A reading of the whole device.
+    pub fn reading(&self, name: &str) -> Option<f64> {
+        let wanted = |reading: &&Reading| reading.name == name && reading.process.is_none();
+        self.readings.iter().find(wanted).map(|reading| reading.value)
     }
 }
 
@@ -60,10 +78,10 @@ impl Reading {
 impl<T: Health> wit::Guest for Export<T> {
     fn check(
         device: Device,
-        trigger: Trigger,
+        occasion: Occasion,
         previous: Option<Verdict>,
         state: Vec<u8>,
     ) -> Result<Report> {
-        T::check(&device, &trigger, previous.as_ref(), &state)
+        T::check(&device, &occasion, previous.as_ref(), &state)
     }
 }

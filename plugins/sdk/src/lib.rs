@@ -35,6 +35,7 @@
 //! The macros export only on `wasm32`. Anywhere else the host is a [`fake`], so that a plugin's
 //! tests run with plain `cargo test`.
 
+mod baselines;
 mod device;
 pub mod discovery;
 #[cfg(not(target_arch = "wasm32"))]

@@ -32,6 +32,11 @@ impl Function {
         format!("{DEVICES}/{}/{name}", self.address)
     }
 
+    /// Its folder, for reading the files that its driver adds.
+    pub fn entry(&self) -> sysfs::Entry {
+        sysfs::Entry::at(format!("{DEVICES}/{}", self.address))
+    }
+
     pub fn vendor(&self) -> Option<u16> {
         files::hex(&self.file("vendor")).ok()?.try_into().ok()
     }
@@ -72,7 +77,10 @@ impl Function {
 
     /// The CPUs near it, like `0-7,16-23`.
     pub fn cpus(&self) -> Option<String> {
-        files::text(&self.file("local_cpulist")).ok().filter(|cpus| !cpus.is_empty())
+        // The host would withhold a device for a garbled attribute.
+        let listed = |byte: u8| byte.is_ascii_digit() || b",-".contains(&byte);
+        let sound = |cpus: &String| (1..=1024).contains(&cpus.len()) && cpus.bytes().all(listed);
+        files::text(&self.file("local_cpulist")).ok().filter(sound)
     }
 
     /// Its place under `/sys/devices`, from the host bridge down.

@@ -47,6 +47,12 @@ impl Entry {
         files::text(&self.file(file)).ok().filter(|text| !text.is_empty())
     }
 
+    /// A name or a version: one short line of ASCII, which is safe as a model or an attribute.
+    pub fn line(&self, file: &str) -> Option<String> {
+        let plain = |byte: u8| byte.is_ascii_graphic() || byte == b' ';
+        self.text(file).filter(|text| text.len() <= 64 && text.bytes().all(plain))
+    }
+
     pub fn parse<T: FromStr>(&self, file: &str) -> Option<T> {
         self.text(file)?.parse().ok()
     }

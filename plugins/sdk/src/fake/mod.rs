@@ -15,6 +15,7 @@
 //!
 //! It knows nothing of grants and limits, and checks no answer: `hostler plugin test` does that.
 
+mod checkup;
 pub(crate) mod imports;
 mod records;
 mod tree;
@@ -24,6 +25,7 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::path::Path;
 
+pub use checkup::Checkup;
 pub use records::{account, gpus, job, link, request, situation, topology, waiter};
 use tree::{Item, Tree};
 
@@ -104,6 +106,25 @@ impl Machine {
         let removed = STATE.with_borrow_mut(|state| state.tree.remove(path));
         assert!(removed, "cannot remove {path}: the fake machine does not have it");
         self
+    }
+
+    /// Runs `test` with each file in turn missing, empty, garbled and unreadable, and gives it
+    /// that file's path. The file is put back afterwards.
+    #[track_caller]
+    pub fn damage_each_file(&self, mut test: impl FnMut(&str)) {
+        let files = STATE.with_borrow(|state| state.tree.files());
+        assert!(!files.is_empty(), "the fake machine has no file to damage");
+        for (path, sound) in files {
+            self.remove(&path);
+            test(&path);
+            for damaged in [&b""[..], b"\xff\0?! -1 x:\n\x1b[2J", &[b'9'; 4096]] {
+                self.file(&path, damaged);
+                test(&path);
+            }
+            self.unreadable(&path, Cause::Failed("Input/output error".into()));
+            test(&path);
+            self.file(&path, sound);
+        }
     }
 
     /// A PCI function right below a host bridge. `class` is like `0x0302`.

@@ -61,6 +61,14 @@ impl Tree {
         self.0.iter().filter_map(entry).collect()
     }
 
+    pub fn files(&self) -> Vec<(String, Vec<u8>)> {
+        let file = |(path, item): (&String, &Item)| match item {
+            Item::File(bytes) => Some((path.clone(), bytes.clone())),
+            _ => None,
+        };
+        self.0.iter().filter_map(file).collect()
+    }
+
     pub fn get(&self, path: &str) -> Option<&Item> {
         self.0.get(path)
     }

@@ -1,0 +1,162 @@
+use hostler_plugin_amd::Amd;
+use hostler_sdk::discovery::{Discovery, Job};
+use hostler_sdk::fake::{self, Machine};
+use hostler_sdk::{Attributes, Device, Scope};
+
+use crate::machine::{NODES, add_link, add_node, bare, devices, furnished, ids};
+
+const WHOLE: &str = "GPU-00000000000000a1";
+const SPLIT: &str = "GPU-00000000000000b2";
+
+fn nodes(device: &Device) -> Vec<(&str, Scope)> {
+    device.nodes.iter().map(|node| (node.path.as_str(), node.scope)).collect()
+}
+
+fn links() -> Vec<String> {
+    let links = Amd::discover().unwrap().topology.links;
+    links.iter().map(|link| format!("{} {} {}", link.a, link.b, link.kind)).collect()
+}
+
+/// A removed variable has a minus before it.
+fn variables(devices: &[Device], isolated: bool) -> String {
+    let needs = Amd::environment(&Job { isolated, ..fake::job(devices) }).unwrap();
+    let words = needs.variables.into_iter().map(|variable| match variable.value {
+        Some(value) => format!("{}={value}", variable.name),
+        None => format!("-{}", variable.name),
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn a_machine_without_amd_gpus_gives_no_device_and_no_note() {
+    for machine in [Machine::new, bare] {
+        machine();
+        let findings = Amd::discover().unwrap();
+        assert_eq!((findings.topology.devices, findings.notes), (vec![], vec![]));
+    }
+}
+
+#[test]
+fn a_whole_card_owns_its_render_and_card_nodes_and_shares_kfd() {
+    furnished();
+    let gpu = &devices()[0];
+    assert_eq!(
+        (gpu.id.as_str(), gpu.model.as_str(), &gpu.parent),
+        (WHOLE, "Instinct MI210", &None)
+    );
+    assert_eq!((gpu.pci.as_deref(), gpu.numa_node), (Some("0000:03:00.0"), None));
+    assert_eq!(gpu.attributes.integer("memory"), Some(68_702_699_520));
+    assert_eq!(gpu.attributes.text("architecture"), Some("gfx90a"));
+    let own = [("/dev/dri/renderD128", Scope::Exclusive), ("/dev/dri/card1", Scope::Exclusive)];
+    assert_eq!(nodes(gpu), [own[0], own[1], ("/dev/kfd", Scope::Shared)]);
+}
+
+#[test]
+fn partitions_have_their_own_ids_and_nodes_and_their_cards_address() {
+    furnished();
+    assert_eq!(ids(), [WHOLE.into(), format!("{SPLIT}-p0"), format!("{SPLIT}-p1")]);
+    let second = &devices()[2];
+    assert_eq!(
+        (second.parent.as_deref(), second.pci.as_deref()),
+        (Some(SPLIT), Some("0000:04:00.0"))
+    );
+    assert_eq!((nodes(second)[0].0, nodes(second)[1].0), ("/dev/dri/renderD130", "/dev/dri/card3"));
+    assert_eq!(links(), ["0 1 xgmi", "0 2 xgmi"]);
+}
+
+#[test]
+fn partitions_with_unique_ids_of_their_own_still_share_a_parent() {
+    let machine = bare();
+    add_node(&machine, 1, (4, 0), 0xc0, 128);
+    add_node(&machine, 2, (4, 1), 0xc1, 129);
+    machine.pci("0000:04:00.0", 0x1002, 0x0380);
+    machine.file("/sys/bus/pci/devices/0000:04:00.0/unique_id", "b2\n");
+    assert_eq!(ids(), [format!("{SPLIT}-p0"), format!("{SPLIT}-p1")]);
+}
+
+#[test]
+fn an_id_follows_its_card_to_another_node_and_minor() {
+    for unique_id in [0xa1, 0] {
+        let id_on_bus_3 = |ours: u32, theirs: u32| {
+            let machine = bare();
+            add_node(&machine, ours, (3, 0), unique_id, 127 + ours);
+            add_node(&machine, theirs, (4, 0), unique_id * 2, 127 + theirs);
+            devices().remove(ours as usize - 1).id
+        };
+        let expected = if unique_id == 0 { "amd-0000:03:00.0" } else { WHOLE };
+        assert_eq!([id_on_bus_3(1, 2), id_on_bus_3(2, 1)], [expected; 2]);
+    }
+}
+
+#[test]
+fn virtual_functions_that_repeat_a_unique_id_go_by_their_addresses() {
+    let machine = bare();
+    for function in [0, 1] {
+        add_node(&machine, 1 + function, (3, function), 0xa1, 128 + function);
+        let pci = machine.pci(&format!("0000:03:00.{function}"), 0x1002, 0x0380);
+        machine.file(&pci.file("uevent"), "DRIVER=amdgpu\n");
+    }
+    assert_eq!(ids(), ["amd-0000:03:00.0", "amd-0000:03:00.1"]);
+}
+
+#[test]
+fn nodes_that_nothing_tells_apart_still_get_different_ids() {
+    let machine = bare();
+    add_node(&machine, 1, (3, 0), 0, 128);
+    add_node(&machine, 2, (3, 0), 0, 129);
+    assert_eq!(ids(), ["amd-0000:03:00.0", "amd-0000:03:00.0-1"]);
+}
+
+#[test]
+fn pcie_links_are_given_only_where_sysfs_has_no_path() {
+    let machine = bare();
+    add_node(&machine, 1, (3, 0), 0xa1, 128);
+    add_node(&machine, 2, (4, 0), 0xb2, 129);
+    add_link(&machine, 1, "p2p_links/0", 2, 2);
+    assert_eq!((links(), devices()[0].numa_node), (vec!["0 1 numa-node".into()], Some(0)));
+    machine.pci("0000:03:00.0", 0x1002, 0x0380);
+    machine.pci("0000:04:00.0", 0x1002, 0x0380);
+    assert_eq!(links(), [""; 0]);
+}
+
+#[test]
+fn at_most_one_variable_selects_gpus_and_inherited_ones_go() {
+    furnished();
+    let (all, cleared) = (devices(), "-HIP_VISIBLE_DEVICES -GPU_DEVICE_ORDINAL");
+    let job = [all[0].clone(), all[2].clone()];
+    assert_eq!(
+        variables(&job, true),
+        format!("{cleared} -CUDA_VISIBLE_DEVICES -ROCR_VISIBLE_DEVICES")
+    );
+    assert_eq!(
+        variables(&job, false),
+        format!("{cleared} -CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES={WHOLE},2")
+    );
+    for isolated in [true, false] {
+        assert_eq!(variables(&[], isolated), format!("{cleared} ROCR_VISIBLE_DEVICES="));
+    }
+}
+
+#[test]
+fn a_damaged_file_costs_at_most_its_own_device() {
+    let machine = furnished();
+    let facts = |device: &Device| (device.id.clone(), device.index, device.nodes.clone());
+    let sound: Vec<_> = devices().iter().map(facts).collect();
+    machine.damage_each_file(|path| {
+        let findings = Amd::discover().unwrap();
+        let mut expected = sound.clone();
+        if let Some(node) = (1..=3).find(|node| path == format!("{NODES}/{node}/properties")) {
+            expected.remove(node - 1);
+            assert_eq!(
+                findings.notes,
+                [format!("KFD node {node} is left out: its properties cannot be read")]
+            );
+        } else {
+            assert_eq!(findings.topology.links.len(), 2, "{path}");
+        }
+        assert_eq!(Vec::from_iter(findings.topology.devices.iter().map(facts)), expected, "{path}");
+        // The host withholds a device whose description is not printable.
+        let described = format!("{:?}", findings.topology.devices);
+        assert!(!described.contains('\\') && !described.contains(&"9".repeat(99)), "{path}");
+    });
+}

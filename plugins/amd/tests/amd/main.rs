@@ -1,0 +1,10 @@
+//! The plugin on machines that are written here, and on real ones' trees.
+
+#![allow(clippy::unwrap_used)]
+
+#[path = "../../../../tests/captures.rs"]
+mod captures;
+mod discovery;
+mod health;
+mod machine;
+mod real;

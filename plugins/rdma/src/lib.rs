@@ -1,0 +1,53 @@
+//! Finds InfiniBand and RoCE NICs, so that a job can be given the ones near its GPUs.
+
+mod health;
+mod nics;
+
+use hostler_sdk::discovery::{Discovery, Findings, Job, Needs, Variable};
+use hostler_sdk::{Attributes, Result, Value, settings};
+
+hostler_sdk::manifest!(
+    r#"
+name = "rdma"
+version = "0.1.0"
+description = "Finds and judges RDMA NICs"
+hardware = ["/sys/class/infiniband"]
+
+[capabilities]
+nodes = ["/dev/infiniband/uverbs*", "/dev/infiniband/rdma_cm"]
+variables = ["NCCL_IB_HCA", "UCX_NET_DEVICES"]
+"#
+);
+hostler_sdk::export_discovery!(Rdma);
+hostler_sdk::export_health!(Rdma);
+
+const NCCL: &str = "NCCL_IB_HCA";
+const UCX: &str = "UCX_NET_DEVICES";
+
+pub struct Rdma;
+
+impl Discovery for Rdma {
+    fn discover() -> Result<Findings> {
+        Ok(Findings::new(nics::list(is_exclusive()?)?, Vec::new()))
+    }
+
+    fn environment(job: &Job) -> Result<Needs> {
+        if job.devices.is_empty() {
+            // While every NIC is open to it, a job keeps its site's choice among them.
+            let cleared = if is_exclusive()? { &[NCCL, UCX][..] } else { &[] };
+            return Ok(Needs::variables(cleared.iter().copied().map(Variable::remove)));
+        }
+        let ports = job.devices.iter().flat_map(nics::ports_of).collect::<Vec<_>>().join(",");
+        // Without `=`, NCCL takes `mlx5_1` to mean `mlx5_10` as well.
+        Ok(Needs::variables([Variable::set(NCCL, format!("={ports}")), Variable::set(UCX, ports)]))
+    }
+}
+
+/// Off by default, because a job that asks only for GPUs still expects to reach other nodes.
+fn is_exclusive() -> Result<bool> {
+    match settings::all().value("exclusive") {
+        None => Ok(false),
+        Some(Value::Flag(exclusive)) => Ok(*exclusive),
+        Some(_) => Err("the setting `exclusive` must be true or false".into()),
+    }
+}

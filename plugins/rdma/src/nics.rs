@@ -1,0 +1,100 @@
+//! Makes devices of the entries in `/sys/class/infiniband`.
+
+use hostler_sdk::sysfs::{self, Entry};
+use hostler_sdk::{Attribute, Attributes, Device, DeviceNode, Result, Scope, files};
+
+/// The attribute that holds the kernel's name for a NIC, like `mlx5_0`.
+const NAME: &str = "name";
+/// The attribute that holds its ports' numbers, joined by commas.
+const PORTS: &str = "ports";
+
+pub fn list(exclusive: bool) -> Result<Vec<Device>> {
+    let mut entries = sysfs::class("infiniband")?;
+    entries.sort_by_cached_key(|entry| {
+        // `mlx5_2` comes before `mlx5_10`.
+        let stem = entry.name().trim_end_matches(|c: char| c.is_ascii_digit());
+        (stem.to_owned(), entry.name()[stem.len()..].parse::<u64>().ok())
+    });
+    let ids: Vec<_> = entries.iter().map(possible_ids).collect();
+    let unique = |id: &&String| ids.iter().flatten().filter(|other| other == id).count() == 1;
+    let nic = |(index, (entry, own)): (u32, (&Entry, &Vec<String>))| {
+        let mut device = describe(index, entry, exclusive);
+        device.id = format!("rdma-{}", own.iter().find(unique).unwrap_or(&index.to_string()));
+        device
+    };
+    Ok((0..).zip(entries.iter().zip(&ids)).map(nic).collect())
+}
+
+/// The most lasting first. Virtual functions often have no GUID, and names follow probing order.
+fn possible_ids(entry: &Entry) -> Vec<String> {
+    let digits = entry.line("node_guid").map(|guid| guid.replace(':', ""));
+    let guid = digits.and_then(|digits| u64::from_str_radix(&digits, 16).ok());
+    let guid = guid.filter(|&guid| guid > 0).map(|guid| format!("{guid:016x}"));
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let name = entry.name().replace(|c| !plain(c), "_");
+    [guid, entry.function().map(|function| function.address), Some(name)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn describe(index: u32, entry: &Entry, exclusive: bool) -> Device {
+    let mut device = entry.device(index, "rdma/hca", "nic");
+    device.model = entry.line("hca_type").unwrap_or_else(|| "RDMA NIC".into());
+    let ports = ports(entry);
+    let first = |file: &str| ports.first().and_then(|(_, port)| port.line(file));
+    let numbers: Vec<_> = ports.iter().map(|(number, _)| number.to_string()).collect();
+    let texts = [
+        (NAME, Some(entry.name().into())),
+        (PORTS, Some(numbers.join(",")).filter(|numbers| !numbers.is_empty())),
+        ("link-layer", first("link_layer")),
+        ("firmware-version", entry.line("fw_ver")),
+    ];
+    for (name, text) in texts {
+        device.attributes.extend(text.map(|text| Attribute::new(name, text)));
+    }
+
+    let scope = if exclusive { Scope::Exclusive } else { Scope::Control };
+    match verbs_node(entry) {
+        // `rdma_cm` moves no data by itself, and NICs that Hostler is told to leave alone need it.
+        Some(node) => {
+            device.nodes = vec![
+                DeviceNode::new(node, scope),
+                DeviceNode::new("/dev/infiniband/rdma_cm", Scope::Control),
+            ]
+        }
+        None if exclusive => {
+            device.withheld = Some("it has no uverbs node to guard; is ib_uverbs loaded?".into())
+        }
+        None => {}
+    }
+    device
+}
+
+fn verbs_node(nic: &Entry) -> Option<String> {
+    let all = sysfs::numbered("infiniband_verbs", "uverbs").unwrap_or_default();
+    let named = all.iter().find(|(_, verbs)| verbs.text("ibdev").as_deref() == Some(nic.name()));
+    let beside = || match &files::numbered(&nic.file("device/infiniband_verbs"), "uverbs").ok()?[..]
+    {
+        [(only, _)] => Some(*only),
+        _ => None,
+    };
+    let number = named.map(|(number, _)| *number).or_else(beside)?;
+    Some(format!("/dev/infiniband/uverbs{number}"))
+}
+
+pub fn entry_of(device: &Device) -> Option<Entry> {
+    Some(Entry::at(format!("/sys/class/infiniband/{}", device.attributes.text(NAME)?)))
+}
+
+pub fn ports(nic: &Entry) -> Vec<(u32, Entry)> {
+    let folders = files::numbered(&nic.file("ports"), "").unwrap_or_default();
+    folders.into_iter().map(|(number, path)| (number, Entry::at(path))).collect()
+}
+
+/// As NCCL and UCX name them: `mlx5_0:1`.
+pub fn ports_of(device: &Device) -> Vec<String> {
+    let name = device.attributes.text(NAME).unwrap_or_default();
+    let numbers = device.attributes.text(PORTS).unwrap_or("1");
+    numbers.split(',').map(|number| format!("{name}:{number}")).collect()
+}

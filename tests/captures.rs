@@ -1,0 +1,33 @@
+//! Real machines' files, which are kept beside the repository. Several packages' tests include this.
+
+#![allow(dead_code, reason = "each package uses a part")]
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+/// A file in `../shared/data`. Without it the test says that it was skipped.
+pub fn file(name: &str) -> Option<PathBuf> {
+    // Every package is two folders below the root.
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data").join(name);
+    if path.exists() {
+        return Some(path);
+    }
+    let thread = std::thread::current();
+    let (test, why) =
+        (thread.name().unwrap_or("a test"), format!("it needs ../shared/data/{name}"));
+    assert!(std::env::var_os("HOSTLER_NO_SKIP").is_none(), "cannot run {test}: {why}");
+    // Past the test runner's capture, so that it shows.
+    writeln!(std::io::stderr(), "skipped {test}: {why}").unwrap();
+    None
+}
+
+/// A folder with the `sys/` of an archive, like `sysfs/nec-ve-8`.
+pub fn tree(name: &str) -> Option<TempDir> {
+    let (archive, folder) = (file(&format!("{name}.tar.gz"))?, tempfile::tempdir().unwrap());
+    let tar = Command::new("tar").arg("-xzf").arg(archive).arg("-C").arg(folder.path()).status();
+    assert!(tar.unwrap().success(), "cannot unpack {name}");
+    Some(folder)
+}
