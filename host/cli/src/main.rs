@@ -6,6 +6,7 @@ mod demo;
 mod output;
 mod plugin;
 mod release;
+mod rounds;
 mod run;
 mod show;
 mod unfence;

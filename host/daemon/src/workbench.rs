@@ -76,11 +76,16 @@ impl Workbench {
 
     /// The bundled plugins that find devices.
     pub fn bundled_vendors(&self) -> Result<Vec<Plugin>, Error> {
+        self.bundled(&[Interface::Discovery])
+    }
+
+    /// The bundled plugins that export any of these.
+    pub fn bundled(&self, interfaces: &[Interface]) -> Result<Vec<Plugin>, Error> {
         let mut plugins = Vec::new();
         for (name, bytes) in BUNDLED {
             let refused = |error| Error::Unusable(format!("cannot load plugin {name}: {error}"));
             let source = Source::bundled(bytes).map_err(refused)?;
-            if source.exports().contains(&Interface::Discovery) {
+            if interfaces.iter().any(|interface| source.exports().contains(interface)) {
                 plugins.push(self.load(source, false).map_err(refused)?);
             }
         }

@@ -13,17 +13,20 @@ use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use hostler_core::{Device, Findings, and_list, printable};
 use hostler_daemon::Workbench;
-use hostler_sandbox::{CallError, Hardware, Plugin};
+use hostler_linux::boot;
+use hostler_sandbox::{CallError, Hardware, Interface, Plugin};
 use hostler_sim::Replaced;
 use hostler_sim::recording::{Nvml, Outcome, Recording};
 use tempfile::NamedTempFile;
 
 use crate::plugin::inspect;
-use crate::{output, workbench};
+use crate::{output, rounds, workbench};
 use recorder::{Notes, Recorder};
 
 const HOST_NAME: &str = "/proc/sys/kernel/hostname";
 const MISSES_SHOWN: usize = 20;
+/// The interfaces that have access to hardware.
+const LOOKING: [Interface; 2] = [Interface::Discovery, Interface::Health];
 
 #[derive(Args)]
 pub struct Flags {
@@ -47,17 +50,25 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
     let unwritable = || format!("cannot write {}", flags.file.display());
     let draft = begin(&flags.file, flags.force).with_context(unwritable)?;
     let bench = flags.node.open()?;
-    let mut plugins = bench.bundled_vendors()?;
+    let mut plugins = bench.bundled(&LOOKING)?;
     for file in &flags.plugin {
         let plugin = flags.node.load(&bench, file, inspect::read(file)?)?;
-        let finds_devices = plugin.exports(hostler_sandbox::Interface::Discovery);
-        ensure!(finds_devices, "{} exports no discovery, so it reads nothing", file.display());
+        let looks = LOOKING.into_iter().any(|interface| plugin.exports(interface));
+        ensure!(looks, "{} exports no discovery or health, so it reads nothing", file.display());
         plugins.push(plugin);
     }
 
     let (recorder, watched) = Recorder::watch(&bench.hardware);
-    let found = Vec::from_iter(plugins.iter().filter_map(|plugin| exercise(plugin, &watched)));
-    let devices = Vec::from_iter(found.iter().flatten().flat_map(|found| found.devices.clone()));
+    let found = Vec::from_iter(plugins.iter().map(|plugin| exercise(plugin, &watched)));
+    let devices = Vec::from_iter(found.iter().flat_map(devices_in).cloned());
+    let boot = boot::id()?;
+    let mut outcomes = Vec::new();
+    for (plugin, found) in plugins.iter().zip(&found) {
+        outcomes.extend(found.iter().flat_map(|found| outcome(plugin, found)));
+        let judges_all = plugin.manifest().capabilities.judge;
+        let judged = if judges_all { &devices } else { devices_in(found) };
+        outcomes.extend(examine(plugin, judged, &watched, &boot));
+    }
     let mut notes = std::mem::take(&mut *recorder.notes());
     record_log(&mut notes, &bench.kernel_log, &devices);
 
@@ -72,11 +83,12 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
     draft.as_file().write_all(text.as_bytes()).with_context(unwritable)?;
 
     let mut lines = Vec::from_iter(flags.node.simulation().map(|n| format!("simulated node: {n}")));
-    lines.extend(plugins.iter().zip(&found).flat_map(|(plugin, found)| outcome(plugin, found)));
+    lines.extend(outcomes);
     lines.extend(contents(&recording, &replaced));
     lines.extend(misses(&missed));
     let replay = bench.simulate(draft.path())?;
-    lines.extend(plugins.iter().zip(&found).filter_map(|(p, found)| difference(p, found, &replay)));
+    let each = plugins.iter().zip(&found);
+    lines.extend(each.filter_map(|(plugin, found)| difference(plugin, found.as_ref()?, &replay)));
     lines.extend(passed_over(&bench, flags));
 
     let kept =
@@ -104,7 +116,7 @@ fn begin(file: &Path, force: bool) -> anyhow::Result<NamedTempFile> {
     Ok(draft.prefix(".hostler-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?)
 }
 
-/// Makes every call that looks at hardware and changes nothing.
+/// Makes every call of `discovery` that looks at hardware and changes nothing.
 fn exercise(plugin: &Plugin, hardware: &Hardware) -> Option<Found> {
     let mut discoverer = plugin.discoverer(hardware.clone())?;
     let found = discoverer.discover();
@@ -112,6 +124,22 @@ fn exercise(plugin: &Plugin, hardware: &Hardware) -> Option<Found> {
     // A failure shows in the plugin's standing.
     let _ = devices.try_for_each(|device| discoverer.processes(device).map(drop));
     Some(found)
+}
+
+fn devices_in(found: &Option<Found>) -> &[Device] {
+    if let Some(Ok(found)) = found { &found.devices } else { &[] }
+}
+
+/// Runs the plugin's health checks, and says how that went.
+fn examine(plugin: &Plugin, devices: &[Device], hardware: &Hardware, boot: &str) -> Vec<String> {
+    let examiner = plugin.examiner(hardware.clone()).filter(|_| !devices.is_empty());
+    let Some(mut examiner) = examiner else { return Vec::new() };
+    let failures = devices.iter().filter_map(|device| {
+        let error = rounds::examine(&mut examiner, device, boot).err()?;
+        Some(format!("  {}: {}", device.label(), error.fault))
+    });
+    let head = format!("{} checked {}", title(plugin), counted(devices.len(), "device"));
+    [head].into_iter().chain(failures).collect()
 }
 
 fn record_log(notes: &mut Notes, log: &Path, devices: &[Device]) {

@@ -66,6 +66,8 @@ impl Notes {
             Seen::File { path, .. } | Seen::Folder { path, .. } if is_of_a_process(path) => {
                 self.miss(path, "processes are left out");
             }
+            // Nodes are recorded as they are looked at. Other names there, like a disk's, stay out.
+            Seen::Folder { path, .. } if Path::new(path).starts_with("/dev") => {}
             Seen::File { path, contents: Ok(bytes) } => {
                 if self.has_room(path, bytes.len()) {
                     self.recording.files.insert(path.into(), Some(Bytes(bytes.clone())));

@@ -1,5 +1,6 @@
 //! `hostler plugin test`: runs a plugin in the daemon's sandbox, and checks what it answers.
 
+mod health;
 mod log;
 mod policy;
 mod report;
@@ -65,7 +66,8 @@ fn try_all(plugin: &Plugin, bench: &Workbench, report: &mut Report) -> anyhow::R
         match interface {
             Interface::Discovery => vendor::try_out(plugin, &bench.hardware, report),
             Interface::Placement => policy::try_out(plugin, bench, report)?,
-            Interface::Health | Interface::Ordering => {
+            Interface::Health => health::try_out(plugin, bench, report)?,
+            Interface::Ordering => {
                 let why = "this version of Hostler does not call it".into();
                 report.check(&interface.to_string(), Verdict::NotTried { why });
             }

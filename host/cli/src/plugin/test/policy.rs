@@ -50,7 +50,7 @@ pub fn try_out(plugin: &Plugin, bench: &Workbench, report: &mut Report) -> anyho
 }
 
 /// A vendor that fails has no devices to offer.
-fn discover(vendors: &[Plugin], hardware: &Hardware) -> Vec<(String, Findings)> {
+pub fn discover(vendors: &[Plugin], hardware: &Hardware) -> Vec<(String, Findings)> {
     let findings = |vendor: &Plugin| {
         let found = vendor.discoverer(hardware.clone())?.discover().ok()?;
         Some((vendor.manifest().name.clone(), found))

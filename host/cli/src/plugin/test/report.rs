@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use hostler_core::{Device, Findings, and_list, printable};
+use hostler_core::{Condition, Device, Findings, Reading, and_list, printable};
 use hostler_sandbox::{CallError, Fault, Plugin, Standing};
 use serde::Serialize;
 
@@ -21,6 +21,7 @@ pub struct Report {
     #[serde(flatten)]
     pub found: Findings,
     pub environments: Vec<Environment>,
+    pub health: Vec<Examination>,
     /// Which devices the policy was offered.
     pub placed_on: Option<String>,
     /// The first of each kind of request.
@@ -37,6 +38,16 @@ pub struct Environment {
     pub isolated: bool,
     /// `None` removes one.
     pub variables: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Serialize)]
+pub struct Examination {
+    device: String,
+    id: String,
+    verdict: Option<hostler_core::Verdict>,
+    readings: Vec<Reading>,
+    events: Vec<String>,
+    state_bytes: usize,
 }
 
 #[derive(Serialize)]
@@ -131,6 +142,7 @@ impl Report {
         let mut parts = vec![lines([format!("{} {} on {node}", self.name, self.version)])];
         parts.push(self.findings()?);
         parts.push(section("Environments", self.environments.iter().map(Environment::line)));
+        parts.push(section("Health", self.health.iter().map(Examination::line)));
         let placed = format!("Placements on {}", or_dash(self.placed_on.as_ref()));
         let choice =
             |p: &Placement| format!("{}: {} ({})", p.request, and_list(&p.devices), p.reason);
@@ -186,6 +198,30 @@ impl Environment {
         let set = Some(Vec::from_iter(each).join(" ")).filter(|set| !set.is_empty());
         let isolation = if self.isolated { "isolated" } else { "advisory" };
         format!("{}, {isolation}: {}", self.job, set.as_deref().unwrap_or("no variables"))
+    }
+}
+
+impl Examination {
+    pub fn new(device: &Device, report: hostler_core::Report) -> Self {
+        let hostler_core::Report { verdict, readings, events, state, .. } = report;
+        let (device, id) = (device.label(), device.id.to_string());
+        Self { device, id, verdict, readings, events, state_bytes: state.len() }
+    }
+
+    fn line(&self) -> String {
+        let verdict = match &self.verdict {
+            None => "no verdict".into(),
+            Some(verdict) if verdict.condition == Condition::Healthy => "healthy".into(),
+            Some(verdict) => format!("{} ({})", verdict.condition, verdict.reason),
+        };
+        let readings = self.readings.iter().map(|Reading { name, value, process }| match process {
+            Some(pid) => format!("{name} {value} (process {pid})"),
+            None => format!("{name} {value}"),
+        });
+        let mut parts = vec![verdict, Vec::from_iter(readings).join(", ")];
+        parts.extend(self.events.iter().map(|event| format!("event: {event}")));
+        parts.retain(|part| !part.is_empty());
+        format!("{}: {}", self.device, parts.join("; "))
     }
 }
 

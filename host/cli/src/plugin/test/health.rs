@@ -1,0 +1,64 @@
+//! Checks a plugin's `health` interface.
+
+use hostler_core::Device;
+use hostler_daemon::Workbench;
+use hostler_linux::boot;
+use hostler_sandbox::Plugin;
+
+use super::policy;
+use super::report::{Examination, Report, Verdict};
+use crate::rounds;
+
+const ANSWERS: &str = "check answers";
+
+pub fn try_out(plugin: &Plugin, bench: &Workbench, report: &mut Report) -> anyhow::Result<()> {
+    let Some(mut examiner) = plugin.examiner(bench.hardware.clone()) else { return Ok(()) };
+    let devices = judged(plugin, bench, report)?;
+    if devices.is_empty() {
+        let why = match plugin.manifest().capabilities.judge {
+            true => "the node has no devices; use --simulate with one that has some",
+            false => "it found no devices, and does not ask to `judge` other plugins'",
+        };
+        report.check("health", Verdict::NotTried { why: why.into() });
+        return Ok(());
+    }
+
+    let (boot, before) = (boot::id()?, plugin.standing().error);
+    let (mut failure, mut flaws) = (None, Vec::new());
+    for device in &devices {
+        match rounds::examine(&mut examiner, device, &boot) {
+            Ok(answer) => {
+                // A denial has a check of its own.
+                let standing = plugin.standing();
+                let flaw = standing.error.filter(|_| standing.denied.is_empty());
+                let flaw = flaw.filter(|flaw| Some(flaw) != before.as_ref());
+                flaws.extend(flaw.map(|flaw| format!("for {}: {flaw}", device.label())));
+                report.health.push(Examination::new(device, answer));
+            }
+            Err(error) => {
+                let help = "a file that cannot be read costs one reading; an error is only for a \
+                            device that cannot be judged now";
+                let asked = format!("for {}", device.label());
+                failure.get_or_insert_with(|| Verdict::of_call(&asked, &error, help));
+            }
+        }
+    }
+    report.check(ANSWERS, failure.unwrap_or(Verdict::Passed));
+    if !report.health.is_empty() {
+        let help = "the daemon would drop it; wit/health.wit has the rule for each field";
+        report.check("reports are valid", Verdict::unless(&flaws, help));
+    }
+    Ok(())
+}
+
+/// Its own devices, and with `judge` those of the bundled plugins that it does not replace.
+fn judged(plugin: &Plugin, bench: &Workbench, report: &Report) -> anyhow::Result<Vec<Device>> {
+    let mut devices = report.found.devices.clone();
+    if plugin.manifest().capabilities.judge {
+        let mut vendors = bench.bundled_vendors()?;
+        vendors.retain(|vendor| vendor.manifest().name != report.name);
+        let found = policy::discover(&vendors, &bench.hardware);
+        devices.extend(found.into_iter().flat_map(|(_, found)| found.devices));
+    }
+    Ok(devices)
+}
