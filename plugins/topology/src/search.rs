@@ -167,7 +167,15 @@ impl Search<'_> {
         let Options { fixed, pool, need, .. } = self.options;
         let start: Vec<_> = pool.iter().map(|&device| (device, self.gain(fixed, device))).collect();
         let cost = 2 * need * pool.len() + self.options.count().pow(2);
-        for mut next in self.seeds().into_iter().take((effort / cost).max(1)) {
+        let seeds = self.seeds();
+        let sparing = seeds.iter().take((effort / cost).max(1)).map(|&seed| (seed, false));
+        // Sparing well-linked devices uses up scraps, which can spread a set over more cards than
+        // it needs. So one more set is grown that takes the best linked among equals.
+        for (mut next, lavish) in sparing.chain(seeds.first().map(|&seed| (seed, true))) {
+            let beats = |a: Merit, b: Merit| match lavish {
+                true => (a.weight, a.pull, a.loss.0) > (b.weight, b.pull, b.loss.0),
+                false => a > b,
+            };
             let (mut set, mut left, mut merit) = (fixed.clone(), start.clone(), Merit::default());
             for _ in 0..*need {
                 let (device, gain) = left.remove(next);
@@ -178,7 +186,7 @@ impl Search<'_> {
                 next = 0;
                 for (position, (other, gain)) in left.iter_mut().enumerate() {
                     gain.weight += u64::from(weights[*other]);
-                    if gain.weight >= most.weight && *gain > most {
+                    if gain.weight >= most.weight && beats(*gain, most) {
                         (next, most) = (position, *gain);
                     }
                 }

@@ -112,6 +112,15 @@ fn partitions_stay_on_one_card_and_fill_the_fullest_that_fits() {
 }
 
 #[test]
+fn partitions_come_from_no_more_cards_than_it_takes() {
+    let mut devices = gpus(64);
+    devices.iter_mut().for_each(|gpu| gpu.parent = Some(format!("card-{}", gpu.index / 8)));
+    let mut policy = Policy::new(Topology { devices, links: vec![] });
+    assert_eq!(place(&mut policy, [demand(16, 5..64)]).devices, Vec::from_iter(8..24));
+    assert_eq!(place(&mut policy, [demand(11, 5..64)]).devices, Vec::from_iter(5..16));
+}
+
+#[test]
 fn partitions_use_the_links_of_their_cards() {
     let mut devices = gpus(6);
     (3..6).for_each(|i| devices[i].parent = Some(format!("gpu-{}", i - 3)));
