@@ -111,6 +111,13 @@ pub enum Value {
 
 pub type Attributes = BTreeMap<String, Value>;
 
+/// What its plugin does around each lease of a device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Steps {
+    pub prepare: bool,
+    pub clean_up: bool,
+}
+
 /// The fields are documented in `wit/types.wit`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Device {
@@ -125,6 +132,7 @@ pub struct Device {
     pub withheld: Option<String>,
     pub nodes: Vec<DeviceNode>,
     pub attributes: Attributes,
+    pub steps: Steps,
 }
 
 impl Device {

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::inventory::nodes_clash;
+use crate::words::words;
 use crate::{Choice, Device, DeviceId, DeviceNode, DeviceNumber, Inventory, Request, Scope};
 
 /// Rises with each request and is never used again, so it is also the order of the queue.
@@ -33,35 +34,6 @@ impl Uptime {
 pub struct User {
     pub uid: u32,
     pub name: String,
-}
-
-/// Defines an enum whose variants each have one word, in JSON, the store and sentences alike.
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        pub enum $name {
-            $($(#[$about])* #[serde(rename = $word)] $variant,)*
-        }
-
-        impl $name {
-            pub fn word(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $word,)*
-                }
-            }
-
-            pub fn from_word(word: &str) -> Option<Self> {
-                [$(Self::$variant),*].into_iter().find(|variant| variant.word() == word)
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(self.word())
-            }
-        }
-    };
 }
 
 words! {

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod device;
+mod health;
 mod inventory;
 mod lease;
 mod ledger;
@@ -12,12 +13,14 @@ mod offer;
 mod refusal;
 mod request;
 mod text;
+mod words;
 
-pub use device::{Attributes, Device, DeviceId, DeviceNode, DeviceNumber, InvalidId, Scope, Value};
+pub use device::{Attributes, Device, DeviceId, DeviceNode, DeviceNumber, InvalidId, Scope, Steps, Value};
+pub use health::{Condition, Health, Judgement, Occasion, Reading, Remedy, Report, Trigger, Verdict};
 pub use inventory::{Findings, Inventory, Link, UnknownDevice};
 pub use lease::{Grant, Held, Isolation, Lease, LeaseId, LeaseState, Outcome, Uptime, User};
 pub use ledger::{Ledger, Place};
 pub use offer::{BadChoice, Choice, Demand, Offer};
 pub use refusal::Impossible;
-pub use request::Request;
+pub use request::{Options, Request};
 pub use text::{and_list, printable};

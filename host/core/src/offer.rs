@@ -2,6 +2,8 @@
 //!
 //! Devices are named by their position in the inventory.
 
+use crate::Options;
+
 /// The part of a request that one resource meets.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Demand {
@@ -16,6 +18,9 @@ pub struct Demand {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Offer {
     pub demands: Vec<Demand>,
+    /// Candidates whose health is in doubt.
+    pub last_resort: Vec<usize>,
+    pub options: Options,
 }
 
 /// Devices that meet an offer. Only an [`Offer`] makes one, so the ledger can trust it.
@@ -67,6 +72,20 @@ impl Offer {
         Ok(Choice { devices, reason })
     }
 
+    /// Takes the `favoured` candidates before any other: only those if they are enough, and
+    /// otherwise all of them. So no policy can choose against this.
+    pub fn favour(&mut self, favoured: impl Fn(usize) -> bool) {
+        for demand in &mut self.demands {
+            let first = |at: &usize| favoured(*at) || demand.required.contains(at);
+            let first: Vec<usize> = demand.candidates.iter().copied().filter(first).collect();
+            if first.len() >= demand.count {
+                demand.candidates = first;
+            } else {
+                demand.required = first;
+            }
+        }
+    }
+
     /// The choice that needs no policy: the named devices, then the first free ones.
     pub fn first_fit(&self, reason: String) -> Choice {
         let mut devices = Vec::new();
@@ -93,7 +112,7 @@ mod tests {
     fn two_gpus_and_a_nic() -> Offer {
         let gpus = Demand { count: 2, candidates: vec![0, 2, 3], required: vec![3] };
         let nics = Demand { count: 1, candidates: vec![8, 9], required: vec![] };
-        Offer { demands: vec![gpus, nics] }
+        Offer { demands: vec![gpus, nics], ..Default::default() }
     }
 
     #[test]
@@ -104,6 +123,16 @@ mod tests {
         assert_eq!(accept(&[3, 3, 8]), Err(BadChoice::Twice(3)));
         assert_eq!(accept(&[0, 2, 8]), Err(BadChoice::LeftOut(3)));
         assert_eq!(accept(&[3, 8, 9]), Err(BadChoice::WrongCount { chosen: 1, wanted: 2 }));
+    }
+
+    #[test]
+    fn favoured_devices_are_taken_as_far_as_they_go() {
+        let chosen = |favoured: &[usize]| {
+            let mut offer = two_gpus_and_a_nic();
+            offer.favour(|at| favoured.contains(&at));
+            offer.first_fit("".into()).devices().to_vec()
+        };
+        assert_eq!([chosen(&[2, 9]), chosen(&[])], [[2, 3, 9], [0, 3, 8]]);
     }
 
     #[test]

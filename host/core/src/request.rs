@@ -14,7 +14,12 @@ pub struct Request {
     pub resources: BTreeMap<String, u32>,
     /// Devices that it must get. They count towards a key that covers them.
     pub devices: BTreeSet<DeviceId>,
+    /// For plugins, such as the image that an FPGA is to hold.
+    #[serde(default, skip_serializing_if = "Options::is_empty")]
+    pub options: Options,
 }
+
+pub type Options = BTreeMap<String, String>;
 
 /// One way to read a request: how many devices of each resource.
 type Plan<'a> = BTreeMap<&'a str, usize>;
@@ -53,7 +58,8 @@ impl Request {
                 let required = named.iter().copied().filter(fits).collect();
                 (candidates.len() >= count).then_some(Demand { count, candidates, required })
             };
-            Some(Offer { demands: plan.into_iter().map(demand).collect::<Option<_>>()? })
+            let demands = plan.into_iter().map(demand).collect::<Option<_>>()?;
+            Some(Offer { demands, last_resort: Vec::new(), options: self.options.clone() })
         })
     }
 

@@ -142,7 +142,7 @@ async fn understand(
     let read = |books: &Books| {
         let inventory = books.ledger().inventory();
         let mut request =
-            Request { resources: resources.clone(), devices: find(inventory, devices)? };
+            Request { resources: resources.clone(), devices: find(inventory, devices)?, options: Default::default() };
         // Equal requests must look equal, to wait in one line. A zero matters only as a
         // contradiction.
         let named = Vec::from_iter(request.devices.iter().filter_map(|id| inventory.get(id)));

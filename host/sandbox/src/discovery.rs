@@ -4,18 +4,19 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use hostler_core::{Device, DeviceNode, Findings, Scope};
+use hostler_core::{Device, DeviceNode, Findings, Options, Scope};
 
 use crate::instance::{Call, Instance};
 use crate::plugin::Loaded;
 use crate::standing::Role;
 use crate::wit::{self, discovery, types};
-use crate::{CallError, Hardware, answers};
+use crate::{CallError, Hardware, Objections, answers};
 
 /// Asks a plugin about hardware. Its calls block, so use it on a thread outside any tokio runtime.
 pub struct Discoverer {
     instance: Instance<discovery::Guest>,
     hardware: Hardware,
+    objections: Objections,
 }
 
 /// Asks a plugin what a job needs. Its calls never wait, so they may be made from async code.
@@ -23,11 +24,20 @@ pub struct Environment(Instance<discovery::Guest>);
 
 impl Discoverer {
     pub(crate) fn new(plugin: Arc<Loaded>, hardware: Hardware) -> Self {
-        Self { instance: Instance::new(plugin, Role::Discovery, Some(hardware.clone())), hardware }
+        let instance = Instance::new(plugin, Role::Discovery, Some(hardware.clone()));
+        Self { instance, hardware, objections: Objections::default() }
+    }
+
+    /// To the last answer of [`discover`](Self::discover).
+    pub fn objections(&self) -> &Objections {
+        &self.objections
     }
 
     pub fn discover(&mut self) -> Result<Findings, CallError> {
         let plugin = Arc::clone(self.instance.plugin());
+        if plugin.is_idle_on(&self.hardware) {
+            return Ok(Findings::default());
+        }
         self.instance.call(
             Call { function: "discover", budget: plugin.limits.patient(), preparatory: false },
             async |store, guest| guest.call_discover(store).await,
@@ -36,6 +46,7 @@ impl Discoverer {
                 let checked = answers::findings(answer, name, &plugin.grant, &self.hardware)?;
                 plugin.claims.replace(checked.claims);
                 *complaint = checked.flaw.or(complaint.take());
+                self.objections = checked.objections;
                 Ok(checked.findings)
             },
         )
@@ -51,6 +62,29 @@ impl Discoverer {
             |answer, _| Ok(answer.map(answers::processes).transpose()?),
         )
     }
+
+    /// Readies devices for a job.
+    pub fn prepare(&mut self, devices: &[Device], isolated: bool, options: &Options) -> Result<(), CallError> {
+        let plugin = self.instance.plugin();
+        let devices = devices.iter().map(|device| plugin.claims.show(device)).collect();
+        let job = discovery::Job { devices, isolated, options: wit::options(options) };
+        self.instance.call(
+            Call { function: "prepare", budget: plugin.limits.step(), preparatory: false },
+            async |store, guest| guest.call_prepare(store, &job).await,
+            |(), _| Ok(()),
+        )
+    }
+
+    /// Removes what a job left on a device.
+    pub fn clean_up(&mut self, device: &Device) -> Result<(), CallError> {
+        let plugin = self.instance.plugin();
+        let device = plugin.claims.show(device);
+        self.instance.call(
+            Call { function: "clean-up", budget: plugin.limits.step(), preparatory: false },
+            async |store, guest| guest.call_clean_up(store, &device).await,
+            |(), _| Ok(()),
+        )
+    }
 }
 
 impl Environment {
@@ -63,12 +97,13 @@ impl Environment {
         &mut self,
         devices: &[&Device],
         isolated: bool,
+        options: &Options,
     ) -> Result<Vec<(String, Option<String>)>, CallError> {
         let plugin = Arc::clone(self.0.plugin());
         // Copying the devices in is on the plugin's clock.
         let budget = plugin.limits.prompt().stretched(1 + devices.len() as u32 / 64);
         let devices = devices.iter().map(|device| plugin.claims.show(device)).collect();
-        let job = discovery::Job { devices, isolated, options: Vec::new() };
+        let job = discovery::Job { devices, isolated, options: wit::options(options) };
         self.0.call(
             Call { function: "environment", budget, preparatory: false },
             async |store, guest| guest.call_environment(store, &job).await,
@@ -87,7 +122,7 @@ impl Claims {
     }
 
     /// A device as its plugin knows it. A node that it no longer claims is left out.
-    fn show(&self, device: &Device) -> types::Device {
+    pub fn show(&self, device: &Device) -> types::Device {
         let claims = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let node = |node: &DeviceNode| {
             let scope = match node.scope {

@@ -32,7 +32,9 @@ pub enum LoadError {
     CoreModule,
     #[error("it is not a WebAssembly component, or only part of one: {0}")]
     Malformed(String),
-    #[error("it has no manifest; embed one with the SDK's `manifest!` macro")]
+    #[error(
+        "it has no manifest; embed one with the SDK's `manifest!` macro, or `hostler plugin embed`"
+    )]
     NoManifest,
     #[error("its manifest is invalid: {0}")]
     Manifest(String),
@@ -55,7 +57,7 @@ pub enum LoadError {
         grant: Vec<String>,
     },
     #[error(
-        "[plugins.{name}] grants {entry:?}, which is no capability; use \"nvml\", or one of read, \
+        "[plugins.{name}] grants {entry:?}, which is no capability; use \"nvml\", \"judge\", or one of read, \
          nodes, variables, mounts and run, alone or like \"nodes:/dev/acme*\""
     )]
     UnknownGrant { name: String, entry: String },
@@ -97,6 +99,8 @@ pub enum Fault {
     Offence(#[from] Offence),
     #[error("it keeps failing, and is tried again in {} s; last time {last}", left.as_secs() + 1)]
     Quarantined { left: Duration, last: String },
+    #[error("it cannot be loaded: {0}")]
+    Unloadable(String),
     #[error("the daemon cannot make a timer for it: {0}")]
     Timer(io::Error),
 }

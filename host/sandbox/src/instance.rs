@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
+use wasmtime::component::InstancePre;
 use wasmtime::{Store, Trap, UpdateDeadline};
 
 use crate::answers::shown;
@@ -62,11 +63,12 @@ impl<E: Exports> Instance<E> {
         let plugin = Arc::clone(&self.plugin);
         let Call { function, budget, preparatory } = call;
         let error = |fault| CallError { plugin: plugin.manifest.name.clone(), function, fault };
-        let began = Instant::now();
+        let linked = plugin.linked().inspect_err(|fault| plugin.conduct.complain(function, Some(fault.to_string())));
+        let (linked, began) = (linked.map_err(error)?, Instant::now());
         plugin.conduct.admit(self.role, began).map_err(error)?;
 
         let ticking = plugin.ticker.tick();
-        let outcome = finish(budget.time, self.enter(budget, run));
+        let outcome = finish(budget.time, self.enter(linked, budget, run));
         drop(ticking);
 
         let mut complaint =
@@ -99,13 +101,14 @@ impl<E: Exports> Instance<E> {
 
     async fn enter<T>(
         &mut self,
+        linked: &InstancePre<State>,
         budget: Budget,
         run: impl AsyncFnOnce(&mut Store<State>, &E) -> wasmtime::Result<T>,
     ) -> wasmtime::Result<T> {
         let (store, exports) = match self.live.take() {
             Some(live) => self.live.insert(live),
             None => {
-                let live = self.start(budget.stretched(SETUP)).await?;
+                let live = self.start(linked, budget.stretched(SETUP)).await?;
                 self.live.insert(live)
             }
         };
@@ -116,8 +119,7 @@ impl<E: Exports> Instance<E> {
         Ok(answer)
     }
 
-    async fn start(&self, budget: Budget) -> wasmtime::Result<(Store<State>, E)> {
-        let linked = &self.plugin.linked;
+    async fn start(&self, linked: &InstancePre<State>, budget: Budget) -> wasmtime::Result<(Store<State>, E)> {
         let state = State::new(&self.plugin, self.hardware.clone(), self.log.clone(), budget);
         let mut store = Store::new(linked.engine(), state);
         store.limiter(|state| &mut state.meter);

@@ -11,10 +11,12 @@ mod discovery;
 mod error;
 mod grant;
 mod hardware;
+mod health;
 mod imports;
 mod instance;
 mod limits;
 mod manifest;
+mod pattern;
 mod placement;
 mod plugin;
 mod source;
@@ -24,19 +26,29 @@ mod tests;
 mod ticker;
 mod wit;
 
+pub use answers::Objections;
 pub use compile::{CompileError, Compiler, compile_worker};
 pub use discovery::{Discoverer, Environment};
 pub use error::{CallError, Fault, LoadError, Offence, SandboxError};
-pub use hardware::{Hardware, StandIn};
+pub use hardware::{Hardware, Seen, StandIn, Witness};
+pub use imports::ProgramConfig;
+pub use health::Examiner;
 pub use limits::{Breach, Limits};
 pub use manifest::{Capabilities, Manifest};
+pub use pattern::Pattern;
 pub use placement::Policy;
 pub use plugin::{Plugin, PluginConfig, Sandbox};
 pub use source::{Interface, Source};
-pub use standing::Standing;
+pub use standing::{Calls, Standing};
 
 /// The components that ship inside the binary, by name. `cargo xtask plugins` rebuilds them.
 pub const BUNDLED: &[(&str, &[u8])] = &[
     ("nvidia", include_bytes!("../../../plugins/dist/nvidia.wasm")),
+    ("amd", include_bytes!("../../../plugins/dist/amd.wasm")),
+    ("nec-ve", include_bytes!("../../../plugins/dist/nec-ve.wasm")),
+    ("fpga", include_bytes!("../../../plugins/dist/fpga.wasm")),
+    ("rdma", include_bytes!("../../../plugins/dist/rdma.wasm")),
+    ("generic", include_bytes!("../../../plugins/dist/generic.wasm")),
+    ("pcie", include_bytes!("../../../plugins/dist/pcie.wasm")),
     ("topology", include_bytes!("../../../plugins/dist/topology.wasm")),
 ];

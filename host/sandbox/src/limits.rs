@@ -22,6 +22,8 @@ pub struct Limits {
     pub memory_mib: NonZeroU32,
     /// By the clock, for a call that looks at hardware.
     pub wall_ms: NonZeroU32,
+    /// By the clock, for `prepare` and `clean-up`, which may program or wipe a board.
+    pub step_ms: NonZeroU32,
     /// Of CPU time, for a call that a request waits for.
     pub cpu_ms: NonZeroU32,
     /// Of CPU time, for compiling it.
@@ -35,6 +37,7 @@ impl Default for Limits {
             Self {
                 memory_mib: NonZeroU32::new(64).unwrap(),
                 wall_ms: NonZeroU32::new(15_000).unwrap(),
+                step_ms: NonZeroU32::new(300_000).unwrap(),
                 cpu_ms: NonZeroU32::new(25).unwrap(),
                 compile_seconds: NonZeroU32::new(120).unwrap(),
                 compile_mib: NonZeroU32::new(2048).unwrap(),
@@ -46,7 +49,7 @@ impl Default for Limits {
 /// A limit that a call ran into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Breach {
-    #[error("it did not answer within {0:?}; if it needs longer, raise its limits.wall-ms")]
+    #[error("it did not answer within {0:?}; if it needs longer, raise its limits.wall-ms (step-ms for a step)")]
     Deadline(Duration),
     #[error("it computed for over {0:?}; if it needs longer, raise its limits.cpu-ms")]
     Cpu(Duration),
@@ -84,6 +87,10 @@ impl Limits {
     pub(crate) fn patient(&self) -> Budget {
         let time = Time::Wall(Duration::from_millis(self.wall_ms.get().into()));
         Budget { time, host_calls: 200_000, bytes: 4 << 20 }
+    }
+
+    pub(crate) fn step(&self) -> Budget {
+        Self { wall_ms: self.step_ms, ..*self }.patient()
     }
 
     /// For a call that a request waits for.

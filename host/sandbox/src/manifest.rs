@@ -19,6 +19,9 @@ pub struct Manifest {
     pub version: String,
     #[serde(default)]
     pub description: String,
+    /// If there are any, it is not run unless one of these paths exists, or it has settings.
+    #[serde(default)]
+    pub hardware: Vec<String>,
     #[serde(default)]
     pub capabilities: Capabilities,
 }
@@ -28,6 +31,8 @@ pub struct Manifest {
 #[serde(default, deny_unknown_fields)]
 pub struct Capabilities {
     pub nvml: bool,
+    /// To be asked about the health of other plugins' devices.
+    pub judge: bool,
     /// Files and folders under `/sys` and `/proc`.
     pub read: Vec<String>,
     /// Device nodes. One `*` stands for any part of a name.
@@ -52,7 +57,7 @@ impl Manifest {
     }
 
     fn check(&self) -> Result<(), String> {
-        let Self { name, version, description, capabilities } = self;
+        let Self { name, version, description, hardware, capabilities } = self;
         if !is_name(name) {
             return Err(format!("name {name:?} must be 1 to 64 small letters, digits, - and _"));
         }
@@ -63,6 +68,10 @@ impl Manifest {
         if shown(description) != *description {
             return Err("description must be one short line".into());
         }
+        let known = |path: &str| is_plain_path(path) && ["/sys", "/proc", "/dev"].iter().any(|tree| is_below(path, tree));
+        if let Some(path) = hardware.iter().find(|path| !known(path)) {
+            return Err(format!("{path:?} in hardware must be a path under /sys, /proc or /dev"));
+        }
         capabilities.check()
     }
 }
@@ -70,7 +79,7 @@ impl Manifest {
 impl Capabilities {
     /// The capabilities that take a list, by their key.
     pub(crate) fn lists(&self) -> [(&'static str, &[String]); 4] {
-        let Self { nvml: _, read, nodes, variables, mounts, run: _ } = self;
+        let Self { nvml: _, judge: _, read, nodes, variables, mounts, run: _ } = self;
         [("read", read), ("nodes", nodes), ("variables", variables), ("mounts", mounts)]
     }
 
@@ -81,7 +90,8 @@ impl Capabilities {
             .into_iter()
             .flat_map(|(key, items)| items.iter().map(move |item| format!("{key}:{item}")));
         let commands = self.run.values().map(|pattern| format!("run:{pattern}"));
-        self.nvml.then(|| "nvml".to_owned()).into_iter().chain(listed).chain(commands).collect()
+        let flags = [("nvml", self.nvml), ("judge", self.judge)].into_iter().filter(|(_, asked)| *asked);
+        flags.map(|(key, _)| key.to_owned()).chain(listed).chain(commands).collect()
     }
 
     fn check(&self) -> Result<(), String> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use serde::{Deserialize, Deserializer, de};
@@ -17,7 +17,7 @@ use crate::imports::{self, ProgramConfig, State};
 use crate::standing::Conduct;
 use crate::ticker::Ticker;
 use crate::{
-    Compiler, Discoverer, Environment, Hardware, Interface, Limits, LoadError, Manifest, Policy,
+    Compiler, Discoverer, Environment, Examiner, Fault, Hardware, Interface, Limits, LoadError, Manifest, Policy,
     SandboxError, Source, Standing, wit,
 };
 
@@ -77,7 +77,9 @@ pub(crate) struct Loaded {
     pub limits: Limits,
     pub settings: Vec<wit::types::Attribute>,
     pub programs: BTreeMap<String, ProgramConfig>,
-    pub linked: InstancePre<State>,
+    linked: OnceLock<Result<InstancePre<State>, String>>,
+    /// What makes `linked` at the first call.
+    dormant: Option<(Sandbox, Source)>,
     pub ticker: Arc<Ticker>,
     pub conduct: Conduct,
     pub claims: Claims,
@@ -98,7 +100,6 @@ impl Sandbox {
 
     /// Blocks while the plugin is compiled, unless it is in the cache.
     pub fn load(&self, source: Source, config: &PluginConfig) -> Result<Plugin, LoadError> {
-        let Shared { linker, ticker, cache, compiler } = &*self.0;
         Grant::check_entries(&source.manifest, &config.grant)?;
         imports::check_programs(&source.manifest, &config.programs)?;
         let grant = if source.bundled {
@@ -106,18 +107,14 @@ impl Sandbox {
         } else {
             Grant::from_operator(&source.manifest, &config.grant)?
         };
-        let component =
-            compile::component(linker.engine(), compiler, cache.as_ref(), &source, &config.limits)
-                .map_err(LoadError::Compile)?;
-        let misfit = |error| LoadError::Link(shown(&format!("{error:#}")));
-        let linked = linker.instantiate_pre(&component).map_err(misfit)?;
-        let Source { manifest, digest, exports, .. } = source;
-        if exports.contains(&Interface::Discovery) {
-            wit::discovery::GuestIndices::new(&linked).map_err(misfit)?;
-        }
-        if exports.contains(&Interface::Placement) {
-            wit::placement::GuestIndices::new(&linked).map_err(misfit)?;
-        }
+        let (manifest, digest) = (source.manifest.clone(), source.digest.clone());
+        let exports = source.exports.clone();
+        // Most nodes have one vendor's hardware, so the others' plugins are never even compiled.
+        let (linked, dormant) = if source.bundled && !manifest.hardware.is_empty() {
+            (OnceLock::new(), Some((self.clone(), source)))
+        } else {
+            (OnceLock::from(Ok(self.link(&source, &config.limits)?)), None)
+        };
         Ok(Plugin(Arc::new(Loaded {
             manifest,
             digest,
@@ -128,10 +125,45 @@ impl Sandbox {
             settings: imports::flatten(&config.settings),
             programs: config.programs.clone(),
             linked,
-            ticker: Arc::clone(ticker),
+            dormant,
+            ticker: Arc::clone(&self.0.ticker),
             conduct: Conduct::default(),
             claims: Claims::default(),
         })))
+    }
+
+    fn link(&self, source: &Source, limits: &Limits) -> Result<InstancePre<State>, LoadError> {
+        let Shared { linker, cache, compiler, .. } = &*self.0;
+        let component = compile::component(linker.engine(), compiler, cache.as_ref(), source, limits);
+        let misfit = |error| LoadError::Link(shown(&format!("{error:#}")));
+        let linked = linker.instantiate_pre(&component.map_err(LoadError::Compile)?).map_err(misfit)?;
+        for interface in &source.exports {
+            match interface {
+                Interface::Discovery => wit::discovery::GuestIndices::new(&linked).map(drop),
+                Interface::Health => wit::health::GuestIndices::new(&linked).map(drop),
+                Interface::Placement => wit::placement::GuestIndices::new(&linked).map(drop),
+                Interface::Ordering => Ok(()),
+            }
+            .map_err(misfit)?;
+        }
+        Ok(linked)
+    }
+}
+
+impl Loaded {
+    /// Blocks while a dormant plugin is compiled.
+    pub fn linked(&self) -> Result<&InstancePre<State>, Fault> {
+        let wake = || {
+            let (sandbox, source) = self.dormant.as_ref().ok_or("it has no code")?;
+            sandbox.link(source, &self.limits).map_err(|error| error.to_string())
+        };
+        self.linked.get_or_init(wake).as_ref().map_err(|why| Fault::Unloadable(why.clone()))
+    }
+
+    /// Whether its manifest says that there is nothing for it on this node.
+    pub fn is_idle_on(&self, hardware: &Hardware) -> bool {
+        let paths = &self.manifest.hardware;
+        !paths.is_empty() && self.settings.is_empty() && paths.iter().all(|path| hardware.locate(path).is_err())
     }
 }
 
@@ -160,6 +192,10 @@ impl Plugin {
 
     pub fn environment(&self) -> Option<Environment> {
         self.exporting(Interface::Discovery).map(Environment::new)
+    }
+
+    pub fn examiner(&self, hardware: Hardware) -> Option<Examiner> {
+        self.exporting(Interface::Health).map(|plugin| Examiner::new(plugin, hardware))
     }
 
     pub fn policy(&self) -> Option<Policy> {

@@ -41,6 +41,7 @@ pub struct Calls {
 pub(crate) enum Role {
     Discovery,
     Environment,
+    Health,
     Placement,
 }
 
@@ -50,7 +51,7 @@ pub(crate) struct Conduct(Mutex<Record>);
 
 #[derive(Default)]
 struct Record {
-    strikes: [Strikes; 3],
+    strikes: [Strikes; 4],
     /// At most one for each function, the latest last.
     complaints: Vec<(&'static str, String)>,
     calls: BTreeMap<&'static str, Calls>,

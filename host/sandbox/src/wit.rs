@@ -1,6 +1,6 @@
 //! The types generated from `wit/`, and how the host's own are shown to a plugin.
 
-use hostler_core::{Attributes, Device, Inventory, Offer, Value};
+use hostler_core::{Attributes, Device, Inventory, Offer, Options, Value};
 use wasmtime::Store;
 use wasmtime::component::{Instance, InstancePre};
 
@@ -20,6 +20,7 @@ mod generated {
 
             world called {
                 include hostler:plugin/discovery-plugin@1.0.0;
+                include hostler:plugin/health-plugin@1.0.0;
                 include hostler:plugin/placement-plugin@1.0.0;
             }
         ",
@@ -30,7 +31,7 @@ mod generated {
 }
 
 pub(crate) use generated::Called as World;
-pub(crate) use generated::exports::hostler::plugin::{discovery, placement};
+pub(crate) use generated::exports::hostler::plugin::{discovery, health, placement};
 pub(crate) use generated::hostler::plugin::{files, log, nvml, programs, settings, types};
 
 /// The functions of one exported interface.
@@ -42,24 +43,25 @@ pub(crate) trait Exports: Sized {
     ) -> wasmtime::Result<Self>;
 }
 
-impl Exports for discovery::Guest {
-    fn bind(
-        linked: &InstancePre<State>,
-        store: &mut Store<State>,
-        instance: &Instance,
-    ) -> wasmtime::Result<Self> {
-        discovery::GuestIndices::new(linked)?.load(store, instance)
-    }
+macro_rules! exports {
+    ($($interface:ident),*) => {$(
+        impl Exports for $interface::Guest {
+            fn bind(
+                linked: &InstancePre<State>,
+                store: &mut Store<State>,
+                instance: &Instance,
+            ) -> wasmtime::Result<Self> {
+                $interface::GuestIndices::new(linked)?.load(store, instance)
+            }
+        }
+    )*};
 }
 
-impl Exports for placement::Guest {
-    fn bind(
-        linked: &InstancePre<State>,
-        store: &mut Store<State>,
-        instance: &Instance,
-    ) -> wasmtime::Result<Self> {
-        placement::GuestIndices::new(linked)?.load(store, instance)
-    }
+exports!(discovery, health, placement);
+
+pub(crate) fn options(options: &Options) -> Vec<types::Attribute> {
+    let text = |(name, value): (&String, &String)| types::Attribute { name: name.clone(), value: types::Value::Text(value.clone()) };
+    options.iter().map(text).collect()
 }
 
 pub(crate) fn attributes(attributes: &Attributes) -> Vec<types::Attribute> {
@@ -105,13 +107,16 @@ pub(crate) fn topology(inventory: &Inventory) -> types::Topology {
 }
 
 pub(crate) fn request(offer: &Offer) -> placement::Request {
-    let candidate =
-        |&at: &usize| placement::Candidate { device: at as u32, free: WHOLE, last_resort: false };
+    let candidate = |&at: &usize| placement::Candidate {
+        device: at as u32,
+        free: WHOLE,
+        last_resort: offer.last_resort.contains(&at),
+    };
     let demands = offer.demands.iter().map(|demand| placement::Demand {
         count: demand.count as u32,
         share: WHOLE,
         candidates: demand.candidates.iter().map(candidate).collect(),
         required: demand.required.iter().map(|&at| at as u32).collect(),
     });
-    placement::Request { demands: demands.collect(), options: Vec::new() }
+    placement::Request { demands: demands.collect(), options: options(&offer.options) }
 }

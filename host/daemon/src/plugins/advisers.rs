@@ -77,7 +77,7 @@ impl Advisers {
             }
             let own = positions.iter().filter(|&&at| inventory.plugin(at) == name);
             let devices: Vec<&Device> = own.map(|&at| &inventory.devices()[at]).collect();
-            match vendor.variables(&devices, isolated) {
+            match vendor.variables(&devices, isolated, &Default::default()) {
                 // Vendors share names, and one with no device here must not undo one that has.
                 Ok(clearing) if devices.is_empty() => {
                     for (name, value) in clearing {

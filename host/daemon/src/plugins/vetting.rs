@@ -137,7 +137,7 @@ impl Vetting {
             (plugin.discoverer(self.hardware.clone()), plugin.environment())
         {
             let findings = discoverer.discover()?;
-            environment.variables(&Vec::from_iter(findings.devices.first()), true)?;
+            environment.variables(&Vec::from_iter(findings.devices.first()), true, &Default::default())?;
         }
         try_promptly(plugin, inventory)
     }
@@ -171,7 +171,7 @@ impl Vetting {
 /// Makes the calls that need no hardware: a job with no devices, and a few requests.
 fn try_promptly(plugin: &Plugin, inventory: &Arc<Inventory>) -> Result<(), CallError> {
     if let Some(mut environment) = plugin.environment() {
-        environment.variables(&[], true)?;
+        environment.variables(&[], true, &Default::default())?;
     }
     let Some(mut policy) = plugin.policy() else { return Ok(()) };
     policy.warm(inventory)?;

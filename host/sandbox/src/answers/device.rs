@@ -65,6 +65,7 @@ impl<'a> Descriptions<'a> {
             withheld: flaws.0.clone().or(raw.withheld.as_deref().map(shown)),
             nodes: Vec::new(),
             attributes,
+            steps: Default::default(),
         };
         (device, flaws.0)
     }
@@ -76,11 +77,11 @@ impl<'a> Descriptions<'a> {
     }
 }
 
-struct Flaws(Option<String>);
+pub(super) struct Flaws(pub Option<String>);
 
 impl Flaws {
     /// Notes the flaw unless `ok`, which is returned.
-    fn unless(&mut self, ok: bool, field: &str, value: &str, flaw: &str) -> bool {
+    pub fn unless(&mut self, ok: bool, field: &str, value: &str, flaw: &str) -> bool {
         if !ok {
             self.0.get_or_insert_with(|| format!("its {field} \"{}\" {flaw}", shown(value)));
         }
@@ -88,7 +89,7 @@ impl Flaws {
     }
 }
 
-fn attributes(raw: Vec<types::Attribute>, flaws: &mut Flaws) -> Attributes {
+pub(super) fn attributes(raw: Vec<types::Attribute>, flaws: &mut Flaws) -> Attributes {
     let mut attributes = Attributes::new();
     for types::Attribute { name, value } in raw {
         let value = match value {

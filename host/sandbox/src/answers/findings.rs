@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
-use hostler_core::{DeviceNode, Findings, Link, Scope};
+use hostler_core::{DeviceNode, Findings, Link, Scope, Steps};
 
 use super::device::{Descriptions, is_word};
 use super::nodes::Nodes;
@@ -19,12 +19,23 @@ const MAX_LINKS: usize = 65_536;
 const MAX_NODES: usize = 32;
 const MAX_NOTES: usize = 32;
 
+#[derive(Default)]
 pub(crate) struct Checked {
     pub findings: Findings,
     /// What the plugin called each node.
     pub claims: HashMap<PathBuf, String>,
     /// The first thing that the plugin got wrong.
     pub flaw: Option<String>,
+    pub objections: Objections,
+}
+
+/// What the host's own checks took out of an answer, in a sentence each.
+#[derive(Clone, Debug, Default)]
+pub struct Objections {
+    /// Devices that were withheld, other than by the plugin itself.
+    pub devices: Vec<String>,
+    /// The first few links that were left out.
+    pub links: Vec<String>,
 }
 
 pub(crate) fn findings(
@@ -46,11 +57,12 @@ pub(crate) fn findings(
         }
     }
 
-    let mut checked = Checked { findings: Findings::default(), claims: HashMap::new(), flaw: None };
+    let mut checked = Checked::default();
     let mut descriptions = Descriptions::new(plugin);
     let mut dropped = BTreeSet::new();
     for mut raw in devices {
         let claimed = std::mem::take(&mut raw.nodes);
+        let own = raw.withheld.as_deref().map(shown);
         let (mut device, flaw) = descriptions.check(raw);
         checked.flaw = checked.flaw.or(flaw.map(|flaw| format!("{}: {flaw}", device.label())));
         for types::DeviceNode { path: claim, scope } in claimed {
@@ -72,10 +84,12 @@ pub(crate) fn findings(
                 }
             }
         }
-        // A job must not start on a device that was never prepared or cleaned.
-        if steps != discovery::Steps::empty() {
-            let reason = "it needs steps around each lease, which this daemon does not run";
-            device.withheld.get_or_insert_with(|| reason.into());
+        device.steps = Steps {
+            prepare: steps.contains(discovery::Steps::PREPARE),
+            clean_up: steps.contains(discovery::Steps::CLEAN_UP),
+        };
+        if let Some(why) = device.withheld.as_ref().filter(|_| device.withheld != own) {
+            checked.objections.devices.push(format!("{}: {why}", device.label()));
         }
         checked.findings.devices.push(device);
     }
@@ -88,6 +102,9 @@ pub(crate) fn findings(
         } else {
             let flaw = || format!("its link \"{}\" from {a} to {b} is invalid", shown(&kind));
             checked.flaw.get_or_insert_with(flaw);
+            if checked.objections.links.len() < MAX_NOTES {
+                checked.objections.links.push(flaw());
+            }
         }
     }
 

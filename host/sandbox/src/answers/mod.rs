@@ -3,6 +3,7 @@
 mod device;
 mod findings;
 mod nodes;
+mod report;
 
 use hostler_core::{Choice, Offer, printable};
 
@@ -11,7 +12,9 @@ use crate::grant::{Grant, is_plain_path, is_variable_name, selects_devices};
 use crate::wit::discovery::{Needs, Variable};
 use crate::wit::placement;
 
+pub use findings::Objections;
 pub(crate) use findings::findings;
+pub(crate) use report::report;
 
 const MAX_SENTENCE: usize = 512;
 const MAX_VARIABLES: usize = 32;

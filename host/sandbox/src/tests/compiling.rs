@@ -48,7 +48,7 @@ fn the_worker_serves_only_the_daemon_that_started_it() {
 #[test]
 fn a_policy_compiled_in_a_child_runs_and_is_not_compiled_again() {
     let machine = Machine::new();
-    let (cache, topology) = (machine.path("cache"), BUNDLED[1].1);
+    let (cache, topology) = (machine.path("cache"), BUNDLED[BUNDLED.len() - 1].1);
     assert!(!is_cached(&cache, topology));
     let mut policy = try_load(&cache, worker(), topology).unwrap().policy().unwrap();
     assert_eq!(policy.place(&inventory(2), &offer(1, [1])).unwrap().devices(), [1]);

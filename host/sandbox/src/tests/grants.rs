@@ -155,7 +155,7 @@ fn a_plugin_is_shown_the_paths_that_it_claimed() {
     let plugin =
         unruly(&format!("environment = 'nodes'\n{}", claiming("/dev/acme0", "0000:01:00.0")));
     let device = discover(&plugin, machine.simulated()).unwrap().devices.remove(0);
-    let shown = plugin.environment().unwrap().variables(&[&device], true).unwrap_err();
+    let shown = plugin.environment().unwrap().variables(&[&device], true, &Default::default()).unwrap_err();
     assert_eq!(shown.fault.to_string(), "/dev/acme0");
 }
 
@@ -164,7 +164,7 @@ fn only_variables_that_select_devices_or_are_granted_reach_a_job() {
     let set = |plugin: fn(&str) -> Plugin, name: &str, value: &str| {
         let plugin =
             plugin(&format!("environment = 'variable'\nname = '{name}'\nvalue = \"{value}\""));
-        match plugin.environment().unwrap().variables(&[], true) {
+        match plugin.environment().unwrap().variables(&[], true, &Default::default()) {
             Ok(variables) => format!("{}={}", variables[0].0, variables[0].1.as_ref().unwrap()),
             Err(error) => error.fault.to_string(),
         }
@@ -182,6 +182,6 @@ fn only_variables_that_select_devices_or_are_granted_reach_a_job() {
 
 #[test]
 fn a_mount_needs_a_grant() {
-    let refusal = granted("environment = 'mount'").environment().unwrap().variables(&[], true);
+    let refusal = granted("environment = 'mount'").environment().unwrap().variables(&[], true, &Default::default());
     assert!(refusal.unwrap_err().fault.to_string().starts_with("it asked to mount / at /host;"));
 }

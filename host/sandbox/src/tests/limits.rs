@@ -12,7 +12,7 @@ fn faults(word: &str, limits: &str) -> [Fault; 3] {
     ));
     [
         discover(&plugin, Machine::new().real()).unwrap_err().fault,
-        plugin.environment().unwrap().variables(&[], true).unwrap_err().fault,
+        plugin.environment().unwrap().variables(&[], true, &Default::default()).unwrap_err().fault,
         plugin.policy().unwrap().place(&inventory(2), &offer(1, 0..2)).unwrap_err().fault,
     ]
 }

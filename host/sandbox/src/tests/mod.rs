@@ -129,6 +129,7 @@ fn gpu(index: u32) -> Device {
         numa_node: None,
         parent: None,
         withheld: None,
+        steps: Default::default(),
         nodes: Vec::new(),
         attributes: Default::default(),
     }
@@ -141,5 +142,5 @@ fn inventory(gpus: u32) -> Arc<Inventory> {
 
 fn offer(count: usize, free: impl IntoIterator<Item = usize>) -> Offer {
     let candidates = free.into_iter().collect();
-    Offer { demands: vec![Demand { count, candidates, required: Vec::new() }] }
+    Offer { demands: vec![Demand { count, candidates, required: Vec::new() }], ..Default::default() }
 }

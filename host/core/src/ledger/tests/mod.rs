@@ -23,6 +23,7 @@ fn device(id: &str, index: u32, resource: &str, minor: u32) -> Device {
             number,
         }],
         attributes: Default::default(),
+        steps: Default::default(),
     }
 }
 

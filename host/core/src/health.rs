@@ -1,0 +1,292 @@
+//! What one plugin holds against one device, and what all such records add up to.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Attributes;
+use crate::words::words;
+
+/// A fault that returns within this time of clearing is the same one flapping.
+const FLAP_WINDOW: Duration = Duration::from_secs(60 * 60);
+/// The wait doubles with each flap, up to 64 times.
+const MOST_FLAPS: u32 = 6;
+
+words! {
+    /// From best to worst.
+    #[derive(PartialOrd, Ord, Default)]
+    Condition {
+        #[default]
+        Healthy = "healthy",
+        /// It could not be checked. It is leased last.
+        Unknown = "unknown",
+        /// It is leased last.
+        Degraded = "degraded",
+        /// It is not leased.
+        Unhealthy = "unhealthy",
+    }
+}
+
+words! {
+    /// What ends a fault.
+    #[derive(PartialOrd, Ord)]
+    Remedy {
+        Time = "time",
+        Reset = "reset",
+        Repair = "repair",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub condition: Condition,
+    pub reason: String,
+    pub remedy: Remedy,
+    pub attributes: Attributes,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub name: String,
+    pub value: f64,
+    /// The process whose part this is.
+    pub process: Option<u32>,
+}
+
+/// A plugin's checked answer. The fields are documented in `wit/health.wit`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    pub verdict: Option<Verdict>,
+    pub fixed: bool,
+    pub events: Vec<String>,
+    pub readings: Vec<Reading>,
+    pub state: Vec<u8>,
+}
+
+/// Why a device is checked.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Trigger {
+    Timer,
+    KernelLog(String),
+    DriverEvent(Attributes),
+}
+
+/// The fields are documented in `wit/health.wit`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Occasion {
+    pub trigger: Trigger,
+    pub time: u64,
+    pub boot: String,
+    pub maintenances: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Fault {
+    verdict: Verdict,
+    since: SystemTime,
+}
+
+/// One plugin's record of one device.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Judgement {
+    /// Two faults, so that a grave one that passes does not take a mild one that lasts with it.
+    passing: Option<Fault>,
+    lasting: Option<Fault>,
+    /// Why the last check failed.
+    unknown: Option<Fault>,
+    /// Timer checks in a row that were better than the passing fault.
+    better: u32,
+    flaps: u32,
+    cleared: Option<SystemTime>,
+    /// When its worst verdict last became better.
+    improved: Option<SystemTime>,
+    pub state: Vec<u8>,
+    /// The boot, and the number of the last kernel log record that it was handed in that boot.
+    pub log_read: Option<(String, u64)>,
+}
+
+/// A device's condition, and who says so.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Health {
+    pub condition: Condition,
+    pub reason: Option<String>,
+    pub source: Option<String>,
+    pub since: Option<SystemTime>,
+    pub remedy: Option<Remedy>,
+}
+
+impl Verdict {
+    pub fn new(condition: Condition, reason: String, remedy: Remedy) -> Self {
+        Self { condition, reason, remedy, attributes: Attributes::new() }
+    }
+
+    fn gravity(&self) -> (Condition, Remedy) {
+        (self.condition, self.remedy)
+    }
+}
+
+impl Judgement {
+    /// Takes in a check. Only `timed` ones count towards the `clean_checks` that clear a fault,
+    /// so that a burst of log lines cannot.
+    pub fn hear(&mut self, report: &Report, timed: bool, clean_checks: u32, now: SystemTime) {
+        let before = self.previous().map(Verdict::gravity);
+        self.state.clone_from(&report.state);
+        if timed {
+            self.unknown = None;
+        }
+        if report.fixed {
+            self.lasting = None;
+        }
+        if let Some(verdict) = &report.verdict {
+            let fault = (verdict.condition != Condition::Healthy).then(|| Fault { verdict: verdict.clone(), since: now });
+            let (lasting, passing) = match fault {
+                Some(fault) if verdict.remedy != Remedy::Time => (Some(fault), None),
+                fault => (None, fault),
+            };
+            // The first of equal faults is the cause, and the rest follow from it.
+            let graver = |new: &Fault| self.lasting.as_ref().is_none_or(|old| new.verdict.gravity() > old.verdict.gravity());
+            self.lasting = lasting.filter(graver).or(self.lasting.take());
+            self.pass(passing, timed, clean_checks, now);
+        }
+        if self.previous().map(Verdict::gravity) < before {
+            self.improved = Some(now);
+        }
+    }
+
+    fn pass(&mut self, new: Option<Fault>, timed: bool, clean_checks: u32, now: SystemTime) {
+        let condition = |fault: &Option<Fault>| fault.as_ref().map(|fault| fault.verdict.condition);
+        if condition(&new) > condition(&self.passing) {
+            let soon = |cleared| now.duration_since(cleared).is_ok_and(|gap| gap < FLAP_WINDOW);
+            if let Some(cleared) = self.cleared.take() {
+                self.flaps = if soon(cleared) { MOST_FLAPS.min(self.flaps + 1) } else { 0 };
+            }
+            (self.passing, self.better) = (new, 0);
+        } else if condition(&new) == condition(&self.passing) {
+            self.better = 0;
+        } else if timed {
+            self.better += 1;
+            if self.better >= clean_checks.saturating_mul(1 << self.flaps) {
+                (self.passing, self.better, self.cleared) = (new, 0, Some(now));
+            }
+        }
+    }
+
+    /// A check failed. That clears nothing, and is no clean check.
+    pub fn fail(&mut self, reason: String, now: SystemTime) {
+        self.better = 0;
+        let verdict = Verdict::new(Condition::Unknown, reason, Remedy::Time);
+        self.unknown.get_or_insert(Fault { verdict, since: now });
+    }
+
+    /// An operator says that the device is well. The plugin takes its baselines afresh, but is not
+    /// handed old log lines again.
+    pub fn clear(&mut self, now: SystemTime) {
+        *self = Self { log_read: self.log_read.take(), improved: Some(now), ..Self::default() };
+    }
+
+    fn worst(&self) -> Option<&Fault> {
+        self.passing.iter().chain(&self.lasting).max_by_key(|fault| fault.verdict.gravity())
+    }
+
+    /// The worst verdict that still stands.
+    pub fn previous(&self) -> Option<&Verdict> {
+        self.worst().map(|fault| &fault.verdict)
+    }
+}
+
+impl Health {
+    /// The worst of all verdicts. That a plugin cannot tell counts only if it is the device's
+    /// `owner`, or nobody can: a broken onlooker must not cast doubt on every device.
+    pub fn of<'a>(owner: &str, judgements: impl Iterator<Item = (&'a str, &'a Judgement)> + Clone) -> Self {
+        let nobody_knows = judgements.clone().all(|(_, judgement)| judgement.unknown.is_some());
+        let faults = judgements.clone().filter_map(|(source, judgement)| {
+            let unknown = judgement.unknown.as_ref().filter(|_| nobody_knows || source == owner);
+            Some((source, judgement.worst().or(unknown)?))
+        });
+        match faults.max_by_key(|(source, fault)| (fault.verdict.gravity(), *source == owner)) {
+            Some((source, Fault { verdict, since })) => Self {
+                condition: verdict.condition,
+                reason: Some(verdict.reason.clone()),
+                source: Some(source.into()),
+                since: Some(*since),
+                remedy: Some(verdict.remedy),
+            },
+            None => Self { since: judgements.filter_map(|(_, judgement)| judgement.improved).max(), ..Self::default() },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Condition::{Degraded, Healthy, Unhealthy, Unknown};
+    use super::*;
+
+    const NOW: SystemTime = SystemTime::UNIX_EPOCH;
+
+    fn says(condition: Condition, remedy: Remedy) -> Report {
+        Report { verdict: Some(Verdict::new(condition, condition.to_string(), remedy)), ..Default::default() }
+    }
+
+    fn judged(condition: Condition, remedy: Remedy) -> Judgement {
+        let mut judgement = Judgement::default();
+        judgement.hear(&says(condition, remedy), true, 3, NOW);
+        judgement
+    }
+
+    fn condition(judgement: &Judgement) -> Condition {
+        Health::of("own", [("own", judgement)].into_iter()).condition
+    }
+
+    /// How many clean checks it takes to become better, if it ever does.
+    fn recovery(judgement: &mut Judgement, now: SystemTime) -> Option<usize> {
+        let before = condition(judgement);
+        (1..1000).find(|_| {
+            judgement.hear(&says(Healthy, Remedy::Time), true, 3, now);
+            condition(judgement) < before
+        })
+    }
+
+    #[test]
+    fn device_that_flaps_waits_longer_each_time_until_it_has_been_well_for_an_hour() {
+        let mut judgement = Judgement::default();
+        let mut flap = |now| {
+            judgement.hear(&says(Unhealthy, Remedy::Time), false, 3, now);
+            recovery(&mut judgement, now).unwrap()
+        };
+        assert_eq!([NOW; 8].map(&mut flap), [3, 6, 12, 24, 48, 96, 192, 192]);
+        assert_eq!(flap(NOW + FLAP_WINDOW), 3);
+    }
+
+    #[test]
+    fn only_timed_checks_in_a_row_clear_a_fault() {
+        let mut judgement = judged(Degraded, Remedy::Time);
+        (0..9).for_each(|_| judgement.hear(&says(Healthy, Remedy::Time), false, 3, NOW));
+        (0..9).for_each(|_| judgement.hear(&Report::default(), true, 3, NOW));
+        (0..2).for_each(|_| judgement.hear(&says(Healthy, Remedy::Time), true, 3, NOW));
+        judgement.fail("no answer".into(), NOW);
+        assert_eq!(condition(&judgement), Degraded);
+        assert_eq!(recovery(&mut judgement, NOW), Some(3));
+    }
+
+    #[test]
+    fn lasting_fault_outlives_a_graver_one_that_passes_and_ends_when_fixed() {
+        let mut judgement = judged(Degraded, Remedy::Reset);
+        judgement.hear(&says(Unhealthy, Remedy::Time), true, 3, NOW);
+        assert_eq!((recovery(&mut judgement, NOW), condition(&judgement)), (Some(3), Degraded));
+        assert_eq!(recovery(&mut judgement, NOW), None);
+        judgement.hear(&Report { fixed: true, ..says(Healthy, Remedy::Time) }, true, 3, NOW);
+        assert_eq!(condition(&judgement), Healthy);
+    }
+
+    #[test]
+    fn worst_verdict_wins_and_only_the_owners_doubt_counts_against_a_clean_one() {
+        let (well, sick) = (judged(Healthy, Remedy::Time), judged(Unhealthy, Remedy::Time));
+        let mut blind = Judgement::default();
+        blind.fail("no answer".into(), NOW);
+        let health = |own, other| Health::of("own", [("own", own), ("other", other)].into_iter());
+        assert_eq!(health(&well, &sick).source.as_deref(), Some("other"));
+        let conditions = [health(&blind, &sick), health(&well, &blind), health(&blind, &well)];
+        assert_eq!(conditions.map(|health| health.condition), [Unhealthy, Healthy, Unknown]);
+    }
+}

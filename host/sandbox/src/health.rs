@@ -1,0 +1,61 @@
+//! Calls to a plugin's `health` interface.
+
+use std::sync::Arc;
+
+use hostler_core::{Condition, Device, Occasion, Remedy, Report, Trigger, Verdict};
+
+use crate::instance::{Call, Instance};
+use crate::plugin::Loaded;
+use crate::standing::Role;
+use crate::wit::{self, health};
+use crate::{CallError, Hardware, answers};
+
+/// Asks a plugin to judge devices. Its calls block, so keep it off any async thread.
+pub struct Examiner(Instance<health::Guest>);
+
+impl Examiner {
+    pub(crate) fn new(plugin: Arc<Loaded>, hardware: Hardware) -> Self {
+        Self(Instance::new(plugin, Role::Health, Some(hardware)))
+    }
+
+    /// The report is about this device, and can be about no other.
+    pub fn check(
+        &mut self,
+        device: &Device,
+        occasion: &Occasion,
+        previous: Option<&Verdict>,
+        state: &[u8],
+    ) -> Result<Report, CallError> {
+        let plugin = self.0.plugin();
+        let (device, budget) = (plugin.claims.show(device), plugin.limits.patient());
+        let occasion = health::Occasion {
+            trigger: match &occasion.trigger {
+                Trigger::Timer => health::Trigger::Timer,
+                Trigger::KernelLog(text) => health::Trigger::KernelLog(text.clone()),
+                Trigger::DriverEvent(event) => health::Trigger::DriverEvent(wit::attributes(event)),
+            },
+            time: occasion.time,
+            boot: occasion.boot.clone(),
+            maintenances: occasion.maintenances,
+        };
+        let previous = previous.map(|verdict| health::Verdict {
+            condition: match verdict.condition {
+                Condition::Healthy | Condition::Unknown => health::Condition::Healthy,
+                Condition::Degraded => health::Condition::Degraded,
+                Condition::Unhealthy => health::Condition::Unhealthy,
+            },
+            reason: verdict.reason.clone(),
+            remedy: match verdict.remedy {
+                Remedy::Time => health::Remedy::Time,
+                Remedy::Reset => health::Remedy::Reset,
+                Remedy::Repair => health::Remedy::Repair,
+            },
+            attributes: wit::attributes(&verdict.attributes),
+        });
+        self.0.call(
+            Call { function: "check", budget, preparatory: false },
+            async |store, guest| guest.call_check(store, &device, &occasion, previous.as_ref(), state).await,
+            |answer, complaint| Ok(answers::report(answer, complaint)?),
+        )
+    }
+}
