@@ -15,7 +15,7 @@ use crate::settings;
 const RESOURCE: &str = "intel.com/fpga";
 
 thread_local! {
-    /// The drivers when `aocl` last described all their boards, and what it said.
+    /// The drivers when all their boards last had an address, and what `aocl` said then.
     static DESCRIBED: RefCell<Option<(Vec<Driver>, Vec<Row>)>> = const { RefCell::new(None) };
 }
 
@@ -67,16 +67,15 @@ pub fn name_of(device: &Device) -> Option<&str> {
     device.nodes.first()?.path.strip_prefix("/dev/")
 }
 
-/// `aocl diagnose` is slow and opens every board, so it runs only while there is something to learn.
+/// `aocl diagnose` is slow and opens every board, so it runs only while an address is missing.
 fn describe(drivers: &[Driver]) -> Result<Vec<Row>> {
     let known = DESCRIBED.with_borrow(Clone::clone).filter(|(before, _)| before == drivers);
     if let Some((_, rows)) = known {
         return Ok(rows);
     }
     let rows = diagnosis::run()?;
-    let names = BTreeSet::from_iter(drivers.iter().flat_map(|d| &d.boards).map(|b| b.name()));
-    let passed = rows.iter().filter(|row| row.status == Status::Passed);
-    let is_complete = !names.is_empty() && names == passed.map(|row| row.name.as_str()).collect();
+    let boards = Vec::from_iter(drivers.iter().flat_map(|driver| boards_of(driver, &rows)));
+    let is_complete = !boards.is_empty() && boards.iter().all(|board| board.function.is_some());
     DESCRIBED.set(is_complete.then(|| (drivers.to_vec(), rows.clone())));
     Ok(rows)
 }

@@ -25,11 +25,14 @@ fn boards_have_their_node_alias_and_place_although_aocl_ends_with_status_1() {
 
 #[test]
 fn ids_stay_when_aocl_cannot_describe_a_board() {
-    let machine = machine();
     let garbled = passing(0).replace("3b:00.00", "zz") + &passing(1).replace("Passed", "\u{1}");
     for printed in [passing(1), failing(0) + &passing(1), garbled, "DIAGNOSTIC_FAILED".into()] {
-        diagnoses(&machine, &printed);
-        assert_eq!(ids(), IDS, "{printed}");
+        // On a thread of its own, the plugin remembers nothing.
+        let fresh = std::thread::spawn(move || {
+            diagnoses(&machine(), &printed);
+            assert_eq!(ids(), IDS, "{printed}");
+        });
+        fresh.join().unwrap();
     }
 }
 
@@ -49,6 +52,7 @@ fn boards_are_listed_with_a_note_when_aocl_is_missing() {
 #[test]
 fn aocl_runs_again_only_when_the_drivers_boards_change() {
     let machine = machine();
+    diagnoses(&machine, &(passing(0) + &failing(1)));
     assert_eq!(devices(), devices());
     assert_eq!(machine.ran(), ["diagnose"]);
     machine.remove(&format!("/sys/class/{DRIVER}/aclnalla_pcie1"));
