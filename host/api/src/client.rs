@@ -11,10 +11,13 @@ use hyper::Method;
 use hyper::body::Bytes;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
-use crate::{Lease, NewLease, Plugin, Refusal, Status};
+use crate::{
+    Device, Event, EventFilter, Injection, Lease, NewLease, Note, Plugin, Refusal, Status,
+};
 
 /// How long a daemon may take over an answer that it is not asked to hold back.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -39,6 +42,10 @@ pub enum Error {
 
 fn interrupted(cause: impl StdError + Send + Sync + 'static) -> Error {
     Error::Interrupted(cause.into())
+}
+
+fn device_route(device: &str, rest: &str) -> String {
+    format!("/v1/devices/{}/{rest}", utf8_percent_encode(device, NON_ALPHANUMERIC))
 }
 
 #[derive(Debug)]
@@ -84,7 +91,44 @@ impl Client {
         self.call(Method::DELETE, &format!("/v1/leases/{id}"), Vec::new(), PATIENCE).await
     }
 
-    pub async fn get<T: DeserializeOwned>(&mut self, route: &str) -> Result<T, Error> {
+    pub async fn events(&mut self, filter: &EventFilter) -> Result<Vec<Event>, Error> {
+        let route =
+            format!("/v1/events?{}", serde_urlencoded::to_string(filter).map_err(interrupted)?);
+        let patience = PATIENCE + Duration::from_millis(filter.timeout_ms.unwrap_or(0));
+        self.call(Method::GET, &route, Vec::new(), patience).await
+    }
+
+    pub async fn drain(
+        &mut self,
+        device: &str,
+        note: Option<String>,
+    ) -> Result<Vec<Device>, Error> {
+        let body = serde_json::to_vec(&Note { note })?;
+        self.call(Method::POST, &device_route(device, "drain"), body, PATIENCE).await
+    }
+
+    pub async fn undrain(&mut self, device: &str) -> Result<Vec<Device>, Error> {
+        self.call(Method::DELETE, &device_route(device, "drain"), Vec::new(), PATIENCE).await
+    }
+
+    pub async fn clear(&mut self, device: &str) -> Result<Vec<Device>, Error> {
+        self.call(Method::DELETE, &device_route(device, "faults"), Vec::new(), PATIENCE).await
+    }
+
+    pub async fn begin_maintenance(&mut self, note: Option<String>) -> Result<Status, Error> {
+        self.call(Method::POST, "/v1/maintenance", serde_json::to_vec(&Note { note })?, PATIENCE)
+            .await
+    }
+
+    pub async fn end_maintenance(&mut self) -> Result<Status, Error> {
+        self.call(Method::DELETE, "/v1/maintenance", Vec::new(), 2 * PATIENCE).await
+    }
+
+    pub async fn inject(&mut self, injection: &Injection) -> Result<Vec<Device>, Error> {
+        self.call(Method::POST, "/v1/simulation", serde_json::to_vec(injection)?, PATIENCE).await
+    }
+
+    async fn get<T: DeserializeOwned>(&mut self, route: &str) -> Result<T, Error> {
         self.call(Method::GET, route, Vec::new(), PATIENCE).await
     }
 

@@ -1,8 +1,10 @@
 //! Hostler's API: JSON over HTTP on a Unix socket. `docs/api.md` describes the routes.
 
+mod care;
 mod client;
 pub mod paths;
 mod types;
 
+pub use care::*;
 pub use client::{Client, Error};
 pub use types::*;

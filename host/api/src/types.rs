@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+pub use hostler_core::Condition as Health;
 use hostler_core::{Attributes, DeviceId, Isolation, LeaseId, LeaseState, Outcome, Request, Scope};
+use hostler_core::{Options, Remedy};
 use serde::{Deserialize, Serialize};
+
+use crate::{Drain, Maintenance};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -14,6 +18,8 @@ pub struct NewLease {
     pub resources: BTreeMap<String, u32>,
     /// Each an id, an index or a PCI address.
     pub devices: Vec<String>,
+    /// For plugins, such as `image`.
+    pub options: Options,
     /// Queue if the devices are busy.
     pub wait: bool,
     /// Queue, but for no longer than this.
@@ -56,6 +62,8 @@ pub struct Lease {
     pub outcome: Option<Outcome>,
     /// While it waits: from 1, among the waiters that want any of the same devices.
     pub position: Option<usize>,
+    /// While it waits: the devices that are in use now could not meet it.
+    pub stranded: bool,
     /// While it waits: the leases that have devices which it could use.
     pub holders: Vec<LeaseId>,
     /// While it is releasing: the first few processes that keep it so.
@@ -80,13 +88,6 @@ pub struct Blocker {
     pub outside: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Health {
-    Healthy,
-    Unhealthy,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Device {
     pub id: DeviceId,
@@ -101,6 +102,17 @@ pub struct Device {
     pub health: Health,
     /// Why it is not healthy.
     pub reason: Option<String>,
+    /// The plugin that says so.
+    pub health_source: Option<String>,
+    #[serde(with = "humantime_serde")]
+    pub health_since: Option<SystemTime>,
+    /// What ends its fault.
+    pub remedy: Option<Remedy>,
+    pub drain: Option<Drain>,
+    /// Why it cannot be leased, to follow "it is".
+    pub withheld: Option<String>,
+    /// From its last check. One that could not be taken is absent.
+    pub readings: BTreeMap<String, f64>,
     pub nodes: Vec<DeviceNode>,
     pub attributes: Attributes,
     pub lease: Option<LeaseId>,
@@ -118,6 +130,7 @@ pub struct DeviceNode {
 pub struct NewPlacement {
     pub resources: BTreeMap<String, u32>,
     pub devices: Vec<String>,
+    pub options: Options,
     /// Choose as if these were free, and no others.
     pub among: Option<Vec<String>>,
 }
@@ -190,6 +203,7 @@ pub struct Status {
     pub isolation: Isolation,
     /// The kernel's mechanism, or why there is none.
     pub isolation_reason: String,
+    pub maintenance: Option<Maintenance>,
     pub fences: Vec<FencedCgroup>,
     /// What the operator should know, such as why a plugin found nothing.
     pub notes: Vec<String>,

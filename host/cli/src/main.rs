@@ -1,8 +1,10 @@
 //! The `hostler` binary: the daemon, its clients and its workers.
 
 mod capture;
+mod care;
 mod daemon;
 mod demo;
+mod events;
 mod output;
 mod plugin;
 mod release;
@@ -42,6 +44,20 @@ enum Command {
     Leases(Format),
     /// End a lease and its processes
     Release(release::Flags),
+    /// Show the history of health changes, leases and plugins
+    Events(events::Flags),
+    /// Keep a device from new leases
+    Drain(care::Drain),
+    /// Let a drained device be leased again
+    Undrain(care::Target),
+    /// Forget a device's faults, after a reset or repair
+    Clear(care::Target),
+    /// Take the whole node out of use, or put it back
+    #[command(subcommand)]
+    Maintenance(care::Maintenance),
+    /// Inject faults into a simulated node
+    #[command(subcommand)]
+    Sim(care::Sim),
     /// Serve this node's devices
     Daemon(daemon::Flags),
     /// Write, try and install plugins
@@ -91,6 +107,12 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
         Command::Devices(format) => block_on(show::devices(client(), format.json)),
         Command::Leases(format) => block_on(show::leases(client(), format.json)),
         Command::Release(flags) => block_on(release::release(client(), &flags)),
+        Command::Events(flags) => block_on(events::events(client(), flags)),
+        Command::Drain(flags) => block_on(care::drain(client(), flags)),
+        Command::Undrain(target) => block_on(care::undrain(client(), target)),
+        Command::Clear(target) => block_on(care::clear(client(), target)),
+        Command::Maintenance(command) => block_on(care::maintenance(client(), command)),
+        Command::Sim(command) => block_on(care::sim(client(), command)),
         Command::Daemon(flags) => daemon::run(flags, socket),
         Command::Plugin(command) => plugin::run(command, &path()),
         Command::Unfence(flags) => unfence::unfence(&flags),

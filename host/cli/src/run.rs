@@ -41,9 +41,15 @@ pub struct Flags {
     /// A device that it must get, by id, index or PCI address; repeat it or use commas
     #[arg(long, value_name = "ID", group = "wanted", value_delimiter = ',')]
     device: Vec<String>,
+    /// A wish for the plugins; repeat it for several
+    #[arg(long, value_name = "NAME=VALUE", value_parser = option)]
+    option: Vec<(String, String)>,
+    /// The image that its FPGAs must hold, from the operator's folder
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
     /// Enter a lease that was made through the API
     #[arg(long, value_name = "LEASE", group = "wanted")]
-    #[arg(conflicts_with_all = ["gpus", "resource", "device", "wait", "no_wait"])]
+    #[arg(conflicts_with_all = ["gpus", "resource", "device", "option", "image", "wait", "no_wait"])]
     lease: Option<u64>,
     /// Give up after this long, like 90s or 2h [default: wait for as long as it takes]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
@@ -68,6 +74,11 @@ fn resource(text: &str) -> Result<(String, u32), String> {
     Ok((name.trim().into(), count(number)?))
 }
 
+fn option(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
 impl Flags {
     fn request(&self) -> anyhow::Result<NewLease> {
         let mut resources = BTreeMap::from_iter(self.gpus.map(|count| ("gpu".to_owned(), count)));
@@ -80,6 +91,12 @@ impl Flags {
         Ok(NewLease {
             resources,
             devices: self.device.iter().map(|name| name.trim().into()).collect(),
+            options: self
+                .option
+                .iter()
+                .cloned()
+                .chain(self.image.clone().map(|name| ("image".into(), name)))
+                .collect(),
             wait: !self.no_wait,
             wait_ms: self.wait.map(|wait| wait.as_millis().try_into().unwrap_or(u64::MAX)),
             enter: true,
@@ -121,16 +138,27 @@ async fn ask_once(daemon: &mut Daemon, flags: &Flags) -> anyhow::Result<Environm
     let mut shown = None;
     while let Some(position) = lease.position {
         let (id, request) = (lease.id, &lease.request);
-        if shown.replace(position) != Some(position) {
-            note(format!(
-                "lease {id} waits for {request} at position {position}: {}",
-                lease.reason
-            ));
+        if shown.replace((position, lease.stranded)) != Some((position, lease.stranded)) {
+            let standing = if lease.stranded {
+                ", which cannot be had for now".into()
+            } else {
+                format!(" at position {position}")
+            };
+            note(format!("lease {id} waits for {request}{standing}: {}", lease.reason));
         }
         // A grant wakes it at once. This is only how often it hears of its position.
         let refresh = Duration::from_millis(1000 + 50 * position.min(1000) as u64);
         lease =
             daemon.ask(async |client| client.watch(id, LeaseState::Waiting, refresh).await).await?;
+    }
+    if lease.state == LeaseState::Preparing && !request.options.is_empty() {
+        note(format!("lease {} has its devices, which are being prepared", lease.id));
+    }
+    while lease.state == LeaseState::Preparing {
+        let (id, a_while) = (lease.id, Duration::from_secs(60));
+        lease = daemon
+            .ask(async |client| client.watch(id, LeaseState::Preparing, a_while).await)
+            .await?;
     }
     if let Some(outcome) = lease.outcome {
         let error = format!("lease {} has ended: {}", lease.id, lease.reason);

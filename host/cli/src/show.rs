@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use hostler_api::{Client, Device, Health, Lease, Status};
 use hostler_core::{DeviceId, LeaseState, printable};
 
+use crate::care::standing;
 use crate::output::{self, note, or_dash, table};
 
 pub async fn status(mut client: Client, json: bool) -> anyhow::Result<()> {
@@ -78,6 +79,12 @@ pub fn overview(status: &Status) -> anyhow::Result<String> {
     let mut text = String::new();
     text.extend(status.simulation.iter().map(|node| line(format!("simulated node: {node}"))));
     text += &line(format!("isolation: {} ({})", status.isolation, status.isolation_reason));
+    text.extend(
+        status
+            .maintenance
+            .iter()
+            .map(|by| line(format!("maintenance: {by} {} ago", since(by.since)))),
+    );
     for fence in &status.fences {
         text += &line(match &fence.error {
             None => format!("fence: on {}", fence.cgroup),
@@ -94,7 +101,7 @@ pub fn overview(status: &Status) -> anyhow::Result<String> {
             or_dash(device.lease),
             or_dash(lease.map(|lease| &lease.user)),
             match lease {
-                Some(lease) if lease.state == LeaseState::Releasing => lease.state.to_string(),
+                Some(lease) if lease.state != LeaseState::Active => lease.state.to_string(),
                 _ => or_dash(lease.and_then(|lease| lease.granted).map(since)),
             },
         ]
@@ -130,10 +137,8 @@ pub fn overview(status: &Status) -> anyhow::Result<String> {
 }
 
 fn faults(status: &Status) -> Vec<String> {
-    let fault = |device: &Device| {
-        Some(line(format!("{} is {}: {}", label(device), health(device), device.reason.as_ref()?)))
-    };
-    status.devices.iter().filter_map(fault).collect()
+    let amiss = |device: &&Device| device.withheld.is_some() || device.reason.is_some();
+    status.devices.iter().filter(amiss).map(|device| line(standing(device))).collect()
 }
 
 fn line(text: String) -> String {
@@ -145,9 +150,11 @@ pub fn label(device: &Device) -> String {
 }
 
 fn health(device: &Device) -> &'static str {
-    match device.health {
-        Health::Healthy => "healthy",
-        Health::Unhealthy => "unhealthy",
+    match (&device.drain, &device.withheld) {
+        _ if device.health == Health::Unhealthy => device.health.word(),
+        (Some(_), _) => "drained",
+        (_, Some(_)) => "withheld",
+        _ => device.health.word(),
     }
 }
 

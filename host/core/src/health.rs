@@ -139,13 +139,18 @@ impl Judgement {
             self.lasting = None;
         }
         if let Some(verdict) = &report.verdict {
-            let fault = (verdict.condition != Condition::Healthy).then(|| Fault { verdict: verdict.clone(), since: now });
+            let fault = (verdict.condition != Condition::Healthy)
+                .then(|| Fault { verdict: verdict.clone(), since: now });
             let (lasting, passing) = match fault {
                 Some(fault) if verdict.remedy != Remedy::Time => (Some(fault), None),
                 fault => (None, fault),
             };
             // The first of equal faults is the cause, and the rest follow from it.
-            let graver = |new: &Fault| self.lasting.as_ref().is_none_or(|old| new.verdict.gravity() > old.verdict.gravity());
+            let graver = |new: &Fault| {
+                self.lasting
+                    .as_ref()
+                    .is_none_or(|old| new.verdict.gravity() > old.verdict.gravity())
+            };
             self.lasting = lasting.filter(graver).or(self.lasting.take());
             self.pass(passing, timed, clean_checks, now);
         }
@@ -198,7 +203,10 @@ impl Judgement {
 impl Health {
     /// The worst of all verdicts. That a plugin cannot tell counts only if it is the device's
     /// `owner`, or nobody can: a broken onlooker must not cast doubt on every device.
-    pub fn of<'a>(owner: &str, judgements: impl Iterator<Item = (&'a str, &'a Judgement)> + Clone) -> Self {
+    pub fn of<'a>(
+        owner: &str,
+        judgements: impl Iterator<Item = (&'a str, &'a Judgement)> + Clone,
+    ) -> Self {
         let nobody_knows = judgements.clone().all(|(_, judgement)| judgement.unknown.is_some());
         let faults = judgements.clone().filter_map(|(source, judgement)| {
             let unknown = judgement.unknown.as_ref().filter(|_| nobody_knows || source == owner);
@@ -212,7 +220,10 @@ impl Health {
                 since: Some(*since),
                 remedy: Some(verdict.remedy),
             },
-            None => Self { since: judgements.filter_map(|(_, judgement)| judgement.improved).max(), ..Self::default() },
+            None => Self {
+                since: judgements.filter_map(|(_, judgement)| judgement.improved).max(),
+                ..Self::default()
+            },
         }
     }
 }
@@ -225,7 +236,10 @@ mod tests {
     const NOW: SystemTime = SystemTime::UNIX_EPOCH;
 
     fn says(condition: Condition, remedy: Remedy) -> Report {
-        Report { verdict: Some(Verdict::new(condition, condition.to_string(), remedy)), ..Default::default() }
+        Report {
+            verdict: Some(Verdict::new(condition, condition.to_string(), remedy)),
+            ..Default::default()
+        }
     }
 
     fn judged(condition: Condition, remedy: Remedy) -> Judgement {

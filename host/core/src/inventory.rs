@@ -160,23 +160,45 @@ impl Inventory {
         &self.guarded
     }
 
-    /// Finds a device by what a person typed: its id, its PCI address, or its index, which may
-    /// follow a class or resource and a colon.
-    pub fn find(&self, name: &str) -> Result<&Device, UnknownDevice> {
-        if let Some(device) = name.parse().ok().and_then(|id| self.get(&id)) {
-            return Ok(device);
+    /// The positions of the devices at a PCI address.
+    pub fn at_address(&self, address: &str) -> Vec<usize> {
+        let Some(address) = pci_address(address) else { return Vec::new() };
+        let is_there =
+            |at: &usize| self.devices[*at].pci.as_deref().and_then(pci_address) == Some(address);
+        (0..self.devices.len()).filter(is_there).collect()
+    }
+
+    /// What a person may mean by a name: an id, a PCI address, or an index, which may follow a
+    /// class or resource and a colon.
+    fn candidates(&self, name: &str) -> Vec<usize> {
+        if let Some(at) = name.parse().ok().and_then(|id| self.position(&id)) {
+            return vec![at];
         }
-        let address = pci_address(name);
+        if pci_address(name).is_some() {
+            return self.at_address(name);
+        }
         let (key, index) = name.rsplit_once(':').map_or((None, name), |(k, i)| (Some(k), i));
-        let named = |device: &&Device| match address {
-            Some(_) => device.pci.as_deref().and_then(pci_address) == address,
-            None => index.parse() == Ok(device.index) && key.is_none_or(|k| device.answers_to(k)),
+        let named = |device: &Device| {
+            index.parse() == Ok(device.index) && key.is_none_or(|k| device.answers_to(k))
         };
-        let mut matches: Vec<&Device> = self.devices.iter().filter(named).collect();
+        let mut matches: Vec<usize> =
+            (0..self.devices.len()).filter(|&at| named(&self.devices[at])).collect();
         // A bare index means a GPU, as it does in every GPU tool.
-        if address.is_none() && matches.iter().any(|device| device.class == "gpu") {
-            matches.retain(|device| device.class == "gpu");
+        if matches.iter().any(|&at| self.devices[at].class == "gpu") {
+            matches.retain(|&at| self.devices[at].class == "gpu");
         }
+        matches
+    }
+
+    /// Every device that a name could mean. Here it may also be a class or a resource.
+    pub fn all_named(&self, name: &str) -> Vec<usize> {
+        let of_kind = (0..self.devices.len()).filter(|&at| self.devices[at].answers_to(name));
+        self.candidates(name).into_iter().chain(of_kind).collect()
+    }
+
+    /// The one device that a name means.
+    pub fn find(&self, name: &str) -> Result<&Device, UnknownDevice> {
+        let matches = Vec::from_iter(self.candidates(name).into_iter().map(|at| &self.devices[at]));
         match matches[..] {
             [device] => Ok(device),
             [] => Err(UnknownDevice::Missing(name.to_owned())),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::inventory::nodes_clash;
 use crate::words::words;
-use crate::{Choice, Device, DeviceId, DeviceNode, DeviceNumber, Inventory, Request, Scope};
+use crate::{Choice, Device, DeviceId, DeviceNode, DeviceNumber, Inventory, Request, Scope, Steps};
 
 /// Rises with each request and is never used again, so it is also the order of the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -39,6 +39,8 @@ pub struct User {
 words! {
     LeaseState {
         Waiting = "waiting",
+        /// It has its devices, which their plugin is getting ready.
+        Preparing = "preparing",
         Active = "active",
         /// It is over, but keeps its devices until its last process is gone.
         Releasing = "releasing",
@@ -70,7 +72,9 @@ words! {
         TimedOut = "timed-out",
         /// Its process was moved out of its cgroup before it became the command.
         Moved = "moved",
-        /// The kernel would not take its grant.
+        /// One of its devices became unhealthy.
+        Evicted = "evicted",
+        /// Its devices could not be prepared, or the kernel would not take its grant.
         Failed = "failed",
         Reboot = "reboot",
     }
@@ -84,6 +88,7 @@ pub struct Held {
     pub parent: Option<DeviceId>,
     /// Without control nodes.
     pub nodes: Vec<DeviceNode>,
+    pub steps: Steps,
 }
 
 impl Held {
@@ -94,6 +99,7 @@ impl Held {
             resource: device.resource.clone(),
             parent: device.parent.clone(),
             nodes: nodes.cloned().collect(),
+            steps: device.steps,
         }
     }
 
@@ -112,12 +118,14 @@ pub struct Grant {
     /// Why these devices.
     pub reason: String,
     pub time: SystemTime,
+    /// Until its plugins have got the devices ready.
+    pub preparing: bool,
 }
 
 impl Grant {
     pub fn new(inventory: &Inventory, choice: Choice, time: SystemTime) -> Self {
         let devices = choice.devices().iter().map(|&at| Held::of(&inventory.devices()[at]));
-        Self { devices: devices.collect(), reason: choice.reason, time }
+        Self { devices: devices.collect(), reason: choice.reason, time, preparing: false }
     }
 }
 
@@ -138,12 +146,15 @@ pub struct Lease {
     pub grant: Option<Grant>,
     /// Set once it is over.
     pub outcome: Option<Outcome>,
+    /// What went wrong, if it failed or was evicted.
+    pub detail: Option<String>,
 }
 
 impl Lease {
     pub fn state(&self) -> LeaseState {
         match (&self.outcome, &self.grant) {
             (Some(_), _) => LeaseState::Releasing,
+            (None, Some(grant)) if grant.preparing => LeaseState::Preparing,
             (None, Some(_)) => LeaseState::Active,
             (None, None) => LeaseState::Waiting,
         }
@@ -162,10 +173,17 @@ impl Lease {
         self.nodes().filter_map(DeviceNode::guarded).collect()
     }
 
+    /// The guarded nodes that its job may open: none while they are being prepared.
+    pub fn allowed(&self) -> BTreeSet<DeviceNumber> {
+        let ready = self.grant.as_ref().is_some_and(|grant| !grant.preparing);
+        if ready { self.numbers() } else { BTreeSet::new() }
+    }
+
     /// When time alone ends it, and how.
     pub(crate) fn deadline(&self) -> Option<(Uptime, Outcome)> {
         let gives_up = self.gives_up.filter(|_| self.grant.is_none());
-        let ends = [(gives_up, Outcome::TimedOut), (self.expires, Outcome::Expired)];
+        let expires = self.expires.filter(|_| self.state() != LeaseState::Preparing);
+        let ends = [(gives_up, Outcome::TimedOut), (expires, Outcome::Expired)];
         let ends = ends.into_iter().filter_map(|(time, outcome)| Some((time?, outcome)));
         ends.min_by_key(|&(time, _)| time).filter(|_| self.outcome.is_none())
     }

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod device;
+mod event;
 mod health;
 mod inventory;
 mod lease;
@@ -15,11 +16,16 @@ mod request;
 mod text;
 mod words;
 
-pub use device::{Attributes, Device, DeviceId, DeviceNode, DeviceNumber, InvalidId, Scope, Steps, Value};
-pub use health::{Condition, Health, Judgement, Occasion, Reading, Remedy, Report, Trigger, Verdict};
+pub use device::{
+    Attributes, Device, DeviceId, DeviceNode, DeviceNumber, InvalidId, Scope, Steps, Value,
+};
+pub use event::EventKind;
+pub use health::{
+    Condition, Health, Judgement, Occasion, Reading, Remedy, Report, Trigger, Verdict,
+};
 pub use inventory::{Findings, Inventory, Link, UnknownDevice};
 pub use lease::{Grant, Held, Isolation, Lease, LeaseId, LeaseState, Outcome, Uptime, User};
-pub use ledger::{Ledger, Place};
+pub use ledger::{Fitness, Ledger, Place};
 pub use offer::{BadChoice, Choice, Demand, Offer};
 pub use refusal::Impossible;
 pub use request::{Options, Request};

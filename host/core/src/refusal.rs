@@ -13,20 +13,23 @@ pub struct Impossible {
     pub cause: String,
 }
 
-/// How many withheld devices a sentence names.
+/// A device that a request may draw on, with why it cannot be leased if it cannot.
+type Member<'a> = (&'a Device, Option<&'a str>);
+
+/// How many devices that are out of use a sentence names.
 const NAMED: usize = 3;
 
 impl Impossible {
-    /// `pool` holds the devices that the request may draw on, and `owner` names that pool.
+    /// `owner` names the pool.
     pub(crate) fn explain(
         request: &Request,
         inventory: &Inventory,
-        pool: &[&Device],
+        pool: &[Member<'_>],
         owner: &str,
     ) -> Self {
         let named = request.devices.iter().find_map(|id| {
-            match pool.iter().find(|device| device.id == *id) {
-                Some(device) => withheld(device),
+            match pool.iter().find(|(device, _)| device.id == *id) {
+                Some(member) => out_of_use(member),
                 None => {
                     let name = inventory.get(id).map_or_else(|| id.to_string(), Device::label);
                     Some(format!("{owner} does not have {name}"))
@@ -43,41 +46,42 @@ impl Impossible {
     }
 }
 
-fn withheld(device: &Device) -> Option<String> {
-    Some(format!("{} is withheld ({})", device.label(), device.withheld.as_ref()?))
+fn out_of_use(&(device, why): &Member<'_>) -> Option<String> {
+    Some(format!("{} is {}", device.label(), why?))
 }
 
-fn shortage(key: &str, count: usize, pool: &[&Device], owner: &str) -> Option<String> {
-    let resources = resources_of(pool.iter().copied(), key);
-    let of = |resource: &str| -> Vec<&Device> {
-        pool.iter().copied().filter(|device| device.resource == resource).collect()
+fn shortage(key: &str, count: usize, pool: &[Member<'_>], owner: &str) -> Option<String> {
+    let devices = || pool.iter().map(|&(device, _)| device);
+    let resources = resources_of(devices(), key);
+    let all = |resource: &str| devices().filter(|device| device.resource == resource).count();
+    let usable = |resource: &str| {
+        pool.iter().filter(|(device, out)| device.resource == resource && out.is_none()).count()
     };
-    let usable = |resource: &str| of(resource).iter().filter(|d| d.withheld.is_none()).count();
     if resources.iter().any(|resource| usable(resource) >= count) {
         return None;
     }
     let mut cause = match resources[..] {
         [] if pool.is_empty() => format!("{owner} has no devices"),
         [] => {
-            let known: BTreeSet<String> = pool
-                .iter()
-                .map(|device| format!("{} ({})", device.resource, device.class))
-                .collect();
+            let known = BTreeSet::from_iter(
+                devices().map(|device| format!("{} ({})", device.resource, device.class)),
+            );
             format!("{owner} has none, only {}", and_list(known))
         }
-        [resource] => format!("{owner} has {}", of(resource).len()),
+        [resource] => format!("{owner} has {}", all(resource)),
         _ => {
-            let each = resources.iter().map(|resource| amount(of(resource).len(), resource));
+            let each = resources.iter().map(|resource| amount(all(resource), resource));
             format!("{owner} has {}, and one key is never met from two", and_list(each))
         }
     };
-    let out: Vec<String> =
-        pool.iter().filter(|device| device.answers_to(key)).filter_map(|d| withheld(d)).collect();
+    let out = Vec::from_iter(
+        pool.iter().filter(|(device, _)| device.answers_to(key)).filter_map(out_of_use),
+    );
     for sentence in out.iter().take(NAMED) {
         cause += &format!(", and {sentence}");
     }
     if out.len() > NAMED {
-        cause += &format!(", as are {} more", out.len() - NAMED);
+        cause += &format!(", and {} more are out of use", out.len() - NAMED);
     }
     Some(cause)
 }

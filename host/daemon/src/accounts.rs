@@ -61,7 +61,10 @@ fn look_up(uid: u32, admin_group: Option<Gid>) -> Account {
         let groups = unistd::getgrouplist(&CString::new(entry.name.as_str()).ok()?, entry.gid);
         Some(groups.ok()?.contains(&group))
     };
-    let admin = uid == 0 || admin_group.and_then(is_member) == Some(true);
+    // Whoever runs the daemon could stop it, too.
+    let admin = uid == 0
+        || uid == unistd::geteuid().as_raw()
+        || admin_group.and_then(is_member) == Some(true);
     Account { user: User { uid, name: entry.map_or_else(|| uid.to_string(), |e| e.name) }, admin }
 }
 

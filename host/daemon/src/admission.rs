@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_api::{Code, NewLease, NewPlacement, Placement, Refusal};
-use hostler_core::{DeviceId, Inventory, Lease, LeaseId, Request, User};
+use hostler_core::{DeviceId, Inventory, Lease, LeaseId, Options, Request, User, printable};
 use hostler_linux::{Caller, Job, boot};
 
 use crate::accounts::Account;
@@ -29,7 +29,7 @@ pub async fn request(
     if new.key.as_ref().is_some_and(|key| key.len() > MAX_NAME) {
         return Err(refuse(Code::Invalid, format!("a key may have at most {MAX_NAME} bytes")));
     }
-    let request = understand(&node, &new.resources, &new.devices).await?;
+    let request = understand(&node, &new.resources, &new.devices, &new.options).await?;
     let caller = if new.enter { Some(identify(&node, socket).await?) } else { None };
     let wait = new.wait || new.wait_ms.is_some();
     let (lease, caller) = {
@@ -56,6 +56,7 @@ pub async fn request(
             expires: None,
             grant: None,
             outcome: None,
+            detail: None,
         };
         let id = lease.id;
         let Some(caller) = caller else { return books.open(lease, wait, None).map(|()| id) };
@@ -93,19 +94,17 @@ pub async fn enter(
 
 /// What a request would get. It changes nothing.
 pub async fn place(node: &Node, new: NewPlacement) -> Result<Placement, Refusal> {
-    let request = understand(node, &new.resources, &new.devices).await?;
+    let request = understand(node, &new.resources, &new.devices, &new.options).await?;
     let mut books = node.books();
     let inventory = books.ledger().inventory().clone();
     books.admit(&request, None)?;
     let among: Option<Vec<DeviceId>> =
         new.among.map(|names| find(&inventory, &names)).transpose()?;
-    let free = |at: usize| {
-        let device = &inventory.devices()[at];
-        let unheld = || books.ledger().holder(at).is_none();
-        device.withheld.is_none()
-            && among.as_ref().map_or_else(unheld, |ids| ids.contains(&device.id))
+    let free = |at: usize| match &among {
+        Some(ids) => ids.contains(&inventory.devices()[at].id),
+        None => books.ledger().holder(at).is_none(),
     };
-    let Some(offer) = request.offer(&inventory, free) else {
+    let Some(offer) = books.ledger().offer_among(&request, free) else {
         return Err(match among {
             Some(_) => {
                 refuse(Code::Impossible, format!("cannot place {request} among those devices"))
@@ -113,7 +112,7 @@ pub async fn place(node: &Node, new: NewPlacement) -> Result<Placement, Refusal>
             None => refuse(Code::Busy, format!("cannot place {request} now: too few are free")),
         });
     };
-    let choice = books.choose(&offer);
+    let choice = books.choose(offer);
     let devices = choice.devices().iter().map(|&at| inventory.devices()[at].id.clone()).collect();
     Ok(Placement { devices, reason: choice.reason, simulated: node.simulation.is_some() })
 }
@@ -122,6 +121,7 @@ async fn understand(
     node: &Node,
     resources: &BTreeMap<String, u32>,
     devices: &[String],
+    options: &Options,
 ) -> Result<Request, Refusal> {
     if resources.is_empty() && devices.is_empty() {
         let why = r#"the request names no resources or devices; for none, send {"resources": {"gpu": 0}}"#;
@@ -139,10 +139,26 @@ async fn understand(
             format!("a resource's or device's name has 1 to {MAX_NAME} bytes"),
         ));
     }
+    let word = |name: &str| {
+        (1..=64).contains(&name.len())
+            && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+    };
+    let sound = |(name, value): (&String, &String)| {
+        word(name) && value.len() <= MAX_NAME && printable(value) == *value
+    };
+    if options.len() > MAX_KEYS || !options.iter().all(sound) {
+        let why = format!(
+            "a request may have {MAX_KEYS} options, each a word with one line of up to {MAX_NAME} bytes"
+        );
+        return Err(refuse(Code::Invalid, why));
+    }
     let read = |books: &Books| {
         let inventory = books.ledger().inventory();
-        let mut request =
-            Request { resources: resources.clone(), devices: find(inventory, devices)?, options: Default::default() };
+        let mut request = Request {
+            resources: resources.clone(),
+            devices: find(inventory, devices)?,
+            options: options.clone(),
+        };
         // Equal requests must look equal, to wait in one line. A zero matters only as a
         // contradiction.
         let named = Vec::from_iter(request.devices.iter().filter_map(|id| inventory.get(id)));

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::Read;
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hostler_api::paths::Defaults;
 use hostler_linux::{Feature, Fence};
 use hostler_sandbox::PluginConfig;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
 use crate::Error;
 use crate::plugins::folder::Stamp;
@@ -39,6 +40,8 @@ pub(crate) struct Config {
     pub only_pinned_plugins: bool,
     pub admin_group: Option<String>,
     pub discovery: Discovery,
+    pub devices: Devices,
+    pub health: Health,
     pub nvml: Nvml,
     pub scheduling: Scheduling,
     pub leases: Leases,
@@ -58,6 +61,48 @@ pub(crate) struct Discovery {
 impl Default for Discovery {
     fn default() -> Self {
         Self { root: "/".into(), interval: Duration::from_secs(30) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Devices {
+    #[serde(deserialize_with = "some_names")]
+    pub allow: Option<Vec<String>>,
+    #[serde(deserialize_with = "names")]
+    pub exclude: Vec<String>,
+}
+
+/// An index is as good without quotes.
+fn names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let name = |value: toml::Value| match value {
+        toml::Value::String(name) => Ok(name),
+        toml::Value::Integer(index) => Ok(index.to_string()),
+        other => Err(de::Error::custom(format!("{other} is no device's id, index or PCI address"))),
+    };
+    Vec::<toml::Value>::deserialize(from)?.into_iter().map(name).collect()
+}
+
+fn some_names<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
+    names(from).map(Some)
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Health {
+    #[serde(with = "humantime_serde")]
+    pub interval: Duration,
+    pub clean_checks: NonZeroU32,
+    pub evict: bool,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(5),
+            clean_checks: NonZeroU32::MIN.saturating_add(2),
+            evict: false,
+        }
     }
 }
 
@@ -269,6 +314,7 @@ impl Config {
         let least = Duration::from_millis(100);
         let durations = [
             ("discovery.interval", self.discovery.interval, least),
+            ("health.interval", self.health.interval, Duration::from_millis(10)),
             ("leases.enter-within", self.leases.enter_within, least),
             ("leases.kill-after", self.leases.kill_after, Duration::ZERO),
         ];

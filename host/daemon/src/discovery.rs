@@ -1,29 +1,37 @@
 //! A thread for each discovery plugin, so that a slow one holds up only itself.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 use hostler_core::{Device, Findings};
-use hostler_sandbox::{Discoverer, Hardware, Plugin};
+use hostler_sandbox::{CallError, Discoverer, Plugin};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::node::Node;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const QUESTIONS_QUEUED: usize = 16;
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
-/// Which processes compute on this device?
-type Question = (Device, oneshot::Sender<Option<Vec<u32>>>);
+enum Errand {
+    Look(Option<Awaited>),
+    Call(Box<dyn FnOnce(&mut Discoverer) + Send>),
+}
 
-/// Something that the daemon began at start, and that may yet bring devices.
+/// Counts as one piece of outstanding work for as long as it exists.
 pub struct Awaited(watch::Sender<usize>);
 
 impl Awaited {
-    pub fn new(node: &Node) -> Self {
-        node.undiscovered.send_modify(|count| *count += 1);
-        Self(node.undiscovered.clone())
+    pub fn new(count: &watch::Sender<usize>) -> Self {
+        count.send_modify(|count| *count += 1);
+        Self(count.clone())
+    }
+
+    /// Returns when none is left.
+    pub async fn all(count: &watch::Sender<usize>) {
+        // It cannot fail while there is a sender.
+        let _ = count.subscribe().wait_for(|&left| left == 0).await;
     }
 }
 
@@ -38,46 +46,56 @@ pub struct Report {
     plugin: Plugin,
     /// `None` if it failed, which leaves the last findings standing.
     findings: Option<Findings>,
-    _awaited: Option<Awaited>,
+    _awaited: Vec<Awaited>,
 }
 
 pub struct Scouts {
     /// Dropping a sender ends its thread, once the call that it is in returns.
-    running: Vec<(Plugin, SyncSender<Question>)>,
+    running: Vec<(Plugin, Sender<Errand>)>,
     reporter: mpsc::Sender<Report>,
+    resting: Arc<AtomicBool>,
 }
 
 impl Scouts {
-    pub fn new() -> (Self, mpsc::Receiver<Report>) {
+    pub fn new(resting: bool) -> (Self, mpsc::Receiver<Report>) {
         let (reporter, reports) = mpsc::channel(1);
-        (Self { running: Vec::new(), reporter }, reports)
+        (Self { running: Vec::new(), reporter, resting: Arc::new(resting.into()) }, reports)
     }
 
     /// Makes these the plugins that have a scout. While the daemon is `starting`, requests for
     /// devices that it does not know wait for the new scouts' first reports.
-    pub fn follow(&mut self, node: &Node, plugins: &[Plugin], hardware: &Hardware, starting: bool) {
+    pub fn follow(&mut self, node: &Node, plugins: &[Plugin], starting: bool) {
         self.running.retain(|(plugin, _)| plugins.contains(plugin));
         for plugin in plugins {
-            let discoverer = plugin.discoverer(hardware.clone()).filter(|_| !self.has(plugin));
+            let discoverer =
+                plugin.discoverer(node.machine.hardware()).filter(|_| !self.has(plugin));
             let Some(discoverer) = discoverer else { continue };
-            let (asker, questions) = sync_channel(QUESTIONS_QUEUED);
+            let (sender, errands) = channel();
             let scout = Scout {
                 plugin: plugin.clone(),
                 discoverer,
-                questions,
+                errands,
+                awaited: Vec::from_iter(starting.then(|| Awaited::new(&node.undiscovered))),
                 reporter: self.reporter.clone(),
+                resting: self.resting.clone(),
             };
-            let (interval, awaited) =
-                (node.config.discovery.interval, starting.then(|| Awaited::new(node)));
-            let name = &plugin.manifest().name;
-            match std::thread::Builder::new()
-                .name(name.clone())
-                .spawn(move || scout.run(interval, awaited))
+            let (name, interval) = (&plugin.manifest().name, node.config.discovery.interval);
+            match std::thread::Builder::new().name(name.clone()).spawn(move || scout.run(interval))
             {
-                Ok(_) => self.running.push((plugin.clone(), asker)),
+                Ok(_) => self.running.push((plugin.clone(), sender)),
                 Err(error) => tracing::error!(plugin = name, "cannot start its thread: {error}"),
             }
         }
+    }
+
+    /// Has every plugin look now. Each one's `awaited` is dropped when the books have its report.
+    pub fn look_again(&self, awaited: impl Fn() -> Option<Awaited>) {
+        self.running.iter().for_each(|(_, scout)| drop(scout.send(Errand::Look(awaited()))));
+    }
+
+    /// Stops looking for devices, or goes on. Steps around leases still run.
+    pub fn rest(&self, resting: bool) {
+        self.resting.store(resting, Ordering::Relaxed);
     }
 
     fn has(&self, plugin: &Plugin) -> bool {
@@ -85,12 +103,30 @@ impl Scouts {
     }
 }
 
+/// Makes a call on a plugin's thread, after those that are already waiting there.
+pub async fn ask<T: Send + 'static>(
+    node: &Node,
+    plugin: &str,
+    call: impl FnOnce(&mut Discoverer) -> Result<T, CallError> + Send + 'static,
+) -> Result<T, String> {
+    let (reply, answer) = oneshot::channel();
+    let errand = Errand::Call(Box::new(move |discoverer| {
+        if !reply.is_closed() {
+            drop(reply.send(call(discoverer)));
+        }
+    }));
+    let named = |(running, _): &&(Plugin, _)| running.manifest().name == plugin;
+    drop(node.scouts().running.iter().find(named).map(move |(_, scout)| scout.send(errand)));
+    answer
+        .await
+        .map_err(|_| format!("plugin {plugin} is not loaded"))?
+        .map_err(|error| error.to_string())
+}
+
 /// The processes that compute on a device, if its plugin can say so promptly.
 pub async fn processes(node: &Node, plugin: &str, device: Device) -> Option<Vec<u32>> {
-    let (reply, answer) = oneshot::channel();
-    let named = |(running, _): &&(Plugin, _)| running.manifest().name == plugin;
-    node.scouts().running.iter().find(named)?.1.try_send((device, reply)).ok()?;
-    tokio::time::timeout(ANSWER_WITHIN, answer).await.ok()?.ok()?
+    let asked = ask(node, plugin, move |vendor| vendor.processes(&device));
+    tokio::time::timeout(ANSWER_WITHIN, asked).await.ok()?.ok()?
 }
 
 /// Brings the scouts' reports to the books.
@@ -106,52 +142,52 @@ pub async fn receive(node: Arc<Node>, mut reports: mpsc::Receiver<Report>) {
 struct Scout {
     plugin: Plugin,
     discoverer: Discoverer,
-    questions: Receiver<Question>,
+    errands: Receiver<Errand>,
+    /// Who waits for the next report.
+    awaited: Vec<Awaited>,
     reporter: mpsc::Sender<Report>,
+    resting: Arc<AtomicBool>,
 }
 
 impl Scout {
-    fn run(mut self, interval: Duration, mut awaited: Option<Awaited>) {
+    fn run(mut self, interval: Duration) {
         let mut failures = 0u32;
         loop {
-            let found = self.discoverer.discover();
+            let found = (!self.resting.load(Ordering::Relaxed)).then(|| self.discoverer.discover());
             let pause = match &found {
-                Ok(_) => {
-                    failures = 0;
-                    interval
-                }
-                Err(error) => {
+                Some(Err(error)) => {
                     if failures == 0 {
                         tracing::warn!("{error}");
                     }
                     failures = failures.saturating_add(1);
                     interval.min(FIRST_RETRY.saturating_mul(failures))
                 }
+                _ => {
+                    failures = 0;
+                    interval
+                }
             };
-            let report = Report {
-                plugin: self.plugin.clone(),
-                findings: found.ok(),
-                _awaited: awaited.take(),
-            };
-            if self.reporter.blocking_send(report).is_err() || !self.answer_for(pause) {
+            let (plugin, findings) = (self.plugin.clone(), found.and_then(Result::ok));
+            let report = Report { plugin, findings, _awaited: std::mem::take(&mut self.awaited) };
+            if self.reporter.blocking_send(report).is_err() || !self.run_errands(pause) {
                 return;
             }
         }
     }
 
-    /// False once the daemon is stopping.
-    fn answer_for(&mut self, pause: Duration) -> bool {
-        let until = Instant::now() + pause;
-        while let Some(left) = until.checked_duration_since(Instant::now()) {
-            match self.questions.recv_timeout(left) {
-                Ok((_, reply)) if reply.is_closed() => {}
-                Ok((device, reply)) => {
-                    drop(reply.send(self.discoverer.processes(&device).ok().flatten()))
+    /// Until it is time to look again. False once the plugin is unloaded.
+    fn run_errands(&mut self, pause: Duration) -> bool {
+        let mut until = Instant::now() + pause;
+        loop {
+            match self.errands.recv_timeout(until.saturating_duration_since(Instant::now())) {
+                Ok(Errand::Call(call)) => call(&mut self.discoverer),
+                Ok(Errand::Look(awaited)) => {
+                    self.awaited.extend(awaited);
+                    until = Instant::now();
                 }
-                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Timeout) => return true,
                 Err(RecvTimeoutError::Disconnected) => return false,
             }
         }
-        true
     }
 }

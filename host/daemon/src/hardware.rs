@@ -1,11 +1,11 @@
 //! What plugins look at: the real machine with its NVML worker, or a simulation.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use hostler_linux::nvml::Worker;
+use hostler_linux::nvml::{Event, Snapshot, Unavailable, Worker};
 use hostler_sandbox::{Compiler, Hardware};
 use hostler_sim::Simulation;
 
@@ -18,39 +18,109 @@ pub const COMPILE_WORKER: &str = "compile-worker";
 /// The running binary, even if an upgrade has replaced its file.
 const MYSELF: &str = "/proc/self/exe";
 
-/// Well inside a discovery's deadline, so that a slow driver is not counted against its plugin.
+/// Well inside a call's deadline, so that a slow driver is not counted against a plugin.
 const NVML_PATIENCE: Duration = Duration::from_secs(8);
 
 pub fn compiler() -> Compiler {
     Compiler::Child { program: MYSELF.into(), args: vec![COMPILE_WORKER.into()] }
 }
 
-pub fn nvml_worker(config: &Config) -> Arc<Worker> {
-    let mut args = vec![OsString::from(NVML_WORKER)];
-    args.extend(config.nvml.library.iter().flat_map(|path| ["--library".into(), path.into()]));
-    Arc::new(Worker::new(MYSELF.into(), args))
+#[derive(Clone)]
+pub enum Machine {
+    Real { root: PathBuf, driver: Arc<Driver> },
+    Simulated(Arc<Simulation>),
 }
 
-pub fn real(root: &Path, worker: Arc<Worker>) -> Hardware {
-    let nvml = move || {
-        worker.refresh(NVML_PATIENCE);
-        worker.latest()
-    };
-    Hardware::new(root.into(), nvml)
+pub struct Driver {
+    worker: Worker,
+    /// Held while the worker is asked, so that none starts once this is set.
+    let_go: RwLock<bool>,
 }
 
-/// That of the real machine at `root`.
-pub fn kernel_log(root: &Path) -> PathBuf {
-    root.join("dev/kmsg")
-}
+impl Machine {
+    pub fn real(config: &Config) -> Self {
+        let mut args = vec![OsString::from(NVML_WORKER)];
+        args.extend(config.nvml.library.iter().flat_map(|path| ["--library".into(), path.into()]));
+        let driver =
+            Driver { worker: Worker::new(MYSELF.into(), args), let_go: RwLock::new(false) };
+        Self::Real { root: config.discovery.root.clone(), driver: Arc::new(driver) }
+    }
 
-pub fn simulated(simulation: Simulation) -> Hardware {
-    let simulation = Arc::new(simulation);
-    let (driver, nodes) = (simulation.clone(), simulation.clone());
-    Hardware {
-        stand_in: Some(Arc::new(move |claimed| nodes.stand_in(claimed))),
-        programs: simulation.programs(),
-        recorded_nodes: simulation.recorded_nodes(),
-        ..Hardware::new(simulation.root().into(), move || driver.nvml())
+    pub fn kernel_log(&self) -> PathBuf {
+        match self {
+            Self::Real { root, .. } => root.join("dev/kmsg"),
+            Self::Simulated(simulation) => simulation.kernel_log(),
+        }
+    }
+
+    /// For discovery, which asks the driver afresh each time.
+    pub fn hardware(&self) -> Hardware {
+        let machine = self.clone();
+        self.hardware_with(move || machine.ask_driver())
+    }
+
+    /// For health checks, which must not wait: a kernel log line may be about a driver that hangs.
+    pub fn hardware_at_once(&self) -> Hardware {
+        let machine = self.clone();
+        self.hardware_with(move || machine.latest())
+    }
+
+    fn hardware_with(
+        &self,
+        nvml: impl Fn() -> Result<Arc<Snapshot>, Unavailable> + Send + Sync + 'static,
+    ) -> Hardware {
+        match self {
+            Self::Real { root, .. } => Hardware::new(root.clone(), nvml),
+            Self::Simulated(simulation) => {
+                let nodes = simulation.clone();
+                Hardware {
+                    stand_in: Some(Arc::new(move |claimed| nodes.stand_in(claimed))),
+                    programs: simulation.programs(),
+                    recorded_nodes: simulation.recorded_nodes(),
+                    ..Hardware::new(simulation.root().into(), nvml)
+                }
+            }
+        }
+    }
+
+    /// Blocks for a few seconds at most.
+    pub fn ask_driver(&self) -> Result<Arc<Snapshot>, Unavailable> {
+        if let Self::Real { driver, .. } = self {
+            let let_go = driver.let_go.read().unwrap_or_else(PoisonError::into_inner);
+            if *let_go {
+                return Err(Unavailable::Failed("the node is in maintenance".into()));
+            }
+            driver.worker.refresh(NVML_PATIENCE);
+        }
+        self.latest()
+    }
+
+    fn latest(&self) -> Result<Arc<Snapshot>, Unavailable> {
+        match self {
+            Self::Real { driver, .. } => driver.worker.latest(),
+            Self::Simulated(simulation) => simulation.nvml(),
+        }
+    }
+
+    pub fn on_driver_event(&self, handler: impl Fn(Event) + Send + Sync + 'static) {
+        if let Self::Real { driver, .. } = self {
+            driver.worker.on_event(handler);
+        }
+    }
+
+    /// Closes the devices and keeps them closed, or allows the driver again. It may block.
+    pub fn let_go(&self, let_go: bool) {
+        if let Self::Real { driver, .. } = self {
+            *driver.let_go.write().unwrap_or_else(PoisonError::into_inner) = let_go;
+        }
+        if let_go {
+            self.stop();
+        }
+    }
+
+    pub fn stop(&self) {
+        if let Self::Real { driver, .. } = self {
+            driver.worker.stop();
+        }
     }
 }

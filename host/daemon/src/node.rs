@@ -1,15 +1,21 @@
 //! What the daemon's tasks share.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use hostler_linux::{Fence, Isolator};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::accounts::Accounts;
 use crate::books::Books;
+use crate::checks::Checkers;
 use crate::config::{Config, Places};
-use crate::discovery::Scouts;
+use crate::discovery::{Awaited, Scouts};
+use crate::hardware::Machine;
+use crate::news::News;
 use crate::plugins::Roster;
+use crate::store::Store;
 
 pub struct Node {
     /// As it was at start.
@@ -22,6 +28,12 @@ pub struct Node {
     pub scouts: Mutex<Scouts>,
     /// How many of the plugins that were there at start have yet to look at the hardware.
     pub undiscovered: watch::Sender<usize>,
+    pub checkers: Mutex<Checkers>,
+    pub machine: Machine,
+    pub news: Arc<News>,
+    pub changing_maintenance: tokio::sync::Mutex<()>,
+    /// A connection of its own for what may wait for the disk.
+    pub second_store: Mutex<Store>,
     pub isolator: Arc<Isolator>,
     pub fence: Option<Mutex<Fence>>,
     pub books: Mutex<Books>,
@@ -47,8 +59,27 @@ impl Node {
 
     /// Returns once every plugin has had its first look at the hardware.
     pub async fn discovered(&self) {
-        // It cannot fail while `self` has the sender.
-        let _ = self.undiscovered.subscribe().wait_for(|&left| left == 0).await;
+        Awaited::all(&self.undiscovered).await;
+    }
+
+    /// Has the plugins find and check the devices now, and waits for each at most `patience`.
+    pub async fn look_again(&self, patience: Duration) {
+        let looking = watch::Sender::new(0);
+        self.scouts().look_again(|| Some(Awaited::new(&looking)));
+        // A slow plugin goes on by itself.
+        let _ = timeout(patience, Awaited::all(&looking)).await;
+        self.check_now(patience).await;
+    }
+
+    pub async fn check_now(&self, patience: Duration) {
+        let checking = watch::Sender::new(0);
+        lock(&self.checkers).check_now(|| Awaited::new(&checking));
+        let _ = timeout(patience, Awaited::all(&checking)).await;
+    }
+
+    /// Never on the daemon's own thread.
+    pub fn second_store(&self) -> MutexGuard<'_, Store> {
+        lock(&self.second_store)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use hostler_core::printable;
+use hostler_core::{LeaseId, printable};
 use hostler_sandbox::Sandbox;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -13,10 +13,12 @@ use crate::accounts::Accounts;
 use crate::books::Books;
 use crate::config::Config;
 use crate::discovery::{self, Report, Scouts};
+use crate::hardware::Machine;
+use crate::news::News;
 use crate::node::Node;
 use crate::plugins::{self, Advisers, Roster, Vetting};
 use crate::store::Store;
-use crate::{Error, Options, hardware, http, premises, recovery, supervision, upkeep};
+use crate::{Error, Options, hardware, http, premises, recovery, steps, supervision, upkeep};
 
 /// How long the first answer waits for the first discovery, so that it is not an empty list.
 const FIRST_DISCOVERY: Duration = Duration::from_secs(2);
@@ -49,23 +51,32 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let isolator = Arc::new(recovery::isolator(&config, &store.token()?, unenforceable)?);
     recovery::close_earlier_boots(&store)?;
     let jobs = recovery::jobs(&store, &isolator)?;
-    let books =
-        Books::restore(store, isolator.clone(), advisers, jobs, config.leases.enter_within)?;
+    let (to_prepare, preparing) = mpsc::unbounded_channel();
+    let books = Books::restore(store, isolator.clone(), advisers, jobs, &config, to_prepare)?;
     let fence = recovery::fence(&config, &exempt, books.store(), &isolator)?;
 
-    let worker = hardware::nvml_worker(&config);
-    let hardware = match simulation {
-        Some(simulation) => hardware::simulated(simulation),
-        None => hardware::real(&config.discovery.root, worker.clone()),
-    };
+    let machine = simulation
+        .map_or_else(|| Machine::real(&config), |made| Machine::Simulated(Arc::new(made)));
+    let in_maintenance = books.maintenance().is_some();
+    machine.let_go(in_maintenance);
+    let (news, log) = (Arc::new(News::default()), machine.kernel_log());
+    news.follow(log.clone()).map_err(Error::file("follow", &log))?;
+    let listener = news.clone();
+    machine.on_driver_event(move |event| listener.driver_event(event));
+
     let (folder, kept) = (places.plugins.clone(), places.state.join("plugins"));
-    let vetting = Vetting { sandbox, hardware, folder, kept };
-    let (scouts, reports) = Scouts::new();
+    let vetting = Vetting { sandbox, hardware: machine.hardware(), folder, kept };
+    let (scouts, reports) = Scouts::new(in_maintenance);
     let node = Arc::new(Node {
         simulation: options.simulate.as_ref().map(|name| printable(&name.to_string_lossy()).into()),
         undiscovered: watch::Sender::new(0),
         roster: Mutex::new(Roster::new(places.plugins.clone(), places.config.clone())),
         scouts: Mutex::new(scouts),
+        checkers: Mutex::default(),
+        machine: machine.clone(),
+        news,
+        changing_maintenance: Default::default(),
+        second_store: Mutex::new(Store::connect(&places.state)?),
         fence: fence.map(Mutex::new),
         books: Mutex::new(books),
         config,
@@ -76,10 +87,10 @@ pub fn run(options: &Options) -> Result<(), Error> {
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|cause| Error::Unusable(format!("cannot start: {cause}")))?;
-    let served = runtime.block_on(serve(node, vetting, tcp, reports));
+    let served = runtime.block_on(serve(node, vetting, tcp, reports, preparing));
     // A thread that is stuck in the kernel must not keep the daemon from ending.
     runtime.shutdown_background();
-    worker.stop();
+    machine.stop();
     served
 }
 
@@ -102,6 +113,7 @@ async fn serve(
     vetting: Vetting,
     tcp: Option<std::net::TcpListener>,
     reports: mpsc::Receiver<Report>,
+    preparing: mpsc::UnboundedReceiver<LeaseId>,
 ) -> Result<(), Error> {
     let listen = |kind| {
         signal(kind).map_err(|cause| Error::Unusable(format!("cannot watch signals: {cause}")))
@@ -119,7 +131,8 @@ async fn serve(
         tokio::spawn(supervision::supervise(node.clone(), id, job.clone()));
     }
     tokio::spawn(upkeep::keep_deadlines(node.clone()));
-    tokio::spawn(upkeep::keep_store(node.clone(), Store::connect(&places.state)?));
+    tokio::spawn(upkeep::keep_store(node.clone()));
+    tokio::spawn(steps::prepare_all(node.clone(), preparing));
     if node.fence.is_some() {
         tokio::spawn(upkeep::keep_fence(node.clone()));
     }
@@ -128,6 +141,8 @@ async fn serve(
     if tokio::time::timeout(FIRST_DISCOVERY, node.discovered()).await.is_err() {
         tracing::info!("a plugin is still looking for devices");
     }
+    node.check_now(FIRST_DISCOVERY).await;
+    node.books().resume();
 
     if *node.undiscovered.borrow() == 0 {
         node.books().missing_policy().iter().for_each(|why| tracing::warn!("{why}"));

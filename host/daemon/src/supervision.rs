@@ -13,7 +13,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::time::{sleep, timeout};
 
 use crate::node::{Node, off_thread};
-use crate::{accounts, discovery, views};
+use crate::{accounts, discovery, steps, views};
 
 /// Ends of processes wake the supervisor. This is for what does not, and for trying again.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -27,6 +27,7 @@ const BLOCKERS_NAMED: usize = 8;
 pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
     let over = async {
         leaves(&node, id, LeaseState::Waiting).await;
+        leaves(&node, id, LeaseState::Preparing).await;
         while timeout(LOOK_IN, leaves(&node, id, LeaseState::Active)).await.is_err() {
             let warning = attempt(id, &job, look_in).await;
             node.books().warn(id, warning);
@@ -44,7 +45,8 @@ pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
     }
 
     node.books().warn(id, None);
-    if lease.grant.is_some() && lease.outcome != Some(Outcome::Moved) {
+    let ready = lease.grant.as_ref().is_some_and(|grant| !grant.preparing);
+    if ready && lease.outcome != Some(Outcome::Moved) {
         evict(&node, id, &job).await;
     } else {
         disband(id, &job).await;
@@ -53,8 +55,9 @@ pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
         leaves(&node, inner, LeaseState::Releasing).await;
     }
     // The outer job may open an inner lease's devices, and is searched for when it ends.
-    if lease.within.is_none() {
+    if ready && lease.within.is_none() {
         outlast_outsiders(&node, &lease).await;
+        steps::clean_up(&node, &lease).await;
     }
     while node.books().close(id).is_err() {
         sleep(LOOK_AGAIN).await;
@@ -79,12 +82,16 @@ fn look_in(job: &Job) -> hostler_linux::Result<Option<String>> {
 }
 
 /// Returns once a lease is not in this state.
-pub async fn leaves(node: &Node, id: LeaseId, state: LeaseState) {
-    let watch = node.books().watch(id, state);
-    if let Some(mut watch) = watch {
-        // Nothing is ever sent: the change drops the sender.
-        let _ = watch.changed().await;
-    }
+async fn leaves(node: &Node, id: LeaseId, state: LeaseState) {
+    while changes(node, id, state).await {}
+}
+
+/// Returns when there is news of a lease, or at once and with false if it is not in this state.
+pub async fn changes(node: &Node, id: LeaseId, state: LeaseState) -> bool {
+    let Some(mut watch) = node.books().watch(id, state) else { return false };
+    // Nothing is ever sent: the change drops the sender.
+    let _ = watch.changed().await;
+    true
 }
 
 async fn release(node: &Node, id: LeaseId, outcome: Outcome) {

@@ -1,13 +1,14 @@
 //! What the daemon does unasked: deadlines, the fence and the store's log.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hostler_api::Refusal;
 use hostler_linux::Fence;
 use tokio::time::{sleep, timeout};
 
-use crate::node::{Node, lock, off_thread};
-use crate::store::Store;
+use crate::error::failed;
+use crate::node::{Node, off_thread};
 
 const ROUND: Duration = Duration::from_secs(1);
 /// About four megabytes of log.
@@ -47,24 +48,26 @@ pub fn mend(fence: &mut Fence) {
     }
 }
 
-/// `second` is a connection of its own, since a checkpoint waits for the disk.
-pub async fn keep_store(node: Arc<Node>, second: Store) {
-    let second = Arc::new(Mutex::new(second));
+pub async fn keep_store(node: Arc<Node>) {
     let (mut tidied, mut tidied_at) = (0, Instant::now());
     loop {
         sleep(ROUND).await;
-        let (changes, failing) = {
-            let books = node.books();
-            (books.store().changes(), books.store().trouble().is_some())
+        let (changes, urgent) = {
+            let mut books = node.books();
+            // On a full disk, a log that has been moved can be written over.
+            (books.store().changes(), books.take_unsynced() || books.store().trouble().is_some())
         };
         let stale = changes > tidied && tidied_at.elapsed() > CHECKPOINT_WITHIN;
-        // On a full disk, a log that has been moved can be written over.
-        if failing || stale || changes - tidied >= CHANGES_PER_CHECKPOINT {
-            (tidied, tidied_at) = (changes, Instant::now());
-            let second = second.clone();
-            if let Err(error) = off_thread(move || lock(&second).checkpoint()).await {
-                tracing::warn!("{error}");
-            }
+        if urgent || stale || changes - tidied >= CHANGES_PER_CHECKPOINT {
+            drop(node.books().store().prune_events().map_err(failed));
+            (tidied, tidied_at) = (node.books().store().changes(), Instant::now());
+            drop(sync(&node).await);
         }
     }
+}
+
+/// Returns once all that has been stored is on the disk.
+pub async fn sync(node: &Arc<Node>) -> Result<(), Refusal> {
+    let node = node.clone();
+    off_thread(move || node.second_store().checkpoint()).await.map_err(failed)
 }

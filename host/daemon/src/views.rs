@@ -1,7 +1,7 @@
 //! The books as the API shows them.
 
-use hostler_api::{self as api, Blocker, Health};
-use hostler_core::{Isolation, Lease, LeaseId, LeaseState, Ledger, Place, and_list, printable};
+use hostler_api::{self as api, Blocker};
+use hostler_core::{Isolation, Lease, LeaseId, LeaseState, Place, and_list, printable};
 use hostler_linux::Version;
 
 use crate::books::{Books, fate};
@@ -13,6 +13,7 @@ const HOLDERS_NAMED: usize = 4;
 pub fn status(node: &Node, books: &Books) -> api::Status {
     let mut notes = books.notes();
     notes.extend(books.store().trouble());
+    notes.extend(node.news.trouble());
     notes.extend(
         books.jobs().filter_map(|(id, _)| Some(format!("lease {id}: {}", books.warning(id)?))),
     );
@@ -48,6 +49,7 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
             Ok(version) => version.to_string(),
             Err(reason) => reason.into(),
         },
+        maintenance: books.maintenance().cloned(),
         fences,
         notes,
         devices: devices(node, books),
@@ -62,6 +64,7 @@ pub fn plugins(node: &Node, books: &Books) -> Vec<api::Plugin> {
 pub fn devices(node: &Node, books: &Books) -> Vec<api::Device> {
     let inventory = books.ledger().inventory();
     let view = |(at, device): (usize, hostler_core::Device)| api::Device {
+        drain: books.drain_of(&device.id).cloned(),
         id: device.id,
         index: device.index,
         resource: device.resource,
@@ -71,8 +74,13 @@ pub fn devices(node: &Node, books: &Books) -> Vec<api::Device> {
         numa_node: device.numa_node,
         parent: device.parent,
         plugin: inventory.plugin(at).into(),
-        health: if device.withheld.is_some() { Health::Unhealthy } else { Health::Healthy },
-        reason: device.withheld,
+        health: books.health(at).condition,
+        reason: books.health(at).reason.clone(),
+        health_source: books.health(at).source.clone(),
+        health_since: books.health(at).since,
+        remedy: books.health(at).remedy,
+        withheld: books.ledger().out(at).map(Into::into),
+        readings: books.readings(at),
         nodes: device
             .nodes
             .into_iter()
@@ -115,18 +123,23 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
         ));
     }
     let blockers = books.blockers(lease.id);
+    let stranded =
+        place.as_ref().and_then(|_| books.ledger().admit(&lease.request, lease.within).err());
     let reason = match (lease.outcome, &lease.grant, &place) {
-        (Some(outcome), ..) if blockers.is_empty() => format!("it {}", fate(outcome)),
-        (Some(outcome), ..) => format!("it {}, but {}", fate(outcome), blocked_by(blockers)),
+        (Some(_), ..) if blockers.is_empty() => format!("it {}", fate(lease)),
+        (Some(_), ..) => format!("it {}, but {}", fate(lease), blocked_by(blockers)),
         (None, Some(grant), _) => grant.reason.clone(),
-        (None, None, Some(place)) if !place.holders.is_empty() || place.position > 1 => {
-            obstacles(books.ledger(), place)
-        }
-        (None, None, _) => match books.ledger().admit(&lease.request, lease.within) {
-            Err(impossible) => impossible.cause,
-            Ok(()) => "its grant could not be recorded yet".into(),
+        (None, None, place) => match (&stranded, place) {
+            (Some(impossible), _) if books.maintenance().is_none() => impossible.cause.clone(),
+            (_, place) => place.as_ref().map(|place| obstacles(books, place)).unwrap_or_default(),
         },
     };
+    for held in lease.devices() {
+        warnings.extend(match books.ledger().inventory().position(&held.id) {
+            Some(at) => books.fault_of(at),
+            None => Some(format!("{} is no longer listed", held.id)),
+        });
+    }
     api::Lease {
         id: lease.id,
         state: lease.state(),
@@ -142,6 +155,7 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
         granted: lease.grant.as_ref().map(|grant| grant.time),
         outcome: lease.outcome,
         position: place.as_ref().map(|place| place.position),
+        stranded: stranded.is_some(),
         holders: place.map(|place| place.holders).unwrap_or_default(),
         blockers: blockers.to_vec(),
         warnings,
@@ -156,7 +170,11 @@ fn baseline(node: &Node) -> Isolation {
 }
 
 /// Who is in a request's way.
-pub fn obstacles(ledger: &Ledger, place: &Place) -> String {
+pub fn obstacles(books: &Books, place: &Place) -> String {
+    if let Some(maintenance) = books.maintenance() {
+        return format!("the node is in maintenance, {maintenance}");
+    }
+    let ledger = books.ledger();
     let holder = |id: &LeaseId| match ledger.get(*id) {
         Some(lease) if lease.outcome.is_some() => {
             format!("lease {id} ({}, releasing)", lease.user.name)
@@ -174,7 +192,12 @@ pub fn obstacles(ledger: &Ledger, place: &Place) -> String {
         1 => Some("1 request is ahead".to_owned()),
         ahead => Some(format!("{ahead} requests are ahead")),
     };
-    Vec::from_iter(held.into_iter().chain(ahead)).join("; ")
+    let obstacles = Vec::from_iter(held.into_iter().chain(ahead)).join("; ");
+    if obstacles.is_empty() {
+        "the devices are being checked, or the store is full".into()
+    } else {
+        obstacles
+    }
 }
 
 /// The processes that keep a lease releasing.

@@ -7,13 +7,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hostler_linux::nvml::Worker;
 use hostler_sandbox::{BUNDLED, Hardware, Interface, LoadError, Plugin, Sandbox, Source};
 use hostler_sim::Node;
 use rustix::fs::{Access, access};
 use tempfile::TempDir;
 
 use crate::config::{Config, Places};
+use crate::hardware::Machine;
 use crate::{Error, Options, hardware};
 
 pub struct Workbench {
@@ -23,7 +23,7 @@ pub struct Workbench {
     pub places: Places,
     config: Config,
     sandbox: Sandbox,
-    worker: Arc<Worker>,
+    machine: Machine,
     scratch: TempDir,
 }
 
@@ -43,25 +43,22 @@ impl Workbench {
         let sandbox = Sandbox::new(&cache, hardware::compiler());
         let sandbox = sandbox.map_err(|error| Error::Unusable(error.to_string()))?;
 
-        let worker = hardware::nvml_worker(&config);
-        let (kernel_log, hardware) = match simulated {
-            Some(node) => {
-                let simulation = node.build(&scratch.path().join("sim"))?;
-                (simulation.kernel_log(), hardware::simulated(simulation))
-            }
+        let machine = match simulated {
+            Some(node) => Machine::Simulated(Arc::new(node.build(&scratch.path().join("sim"))?)),
             None => {
                 let root = &config.discovery.root;
                 std::fs::read_dir(root).map_err(Error::file("use discovery.root", root))?;
-                (hardware::kernel_log(root), hardware::real(root, worker.clone()))
+                Machine::real(&config)
             }
         };
-        Ok(Self { hardware, kernel_log, places, config, sandbox, worker, scratch })
+        let (hardware, kernel_log) = (machine.hardware(), machine.kernel_log());
+        Ok(Self { hardware, kernel_log, places, config, sandbox, machine, scratch })
     }
 
     /// The hardware of a second node, which lasts until the next call.
     pub fn simulate(&self, node: impl AsRef<OsStr>) -> Result<Hardware, Error> {
         let folder = self.scratch.path().join("second");
-        Ok(hardware::simulated(Node::parse(node.as_ref())?.build(&folder)?))
+        Ok(Machine::Simulated(Arc::new(Node::parse(node.as_ref())?.build(&folder)?)).hardware())
     }
 
     /// With the operator's settings and limits, and their grant unless it is to `grant_all`.
@@ -95,6 +92,6 @@ impl Workbench {
 
 impl Drop for Workbench {
     fn drop(&mut self) {
-        self.worker.stop();
+        self.machine.stop();
     }
 }

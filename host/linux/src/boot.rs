@@ -18,6 +18,11 @@ pub fn wall_clock() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::new(since.as_secs(), since.subsec_millis() * 1_000_000)
 }
 
+/// The clock of the kernel's log, which stands still while the machine sleeps.
+pub fn monotonic() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
+}
+
 pub fn uptime() -> Uptime {
     Uptime(Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default())
 }

@@ -17,6 +17,8 @@ pub enum Error {
     Unusable { path: PathBuf, cause: String },
     #[error("cannot simulate {}: line {line}: {cause}", path.display())]
     Line { path: PathBuf, line: usize, cause: String },
+    #[error("{0}")]
+    Injection(String),
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
 }

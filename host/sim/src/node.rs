@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::{fmt, fs};
 
 use hostler_core::DeviceNumber;
@@ -12,6 +12,7 @@ use hostler_linux::kernel_log::Record;
 use hostler_linux::nvml::{Snapshot, Unavailable};
 use hostler_linux::program::Programs;
 
+use crate::injection::Injected;
 use crate::machine::Machine;
 use crate::matrix::Matrix;
 use crate::recording::Recording;
@@ -36,10 +37,14 @@ pub struct Node {
 /// A node's hardware, in a folder.
 pub struct Simulation {
     root: PathBuf,
-    nvml: Result<Arc<Snapshot>, Unavailable>,
+    /// Without what has been injected.
+    pub(crate) nvml: Result<Arc<Snapshot>, Unavailable>,
     programs: Programs,
     recorded_nodes: Option<RecordedNodes>,
     stand_ins: StandIns,
+    pub(crate) injected: Mutex<Injected>,
+    /// The number of the first kernel log record that is injected.
+    pub(crate) first_sequence: u64,
 }
 
 impl Node {
@@ -89,13 +94,16 @@ impl Node {
         let records = String::from_iter(self.kernel_log.iter().map(|record| format!("{record}\n")));
         fs::write(&log, records).map_err(Error::io("write", &log))?;
         let dev = root.join("dev");
-        Ok(Simulation {
+        let simulation = Simulation {
+            injected: Mutex::default(),
+            first_sequence: self.kernel_log.last().map_or(0, |record| record.sequence.saturating_add(1)),
             stand_ins: StandIns::open(dev.clone()).map_err(Error::io("prepare", &dev))?,
             nvml: self.nvml.clone(),
             programs: self.programs.clone(),
             recorded_nodes: self.recorded_nodes.clone(),
             root,
-        })
+        };
+        simulation.restore().map(|()| simulation)
     }
 }
 
@@ -114,10 +122,6 @@ impl Simulation {
     /// The folder that holds `sys/` and `proc/`.
     pub fn root(&self) -> &Path {
         &self.root
-    }
-
-    pub fn nvml(&self) -> Result<Arc<Snapshot>, Unavailable> {
-        self.nvml.clone()
     }
 
     /// Never those that are installed on this machine.

@@ -17,9 +17,23 @@ pub use queue::Place;
 /// Where a request draws its devices from: the node, or the lease whose job made it.
 type Pool = Option<LeaseId>;
 
+/// Whether a device may go to a new lease.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fitness {
+    Fit,
+    /// Only if the others are too few.
+    Doubtful,
+    /// With why not, to follow "it is".
+    Out(String),
+}
+
 #[derive(Debug, Default)]
 pub struct Ledger {
     inventory: Arc<Inventory>,
+    /// For each device. It binds the node's pool alone: a running job may share out what it has.
+    fitness: Vec<Fitness>,
+    /// While this is set, requests for the node's devices wait.
+    paused: bool,
     leases: BTreeMap<LeaseId, Lease>,
     /// For each device, the leases that overlap it, each with its pool.
     holders: Vec<Vec<(LeaseId, Pool)>>,
@@ -39,10 +53,32 @@ impl Ledger {
     /// Leases keep what they hold, and whatever overlaps it in the new inventory.
     pub fn set_inventory(&mut self, inventory: Arc<Inventory>) {
         self.holders = vec![Vec::new(); inventory.devices().len()];
+        let fitness = |device: &Device| match &device.withheld {
+            Some(why) => Fitness::Out(format!("withheld ({why})")),
+            None => Fitness::Fit,
+        };
+        self.fitness = inventory.devices().iter().map(fitness).collect();
         self.inventory = inventory;
         for lease in self.leases.values() {
             mark(&mut self.holders, &self.inventory, lease);
         }
+    }
+
+    /// One for each device of the inventory. True if that is a change.
+    pub fn set_fitness(&mut self, fitness: Vec<Fitness>) -> bool {
+        std::mem::replace(&mut self.fitness, fitness) != self.fitness
+    }
+
+    /// Why the device at a position cannot be leased, to follow "it is".
+    pub fn out(&self, position: usize) -> Option<&str> {
+        match &self.fitness[position] {
+            Fitness::Out(why) => Some(why),
+            _ => None,
+        }
+    }
+
+    pub fn pause(&mut self, paused: bool) {
+        self.paused = paused;
     }
 
     pub fn get(&self, id: LeaseId) -> Option<&Lease> {
@@ -79,8 +115,11 @@ impl Ledger {
         if request.offer(&self.inventory, |at| self.usable(within, at)).is_some() {
             return Ok(());
         }
-        let devices = self.inventory.devices().iter();
-        let pool: Vec<&Device> = devices.filter(|device| self.in_pool(within, device)).collect();
+        let devices = self.inventory.devices().iter().enumerate();
+        let pool = devices.filter(|(_, device)| self.in_pool(within, device));
+        let pool = Vec::from_iter(
+            pool.map(|(at, device)| (device, self.out(at).filter(|_| !self.usable(within, at)))),
+        );
         let owner = match within {
             Some(outer) => format!("lease {outer}, which this runs in,"),
             None => "this node".to_owned(),
@@ -153,7 +192,9 @@ impl Ledger {
     /// Whether a device could go to a request in this pool, now or once it is free.
     fn usable(&self, pool: Pool, position: usize) -> bool {
         let device = &self.inventory.devices()[position];
-        device.withheld.is_none() && self.in_pool(pool, device)
+        device.withheld.is_none()
+            && self.in_pool(pool, device)
+            && (pool.is_some() || self.out(position).is_none())
     }
 
     fn holders_in(&self, pool: Pool, position: usize) -> impl Iterator<Item = LeaseId> {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Ledger, Pool};
+use super::{Fitness, Ledger, Pool};
 use crate::{LeaseId, Offer, Request};
 
 /// Where a request stands.
@@ -26,7 +26,29 @@ impl Ledger {
                 break;
             }
         }
-        request.offer(&self.inventory, |at| open[at])
+        self.offer_from(request, |at| open[at])
+    }
+
+    /// What a request would be offered if these devices of the node were free, and no others.
+    pub fn offer_among(&self, request: &Request, free: impl Fn(usize) -> bool) -> Option<Offer> {
+        self.offer_from(request, |at| self.usable(None, at) && free(at))
+    }
+
+    fn offer_from(&self, request: &Request, open: impl Fn(usize) -> bool) -> Option<Offer> {
+        let fit = |at: usize| self.fitness[at] == Fitness::Fit;
+        // Another vendor's healthy devices come before this one's doubtful ones.
+        let mut offer = request
+            .offer(&self.inventory, |at| open(at) && fit(at))
+            .or_else(|| request.offer(&self.inventory, &open))?;
+        offer.favour(fit);
+        offer.last_resort = offer
+            .demands
+            .iter()
+            .flat_map(|demand| &demand.candidates)
+            .copied()
+            .filter(|&at| !fit(at))
+            .collect();
+        Some(offer)
     }
 
     /// A waiter that can be served now.
@@ -34,7 +56,7 @@ impl Ledger {
         self.lines.keys().find_map(|&pool| {
             let mut open = self.free(pool);
             for (id, request) in self.heads(pool) {
-                if let Some(offer) = request.offer(&self.inventory, |at| open[at]) {
+                if let Some(offer) = self.offer_from(request, |at| open[at]) {
                     return Some((id, offer));
                 }
                 // Only a request for no device could go now, and that never waits.
@@ -86,7 +108,8 @@ impl Ledger {
     }
 
     fn free(&self, pool: Pool) -> Vec<bool> {
-        let free = |at| self.usable(pool, at) && self.holders_in(pool, at).next().is_none();
+        let open = pool.is_some() || !self.paused;
+        let free = |at| open && self.usable(pool, at) && self.holders_in(pool, at).next().is_none();
         (0..self.holders.len()).map(free).collect()
     }
 

@@ -4,7 +4,7 @@ use hostler_api::{Blocker, Refusal};
 use hostler_core::{Lease, LeaseId, Outcome};
 use hostler_linux::boot;
 
-use super::{Books, fate};
+use super::Books;
 use crate::error::failed;
 
 impl Books {
@@ -45,14 +45,13 @@ impl Books {
     }
 
     fn strike(&mut self, lease: &Lease) -> Result<(), Refusal> {
-        self.store.close(lease, boot::wall_clock()).map_err(failed)?;
+        let event = self.lease_event(lease, true);
+        self.chronicle(event.as_slice(), |store| store.close(lease, boot::wall_clock()))?;
         self.ledger.remove(lease.id);
         self.jobs.remove(&lease.id);
         self.blockers.remove(&lease.id);
         self.warnings.remove(&lease.id);
         self.watchers.remove(&lease.id);
-        let fate = lease.outcome.map_or("", fate);
-        tracing::info!(lease = lease.id.0, user = lease.user.name, "ended: it {fate}");
         Ok(())
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use hostler_api::{Code, Refusal};
 use hostler_core::{
-    Choice, DeviceNumber, Grant, Lease, LeaseId, LeaseState, Offer, Outcome, Request,
+    Choice, DeviceId, DeviceNumber, Grant, Lease, LeaseId, LeaseState, Offer, Options, Outcome,
+    Request,
 };
 use hostler_linux::{Job, JobRecord, boot};
 
@@ -32,11 +33,14 @@ impl Books {
 
     /// What a new lease could have now. `None` means that it has to wait, and may.
     pub fn consider(&self, lease: &Lease, wait: bool) -> Result<Option<Offer>, Refusal> {
-        self.admit(&lease.request, lease.within)?;
+        // In maintenance the list of devices is out of date, and after a reboot it is empty.
+        if self.maintenance.is_none() || !self.ledger.inventory().devices().is_empty() {
+            self.admit(&lease.request, lease.within)?;
+        }
         let offer = self.ledger.offer(lease.id, &lease.request, lease.within);
         if offer.is_none() && !wait {
             let place = self.ledger.place(lease.id, &lease.request, lease.within);
-            let why = views::obstacles(&self.ledger, &place);
+            let why = views::obstacles(self, &place);
             return Err(refuse(Code::Busy, format!("cannot lease {} now: {why}", lease.request)));
         }
         Ok(offer)
@@ -69,8 +73,8 @@ impl Books {
         job: Option<Arc<Job>>,
     ) -> Result<(), Refusal> {
         let offer = self.consider(&lease, wait)?;
-        lease.grant = offer.map(|offer| self.grant(&offer));
-        lease.expires = Some(boot::uptime().after(self.enter_within));
+        lease.grant = offer.map(|offer| self.grant(offer, &lease));
+        lease.expires = Some(boot::uptime().after(self.rules.leases.enter_within));
         self.take_on(lease, job)
     }
 
@@ -78,7 +82,7 @@ impl Books {
     pub fn vacant(&self, id: LeaseId) -> Result<&Lease, Refusal> {
         let lease = self.lease(id)?;
         match lease.outcome {
-            Some(outcome) => Err(ended(id, outcome)),
+            Some(_) => Err(ended(lease)),
             None if self.jobs.contains_key(&id) || self.entering.contains(&id) => {
                 Err(refuse(Code::Conflict, format!("another process has entered lease {id}")))
             }
@@ -93,7 +97,10 @@ impl Books {
     }
 
     fn take_on(&mut self, mut lease: Lease, job: Option<Arc<Job>>) -> Result<(), Refusal> {
-        self.store.save(&lease, job.as_ref().map(|job| job.record())).map_err(failed)?;
+        let event = self.lease_event(&lease, false);
+        self.chronicle(event.as_slice(), |store| {
+            store.save(&lease, job.as_ref().map(|job| job.record()))
+        })?;
         self.last_id = self.last_id.max(lease.id);
         if let Some(job) = job {
             lease.expires = None;
@@ -112,8 +119,9 @@ impl Books {
             let served = if self.jobs.get(&id).is_some_and(|job| job.has_ended()) {
                 self.end(lease, Outcome::Exited)
             } else {
-                lease.grant = Some(self.grant(&offer));
-                lease.expires = lease.expires.map(|_| boot::uptime().after(self.enter_within));
+                lease.grant = Some(self.grant(offer, &lease));
+                lease.expires =
+                    lease.expires.map(|_| boot::uptime().after(self.rules.leases.enter_within));
                 self.take_on(lease, None)
             };
             if served.is_err() {
@@ -125,35 +133,69 @@ impl Books {
     /// Tells the kernel what a recorded lease may open, and then everybody else.
     pub(super) fn enforce(&mut self, mut lease: Lease) {
         let allowed =
-            self.jobs.get(&lease.id).map(|job| job.allow(&self.guarded, &lease.numbers()));
+            self.jobs.get(&lease.id).map(|job| job.allow(&self.guarded, &lease.allowed()));
         if let Some(Err(error)) = allowed {
             tracing::error!(lease = lease.id.0, "{error}");
             lease.outcome.get_or_insert(Outcome::Failed);
+            lease.detail = Some(error.to_string());
             // If this fails too, a restart tries the grant again, which is as safe.
             let _ = self.store.save(&lease, None).map_err(failed);
-        }
-        let (id, user) = (lease.id.0, lease.user.name.as_str());
-        match (lease.state(), &lease.grant) {
-            (state, _) if self.ledger.get(lease.id).map(Lease::state) == Some(state) => {}
-            (LeaseState::Waiting, _) => {
-                tracing::info!(lease = id, user, "waits for {}", lease.request)
-            }
-            (LeaseState::Active, Some(Grant { devices, reason, .. })) => {
-                let devices = Vec::from_iter(devices.iter().map(|held| held.id.as_str())).join(",");
-                tracing::info!(lease = id, user, devices, "granted: {reason}");
-            }
-            _ => {}
         }
         self.publish(lease);
     }
 
-    pub fn choose(&mut self, offer: &Offer) -> Choice {
-        self.advisers.choose(self.ledger.inventory(), offer)
+    pub fn choose(&mut self, mut offer: Offer) -> Choice {
+        let inventory = self.ledger.inventory();
+        if !offer.options.is_empty() {
+            let options = offer.options.clone();
+            offer.favour(|at| self.prepared.get(&inventory.devices()[at].id) == Some(&options));
+        }
+        self.advisers.choose(inventory, &offer)
     }
 
-    fn grant(&mut self, offer: &Offer) -> Grant {
+    fn grant(&mut self, offer: Offer, lease: &Lease) -> Grant {
         let choice = self.choose(offer);
-        Grant::new(self.ledger.inventory(), choice, boot::wall_clock())
+        let grant = Grant::new(self.ledger.inventory(), choice, boot::wall_clock());
+        // What is prepared for a lease is prepared for those within it.
+        let preparing =
+            lease.within.is_none() && grant.devices.iter().any(|held| held.steps.prepare);
+        Grant { preparing, ..grant }
+    }
+
+    /// Starts a lease whose devices are ready, or ends it with why they are not.
+    pub fn prepared(&mut self, id: LeaseId, outcome: Result<(), String>) {
+        let preparing = |lease: &&Lease| lease.state() == LeaseState::Preparing;
+        let Some(mut lease) = self.ledger.get(id).filter(preparing).cloned() else { return };
+        let started = outcome.and_then(|()| {
+            let mut ready = lease.clone();
+            ready.grant.iter_mut().for_each(|grant| grant.preparing = false);
+            ready.expires =
+                ready.expires.map(|_| boot::uptime().after(self.rules.leases.enter_within));
+            self.take_on(ready, None).map_err(|refusal| refusal.error)
+        });
+        if let Err(why) = started {
+            lease.detail = Some(why);
+            drop(self.end(lease, Outcome::Failed));
+            self.serve_waiters();
+        }
+    }
+
+    /// Notes what a device is prepared with, and gives what it was before.
+    pub fn set_prepared(
+        &mut self,
+        device: &DeviceId,
+        options: Option<&Options>,
+    ) -> Result<Options, String> {
+        let earlier = self.prepared.remove(device).unwrap_or_default();
+        self.prepared.extend(
+            options
+                .filter(|options| !options.is_empty())
+                .map(|options| (device.clone(), options.clone())),
+        );
+        self.store
+            .set_json_fact("prepared", &self.prepared)
+            .map(|()| earlier)
+            .map_err(|error| error.to_string())
     }
 
     /// What an active lease's job must run with. `None` removes a variable.
@@ -161,9 +203,11 @@ impl Books {
         &mut self,
         id: LeaseId,
     ) -> Result<BTreeMap<String, Option<String>>, Refusal> {
-        let held = self.ledger.get(id).map_or(&[][..], Lease::devices);
+        let Some(lease) = self.ledger.get(id) else { return Ok(BTreeMap::new()) };
+        let (held, options) = (lease.devices(), &lease.request.options);
         let mark = self.jobs.get(&id).and_then(|job| job.mark());
-        let variables = self.advisers.variables(self.ledger.inventory(), held, mark.is_none());
+        let variables =
+            self.advisers.variables(self.ledger.inventory(), held, mark.is_none(), options);
         let mut variables =
             variables.map_err(|why| failed(format!("cannot start lease {id}: {why}")))?;
         let devices = Vec::from_iter(held.iter().map(|held| held.id.as_str())).join(",");

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
-use hostler_core::{Findings, Inventory, Lease, LeaseId};
+use hostler_api::Event;
+use hostler_core::{Device, EventKind, Findings, Inventory, Lease, LeaseId};
 use hostler_linux::{Isolator, Job, boot};
+use tokio::sync::{mpsc, watch};
 
 use super::Books;
 use crate::Error;
+use crate::config::Config;
 use crate::plugins::Advisers;
 use crate::store::Store;
 
@@ -19,8 +21,10 @@ impl Books {
         isolator: Arc<Isolator>,
         advisers: Advisers,
         jobs: HashMap<LeaseId, Arc<Job>>,
-        enter_within: Duration,
+        rules: &Config,
+        to_prepare: mpsc::UnboundedSender<LeaseId>,
     ) -> Result<Self, Error> {
+        let (maintenance, maintenances) = store.json_fact("maintenance")?;
         let leases = store.live_leases()?;
         let mut guarded = store.guarded()?;
         guarded.extend(leases.iter().flat_map(Lease::numbers));
@@ -28,11 +32,16 @@ impl Books {
             ledger: Default::default(),
             findings: store.findings()?,
             last_id: store.last_id()?,
+            judgements: store.judgements()?,
+            drains: store.drains()?,
+            prepared: store.json_fact("prepared")?,
+            plugin_fates: store.json_fact("plugins")?,
             store,
             isolator,
             advisers,
             guarded: Arc::new(guarded),
-            enter_within,
+            rules: rules.clone(),
+            boot: boot::id()?,
             jobs,
             entering: Default::default(),
             blockers: Default::default(),
@@ -41,12 +50,23 @@ impl Books {
             alarm: Default::default(),
             alarm_set_for: None,
             stalled: false,
+            readings: Default::default(),
+            healths: Default::default(),
+            said: Default::default(),
+            maintenance,
+            maintenances,
+            to_prepare,
+            history: Default::default(),
+            stock: Default::default(),
+            unsynced: false,
         };
+        // A device may have failed while the daemon was down, so none is granted unchecked.
+        books.ledger.pause(true);
         for lease in leases {
             // Its client could not enter it while the daemon was down, so the clock starts again.
-            let expires =
-                (!books.jobs.contains_key(&lease.id)).then(|| boot::uptime().after(enter_within));
-            books.ledger.put(Lease { expires, ..lease });
+            let expires = (!books.jobs.contains_key(&lease.id))
+                .then(|| boot::uptime().after(rules.leases.enter_within));
+            books.publish(Lease { expires, ..lease });
         }
         books.take_stock()?;
         Ok(books)
@@ -57,22 +77,17 @@ impl Books {
         if self.findings.get(plugin) == Some(&findings) {
             return;
         }
-        if !findings.devices.is_empty() || self.findings.contains_key(plugin) {
-            tracing::info!(plugin, "found {} devices", findings.devices.len());
-        }
         findings.notes.iter().for_each(|note| tracing::info!(plugin, "{note}"));
-        for device in &findings.devices {
-            device
-                .withheld
-                .iter()
-                .for_each(|why| tracing::warn!(plugin, "{} is withheld: {why}", device.label()));
-        }
+        let events = changes(plugin, self.findings.get(plugin), &findings);
         // Unrecorded devices are still better guarded than not.
-        if let Err(error) = self.store.save_findings(plugin, &findings) {
-            tracing::error!("{error}");
-        }
+        drop(self.chronicle(&events, |store| store.save_findings(plugin, &findings)));
         self.findings.insert(plugin.into(), findings);
         self.restock();
+    }
+
+    /// Wakes whenever the inventory may have changed.
+    pub fn stock_changes(&self) -> watch::Receiver<()> {
+        self.stock.subscribe()
     }
 
     /// Takes the plugins that run now. No lease is disturbed.
@@ -85,7 +100,6 @@ impl Books {
         if self.take_stock().is_err() {
             self.stall();
         }
-        self.serve_waiters();
     }
 
     /// What the plugins have to say.
@@ -101,6 +115,12 @@ impl Books {
                 ));
             }
         }
+        let lists = &self.rules.devices;
+        let unknown = |name: &&String| self.ledger.inventory().all_named(name).is_empty();
+        let names = lists.allow.iter().flatten().chain(&lists.exclude).filter(unknown);
+        notes.extend(
+            names.map(|name| format!("[devices] names {name:?}, which this node does not have")),
+        );
         notes
     }
 
@@ -127,7 +147,7 @@ impl Books {
         }
         self.guarded = Arc::new(guarded);
         for (id, job) in &self.jobs {
-            let allowed = self.ledger.get(*id).map(Lease::numbers).unwrap_or_default();
+            let allowed = self.ledger.get(*id).map(Lease::allowed).unwrap_or_default();
             // A running job is not ended for this: it keeps the filter that it has.
             if let Err(error) = job.allow(&self.guarded, &allowed) {
                 tracing::error!(lease = id.0, "{error}");
@@ -135,6 +155,37 @@ impl Books {
         }
         self.advisers.warm(&inventory);
         self.ledger.set_inventory(inventory);
+        self.stock.send_replace(());
+        self.wake_waiters();
+        self.reassess();
         Ok(())
     }
+}
+
+/// How a plugin's devices differ from those that it found before in this boot.
+fn changes(plugin: &str, before: Option<&Findings>, now: &Findings) -> Vec<Event> {
+    let event = |text| Event::new(EventKind::Device, boot::wall_clock(), text).by(plugin);
+    let about = |device: &Device, what: &str| {
+        event(format!("{} ({}) {what}", device.label(), device.id)).on([&device.id])
+    };
+    let old = before.map_or(&[][..], |before| &before.devices);
+    let mut events = Vec::new();
+    if old.is_empty() && !now.devices.is_empty() {
+        let ids = now.devices.iter().map(|device| &device.id);
+        events.push(event(format!("{plugin} finds {} devices", now.devices.len())).on(ids));
+    }
+    for device in &now.devices {
+        let was = old.iter().find(|was| was.id == device.id);
+        match (was.map(|was| &was.withheld), &device.withheld) {
+            (was, Some(why)) if was != Some(&device.withheld) => {
+                events.push(about(device, &format!("is withheld: {why}")))
+            }
+            (Some(Some(_)), None) => events.push(about(device, "is no longer withheld")),
+            (None, None) if !old.is_empty() => events.push(about(device, "has appeared")),
+            _ => {}
+        }
+    }
+    let gone = old.iter().filter(|was| now.devices.iter().all(|device| device.id != was.id));
+    events.extend(gone.map(|device| about(device, "has vanished")));
+    events
 }

@@ -5,20 +5,27 @@
 
 mod ending;
 mod granting;
+mod health;
+mod history;
 mod inventory;
+mod orders;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hostler_api::{Blocker, Code, Refusal};
-use hostler_core::{DeviceNumber, Findings, Lease, LeaseId, LeaseState, Ledger, Outcome, Uptime};
+use hostler_api::{Blocker, Code, Drain, Maintenance, Refusal};
+use hostler_core::{
+    Condition, DeviceId, DeviceNumber, Findings, Health, Lease, LeaseId, LeaseState, Ledger,
+    Options, Outcome, Reading, Uptime,
+};
 use hostler_linux::{Isolator, Job, boot};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
+use crate::config::Config;
 use crate::error::{failed, refuse};
 use crate::plugins::Advisers;
-use crate::store::Store;
+use crate::store::{Judgements, Store};
 
 pub struct Books {
     ledger: Ledger,
@@ -29,7 +36,8 @@ pub struct Books {
     /// The nodes that the kernel has been told need a lease.
     guarded: Arc<BTreeSet<DeviceNumber>>,
     last_id: LeaseId,
-    enter_within: Duration,
+    rules: Config,
+    boot: String,
     jobs: HashMap<LeaseId, Arc<Job>>,
     /// Leases whose job is being made.
     entering: HashSet<LeaseId>,
@@ -44,6 +52,24 @@ pub struct Books {
     alarm_set_for: Option<Uptime>,
     /// The store or the kernel refused something that has to be tried again.
     stalled: bool,
+    judgements: Judgements,
+    /// By device, and then by plugin.
+    readings: HashMap<DeviceId, BTreeMap<String, Vec<Reading>>>,
+    /// For each device of the inventory.
+    healths: Vec<Health>,
+    /// What the history last said of each device.
+    said: HashMap<DeviceId, (Condition, Option<String>)>,
+    drains: BTreeMap<DeviceId, Drain>,
+    maintenance: Option<Maintenance>,
+    maintenances: u32,
+    /// The options that each device is known to be prepared with.
+    prepared: BTreeMap<DeviceId, Options>,
+    to_prepare: mpsc::UnboundedSender<LeaseId>,
+    /// What the history last said of each plugin's file.
+    plugin_fates: BTreeMap<String, String>,
+    history: watch::Sender<()>,
+    stock: watch::Sender<()>,
+    unsynced: bool,
 }
 
 impl Books {
@@ -53,6 +79,10 @@ impl Books {
 
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    pub fn boot(&self) -> &str {
+        &self.boot
     }
 
     pub fn job(&self, id: LeaseId) -> Option<&Arc<Job>> {
@@ -90,8 +120,8 @@ impl Books {
         if let Some(lease) = self.ledger.get(id) {
             return Ok(lease);
         }
-        Err(match self.store.lease(id).map_err(failed)?.and_then(|lease| lease.outcome) {
-            Some(outcome) => ended(id, outcome),
+        Err(match self.store.lease(id).map_err(failed)?.filter(|lease| lease.outcome.is_some()) {
+            Some(lease) => ended(&lease),
             None => refuse(Code::NotFound, format!("there is no lease {id}")),
         })
     }
@@ -107,7 +137,7 @@ impl Books {
         let unattended =
             |lease: &&Lease| lease.state() == LeaseState::Waiting && lease.expires.is_some();
         if let Some(lease) = self.ledger.get(id).filter(unattended) {
-            let expires = Some(boot::uptime().after(self.enter_within + asking_for));
+            let expires = Some(boot::uptime().after(self.rules.leases.enter_within + asking_for));
             self.publish(Lease { expires, ..lease.clone() });
         }
     }
@@ -116,6 +146,10 @@ impl Books {
     fn publish(&mut self, lease: Lease) {
         if self.ledger.get(lease.id).map(Lease::state) != Some(lease.state()) {
             self.watchers.remove(&lease.id);
+            if lease.state() == LeaseState::Preparing {
+                // Nobody listens only when the daemon is stopping.
+                let _ = self.to_prepare.send(lease.id);
+            }
         }
         self.ledger.put(lease);
         if let Some((due, ..)) = self.ledger.next_deadline()
@@ -123,6 +157,14 @@ impl Books {
         {
             self.alarm.notify_one();
         }
+    }
+
+    /// So that they hear at once if they can no longer be served, or again.
+    fn wake_waiters(&mut self) {
+        let waits = |id: &LeaseId| {
+            self.ledger.get(*id).is_some_and(|lease| lease.state() == LeaseState::Waiting)
+        };
+        self.watchers.retain(|id, _| !waits(id));
     }
 
     fn stall(&mut self) {
@@ -158,20 +200,22 @@ impl Books {
     }
 }
 
-/// What happened, to follow "it".
-pub fn fate(outcome: Outcome) -> &'static str {
-    match outcome {
-        Outcome::Exited => "finished",
-        Outcome::Released => "was released",
-        Outcome::Expired => "expired with no process",
-        Outcome::TimedOut => "was still waiting when its time ran out",
-        Outcome::Moved => "lost its process to another cgroup",
-        Outcome::Failed => "could not be enforced; the daemon's log says why",
-        Outcome::Reboot => "was ended by a reboot",
-    }
+/// What happened to a lease that is over, to follow "it".
+pub fn fate(lease: &Lease) -> String {
+    let fate = match lease.outcome {
+        Some(Outcome::Exited) | None => "finished",
+        Some(Outcome::Released) => "was released",
+        Some(Outcome::Expired) => "expired with no process",
+        Some(Outcome::TimedOut) => "was still waiting when its time ran out",
+        Some(Outcome::Moved) => "lost its process to another cgroup",
+        Some(Outcome::Evicted) => "was evicted",
+        Some(Outcome::Failed) => "could not start",
+        Some(Outcome::Reboot) => "was ended by a reboot",
+    };
+    lease.detail.as_ref().map_or_else(|| fate.into(), |detail| format!("{fate}: {detail}"))
 }
 
-pub fn ended(id: LeaseId, outcome: Outcome) -> Refusal {
-    let code = Code::from(outcome);
-    refuse(code, format!("lease {id} has ended: it {}", fate(outcome)))
+pub fn ended(lease: &Lease) -> Refusal {
+    let code = lease.outcome.map_or(Code::Ended, Code::from);
+    refuse(code, format!("lease {} has ended: it {}", lease.id, fate(lease)))
 }

@@ -1,5 +1,6 @@
 //! The listeners: the Unix socket, whose callers the kernel names, and a TCP port for reading.
 
+mod care;
 mod connections;
 mod routes;
 

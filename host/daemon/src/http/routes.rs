@@ -13,7 +13,7 @@ use hostler_api::{self as api, Code, Refusal, Watch};
 use hostler_core::{Lease, LeaseId, LeaseState, Outcome};
 use serde::de::DeserializeOwned;
 
-use super::{Refused, Visitor};
+use super::{Refused, Visitor, care};
 use crate::books::ended;
 use crate::error::{failed, refuse};
 use crate::node::Node;
@@ -21,12 +21,12 @@ use crate::{admission, supervision, views};
 
 const MAX_BODY: usize = 64 << 10;
 const USUAL_WATCH: Duration = Duration::from_secs(30);
-const LONGEST_WATCH: Duration = Duration::from_secs(300);
+pub(super) const LONGEST_WATCH: Duration = Duration::from_secs(300);
 
-type Shared = State<Arc<Node>>;
-type Body = Result<Bytes, BytesRejection>;
+pub(super) type Shared = State<Arc<Node>>;
+pub(super) type Body = Result<Bytes, BytesRejection>;
 type Id = Result<Path<LeaseId>, PathRejection>;
-type Answer<T> = Result<Json<T>, Refused>;
+pub(super) type Answer<T> = Result<Json<T>, Refused>;
 
 pub fn read_only(node: Arc<Node>) -> Router {
     finish(reading(), node)
@@ -34,6 +34,7 @@ pub fn read_only(node: Arc<Node>) -> Router {
 
 pub fn all(node: Arc<Node>) -> Router {
     let router = reading()
+        .merge(care::orders())
         .route("/v1/leases", post(request))
         .route("/v1/leases/{id}", get(watch).delete(release))
         .route("/v1/leases/{id}/enter", post(enter))
@@ -47,6 +48,7 @@ fn reading() -> Router<Arc<Node>> {
         .route("/v1/status", get(async |node: Shared| Json(views::status(&node, &node.books()))))
         .route("/v1/devices", get(async |node: Shared| Json(views::devices(&node, &node.books()))))
         .route("/v1/leases", get(async |node: Shared| Json(views::leases(&node, &node.books()))))
+        .route("/v1/events", get(care::events))
         .route("/v1/plugins", get(async |node: Shared| Json(views::plugins(&node, &node.books()))))
 }
 
@@ -73,7 +75,7 @@ async fn request(
     let (account, socket) = (visitor.account.clone(), visitor.socket.clone());
     let id = admission::request(node.clone(), account, socket, parse(body)?).await?;
     let lease = show(&node, &visitor, id)?;
-    let waits = lease.state == LeaseState::Waiting;
+    let waits = matches!(lease.state, LeaseState::Waiting | LeaseState::Preparing);
     Ok((if waits { StatusCode::ACCEPTED } else { StatusCode::CREATED }, lease))
 }
 
@@ -100,7 +102,7 @@ async fn watch(
     }
     if let Some(state) = watch.state {
         // Either way, the answer is the lease as it then is.
-        let _ = tokio::time::timeout(patience, supervision::leaves(&node, id, state)).await;
+        let _ = tokio::time::timeout(patience, supervision::changes(&node, id, state)).await;
     }
     show(&node, &visitor, id)
 }
@@ -128,7 +130,7 @@ fn show(node: &Node, visitor: &Visitor, id: LeaseId) -> Answer<api::Lease> {
         // Told that it is isolated when it is not, it would take the node's first GPU for its own.
         if books.job(id).map(|job| job.has_strayed()).transpose().map_err(failed)? == Some(true) {
             books.release(id, Outcome::Moved)?;
-            return Err(ended(id, Outcome::Moved).into());
+            return Err(ended(books.lease(id)?).into());
         }
         lease.environment = Some(books.environment(id)?);
         lease.nodes = books.lease(id)?.nodes().map(|node| node.path.clone()).collect();
@@ -152,7 +154,7 @@ fn lease_id(id: Id) -> Result<LeaseId, Refusal> {
 }
 
 /// Whatever the content type says, so that `curl -d` works as it is typed.
-fn parse<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> {
+pub(super) fn parse<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> {
     let body = body.map_err(|rejection| match rejection.status() {
         StatusCode::PAYLOAD_TOO_LARGE => {
             refuse(Code::TooLarge, format!("a request's body may have at most {MAX_BODY} bytes"))

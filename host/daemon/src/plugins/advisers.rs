@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hostler_core::{Choice, Device, Held, Inventory, Offer};
+use hostler_core::{Choice, Device, Held, Inventory, Offer, Options};
 use hostler_sandbox::{Environment, Plugin, Policy};
 
 pub struct Advisers {
@@ -66,6 +66,7 @@ impl Advisers {
         inventory: &Inventory,
         held: &[Held],
         isolated: bool,
+        options: &Options,
     ) -> Result<BTreeMap<String, Option<String>>, String> {
         let locate =
             |held: &Held| inventory.position(&held.id).ok_or(format!("{} has gone", held.id));
@@ -77,7 +78,7 @@ impl Advisers {
             }
             let own = positions.iter().filter(|&&at| inventory.plugin(at) == name);
             let devices: Vec<&Device> = own.map(|&at| &inventory.devices()[at]).collect();
-            match vendor.variables(&devices, isolated, &Default::default()) {
+            match vendor.variables(&devices, isolated, options) {
                 // Vendors share names, and one with no device here must not undo one that has.
                 Ok(clearing) if devices.is_empty() => {
                     for (name, value) in clearing {

@@ -16,7 +16,7 @@ use super::vetting::Verdict;
 use super::{Advisers, Vetting};
 use crate::config::{Config, PluginRules};
 use crate::discovery::Awaited;
-use crate::node::{Node, off_thread};
+use crate::node::{Node, lock, off_thread};
 
 /// A change counts once it has stood for one round, so that a copy is rarely seen half done.
 const ROUND: Duration = Duration::from_millis(300);
@@ -76,7 +76,7 @@ pub async fn keep(node: Arc<Node>, vetting: Vetting, bundled: oneshot::Sender<()
     keeper
         .progress
         .values_mut()
-        .for_each(|progress| progress.awaited = Some(Awaited::new(&keeper.node)));
+        .for_each(|progress| progress.awaited = Some(Awaited::new(&keeper.node.undiscovered)));
 
     let mut bundled = Some(bundled);
     let mut rounds = tokio::time::interval(ROUND);
@@ -137,8 +137,10 @@ impl Keeper {
         }
         for origin in gone {
             let entry = self.node.roster().entries.remove(&origin);
-            if let Some(plugin) = entry.and_then(|entry| entry.running) {
-                tracing::info!(plugin = plugin.manifest().name, "unloaded");
+            let running = entry.and_then(|entry| entry.running);
+            let name = running.as_ref().map(|plugin| plugin.manifest().name.as_str());
+            self.node.books().plugin_event(&origin.to_string(), name, None);
+            if running.is_some() {
                 self.put_to_work();
                 // Another file may have been refused for having its name.
                 self.reconsider();
@@ -225,27 +227,20 @@ impl Keeper {
             basis: Some(basis),
         };
         let was = self.node.roster().entries.insert(origin.clone(), entry).unwrap_or_default();
-        let file = match &origin {
-            Origin::File(file) => Some(printable(&file.to_string_lossy()).into_owned()),
-            Origin::Bundled(_) => None,
-        };
-        if let Some(why) = refusal.filter(|why| was.refusal.as_ref() != Some(why)) {
-            tracing::warn!(file, "refused: {why}");
-        }
+        let runs = plugin.as_ref().map(|plugin| {
+            let (manifest, digest) = (plugin.manifest(), plugin.digest());
+            format!(
+                "runs as {} {} ({})",
+                manifest.name,
+                manifest.version,
+                digest.get(..12).unwrap_or(digest)
+            )
+        });
+        let refused =
+            refusal.map(|why| format!("is refused: {}", why.lines().next().unwrap_or_default()));
+        let fate = format!("{origin} {}", refused.or(runs).unwrap_or_default());
+        self.node.books().plugin_event(&origin.to_string(), name.as_deref(), Some(fate));
         if was.running != plugin || was.basis.is_none() {
-            match (&plugin, &was.running) {
-                (Some(new), _) if file.is_some() || was.running.is_some() => {
-                    let manifest = new.manifest();
-                    tracing::info!(
-                        plugin = manifest.name,
-                        version = manifest.version,
-                        digest = new.digest(),
-                        "loaded"
-                    );
-                }
-                (None, Some(old)) => tracing::info!(plugin = old.manifest().name, "unloaded"),
-                _ => {}
-            }
             self.put_to_work();
         }
         if let Some(progress) = self.progress.get_mut(&origin) {
@@ -269,7 +264,8 @@ impl Keeper {
         }
         let running: Vec<_> = self.node.roster().running().cloned().collect();
         let starting = self.progress.values().any(|progress| progress.awaited.is_some());
-        self.node.scouts().follow(&self.node, &running, &self.vetting.hardware, starting);
+        self.node.scouts().follow(&self.node, &running, starting);
+        lock(&self.node.checkers).follow(&self.node, &running);
         self.node
             .books()
             .set_advisers(Advisers::new(&running, &self.node.config.scheduling.placement));

@@ -19,6 +19,15 @@ pub enum Origin {
     File(OsString),
 }
 
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Bundled(at) => write!(f, "bundled {}", BUNDLED[*at].0),
+            Self::File(file) => f.write_str(&printable(&file.to_string_lossy())),
+        }
+    }
+}
+
 /// The stamps of a plugin's file and of the configuration.
 pub type Basis = [Option<Stamp>; 2];
 

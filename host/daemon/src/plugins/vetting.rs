@@ -137,7 +137,11 @@ impl Vetting {
             (plugin.discoverer(self.hardware.clone()), plugin.environment())
         {
             let findings = discoverer.discover()?;
-            environment.variables(&Vec::from_iter(findings.devices.first()), true, &Default::default())?;
+            environment.variables(
+                &Vec::from_iter(findings.devices.first()),
+                true,
+                &Default::default(),
+            )?;
         }
         try_promptly(plugin, inventory)
     }

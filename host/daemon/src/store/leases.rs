@@ -19,23 +19,18 @@ impl Store {
     /// Writes a live lease, and with it the job that has just joined it.
     pub fn save(&self, lease: &Lease, joining: Option<&JobRecord>) -> Result<(), Error> {
         self.write(|db| {
-            let Some(record) = joining else { return write_lease(db, lease, None) };
-            let change = db.unchecked_transaction()?;
-            write_lease(&change, lease, None)?;
-            write_job(&change, lease.id, record, true)?;
-            Ok(change.commit()?)
+            write_lease(db, lease, None)?;
+            joining.map_or(Ok(()), |record| write_job(db, lease.id, record, true))
         })
     }
 
     /// Writes a lease whose devices are free again.
     pub fn close(&self, lease: &Lease, ended: SystemTime) -> Result<(), Error> {
         self.write(|db| {
-            let change = db.unchecked_transaction()?;
-            write_lease(&change, lease, Some(ended))?;
-            change
-                .prepare_cached("DELETE FROM jobs WHERE lease = ?1 AND joined")?
+            write_lease(db, lease, Some(ended))?;
+            db.prepare_cached("DELETE FROM jobs WHERE lease = ?1 AND joined")?
                 .execute([key(lease.id)])?;
-            Ok(change.commit()?)
+            Ok(())
         })
     }
 
@@ -87,8 +82,9 @@ impl Store {
 
 fn write_lease(db: &Connection, lease: &Lease, ended: Option<SystemTime>) -> Result<(), Cause> {
     let mut statement = db.prepare_cached(
-        "INSERT INTO leases VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
-         ON CONFLICT DO UPDATE SET devices = ?9, reason = ?10, granted = ?11, outcome = ?12, ended = ?13",
+        "INSERT INTO leases VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)
+         ON CONFLICT DO UPDATE SET devices = ?9, reason = ?10, granted = ?11, outcome = ?12,
+             ended = ?13, ready = ?14, detail = ?15",
     )?;
     let grant = lease.grant.as_ref();
     statement.execute(params![
@@ -105,6 +101,8 @@ fn write_lease(db: &Connection, lease: &Lease, ended: Option<SystemTime>) -> Res
         grant.map(|grant| millis(grant.time)),
         lease.outcome.map(Outcome::word),
         ended.map(millis),
+        grant.map(|grant| !grant.preparing),
+        lease.detail,
     ])?;
     Ok(())
 }
@@ -113,9 +111,12 @@ fn read_lease(row: &Row<'_>) -> rusqlite::Result<Lease> {
     let duration = |millis: i64| Duration::from_millis(millis.unsigned_abs());
     let time = |column| row.get(column).map(|millis| SystemTime::UNIX_EPOCH + duration(millis));
     let grant = match row.get("devices")? {
-        Some(Json(devices)) => {
-            Some(Grant { devices, reason: row.get("reason")?, time: time("granted")? })
-        }
+        Some(Json(devices)) => Some(Grant {
+            devices,
+            reason: row.get("reason")?,
+            time: time("granted")?,
+            preparing: !row.get::<_, bool>("ready")?,
+        }),
         None => None,
     };
     let outcome: Option<String> = row.get("outcome")?;
@@ -129,6 +130,7 @@ fn read_lease(row: &Row<'_>) -> rusqlite::Result<Lease> {
         gives_up: row.get::<_, Option<i64>>("gives_up")?.map(duration).map(Uptime),
         expires: None,
         grant,
+        detail: row.get("detail")?,
         outcome: outcome.map(|word| Outcome::from_word(&word).unwrap_or(Outcome::Failed)),
     })
 }

@@ -3,6 +3,7 @@
 //! A commit reaches the kernel but not the disk. That is enough for leases, which end with the
 //! boot anyway, and a power cut still leaves the database sound.
 
+mod care;
 mod leases;
 mod schema;
 
@@ -17,6 +18,8 @@ use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, ToSql, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+pub use care::Judgements;
 
 pub const FILE: &str = "hostler.db";
 
@@ -93,7 +96,20 @@ impl Store {
     }
 
     fn write<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Cause>) -> Result<T, Error> {
-        let written = self.attempt("write to", work);
+        self.together(|| self.attempt("write to", work))
+    }
+
+    /// Makes several writes, all or none.
+    pub fn together<T>(&self, writes: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        if !self.db.is_autocommit() {
+            return writes();
+        }
+        let say = |sql| self.attempt("write to", |db| Ok(db.prepare_cached(sql)?.execute([])?));
+        let written =
+            say("BEGIN").and_then(|_| writes()).and_then(|done| say("COMMIT").map(|_| done));
+        if !self.db.is_autocommit() {
+            say("ROLLBACK")?;
+        }
         self.trouble.replace(written.as_ref().err().map(Error::to_string));
         written
     }
@@ -126,17 +142,15 @@ impl Store {
             if fact::<String>(db, "boot")?.as_deref() == Some(boot) {
                 return Ok(0);
             }
-            let change = db.unchecked_transaction()?;
-            let closed = change.execute(
+            let closed = db.execute(
                 "UPDATE leases SET outcome = ?1, ended = max(?2, coalesce(granted, created))
                  WHERE ended IS NULL",
                 params![Outcome::Reboot.word(), leases::millis(booted)],
             )?;
-            change.execute_batch(
-                "DELETE FROM jobs; DELETE FROM findings; DELETE FROM facts WHERE name IN ('fences', 'guarded')",
+            db.execute_batch(
+                "DELETE FROM jobs; DELETE FROM findings; DELETE FROM facts WHERE name IN ('fences', 'guarded', 'prepared')",
             )?;
-            set_fact(&change, "boot", &boot)?;
-            change.commit()?;
+            set_fact(db, "boot", &boot)?;
             Ok(closed)
         })
     }
@@ -147,7 +161,7 @@ impl Store {
     }
 
     pub fn set_fences(&self, names: &[String]) -> Result<(), Error> {
-        self.write(|db| set_fact(db, "fences", &Json(names)))
+        self.set_json_fact("fences", &names)
     }
 
     /// Every node that has needed a lease in this boot.
@@ -156,10 +170,14 @@ impl Store {
     }
 
     pub fn set_guarded(&self, nodes: &BTreeSet<DeviceNumber>) -> Result<(), Error> {
-        self.write(|db| set_fact(db, "guarded", &Json(nodes)))
+        self.set_json_fact("guarded", nodes)
     }
 
-    fn json_fact<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T, Error> {
+    pub fn set_json_fact(&self, name: &str, value: &impl Serialize) -> Result<(), Error> {
+        self.write(|db| set_fact(db, name, &Json(value)))
+    }
+
+    pub fn json_fact<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T, Error> {
         self.attempt("read", |db| Ok(fact(db, name)?.map(|Json(value)| value).unwrap_or_default()))
     }
 

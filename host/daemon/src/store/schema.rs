@@ -21,7 +21,9 @@ pub const STEPS: &[&str] = &["
         reason   TEXT,
         granted  INTEGER,
         outcome  TEXT,           -- set when it starts releasing
-        ended    INTEGER         -- set when its devices are free
+        ended    INTEGER,        -- set when its devices are free
+        ready    INTEGER,        -- 0 while its devices are being prepared
+        detail   TEXT
     ) STRICT;
     CREATE INDEX live_leases ON leases (id) WHERE ended IS NULL;
 
@@ -34,4 +36,14 @@ pub const STEPS: &[&str] = &["
 
     -- What each plugin last found in this boot.
     CREATE TABLE findings (plugin TEXT PRIMARY KEY, findings TEXT NOT NULL) STRICT;
+
+    CREATE TABLE judgements (
+        device    TEXT NOT NULL,
+        source    TEXT NOT NULL,
+        judgement TEXT NOT NULL,  -- JSON
+        PRIMARY KEY (device, source)
+    ) STRICT;
+
+    -- The newest is never deleted, so no id is used twice.
+    CREATE TABLE events (id INTEGER PRIMARY KEY, kind TEXT NOT NULL, event TEXT NOT NULL) STRICT;
 "];

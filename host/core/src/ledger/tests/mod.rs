@@ -70,6 +70,7 @@ fn waiter(id: u64, request: Request, within: Option<u64>) -> Lease {
         expires: None,
         grant: None,
         outcome: None,
+        detail: None,
     }
 }
 

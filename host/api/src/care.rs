@@ -1,0 +1,97 @@
+//! Requests and responses for looking after devices.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use hostler_core::{DeviceId, EventKind, LeaseId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    /// Rises from one event to the next.
+    pub id: u64,
+    #[serde(with = "humantime_serde")]
+    pub time: SystemTime,
+    pub kind: EventKind,
+    /// A sentence for people.
+    pub text: String,
+    pub devices: Vec<DeviceId>,
+    pub lease: Option<LeaseId>,
+    pub plugin: Option<String>,
+}
+
+impl Event {
+    /// The store gives it its id.
+    pub fn new(kind: EventKind, time: SystemTime, text: impl Into<String>) -> Self {
+        Self {
+            id: 0,
+            time,
+            kind,
+            text: text.into(),
+            devices: Vec::new(),
+            lease: None,
+            plugin: None,
+        }
+    }
+
+    pub fn on<'a>(self, devices: impl IntoIterator<Item = &'a DeviceId>) -> Self {
+        Self { devices: devices.into_iter().cloned().collect(), ..self }
+    }
+
+    pub fn by<'a>(self, plugin: impl Into<Option<&'a str>>) -> Self {
+        Self { plugin: plugin.into().map(Into::into), ..self }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EventFilter {
+    /// The first events after this id. Without it, the latest.
+    pub after: Option<u64>,
+    pub limit: Option<u32>,
+    pub kind: Option<EventKind>,
+    pub device: Option<String>,
+    /// How long to wait if there is none.
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Note {
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Drain {
+    pub user: String,
+    pub note: Option<String>,
+    #[serde(with = "humantime_serde")]
+    pub since: SystemTime,
+}
+
+impl fmt::Display for Drain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "drained by {}", self.user)?;
+        self.note.iter().try_for_each(|note| write!(f, " ({note})"))
+    }
+}
+
+/// A drain of the whole node.
+pub type Maintenance = Drain;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", deny_unknown_fields)]
+pub enum Injection {
+    Log { line: String },
+    Write { path: String, value: String },
+    Fault { device: String, fault: SimFault },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SimFault {
+    Lost,
+    Hang,
+    Ecc,
+    Clear,
+}

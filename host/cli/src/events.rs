@@ -1,0 +1,79 @@
+//! `hostler events`.
+
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use hostler_api::{Client, Error, Event, EventFilter};
+use hostler_core::EventKind;
+
+use crate::output::{self, note};
+
+const WATCH: Duration = Duration::from_secs(60);
+const RECONNECT_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(Args)]
+pub struct Flags {
+    /// Go on printing events as they happen, also through a restart of the daemon
+    #[arg(long, short)]
+    follow: bool,
+    /// How many of the latest to print
+    #[arg(long, short = 'n', value_name = "N", default_value = "100")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1000))]
+    last: u32,
+    /// Only those about this device
+    #[arg(long)]
+    device: Option<String>,
+    /// Only those of this kind
+    #[arg(long, value_parser = PossibleValuesParser::new(EventKind::ALL.iter().map(|kind| kind.word()))
+        .try_map(|word| EventKind::from_word(&word).ok_or("unknown kind")))]
+    kind: Option<EventKind>,
+    /// Print JSON: a list, or with --follow an object on each line
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn events(mut client: Client, flags: Flags) -> anyhow::Result<()> {
+    let Flags { follow, last, device, kind, json } = flags;
+    let mut filter = EventFilter { limit: Some(last), device, kind, ..Default::default() };
+    let mut events = client.events(&filter).await?;
+    if json && !follow {
+        return output::json(&events);
+    }
+    if !json {
+        client
+            .status()
+            .await?
+            .simulation
+            .iter()
+            .for_each(|node| note(format!("simulated node: {node}")));
+    }
+    (filter.after, filter.limit, filter.timeout_ms) =
+        (Some(0), None, Some(WATCH.as_millis() as u64));
+    loop {
+        for event in events {
+            filter.after = Some(event.id);
+            if !output::print_more(&(line(&event, json)? + "\n"))? {
+                return Ok(());
+            }
+        }
+        if !follow {
+            return Ok(());
+        }
+        events = match client.events(&filter).await {
+            Err(Error::Unreachable { .. } | Error::Interrupted(_)) => {
+                tokio::time::sleep(RECONNECT_EVERY).await;
+                Vec::new()
+            }
+            events => events?,
+        };
+    }
+}
+
+fn line(event: &Event, json: bool) -> anyhow::Result<String> {
+    if json {
+        return Ok(serde_json::to_string(event)?);
+    }
+    let time = humantime::format_rfc3339_seconds(event.time);
+    Ok(format!("{time}  {:8}  {}", event.kind, hostler_core::printable(&event.text)))
+}

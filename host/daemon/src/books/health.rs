@@ -1,0 +1,217 @@
+//! What the plugins' verdicts and the operator's orders make of each device.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hostler_api::Event;
+use hostler_core::{
+    Condition, Device, DeviceId, EventKind, Fitness, Health, Judgement, LeaseId, Outcome, Reading,
+    Remedy, Report, Verdict,
+};
+use hostler_linux::boot;
+
+use super::Books;
+
+/// The source of the fault that a failed clean-up leaves.
+const CLEAN_UP: &str = "clean-up";
+
+impl Books {
+    /// Of the device at a position.
+    pub fn health(&self, position: usize) -> &Health {
+        &self.healths[position]
+    }
+
+    /// Where two plugins take one reading, the device's own is shown.
+    pub fn readings(&self, position: usize) -> BTreeMap<String, f64> {
+        let inventory = self.ledger.inventory();
+        let mut sources = Vec::from_iter(
+            self.readings.get(&inventory.devices()[position].id).into_iter().flatten(),
+        );
+        sources.sort_by_key(|(source, _)| *source == inventory.plugin(position));
+        let readings = sources.into_iter().flat_map(|(_, readings)| readings);
+        readings
+            .filter(|reading| reading.process.is_none())
+            .map(|Reading { name, value, .. }| (name.clone(), *value))
+            .collect()
+    }
+
+    pub fn judgement(&self, device: &DeviceId, source: &str) -> Judgement {
+        self.judgements.get(device).and_then(|by| by.get(source)).cloned().unwrap_or_default()
+    }
+
+    /// The last kernel log record of this boot that a plugin was handed for a device.
+    pub fn log_read(&self, device: &DeviceId, source: &str) -> Option<u64> {
+        let (boot, sequence) = self.judgements.get(device)?.get(source)?.log_read.as_ref()?;
+        (*boot == self.boot).then_some(*sequence)
+    }
+
+    /// Takes in a check, or why it failed. `log_read` is the record that it was about.
+    pub fn judged(
+        &mut self,
+        device: &Device,
+        source: &str,
+        report: Result<Report, String>,
+        timed: bool,
+        log_read: Option<u64>,
+    ) {
+        let (mut judgement, now) = (self.judgement(&device.id, source), boot::wall_clock());
+        judgement.log_read =
+            log_read.map(|sequence| (self.boot.clone(), sequence)).or(judgement.log_read.take());
+        match &report {
+            Ok(report) => judgement.hear(report, timed, self.rules.health.clean_checks.get(), now),
+            Err(why) => judgement.fail(why.clone(), now),
+        }
+        let Report { events, readings, .. } = report.unwrap_or_default();
+        if timed {
+            self.readings.entry(device.id.clone()).or_default().insert(source.into(), readings);
+        }
+        let event = |text| {
+            Event::new(EventKind::Health, now, format!("{}: {text}", device.label()))
+                .on([&device.id])
+                .by(source)
+        };
+        self.amend(&device.id, source, judgement, events.iter().map(event).collect());
+    }
+
+    /// Withholds a device until an operator clears it.
+    pub fn not_cleaned(&mut self, device: &DeviceId, why: String) {
+        let verdict = Some(Verdict::new(Condition::Unhealthy, why, Remedy::Reset));
+        let mut judgement = self.judgement(device, CLEAN_UP);
+        judgement.hear(&Report { verdict, ..Default::default() }, false, 0, boot::wall_clock());
+        self.amend(device, CLEAN_UP, judgement, Vec::new());
+    }
+
+    /// A fault counts even if it cannot be recorded: unlike a grant, it errs on the safe side.
+    fn amend(
+        &mut self,
+        device: &DeviceId,
+        source: &str,
+        judgement: Judgement,
+        mut events: Vec<Event>,
+    ) {
+        let by = self.judgements.entry(device.clone()).or_default();
+        let changed = by.insert(source.into(), judgement.clone()).unwrap_or_default() != judgement;
+        if !changed && events.is_empty() {
+            return;
+        }
+        events.extend(self.assess());
+        // Together, so that a restart neither repeats an event nor loses one.
+        drop(self.chronicle(&events, |store| store.save_judgement(device, source, &judgement)));
+        self.act_on_health();
+    }
+
+    /// Works out every device's health and fitness again, and gives an event for each change.
+    pub(super) fn assess(&mut self) -> Vec<Event> {
+        let inventory = self.ledger.inventory().clone();
+        let own = |at: usize| {
+            let judgements = self.judgements.get(&inventory.devices()[at].id).into_iter().flatten();
+            Health::of(
+                inventory.plugin(at),
+                judgements.map(|(source, judgement)| (source.as_str(), judgement)),
+            )
+        };
+        let parents = BTreeSet::from_iter(
+            inventory.devices().iter().filter_map(|device| device.parent.as_ref()),
+        );
+        let listed = |names: &[String]| {
+            BTreeSet::from_iter(names.iter().flat_map(|name| inventory.all_named(name)))
+        };
+        let (allowed, excluded) =
+            (self.rules.devices.allow.as_deref().map(listed), listed(&self.rules.devices.exclude));
+
+        let (mut healths, mut fitness, mut events) = (Vec::new(), Vec::new(), Vec::new());
+        for (at, device) in inventory.devices().iter().enumerate() {
+            let parent = device.parent.as_ref().and_then(|id| inventory.position(id));
+            let mut health = own(at);
+            if let Some(parents) =
+                parent.map(own).filter(|parents| parents.condition > health.condition)
+            {
+                health = Health {
+                    reason: parents.reason.as_ref().map(|reason| format!("on its card: {reason}")),
+                    ..parents
+                };
+            }
+            let said = (health.condition, health.reason.clone());
+            let before = self.said.insert(device.id.clone(), said.clone());
+            // The first look after a start only repeats what is stored.
+            if before.is_some_and(|before| before != said) {
+                let text = format!(
+                    "{} is {}{}",
+                    device.label(),
+                    said.0,
+                    said.1.map(|why| format!(": {why}")).unwrap_or_default()
+                );
+                events.push(
+                    Event::new(EventKind::Health, boot::wall_clock(), text)
+                        .on([&device.id])
+                        .by(health.source.as_deref()),
+                );
+            }
+
+            let family = || [at].into_iter().chain(parent);
+            let drain = family().find_map(|at| self.drains.get(&inventory.devices()[at].id));
+            let reason = health.reason.as_deref().unwrap_or_default();
+            fitness.push(match (health.condition, &device.withheld, drain) {
+                (Condition::Unhealthy, ..) => Fitness::Out(format!("unhealthy ({reason})")),
+                (_, Some(why), _) => Fitness::Out(format!("withheld ({why})")),
+                (.., Some(drain)) => Fitness::Out(drain.to_string()),
+                _ if family().any(|at| excluded.contains(&at)) => {
+                    Fitness::Out("excluded by devices.exclude".into())
+                }
+                _ if allowed
+                    .as_ref()
+                    .is_some_and(|allowed| !family().any(|at| allowed.contains(&at))) =>
+                {
+                    Fitness::Out("not in devices.allow".into())
+                }
+                (Condition::Healthy, ..) => Fitness::Fit,
+                _ => Fitness::Doubtful,
+            });
+            // Nothing is wrong with a card whose partitions are leased in its place.
+            if let Some(why) = device.withheld.clone().filter(|_| !parents.contains(&device.id))
+                && health.condition != Condition::Unhealthy
+            {
+                let source = Some(inventory.plugin(at).into());
+                health = Health {
+                    condition: Condition::Unhealthy,
+                    reason: Some(why),
+                    source,
+                    ..Default::default()
+                };
+            }
+            healths.push(health);
+        }
+        self.healths = healths;
+        if self.ledger.set_fitness(fitness) {
+            self.wake_waiters();
+        }
+        events
+    }
+
+    /// Evicts, if the operator has chosen that, and serves whoever can be served now.
+    pub(super) fn act_on_health(&mut self) {
+        let sick = |at: &usize| {
+            // Only a verdict counts: that a plugin cannot list a device says nothing of its job.
+            self.healths[*at].condition == Condition::Unhealthy
+                && self.healths[*at].remedy.is_some()
+        };
+        let sick = (0..self.healths.len()).filter(|_| self.rules.health.evict).filter(sick);
+        let doomed: Vec<(LeaseId, usize)> =
+            sick.filter_map(|at| Some((self.ledger.holder(at)?, at))).collect();
+        for (id, at) in doomed {
+            if let Some(mut lease) =
+                self.ledger.get(id).filter(|lease| lease.outcome.is_none()).cloned()
+            {
+                lease.detail = self.fault_of(at);
+                drop(self.end(lease, Outcome::Evicted));
+            }
+        }
+        self.serve_waiters();
+    }
+
+    /// A sentence about the device at a position, unless it is healthy.
+    pub fn fault_of(&self, position: usize) -> Option<String> {
+        let (device, health) =
+            (&self.ledger.inventory().devices()[position], &self.healths[position]);
+        Some(format!("{} is {}: {}", device.label(), health.condition, health.reason.as_ref()?))
+    }
+}

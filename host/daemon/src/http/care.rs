@@ -1,0 +1,188 @@
+//! The routes for looking after devices: events, drains, maintenance and injected faults.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::routing::{delete, post};
+use axum::{Json, Router};
+use hostler_api::{
+    self as api, Code, Drain, EventFilter, Injection, Maintenance, Note, Refusal, SimFault,
+};
+use hostler_core::{DeviceId, printable};
+use hostler_linux::boot;
+use hostler_sim::NvmlFault;
+
+use super::Visitor;
+use super::routes::{Answer, Body, LONGEST_WATCH, Shared, parse};
+use crate::error::{failed, refuse};
+use crate::hardware::Machine;
+use crate::node::{Node, off_thread};
+use crate::{upkeep, views};
+
+const MAX_NOTE: usize = 256;
+const USUAL_EVENTS: u32 = 100;
+const MOST_EVENTS: u32 = 1000;
+/// How long an answer waits for the plugins to look again.
+const A_LOOK: Duration = Duration::from_secs(2);
+/// A driver that has just been loaded takes its time.
+const A_FIRST_LOOK: Duration = Duration::from_secs(30);
+
+type Name = Result<Path<String>, PathRejection>;
+
+pub fn orders() -> Router<Arc<Node>> {
+    Router::new()
+        .route("/v1/devices/{device}/drain", post(drain).delete(undrain))
+        .route("/v1/devices/{device}/faults", delete(clear))
+        .route("/v1/maintenance", post(begin_maintenance).delete(end_maintenance))
+        .route("/v1/simulation", post(inject))
+}
+
+pub async fn events(
+    State(node): Shared,
+    filter: Result<Query<EventFilter>, QueryRejection>,
+) -> Answer<Vec<api::Event>> {
+    let Query(filter) = filter.map_err(|rejection| refuse(Code::Invalid, rejection.body_text()))?;
+    let device = filter.device.as_deref().map(|name| node.books().named(name)).transpose()?;
+    let limit = filter.limit.unwrap_or(USUAL_EVENTS).min(MOST_EVENTS);
+    let until = tokio::time::Instant::now()
+        + Duration::from_millis(filter.timeout_ms.unwrap_or(0)).min(LONGEST_WATCH);
+    let mut changes = node.books().history_changes();
+    loop {
+        let (node, filter, device) = (node.clone(), filter.clone(), device.clone());
+        // A filter may have to read the whole history.
+        let read = move || {
+            node.second_store().events(&filter, device.as_ref().and_then(|ids| ids.first()), limit)
+        };
+        let events = off_thread(read).await.map_err(failed)?;
+        if !events.is_empty() || tokio::time::timeout_at(until, changes.changed()).await.is_err() {
+            return Ok(Json(events));
+        }
+    }
+}
+
+async fn drain(
+    State(node): Shared,
+    visitor: Visitor,
+    name: Name,
+    body: Body,
+) -> Answer<Vec<api::Device>> {
+    let (user, devices) = (admin(&visitor)?, named(&node, name)?);
+    let drain = Drain { user: user.into(), note: note(body)?, since: boot::wall_clock() };
+    node.books().set_drain(&devices, user, Some(drain))?;
+    show(&node, &devices).await
+}
+
+async fn undrain(State(node): Shared, visitor: Visitor, name: Name) -> Answer<Vec<api::Device>> {
+    let (user, devices) = (admin(&visitor)?, named(&node, name)?);
+    node.books().set_drain(&devices, user, None)?;
+    show(&node, &devices).await
+}
+
+async fn clear(State(node): Shared, visitor: Visitor, name: Name) -> Answer<Vec<api::Device>> {
+    let (user, devices) = (admin(&visitor)?, named(&node, name)?);
+    node.books().clear(&devices, user)?;
+    node.look_again(A_LOOK).await;
+    show(&node, &devices).await
+}
+
+async fn begin_maintenance(
+    State(node): Shared,
+    visitor: Visitor,
+    body: Body,
+) -> Answer<api::Status> {
+    let user = admin(&visitor)?;
+    let maintenance =
+        Maintenance { user: user.into(), note: note(body)?, since: boot::wall_clock() };
+    set_maintenance(node, user.into(), Some(maintenance)).await
+}
+
+async fn end_maintenance(State(node): Shared, visitor: Visitor) -> Answer<api::Status> {
+    set_maintenance(node, admin(&visitor)?.into(), None).await
+}
+
+async fn set_maintenance(
+    node: Arc<Node>,
+    user: String,
+    maintenance: Option<Maintenance>,
+) -> Answer<api::Status> {
+    // A task of its own, so that it is seen through even if the caller hangs up.
+    let task = tokio::spawn(async move {
+        let _one_at_a_time = node.changing_maintenance.lock().await;
+        let (begins, machine) = (maintenance.is_some(), node.machine.clone());
+        node.books().set_maintenance(&user, maintenance)?;
+        node.scouts().rest(begins);
+        off_thread(move || machine.let_go(begins)).await;
+        if !begins {
+            node.look_again(A_FIRST_LOOK).await;
+            node.books().resume();
+        }
+        upkeep::sync(&node).await?;
+        Ok(Json(views::status(&node, &node.books())))
+    });
+    task.await.map_err(failed)?
+}
+
+async fn inject(State(node): Shared, visitor: Visitor, body: Body) -> Answer<Vec<api::Device>> {
+    let Machine::Simulated(simulation) = node.machine.clone() else {
+        return Err(refuse(
+            Code::Conflict,
+            "this node is real; faults can be injected only under --simulate",
+        )
+        .into());
+    };
+    admin(&visitor)?;
+    let injection: Injection = parse(body)?;
+    let pci = match &injection {
+        Injection::Fault { device, .. } => node.books().address_of(device)?,
+        _ => String::new(),
+    };
+    let inject = move || match injection {
+        Injection::Log { line } => simulation.log(&line),
+        Injection::Write { path, value } => simulation.write(&path, &value),
+        Injection::Fault { fault, .. } => simulation.fault(
+            &pci,
+            match fault {
+                SimFault::Lost => Some(NvmlFault::Lost),
+                SimFault::Hang => Some(NvmlFault::Hang),
+                SimFault::Ecc => Some(NvmlFault::Ecc),
+                SimFault::Clear => None,
+            },
+        ),
+    };
+    off_thread(inject).await.map_err(|error| refuse(Code::Invalid, error))?;
+    node.look_again(A_LOOK).await;
+    Ok(Json(views::devices(&node, &node.books())))
+}
+
+fn admin(visitor: &Visitor) -> Result<&str, Refusal> {
+    let name = visitor.account.user.name.as_str();
+    visitor
+        .account
+        .admin
+        .then_some(name)
+        .ok_or_else(|| refuse(Code::Forbidden, "only root or the admin group may do that"))
+}
+
+fn named(node: &Node, name: Name) -> Result<Vec<DeviceId>, Refusal> {
+    let Path(name) = name.map_err(|rejection| refuse(Code::Invalid, rejection.body_text()))?;
+    node.books().named(&name)
+}
+
+fn note(body: Body) -> Result<Option<String>, Refusal> {
+    let empty = body.as_ref().is_ok_and(|body| body.is_empty());
+    let Note { note } = if empty { Note::default() } else { parse(body)? };
+    if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE) {
+        return Err(refuse(Code::Invalid, format!("a note may have at most {MAX_NOTE} bytes")));
+    }
+    Ok(note.filter(|note| !note.trim().is_empty()).map(|note| printable(&note).into_owned()))
+}
+
+/// The devices, once the order is on the disk.
+async fn show(node: &Arc<Node>, ids: &[DeviceId]) -> Answer<Vec<api::Device>> {
+    upkeep::sync(node).await?;
+    let mut devices = views::devices(node, &node.books());
+    devices.retain(|device| ids.contains(&device.id));
+    Ok(Json(devices))
+}

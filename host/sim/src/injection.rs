@@ -1,0 +1,181 @@
+//! Faults put in at the hardware's edge, so that the real plugins do the judging.
+//!
+//! Like real ones, they outlast the daemon and end with the boot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::{Arc, MutexGuard, PoisonError};
+
+use hostler_linux::boot;
+use hostler_linux::kernel_log::Record;
+use hostler_linux::nvml::{Snapshot, Unavailable};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use serde::{Deserialize, Serialize};
+
+use crate::nvml_faults::{self, NvmlFault};
+use crate::{Error, Simulation};
+
+const FILE: &str = "injected.json";
+const MAX_LINES: usize = 10_000;
+/// What `/dev/kmsg` takes in one record.
+const MAX_LINE: usize = 1000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Injected {
+    boot: String,
+    /// In the form of `/dev/kmsg`.
+    log: Vec<String>,
+    writes: BTreeMap<String, String>,
+    /// By PCI address, in order.
+    nvml: BTreeMap<String, Vec<NvmlFault>>,
+    /// Devices that NVML does not know, and that have left the bus.
+    unplugged: BTreeSet<String>,
+}
+
+impl Simulation {
+    /// Adds a line to the kernel log.
+    pub fn log(&self, text: &str) -> Result<(), Error> {
+        // As people copy it from `dmesg`, with the time in front.
+        let stamped = text.strip_prefix('[').and_then(|rest| rest.split_once("] "));
+        let text = stamped
+            .filter(|(time, _)| time.contains(char::is_numeric))
+            .map_or(text, |(_, text)| text);
+        let mut injected = self.injected();
+        if text.len() > MAX_LINE || injected.log.len() >= MAX_LINES {
+            return Err(Error::Injection(format!(
+                "the log takes {MAX_LINES} lines of {MAX_LINE} bytes"
+            )));
+        }
+        let record = Record {
+            sequence: self.first_sequence + injected.log.len() as u64,
+            microseconds: boot::monotonic().as_micros() as u64,
+            facility: 0,
+            level: 3,
+            text: text.into(),
+        };
+        injected.log.push(record.to_string());
+        self.save(&injected)?;
+        self.append(&injected.log[injected.log.len() - 1..])
+    }
+
+    /// Sets a file under `/sys` or `/proc`, in a folder that exists.
+    pub fn write(&self, path: &str, value: &str) -> Result<(), Error> {
+        let mut injected = self.injected();
+        self.overwrite(path, value)
+            .map_err(|cause| Error::Injection(format!("cannot write {path}: {cause}")))?;
+        injected.writes.insert(path.into(), value.into());
+        self.save(&injected)
+    }
+
+    /// Breaks the device at a PCI address. `None` mends it, as a reset would.
+    pub fn fault(&self, pci: &str, fault: Option<NvmlFault>) -> Result<(), Error> {
+        let mut injected = self.injected();
+        let is_gpu =
+            self.nvml.as_ref().is_ok_and(|snapshot| snapshot.gpus.iter().any(|gpu| gpu.pci == pci));
+        match fault {
+            Some(fault) if is_gpu => injected.nvml.entry(pci.into()).or_default().push(fault),
+            Some(NvmlFault::Lost) => {
+                self.plug(pci, false)?;
+                injected.unplugged.insert(pci.into());
+            }
+            Some(_) => {
+                let why = "only NVML can hang or count ECC errors here; set this vendor's files with `sim write`";
+                return Err(Error::Injection(why.into()));
+            }
+            None => {
+                injected.nvml.remove(pci);
+                if injected.unplugged.remove(pci) {
+                    self.plug(pci, true)?;
+                }
+            }
+        }
+        self.save(&injected)
+    }
+
+    pub fn nvml(&self) -> Result<Arc<Snapshot>, Unavailable> {
+        let mut snapshot = self.nvml.clone()?;
+        for (pci, faults) in &self.injected().nvml {
+            for &fault in faults {
+                nvml_faults::apply(Arc::make_mut(&mut snapshot), pci, fault);
+            }
+        }
+        Ok(snapshot)
+    }
+
+    /// Puts back what an earlier daemon of this boot injected.
+    pub(crate) fn restore(&self) -> Result<(), Error> {
+        let boot = boot::id().map_err(|error| Error::Injection(error.to_string()))?;
+        let saved = fs::read(self.root().join(FILE))
+            .ok()
+            .and_then(|json| serde_json::from_slice(&json).ok());
+        let injected = saved
+            .filter(|saved: &Injected| saved.boot == boot)
+            .unwrap_or(Injected { boot, ..Default::default() });
+        self.append(&injected.log)?;
+        // The node may be another now, without those files or devices.
+        injected.writes.iter().for_each(|(path, value)| drop(self.overwrite(path, value)));
+        injected.unplugged.iter().for_each(|pci| drop(self.plug(pci, false)));
+        *self.injected() = injected;
+        Ok(())
+    }
+
+    fn injected(&self) -> MutexGuard<'_, Injected> {
+        self.injected.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn save(&self, injected: &Injected) -> Result<(), Error> {
+        let (file, draft) = (self.root().join(FILE), self.root().join("injected.draft"));
+        let save = || {
+            fs::write(&draft, serde_json::to_vec(injected)?)
+                .and_then(|()| fs::rename(&draft, &file))
+        };
+        save().map_err(Error::io("write", &file))
+    }
+
+    fn append(&self, records: &[String]) -> Result<(), Error> {
+        let (log, text) =
+            (self.kernel_log(), String::from_iter(records.iter().map(|line| format!("{line}\n"))));
+        let appended = File::options()
+            .append(true)
+            .open(&log)
+            .and_then(|mut log| log.write_all(text.as_bytes()));
+        appended.map_err(Error::io("write", &log))
+    }
+
+    fn overwrite(&self, path: &str, value: &str) -> io::Result<()> {
+        let within = path.strip_prefix('/').and_then(|path| path.split_once('/'));
+        let Some((tree @ ("sys" | "proc"), within)) = within else {
+            return Err(io::Error::other("it is not under /sys or /proc"));
+        };
+        // Links are followed, but never out of the simulation.
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = openat2(
+            File::open(self.root().join(tree))?,
+            within,
+            flags,
+            Mode::from_raw_mode(0o644),
+            ResolveFlags::BENEATH,
+        )?;
+        // Not emptied first: a plugin may be reading it.
+        let (mut file, text) = (File::from(file), format!("{}\n", value.trim_end_matches('\n')));
+        file.write_all(text.as_bytes())?;
+        file.set_len(text.len() as u64)
+    }
+
+    /// Takes a device's link off the PCI bus, or puts it back.
+    fn plug(&self, pci: &str, present: bool) -> Result<(), Error> {
+        let link = |folder: &str| self.root().join("sys/bus/pci").join(folder).join(Path::new(pci));
+        let (on, off) = (link("devices"), link("unplugged"));
+        let (from, to) = if present { (&off, &on) } else { (&on, &off) };
+        if to.symlink_metadata().is_ok() {
+            return Ok(());
+        }
+        let moved =
+            fs::create_dir_all(to.parent().unwrap_or(to)).and_then(|()| fs::rename(from, to));
+        moved.map_err(|cause| {
+            Error::Injection(format!("cannot move {pci} on the simulated bus: {cause}"))
+        })
+    }
+}
