@@ -20,7 +20,7 @@ pub fn file(name: &str) -> Option<PathBuf> {
         (thread.name().unwrap_or("a test"), format!("it needs ../shared/data/{name}"));
     assert!(std::env::var_os("HOSTLER_NO_SKIP").is_none(), "cannot run {test}: {why}");
     // Past the test runner's capture, so that it shows.
-    writeln!(std::io::stderr(), "skipped {test}: {why}").unwrap();
+    std::io::stderr().write_all(format!("skipped {test}: {why}\n").as_bytes()).unwrap();
     None
 }
 
