@@ -103,7 +103,8 @@ fn link_finds_its_device_in_sysfs_and_no_device_is_listed_twice() {
 
 #[test]
 fn vital_nodes_are_refused_under_any_name() {
-    let named = ["null", "zero", "random", "urandom", "tty", "ptmx", "stdin", "watchdog0"];
+    let named =
+        ["null", "zero", "random", "urandom", "tty", "ptmx", "stdin", "watchdog0", "vfio/vfio"];
     let numbered = [(1, 3), (1, 9), (5, 0), (5, 2), (4, 1), (136, 7), (10, 236)];
     let nodes =
         named.map(|name| (name, (240, 0))).into_iter().chain(numbered.map(|n| ("acme0", n)));

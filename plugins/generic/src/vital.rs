@@ -26,6 +26,17 @@ const NAMES: [&str; 19] = [
     "zero",
 ];
 
+/// Every job of these drivers opens them, whichever device it has.
+const CONTROLS: [&str; 7] = [
+    "infiniband/rdma_cm",
+    "kfd",
+    "nvidia-modeset",
+    "nvidia-uvm",
+    "nvidia-uvm-tools",
+    "nvidiactl",
+    "vfio/vfio",
+];
+
 /// The numbers count too, since a node may have any name.
 pub fn is_vital(node: &Node) -> bool {
     is_vital_path(&node.path) || node.numbers.iter().any(is_vital_number) || is_console(node)
@@ -33,7 +44,7 @@ pub fn is_vital(node: &Node) -> bool {
 
 pub fn is_vital_path(path: &str) -> bool {
     let name = path.strip_prefix("/dev/").unwrap_or_default();
-    NAMES.contains(&name) || name.starts_with("watchdog")
+    NAMES.contains(&name) || CONTROLS.contains(&name) || name.starts_with("watchdog")
 }
 
 /// These are the same on every machine.
