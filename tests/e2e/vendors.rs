@@ -2,6 +2,7 @@
 
 #[path = "../captures.rs"]
 mod captures;
+mod health;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -184,5 +185,25 @@ fn exclusive_nics_are_denied_to_other_jobs() {
         let nodes = nodes(rig, ["uverbs0", "uverbs1", "rdma_cm"]);
         assert_eq!(rig.run("--device rdma-0000:12:00.0").opens(&nodes), [1, 2]);
         assert_eq!(rig.run("--gpus 1").opens(&nodes), [2]);
+    });
+}
+
+/// Scenario 9.
+#[test]
+fn id_drain_and_history_follow_a_card_whose_render_node_moves() {
+    on(&[crate::rig::Kernel::V2], |rig| {
+        let node = |device: &Device| device.nodes[0].path.file_name().unwrap().to_owned();
+        let before = two_gpus_and_two_nics(rig).start().status().devices.remove(0);
+        rig.hostler("drain 0 --note fan").succeeded();
+        rig.stop(rustix::process::Signal::TERM);
+        list_gpu(rig, 1, 0x81);
+        list_gpu(rig, 2, 0x11);
+
+        let devices = rig.reboot().start().status().devices;
+        let drained = Vec::from_iter(devices.iter().filter(|device| device.drain.is_some()));
+        let [after] = drained[..] else { panic!("{drained:?}") };
+        assert_eq!((&after.id, &after.pci), (&before.id, &before.pci));
+        assert_eq!([node(&before), node(after)], ["renderD128", "renderD129"]);
+        assert!(rig.hostler(&format!("events --device {}", after.id)).stdout.contains("(fan)"));
     });
 }
