@@ -20,7 +20,14 @@ struct Component {
 
 const COMPONENTS: &[Component] = &[
     Component { folder: "plugins", name: "nvidia" },
+    Component { folder: "plugins", name: "amd" },
+    Component { folder: "plugins", name: "nec-ve" },
+    Component { folder: "plugins", name: "rdma" },
+    Component { folder: "plugins", name: "pcie" },
+    Component { folder: "plugins", name: "fpga" },
+    Component { folder: "plugins", name: "generic" },
     Component { folder: "plugins", name: "topology" },
+    Component { folder: "examples/plugins", name: "acme" },
     Component { folder: "tests/plugins", name: "boards" },
     Component { folder: "tests/plugins", name: "unruly" },
 ];
