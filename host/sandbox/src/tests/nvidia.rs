@@ -139,7 +139,8 @@ fn processes_come_from_the_snapshot() {
 fn cuda_gets_numbers_from_zero_when_isolated_and_uuids_otherwise() {
     let mut environment = bundled("nvidia").environment().unwrap();
     let mut variables = |devices: &[&Device], isolated| {
-        let variables = environment.variables(devices, isolated, &Default::default()).unwrap().into_iter();
+        let variables =
+            environment.variables(devices, isolated, &Default::default()).unwrap().into_iter();
         variables.map(|(name, value)| format!("{name}={} ", value.unwrap())).collect::<String>()
     };
     let expected = |cuda, container| {
