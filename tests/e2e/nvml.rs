@@ -43,7 +43,7 @@ fn job_that_asked_for_no_device_can_open_none_sick_ones_included() {
         rig.use_fake_nvml().plug_in(&[gpu("well", 1, 0), lost, partitioned]).start();
         let health = Vec::from_iter(rig.status().devices.iter().map(|device| device.health));
         assert_eq!(health, [Health::Healthy, Health::Unhealthy, Health::Unhealthy]);
-        rig.hostler("run --gpus 2 -- true").failed(125, "this node has 3, and gpu 1 is withheld (");
+        rig.hostler("run --gpus 2 -- true").failed(125, "this node has 3, and gpu 1 is ");
 
         let job =
             Job::spawn(rig.shell(None, "env CUDA_VISIBLE_DEVICES=0 hostler run --gpus 0 -- sh"));

@@ -101,8 +101,7 @@ fn leases_of_an_earlier_boot_are_closed_and_their_numbers_not_trusted() {
         let namesake = rig.start().run("--gpus 8");
         rig.http("POST", "/v1/leases", r#"{"resources": {"gpu": 1}, "wait": true}"#);
         rig.stop(Signal::KILL);
-        std::fs::write(rig.path("boot_id"), "0b5e55ed-0000-4000-8000-000000000002\n").unwrap();
-        rustix::mount::mount_bind(rig.path("boot_id"), "/proc/sys/kernel/random/boot_id").unwrap();
+        rig.reboot();
 
         assert!(rig.start().status().leases.is_empty());
         for id in [1, 2] {

@@ -109,13 +109,11 @@ impl Machine {
     }
 
     /// Closes the devices and keeps them closed, or allows the driver again. It may block.
-    pub fn let_go(&self, let_go: bool) {
-        if let Self::Real { driver, .. } = self {
-            *driver.let_go.write().unwrap_or_else(PoisonError::into_inner) = let_go;
-        }
-        if let_go {
-            self.stop();
-        }
+    /// Gives the worker's pid if that is stuck in the kernel.
+    pub fn let_go(&self, let_go: bool) -> Option<u32> {
+        let Self::Real { driver, .. } = self else { return None };
+        *driver.let_go.write().unwrap_or_else(PoisonError::into_inner) = let_go;
+        let_go.then(|| driver.worker.stop()).and_then(|()| driver.worker.pid())
     }
 
     pub fn stop(&self) {

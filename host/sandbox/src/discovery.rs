@@ -64,7 +64,12 @@ impl Discoverer {
     }
 
     /// Readies devices for a job.
-    pub fn prepare(&mut self, devices: &[Device], isolated: bool, options: &Options) -> Result<(), CallError> {
+    pub fn prepare(
+        &mut self,
+        devices: &[Device],
+        isolated: bool,
+        options: &Options,
+    ) -> Result<(), CallError> {
         let plugin = self.instance.plugin();
         let devices = devices.iter().map(|device| plugin.claims.show(device)).collect();
         let job = discovery::Job { devices, isolated, options: wit::options(options) };

@@ -45,7 +45,10 @@ impl Grant {
     pub fn check_entries(manifest: &Manifest, granted: &[String]) -> Result<(), LoadError> {
         let keys = manifest.capabilities.lists().map(|(key, _)| key);
         let is_key = |key: &str| key == "run" || keys.contains(&key);
-        match granted.iter().find(|entry| !["nvml", "judge"].contains(&entry.as_str()) && !is_key(key_of(entry))) {
+        match granted
+            .iter()
+            .find(|entry| !["nvml", "judge"].contains(&entry.as_str()) && !is_key(key_of(entry)))
+        {
             Some(entry) => {
                 Err(LoadError::UnknownGrant { name: manifest.name.clone(), entry: entry.clone() })
             }

@@ -54,7 +54,9 @@ impl Examiner {
         });
         self.0.call(
             Call { function: "check", budget, preparatory: false },
-            async |store, guest| guest.call_check(store, &device, &occasion, previous.as_ref(), state).await,
+            async |store, guest| {
+                guest.call_check(store, &device, &occasion, previous.as_ref(), state).await
+            },
             |answer, complaint| Ok(answers::report(answer, complaint)?),
         )
     }

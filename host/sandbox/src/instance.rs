@@ -63,7 +63,9 @@ impl<E: Exports> Instance<E> {
         let plugin = Arc::clone(&self.plugin);
         let Call { function, budget, preparatory } = call;
         let error = |fault| CallError { plugin: plugin.manifest.name.clone(), function, fault };
-        let linked = plugin.linked().inspect_err(|fault| plugin.conduct.complain(function, Some(fault.to_string())));
+        let linked = plugin
+            .linked()
+            .inspect_err(|fault| plugin.conduct.complain(function, Some(fault.to_string())));
         let (linked, began) = (linked.map_err(error)?, Instant::now());
         plugin.conduct.admit(self.role, began).map_err(error)?;
 
@@ -119,7 +121,11 @@ impl<E: Exports> Instance<E> {
         Ok(answer)
     }
 
-    async fn start(&self, linked: &InstancePre<State>, budget: Budget) -> wasmtime::Result<(Store<State>, E)> {
+    async fn start(
+        &self,
+        linked: &InstancePre<State>,
+        budget: Budget,
+    ) -> wasmtime::Result<(Store<State>, E)> {
         let state = State::new(&self.plugin, self.hardware.clone(), self.log.clone(), budget);
         let mut store = Store::new(linked.engine(), state);
         store.limiter(|state| &mut state.meter);

@@ -49,7 +49,9 @@ impl Default for Limits {
 /// A limit that a call ran into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Breach {
-    #[error("it did not answer within {0:?}; if it needs longer, raise its limits.wall-ms (step-ms for a step)")]
+    #[error(
+        "it did not answer within {0:?}; if it needs longer, raise its limits.wall-ms (step-ms for a step)"
+    )]
     Deadline(Duration),
     #[error("it computed for over {0:?}; if it needs longer, raise its limits.cpu-ms")]
     Cpu(Duration),

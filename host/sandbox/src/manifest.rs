@@ -68,7 +68,9 @@ impl Manifest {
         if shown(description) != *description {
             return Err("description must be one short line".into());
         }
-        let known = |path: &str| is_plain_path(path) && ["/sys", "/proc", "/dev"].iter().any(|tree| is_below(path, tree));
+        let known = |path: &str| {
+            is_plain_path(path) && ["/sys", "/proc", "/dev"].iter().any(|tree| is_below(path, tree))
+        };
         if let Some(path) = hardware.iter().find(|path| !known(path)) {
             return Err(format!("{path:?} in hardware must be a path under /sys, /proc or /dev"));
         }
@@ -90,7 +92,8 @@ impl Capabilities {
             .into_iter()
             .flat_map(|(key, items)| items.iter().map(move |item| format!("{key}:{item}")));
         let commands = self.run.values().map(|pattern| format!("run:{pattern}"));
-        let flags = [("nvml", self.nvml), ("judge", self.judge)].into_iter().filter(|(_, asked)| *asked);
+        let flags =
+            [("nvml", self.nvml), ("judge", self.judge)].into_iter().filter(|(_, asked)| *asked);
         flags.map(|(key, _)| key.to_owned()).chain(listed).chain(commands).collect()
     }
 

@@ -17,8 +17,8 @@ use crate::imports::{self, ProgramConfig, State};
 use crate::standing::Conduct;
 use crate::ticker::Ticker;
 use crate::{
-    Compiler, Discoverer, Environment, Examiner, Fault, Hardware, Interface, Limits, LoadError, Manifest, Policy,
-    SandboxError, Source, Standing, wit,
+    Compiler, Discoverer, Environment, Examiner, Fault, Hardware, Interface, Limits, LoadError,
+    Manifest, Policy, SandboxError, Source, Standing, wit,
 };
 
 /// The operator's `[plugins.NAME]` table.
@@ -134,9 +134,11 @@ impl Sandbox {
 
     fn link(&self, source: &Source, limits: &Limits) -> Result<InstancePre<State>, LoadError> {
         let Shared { linker, cache, compiler, .. } = &*self.0;
-        let component = compile::component(linker.engine(), compiler, cache.as_ref(), source, limits);
+        let component =
+            compile::component(linker.engine(), compiler, cache.as_ref(), source, limits);
         let misfit = |error| LoadError::Link(shown(&format!("{error:#}")));
-        let linked = linker.instantiate_pre(&component.map_err(LoadError::Compile)?).map_err(misfit)?;
+        let linked =
+            linker.instantiate_pre(&component.map_err(LoadError::Compile)?).map_err(misfit)?;
         for interface in &source.exports {
             match interface {
                 Interface::Discovery => wit::discovery::GuestIndices::new(&linked).map(drop),
@@ -163,7 +165,10 @@ impl Loaded {
     /// Whether its manifest says that there is nothing for it on this node.
     pub fn is_idle_on(&self, hardware: &Hardware) -> bool {
         let paths = &self.manifest.hardware;
-        !paths.is_empty() && self.settings.is_empty() && paths.iter().all(|path| hardware.locate(path).is_err())
+        !paths.is_empty()
+            && self.settings.is_empty()
+            && self.programs.is_empty()
+            && paths.iter().all(|path| hardware.locate(path).is_err())
     }
 }
 

@@ -60,7 +60,10 @@ macro_rules! exports {
 exports!(discovery, health, placement);
 
 pub(crate) fn options(options: &Options) -> Vec<types::Attribute> {
-    let text = |(name, value): (&String, &String)| types::Attribute { name: name.clone(), value: types::Value::Text(value.clone()) };
+    let text = |(name, value): (&String, &String)| types::Attribute {
+        name: name.clone(),
+        value: types::Value::Text(value.clone()),
+    };
     options.iter().map(text).collect()
 }
 

@@ -2,7 +2,10 @@
 
 use crate::machine::{Card, Fabric, Level, Machine, Model, square};
 
-pub const BUILT_IN: &[&str] = &["dgx1-v100", "hgx-h100", "dgx2-v100", "mixed"];
+pub const BUILT_IN: &[&str] = &["dgx1-v100", "hgx-h100", "dgx2-v100", MIXED];
+
+/// The node that has other vendors' devices too.
+pub const MIXED: &str = "mixed";
 
 pub const FIRST_NVSWITCH: u16 = 0x1ac2;
 pub const THIRD_NVSWITCH: u16 = 0x22a3;
@@ -77,7 +80,7 @@ pub fn machine(name: &str) -> Option<Machine> {
             },
         ),
         // The minors have a gap, as after a card was given to a virtual machine.
-        "mixed" => (
+        MIXED => (
             two_sockets(16, [(RTX_A6000, 0), (RTX_A6000, 1), (L40S, 3), (T4, 4)].into_iter()),
             square(4, |a, b| match (a / 2, b / 2) {
                 (0, 0) => Level::HostBridge,

@@ -96,7 +96,10 @@ impl Node {
         let dev = root.join("dev");
         let simulation = Simulation {
             injected: Mutex::default(),
-            first_sequence: self.kernel_log.last().map_or(0, |record| record.sequence.saturating_add(1)),
+            first_sequence: self
+                .kernel_log
+                .last()
+                .map_or(0, |record| record.sequence.saturating_add(1)),
             stand_ins: StandIns::open(dev.clone()).map_err(Error::io("prepare", &dev))?,
             nvml: self.nvml.clone(),
             programs: self.programs.clone(),

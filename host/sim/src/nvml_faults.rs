@@ -3,7 +3,7 @@
 use hostler_core::Value;
 use hostler_linux::nvml::{Fault, Snapshot};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum NvmlFault {
     /// It has fallen off the bus.
     Lost,

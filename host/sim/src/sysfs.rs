@@ -1,11 +1,14 @@
 //! Lays a machine out on PCI buses, as sysfs and the driver's folder in `/proc` show it.
 
+use crate::built_in::MIXED;
 use crate::machine::{Card, DRIVER_VERSION, Fabric, Level, Machine};
 use crate::tree::Tree;
 
 const NVIDIA: u16 = 0x10de;
 const ROOT_PORT: Kind = Kind { vendor: 0x8086, device: 0x2030, class: 0x06_04_00 };
 const SWITCH_PORT: Kind = Kind { vendor: 0x10b5, device: 0x9765, class: 0x06_04_00 };
+const MI210: Kind = Kind { vendor: 0x1002, device: 0x740f, class: 0x03_80_00 };
+const CONNECTX_7: Kind = Kind { vendor: 0x15b3, device: 0x1021, class: 0x02_07_00 };
 
 /// Where the GPUs, by index, and the NVSwitches ended up.
 pub struct Addresses {
@@ -48,6 +51,9 @@ pub fn lay_out(machine: &Machine) -> (Tree, Addresses) {
         }
     }
     layout.nvswitches();
+    if machine.identity == MIXED {
+        layout.other_vendors();
+    }
     layout.tree.file("sys/module/nvidia/version", DRIVER_VERSION);
     let version = format!("NVRM version: NVIDIA UNIX x86_64 Kernel Module  {DRIVER_VERSION}");
     layout.tree.file("proc/driver/nvidia/version", version + "  Release Build");
@@ -123,6 +129,47 @@ impl Layout<'_> {
                 let address = self.function(&mut bus, kind, card);
                 self.addresses.switches.push(address);
             }
+        }
+    }
+
+    /// Two AMD GPUs in one XGMI hive, and an InfiniBand NIC beside them.
+    fn other_vendors(&mut self) {
+        const KFD: &str = "sys/class/kfd/kfd/topology/nodes";
+        let (beside, mut host) = (&self.machine.cards[0], self.host_bridge(3));
+        let mut plug = |layout: &mut Self, kind| {
+            let mut slot = layout.bridge(&mut host, ROOT_PORT, beside);
+            let address = layout.function(&mut slot, kind, beside);
+            (format!("{}/{address}", slot.folder), slot.number)
+        };
+        self.tree.file(format!("{KFD}/0/properties"), "cpu_cores_count 32\nsimd_count 0");
+        for (node, peer) in [(1, 2), (2, 1)] {
+            let (folder, bus) = plug(self, MI210);
+            let (location, minor, id) = (bus << 8, 127 + node, 0x5f3a_19c4_7be2_0d60_u64 + node);
+            let properties = format!(
+                "simd_count 416\nvendor_id 4098\ndevice_id 29711\ngfx_target_version 90010\n\
+                 location_id {location}\ndrm_render_minor {minor}\nunique_id {id}\nhive_id 7"
+            );
+            self.tree.file(format!("{KFD}/{node}/properties"), properties);
+            self.tree.file(
+                format!("{KFD}/{node}/mem_banks/0/properties"),
+                format!("size_in_bytes {}", 64_u64 << 30),
+            );
+            let link = format!(
+                "type 11\nnode_from {node}\nnode_to {peer}\nweight 15\nmax_bandwidth 50000"
+            );
+            self.tree.file(format!("{KFD}/{node}/io_links/0/properties"), link);
+            self.tree.file(format!("sys/{folder}/ras/umc_err_count"), "ue: 0\nce: 0");
+        }
+        let (folder, _) = plug(self, CONNECTX_7);
+        let nic = "sys/class/infiniband/mlx5_0";
+        self.tree.link(format!("{nic}/device"), format!("../../../{folder}"));
+        self.tree.file(format!("sys/{folder}/infiniband_verbs/uverbs0/ibdev"), "mlx5_0");
+        for (file, text) in [
+            ("hca_type", "MT4129"),
+            ("ports/1/state", "4: ACTIVE"),
+            ("ports/1/rate", "400 Gb/sec (4X NDR)"),
+        ] {
+            self.tree.file(format!("{nic}/{file}"), text);
         }
     }
 

@@ -42,7 +42,7 @@ pub fn skip(why: &str) {
     let test = thread.name().unwrap_or("a test");
     assert!(std::env::var_os("HOSTLER_NO_SKIP").is_none(), "cannot run {test}: {why}");
     // Past the test runner's capture, so that it shows.
-    writeln!(std::io::stderr(), "skipped {test}: {why}").unwrap();
+    std::io::stderr().write_all(format!("skipped {test}: {why}\n").as_bytes()).unwrap();
 }
 
 /// Runs a test on each of these kernels that this machine and user can provide.

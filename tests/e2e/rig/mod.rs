@@ -201,6 +201,13 @@ impl Rig {
         self.daemon.take().unwrap().wait().unwrap()
     }
 
+    /// Gives the next daemon another boot id. It needs the test's own namespace.
+    pub fn reboot(&mut self) -> &mut Self {
+        fs::write(self.path("boot_id"), "0b5e55ed-0000-4000-8000-000000000002\n").unwrap();
+        rustix::mount::mount_bind(self.path("boot_id"), "/proc/sys/kernel/random/boot_id").unwrap();
+        self
+    }
+
     pub fn crash_and_restart(&mut self) {
         self.stop(Signal::KILL);
         self.start();

@@ -1,5 +1,6 @@
 //! Tasks for Hostler's developers: `cargo xtask --help`.
 
+mod bench;
 mod interop;
 mod plugins;
 
@@ -13,6 +14,8 @@ use clap::Parser;
 enum Task {
     /// Rebuild the committed WebAssembly components from their sources
     Plugins,
+    /// Measure a release build
+    Bench,
     /// Run Hostler with real programs around it, in private namespaces (needs root)
     #[command(subcommand)]
     Interop(interop::Suite),
@@ -20,6 +23,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Bench => bench::run(),
         Task::Plugins => plugins::rebuild(),
         Task::Interop(suite) => interop::run(suite),
     }

@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::print;
+use crate::plugin::replace;
 use crate::show;
 use stage::Stage;
 
@@ -46,7 +47,10 @@ async fn play(stage: &mut Stage) -> anyhow::Result<()> {
     print(&format!("Leases here are {}: {}.\n", status.isolation, status.isolation_reason))?;
     open_devices(stage, &status).await?;
     stage.until(|status| status.leases.is_empty()).await?;
-    take_over(stage).await
+    take_over(stage).await?;
+    stage.until(|status| status.leases.is_empty()).await?;
+    fault(stage, &status).await?;
+    new_vendor(stage).await
 }
 
 async fn open_devices(stage: &mut Stage, status: &Status) -> anyhow::Result<()> {
@@ -103,6 +107,34 @@ async fn take_over(stage: &mut Stage) -> anyhow::Result<()> {
     print(&String::from_utf8_lossy(&[ran.stderr, ran.stdout].concat()))?;
     ensure!(ran.status.success(), "the waiter failed");
     print(&format!("\nFrom the kill to the waiter's last line: {took} ms.\n"))
+}
+
+async fn fault(stage: &mut Stage, status: &Status) -> anyhow::Result<()> {
+    print("\n4. The kernel logs that a GPU has failed. That costs one GPU.\n\n")?;
+    let address = status
+        .devices
+        .get(3)
+        .and_then(|device| device.pci.as_deref())
+        .context("gpu 3 is missing")?;
+    let line = format!("NVRM: GPU {address}: GPU has fallen off the bus.");
+    stage.show(&["sim", "log", &line]).await?;
+    ensure!(!stage.show(&["run", "--gpus", "8", "--", "true"]).await?, "the failed GPU was leased");
+    Ok(())
+}
+
+async fn new_vendor(stage: &mut Stage) -> anyhow::Result<()> {
+    print("\n5. A new vendor's card arrives. Its plugin is one file, and needs no restart.\n\n")?;
+    std::fs::create_dir_all(stage.path("state/sim/sys/class/acme/acme0"))?;
+    print("$ cp acme.wasm plugins/\n")?;
+    replace(
+        &stage.path("plugins/acme.wasm"),
+        include_bytes!("../../../../examples/plugins/dist/acme.wasm"),
+    )?;
+    stage.until(|status| status.devices.iter().any(|device| device.plugin == "acme")).await?;
+    let leased =
+        stage.show(&["run", "--resource", "npu=1", "--", "printenv", "HOSTLER_DEVICES"]).await?;
+    ensure!(leased, "the new card was not leased");
+    Ok(())
 }
 
 /// Says for each node, on a line, what `open` answered.

@@ -12,6 +12,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
+use crate::output::print;
+
 /// A first start compiles the plugins, perhaps in a debug build on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -47,6 +49,20 @@ impl Stage {
         let mut command = command(&self.folder)?;
         command.args(arguments);
         Ok(command)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Prints a command, runs it, prints what it said, and tells whether it succeeded.
+    pub async fn show(&self, arguments: &[&str]) -> anyhow::Result<bool> {
+        let typed =
+            |word: &&str| if word.contains(' ') { format!("'{word}'") } else { (*word).into() };
+        print(&format!("$ hostler {}\n", Vec::from_iter(arguments.iter().map(typed)).join(" ")))?;
+        let ran = command(&self.folder)?.args(arguments).output().await?;
+        print(&String::from_utf8_lossy(&[ran.stderr, ran.stdout].concat()))?;
+        Ok(ran.status.success())
     }
 
     pub async fn until(&mut self, reached: impl Fn(&Status) -> bool) -> anyhow::Result<Status> {

@@ -15,6 +15,8 @@ mod new;
 mod site;
 mod test;
 
+pub use site::replace;
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a working project for a new plugin

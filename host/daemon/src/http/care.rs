@@ -113,7 +113,12 @@ async fn set_maintenance(
         let (begins, machine) = (maintenance.is_some(), node.machine.clone());
         node.books().set_maintenance(&user, maintenance)?;
         node.scouts().rest(begins);
-        off_thread(move || machine.let_go(begins)).await;
+        if let Some(pid) = off_thread(move || machine.let_go(begins)).await {
+            let why = format!(
+                "maintenance has begun, but the NVML worker ({pid}) is stuck in the driver"
+            );
+            return Err(failed(why).into());
+        }
         if !begins {
             node.look_again(A_FIRST_LOOK).await;
             node.books().resume();

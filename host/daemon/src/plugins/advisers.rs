@@ -71,7 +71,7 @@ impl Advisers {
         let locate =
             |held: &Held| inventory.position(&held.id).ok_or(format!("{} has gone", held.id));
         let positions: Vec<usize> = held.iter().map(locate).collect::<Result<_, _>>()?;
-        let mut variables = BTreeMap::new();
+        let mut variables: BTreeMap<String, ((bool, bool), Option<String>)> = BTreeMap::new();
         for (name, vendor) in &mut self.vendors {
             if !(0..inventory.devices().len()).any(|at| inventory.plugin(at) == name) {
                 continue;
@@ -79,17 +79,20 @@ impl Advisers {
             let own = positions.iter().filter(|&&at| inventory.plugin(at) == name);
             let devices: Vec<&Device> = own.map(|&at| &inventory.devices()[at]).collect();
             match vendor.variables(&devices, isolated, options) {
-                // Vendors share names, and one with no device here must not undo one that has.
-                Ok(clearing) if devices.is_empty() => {
-                    for (name, value) in clearing {
-                        variables.entry(name).or_insert(value);
+                Ok(answer) => {
+                    // Vendors share names. One that has devices here goes before one that has
+                    // none, and then a value before a removal.
+                    for (name, value) in answer {
+                        let claim = ((!devices.is_empty(), value.is_some()), value);
+                        if variables.get(&name).is_none_or(|(weight, _)| *weight < claim.0) {
+                            variables.insert(name, claim);
+                        }
                     }
                 }
-                Ok(selecting) => variables.extend(selecting),
                 Err(_) if devices.is_empty() => {}
                 Err(error) => return Err(error.to_string()),
             }
         }
-        Ok(variables)
+        Ok(variables.into_iter().map(|(name, (_, value))| (name, value)).collect())
     }
 }

@@ -11,7 +11,10 @@ const MAX_STATE: usize = 4 << 10;
 const MAX_EVENTS: usize = 8;
 const MAX_READINGS: usize = 1024;
 
-pub(crate) fn report(answer: health::Report, complaint: &mut Option<String>) -> Result<Report, Offence> {
+pub(crate) fn report(
+    answer: health::Report,
+    complaint: &mut Option<String>,
+) -> Result<Report, Offence> {
     let health::Report { verdict, fixed, events, readings, state } = answer;
     at_most(MAX_STATE, "bytes of state", state.len())?;
     at_most(MAX_EVENTS, "events", events.len())?;
@@ -23,7 +26,11 @@ pub(crate) fn report(answer: health::Report, complaint: &mut Option<String>) -> 
             health::Condition::Degraded => Condition::Degraded,
             health::Condition::Unhealthy => Condition::Unhealthy,
         },
-        reason: shown(if verdict.reason.is_empty() { "no reason was given" } else { &verdict.reason }),
+        reason: shown(if verdict.reason.is_empty() {
+            "no reason was given"
+        } else {
+            &verdict.reason
+        }),
         remedy: match verdict.remedy {
             health::Remedy::Time => Remedy::Time,
             health::Remedy::Reset => Remedy::Reset,
@@ -33,9 +40,17 @@ pub(crate) fn report(answer: health::Report, complaint: &mut Option<String>) -> 
     });
     let readings = readings.into_iter().filter_map(|health::Reading { name, value, process }| {
         let sound = is_word(&name) && value.is_finite() && process.is_none_or(|pid| pid <= MAX_PID);
-        flaws.unless(sound, "reading", &name, "is not a word with a finite number").then_some(Reading { name, value, process })
+        flaws
+            .unless(sound, "reading", &name, "is not a word with a finite number")
+            .then_some(Reading { name, value, process })
     });
     let readings = readings.collect();
     *complaint = flaws.0.or(complaint.take());
-    Ok(Report { verdict, fixed, events: events.iter().map(|event| shown(event)).collect(), readings, state })
+    Ok(Report {
+        verdict,
+        fixed,
+        events: events.iter().map(|event| shown(event)).collect(),
+        readings,
+        state,
+    })
 }

@@ -155,7 +155,8 @@ fn a_plugin_is_shown_the_paths_that_it_claimed() {
     let plugin =
         unruly(&format!("environment = 'nodes'\n{}", claiming("/dev/acme0", "0000:01:00.0")));
     let device = discover(&plugin, machine.simulated()).unwrap().devices.remove(0);
-    let shown = plugin.environment().unwrap().variables(&[&device], true, &Default::default()).unwrap_err();
+    let shown =
+        plugin.environment().unwrap().variables(&[&device], true, &Default::default()).unwrap_err();
     assert_eq!(shown.fault.to_string(), "/dev/acme0");
 }
 
@@ -182,6 +183,10 @@ fn only_variables_that_select_devices_or_are_granted_reach_a_job() {
 
 #[test]
 fn a_mount_needs_a_grant() {
-    let refusal = granted("environment = 'mount'").environment().unwrap().variables(&[], true, &Default::default());
+    let refusal = granted("environment = 'mount'").environment().unwrap().variables(
+        &[],
+        true,
+        &Default::default(),
+    );
     assert!(refusal.unwrap_err().fault.to_string().starts_with("it asked to mount / at /host;"));
 }

@@ -83,7 +83,7 @@ fn three_failures_quarantine_that_instance_alone() {
     }
     assert!(matches!(place().fault, Fault::Quarantined { last, .. } if last.contains("to panic")));
     assert_eq!(discover(&plugin, Machine::new().real()).unwrap().devices, []);
-    let Standing { quarantined, error } = plugin.standing();
+    let Standing { quarantined, error, .. } = plugin.standing();
     assert!(quarantined);
     assert!(error.unwrap().starts_with("place: it crashed"));
 }

@@ -142,5 +142,8 @@ fn inventory(gpus: u32) -> Arc<Inventory> {
 
 fn offer(count: usize, free: impl IntoIterator<Item = usize>) -> Offer {
     let candidates = free.into_iter().collect();
-    Offer { demands: vec![Demand { count, candidates, required: Vec::new() }], ..Default::default() }
+    Offer {
+        demands: vec![Demand { count, candidates, required: Vec::new() }],
+        ..Default::default()
+    }
 }

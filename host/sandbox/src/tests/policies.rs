@@ -71,7 +71,10 @@ fn prompt_calls_work_in_a_task_that_has_spent_its_turn() {
         let place = |plugin: &Plugin| plugin.policy().unwrap().place(&inventory(1), &offer(1, [0]));
         assert_eq!(place(&good).unwrap().devices(), [0]);
         assert!(matches!(place(&sleepy).unwrap_err().fault, Fault::Limit(Breach::Slept)));
-        assert_eq!(good.environment().unwrap().variables(&[], true, &Default::default()).unwrap(), []);
+        assert_eq!(
+            good.environment().unwrap().variables(&[], true, &Default::default()).unwrap(),
+            []
+        );
         drop(good.discoverer(Machine::new().real()));
     });
     runtime.block_on(task).unwrap();

@@ -68,7 +68,7 @@ fn building_again_replaces_whatever_was_there() {
     let mixed = named("mixed");
     mixed.build(root).unwrap();
     assert_eq!(fs::read_dir(root.join("proc/driver/nvidia/gpus")).unwrap().count(), 4);
-    assert_eq!(fs::read_dir(root.join("sys/bus/pci/devices")).unwrap().count(), 8);
+    assert_eq!(fs::read_dir(root.join("sys/bus/pci/devices")).unwrap().count(), 14);
 
     let version = root.join("sys/module/nvidia/version");
     fs::write(&version, "changed").unwrap();

@@ -1,13 +1,14 @@
 //! A plugin that misbehaves on request. It needs no grant.
 //!
-//! The settings `discover`, `environment`, `processes`, `set-topology` and `place` each pick what
-//! that function does. Without one it behaves: no devices, no variables, the lowest candidates.
+//! A setting with the name of a function, like `discover` or `clean-up`, picks what that
+//! function does. Without one it behaves: no devices, no variables, the lowest candidates.
 //! Every function takes the words in [`mischief`]; its own are listed where it is defined.
 
 mod devices;
 mod mischief;
 
-use hostler_sdk::discovery::{Discovery, Findings, Job, Mount, Needs, Variable};
+use hostler_sdk::discovery::{Discovery, Findings, Job, Mount, Needs, Steps, Variable};
+use hostler_sdk::health::{Health, Occasion, Remedy, Report, Verdict};
 use hostler_sdk::placement::{Choice, Placement, Request};
 use hostler_sdk::{Attributes, Device, Result, Topology, files, nvml, settings};
 
@@ -21,6 +22,7 @@ description = "Misbehaves on request"
 "#
 );
 hostler_sdk::export_discovery!(Unruly);
+hostler_sdk::export_health!(Unruly);
 hostler_sdk::export_placement!(Unruly);
 
 pub struct Unruly {
@@ -49,6 +51,9 @@ impl Discovery for Unruly {
             "crowd" => findings.topology.devices = devices::crowd(),
             _ => {}
         }
+        if settings::all().flag("steps") == Some(true) {
+            findings.steps = Steps::PREPARE | Steps::CLEAN_UP;
+        }
         Ok(findings)
     }
 
@@ -76,9 +81,28 @@ impl Discovery for Unruly {
         Ok(needs)
     }
 
+    /// The two steps run if the setting `steps` is true.
+    fn prepare(_: &Job) -> Result<()> {
+        misbehave("prepare").map(drop)
+    }
+
+    fn clean_up(_: &Device) -> Result<()> {
+        misbehave("clean-up").map(drop)
+    }
+
     /// `escape` names a pid that `kill` would read as "every process".
     fn processes(_: &Device) -> Result<Option<Vec<u32>>> {
         Ok((misbehave("processes")? == "escape").then(|| vec![u32::MAX]))
+    }
+}
+
+impl Health for Unruly {
+    /// `condemn` finds a fault that passes.
+    fn check(_: &Device, _: &Occasion, _: Option<&Verdict>, _: &[u8]) -> Result<Report> {
+        Ok(Report::new(match misbehave("check")?.as_str() {
+            "condemn" => Verdict::unhealthy("it is condemned", Remedy::Time),
+            _ => Verdict::healthy(),
+        }))
     }
 }
 

@@ -1,0 +1,18 @@
+//! The least that a vendor can write. `hostler demo` drops it into a running daemon.
+
+use hostler_sdk::discovery::{Discovery, Findings};
+use hostler_sdk::{Result, sysfs};
+
+hostler_sdk::manifest!("name = 'acme'\nversion = '0.1.0'");
+hostler_sdk::export_discovery!(Acme);
+
+pub struct Acme;
+
+impl Discovery for Acme {
+    fn discover() -> Result<Findings> {
+        let cards = sysfs::numbered("acme", "acme")?;
+        let devices =
+            cards.iter().map(|(index, card)| card.device(*index, "example.com/acme", "npu"));
+        Ok(Findings::new(devices.collect(), Vec::new()))
+    }
+}

@@ -1,0 +1,32 @@
+//! Components that were built against a released WIT load in every later daemon, and serve leases.
+
+use hostler_api::{Health, PluginState};
+
+use crate::health::{becomes, xid};
+use crate::rig::*;
+
+#[test]
+fn components_built_for_wit_1_0_0_still_find_judge_and_place() {
+    on(ANY, |rig| {
+        rig.configure(
+            "plugins.nvidia = { replace-bundled = true, grant = ['nvml', 'nodes', 'variables'] }",
+        );
+        rig.configure("plugins.topology.replace-bundled = true");
+        rig.add_plugin("nvidia.wasm", include_bytes!("../plugins/released/1.0.0/nvidia.wasm"));
+        rig.add_plugin("topology.wasm", include_bytes!("../plugins/released/1.0.0/topology.wasm"));
+        let files = Vec::from_iter(
+            rig.start().plugins().into_iter().filter(|plugin| plugin.file.is_some()),
+        );
+        assert_eq!(
+            Vec::from_iter(files.iter().map(|plugin| plugin.state)),
+            [PluginState::Active; 2],
+            "{files:?}"
+        );
+
+        let job = rig.run("--gpus 2 --verbose");
+        job.hears("2 NVLinks");
+        assert_eq!(job.ask("echo $CUDA_DEVICE_ORDER"), "PCI_BUS_ID");
+        xid(rig, 0, 79);
+        becomes(rig, 0, Health::Unhealthy);
+    });
+}
