@@ -191,7 +191,6 @@ fn plugin_for_every_vendor_judges_beside_the_devices_own_and_the_worst_wins() {
             rig.hostler(&format!("sim write /sys/bus/pci/devices/{pci}/current_link_width {lanes}"))
                 .succeeded()
         };
-        width(rig, 16);
         width(rig, 4);
         rig.crash_and_restart();
         assert_eq!(becomes(rig, 4, Health::Degraded).health_source.as_deref(), Some("pcie"));
@@ -290,5 +289,42 @@ fn history_tells_of_leases_health_and_plugins_and_can_be_followed_through_a_rest
             [EventKind::Device, EventKind::Lease, EventKind::Lease, EventKind::Health]
         );
         assert_eq!(rig.hostler("events -n 2").stdout.lines().count(), 2);
+    });
+}
+
+#[test]
+fn fault_is_not_lost_in_a_flood_nor_its_device_granted_before_the_log_is_read() {
+    on(&[Kernel::V2], |rig| {
+        let line = |n: u32| {
+            let (bus, code) = match n {
+                0 => (1, 95),
+                3000 => (2, 79),
+                _ => (1 + n % 2, 13),
+            };
+            format!("3,{n},{n},-;NVRM: Xid (PCI:0000:0{bus}:00): {code}, pid={n}, name=app\n")
+        };
+        rig.use_fake_nvml().plug_in(&[gpu("a", 1, 0), gpu("b", 2, 1), gpu("c", 3, 2)]).start();
+        let (mut holder, waiter) = (rig.run("--gpus 3"), rig.submit("--gpus 1"));
+        rig.stop(Signal::KILL);
+        holder.kill();
+        fs::write(rig.path("root/dev/kmsg"), String::from_iter((0..=3000).map(line))).unwrap();
+        rig.launch();
+        assert_eq!(waiter.ask("echo $HOSTLER_DEVICES"), "GPU-c");
+        until("both are withheld", || (withheld(rig) == [0, 1]).then_some(()));
+    });
+}
+
+#[test]
+fn fault_that_is_logged_in_maintenance_shows_at_once_and_a_repair_outlasts_it() {
+    on(ANY, |rig| {
+        rig.start().hostler("maintenance begin").succeeded();
+        xid(rig, 1, 119);
+        xid(rig, 2, 79);
+        until("both are withheld", || (withheld(rig) == [1, 2]).then_some(()));
+        let ended = rig.hostler("maintenance end").succeeded().stderr;
+        assert!(
+            ended.contains("gpu 1 is taken to have been reset") && withheld(rig) == [2],
+            "{ended}"
+        );
     });
 }

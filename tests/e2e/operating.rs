@@ -332,3 +332,57 @@ fn list_counts_calls_and_their_time() {
         );
     });
 }
+
+#[test]
+fn upgrade_that_takes_anothers_name_or_fails_beside_a_failing_old_version_is_refused() {
+    on(ANY, |rig| {
+        with_boards(rig, false).add_plugin("acme.wasm", &acme("1")).add_unruly().start();
+        let error = runs(rig.add_plugin("acme.wasm", UNRULY), "1").unwrap();
+        assert!(error.contains("unruly.wasm already runs as unruly"), "{error}");
+
+        let sound = rig.config.clone();
+        rig.config = sound.replace("discover = 'devices'", "discover = 'fail'");
+        rig.save_config()
+            .add_plugin("acme.wasm", &grafted(&acme("2"), "(func $f unreachable) (start $f)"));
+        assert_eq!(judged(rig, "acme.wasm").version.as_deref(), Some("1"));
+        rig.config = sound;
+        rig.crash_and_restart();
+        runs(rig, "1");
+
+        // A file that has lost its name is still found by the one that it runs under.
+        fs::rename(rig.path("plugins/unruly.wasm"), rig.path("plugins/v1.wasm")).unwrap();
+        until("it runs again", || {
+            rig.plugins().into_iter().find(|p| {
+                p.name == "unruly" && p.is_file(&rig.path("plugins/v1.wasm")) && p.digest.is_some()
+            })
+        });
+        rig.add_plugin("v1.wasm", b"").hostler("plugin remove unruly").succeeded();
+        assert!(rig.plugins().iter().all(|plugin| plugin.name != "unruly"));
+    });
+}
+
+#[test]
+fn policy_that_was_refused_does_not_take_over_at_a_restart() {
+    on(ANY, |rig| {
+        rig.configure("plugins.acme.settings.place = 'panic'").add_plugin("acme.wasm", &acme("1"));
+        rig.use_fake_nvml().tell_nvml("").start().stop(Signal::TERM);
+        let plugin = judged(rig.add_plugin("acme.wasm", &acme("2")).start(), "acme.wasm");
+        assert!(plugin.error.unwrap().starts_with("version 1 stays"));
+    });
+}
+
+#[test]
+fn configuration_that_is_gone_or_open_to_others_grants_nothing() {
+    on(ANY, |rig| {
+        rig.configure("only-pinned-plugins = true").add_plugin("acme.wasm", &acme("1")).start();
+        fs::remove_file(rig.path("hostler.toml")).unwrap();
+        refused(rig, "acme.wasm", "not pinned");
+
+        fs::write(rig.path("open.toml"), "").unwrap();
+        fs::set_permissions(rig.path("open.toml"), PermissionsExt::from_mode(0o666)).unwrap();
+        fs::copy(rig.path("open.toml"), rig.path("hostler.toml")).unwrap();
+        refused(rig, "acme.wasm", "not pinned");
+        assert!(rig.hostler("status").stdout.contains("others can write to"));
+        rig.hostler("daemon --config open.toml --state-dir other").failed(1, "others can write to");
+    });
+}

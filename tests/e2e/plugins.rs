@@ -74,7 +74,7 @@ fn job_on_two_vendors_gpus_keeps_the_variables_of_both() {
         rig.simulate("mixed")
             .start()
             .hostler("run --gpus 6 -- true")
-            .failed(125, "one key is never met from two");
+            .failed(125, "gets them from only one of those");
         let job = rig.run("--device nvidia.com/gpu:2,amd.com/gpu:1 --resource nic=1");
         let told = job.ask("echo $CUDA_VISIBLE_DEVICES $ROCR_VISIBLE_DEVICES");
         assert_eq!(told, format!("{} GPU-5f3a19c47be20d62", rig.status().devices[2].id));

@@ -28,9 +28,14 @@ fn inspect_shows_what_a_plugin_is_and_what_needs_a_grant() {
         assert_eq!(
             json!([nvidia["exports"], nvidia["wit_version"], nvidia["needs_grant"]]),
             json!([
-                ["discovery"],
+                ["discovery", "health"],
                 "1.0.0",
-                ["nvml", "nodes:/dev/nvidia*", "variables:CUDA_DEVICE_ORDER"]
+                [
+                    "nvml",
+                    "nodes:/dev/nvidia*",
+                    "nodes:/dev/nvidia-caps/nvidia-cap*",
+                    "variables:CUDA_DEVICE_ORDER"
+                ]
             ])
         );
         rig.put("junk.wasm", "junk", 0o644);
@@ -101,7 +106,7 @@ fn each_mistake_of_a_vendor_fails_its_check_and_says_what_to_fix() {
             ),
             (
                 "place = 'unoffered'",
-                "it places on an idle node: asked for 2 of [0, 1, 2, 3]: it chose",
+                "it places on an idle node: asked for 2 of [4, 5]: it chose device 7",
             ),
         ] {
             let settings = format!("plugins.unruly.settings = {{ {settings} }}");

@@ -92,6 +92,8 @@ pub struct Blocker {
 pub struct Device {
     pub id: DeviceId,
     pub index: u32,
+    /// Its name in sentences, like `gpu 3`.
+    pub label: String,
     pub resource: String,
     pub class: String,
     pub model: String,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use hostler_api::{Client, Device, Injection, SimFault, Status};
-use hostler_core::and_list;
+use hostler_core::{Remedy, and_list};
 
 use crate::output::note;
 use crate::show::label;
@@ -105,6 +105,7 @@ pub fn standing(device: &Device) -> String {
 
 pub async fn maintenance(mut client: Client, command: Maintenance) -> anyhow::Result<()> {
     let Maintenance::Begin { wait, note: why } = command else {
+        let before = client.status().await?.devices;
         let status = client.end_maintenance().await?;
         let leasable = status.devices.iter().filter(|device| device.withheld.is_none()).count();
         note(format!(
@@ -116,6 +117,17 @@ pub async fn maintenance(mut client: Client, command: Maintenance) -> anyhow::Re
             .iter()
             .filter(|device| device.reason.is_some())
             .for_each(|device| note(standing(device)));
+        for was in
+            before.iter().filter(|was| was.remedy.is_some_and(|remedy| remedy != Remedy::Time))
+        {
+            if status.devices.iter().any(|now| now.id == was.id && now.remedy.is_none()) {
+                let fault = was.reason.as_deref().unwrap_or_default();
+                note(format!(
+                    "{} is taken to have been reset, which ends its fault: {fault}",
+                    was.label
+                ));
+            }
+        }
         return Ok(());
     };
     let holders = |status: Status| {

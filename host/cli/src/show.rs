@@ -146,7 +146,7 @@ fn line(text: String) -> String {
 }
 
 pub fn label(device: &Device) -> String {
-    format!("{} {}", device.class, device.index)
+    device.label.clone()
 }
 
 fn health(device: &Device) -> &'static str {

@@ -133,12 +133,19 @@ pub struct Device {
     pub nodes: Vec<DeviceNode>,
     pub attributes: Attributes,
     pub steps: Steps,
+    /// Set by the inventory if its class and an index could also mean a device of another resource.
+    #[serde(skip)]
+    pub ambiguous: bool,
 }
 
 impl Device {
-    /// Its name in a sentence, like `gpu 3`.
+    /// Its name in a sentence, like `gpu 3`, or `amd.com/gpu:3` beside another vendor's.
     pub fn label(&self) -> String {
-        format!("{} {}", self.class, self.index)
+        if self.ambiguous {
+            format!("{}:{}", self.resource, self.index)
+        } else {
+            format!("{} {}", self.class, self.index)
+        }
     }
 
     /// Whether a request's key, a class or a resource name, covers it.

@@ -132,9 +132,6 @@ impl Judgement {
     pub fn hear(&mut self, report: &Report, timed: bool, clean_checks: u32, now: SystemTime) {
         let before = self.previous().map(Verdict::gravity);
         self.state.clone_from(&report.state);
-        if timed {
-            self.unknown = None;
-        }
         if report.fixed {
             self.lasting = None;
         }
@@ -175,6 +172,11 @@ impl Judgement {
                 (self.passing, self.better, self.cleared) = (new, 0, Some(now));
             }
         }
+    }
+
+    /// A check of the whole device has succeeded.
+    pub fn know(&mut self) {
+        self.unknown = None;
     }
 
     /// A check failed. That clears nothing, and is no clean check.

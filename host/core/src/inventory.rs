@@ -66,6 +66,7 @@ impl Inventory {
             inventory.links.extend(findings.links.iter().filter_map(moved));
             inventory.guarded.extend(findings.guarded());
         }
+        inventory.mark_ambiguous();
         inventory.withhold_parents();
         inventory.withhold_twins();
         inventory
@@ -97,6 +98,16 @@ impl Inventory {
         self.devices.push(device.clone());
         self.plugins.push(plugin.to_owned());
         Some(self.devices.len() - 1)
+    }
+
+    fn mark_ambiguous(&mut self) {
+        let mut names = BTreeSet::new();
+        let repeated =
+            self.devices.iter().filter(|device| !names.insert((&device.class, device.index)));
+        let classes: BTreeSet<String> = repeated.map(|device| device.class.clone()).collect();
+        self.devices
+            .iter_mut()
+            .for_each(|device| device.ambiguous = classes.contains(&device.class));
     }
 
     fn withhold_parents(&mut self) {

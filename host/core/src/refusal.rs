@@ -71,7 +71,7 @@ fn shortage(key: &str, count: usize, pool: &[Member<'_>], owner: &str) -> Option
         [resource] => format!("{owner} has {}", all(resource)),
         _ => {
             let each = resources.iter().map(|resource| amount(all(resource), resource));
-            format!("{owner} has {}, and one key is never met from two", and_list(each))
+            format!("{owner} has {}, but a job gets them from only one of those", and_list(each))
         }
     };
     let out = Vec::from_iter(
@@ -94,7 +94,10 @@ fn contradiction(request: &Request, inventory: &Inventory) -> Option<String> {
         if covered > count as usize {
             Some(format!("it asks for {} but names {covered}", amount(count as usize, key)))
         } else if resources.len() > 1 {
-            Some(format!("it names {}, and one key is never met from two", and_list(resources)))
+            Some(format!(
+                "it names {}, but a job gets them from only one of those",
+                and_list(resources)
+            ))
         } else {
             None
         }

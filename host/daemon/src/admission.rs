@@ -15,6 +15,7 @@ use crate::error::{failed, refuse};
 use crate::node::{Node, off_thread};
 use crate::supervision;
 
+const FIRST_CHECK: Duration = Duration::from_millis(500);
 const MAX_KEYS: usize = 16;
 const MAX_NAMED_DEVICES: usize = 1024;
 const MAX_NAME: usize = 128;
@@ -32,6 +33,10 @@ pub async fn request(
     let request = understand(&node, &new.resources, &new.devices, &new.options).await?;
     let caller = if new.enter { Some(identify(&node, socket).await?) } else { None };
     let wait = new.wait || new.wait_ms.is_some();
+    // A device that has only just appeared is no reason to be turned away.
+    if !wait && node.books().ledger().awaits_checks() {
+        node.check_now(FIRST_CHECK).await;
+    }
     let (lease, caller) = {
         let mut books = node.books();
         let same = |lease: &&Lease| lease.key == new.key && lease.user.uid == user.uid;

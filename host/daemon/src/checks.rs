@@ -1,6 +1,6 @@
 //! A task for each health plugin, which has it judge its devices on a timer and on news.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,8 +11,9 @@ use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::books::Prompt;
 use crate::discovery::Awaited;
-use crate::news::{Channel, Item, Slot};
+use crate::news::{self, Channel, Item, Slot};
 use crate::node::{Node, lock, off_thread};
 
 /// How often a plugin is handed an item of news that it fails on.
@@ -52,8 +53,6 @@ struct Checker {
     node: Arc<Node>,
     plugin: Plugin,
     examiner: Arc<Mutex<Examiner>>,
-    /// Those that have had a timer check from this task.
-    seen: HashSet<DeviceId>,
     events_read: HashMap<DeviceId, u64>,
     /// Events from before this were another version's to judge.
     events_before: u64,
@@ -70,7 +69,6 @@ impl Checker {
             node,
             plugin,
             examiner: Arc::new(Mutex::new(examiner)),
-            seen: HashSet::new(),
             events_read: HashMap::new(),
             events_before,
             failures: HashMap::new(),
@@ -83,33 +81,40 @@ impl Checker {
         let mut stock = self.node.books().stock_changes();
         let (mut next_round, mut awaited) = (Instant::now(), Vec::new());
         loop {
-            let whole_round = !awaited.is_empty() || next_round <= Instant::now();
+            awaited.extend(std::iter::from_fn(|| asked.try_recv().ok()));
+            let due = next_round <= Instant::now();
+            let whole_round = due || !awaited.is_empty();
             if whole_round {
                 self.failures.values_mut().for_each(|(_, in_this_round)| *in_this_round = false);
                 self.ask_driver(&mut arrived).await;
             }
             let devices = self.devices();
-            self.seen.retain(|id| !whole_round && devices.iter().any(|device| device.id == *id));
-            let mut due = VecDeque::from_iter(
-                devices.iter().filter(|device| !self.seen.contains(&device.id)),
-            );
-            // News goes first, but a flood of it takes turns with the timer.
-            loop {
-                let had_news = self.hear_news(&devices).await;
-                let Some(device) = due.pop_front() else { if had_news { continue } else { break } };
-                self.seen.insert(device.id.clone());
-                self.check(device, None).await;
-                if whole_round && due.is_empty() {
-                    break;
+            for device in &devices {
+                let checked =
+                    self.node.books().is_checked(&device.id, &self.plugin.manifest().name);
+                if self.in_maintenance() || (checked && !whole_round) {
+                    continue;
+                }
+                // Its own news first, or a device would count as checked with a fault unread.
+                for _ in 0..2 * news::KEPT {
+                    if !self.hear_news(std::slice::from_ref(device)).await {
+                        break;
+                    }
+                }
+                self.check(device, if due { Prompt::Due } else { Prompt::Asked }, None).await;
+                if arrived.has_changed().is_ok_and(|changed| changed) {
+                    arrived.mark_unchanged();
+                    self.hear_news(&devices).await;
                 }
             }
-            if whole_round {
+            if due {
                 next_round = Instant::now() + self.node.config.health.interval;
             }
-            if self.has_news(&devices) {
+            awaited.clear();
+            // One item for each device at a time, so that a flood takes turns with the timer.
+            if self.hear_news(&devices).await {
                 continue;
             }
-            awaited.clear();
             tokio::select! {
                 () = sleep_until(next_round) => {}
                 Some(asker) = asked.recv() => awaited.push(asker),
@@ -119,28 +124,40 @@ impl Checker {
         }
     }
 
-    /// None in maintenance: the driver may be gone, and what it logs is read afterwards.
+    /// Then only news is judged, since that touches no device.
+    fn in_maintenance(&self) -> bool {
+        self.node.books().maintenance().is_some()
+    }
+
     fn devices(&self) -> Vec<Device> {
         let (books, manifest) = (self.node.books(), self.plugin.manifest());
         let inventory = books.ledger().inventory();
         let judged =
             |at: &usize| manifest.capabilities.judge || inventory.plugin(*at) == manifest.name;
-        let positions = (0..inventory.devices().len()).filter(|_| books.maintenance().is_none());
-        positions.filter(judged).map(|at| inventory.devices()[at].clone()).collect()
+        (0..inventory.devices().len())
+            .filter(judged)
+            .map(|at| inventory.devices()[at].clone())
+            .collect()
     }
 
     /// Brings the driver's snapshot up to date, and hears news meanwhile.
     async fn ask_driver(&mut self, arrived: &mut tokio::sync::watch::Receiver<u64>) {
         let devices = self.devices();
-        if !self.plugin.manifest().capabilities.nvml || devices.is_empty() {
+        if !self.plugin.manifest().capabilities.nvml || devices.is_empty() || self.in_maintenance()
+        {
             return;
         }
         let machine = self.node.machine.clone();
         let mut asking = std::pin::pin!(off_thread(move || machine.ask_driver()));
         let snapshot = loop {
             tokio::select! {
+                biased;
                 snapshot = &mut asking => break snapshot,
-                _ = arrived.changed() => while self.hear_news(&devices).await {},
+                _ = arrived.changed() => {
+                    if self.hear_news(&devices).await {
+                        arrived.mark_changed();
+                    }
+                }
             }
         };
         let gpus = snapshot.iter().flat_map(|snapshot| &snapshot.gpus);
@@ -167,23 +184,19 @@ impl Checker {
         next(Channel::KernelLog, log_read).or_else(event)
     }
 
-    fn has_news(&self, devices: &[Device]) -> bool {
-        devices.iter().any(|device| self.news_for(device).is_some())
-    }
-
     /// Hands each device its next item, and says whether there was any.
     async fn hear_news(&mut self, devices: &[Device]) -> bool {
         let mut any = false;
         for device in devices {
             if let Some(news) = self.news_for(device) {
-                self.check(device, Some(news)).await;
+                self.check(device, Prompt::News, Some(news)).await;
                 any = true;
             }
         }
         any
     }
 
-    async fn check(&mut self, device: &Device, news: Option<(Channel, Item)>) {
+    async fn check(&mut self, device: &Device, prompt: Prompt, news: Option<(Channel, Item)>) {
         let (node, name) = (self.node.clone(), self.plugin.manifest().name.clone());
         let (trigger, time) = match &news {
             Some((_, item)) => (item.trigger.clone(), item.microseconds),
@@ -205,7 +218,7 @@ impl Checker {
             Err(_) => {
                 let why = format!("plugin {name} is stuck in a check of {}", device.label());
                 self.devices().iter().for_each(|each| {
-                    node.books().judged(each, &name, Err(why.clone()), true, None)
+                    node.books().judged(each, &name, Err(why.clone()), Prompt::Asked, None)
                 });
                 call.await
             }
@@ -232,7 +245,7 @@ impl Checker {
             device,
             &name,
             report.map_err(|error| error.to_string()),
-            news.is_none(),
+            prompt,
             log_read,
         );
     }

@@ -15,6 +15,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::Error;
 use crate::plugins::folder::Stamp;
+use crate::premises::require_protected_file;
 
 const MAX_FILE_SIZE: u64 = 1 << 20;
 
@@ -272,8 +273,13 @@ impl Config {
         Ok((config, places))
     }
 
-    /// The file as it is now. No file is the same as an empty one.
-    pub fn reread(path: &Path) -> Result<Self, Error> {
+    /// The file as it is now, for a running daemon. One that has gone lifts no pin.
+    pub fn follow(path: &Path) -> Result<Self, Error> {
+        require_protected_file(path).and_then(|_| Self::read(path))
+    }
+
+    /// No file is the same as an empty one.
+    fn reread(path: &Path) -> Result<Self, Error> {
         if path.exists() { Self::read(path) } else { Ok(Self::default()) }
     }
 

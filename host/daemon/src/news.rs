@@ -16,7 +16,8 @@ use tokio::sync::watch;
 
 use crate::node::lock;
 
-const KEPT_FOR_EACH: usize = 1024;
+/// Of each channel, for each device.
+pub const KEPT: usize = 64;
 const MOST_SLOTS: usize = 1024;
 const OPEN_AGAIN: Duration = Duration::from_secs(1);
 
@@ -52,6 +53,18 @@ pub struct Item {
     pub sequence: u64,
     pub microseconds: u64,
     pub trigger: Trigger,
+}
+
+impl Item {
+    fn is_like(&self, other: &Self) -> bool {
+        match (&self.trigger, &other.trigger) {
+            // Drivers put what happened first, and then its particulars.
+            (Trigger::KernelLog(a), Trigger::KernelLog(b)) => {
+                a.split(',').next() == b.split(',').next()
+            }
+            (a, b) => a == b,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -94,7 +107,7 @@ impl News {
             let items = all.entry((channel, slot)).or_default();
             if items.back().is_none_or(|last| last.sequence < item.sequence) {
                 items.push_back(item.clone());
-                items.drain(..items.len().saturating_sub(KEPT_FOR_EACH));
+                make_room(items);
                 self.arrived.send_modify(|count| *count += 1);
             }
         }
@@ -157,6 +170,24 @@ impl News {
             }
         }
         Ok(())
+    }
+}
+
+/// Drops the oldest of the commonest kind. A fault is often followed by a flood of its symptoms,
+/// and any job can cause one, so the oldest of all may be the one that matters.
+fn make_room(items: &mut VecDeque<Item>) {
+    if items.len() <= KEPT {
+        return;
+    }
+    let mut kinds: Vec<(&Item, usize, usize)> = Vec::new();
+    for (at, item) in items.iter().enumerate() {
+        match kinds.iter_mut().find(|(first, ..)| first.is_like(item)) {
+            Some((.., count)) => *count += 1,
+            None => kinds.push((item, at, 1)),
+        }
+    }
+    if let Some(&(_, at, _)) = kinds.iter().rev().max_by_key(|(.., count)| count) {
+        items.remove(at);
     }
 }
 

@@ -26,6 +26,20 @@ pub fn require_protected(path: &Path) -> Result<(), Error> {
     Ok(())
 }
 
+/// The same for a file and its folder, wherever links lead. Gives the file's real path.
+pub fn require_protected_file(path: &Path) -> Result<PathBuf, Error> {
+    let real = path.canonicalize().map_err(Error::file("read", path))?;
+    // In a sticky folder of root's, like /tmp, only a file's owner can replace it.
+    let sticky = |folder: &&Path| {
+        folder.metadata().is_ok_and(|found| found.uid() == 0 && found.mode() & 0o1000 != 0)
+    };
+    [real.as_path()]
+        .into_iter()
+        .chain(real.parent().filter(|folder| !sticky(folder)))
+        .try_for_each(require_protected)?;
+    Ok(real)
+}
+
 /// Keeps other daemons out of the state folder until the file is closed, or its process dies.
 pub fn lock_state(folder: &Path) -> Result<File, Error> {
     fs::create_dir_all(folder).map_err(Error::file("create", folder))?;

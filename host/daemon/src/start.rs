@@ -35,6 +35,10 @@ pub fn run(options: &Options) -> Result<(), Error> {
         std::fs::read_dir(root).map_err(Error::file("use discovery.root", root))?;
     }
 
+    // It holds the grants, and so says what root runs.
+    if places.config.exists() {
+        premises::require_protected_file(&places.config)?;
+    }
     plugins::folder::list(&places.plugins)?;
 
     prepare_process();

@@ -65,6 +65,7 @@ pub fn devices(node: &Node, books: &Books) -> Vec<api::Device> {
     let inventory = books.ledger().inventory();
     let view = |(at, device): (usize, hostler_core::Device)| api::Device {
         drain: books.drain_of(&device.id).cloned(),
+        label: device.label(),
         id: device.id,
         index: device.index,
         resource: device.resource,

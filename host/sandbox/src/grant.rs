@@ -70,7 +70,9 @@ impl Grant {
         let touches_device = is_below(path, "/sys")
             && (matches!(name, "config" | "rom" | "vpd") || name.starts_with("resource"));
         let mut folders = READABLE.into_iter().chain(self.0.read.iter().map(String::as_str));
-        !touches_device && folders.any(|folder| is_below(path, folder))
+        // Each read of `hot_add` in there makes a block device.
+        let acts = is_below(path, "/sys/class/zram-control");
+        !touches_device && !acts && folders.any(|folder| is_below(path, folder))
     }
 
     /// Whether a node may be claimed although sysfs does not tie it to the device.

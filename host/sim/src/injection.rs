@@ -84,6 +84,12 @@ impl Simulation {
                 let why = "only NVML can hang or count ECC errors here; set this vendor's files with `sim write`";
                 return Err(Error::Injection(why.into()));
             }
+            None if !is_gpu
+                && !injected.unplugged.contains(pci)
+                && !self.root().join("sys/bus/pci/devices").join(pci).exists() =>
+            {
+                return Err(Error::Injection(format!("the simulated node has nothing at {pci}")));
+            }
             None => {
                 injected.nvml.remove(pci);
                 if injected.unplugged.remove(pci) {

@@ -9,6 +9,13 @@ const ROOT_PORT: Kind = Kind { vendor: 0x8086, device: 0x2030, class: 0x06_04_00
 const SWITCH_PORT: Kind = Kind { vendor: 0x10b5, device: 0x9765, class: 0x06_04_00 };
 const MI210: Kind = Kind { vendor: 0x1002, device: 0x740f, class: 0x03_80_00 };
 const CONNECTX_7: Kind = Kind { vendor: 0x15b3, device: 0x1021, class: 0x02_07_00 };
+const BRIDGE_CLASS: u32 = 0x06;
+const LINK_FILES: [(&str, &str); 4] = [
+    ("current_link_width", "16"),
+    ("aer_dev_correctable", "TOTAL_ERR_COR 0"),
+    ("aer_dev_nonfatal", "TOTAL_ERR_NONFATAL 0"),
+    ("aer_dev_fatal", "TOTAL_ERR_FATAL 0"),
+];
 
 /// Where the GPUs, by index, and the NVSwitches ended up.
 pub struct Addresses {
@@ -206,6 +213,10 @@ impl Layout<'_> {
             ("local_cpulist", beside.cpus.clone()),
         ];
         for (name, text) in files.into_iter().filter_map(|(name, text)| Some((name, text?))) {
+            self.tree.file(format!("sys/{folder}/{name}"), text);
+        }
+        // Bridges have these too, but only an accelerator's are read.
+        for (name, text) in LINK_FILES.into_iter().filter(|_| kind.class >> 16 != BRIDGE_CLASS) {
             self.tree.file(format!("sys/{folder}/{name}"), text);
         }
         self.tree.link(format!("sys/bus/pci/devices/{address}"), format!("../../../{folder}"));

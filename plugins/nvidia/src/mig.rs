@@ -13,7 +13,8 @@ pub fn instances(gpus: &[Gpu], cards: &[Device]) -> Vec<Device> {
     let mut minors = None;
     for gpu in gpus {
         let Some(card) = cards.iter().find(|card| card.id == gpu.uuid) else { continue };
-        for instance in &gpu.instances {
+        let whole = gpu.attributes.flag("mig-enabled") == Some(false);
+        for instance in gpu.instances.iter().filter(|_| !whole) {
             let minors = minors.get_or_insert_with(|| files::text(MINORS).map_err(String::from));
             let mut device = describe(instance, card, devices.len() as u32);
             match minors

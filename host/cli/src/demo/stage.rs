@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 use crate::output::print;
+use crate::plugin::replace;
 
 /// A first start compiles the plugins, perhaps in a debug build on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -37,7 +38,7 @@ impl Stage {
             folder.with_context(|| format!("cannot make a folder in {}", base.display()))?;
 
         let (config, socket) = (folder.path().join("hostler.toml"), folder.path().join("socket"));
-        std::fs::write(&config, "state-dir = 'state'\nplugin-dir = 'plugins'\n")?;
+        replace(&config, b"state-dir = 'state'\nplugin-dir = 'plugins'\n")?;
         let mut daemon = command(&folder)?;
         daemon.args(["daemon", "--simulate", node, "--config"]).arg(config);
         let daemon = daemon.stderr(File::create(folder.path().join("log"))?).spawn()?;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use clap::Args;
 use hostler_api::{Client, Plugin};
 use hostler_daemon::Options;
 use hostler_sandbox::Source;
-use toml_edit::{DocumentMut, Item, Table, TableLike};
+use toml_edit::{DocumentMut, Item, Table, TableLike, Value};
 
 /// Longer than a plugin may take to compile and to be tried.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -34,6 +34,8 @@ pub struct Site {
     saved: String,
     /// The daemon that follows them, if one runs.
     daemon: Option<Client>,
+    /// What that daemon runs.
+    listed: Vec<Plugin>,
 }
 
 impl Site {
@@ -43,7 +45,7 @@ impl Site {
             flag.as_ref()
                 .is_none_or(|flag| std::path::absolute(flag).is_ok_and(|flag| flag == path))
         };
-        let (config, folder, daemon) = match client.status().await {
+        let (config, folder, mut daemon) = match client.status().await {
             Ok(s)
                 if agrees(&flags.config, &s.config) && agrees(&flags.plugin_dir, &s.plugin_dir) =>
             {
@@ -59,13 +61,22 @@ impl Site {
         // The daemon would not take a grant from a file that has a mistake elsewhere.
         let text = hostler_daemon::checked_config(&config)?;
         let document: DocumentMut = text.parse()?;
-        Ok(Self { folder, config, saved: document.to_string(), document, daemon })
+        let listed = match &mut daemon {
+            Some(daemon) => daemon.plugins().await?,
+            None => Vec::new(),
+        };
+        Ok(Self { listed, folder, config, saved: document.to_string(), document, daemon })
     }
 
     /// The files in the folder that hold the plugin of this name.
     pub fn files_of(&self, name: &str) -> anyhow::Result<Vec<PathBuf>> {
         let files = hostler_daemon::plugin_files(&self.folder)?.into_keys();
+        // A damaged file has no name, but its last good version may be running.
+        let runs_it = |file: &Path| {
+            self.listed.iter().any(|plugin| plugin.name == name && plugin.is_file(file))
+        };
         let holds_it = |file: &PathBuf| match Source::read(file) {
+            _ if runs_it(file) => true,
             Ok(source) => source.manifest().name == name,
             Err(_) => file.file_stem().is_some_and(|stem| stem == name),
         };
@@ -80,7 +91,8 @@ impl Site {
         self.document.get("plugins")?.get(plugin)?.get(key)
     }
 
-    pub fn set(&mut self, plugin: &str, key: &str, value: impl Into<toml_edit::Value>) {
+    /// A list must start with what is listed already.
+    pub fn set(&mut self, plugin: &str, key: &str, value: impl Into<Value>) {
         let mut table: &mut dyn TableLike = self.document.as_table_mut();
         let mut inline = false;
         for name in ["plugins", plugin] {
@@ -94,7 +106,14 @@ impl Site {
             let Some(inner) = item.as_table_like_mut() else { return };
             table = inner;
         }
-        table.insert(key, toml_edit::value(value));
+        // In place, so that the comments around and inside it stay.
+        match (table.get_mut(key), value.into()) {
+            (Some(Item::Value(Value::Array(old))), Value::Array(new)) => {
+                old.extend(new.into_iter().skip(old.len()))
+            }
+            (Some(old), new) => *old = Item::Value(new),
+            (None, new) => drop(table.insert(key, Item::Value(new))),
+        }
     }
 
     pub fn unset(&mut self, plugin: &str, keys: &[&str]) {
@@ -146,6 +165,9 @@ pub fn replace(file: &Path, content: &[u8]) -> anyhow::Result<()> {
         // Whoever could read the old one can read the new one, and only its owner can write to it.
         let mode = file.metadata().map_or(0o644, |old| old.permissions().mode() & 0o755);
         draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+        if let Ok(old) = file.metadata() {
+            std::os::unix::fs::fchown(draft.as_file(), None, Some(old.gid()))?;
+        }
         draft.as_file().sync_all()?;
         Ok(draft.persist(file).map(drop)?)
     };

@@ -23,6 +23,8 @@ pub enum Fitness {
     Fit,
     /// Only if the others are too few.
     Doubtful,
+    /// Not yet: its first health check is under way.
+    Unchecked,
     /// With why not, to follow "it is".
     Out(String),
 }
@@ -75,6 +77,10 @@ impl Ledger {
             Fitness::Out(why) => Some(why),
             _ => None,
         }
+    }
+
+    pub fn awaits_checks(&self) -> bool {
+        !self.paused && self.fitness.contains(&Fitness::Unchecked)
     }
 
     pub fn pause(&mut self, paused: bool) {

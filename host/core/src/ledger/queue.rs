@@ -108,8 +108,10 @@ impl Ledger {
     }
 
     fn free(&self, pool: Pool) -> Vec<bool> {
-        let open = pool.is_some() || !self.paused;
-        let free = |at| open && self.usable(pool, at) && self.holders_in(pool, at).next().is_none();
+        let open =
+            |at: usize| pool.is_some() || !(self.paused || self.fitness[at] == Fitness::Unchecked);
+        let free =
+            |at| open(at) && self.usable(pool, at) && self.holders_in(pool, at).next().is_none();
         (0..self.holders.len()).map(free).collect()
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use hostler_api::{Code, Refusal};
 use hostler_core::{
-    Choice, DeviceId, DeviceNumber, Grant, Lease, LeaseId, LeaseState, Offer, Options, Outcome,
-    Request,
+    Choice, Condition, DeviceId, DeviceNumber, Grant, Lease, LeaseId, LeaseState, Offer, Options,
+    Outcome, Request,
 };
 use hostler_linux::{Job, JobRecord, boot};
 
@@ -167,6 +167,13 @@ impl Books {
         let preparing = |lease: &&Lease| lease.state() == LeaseState::Preparing;
         let Some(mut lease) = self.ledger.get(id).filter(preparing).cloned() else { return };
         let started = outcome.and_then(|()| {
+            let positions = lease
+                .devices()
+                .iter()
+                .filter_map(|held| self.ledger.inventory().position(&held.id));
+            let mut failed =
+                positions.filter(|&at| self.health(at).condition == Condition::Unhealthy);
+            failed.next().and_then(|at| self.fault_of(at)).map_or(Ok(()), Err)?;
             let mut ready = lease.clone();
             ready.grant.iter_mut().for_each(|grant| grant.preparing = false);
             ready.expires =

@@ -14,7 +14,22 @@ use super::Books;
 /// The source of the fault that a failed clean-up leaves.
 const CLEAN_UP: &str = "clean-up";
 
+/// What a check was made for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Prompt {
+    /// A log line or a driver's event.
+    News,
+    /// A whole check out of turn. It can find a fault, but does not hasten a recovery.
+    Asked,
+    Due,
+}
+
 impl Books {
+    /// Whether a plugin has had its first whole look at a device.
+    pub fn is_checked(&self, device: &DeviceId, source: &str) -> bool {
+        self.readings.get(device).is_some_and(|by| by.contains_key(source))
+    }
+
     /// Of the device at a position.
     pub fn health(&self, position: usize) -> &Health {
         &self.healths[position]
@@ -50,26 +65,41 @@ impl Books {
         device: &Device,
         source: &str,
         report: Result<Report, String>,
-        timed: bool,
+        prompt: Prompt,
         log_read: Option<u64>,
     ) {
         let (mut judgement, now) = (self.judgement(&device.id, source), boot::wall_clock());
         judgement.log_read =
             log_read.map(|sequence| (self.boot.clone(), sequence)).or(judgement.log_read.take());
         match &report {
-            Ok(report) => judgement.hear(report, timed, self.rules.health.clean_checks.get(), now),
+            Ok(report) => judgement.hear(
+                report,
+                prompt == Prompt::Due,
+                self.rules.health.clean_checks.get(),
+                now,
+            ),
             Err(why) => judgement.fail(why.clone(), now),
         }
-        let Report { events, readings, .. } = report.unwrap_or_default();
-        if timed {
-            self.readings.entry(device.id.clone()).or_default().insert(source.into(), readings);
+        if prompt != Prompt::News && report.is_ok() {
+            judgement.know();
         }
+        let Report { events, readings, .. } = report.unwrap_or_default();
+        let first = prompt != Prompt::News
+            && self
+                .readings
+                .entry(device.id.clone())
+                .or_default()
+                .insert(source.into(), readings)
+                .is_none();
         let event = |text| {
             Event::new(EventKind::Health, now, format!("{}: {text}", device.label()))
                 .on([&device.id])
                 .by(source)
         };
         self.amend(&device.id, source, judgement, events.iter().map(event).collect());
+        if first {
+            self.reassess();
+        }
     }
 
     /// Withholds a device until an operator clears it.
@@ -108,6 +138,11 @@ impl Books {
                 inventory.plugin(at),
                 judgements.map(|(source, judgement)| (source.as_str(), judgement)),
             )
+        };
+        let unchecked = |at: usize| {
+            let (owner, id) = (inventory.plugin(at), &inventory.devices()[at].id);
+            self.advisers.judges(owner)
+                && !self.readings.get(id).is_some_and(|by| by.contains_key(owner))
         };
         let parents = BTreeSet::from_iter(
             inventory.devices().iter().filter_map(|device| device.parent.as_ref()),
@@ -163,6 +198,7 @@ impl Books {
                 {
                     Fitness::Out("not in devices.allow".into())
                 }
+                _ if family().any(unchecked) => Fitness::Unchecked,
                 (Condition::Healthy, ..) => Fitness::Fit,
                 _ => Fitness::Doubtful,
             });

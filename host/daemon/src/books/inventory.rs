@@ -154,6 +154,8 @@ impl Books {
             }
         }
         self.advisers.warm(&inventory);
+        // One that comes back is checked again before it is leased.
+        self.readings.retain(|id, _| inventory.position(id).is_some());
         self.ledger.set_inventory(inventory);
         self.stock.send_replace(());
         self.wake_waiters();

@@ -27,6 +27,8 @@ use crate::error::{failed, refuse};
 use crate::plugins::Advisers;
 use crate::store::{Judgements, Store};
 
+pub use health::Prompt;
+
 pub struct Books {
     ledger: Ledger,
     store: Store,
@@ -53,7 +55,7 @@ pub struct Books {
     /// The store or the kernel refused something that has to be tried again.
     stalled: bool,
     judgements: Judgements,
-    /// By device, and then by plugin.
+    /// By device, and then by plugin. A plugin that has checked a device has an entry.
     readings: HashMap<DeviceId, BTreeMap<String, Vec<Reading>>>,
     /// For each device of the inventory.
     healths: Vec<Health>,

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hostler_core::{Choice, Device, Held, Inventory, Offer, Options};
-use hostler_sandbox::{Environment, Plugin, Policy};
+use hostler_sandbox::{Environment, Interface, Plugin, Policy};
 
 pub struct Advisers {
     placement: String,
     policy: Option<Policy>,
     vendors: Vec<(String, Environment)>,
+    judges: Vec<String>,
 }
 
 impl Advisers {
@@ -21,6 +22,11 @@ impl Advisers {
         Self {
             placement: placement.into(),
             policy: named.and_then(Plugin::policy),
+            judges: running
+                .iter()
+                .filter(|plugin| plugin.exports(Interface::Health))
+                .map(|plugin| plugin.manifest().name.clone())
+                .collect(),
             vendors: running.iter().filter_map(vendor).collect(),
         }
     }
@@ -39,6 +45,10 @@ impl Advisers {
     /// A discovery plugin's place in the order of loading, if it is loaded.
     pub fn rank(&self, plugin: &str) -> Option<usize> {
         self.vendors.iter().position(|(name, _)| name == plugin)
+    }
+
+    pub fn judges(&self, plugin: &str) -> bool {
+        self.judges.iter().any(|name| name == plugin)
     }
 
     pub fn warm(&mut self, inventory: &Arc<Inventory>) {

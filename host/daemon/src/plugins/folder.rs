@@ -12,7 +12,7 @@ use std::path::Path;
 use hostler_sandbox::Source;
 
 use crate::Error;
-use crate::premises::require_protected;
+use crate::premises::{require_protected, require_protected_file};
 
 /// Changes whenever a file's content, owner or mode does, or a link to it leads elsewhere.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,10 +54,6 @@ pub fn list(folder: &Path) -> Result<BTreeMap<OsString, Option<Stamp>>, Error> {
 
 /// Reads a plugin that nobody but its operator could have put there, wherever a link leads.
 pub(super) fn read(file: &Path) -> Result<Source, String> {
-    let protected = || {
-        let real = file.canonicalize().map_err(Error::file("read", file))?;
-        real.ancestors().take(2).try_for_each(require_protected).map(|()| real.clone())
-    };
-    Source::read(&protected().map_err(|error| error.to_string())?)
-        .map_err(|error| error.to_string())
+    let real = require_protected_file(file).map_err(|error| error.to_string())?;
+    Source::read(&real).map_err(|error| error.to_string())
 }

@@ -150,7 +150,7 @@ impl Keeper {
 
     async fn follow_config(&mut self, stamp: Option<Stamp>) {
         let path = self.node.places.config.clone();
-        let trouble = match off_thread(move || Config::reread(&path)).await {
+        let trouble = match off_thread(move || Config::follow(&path)).await {
             Err(error) => Some(format!("the configuration stays as it was: {error}")),
             Ok(config) => {
                 self.rules = Arc::new(config.plugin_rules());
@@ -191,9 +191,11 @@ impl Keeper {
             let basis = [progress.stamp, self.config];
             self.verdicts.spawn(async move {
                 let _turn = turns.acquire().await;
+                let taken = node.roster().taken(&origin);
                 let inventory = node.books().ledger().inventory().clone();
                 off_thread(move || {
-                    let verdict = vetting.judge(&origin, running.as_ref(), &rules, &inventory);
+                    let verdict =
+                        vetting.judge(&origin, running.as_ref(), &rules, &inventory, &taken);
                     (origin, basis, verdict)
                 })
                 .await
@@ -204,6 +206,7 @@ impl Keeper {
     async fn apply(&mut self, origin: Origin, basis: Basis, mut verdict: Verdict) {
         let name = verdict.plugin.as_ref().map(|plugin| plugin.manifest().name.clone());
         if let (Origin::File(file), Some(name)) = (&origin, &name) {
+            // Two files of one name may have been judged side by side.
             let rival = self.node.roster().file_named(name, &origin).cloned();
             if let Some(rival) = rival {
                 let why = format!("{} already runs as {name}", printable(&rival.to_string_lossy()));
@@ -219,12 +222,12 @@ impl Keeper {
                 }
             }
         }
-        let Verdict { plugin, refusal, claimed_name, tried, .. } = verdict;
+        let Verdict { plugin, refusal, claimed_name, tried, provisional, .. } = verdict;
         let entry = Entry {
             running: plugin.clone(),
             refusal: refusal.clone(),
             claimed_name,
-            basis: Some(basis),
+            basis: (!provisional).then_some(basis),
         };
         let was = self.node.roster().entries.insert(origin.clone(), entry).unwrap_or_default();
         let runs = plugin.as_ref().map(|plugin| {
@@ -239,13 +242,18 @@ impl Keeper {
         let refused =
             refusal.map(|why| format!("is refused: {}", why.lines().next().unwrap_or_default()));
         let fate = format!("{origin} {}", refused.or(runs).unwrap_or_default());
-        self.node.books().plugin_event(&origin.to_string(), name.as_deref(), Some(fate));
+        if !provisional {
+            self.node.books().plugin_event(&origin.to_string(), name.as_deref(), Some(fate));
+        }
         if was.running != plugin || was.basis.is_none() {
             self.put_to_work();
         }
         if let Some(progress) = self.progress.get_mut(&origin) {
             (progress.busy, progress.awaited) = (false, None);
-            progress.due = progress.due.or(tried.then(|| Instant::now() + TRY_AGAIN));
+            progress.due = progress
+                .due
+                .or(provisional.then(Instant::now))
+                .or(tried.then(|| Instant::now() + TRY_AGAIN));
         }
     }
 

@@ -7,6 +7,7 @@ mod advisers;
 pub mod folder;
 pub mod keeper;
 mod roster;
+mod trial;
 mod vetting;
 
 pub use advisers::Advisers;

@@ -67,6 +67,19 @@ impl Roster {
         })
     }
 
+    /// The names that files other than `but` run under, each with its file.
+    pub fn taken(&self, but: &Origin) -> BTreeMap<String, String> {
+        let files = self
+            .entries
+            .iter()
+            .filter(|(origin, _)| matches!(origin, Origin::File(_)) && *origin != but);
+        files
+            .filter_map(|(origin, entry)| {
+                Some((entry.running.as_ref()?.manifest().name.clone(), origin.to_string()))
+            })
+            .collect()
+    }
+
     /// Without the bundled plugins that a file replaces.
     fn in_force(&self) -> impl Iterator<Item = (&Origin, &Entry)> {
         self.entries.iter().filter(|(origin, _)| match origin {

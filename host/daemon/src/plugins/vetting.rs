@@ -2,16 +2,17 @@
 //!
 //! Everything here may take seconds, and runs off the daemon's own thread.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hostler_core::{Inventory, Request};
-use hostler_sandbox::{BUNDLED, CallError, Hardware, Plugin, Sandbox, Source};
+use hostler_core::Inventory;
+use hostler_sandbox::{BUNDLED, Hardware, Plugin, Sandbox, Source};
 
-use super::folder;
 use super::roster::Origin;
+use super::{folder, trial};
 use crate::config::PluginRules;
 
 pub struct Vetting {
@@ -33,15 +34,19 @@ pub struct Verdict {
     pub accepted: Option<Vec<u8>>,
     /// The refusal came from a trial, which may go better another time.
     pub tried: bool,
+    /// The old version is to run while the file is tried.
+    pub provisional: bool,
 }
 
 impl Vetting {
+    /// `taken` has the names that other files run under, each with its file.
     pub fn judge(
         &self,
         origin: &Origin,
         running: Option<&Plugin>,
         rules: &PluginRules,
         inventory: &Arc<Inventory>,
+        taken: &BTreeMap<String, String>,
     ) -> Verdict {
         let file = match origin {
             Origin::File(file) => file,
@@ -58,6 +63,9 @@ impl Vetting {
         let mut verdict = Verdict::default();
         let offered = folder::read(&self.folder.join(file)).and_then(|source| {
             verdict.claimed_name = Some(source.manifest().name.clone());
+            if let Some((name, rival)) = taken.get_key_value(&source.manifest().name) {
+                return Err(format!("{rival} already runs as {name}"));
+            }
             let bytes = source.bytes().to_vec();
             Ok((self.admit(source, running, rules)?, bytes))
         });
@@ -73,20 +81,18 @@ impl Vetting {
             Ok(offered) => offered,
             Err(why) => return Verdict { plugin: old, refusal: Some(why), ..verdict },
         };
-        let failure = match &old {
-            Some(_) => self.try_out(&new, inventory),
+        let Some(old) = old else {
             // There is nothing to lose. This only shows the operator early what would fail.
-            None => try_promptly(&new, inventory),
+            drop(trial::prompt(&new, inventory));
+            return Verdict { plugin: Some(new), accepted: Some(bytes), ..verdict };
         };
-        match (failure, old) {
-            // If both fail, the fault may be the hardware's, and the new one may be the cure.
-            (Err(why), Some(old)) if self.try_out(&old, inventory).is_ok() => Verdict {
-                plugin: Some(old),
-                refusal: Some(why.to_string()),
-                tried: true,
-                ..verdict
-            },
-            _ => Verdict { plugin: Some(new), accepted: Some(bytes), ..verdict },
+        if running.is_none() {
+            return Verdict { plugin: Some(old), provisional: true, ..verdict };
+        }
+        // Even if the old one fails too just now: the copy to fall back on would be lost.
+        match trial::thorough(&new, &self.hardware, inventory) {
+            Ok(()) => Verdict { plugin: Some(new), accepted: Some(bytes), ..verdict },
+            Err(why) => Verdict { plugin: Some(old), refusal: Some(why), tried: true, ..verdict },
         }
     }
 
@@ -132,20 +138,6 @@ impl Vetting {
         }
     }
 
-    fn try_out(&self, plugin: &Plugin, inventory: &Arc<Inventory>) -> Result<(), CallError> {
-        if let (Some(mut discoverer), Some(mut environment)) =
-            (plugin.discoverer(self.hardware.clone()), plugin.environment())
-        {
-            let findings = discoverer.discover()?;
-            environment.variables(
-                &Vec::from_iter(findings.devices.first()),
-                true,
-                &Default::default(),
-            )?;
-        }
-        try_promptly(plugin, inventory)
-    }
-
     pub fn keep(&self, file: &OsStr, bytes: &[u8]) -> std::io::Result<()> {
         let copy = self.kept.join(file);
         if std::fs::read(&copy).is_ok_and(|kept| kept == bytes) {
@@ -170,23 +162,4 @@ impl Vetting {
             }
         }
     }
-}
-
-/// Makes the calls that need no hardware: a job with no devices, and a few requests.
-fn try_promptly(plugin: &Plugin, inventory: &Arc<Inventory>) -> Result<(), CallError> {
-    if let Some(mut environment) = plugin.environment() {
-        environment.variables(&[], true, &Default::default())?;
-    }
-    let Some(mut policy) = plugin.policy() else { return Ok(()) };
-    policy.warm(inventory)?;
-    let usable = |at: usize| inventory.devices()[at].withheld.is_none();
-    let resource = inventory.devices().iter().find(|device| device.withheld.is_none());
-    let request = |count| Request {
-        resources: resource.iter().map(|device| (device.resource.clone(), count)).collect(),
-        ..Default::default()
-    };
-    let offers = [1, 2].into_iter().filter_map(|count| request(count).offer(inventory, usable));
-    offers
-        .filter(|offer| !offer.demands.is_empty())
-        .try_for_each(|offer| policy.place(inventory, &offer).map(drop))
 }

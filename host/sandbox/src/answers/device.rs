@@ -66,6 +66,7 @@ impl<'a> Descriptions<'a> {
             nodes: Vec::new(),
             attributes,
             steps: Default::default(),
+            ambiguous: false,
         };
         (device, flaws.0)
     }

@@ -9,12 +9,14 @@ fn refusal(bytes: &[u8]) -> String {
 
 #[test]
 fn bundled_plugins_have_their_names_and_export_only_their_own_interface() {
-    for (name, interface) in [("nvidia", Interface::Discovery), ("topology", Interface::Placement)]
-    {
+    for (name, interfaces) in [
+        ("nvidia", &[Interface::Discovery, Interface::Health][..]),
+        ("topology", &[Interface::Placement]),
+    ] {
         let plugin = bundled(name);
         assert_eq!(plugin.manifest().name, name);
         let exports: Vec<_> = Interface::ALL.into_iter().filter(|&i| plugin.exports(i)).collect();
-        assert_eq!(exports, [interface]);
+        assert_eq!(exports, interfaces);
     }
     assert!(bundled("nvidia").policy().is_none());
     assert!(bundled("topology").environment().is_none());
@@ -76,12 +78,15 @@ fn a_request_that_is_not_granted_refuses_the_load_with_the_lines_to_add() {
     let help = refusal("grant = ['variables']");
     assert_eq!(
         help,
-        "plugin nvidia asks for nvml and nodes:/dev/nvidia*, which it has not been granted\n  \
+        "plugin nvidia asks for nvml, nodes:/dev/nvidia* and nodes:/dev/nvidia-caps/nvidia-cap*, \
+         which it has not been granted\n  \
          help: add to hostler.toml:\n    [plugins.nvidia]\n    \
-         grant = [\"variables\", \"nvml\", \"nodes:/dev/nvidia*\"]"
+         grant = [\"variables\", \"nvml\", \"nodes:/dev/nvidia*\", \
+         \"nodes:/dev/nvidia-caps/nvidia-cap*\"]"
     );
     assert!(
-        refusal("grant = ['nvml', 'variables', 'nodes:/dev/acme*']").contains("nvidia*, which")
+        refusal("grant = ['nvml', 'variables', 'nodes:/dev/acme*']")
+            .contains("nodes:/dev/nvidia* and")
     );
     assert!(refusal("grant = ['nvlm']").contains("\"nvlm\", which is no capability"));
     let granted = load(dropped_in(BUNDLED[0].1).unwrap(), help.lines().last().unwrap());

@@ -130,6 +130,7 @@ fn gpu(index: u32) -> Device {
         parent: None,
         withheld: None,
         steps: Default::default(),
+        ambiguous: false,
         nodes: Vec::new(),
         attributes: Default::default(),
     }

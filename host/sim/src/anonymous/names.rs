@@ -55,9 +55,11 @@ impl Names {
     }
 }
 
-/// Where `word` occurs in `text`, other than inside a longer word.
+/// Where `word` occurs in `text`, in any case, other than inside a longer word.
 fn words(text: &str, word: &str) -> impl Iterator<Item = usize> {
-    text.match_indices(word).map(|(at, _)| at).filter(move |&at| {
+    let (lower, sought) = (text.to_ascii_lowercase(), word.to_ascii_lowercase());
+    let places = Vec::from_iter(lower.match_indices(&sought).map(|(at, _)| at));
+    places.into_iter().filter(move |&at| {
         !text[..at].ends_with(char::is_alphanumeric)
             && !text[at + word.len()..].starts_with(char::is_alphanumeric)
     })

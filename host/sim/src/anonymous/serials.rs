@@ -16,7 +16,7 @@ const NAMES: &str = r"serial|uuid|guid|(?:unique|hive)[ _-]?id|asset[ _-]?tag|(?
 static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i){NAMES}")));
 /// A name and its value, as plain text, JSON or XML has them.
 static NAMED: LazyLock<Regex> = LazyLock::new(|| {
-    let rest = r#"(?:[ _-]?(?:number|num|no|id|#))?["'.]*[ \t]*[:=> \t][ \t"']*"#;
+    let rest = r#"(?:[ _-]?(?:number|num|no|id|#))?["'.]*(?: is\b)?[ \t]*[:=> \t][ \t"']*"#;
     pattern(&format!(r"(?i)(?:{NAMES}){rest}([a-z0-9][\w.:-]*[a-z0-9])"))
 });
 /// A UUID; a GUID, alone or at the end of a GID; a hardware address.

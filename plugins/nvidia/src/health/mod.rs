@@ -146,7 +146,12 @@ impl Check<'_> {
     /// One ends with a clean check in a later epoch, or when the settings no longer make it last.
     fn standing_xids(&mut self, clean: bool) -> Vec<Finding> {
         let action = |xid: &Standing| self.settings.action(xid.code, xid.default);
-        self.notes.xids.retain(|xid| action(xid).lasts() && (xid.epoch == self.epoch || !clean));
+        // Maintenance may have reset the card, but a repair takes at least a reboot.
+        let same = |xid: &Standing| match action(xid) {
+            Action::Repair => xid.epoch.is_in_boot_of(self.epoch),
+            _ => xid.epoch == self.epoch,
+        };
+        self.notes.xids.retain(|xid| action(xid).lasts() && (same(xid) || !clean));
         let xids = self.notes.xids.iter();
         xids.map(|xid| Finding::new(action(xid), xid::reason(xid.code))).collect()
     }

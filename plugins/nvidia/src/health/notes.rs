@@ -53,6 +53,10 @@ pub struct Notes {
 }
 
 impl Epoch {
+    pub fn is_in_boot_of(self, other: Self) -> bool {
+        self.boot == other.boot
+    }
+
     pub fn of(occasion: &Occasion) -> Self {
         // FNV-1a, since a boot's id may be any text.
         let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);

@@ -89,6 +89,7 @@ fn made_up_nics() -> anyhow::Result<Findings> {
             nodes: Vec::new(),
             attributes: BTreeMap::new(),
             steps: Default::default(),
+            ambiguous: false,
         })
     };
     Ok(Findings { devices: vec![nic(0)?, nic(1)?], ..Findings::default() })

@@ -24,6 +24,7 @@ fn device(id: &str, index: u32, resource: &str, minor: u32) -> Device {
         }],
         attributes: Default::default(),
         steps: Default::default(),
+        ambiguous: false,
     }
 }
 
@@ -100,13 +101,14 @@ fn impossible_requests_are_refused_with_the_cause() {
     let refusal = |words| ledger.admit(&request(words), None).unwrap_err().to_string();
     assert_eq!(
         refusal("a.com/gpu=4"),
-        "cannot lease 4 a.com/gpu: this node has 4, and gpu 3 is withheld (fell off the bus)"
+        "cannot lease 4 a.com/gpu: this node has 4, and a.com/gpu:3 is withheld (fell off the bus)"
     );
     assert!(
-        refusal("gpu=5").contains("4 a.com/gpu and 2 b.com/gpu, and one key is never met from two")
+        refusal("gpu=5")
+            .contains("4 a.com/gpu and 2 b.com/gpu, but a job gets them from only one of those")
     );
     assert!(refusal("fpga=1").contains("has none, only a.com/gpu (gpu), b.com/gpu (gpu) and"));
-    assert!(refusal("a3").ends_with("gpu 3 is withheld (fell off the bus)"));
+    assert!(refusal("a3").ends_with("a.com/gpu:3 is withheld (fell off the bus)"));
     assert!(refusal("gone").ends_with("this node does not have gone"));
     assert!(refusal("gpu=1 a0 a1").ends_with("it asks for 1 GPU but names 2"));
     assert!(refusal("gpu=2 a0 b0").contains("it names a.com/gpu and b.com/gpu"));

@@ -1,0 +1,84 @@
+//! The calls that a new version of a plugin must get through before it replaces the old.
+
+use std::sync::Arc;
+
+use hostler_core::{Device, Findings, Inventory, Occasion, Options, Request, Trigger};
+use hostler_linux::boot;
+use hostler_sandbox::{CallError, Hardware, Plugin};
+
+/// Every kind of call that changes nothing. It may take as long as the plugin's deadlines.
+pub fn thorough(
+    plugin: &Plugin,
+    hardware: &Hardware,
+    inventory: &Arc<Inventory>,
+) -> Result<(), String> {
+    let said = |error: CallError| error.to_string();
+    let mut subject =
+        inventory.devices().first().filter(|_| plugin.manifest().capabilities.judge).cloned();
+    if let (Some(mut discoverer), Some(mut environment)) =
+        (plugin.discoverer(hardware.clone()), plugin.environment())
+    {
+        let devices = discoverer.discover().map_err(said)?.devices;
+        // One bad device is the hardware's doing, and all of them are the plugin's.
+        let objections = &discoverer.objections().devices;
+        if let Some(first) = objections.first().filter(|_| objections.len() == devices.len()) {
+            return Err(format!("none of its devices is usable; {first}"));
+        }
+        environment
+            .variables(&Vec::from_iter(devices.first()), true, &Options::new())
+            .map_err(said)?;
+        subject = devices.into_iter().next().or(subject);
+    }
+    if let (Some(mut examiner), Some(device)) = (plugin.examiner(hardware.clone()), subject) {
+        let (time, boot) = (boot::monotonic().as_micros() as u64, boot::id().unwrap_or_default());
+        let occasion = Occasion { trigger: Trigger::Timer, time, boot, maintenances: 0 };
+        examiner.check(&device, &occasion, None, &[]).map_err(said)?;
+    }
+    prompt(plugin, inventory).map_err(said)
+}
+
+/// The calls that need no hardware: a job with no devices, and a few requests.
+pub fn prompt(plugin: &Plugin, inventory: &Arc<Inventory>) -> Result<(), CallError> {
+    if let Some(mut environment) = plugin.environment() {
+        environment.variables(&[], true, &Options::new())?;
+    }
+    let Some(mut policy) = plugin.policy() else { return Ok(()) };
+    let leasable = |inventory: &Inventory| {
+        inventory.devices().iter().find(|device| device.withheld.is_none()).cloned()
+    };
+    let inventory = if leasable(inventory).is_some() { inventory.clone() } else { made_up() };
+    let Some(Device { resource, .. }) = leasable(&inventory) else { return Ok(()) };
+    for count in [1, 2] {
+        let request =
+            Request { resources: [(resource.clone(), count)].into(), ..Default::default() };
+        if let Some(offer) =
+            request.offer(&inventory, |at| inventory.devices()[at].withheld.is_none())
+        {
+            policy.place(&inventory, &offer)?;
+        }
+    }
+    Ok(())
+}
+
+/// For a policy to choose from while the node has nothing.
+fn made_up() -> Arc<Inventory> {
+    let device = |index| {
+        Some(Device {
+            id: format!("trial-{index}").parse().ok()?,
+            index,
+            resource: "example.com/gpu".into(),
+            class: "gpu".into(),
+            model: String::new(),
+            pci: None,
+            numa_node: None,
+            parent: None,
+            withheld: None,
+            nodes: Vec::new(),
+            attributes: Default::default(),
+            steps: Default::default(),
+            ambiguous: false,
+        })
+    };
+    let findings = Findings { devices: (0..4).filter_map(device).collect(), ..Default::default() };
+    Arc::new(Inventory::join([("trial", &findings)]))
+}
