@@ -109,6 +109,22 @@ fn waiter_starts_only_after_the_killed_job_is_gone() {
 }
 
 #[test]
+fn first_process_that_is_killed_but_will_not_die_is_named_too() {
+    on(ENFORCING, |rig| {
+        let mut job = rig.start().run("--device 0");
+        let freezer = match Freezer::hold(job.pid()) {
+            Ok(freezer) => freezer,
+            Err(why) => return skip(&why),
+        };
+        job.kill();
+        let dying = rig.lease_when(&job, |lease| !lease.blockers.is_empty());
+        assert_eq!((dying.state, dying.blockers[0].pid), (LeaseState::Releasing, job.pid()));
+        drop(freezer);
+        rig.until_idle();
+    });
+}
+
+#[test]
 fn process_that_left_the_job_with_a_device_open_is_named_and_never_killed() {
     on(ENFORCING, |rig| {
         let _terminal = rig.use_fake_nvml().make_openable_node();

@@ -21,7 +21,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const A_MOMENT: Duration = Duration::from_millis(1);
 /// After this, a process that was killed is worth the operator's notice.
 const SLOW_TO_DIE: Duration = Duration::from_secs(2);
-const LOOK_IN: Duration = Duration::from_secs(2);
+const LOOK_IN: Duration = Duration::from_secs(1);
 const BLOCKERS_NAMED: usize = 8;
 
 pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
@@ -29,7 +29,11 @@ pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
         leaves(&node, id, LeaseState::Waiting).await;
         leaves(&node, id, LeaseState::Preparing).await;
         while timeout(LOOK_IN, leaves(&node, id, LeaseState::Active)).await.is_err() {
-            let warning = attempt(id, &job, look_in).await;
+            let (warning, killed) = attempt(id, &job, look_in).await;
+            // One that is stuck in a driver never gets as far as ending.
+            if killed {
+                return;
+            }
             node.books().warn(id, warning);
         }
     };
@@ -64,21 +68,16 @@ pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
     }
 }
 
-/// What is amiss with a running job.
-fn look_in(job: &Job) -> hostler_linux::Result<Option<String>> {
+/// What is amiss with a running job, and whether its first process has been killed.
+fn look_in(job: &Job) -> hostler_linux::Result<(Option<String>, bool)> {
     if job.mark().is_some() {
         // Without a cgroup, a child is known by its descent only while its parent lives.
         job.pids()?;
     }
-    let Description { pid, name, stopped, .. } = describe(job.record().process.pid);
-    let amiss = if job.has_strayed()? {
-        "has left the job's cgroup"
-    } else if stopped {
-        "is stopped"
-    } else {
-        return Ok(None);
-    };
-    Ok(Some(format!("process {pid} ({}) {amiss}", printable(&name))))
+    let Description { pid, name, stopped, killed, .. } = describe(job.record().process.pid);
+    let strayed = job.has_strayed()?.then_some("has left the job's cgroup");
+    let amiss = strayed.or(stopped.then_some("is stopped"));
+    Ok((amiss.map(|amiss| format!("process {pid} ({}) {amiss}", printable(&name))), killed))
 }
 
 /// Returns once a lease is not in this state.

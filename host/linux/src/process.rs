@@ -35,6 +35,8 @@ pub struct Description {
     pub uid: Option<u32>,
     /// By Ctrl-Z, for instance.
     pub stopped: bool,
+    /// It has been sent SIGKILL, and has not ended yet.
+    pub killed: bool,
 }
 
 impl Process {
@@ -112,8 +114,10 @@ pub fn describe(pid: i32) -> Description {
     let status = String::from_utf8_lossy(&status);
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
     let uid = field("Uid:").split_whitespace().nth(1).and_then(|effective| effective.parse().ok());
+    let pending = u64::from_str_radix(field("ShdPnd:").trim(), 16).unwrap_or(0);
     Description {
         pid,
+        killed: pending >> (libc::SIGKILL - 1) & 1 == 1,
         name: field("Name:").trim().to_owned(),
         uid,
         stopped: field("State:").trim().starts_with('T'),
