@@ -7,7 +7,6 @@ use hostler_api::{Client, Device, Injection, SimFault, Status};
 use hostler_core::{Remedy, and_list};
 
 use crate::output::note;
-use crate::show::label;
 
 #[derive(Args)]
 pub struct Target {
@@ -100,7 +99,7 @@ pub fn standing(device: &Device) -> String {
         .lease
         .filter(|_| device.withheld.is_some())
         .map(|lease| format!("still held by lease {lease}"));
-    format!("{} is {}", label(device), and_list([state].into_iter().chain(drained).chain(held)))
+    format!("{} is {}", device.label, and_list([state].into_iter().chain(drained).chain(held)))
 }
 
 pub async fn maintenance(mut client: Client, command: Maintenance) -> anyhow::Result<()> {

@@ -26,7 +26,7 @@ pub async fn devices(mut client: Client, json: bool) -> anyhow::Result<()> {
     let row = |device: &Device| {
         let (pci, id) = (or_dash(device.pci.as_ref()), device.id.to_string());
         [
-            label(device),
+            device.label.clone(),
             device.resource.clone(),
             device.model.clone(),
             pci,
@@ -46,7 +46,11 @@ pub async fn leases(mut client: Client, json: bool) -> anyhow::Result<()> {
     }
     let row = |lease: &Lease| {
         let name = |id: &DeviceId| {
-            status.devices.iter().find(|d| d.id == *id).map_or_else(|| format!("{id}"), label)
+            status
+                .devices
+                .iter()
+                .find(|d| d.id == *id)
+                .map_or_else(|| format!("{id}"), |d| d.label.clone())
         };
         let devices = match lease.granted {
             Some(_) if !lease.devices.is_empty() => {
@@ -95,7 +99,7 @@ pub fn overview(status: &Status) -> anyhow::Result<String> {
     let row = |device: &Device| {
         let lease = status.leases.iter().find(|lease| Some(lease.id) == device.lease);
         [
-            label(device),
+            device.label.clone(),
             device.model.clone(),
             health(device).into(),
             or_dash(device.lease),
@@ -143,10 +147,6 @@ fn faults(status: &Status) -> Vec<String> {
 
 fn line(text: String) -> String {
     format!("{}\n", printable(&text))
-}
-
-pub fn label(device: &Device) -> String {
-    device.label.clone()
 }
 
 fn health(device: &Device) -> &'static str {

@@ -139,6 +139,25 @@ pub struct Device {
 }
 
 impl Device {
+    /// One of which nothing more is known.
+    pub fn new(id: DeviceId, index: u32, resource: &str, class: &str) -> Self {
+        Self {
+            id,
+            index,
+            resource: resource.into(),
+            class: class.into(),
+            model: String::new(),
+            pci: None,
+            numa_node: None,
+            parent: None,
+            withheld: None,
+            nodes: Vec::new(),
+            attributes: Attributes::new(),
+            steps: Steps::default(),
+            ambiguous: false,
+        }
+    }
+
     /// Its name in a sentence, like `gpu 3`, or `amd.com/gpu:3` beside another vendor's.
     pub fn label(&self) -> String {
         if self.ambiguous {

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::ffi::CString;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use hostler_core::User;
 use nix::unistd::{self, Gid, Group, Uid};
 
 use crate::Error;
-use crate::node::off_thread;
+use crate::node::{lock, off_thread};
 
 const KEPT_FOR: Duration = Duration::from_secs(60);
 
@@ -37,7 +37,7 @@ impl Accounts {
 
     /// The account of a caller with these credentials.
     pub async fn of(&self, uid: u32, gid: u32) -> Account {
-        let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || lock(&self.known);
         let kept = known().get(&uid).filter(|(at, _)| at.elapsed() < KEPT_FOR).cloned();
         let mut account = match kept {
             Some((_, account)) => account,

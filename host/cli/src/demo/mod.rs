@@ -71,7 +71,7 @@ async fn open_devices(stage: &mut Stage, status: &Status) -> anyhow::Result<()> 
 
     let results = String::from_utf8_lossy(&ran.stdout);
     for (device, result) in status.devices.iter().zip(results.lines()) {
-        print(&format!("{}: {result}\n", show::label(device)))?;
+        print(&format!("{}: {result}\n", device.label))?;
     }
     if status.isolation == Isolation::Advisory {
         return print(

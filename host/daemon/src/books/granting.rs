@@ -131,7 +131,7 @@ impl Books {
     }
 
     /// Tells the kernel what a recorded lease may open, and then everybody else.
-    pub(super) fn enforce(&mut self, mut lease: Lease) {
+    fn enforce(&mut self, mut lease: Lease) {
         let allowed =
             self.jobs.get(&lease.id).map(|job| job.allow(&self.guarded, &lease.allowed()));
         if let Some(Err(error)) = allowed {

@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hostler_core::printable;
 use hostler_sandbox::BUNDLED;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
@@ -207,9 +206,9 @@ impl Keeper {
         let name = verdict.plugin.as_ref().map(|plugin| plugin.manifest().name.clone());
         if let (Origin::File(file), Some(name)) = (&origin, &name) {
             // Two files of one name may have been judged side by side.
-            let rival = self.node.roster().file_named(name, &origin).cloned();
+            let rival = self.node.roster().taken(&origin).remove(name);
             if let Some(rival) = rival {
-                let why = format!("{} already runs as {name}", printable(&rival.to_string_lossy()));
+                let why = format!("{rival} already runs as {name}");
                 verdict = Verdict {
                     refusal: Some(why),
                     claimed_name: verdict.claimed_name,

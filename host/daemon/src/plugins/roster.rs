@@ -55,18 +55,6 @@ impl Roster {
         Self { folder, config, entries: BTreeMap::new(), troubles: Vec::new() }
     }
 
-    /// The file, other than `but`, that runs under this name.
-    pub fn file_named(&self, name: &str, but: &Origin) -> Option<&OsString> {
-        self.entries.iter().find_map(|(origin, entry)| match origin {
-            Origin::File(file)
-                if origin != but && entry.running.as_ref()?.manifest().name == name =>
-            {
-                Some(file)
-            }
-            _ => None,
-        })
-    }
-
     /// The names that files other than `but` run under, each with its file.
     pub fn taken(&self, but: &Origin) -> BTreeMap<String, String> {
         let files = self
@@ -83,7 +71,7 @@ impl Roster {
     /// Without the bundled plugins that a file replaces.
     fn in_force(&self) -> impl Iterator<Item = (&Origin, &Entry)> {
         self.entries.iter().filter(|(origin, _)| match origin {
-            Origin::Bundled(at) => self.file_named(BUNDLED[*at].0, origin).is_none(),
+            Origin::Bundled(at) => !self.taken(origin).contains_key(BUNDLED[*at].0),
             Origin::File(_) => true,
         })
     }

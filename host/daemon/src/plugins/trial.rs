@@ -63,21 +63,7 @@ pub fn prompt(plugin: &Plugin, inventory: &Arc<Inventory>) -> Result<(), CallErr
 /// For a policy to choose from while the node has nothing.
 fn made_up() -> Arc<Inventory> {
     let device = |index| {
-        Some(Device {
-            id: format!("trial-{index}").parse().ok()?,
-            index,
-            resource: "example.com/gpu".into(),
-            class: "gpu".into(),
-            model: String::new(),
-            pci: None,
-            numa_node: None,
-            parent: None,
-            withheld: None,
-            nodes: Vec::new(),
-            attributes: Default::default(),
-            steps: Default::default(),
-            ambiguous: false,
-        })
+        Some(Device::new(format!("trial-{index}").parse().ok()?, index, "example.com/gpu", "gpu"))
     };
     let findings = Findings { devices: (0..4).filter_map(device).collect(), ..Default::default() };
     Arc::new(Inventory::join([("trial", &findings)]))

@@ -119,21 +119,8 @@ fn discover(plugin: &Plugin, hardware: Hardware) -> Result<Findings, CallError> 
 }
 
 fn gpu(index: u32) -> Device {
-    Device {
-        id: format!("GPU-{index}").parse().unwrap(),
-        index,
-        resource: "example.com/gpu".into(),
-        class: "gpu".into(),
-        model: "Example".into(),
-        pci: None,
-        numa_node: None,
-        parent: None,
-        withheld: None,
-        steps: Default::default(),
-        ambiguous: false,
-        nodes: Vec::new(),
-        attributes: Default::default(),
-    }
+    let id = format!("GPU-{index}").parse().unwrap();
+    Device { model: "Example".into(), ..Device::new(id, index, "example.com/gpu", "gpu") }
 }
 
 fn inventory(gpus: u32) -> Arc<Inventory> {

@@ -76,21 +76,9 @@ fn pools(inventory: &Inventory) -> Vec<Vec<usize>> {
 /// They have no PCI address, NUMA node or links, as a policy must expect of some devices.
 fn made_up_nics() -> anyhow::Result<Findings> {
     let nic = |index| {
-        anyhow::Ok(Device {
-            id: format!("made-up-nic-{index}").parse()?,
-            index,
-            resource: "example.com/made-up-nic".into(),
-            class: "nic".into(),
-            model: "A made-up NIC".into(),
-            pci: None,
-            numa_node: None,
-            parent: None,
-            withheld: None,
-            nodes: Vec::new(),
-            attributes: BTreeMap::new(),
-            steps: Default::default(),
-            ambiguous: false,
-        })
+        let id = format!("made-up-nic-{index}").parse()?;
+        let nic = Device::new(id, index, "example.com/made-up-nic", "nic");
+        anyhow::Ok(Device { model: "A made-up NIC".into(), ..nic })
     };
     Ok(Findings { devices: vec![nic(0)?, nic(1)?], ..Findings::default() })
 }
