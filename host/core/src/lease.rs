@@ -74,6 +74,12 @@ words! {
         Moved = "moved",
         /// One of its devices became unhealthy.
         Evicted = "evicted",
+        /// It ran for as long as its time limit.
+        OutOfTime = "out-of-time",
+        /// It was reclaimed, because it did not use its devices.
+        Idle = "idle",
+        /// It used more of a shared device's memory than it had booked.
+        Overran = "overran",
         /// Its devices could not be prepared, or the kernel would not take its grant.
         Failed = "failed",
         Reboot = "reboot",
@@ -85,6 +91,11 @@ words! {
 pub struct Held {
     pub id: DeviceId,
     pub resource: String,
+    pub class: String,
+    /// In thousandths.
+    pub share: u32,
+    /// The bytes that a share stands for, if the device's size is known. `None` for a whole one.
+    pub memory: Option<u64>,
     pub parent: Option<DeviceId>,
     /// Without control nodes.
     pub nodes: Vec<DeviceNode>,
@@ -97,6 +108,9 @@ impl Held {
         Self {
             id: device.id.clone(),
             resource: device.resource.clone(),
+            class: device.class.clone(),
+            share: crate::WHOLE,
+            memory: None,
             parent: device.parent.clone(),
             nodes: nodes.cloned().collect(),
             steps: device.steps,

@@ -11,6 +11,7 @@ mod inventory;
 mod lease;
 mod ledger;
 mod offer;
+mod order;
 mod refusal;
 mod request;
 mod text;
@@ -26,7 +27,8 @@ pub use health::{
 pub use inventory::{Findings, Inventory, Link, UnknownDevice};
 pub use lease::{Grant, Held, Isolation, Lease, LeaseId, LeaseState, Outcome, Uptime, User};
 pub use ledger::{Fitness, Ledger, Place};
-pub use offer::{BadChoice, Choice, Demand, Offer};
+pub use offer::{BadChoice, Choice, Demand, Offer, WHOLE};
+pub use order::{Account, BadRanking, Quantities, Ranking, Situation, Waiter};
 pub use refusal::Impossible;
 pub use request::{Options, Request};
 pub use text::{and_list, printable};

@@ -2,12 +2,19 @@
 //!
 //! Devices are named by their position in the inventory.
 
+use std::collections::BTreeMap;
+
 use crate::Options;
 
+/// A whole device, in the thousandths that shares are counted in.
+pub const WHOLE: u32 = 1000;
+
 /// The part of a request that one resource meets.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Demand {
     pub count: usize,
+    /// The thousandths that it takes of each device, if not all.
+    pub share: Option<u32>,
     /// Ascending, and at least `count` of them.
     pub candidates: Vec<usize>,
     /// Candidates that must be chosen. They are part of `count`.
@@ -20,6 +27,8 @@ pub struct Offer {
     pub demands: Vec<Demand>,
     /// Candidates whose health is in doubt.
     pub last_resort: Vec<usize>,
+    /// The thousandths that are left of those candidates which are not wholly free.
+    pub free: BTreeMap<usize, u32>,
     pub options: Options,
 }
 
@@ -110,8 +119,8 @@ mod tests {
     use super::*;
 
     fn two_gpus_and_a_nic() -> Offer {
-        let gpus = Demand { count: 2, candidates: vec![0, 2, 3], required: vec![3] };
-        let nics = Demand { count: 1, candidates: vec![8, 9], required: vec![] };
+        let gpus = Demand { count: 2, share: None, candidates: vec![0, 2, 3], required: vec![3] };
+        let nics = Demand { count: 1, share: None, candidates: vec![8, 9], required: vec![] };
         Offer { demands: vec![gpus, nics], ..Default::default() }
     }
 

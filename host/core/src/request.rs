@@ -56,10 +56,15 @@ impl Request {
                 let fits = |at: &usize| devices[*at].resource == resource && usable(*at);
                 let candidates: Vec<usize> = (0..devices.len()).filter(fits).collect();
                 let required = named.iter().copied().filter(fits).collect();
-                (candidates.len() >= count).then_some(Demand { count, candidates, required })
+                (candidates.len() >= count).then_some(Demand {
+                    count,
+                    share: None,
+                    candidates,
+                    required,
+                })
             };
             let demands = plan.into_iter().map(demand).collect::<Option<_>>()?;
-            Some(Offer { demands, last_resort: Vec::new(), options: self.options.clone() })
+            Some(Offer { demands, options: self.options.clone(), ..Default::default() })
         })
     }
 

@@ -1,6 +1,6 @@
 //! The types generated from `wit/`, and how the host's own are shown to a plugin.
 
-use hostler_core::{Attributes, Device, Inventory, Offer, Options, Value};
+use hostler_core::{Attributes, Device, Inventory, Offer, Options, Value, WHOLE};
 use wasmtime::Store;
 use wasmtime::component::{Instance, InstancePre};
 
@@ -8,9 +8,6 @@ use crate::imports::State;
 
 /// Of the package `hostler:plugin`.
 pub(crate) const VERSION: &str = "1.0.0";
-
-/// A whole device, in the thousandths that policies count in.
-const WHOLE: u32 = 1000;
 
 mod generated {
     wasmtime::component::bindgen!({
@@ -112,12 +109,12 @@ pub(crate) fn topology(inventory: &Inventory) -> types::Topology {
 pub(crate) fn request(offer: &Offer) -> placement::Request {
     let candidate = |&at: &usize| placement::Candidate {
         device: at as u32,
-        free: WHOLE,
+        free: offer.free.get(&at).copied().unwrap_or(WHOLE),
         last_resort: offer.last_resort.contains(&at),
     };
     let demands = offer.demands.iter().map(|demand| placement::Demand {
         count: demand.count as u32,
-        share: WHOLE,
+        share: demand.share.unwrap_or(WHOLE),
         candidates: demand.candidates.iter().map(candidate).collect(),
         required: demand.required.iter().map(|&at| at as u32).collect(),
     });

@@ -25,6 +25,8 @@ pub enum Fitness {
     Doubtful,
     /// Not yet: its first health check is under way.
     Unchecked,
+    /// Not while a process without a lease computes on it. With who that is, to follow "it is".
+    Occupied(String),
     /// With why not, to follow "it is".
     Out(String),
 }
@@ -79,6 +81,14 @@ impl Ledger {
         }
     }
 
+    /// Who uses the device at a position without a lease, to follow "it is".
+    pub fn occupied(&self, position: usize) -> Option<&str> {
+        match &self.fitness[position] {
+            Fitness::Occupied(by) => Some(by),
+            _ => None,
+        }
+    }
+
     pub fn awaits_checks(&self) -> bool {
         !self.paused && self.fitness.contains(&Fitness::Unchecked)
     }
@@ -104,6 +114,11 @@ impl Ledger {
     /// The lease that has a device from the node.
     pub fn holder(&self, position: usize) -> Option<LeaseId> {
         self.holders_in(None, position).next()
+    }
+
+    /// The leases that have a device, or a share of it, from the node.
+    pub fn holders(&self, position: usize) -> impl Iterator<Item = LeaseId> {
+        self.holders_in(None, position)
     }
 
     /// The leases that the job of `outer` has asked for.

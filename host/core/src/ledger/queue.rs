@@ -108,8 +108,8 @@ impl Ledger {
     }
 
     fn free(&self, pool: Pool) -> Vec<bool> {
-        let open =
-            |at: usize| pool.is_some() || !(self.paused || self.fitness[at] == Fitness::Unchecked);
+        let ready = |at: usize| matches!(self.fitness[at], Fitness::Fit | Fitness::Doubtful);
+        let open = |at: usize| pool.is_some() || (!self.paused && ready(at));
         let free =
             |at| open(at) && self.usable(pool, at) && self.holders_in(pool, at).next().is_none();
         (0..self.holders.len()).map(free).collect()

@@ -211,6 +211,9 @@ pub fn fate(lease: &Lease) -> String {
         Some(Outcome::TimedOut) => "was still waiting when its time ran out",
         Some(Outcome::Moved) => "lost its process to another cgroup",
         Some(Outcome::Evicted) => "was evicted",
+        Some(Outcome::OutOfTime) => "reached its time limit",
+        Some(Outcome::Idle) => "was reclaimed",
+        Some(Outcome::Overran) => "overran its share",
         Some(Outcome::Failed) => "could not start",
         Some(Outcome::Reboot) => "was ended by a reboot",
     };

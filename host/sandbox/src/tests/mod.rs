@@ -131,7 +131,7 @@ fn inventory(gpus: u32) -> Arc<Inventory> {
 fn offer(count: usize, free: impl IntoIterator<Item = usize>) -> Offer {
     let candidates = free.into_iter().collect();
     Offer {
-        demands: vec![Demand { count, candidates, required: Vec::new() }],
+        demands: vec![Demand { count, candidates, ..Default::default() }],
         ..Default::default()
     }
 }

@@ -91,7 +91,7 @@ fn counts(most: usize) -> impl Iterator<Item = usize> {
 }
 
 fn idle(pool: &[usize]) -> Vec<Demand> {
-    let demand = |count| Demand { count, candidates: pool.into(), required: Vec::new() };
+    let demand = |count| Demand { count, candidates: pool.into(), ..Default::default() };
     counts(pool.len()).map(demand).collect()
 }
 
@@ -155,7 +155,7 @@ fn ask(
 }
 
 /// By position, as the policy sees it: `2 of [1, 3, 5] with [5]`.
-fn describe(Demand { count, candidates, required }: &Demand) -> String {
+fn describe(Demand { count, candidates, required, .. }: &Demand) -> String {
     let with = if required.is_empty() { String::new() } else { format!(" with {required:?}") };
     format!("{count} of {candidates:?}{with}")
 }

@@ -1,21 +1,25 @@
 //! The configuration file, and the flags that override it. `docs/configuration.md` has the keys.
 
+mod scheduling;
+mod tables;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::Read;
 use std::net::SocketAddr;
-use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hostler_api::paths::Defaults;
-use hostler_linux::{Feature, Fence};
+use hostler_linux::Fence;
 use hostler_sandbox::PluginConfig;
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 
 use crate::Error;
 use crate::plugins::folder::Stamp;
 use crate::premises::require_protected_file;
+pub(crate) use scheduling::*;
+pub(crate) use tables::*;
 
 const MAX_FILE_SIZE: u64 = 1 << 20;
 
@@ -49,145 +53,6 @@ pub(crate) struct Config {
     pub isolation: Isolation,
     pub fence: FenceConfig,
     pub plugins: BTreeMap<String, PluginConfig>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct Discovery {
-    pub root: PathBuf,
-    #[serde(with = "humantime_serde")]
-    pub interval: Duration,
-}
-
-impl Default for Discovery {
-    fn default() -> Self {
-        Self { root: "/".into(), interval: Duration::from_secs(30) }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Devices {
-    #[serde(deserialize_with = "some_names")]
-    pub allow: Option<Vec<String>>,
-    #[serde(deserialize_with = "names")]
-    pub exclude: Vec<String>,
-}
-
-/// An index is as good without quotes.
-fn names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
-    let name = |value: toml::Value| match value {
-        toml::Value::String(name) => Ok(name),
-        toml::Value::Integer(index) => Ok(index.to_string()),
-        other => Err(de::Error::custom(format!("{other} is no device's id, index or PCI address"))),
-    };
-    Vec::<toml::Value>::deserialize(from)?.into_iter().map(name).collect()
-}
-
-fn some_names<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
-    names(from).map(Some)
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct Health {
-    #[serde(with = "humantime_serde")]
-    pub interval: Duration,
-    pub clean_checks: NonZeroU32,
-    pub evict: bool,
-}
-
-impl Default for Health {
-    fn default() -> Self {
-        Self {
-            interval: Duration::from_secs(5),
-            clean_checks: NonZeroU32::MIN.saturating_add(2),
-            evict: false,
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Nvml {
-    pub library: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Scheduling {
-    pub placement: String,
-}
-
-impl Default for Scheduling {
-    fn default() -> Self {
-        Self { placement: "topology".into() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct Leases {
-    #[serde(with = "humantime_serde")]
-    pub enter_within: Duration,
-    #[serde(with = "humantime_serde")]
-    pub kill_after: Duration,
-    pub per_user: usize,
-}
-
-impl Default for Leases {
-    fn default() -> Self {
-        Self {
-            enter_within: Duration::from_secs(60),
-            kill_after: Duration::from_secs(5),
-            per_user: 1000,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct Isolation {
-    pub mode: IsolationMode,
-    pub disable: Vec<Feature>,
-    pub system_services: Vec<String>,
-}
-
-impl Default for Isolation {
-    fn default() -> Self {
-        let services = hostler_linux::nvml::DRIVER_SERVICES.iter().map(|&name| name.into());
-        Self { mode: IsolationMode::Auto, disable: Vec::new(), system_services: services.collect() }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum IsolationMode {
-    Auto,
-    CgroupV2,
-    CgroupV1,
-    Advisory,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct FenceConfig {
-    pub mode: FenceMode,
-    pub cgroups: Vec<String>,
-    pub exempt_users: Vec<String>,
-}
-
-impl Default for FenceConfig {
-    fn default() -> Self {
-        Self { mode: FenceMode::Off, cgroups: vec!["user.slice".into()], exempt_users: Vec::new() }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum FenceMode {
-    Off,
-    Enforce,
 }
 
 /// The part of the configuration that a running daemon follows.
