@@ -100,8 +100,8 @@ impl Placement for Four {
 }
 
 impl Ordering for Four {
-    fn next(_: &Situation) -> Result<Turn> {
-        Ok(Turn { waiter: 0, reason: "it is the oldest".into() })
+    fn order(_: &Situation) -> Result<Vec<Turn>> {
+        Ok(vec![Turn { waiter: 0, reason: "it is the oldest".into() }])
     }
 }
 "#;

@@ -30,8 +30,17 @@ pub struct Output {
     pub stderr: Vec<u8>,
 }
 
+/// Why a command gave no output, in words for the operator.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoOutput {
+    #[error("not found: {0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
 /// What came of each command: an executable's file name, and then its arguments.
-pub type Answers = BTreeMap<Vec<String>, Result<Output, String>>;
+pub type Answers = BTreeMap<Vec<String>, Result<Output, NoOutput>>;
 
 /// Where a node's vendor programs are.
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hostler_core::{BadChoice, and_list};
+use hostler_core::{BadChoice, BadRanking, and_list};
 
 use crate::wit::VERSION;
 use crate::{Breach, CompileError};
@@ -131,4 +131,6 @@ pub enum Offence {
     Process(u32),
     #[error(transparent)]
     Choice(#[from] BadChoice),
+    #[error(transparent)]
+    Ranking(#[from] BadRanking),
 }

@@ -9,7 +9,7 @@ use cap_std::ambient_authority;
 use cap_std::fs::{Dir, FileTypeExt, MetadataExt, OpenOptions, OpenOptionsExt};
 use hostler_core::DeviceNumber;
 use hostler_linux::nvml::{Snapshot, Unavailable};
-use hostler_linux::program::{Output, Programs};
+use hostler_linux::program::{NoOutput, Output, Programs};
 use rustix::fs::{OFlags, major, minor};
 
 use crate::limits::FILE_BYTES;
@@ -41,7 +41,7 @@ pub enum Seen<'a> {
     /// `command` is the executable's file name, and its arguments.
     Program {
         command: Vec<String>,
-        answer: &'a Result<Output, String>,
+        answer: &'a Result<Output, NoOutput>,
     },
 }
 

@@ -16,6 +16,7 @@ mod imports;
 mod instance;
 mod limits;
 mod manifest;
+mod ordering;
 mod pattern;
 mod placement;
 mod plugin;
@@ -35,6 +36,7 @@ pub use health::Examiner;
 pub use imports::ProgramConfig;
 pub use limits::{Breach, Limits};
 pub use manifest::{Capabilities, Manifest};
+pub use ordering::Orderer;
 pub use pattern::Pattern;
 pub use placement::Policy;
 pub use plugin::{Plugin, PluginConfig, Sandbox};
@@ -50,5 +52,7 @@ pub const BUNDLED: &[(&str, &[u8])] = &[
     ("rdma", include_bytes!("../../../plugins/dist/rdma.wasm")),
     ("generic", include_bytes!("../../../plugins/dist/generic.wasm")),
     ("pcie", include_bytes!("../../../plugins/dist/pcie.wasm")),
+    ("fifo", include_bytes!("../../../plugins/dist/fifo.wasm")),
+    ("fair-share", include_bytes!("../../../plugins/dist/fair-share.wasm")),
     ("topology", include_bytes!("../../../plugins/dist/topology.wasm")),
 ];

@@ -18,7 +18,7 @@ use crate::standing::Conduct;
 use crate::ticker::Ticker;
 use crate::{
     Compiler, Discoverer, Environment, Examiner, Fault, Hardware, Interface, Limits, LoadError,
-    Manifest, Policy, SandboxError, Source, Standing, wit,
+    Manifest, Orderer, Policy, SandboxError, Source, Standing, wit,
 };
 
 /// The operator's `[plugins.NAME]` table.
@@ -144,7 +144,7 @@ impl Sandbox {
                 Interface::Discovery => wit::discovery::GuestIndices::new(&linked).map(drop),
                 Interface::Health => wit::health::GuestIndices::new(&linked).map(drop),
                 Interface::Placement => wit::placement::GuestIndices::new(&linked).map(drop),
-                Interface::Ordering => Ok(()),
+                Interface::Ordering => wit::ordering::GuestIndices::new(&linked).map(drop),
             }
             .map_err(misfit)?;
         }
@@ -205,6 +205,10 @@ impl Plugin {
 
     pub fn policy(&self) -> Option<Policy> {
         self.exporting(Interface::Placement).map(Policy::new)
+    }
+
+    pub fn orderer(&self) -> Option<Orderer> {
+        self.exporting(Interface::Ordering).map(Orderer::new)
     }
 
     /// Never waits for a running call.

@@ -43,6 +43,7 @@ pub(crate) enum Role {
     Environment,
     Health,
     Placement,
+    Ordering,
 }
 
 /// Its lock is never held during a call.
@@ -51,7 +52,7 @@ pub(crate) struct Conduct(Mutex<Record>);
 
 #[derive(Default)]
 struct Record {
-    strikes: [Strikes; 4],
+    strikes: [Strikes; 5],
     /// At most one for each function, the latest last.
     complaints: Vec<(&'static str, String)>,
     calls: BTreeMap<&'static str, Calls>,

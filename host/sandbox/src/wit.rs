@@ -1,6 +1,10 @@
 //! The types generated from `wit/`, and how the host's own are shown to a plugin.
 
-use hostler_core::{Attributes, Device, Inventory, Offer, Options, Value, WHOLE};
+use std::time::Duration;
+
+use hostler_core::{
+    Attributes, Device, Inventory, Offer, Options, Quantities, Situation, Value, WHOLE,
+};
 use wasmtime::Store;
 use wasmtime::component::{Instance, InstancePre};
 
@@ -19,6 +23,7 @@ mod generated {
                 include hostler:plugin/discovery-plugin@1.0.0;
                 include hostler:plugin/health-plugin@1.0.0;
                 include hostler:plugin/placement-plugin@1.0.0;
+                include hostler:plugin/ordering-plugin@1.0.0;
             }
         ",
         world: "hostler:host/called",
@@ -28,7 +33,7 @@ mod generated {
 }
 
 pub(crate) use generated::Called as World;
-pub(crate) use generated::exports::hostler::plugin::{discovery, health, placement};
+pub(crate) use generated::exports::hostler::plugin::{discovery, health, ordering, placement};
 pub(crate) use generated::hostler::plugin::{files, log, nvml, programs, settings, types};
 
 /// The functions of one exported interface.
@@ -54,7 +59,7 @@ macro_rules! exports {
     )*};
 }
 
-exports!(discovery, health, placement);
+exports!(discovery, health, ordering, placement);
 
 pub(crate) fn options(options: &Options) -> Vec<types::Attribute> {
     let text = |(name, value): (&String, &String)| types::Attribute {
@@ -119,4 +124,51 @@ pub(crate) fn request(offer: &Offer) -> placement::Request {
         required: demand.required.iter().map(|&at| at as u32).collect(),
     });
     placement::Request { demands: demands.collect(), options: options(&offer.options) }
+}
+
+/// Amounts go by position, because each string that is copied in costs a call into the plugin.
+pub(crate) fn situation(situation: &Situation) -> ordering::Situation {
+    let Situation { waiters, accounts, capacity, half_life } = situation;
+    // What is held, used or wanted of a resource may outlast its last device.
+    let mut resources = Vec::from_iter(capacity.keys());
+    let of_accounts = accounts.iter().flat_map(|account| [&account.holds, &account.used]);
+    for quantities in of_accounts.chain(waiters.iter().map(|waiter| &waiter.wants)) {
+        for resource in quantities.keys() {
+            if !resources.contains(&resource) {
+                resources.push(resource);
+            }
+        }
+    }
+    let amount = |of: &Quantities, resource: &String| of.get(resource).copied().unwrap_or_default();
+    let amounts = |of| resources.iter().map(|resource| amount(of, resource)).collect();
+    let ms = |time: Duration| i64::try_from(time.as_millis()).unwrap_or(i64::MAX);
+
+    let pools = resources.iter().map(|&resource| ordering::Pool {
+        resource: resource.clone(),
+        capacity: amount(capacity, resource),
+    });
+    let accounts = accounts.iter().map(|account| ordering::Account {
+        user: account.user.clone(),
+        queue: account.queue.clone(),
+        holds: amounts(&account.holds),
+        used: amounts(&account.used),
+        attributes: Vec::new(),
+    });
+    let waiters = waiters.iter().map(|waiter| ordering::Waiter {
+        account: waiter.account as u32,
+        wants: amounts(&waiter.wants),
+        waited_ms: ms(waiter.waited) as u64,
+        fits: waiter.fits,
+        attributes: Vec::from_iter(waiter.time.map(|time| types::Attribute {
+            name: "time-limit-ms".into(),
+            value: types::Value::Integer(ms(time)),
+        })),
+    });
+    ordering::Situation {
+        waiters: waiters.collect(),
+        accounts: accounts.collect(),
+        pools: pools.collect(),
+        half_life_ms: ms(*half_life) as u64,
+        attributes: Vec::new(),
+    }
 }

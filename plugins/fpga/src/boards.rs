@@ -6,6 +6,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use hostler_sdk::discovery::{Findings, Steps};
+use hostler_sdk::programs::{self, Cause};
 use hostler_sdk::{Attribute, Device, DeviceNode, Result, Scope, files, pci};
 
 use crate::diagnosis::{self, Row, Status};
@@ -32,11 +33,11 @@ pub fn discover() -> Result<Findings> {
     let rows = match describe(&drivers) {
         Ok(rows) => rows,
         // Boards that are not listed would be open to every job.
-        Err(why) if has_boards || why.starts_with("not found:") => {
-            notes.push(why);
+        Err(error) if has_boards || matches!(error.cause, Cause::NotFound(_)) => {
+            notes.push(error.into());
             Vec::new()
         }
-        Err(why) => return Err(why),
+        Err(error) => return Err(error.into()),
     };
 
     let mut boards = Vec::from_iter(drivers.iter().flat_map(|driver| boards_of(driver, &rows)));
@@ -68,7 +69,7 @@ pub fn name_of(device: &Device) -> Option<&str> {
 }
 
 /// `aocl diagnose` is slow and opens every board, so it runs only while an address is missing.
-fn describe(drivers: &[Driver]) -> Result<Vec<Row>> {
+fn describe(drivers: &[Driver]) -> std::result::Result<Vec<Row>, programs::Error> {
     let known = DESCRIBED.with_borrow(Clone::clone).filter(|(before, _)| before == drivers);
     if let Some((_, rows)) = known {
         return Ok(rows);

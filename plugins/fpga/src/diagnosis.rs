@@ -3,7 +3,7 @@
 //! Each board package prints its own table. From SDK 17 on, `aocl` puts each board's table in a
 //! section under its alias; before that there was one table for all.
 
-use hostler_sdk::{Result, programs};
+use hostler_sdk::programs;
 
 /// A board in the table. One that a job has open is usually left out.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,8 +35,9 @@ const STATUSES: [(&str, Status); 3] = [
     ("Failed", Status::Failed),
 ];
 
-pub fn run() -> Result<Vec<Row>> {
-    let output = programs::run("diagnose", &[])?;
+pub fn run() -> Result<Vec<Row>, programs::Error> {
+    let name = "diagnose";
+    let output = programs::run(name, &[])?;
     let printed = String::from_utf8_lossy(&output.stdout);
     let rows = parse(&printed);
     // Its status says nothing: some versions end with 1 when all is well, others with 0 when not.
@@ -46,11 +47,12 @@ pub fn run() -> Result<Vec<Row>> {
     }
     let complaint = String::from_utf8_lossy(&output.stderr);
     let last = [&complaint, &printed].into_iter().find_map(|text| text.trim().lines().last());
-    Err(format!(
+    let why = format!(
         "aocl diagnose ended with status {} and no diagnosis: {}",
         output.status,
         last.unwrap_or("it printed nothing")
-    ))
+    );
+    Err(programs::Error { name: name.into(), cause: programs::Cause::Failed(why) })
 }
 
 pub fn parse(printed: &str) -> Vec<Row> {

@@ -35,7 +35,7 @@ pub fn check(device: &Device, occasion: &Occasion) -> Result<Report> {
     let mut run = LATEST.take().filter(is_recent).unwrap_or_else(|| Run {
         time: occasion.time,
         maintenances: occasion.maintenances,
-        rows: diagnosis::run(),
+        rows: diagnosis::run().map_err(String::from),
         judged: BTreeSet::new(),
     });
     let is_news = run.judged.insert(name.into());

@@ -26,6 +26,8 @@ const COMPONENTS: &[Component] = &[
     Component { folder: "plugins", name: "pcie" },
     Component { folder: "plugins", name: "fpga" },
     Component { folder: "plugins", name: "generic" },
+    Component { folder: "plugins", name: "fifo" },
+    Component { folder: "plugins", name: "fair-share" },
     Component { folder: "plugins", name: "topology" },
     Component { folder: "examples/plugins", name: "acme" },
     Component { folder: "tests/plugins", name: "boards" },

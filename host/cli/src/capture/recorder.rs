@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use hostler_linux::program::Output;
+use hostler_linux::program::{NoOutput, Output};
 use hostler_sandbox::{Hardware, Seen, StandIn};
 use hostler_sim::recording::{Bytes, Outcome, Recording, Run, link_stays_within};
 
@@ -87,7 +87,7 @@ impl Notes {
         }
     }
 
-    fn take_run(&mut self, command: Vec<String>, answer: &Result<Output, String>) {
+    fn take_run(&mut self, command: Vec<String>, answer: &Result<Output, NoOutput>) {
         if self.recording.programs.iter().any(|run| run.command == command) {
             return;
         }
@@ -97,9 +97,12 @@ impl Notes {
                 stdout.len() + stderr.len(),
                 Outcome::Ended { status, stdout: Bytes(stdout), stderr: Bytes(stderr) },
             ),
-            Err(why) => {
-                self.miss(&shown, &why);
-                (why.len(), Outcome::Failed(why))
+            Err(error) => {
+                self.miss(&shown, &error.to_string());
+                match error {
+                    NoOutput::NotFound(what) => (what.len(), Outcome::NotFound(what)),
+                    NoOutput::Failed(why) => (why.len(), Outcome::Failed(why)),
+                }
             }
         };
         if self.has_room(&shown, bytes) {

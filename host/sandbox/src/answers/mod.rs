@@ -5,12 +5,12 @@ mod findings;
 mod nodes;
 mod report;
 
-use hostler_core::{Choice, Offer, printable};
+use hostler_core::{Choice, Offer, Ranking, Situation, printable};
 
 use crate::Offence;
 use crate::grant::{Grant, is_plain_path, is_variable_name, selects_devices};
 use crate::wit::discovery::{Needs, Variable};
-use crate::wit::placement;
+use crate::wit::{ordering, placement};
 
 pub use findings::Objections;
 pub(crate) use findings::findings;
@@ -43,6 +43,16 @@ pub(crate) fn choice(answer: placement::Choice, offer: &Offer) -> Result<Choice,
     at_most(2 * offered + 8, "devices", answer.devices.len())?;
     let devices = answer.devices.into_iter().map(|device| device as usize).collect();
     Ok(offer.accept(devices, shown(&answer.reason))?)
+}
+
+pub(crate) fn ranking(
+    turns: Vec<ordering::Turn>,
+    situation: &Situation,
+) -> Result<Ranking, Offence> {
+    // Generous, so that a near miss gets the more telling error below.
+    at_most(2 * situation.waiters.len() + 8, "turns", turns.len())?;
+    let turns = turns.into_iter().map(|turn| (turn.waiter as usize, shown(&turn.reason)));
+    Ok(situation.accept(turns.collect())?)
 }
 
 pub(crate) fn processes(mut pids: Vec<u32>) -> Result<Vec<u32>, Offence> {

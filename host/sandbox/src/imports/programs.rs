@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use hostler_linux::program::{self, Failure, Output, Programs};
+use hostler_linux::program::{self, Failure, NoOutput, Output, Programs};
 use serde::Deserialize;
 
 use crate::answers::shown;
@@ -63,7 +63,7 @@ impl programs::Host for State {
         &mut self,
         name: String,
         values: Vec<String>,
-    ) -> wasmtime::Result<Result<programs::Output, String>> {
+    ) -> wasmtime::Result<Result<programs::Output, programs::Error>> {
         self.charge()?;
         let plugin = self.plugin.clone();
         let allowed =
@@ -77,9 +77,9 @@ impl programs::Host for State {
         let ((hardware, deadline), filled) = match allowed {
             Ok(allowed) => allowed,
             Err(why) => {
-                let request = format!("the program {}: {}", shown(&name), shown(&why));
-                self.deny(|| request.clone());
-                return Ok(Err(format!("denied {request}")));
+                let why = shown(&why);
+                self.deny(|| format!("the program {}: {why}", shown(&name)));
+                return Ok(Err(programs::Error::Denied(why)));
             }
         };
         let executable = filled.pattern.executable();
@@ -89,11 +89,13 @@ impl programs::Host for State {
         hardware.report(|| Seen::Program { command: run.filled.portable(), answer: &answer });
         // A program that was killed for being late fails the call, and the error names the limit.
         self.meter.check()?;
-        Ok(answer.map(|Output { status, stdout, stderr }| programs::Output {
-            status,
-            stdout,
-            stderr,
-        }))
+        Ok(match answer {
+            Ok(Output { status, stdout, stderr }) => {
+                Ok(programs::Output { status, stdout, stderr })
+            }
+            Err(NoOutput::NotFound(what)) => Err(programs::Error::NotFound(what)),
+            Err(NoOutput::Failed(why)) => Err(programs::Error::Failed(why)),
+        })
     }
 }
 
@@ -106,7 +108,7 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn on(&self, programs: &Programs) -> Result<Output, String> {
+    fn on(&self, programs: &Programs) -> Result<Output, NoOutput> {
         let pattern = self.filled.pattern;
         match programs {
             Programs::Installed => {
@@ -120,20 +122,22 @@ impl Run<'_> {
             Programs::Recorded(answers) => {
                 let command = self.filled.portable();
                 answers.get(&command).cloned().unwrap_or_else(|| {
-                    Err(format!("not found: the simulated node has no `{}`", command.join(" ")))
+                    let command = command.join(" ");
+                    Err(NoOutput::NotFound(format!("the simulated node has no `{command}`")))
                 })
             }
         }
     }
 
-    fn execute(&self, path: &Path, if_absent: &str) -> Result<Output, String> {
+    fn execute(&self, path: &Path, if_absent: &str) -> Result<Output, NoOutput> {
         let explain = |failure| match failure {
-            Failure::NotFound => format!("not found: {}; {if_absent}", path.display()),
-            failure => format!("cannot run {}: {failure}", path.display()),
+            Failure::NotFound => NoOutput::NotFound(format!("{}; {if_absent}", path.display())),
+            failure => NoOutput::Failed(format!("cannot run {}: {failure}", path.display())),
         };
         // First, so that a node without the vendor's software is asked for no folder.
         program::require_protected(path).map_err(explain)?;
-        let arguments = self.filled.arguments(|folder, name| self.file(folder, name))?;
+        let arguments = self.filled.arguments(|folder, name| self.file(folder, name));
+        let arguments = arguments.map_err(NoOutput::Failed)?;
         program::run(path, &arguments, &self.config.environment, self.deadline).map_err(explain)
     }
 

@@ -11,6 +11,8 @@ fn refusal(bytes: &[u8]) -> String {
 fn bundled_plugins_have_their_names_and_export_only_their_own_interface() {
     for (name, interfaces) in [
         ("nvidia", &[Interface::Discovery, Interface::Health][..]),
+        ("fifo", &[Interface::Ordering]),
+        ("fair-share", &[Interface::Ordering]),
         ("topology", &[Interface::Placement]),
     ] {
         let plugin = bundled(name);
@@ -18,7 +20,7 @@ fn bundled_plugins_have_their_names_and_export_only_their_own_interface() {
         let exports: Vec<_> = Interface::ALL.into_iter().filter(|&i| plugin.exports(i)).collect();
         assert_eq!(exports, interfaces);
     }
-    assert!(bundled("nvidia").policy().is_none());
+    assert!(bundled("nvidia").policy().is_none() && bundled("nvidia").orderer().is_none());
     assert!(bundled("topology").environment().is_none());
 }
 

@@ -7,6 +7,7 @@ mod grants;
 mod limits;
 mod loading;
 mod nvidia;
+mod ordering;
 mod policies;
 
 use std::fs;

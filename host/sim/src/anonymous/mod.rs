@@ -38,7 +38,7 @@ impl Recording {
                         bytes.edit(|printed| text(&names::without_running_processes(printed)));
                     }
                 }
-                Outcome::Failed(why) => *why = text(why),
+                Outcome::NotFound(why) | Outcome::Failed(why) => *why = text(why),
             }
         }
         for line in &mut self.kernel_log {
@@ -70,7 +70,7 @@ impl Recording {
     fn texts(&self) -> impl Iterator<Item = String> {
         let printed = self.programs.iter().flat_map(|run| match &run.outcome {
             Outcome::Ended { stdout, stderr, .. } => vec![stdout, stderr],
-            Outcome::Failed(_) => Vec::new(),
+            Outcome::NotFound(_) | Outcome::Failed(_) => Vec::new(),
         });
         let lossy = |bytes: &Bytes| String::from_utf8_lossy(&bytes.0).into_owned();
         let logged = self.kernel_log.iter().filter_map(|line| Some(Record::parse(line)?.text));

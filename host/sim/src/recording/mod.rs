@@ -62,6 +62,7 @@ pub struct Run {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub enum Outcome {
     Ended { status: i32, stdout: Bytes, stderr: Bytes },
+    NotFound(String),
     Failed(String),
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hostler_linux::kernel_log::Record;
 use hostler_linux::nvml::Unavailable;
-use hostler_linux::program::{Output, Programs};
+use hostler_linux::program::{NoOutput, Output, Programs};
 
 use super::{Nvml, Outcome, Recording, Run, excerpt};
 use crate::Node;
@@ -29,7 +29,8 @@ impl Recording {
             Outcome::Ended { status, stdout, stderr } => {
                 (command, Ok(Output { status, stdout: stdout.0, stderr: stderr.0 }))
             }
-            Outcome::Failed(why) => (command, Err(why)),
+            Outcome::NotFound(what) => (command, Err(NoOutput::NotFound(what))),
+            Outcome::Failed(why) => (command, Err(NoOutput::Failed(why))),
         };
         Ok(Node {
             tree,

@@ -1,6 +1,8 @@
 use hostler_sdk::discovery::{Steps, Variable};
 use hostler_sdk::{Attributes, fake};
 
+use hostler_sdk::programs::Cause;
+
 use super::*;
 use crate::diagnosis::parse;
 
@@ -44,7 +46,7 @@ fn address_from_aocl_wins_over_the_drivers_order() {
 
 #[test]
 fn boards_are_listed_with_a_note_when_aocl_is_missing() {
-    machine().program_outcome("diagnose", &[], Err("not found: /opt/aocl".into()));
+    machine().program_outcome("diagnose", &[], Err(Cause::NotFound("/opt/aocl".into())));
     assert_eq!(ids(), IDS);
     assert_eq!(Fpga::discover().unwrap().notes, ["not found: /opt/aocl"]);
 }

@@ -60,16 +60,16 @@ pub mod nvml {
 
 pub mod programs {
     use crate::fake::STATE;
-    use crate::programs::Output;
+    use crate::programs::{Cause, Output};
 
-    pub fn run(name: &str, arguments: &[String]) -> Result<Output, String> {
+    pub fn run(name: &str, arguments: &[String]) -> Result<Output, Cause> {
         let call = (name.to_owned(), arguments.to_vec());
         let outcome = STATE.with_borrow_mut(|state| {
             state.ran.push(call.clone());
             state.programs.get(&call).cloned()
         });
-        outcome
-            .ok_or_else(|| format!("the fake machine has no program {name} for {arguments:?}"))?
+        let absent = format!("the fake machine has no program {name} for {arguments:?}");
+        outcome.unwrap_or(Err(Cause::NotFound(absent)))
     }
 }
 

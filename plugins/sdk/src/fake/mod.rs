@@ -31,8 +31,8 @@ use tree::{Item, Tree};
 
 use crate::files::{Cause, DeviceNumber};
 use crate::log::Level;
-use crate::programs::Output;
-use crate::{Attribute, Result, Value, nvml, pci, sysfs};
+use crate::programs::{self, Output};
+use crate::{Attribute, Value, nvml, pci, sysfs};
 
 /// A program's name and arguments.
 type Call = (String, Vec<String>);
@@ -40,9 +40,9 @@ type Call = (String, Vec<String>);
 #[derive(Default)]
 struct State {
     tree: Tree,
-    nvml: Option<std::result::Result<nvml::Snapshot, nvml::Error>>,
+    nvml: Option<Result<nvml::Snapshot, nvml::Error>>,
     settings: Vec<Attribute>,
-    programs: BTreeMap<Call, Result<Output>>,
+    programs: BTreeMap<Call, Result<Output, programs::Cause>>,
     ran: Vec<Call>,
     log: Vec<(Level, String)>,
     minors: u32,
@@ -161,7 +161,7 @@ impl Machine {
     }
 
     /// What NVML answers from now on. Until then it is absent.
-    pub fn nvml(&self, answer: std::result::Result<nvml::Snapshot, nvml::Error>) -> &Self {
+    pub fn nvml(&self, answer: Result<nvml::Snapshot, nvml::Error>) -> &Self {
         STATE.with_borrow_mut(|state| state.nvml = Some(answer));
         self
     }
@@ -186,7 +186,7 @@ impl Machine {
         &self,
         name: &str,
         arguments: &[&str],
-        outcome: Result<Output>,
+        outcome: Result<Output, programs::Cause>,
     ) -> &Self {
         let call = (name.into(), arguments.iter().map(|&argument| argument.into()).collect());
         STATE.with_borrow_mut(|state| state.programs.insert(call, outcome));

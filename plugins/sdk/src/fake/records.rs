@@ -1,7 +1,7 @@
 //! What the host would hand to a plugin, in a line each. Change any field afterwards.
 
 use crate::discovery::Job;
-use crate::ordering::{Account, Amount, Situation, Waiter};
+use crate::ordering::{Account, Pool, Situation, Waiter};
 use crate::placement::{Candidate, Demand, Request};
 use crate::{Device, Link, Topology};
 
@@ -45,19 +45,22 @@ pub fn job(devices: &[Device]) -> Job {
 /// A user in the queue `default` who holds this many GPUs, and has used none before.
 pub fn account(user: &str, holds: u32) -> Account {
     let (user, queue) = (user.into(), "default".into());
-    Account { user, queue, holds: amounts(holds), used: Vec::new(), attributes: Vec::new() }
+    Account { user, queue, holds: vec![holds.into()], used: vec![0.0], attributes: Vec::new() }
 }
 
 /// A request for GPUs that fits now. `account` is a position in the list of accounts.
 pub fn waiter(account: u32, wants: u32, waited_ms: u64) -> Waiter {
-    Waiter { account, wants: amounts(wants), waited_ms, fits: true, attributes: Vec::new() }
+    Waiter { account, wants: vec![wants.into()], waited_ms, fits: true, attributes: Vec::new() }
 }
 
-/// On a node with eight GPUs. List the oldest waiter first, as the host does.
+/// On a node with eight GPUs, and a half-life of a day. List the oldest waiter first, as the host
+/// does.
 pub fn situation(accounts: &[Account], waiters: &[Waiter]) -> Situation {
-    Situation { waiters: waiters.to_vec(), accounts: accounts.to_vec(), capacity: amounts(8) }
-}
-
-fn amounts(gpus: u32) -> Vec<Amount> {
-    Vec::from_iter((gpus > 0).then(|| Amount { resource: GPU.into(), quantity: gpus.into() }))
+    Situation {
+        waiters: waiters.to_vec(),
+        accounts: accounts.to_vec(),
+        pools: vec![Pool { resource: GPU.into(), capacity: 8.0 }],
+        half_life_ms: 24 * 3_600_000,
+        attributes: Vec::new(),
+    }
 }

@@ -87,8 +87,12 @@ fn a_program_answers_by_its_arguments_and_its_failure_is_a_sentence() {
     let failure = Output { status: 2, stdout: b"Probing\nNo board\n".into(), stderr: vec![] };
     machine.program("smi", &["0"], "fine\n").program_outcome("smi", &["1"], Ok(failure));
     assert_eq!(programs::text("smi", &["0"]).unwrap(), "fine\n");
-    assert_eq!(programs::text("smi", &["1"]).unwrap_err(), "smi ended with status 2: No board");
-    assert!(programs::run("smi", &[]).unwrap_err().contains("no program smi"));
+    let failed = programs::text("smi", &["1"]).unwrap_err();
+    assert_eq!(failed.to_string(), "smi ended with status 2: No board");
+    let absent = programs::run("smi", &[]).unwrap_err();
+    assert!(
+        matches!(absent.cause, programs::Cause::NotFound(what) if what.contains("program smi"))
+    );
     assert_eq!(machine.ran(), ["smi 0", "smi 1", "smi"]);
 }
 

@@ -33,7 +33,7 @@ fn errs(mistake: &str) -> bool {
 fn run() -> Option<String> {
     let values = setting("values").unwrap_or_default();
     let values = Vec::from_iter(values.split_whitespace());
-    Some(programs::text(&setting("run")?, &values).map_or_else(|why| why, |t| t.trim().into()))
+    Some(programs::text(&setting("run")?, &values).map_or_else(String::from, |t| t.trim().into()))
 }
 
 /// Higher at each call in one instance.
@@ -79,7 +79,7 @@ impl Discovery for Boards {
 }
 
 impl Ordering for Boards {
-    fn next(_: &Situation) -> Result<Turn> {
-        Ok(Turn { waiter: 0, reason: "it is the oldest".into() })
+    fn order(_: &Situation) -> Result<Vec<Turn>> {
+        Ok(vec![Turn { waiter: 0, reason: "it is the oldest".into() }])
     }
 }

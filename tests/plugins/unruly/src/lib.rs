@@ -1,14 +1,16 @@
 //! A plugin that misbehaves on request. It needs no grant.
 //!
 //! A setting with the name of a function, like `discover` or `clean-up`, picks what that
-//! function does. Without one it behaves: no devices, no variables, the lowest candidates.
-//! Every function takes the words in [`mischief`]; its own are listed where it is defined.
+//! function does. Without one it behaves: no devices, no variables, the lowest candidates, the
+//! oldest waiter. Every function takes the words in [`mischief`]; its own are listed where it is
+//! defined.
 
 mod devices;
 mod mischief;
 
 use hostler_sdk::discovery::{Discovery, Findings, Job, Mount, Needs, Steps, Variable};
 use hostler_sdk::health::{Health, Occasion, Remedy, Report, Verdict};
+use hostler_sdk::ordering::{Ordering, Situation, Turn};
 use hostler_sdk::placement::{Choice, Placement, Request};
 use hostler_sdk::{Attributes, Device, Result, Topology, files, nvml, settings};
 
@@ -24,6 +26,7 @@ description = "Misbehaves on request"
 hostler_sdk::export_discovery!(Unruly);
 hostler_sdk::export_health!(Unruly);
 hostler_sdk::export_placement!(Unruly);
+hostler_sdk::export_ordering!(Unruly);
 
 pub struct Unruly {
     devices: u32,
@@ -139,4 +142,44 @@ impl Placement for Unruly {
         }
         Ok(choice)
     }
+}
+
+impl Ordering for Unruly {
+    /// `newest` ranks the newest first. `unshown`, `twice` and `endless` spoil the ranking, and
+    /// `crowd` spoils it only for more than 100 waiters. `escape` reads sysfs, `garble` puts
+    /// terminal escapes into the reason, and `echo` gives a part of the situation as the reason.
+    fn order(situation: &Situation) -> Result<Vec<Turn>> {
+        let turn = |waiter, reason: &str| Turn { waiter, reason: reason.into() };
+        let (oldest, count) = (turn(0, "it is the oldest"), situation.waiters.len() as u32);
+        Ok(match misbehave("order")?.as_str() {
+            "newest" => (0..count).rev().map(|waiter| turn(waiter, "it is newer")).collect(),
+            "unshown" => vec![turn(count, "it is yet to come")],
+            "twice" => vec![oldest; 2],
+            "endless" => vec![turn(0, ""); 10_000],
+            "crowd" if count > 100 => vec![oldest; 2],
+            "escape" => vec![turn(0, &files::list("/sys/class")?.join(" "))],
+            "garble" => vec![turn(0, &"\x1b[2J".repeat(1000))],
+            "echo" => vec![turn(0, &echo(situation))],
+            _ => vec![oldest],
+        })
+    }
+}
+
+/// The pools, and all about the oldest waiter.
+fn echo(situation: &Situation) -> String {
+    let pools = situation.pools.iter().map(|pool| format!("{}={}", pool.resource, pool.capacity));
+    let (waiter, pools) = (&situation.waiters[0], Vec::from_iter(pools).join(" "));
+    let (account, half_life) = (situation.account_of(waiter), situation.half_life_ms);
+    format!(
+        "{pools}, half-life {half_life}: {} in {} holds {:?}, used {:?}, wants {:?} for {:?}, \
+         waited {}, fits {}",
+        account.user,
+        account.queue,
+        account.holds,
+        account.used,
+        waiter.wants,
+        waiter.time_limit_ms(),
+        waiter.waited_ms,
+        waiter.fits
+    )
 }

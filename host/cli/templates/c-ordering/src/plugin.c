@@ -9,17 +9,24 @@
 
 static double held(const ORDERING(situation_t) *situation, uint32_t waiter) {
     ORDERING(account_t) account = situation->accounts.ptr[situation->waiters.ptr[waiter].account];
+    // It has one number for each of the pools.
     double devices = 0;
-    for (size_t at = 0; at < account.holds.len; at++) devices += account.holds.ptr[at].quantity;
+    for (size_t at = 0; at < account.holds.len; at++) devices += account.holds.ptr[at];
     return devices;
 }
 
-bool ORDERING(next)(ORDERING(situation_t) *situation, ORDERING(turn_t) *turn,
-                    hostler_string_t *error) {
-    *turn = (ORDERING(turn_t)){0, hostler_format("its user holds the fewest devices")};
-    // The oldest come first, and the first of equals wins.
-    for (uint32_t waiter = 1; waiter < situation->waiters.len; waiter++)
-        if (held(situation, waiter) < held(situation, turn->waiter)) turn->waiter = waiter;
+bool ORDERING(order)(ORDERING(situation_t) *situation, ORDERING(list_turn_t) *turns,
+                     hostler_string_t *error) {
+    *turns = (ORDERING(list_turn_t)){0};
+    // The oldest come first, and each passes only those whose users hold more.
+    for (uint32_t waiter = 0; waiter < situation->waiters.len; waiter++) {
+        ORDERING(turn_t) turn = {waiter, hostler_format("its user holds the fewest devices")};
+        HOSTLER_PUSH(*turns, turn);
+        size_t at = waiter;
+        for (; at > 0 && held(situation, turns->ptr[at - 1].waiter) > held(situation, waiter); at--)
+            turns->ptr[at] = turns->ptr[at - 1];
+        turns->ptr[at] = turn;
+    }
     ORDERING(situation_free)(situation);
     return true;
 }

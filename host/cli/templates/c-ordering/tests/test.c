@@ -1,4 +1,4 @@
-// The request of the user who holds least goes next.
+// The less a user holds, the sooner their request goes.
 
 #include <hostler/ordering.h>
 #include <hostler/text.h>
@@ -8,18 +8,19 @@
 int main(void) {
     const double holds[] = {4, 1, 2};
     ORDERING(situation_t) situation = {0};
+    ORDERING(pool_t) gpus = {hostler_format("example.com/gpu"), 8};
+    HOSTLER_PUSH(situation.pools, gpus);
     for (uint32_t at = 0; at < 3; at++) {
-        ORDERING(amount_t) gpus = {hostler_format("example.com/gpu"), holds[at]};
         ORDERING(account_t) account = {.user = hostler_format("user-%u", at)};
         ORDERING(waiter_t) waiter = {.account = at, .fits = true};
-        HOSTLER_PUSH(account.holds, gpus);
+        HOSTLER_PUSH(account.holds, holds[at]);
         HOSTLER_PUSH(situation.accounts, account);
         HOSTLER_PUSH(situation.waiters, waiter);
     }
 
-    ORDERING(turn_t) turn;
+    ORDERING(list_turn_t) turns;
     hostler_string_t error;
-    assert(ORDERING(next)(&situation, &turn, &error));
-    assert(turn.waiter == 1);
-    ORDERING(turn_free)(&turn);
+    assert(ORDERING(order)(&situation, &turns, &error));
+    assert(turns.len == 3 && turns.ptr[0].waiter == 1 && turns.ptr[1].waiter == 2);
+    ORDERING(list_turn_free)(&turns);
 }

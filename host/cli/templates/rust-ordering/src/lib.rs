@@ -17,12 +17,9 @@ hostler_sdk::export_ordering!(Policy);
 struct Policy;
 
 impl Ordering for Policy {
-    fn next(situation: &Situation) -> Result<Turn> {
-        let holds = |waiter: &Waiter| &situation.accounts[waiter.account as usize].holds;
-        let held = |waiter| holds(waiter).iter().map(|amount| amount.quantity).sum::<f64>();
-        // The oldest come first, and the first of equals wins.
-        let least = (0..).zip(&situation.waiters).min_by(|a, b| held(a.1).total_cmp(&held(b.1)));
-        let (waiter, _) = least.ok_or("nobody waits")?;
-        Ok(Turn { waiter, reason: "its user holds the fewest devices".into() })
+    fn order(situation: &Situation) -> Result<Vec<Turn>> {
+        // `holds` has one number for each of `situation.pools`.
+        let held = |waiter: &Waiter| situation.account_of(waiter).holds.iter().sum();
+        Ok(situation.lowest_first("its user holds the fewest devices", held))
     }
 }

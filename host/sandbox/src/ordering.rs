@@ -1,0 +1,51 @@
+//! Calls to a plugin's `ordering` interface.
+
+use std::sync::Arc;
+
+use hostler_core::{Ranking, Situation};
+
+use crate::instance::{Call, Instance};
+use crate::plugin::Loaded;
+use crate::standing::Role;
+use crate::wit::{self, ordering};
+use crate::{CallError, answers};
+
+/// For each so many waiters and accounts, a call gets its budget once more.
+const ENTRIES_PER_BUDGET: usize = 128;
+
+/// Asks a plugin to rank waiters. Its calls never wait, so they may be made from async code.
+pub struct Orderer(Instance<ordering::Guest>);
+
+impl Orderer {
+    pub(crate) fn new(plugin: Arc<Loaded>) -> Self {
+        Self(Instance::new(plugin, Role::Ordering, None))
+    }
+
+    /// Starts the policy, unless it runs, so that the next ranking does not pay for that.
+    pub fn warm(&mut self) -> Result<(), CallError> {
+        if self.0.is_live() {
+            return Ok(());
+        }
+        let budget = self.0.plugin().limits.prompt();
+        let call = Call { function: "start", budget, preparatory: true };
+        self.0.call(call, async |_, _| Ok(Ok(())), |(), _| Ok(()))
+    }
+
+    pub fn order(&mut self, situation: &Situation) -> Result<Ranking, CallError> {
+        let function = "order";
+        // A policy is promised at least one waiter.
+        if situation.waiters.is_empty() {
+            return Ok(situation.oldest_first());
+        }
+        self.warm().map_err(|error| CallError { function, ..error })?;
+        // Copying the situation in is on the policy's clock, and a long queue is not its fault.
+        let size = (situation.waiters.len() + situation.accounts.len()) / ENTRIES_PER_BUDGET;
+        let budget = self.0.plugin().limits.prompt().stretched(1 + size as u32);
+        let shown = wit::situation(situation);
+        self.0.call(
+            Call { function, budget, preparatory: false },
+            async |store, guest| guest.call_order(store, &shown).await,
+            |turns, _| Ok(answers::ranking(turns, situation)?),
+        )
+    }
+}
