@@ -63,15 +63,15 @@ fn bad_configuration_is_named_before_anything_is_written() {
     on(ANY, |rig| {
         for (config, cause) in [
             ("\nsokcet = 'x'", "line 2"),
-            ("[isolation]\nmood = 'auto'", "unknown field `mood`"),
+            ("[isolation]\nmood = 'auto'", "line 2: unknown key isolation.mood"),
             ("[isolation]\nmode = 'v3'", "expected one of `auto`"),
             ("[leases]\nkill-after = 5", "kill-after"),
-            ("[leases]\nenter-within = '0s'", "leases.enter-within must be between"),
+            ("[leases]\nenter-within = '0s'", "line 2: leases.enter-within: it must be between"),
             ("[fence]\ncgroups = ['/']", "not a cgroup below the root"),
             ("[fence]\ncgroups = ['a/../..']", "not a cgroup below the root"),
             ("[fence]\nexempt-users = ['no-such-user']", "there is no user \"no-such-user\""),
             ("admin-group = 'no-such-group'", "there is no group \"no-such-group\""),
-            ("[plugins.nvidia]\ngrants = []", "unknown field `grants`"),
+            ("[plugins.nvidia]\ngrants = []", "did you mean `grant`?"),
         ] {
             rig.config = config.into();
             Ran::of(&mut rig.daemon()).failed(1, cause);

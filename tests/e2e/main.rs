@@ -23,6 +23,7 @@ mod programs;
 mod queue;
 mod recovery;
 mod released;
+mod reload;
 mod rig;
 mod sandbox;
 mod trying;

@@ -233,7 +233,7 @@ fn pins_and_grants_are_followed_without_a_restart() {
             s.notes.iter().any(|note| note.contains("the configuration stays as it was"))
         });
         runs(rig, "1");
-        rig.config = open + "leases.kill-after = '1s'";
+        rig.config = open + "nvml.library = 'other.so'";
         assert_eq!(runs(rig.save_config(), "2"), None);
         assert!(rig.hostler("status").stdout.contains("needs a restart"));
     });

@@ -2,9 +2,11 @@
 
 mod care;
 mod client;
+mod config;
 pub mod paths;
 mod types;
 
 pub use care::*;
 pub use client::{Client, Error};
+pub use config::*;
 pub use types::*;

@@ -9,7 +9,7 @@ use hostler_core::{Attributes, DeviceId, Isolation, LeaseId, LeaseState, Outcome
 use hostler_core::{Options, Remedy};
 use serde::{Deserialize, Serialize};
 
-use crate::{Drain, Maintenance};
+use crate::{Configuration, Drain, Maintenance};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -198,6 +198,7 @@ pub struct Status {
     pub version: String,
     /// The file that the daemon follows. It need not exist.
     pub config: PathBuf,
+    pub configuration: Configuration,
     pub plugin_dir: PathBuf,
     /// The simulated node, if the hardware is not real.
     pub simulation: Option<String>,

@@ -2,6 +2,7 @@
 
 mod capture;
 mod care;
+mod config;
 mod daemon;
 mod demo;
 mod events;
@@ -60,6 +61,9 @@ enum Command {
     Sim(care::Sim),
     /// Serve this node's devices
     Daemon(daemon::Flags),
+    /// Check a configuration file
+    #[command(subcommand)]
+    Config(config::Command),
     /// Write, try and install plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
@@ -114,6 +118,7 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
         Command::Maintenance(command) => block_on(care::maintenance(client(), command)),
         Command::Sim(command) => block_on(care::sim(client(), command)),
         Command::Daemon(flags) => daemon::run(flags, socket),
+        Command::Config(command) => block_on(config::run(client(), command)),
         Command::Plugin(command) => plugin::run(command, &path()),
         Command::Unfence(flags) => unfence::unfence(&flags),
         Command::Capture(flags) => capture::run(&flags),

@@ -29,6 +29,10 @@ pub fn note(message: impl Display) {
     to_stderr("hostler", &printable(&message.to_string()));
 }
 
+pub fn warning(text: &str) {
+    to_stderr("warning", &paragraph(text));
+}
+
 pub fn error(error: &anyhow::Error) {
     to_stderr("error", &paragraph(&format!("{error:#}")));
 }

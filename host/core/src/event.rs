@@ -10,6 +10,8 @@ words! {
         Device = "device",
         Lease = "lease",
         Plugin = "plugin",
+        /// The configuration was reloaded, or refused.
+        Config = "config",
         /// A drain, a cleared fault, or maintenance.
         Operator = "operator",
     }

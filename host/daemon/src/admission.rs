@@ -44,7 +44,7 @@ pub async fn request(
         {
             return Ok(sent_before.id);
         }
-        let limit = node.config.leases.per_user;
+        let limit = node.config().leases.per_user;
         if !admin && books.ledger().count_for(user.uid) >= limit {
             let why =
                 format!("{} has {limit} leases, which is the limit (leases.per-user)", user.name);

@@ -107,9 +107,9 @@ impl Checker {
                     self.hear_news(&devices).await;
                 }
             }
-            if due {
-                next_round = Instant::now() + self.node.config.health.interval;
-            }
+            // The interval may have been shortened.
+            let latest = Instant::now() + self.node.config().health.interval;
+            next_round = if due { latest } else { next_round.min(latest) };
             awaited.clear();
             // One item for each device at a time, so that a flood takes turns with the timer.
             if self.hear_news(&devices).await {

@@ -10,6 +10,7 @@ use hostler_sandbox::{CallError, Discoverer, Plugin};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::node::Node;
+use crate::reload::InForce;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
@@ -79,8 +80,8 @@ impl Scouts {
                 reporter: self.reporter.clone(),
                 resting: self.resting.clone(),
             };
-            let (name, interval) = (&plugin.manifest().name, node.config.discovery.interval);
-            match std::thread::Builder::new().name(name.clone()).spawn(move || scout.run(interval))
+            let (name, in_force) = (&plugin.manifest().name, node.in_force.subscribe());
+            match std::thread::Builder::new().name(name.clone()).spawn(move || scout.run(&in_force))
             {
                 Ok(_) => self.running.push((plugin.clone(), sender)),
                 Err(error) => tracing::error!(plugin = name, "cannot start its thread: {error}"),
@@ -150,10 +151,11 @@ struct Scout {
 }
 
 impl Scout {
-    fn run(mut self, interval: Duration) {
+    fn run(mut self, in_force: &watch::Receiver<InForce>) {
         let mut failures = 0u32;
         loop {
             let found = (!self.resting.load(Ordering::Relaxed)).then(|| self.discoverer.discover());
+            let interval = in_force.borrow().config.discovery.interval;
             let pause = match &found {
                 Some(Err(error)) => {
                     if failures == 0 {

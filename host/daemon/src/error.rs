@@ -11,8 +11,8 @@ use hostler_core::printable;
 pub enum Error {
     #[error("cannot {action} {}: {cause}", path.display())]
     File { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error("{}: {problem}", path.display())]
-    Config { path: PathBuf, problem: String },
+    #[error("{}{}: {problem}", path.display(), line.map(|n| format!(", line {n}")).unwrap_or_default())]
+    Config { path: PathBuf, line: Option<usize>, problem: String },
     /// The settings are well formed, but cannot be followed on this machine.
     #[error("{0}")]
     Unusable(String),

@@ -14,16 +14,15 @@ use crate::config::{Config, Places};
 use crate::discovery::{Awaited, Scouts};
 use crate::hardware::Machine;
 use crate::news::News;
-use crate::plugins::Roster;
+use crate::plugins::{Advisers, Roster};
+use crate::reload::InForce;
 use crate::store::Store;
 
 pub struct Node {
-    /// As it was at start.
-    pub config: Config,
+    pub in_force: watch::Sender<InForce>,
     pub places: Places,
     /// The simulated node's name, if the hardware is not real.
     pub simulation: Option<String>,
-    pub accounts: Accounts,
     pub roster: Mutex<Roster>,
     pub scouts: Mutex<Scouts>,
     /// How many of the plugins that were there at start have yet to look at the hardware.
@@ -35,11 +34,26 @@ pub struct Node {
     /// A connection of its own for what may wait for the disk.
     pub second_store: Mutex<Store>,
     pub isolator: Arc<Isolator>,
-    pub fence: Option<Mutex<Fence>>,
+    pub fence: Mutex<Option<Fence>>,
     pub books: Mutex<Books>,
 }
 
 impl Node {
+    /// The configuration as it is now. Ask again for each piece of work.
+    pub fn config(&self) -> Arc<Config> {
+        self.in_force.borrow().config.clone()
+    }
+
+    pub fn accounts(&self) -> Arc<Accounts> {
+        self.in_force.borrow().accounts.clone()
+    }
+
+    /// For the plugins that run now, under the present configuration.
+    pub fn advisers(&self) -> Advisers {
+        let running: Vec<_> = self.roster().running().cloned().collect();
+        Advisers::new(&running, &self.config().scheduling.placement)
+    }
+
     /// Nothing slow may happen while this is held.
     pub fn books(&self) -> MutexGuard<'_, Books> {
         lock(&self.books)
@@ -53,8 +67,8 @@ impl Node {
         lock(&self.scouts)
     }
 
-    pub fn fence(&self) -> Option<MutexGuard<'_, Fence>> {
-        self.fence.as_ref().map(lock)
+    pub fn fence(&self) -> MutexGuard<'_, Option<Fence>> {
+        lock(&self.fence)
     }
 
     /// Returns once every plugin has had its first look at the hardware.

@@ -1,14 +1,14 @@
 //! Takes hold of the kernel at start, and of whatever an earlier daemon left there.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use hostler_core::LeaseId;
-use hostler_linux::{Fence, Isolator, Job, Version, boot};
+use hostler_linux::{Isolator, Job, Version, boot};
 
-use crate::config::{Config, FenceMode, IsolationMode};
+use crate::Error;
+use crate::config::{Config, IsolationMode};
 use crate::store::Store;
-use crate::{Error, accounts, upkeep};
 
 pub fn close_earlier_boots(store: &Store) -> Result<(), Error> {
     let booted = boot::wall_clock() - boot::uptime().0;
@@ -49,42 +49,6 @@ pub fn isolator(
         return Err(Error::Unusable(format!("isolation.mode cannot be followed: {reason}")));
     }
     Ok(Isolator::advisory(token, disabled, reason))
-}
-
-/// The uids that the configuration lets through the fence.
-pub fn exempt_users(config: &Config) -> Result<BTreeSet<u32>, Error> {
-    let uid = |name: &String| {
-        let unknown = || Error::Unusable(format!("fence.exempt-users: there is no user {name:?}"));
-        accounts::uid_of(name).ok_or_else(unknown)
-    };
-    config.fence.exempt_users.iter().map(uid).collect()
-}
-
-/// Puts the fence where the configuration wants it, and lifts it from anywhere else.
-pub fn fence(
-    config: &Config,
-    exempt: &BTreeSet<u32>,
-    store: &Store,
-    isolator: &Isolator,
-) -> Result<Option<Fence>, Error> {
-    let wanted = if config.fence.mode == FenceMode::Off { &[][..] } else { &config.fence.cgroups };
-    let earlier = store.fences()?;
-    if wanted.is_empty() && earlier.is_empty() {
-        return Ok(None);
-    }
-    if wanted.is_empty() && isolator.version() != Ok(Version::V2) {
-        return Err(Error::Unusable(format!(
-            "the fence is still on {}, and would deny every job there\n  \
-             help: start the daemon once as root on cgroup v2, with fence.mode = \"off\"",
-            hostler_core::and_list(earlier)
-        )));
-    }
-    let mut fence = Fence::new(isolator, wanted, exempt)?;
-    store.set_fences(&[&earlier, wanted].concat())?;
-    upkeep::mend(&mut fence);
-    fence.lift_others(&earlier)?;
-    store.set_fences(wanted)?;
-    Ok((!wanted.is_empty()).then_some(fence))
 }
 
 /// Finds the jobs again, and undoes those that were only half made.

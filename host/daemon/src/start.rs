@@ -1,8 +1,9 @@
 //! Starting and stopping.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use hostler_api::Configuration;
 use hostler_core::{LeaseId, printable};
 use hostler_sandbox::Sandbox;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -11,14 +12,17 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::accounts::Accounts;
 use crate::books::Books;
-use crate::config::Config;
+use crate::config::{Config, Mistake};
 use crate::discovery::{self, Report, Scouts};
 use crate::hardware::Machine;
 use crate::news::News;
 use crate::node::Node;
 use crate::plugins::{self, Advisers, Roster, Vetting};
+use crate::reload::{self, InForce};
 use crate::store::Store;
-use crate::{Error, Options, hardware, http, premises, recovery, steps, supervision, upkeep};
+use crate::{
+    Error, Options, fencing, hardware, http, premises, recovery, steps, supervision, upkeep,
+};
 
 /// How long the first answer waits for the first discovery, so that it is not an empty list.
 const FIRST_DISCOVERY: Duration = Duration::from_secs(2);
@@ -26,13 +30,14 @@ const FIRST_DISCOVERY: Duration = Duration::from_secs(2);
 /// Serves until SIGTERM or SIGINT. Jobs keep running, and stay confined, however it ends.
 pub fn run(options: &Options) -> Result<(), Error> {
     // Whatever can be wrong with the input is found before anything is written.
-    let (config, places) = Config::load(options)?;
+    let (config, places, source) = Config::load(options)?;
     let simulated = options.simulate.as_deref().map(hostler_sim::Node::parse).transpose()?;
+    config.check_accounts().map_err(|mistake| source.blame(mistake))?;
     let accounts = Accounts::new(config.admin_group.as_deref())?;
-    let exempt = recovery::exempt_users(&config)?;
     if simulated.is_none() {
         let root = &config.discovery.root;
-        std::fs::read_dir(root).map_err(Error::file("use discovery.root", root))?;
+        let unusable = |cause| Mistake::at(&["discovery", "root"], Error::file("use", root)(cause));
+        std::fs::read_dir(root).map_err(|cause| source.blame(unusable(cause)))?;
     }
 
     // It holds the grants, and so says what root runs.
@@ -57,7 +62,8 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let jobs = recovery::jobs(&store, &isolator)?;
     let (to_prepare, preparing) = mpsc::unbounded_channel();
     let books = Books::restore(store, isolator.clone(), advisers, jobs, &config, to_prepare)?;
-    let fence = recovery::fence(&config, &exempt, books.store(), &isolator)?;
+    let fence = fencing::put_up(&config, books.store(), &isolator);
+    let fence = fence.map_err(|error| fencing::blame(&source, error))?;
 
     let machine = simulation
         .map_or_else(|| Machine::real(&config), |made| Machine::Simulated(Arc::new(made)));
@@ -71,6 +77,20 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let (folder, kept) = (places.plugins.clone(), places.state.join("plugins"));
     let vetting = Vetting { sandbox, hardware: machine.hardware(), folder, kept };
     let (scouts, reports) = Scouts::new(in_maintenance);
+    let mut fixed = config.fixed();
+    fixed.retain(|key, _| !options.overrides(key));
+    let in_force = InForce {
+        standing: Configuration {
+            loaded: SystemTime::now(),
+            error: None,
+            needs_restart: Vec::new(),
+            fixed,
+        },
+        stamp: places.config_stamp,
+        config: Arc::new(config),
+        accounts: Arc::new(accounts),
+        source: Arc::new(source),
+    };
     let node = Arc::new(Node {
         simulation: options.simulate.as_ref().map(|name| printable(&name.to_string_lossy()).into()),
         undiscovered: watch::Sender::new(0),
@@ -81,10 +101,9 @@ pub fn run(options: &Options) -> Result<(), Error> {
         news,
         changing_maintenance: Default::default(),
         second_store: Mutex::new(Store::connect(&places.state)?),
-        fence: fence.map(Mutex::new),
+        fence: Mutex::new(fence),
         books: Mutex::new(books),
-        config,
-        accounts,
+        in_force: watch::Sender::new(in_force),
         places,
         isolator,
     });
@@ -125,8 +144,7 @@ async fn serve(
     let (mut terminate, mut interrupt) =
         (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
 
-    // A closed terminal does not stop it, and it follows its configuration unasked.
-    let _hangup = listen(SignalKind::hangup())?;
+    let hangup = listen(SignalKind::hangup())?;
     let places = &node.places;
     let (loaded, bundled) = oneshot::channel();
     tokio::spawn(plugins::keeper::keep(node.clone(), vetting, loaded));
@@ -137,11 +155,10 @@ async fn serve(
     tokio::spawn(upkeep::keep_deadlines(node.clone()));
     tokio::spawn(upkeep::keep_store(node.clone()));
     tokio::spawn(steps::prepare_all(node.clone(), preparing));
-    if node.fence.is_some() {
-        tokio::spawn(upkeep::keep_fence(node.clone()));
-    }
+    tokio::spawn(upkeep::keep_fence(node.clone()));
     // The keeper never ends, so this fails only if the daemon does.
     let _ = bundled.await;
+    tokio::spawn(reload::follow(node.clone(), hangup));
     if tokio::time::timeout(FIRST_DISCOVERY, node.discovered()).await.is_err() {
         tracing::info!("a plugin is still looking for devices");
     }

@@ -150,7 +150,7 @@ async fn evict(node: &Node, id: LeaseId, job: &Arc<Job>) {
         return;
     }
     attempt(id, job, Job::terminate).await;
-    let kill_at = Instant::now() + node.config.leases.kill_after;
+    let kill_at = Instant::now() + node.config().leases.kill_after;
     let (mut wait, mut warned) = (A_MOMENT, false);
     while !attempt(id, job, Job::clear).await {
         let grace = kill_at.checked_duration_since(Instant::now());
@@ -226,7 +226,7 @@ async fn untrusted(node: &Node, mut pids: BTreeSet<i32>) -> BTreeSet<i32> {
     if pids.is_empty() {
         return pids;
     }
-    let services = node.config.isolation.system_services.clone();
+    let services = node.config().isolation.system_services.clone();
     off_thread(move || {
         pids.retain(|&pid| !holders::is_trusted(pid, &services));
         pids

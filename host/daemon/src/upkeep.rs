@@ -32,7 +32,7 @@ pub async fn keep_fence(node: Arc<Node>) {
     loop {
         sleep(ROUND).await;
         let node = node.clone();
-        off_thread(move || node.fence().map(|mut fence| mend(&mut fence))).await;
+        off_thread(move || node.fence().as_mut().map(mend)).await;
     }
 }
 

@@ -17,7 +17,8 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
     notes.extend(
         books.jobs().filter_map(|(id, _)| Some(format!("lease {id}: {}", books.warning(id)?))),
     );
-    notes.extend(node.roster().troubles.iter().cloned());
+    notes.extend(node.roster().trouble.clone());
+    notes.extend(node.in_force.borrow().notes());
     for plugin in plugins(node, books) {
         notes.extend(plugin.error.map(|error| format!("{}: {error}", plugin.name)));
     }
@@ -27,7 +28,7 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
         notes.extend(books.missing_policy());
     }
     let mut fences = Vec::new();
-    if let Some(fence) = node.fence() {
+    if let Some(fence) = &*node.fence() {
         for (cgroup, error) in fence.cgroups() {
             fences.push(api::FencedCgroup { cgroup: cgroup.into(), error: error.map(Into::into) });
         }
@@ -41,6 +42,7 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
     api::Status {
         version: env!("CARGO_PKG_VERSION").into(),
         config: node.places.config.to_string_lossy().as_ref().into(),
+        configuration: node.in_force.borrow().standing.clone(),
         plugin_dir: node.places.plugins.to_string_lossy().as_ref().into(),
         simulation: node.simulation.clone(),
         isolation: baseline(node),
@@ -112,7 +114,7 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
     let job = books.job(lease.id);
     let isolation = match job {
         Some(job) if job.mark().is_some() => Isolation::Advisory,
-        Some(job) if node.fence().is_some_and(|f| f.covers(job)) => Isolation::Fenced,
+        Some(job) if node.fence().as_ref().is_some_and(|f| f.covers(job)) => Isolation::Fenced,
         Some(_) => Isolation::Confined,
         None => baseline(node),
     };

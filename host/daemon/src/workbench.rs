@@ -30,7 +30,7 @@ pub struct Workbench {
 impl Workbench {
     /// Of the options, only `config` and `simulate` matter.
     pub fn open(options: &Options) -> Result<Self, Error> {
-        let (config, places) = Config::load(options)?;
+        let (config, places, _) = Config::load(options)?;
         let simulated = options.simulate.as_deref().map(Node::parse).transpose()?;
         let private = Permissions::from_mode(0o700);
         let scratch = tempfile::Builder::new().prefix("hostler-").permissions(private).tempdir();

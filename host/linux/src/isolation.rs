@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use hostler_core::{DeviceNumber, LeaseId};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::bpf::{Filter, Role};
 use crate::cgroup::{Cgroup, Hierarchy, Version, bounds};
@@ -16,7 +16,7 @@ use crate::job::{CgroupRecord, Keeper};
 use crate::{Job, JobRecord, Process, describe, family};
 
 /// Something that only newer kernels have. Each is probed, and can be turned off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Feature {
     AncestorCgroupId,

@@ -14,6 +14,7 @@ pub mod nvml;
 mod process;
 pub mod program;
 mod rules;
+mod unwritten;
 
 pub use cgroup::Version;
 pub use error::{Error, Result};
@@ -22,3 +23,4 @@ pub use fence::Fence;
 pub use isolation::{Caller, Feature, Isolator};
 pub use job::{CgroupRecord, Job, JobRecord};
 pub use process::{Description, Process, ProcessId, describe};
+pub use unwritten::Unwritten;

@@ -133,8 +133,10 @@ impl Site {
         let text = self.document.to_string();
         // Through a link, not over it.
         let file = self.config.canonicalize().unwrap_or_else(|_| self.config.clone());
+        // The daemon takes an empty file for one that is half written.
+        let content = if text.trim().is_empty() { "# No settings.\n" } else { &text };
         (text != self.saved)
-            .then(|| replace(&file, text.as_bytes()))
+            .then(|| replace(&file, content.as_bytes()))
             .transpose()
             .map(|saved| saved.is_some())
     }

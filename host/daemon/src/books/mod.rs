@@ -9,6 +9,7 @@ mod health;
 mod history;
 mod inventory;
 mod orders;
+mod rules;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;

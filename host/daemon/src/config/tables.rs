@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hostler_linux::Feature;
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -43,7 +43,9 @@ pub(super) fn names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D
 pub(super) fn some_names<'de, D: Deserializer<'de>>(
     from: D,
 ) -> Result<Option<Vec<String>>, D::Error> {
-    names(from).map(Some)
+    #[derive(Deserialize)]
+    struct Names(#[serde(deserialize_with = "names")] Vec<String>);
+    Ok(Option::<Names>::deserialize(from)?.map(|names| names.0))
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -106,7 +108,7 @@ impl Default for Isolation {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum IsolationMode {
     Auto,

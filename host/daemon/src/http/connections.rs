@@ -63,9 +63,12 @@ fn fair_share() -> usize {
     (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTORS_EACH / 4).max(1) as usize
 }
 
-pub async fn accept_unix(listener: UnixListener, routes: Router, leases_per_user: usize) {
-    let (tally, limit) =
-        (Tally::default(), leases_per_user.saturating_add(SPARE).min(fair_share()));
+pub async fn accept_unix(
+    listener: UnixListener,
+    routes: Router,
+    leases_per_user: impl Fn() -> usize,
+) {
+    let (tally, fair_share) = (Tally::default(), fair_share());
     loop {
         let accepted = listener.accept().await.and_then(|(stream, _)| {
             let socket = Arc::new(stream.as_fd().try_clone_to_owned()?);
@@ -73,6 +76,7 @@ pub async fn accept_unix(listener: UnixListener, routes: Router, leases_per_user
         });
         let Some((peer, stream)) = or_pause(accepted).await else { continue };
         let uid = peer.credentials.uid();
+        let limit = leases_per_user().saturating_add(SPARE).min(fair_share);
         match tally.seat(uid, if uid == 0 { usize::MAX } else { limit }) {
             Some(seat) => answer(stream, routes.clone(), Some(peer), seat),
             None => turn_away(stream, limit),

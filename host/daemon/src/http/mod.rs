@@ -35,7 +35,8 @@ pub fn serve(
     unix: std::os::unix::net::UnixListener,
     tcp: Option<std::net::TcpListener>,
 ) -> io::Result<()> {
-    let (routes, per_user) = (routes::all(node.clone()), node.config.leases.per_user);
+    let (routes, node_now) = (routes::all(node.clone()), node.clone());
+    let per_user = move || node_now.config().leases.per_user;
     tokio::spawn(connections::accept_unix(UnixListener::from_std(unix)?, routes, per_user));
     if let Some(tcp) = tcp {
         tracing::info!(address = %tcp.local_addr()?, "listening, read-only");
@@ -59,7 +60,7 @@ impl FromRequestParts<Arc<Node>> for Visitor {
         let Some(Peer { credentials, socket }) = parts.extensions.remove() else {
             return Err(refuse(Code::Forbidden, "this needs the daemon's Unix socket").into());
         };
-        let account = node.accounts.of(credentials.uid(), credentials.gid()).await;
+        let account = node.accounts().of(credentials.uid(), credentials.gid()).await;
         Ok(Self { account, pid: credentials.pid(), socket })
     }
 }

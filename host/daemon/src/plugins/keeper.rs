@@ -9,13 +9,14 @@ use hostler_sandbox::BUNDLED;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 
+use super::Vetting;
 use super::folder::{self, Stamp};
 use super::roster::{Basis, Entry, Origin};
 use super::vetting::Verdict;
-use super::{Advisers, Vetting};
-use crate::config::{Config, PluginRules};
+use crate::config::PluginRules;
 use crate::discovery::Awaited;
 use crate::node::{Node, lock, off_thread};
+use crate::reload::InForce;
 
 /// A change counts once it has stood for one round, so that a copy is rarely seen half done.
 const ROUND: Duration = Duration::from_millis(300);
@@ -24,11 +25,7 @@ const TRY_AGAIN: Duration = Duration::from_secs(60);
 const AT_ONCE: usize = 4;
 
 /// What one look at the disk found.
-#[derive(Clone, PartialEq)]
-struct Sight {
-    files: Result<BTreeMap<OsString, Option<Stamp>>, String>,
-    config: Option<Stamp>,
-}
+type Sight = Result<BTreeMap<OsString, Option<Stamp>>, String>;
 
 #[derive(Default)]
 struct Progress {
@@ -47,8 +44,6 @@ struct Keeper {
     rules: Arc<PluginRules>,
     /// Of the configuration, when it was last read.
     config: Option<Stamp>,
-    /// What is wrong with the folder, and with the configuration.
-    troubles: [Option<String>; 2],
     progress: BTreeMap<Origin, Progress>,
     verdicts: JoinSet<(Origin, Basis, Verdict)>,
     turns: Arc<Semaphore>,
@@ -56,11 +51,11 @@ struct Keeper {
 
 /// `bundled` hears when the bundled plugins are loaded.
 pub async fn keep(node: Arc<Node>, vetting: Vetting, bundled: oneshot::Sender<()>) {
+    let mut reloads = node.in_force.subscribe();
     let mut keeper = Keeper {
-        rules: Arc::new(node.config.plugin_rules()),
-        config: node.places.config_stamp,
+        rules: Arc::new(node.config().plugin_rules()),
+        config: reloads.borrow().stamp,
         vetting: Arc::new(vetting),
-        troubles: Default::default(),
         progress: BTreeMap::new(),
         verdicts: JoinSet::new(),
         turns: Arc::new(Semaphore::new(AT_ONCE)),
@@ -69,7 +64,7 @@ pub async fn keep(node: Arc<Node>, vetting: Vetting, bundled: oneshot::Sender<()
     let mut last = keeper.look();
     (0..BUNDLED.len()).for_each(|at| keeper.note(Origin::Bundled(at), None));
     keeper.follow_folder(&last, &last);
-    if let Ok(files) = &last.files {
+    if let Ok(files) = &last {
         keeper.vetting.keep_only(|file| files.contains_key(file));
     }
     keeper
@@ -85,11 +80,9 @@ pub async fn keep(node: Arc<Node>, vetting: Vetting, bundled: oneshot::Sender<()
             Some(Ok((origin, basis, verdict))) = keeper.verdicts.join_next() => {
                 keeper.apply(origin, basis, verdict).await;
             }
+            Ok(()) = reloads.changed() => keeper.follow_config(),
             _ = rounds.tick() => {
                 let sight = keeper.look();
-                if sight.config == last.config && sight.config != keeper.config {
-                    keeper.follow_config(sight.config).await;
-                }
                 keeper.follow_folder(&last, &sight);
                 last = sight;
             }
@@ -103,8 +96,7 @@ pub async fn keep(node: Arc<Node>, vetting: Vetting, bundled: oneshot::Sender<()
 
 impl Keeper {
     fn look(&self) -> Sight {
-        let files = folder::list(&self.vetting.folder).map_err(|error| error.to_string());
-        Sight { files, config: Stamp::of(&self.node.places.config) }
+        folder::list(&self.vetting.folder).map_err(|error| error.to_string())
     }
 
     /// Takes note of a plugin's file, new or changed.
@@ -117,11 +109,8 @@ impl Keeper {
     }
 
     fn follow_folder(&mut self, before: &Sight, now: &Sight) {
-        self.set_trouble(
-            0,
-            now.files.as_ref().err().map(|why| format!("plugins stay as they are: {why}")),
-        );
-        let (Ok(before), Ok(now)) = (&before.files, &now.files) else { return };
+        self.set_trouble(now.as_ref().err().map(|why| format!("plugins stay as they are: {why}")));
+        let (Ok(before), Ok(now)) = (before, now) else { return };
         for (file, &stamp) in now.iter().filter(|(file, stamp)| before.get(*file) == Some(stamp)) {
             self.note(Origin::File(file.clone()), stamp);
         }
@@ -147,27 +136,17 @@ impl Keeper {
         }
     }
 
-    async fn follow_config(&mut self, stamp: Option<Stamp>) {
-        let path = self.node.places.config.clone();
-        let trouble = match off_thread(move || Config::follow(&path)).await {
-            Err(error) => Some(format!("the configuration stays as it was: {error}")),
-            Ok(config) => {
-                self.rules = Arc::new(config.plugin_rules());
-                let restart =
-                    "the configuration has changed; all but its plugins' part needs a restart";
-                config.needs_restart(&self.node.config).then(|| restart.into())
-            }
-        };
-        self.set_trouble(1, trouble);
-        self.config = stamp;
+    fn follow_config(&mut self) {
+        let InForce { config, stamp, .. } = self.node.in_force.borrow().clone();
+        (self.rules, self.config) = (Arc::new(config.plugin_rules()), stamp);
         self.reconsider();
     }
 
-    fn set_trouble(&mut self, which: usize, trouble: Option<String>) {
-        if self.troubles[which] != trouble {
+    fn set_trouble(&self, trouble: Option<String>) {
+        let mut roster = self.node.roster();
+        if roster.trouble != trouble {
             trouble.iter().for_each(|trouble| tracing::warn!("{trouble}"));
-            self.troubles[which] = trouble;
-            self.node.roster().troubles = self.troubles.iter().flatten().cloned().collect();
+            roster.trouble = trouble;
         }
     }
 
@@ -273,8 +252,7 @@ impl Keeper {
         let starting = self.progress.values().any(|progress| progress.awaited.is_some());
         self.node.scouts().follow(&self.node, &running, starting);
         lock(&self.node.checkers).follow(&self.node, &running);
-        self.node
-            .books()
-            .set_advisers(Advisers::new(&running, &self.node.config.scheduling.placement));
+        let advisers = self.node.advisers();
+        self.node.books().set_advisers(advisers);
     }
 }

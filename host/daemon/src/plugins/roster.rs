@@ -46,13 +46,13 @@ pub struct Roster {
     folder: PathBuf,
     config: PathBuf,
     pub entries: BTreeMap<Origin, Entry>,
-    /// Why the folder or the configuration is not being followed.
-    pub troubles: Vec<String>,
+    /// Why the folder is not being followed.
+    pub trouble: Option<String>,
 }
 
 impl Roster {
     pub fn new(folder: PathBuf, config: PathBuf) -> Self {
-        Self { folder, config, entries: BTreeMap::new(), troubles: Vec::new() }
+        Self { folder, config, entries: BTreeMap::new(), trouble: None }
     }
 
     /// The names that files other than `but` run under, each with its file.

@@ -1,0 +1,37 @@
+//! `hostler config check`.
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use hostler_api::Client;
+use hostler_core::{and_list, printable};
+
+use crate::output;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Say whether the daemon would take a configuration, and what in it needs a restart
+    Check {
+        /// [default: the running daemon's file, or else the one that a daemon would read]
+        file: Option<PathBuf>,
+    },
+}
+
+pub async fn run(mut client: Client, Command::Check { file }: Command) -> anyhow::Result<()> {
+    let daemon = client.status().await.ok();
+    let review = hostler_daemon::review(file.as_deref(), daemon.as_ref())?;
+    review.warning.as_deref().into_iter().for_each(output::warning);
+    let file = review.file.display();
+    let mut lines = vec![match review.exists {
+        true => format!("{file} is valid"),
+        false => format!("there is no {file}, so the defaults apply"),
+    }];
+    lines.extend((!review.needs_restart.is_empty()).then(|| {
+        let keys = and_list(&review.needs_restart);
+        match daemon {
+            Some(_) => format!("the running daemon needs a restart for {keys}"),
+            None => format!("no daemon answers; one that runs needs a restart to change {keys}"),
+        }
+    }));
+    output::print(&String::from_iter(lines.iter().map(|line| format!("{}\n", printable(line)))))
+}

@@ -1,0 +1,139 @@
+//! Which keys there are. Serde is asked, so a new field is known here as soon as it is declared.
+
+use serde::de::value::{MapDeserializer, StrDeserializer};
+use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, Visitor};
+
+use super::Config;
+
+/// Stands for a name that the operator chooses, as in `plugins.NAME.grant`.
+pub(super) const NAME: &str = "NAME";
+
+/// What is expected at a path. It is an error type because that is how it gets out of serde.
+#[derive(Debug, thiserror::Error)]
+#[error("{self:?}")]
+pub(super) enum Shape {
+    Table(&'static [&'static str]),
+    /// A table with any keys.
+    Map,
+    Value,
+}
+
+impl de::Error for Shape {
+    fn custom<T>(_: T) -> Self {
+        Self::Value
+    }
+}
+
+pub(super) fn shape(path: &[&str]) -> Shape {
+    Config::deserialize(Probe(path)).err().unwrap_or(Shape::Value)
+}
+
+/// Every setting. A map of plain values counts as one.
+pub(super) fn all() -> Vec<Vec<&'static str>> {
+    below(Vec::new())
+}
+
+fn below(path: Vec<&'static str>) -> Vec<Vec<&'static str>> {
+    let inner = |name| below([&path[..], &[name]].concat());
+    match shape(&path) {
+        Shape::Table(names) => names.iter().copied().flat_map(inner).collect(),
+        Shape::Map => match inner(NAME) {
+            keys if keys.iter().any(|key| key.len() > path.len() + 1) => keys,
+            _ => vec![path],
+        },
+        Shape::Value => vec![path],
+    }
+}
+
+/// What the writer of an unknown key in a table may have meant.
+pub(super) fn advice(table: &[&str], unknown: &str, known: &[&str]) -> String {
+    const ALIKE: f64 = 0.8;
+    let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
+    // No key is longer, and comparing costs the product of the lengths.
+    let wanted: String = plain(unknown).chars().take(64).collect();
+    let likeness = |name: &str| strsim::jaro_winkler(&wanted, &plain(name));
+
+    let keys = all();
+    let mut others = Vec::from_iter(keys.iter().flat_map(|key| (1..=key.len()).map(|n| &key[..n])));
+    others.sort_unstable();
+    others.dedup();
+    // Of two that are as close, the one in this table wins.
+    let here = known.iter().map(|name| (likeness(name) + 0.01, [table, &[name]].concat()));
+    let elsewhere = others.into_iter().filter(|key| key.last() != Some(&NAME)).map(|key| {
+        let last = key.last().map_or(0.0, |name| likeness(name));
+        let exact = last == 1.0 || plain(&key.join(".")) == wanted;
+        (if exact { 1.0 } else { last - 0.1 }, key.to_vec())
+    });
+    let candidates = Vec::from_iter(here.chain(elsewhere));
+    let best = candidates.iter().map(|(likeness, _)| *likeness).fold(ALIKE, f64::max);
+    let spell = |(_, key): &(f64, Vec<&str>)| match (key.split_last(), shape(key)) {
+        (Some((name, home)), _) if home == table => format!("`{name}`"),
+        (_, Shape::Table(_)) => format!("[{}]", key.join(".")),
+        (Some((name, [])), _) => format!("`{name}`, above the first [table]"),
+        (Some((name, home)), _) => format!("`{name}` in [{}]", home.join(".")),
+        (None, _) => String::new(),
+    };
+    let nearest = Vec::from_iter(candidates.iter().filter(|(to, _)| *to == best).map(spell));
+    if nearest.is_empty() {
+        format!("the keys here are {}", hostler_core::and_list(known))
+    } else {
+        format!("did you mean {}?", nearest.join(" or "))
+    }
+}
+
+/// A document that holds one path, and reports what is asked of it at the end.
+struct Probe<'a>(&'a [&'a str]);
+
+impl Probe<'_> {
+    fn enter<'de, V: Visitor<'de>>(self, visitor: V, shape: Shape) -> Result<V::Value, Shape> {
+        let Some((name, rest)) = self.0.split_first() else { return Err(shape) };
+        let entry = (StrDeserializer::new(name), Probe(rest));
+        visitor.visit_map(MapDeserializer::new([entry].into_iter()))
+    }
+}
+
+impl IntoDeserializer<'_, Shape> for Probe<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+impl<'de> Deserializer<'de> for Probe<'_> {
+    type Error = Shape;
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Shape> {
+        Err(Shape::Value)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Shape> {
+        self.enter(visitor, Shape::Table(fields))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Shape> {
+        self.enter(visitor, Shape::Map)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Shape> {
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Shape> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit
+        unit_struct seq tuple tuple_struct enum identifier ignored_any
+    }
+}

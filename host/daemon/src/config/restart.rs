@@ -1,0 +1,45 @@
+//! The settings that are read only at start. A running daemon follows every other.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::Config;
+
+/// By key.
+pub type Fixed = BTreeMap<String, Value>;
+
+macro_rules! fixed {
+    ($($key:literal => $($field:ident).+,)*) => {
+        impl Config {
+            pub fn fixed(&self) -> Fixed {
+                [$(($key.into(), serde_json::to_value(&self.$($field).+).unwrap_or_default())),*].into()
+            }
+
+            /// Goes back to the running daemon's values for them.
+            pub fn keep_fixed(&mut self, running: &Self) {
+                $(self.$($field).+.clone_from(&running.$($field).+);)*
+            }
+        }
+    };
+}
+
+fixed! {
+    "state-dir" => state_dir,
+    "cache-dir" => cache_dir,
+    "plugin-dir" => plugin_dir,
+    "socket" => socket,
+    "listen" => listen,
+    "discovery.root" => discovery.root,
+    "nvml.library" => nvml.library,
+    "isolation.mode" => isolation.mode,
+    "isolation.disable" => isolation.disable,
+}
+
+impl Config {
+    /// The keys that a daemon which started with these values cannot follow.
+    pub fn needs_restart(&self, running: &Fixed) -> Vec<String> {
+        let differs = |(key, value): &(String, Value)| running.get(key).is_some_and(|v| v != value);
+        self.fixed().into_iter().filter(differs).map(|(key, _)| key).collect()
+    }
+}

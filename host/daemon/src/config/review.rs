@@ -1,0 +1,41 @@
+//! Judging a file as the daemon would, without being the daemon.
+
+use std::path::{Path, PathBuf};
+
+use hostler_api::Status;
+
+use super::{Config, Mistake, Source, defaults, usual_file};
+use crate::Error;
+use crate::premises::require_protected_file;
+
+pub struct Review {
+    pub file: PathBuf,
+    pub exists: bool,
+    /// What differs from the running daemon's values, or without one from the defaults.
+    pub needs_restart: Vec<String>,
+    /// What would stop the daemon from using a draft where it lies.
+    pub warning: Option<String>,
+}
+
+/// Without a `file`, the one that this daemon follows, or that a new one would.
+pub fn review(file: Option<&Path>, daemon: Option<&Status>) -> Result<Review, Error> {
+    let followed = daemon.map_or_else(|| usual_file(&defaults()), |status| status.config.clone());
+    let source = file.map_or_else(|| Source::read_if_present(&followed), Source::read)?;
+    let config = source.parse()?;
+    config.check_accounts().map_err(|mistake| source.blame(mistake))?;
+    let root = &config.discovery.root;
+    if daemon.is_none_or(|status| status.simulation.is_none()) && !root.is_dir() {
+        let problem = format!("{} is not a folder", root.display());
+        return Err(source.blame(Mistake::at(&["discovery", "root"], problem)));
+    }
+
+    let is_draft = source.path.canonicalize().ok() != followed.canonicalize().ok();
+    let warning = match source.path.is_file().then(|| require_protected_file(&source.path)) {
+        Some(Err(error)) if is_draft => Some(error.to_string()),
+        Some(Err(error)) => return Err(error),
+        _ => None,
+    };
+    let running = daemon.map(|status| status.configuration.fixed.clone());
+    let needs_restart = config.needs_restart(&running.unwrap_or_else(|| Config::default().fixed()));
+    Ok(Review { exists: source.path.exists(), file: source.path, needs_restart, warning })
+}

@@ -1,0 +1,145 @@
+//! The file's text, and on which line of it a mistake is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use hostler_core::printable;
+use toml::de::{DeTable, DeValue};
+
+use super::Config;
+use super::keys::{self, Shape};
+use crate::Error;
+
+const MAX_FILE_SIZE: u64 = 1 << 20;
+
+/// A setting that cannot be followed. [`Source::blame`] finds its line.
+#[derive(Debug)]
+pub(crate) struct Mistake {
+    key: Vec<String>,
+    item: Option<String>,
+    problem: String,
+}
+
+impl Mistake {
+    /// `key` is like `["queues", name, "users"]`. If the file lacks it, its table's line is given.
+    pub fn at(key: &[&str], problem: impl Display) -> Self {
+        let key = key.iter().map(|&name| name.into()).collect();
+        Self { key, item: None, problem: problem.to_string() }
+    }
+
+    /// Narrows it to one item of a list.
+    pub fn item(self, item: &str) -> Self {
+        Self { item: Some(item.into()), ..self }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        Self::read_from(&File::open(path).map_err(Error::file("read", path))?, path)
+    }
+
+    /// No file is the same as an empty one.
+    pub fn read_if_present(path: &Path) -> Result<Self, Error> {
+        if path.exists() { Self::read(path) } else { Ok(Self::empty(path)) }
+    }
+
+    pub fn read_from(file: &File, path: &Path) -> Result<Self, Error> {
+        let mut bytes = Vec::new();
+        file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes).map_err(Error::file("read", path))?;
+        if bytes.len() as u64 > MAX_FILE_SIZE {
+            return Err(Self::empty(path).error(None, "a configuration may have at most 1 MiB"));
+        }
+        Ok(Self { path: path.into(), text: encoding_rs::UTF_8.decode(&bytes).0.into() })
+    }
+
+    pub fn empty(path: &Path) -> Self {
+        Self { path: path.into(), text: String::new() }
+    }
+
+    pub fn parse(&self) -> Result<Config, Error> {
+        let document = DeTable::parse(&self.text).map_err(|e| self.error(e.span(), e.message()))?;
+        if let Some((span, problem)) = first_unknown(document.get_ref(), &[]) {
+            return Err(self.error(Some(span), problem));
+        }
+        let config = serde_path_to_error::deserialize(toml::Deserializer::from(document));
+        let mut config: Config = config.map_err(|error| {
+            let (key, cause) = (error.path(), error.inner());
+            self.error(cause.span(), printable(&format!("{key}: {}", cause.message())))
+        })?;
+        config.check().map_err(|mistake| self.blame(mistake))?;
+        let path = std::path::absolute(&self.path).map_err(Error::file("use", &self.path))?;
+        config.anchor(path.parent().unwrap_or(&path));
+        Ok(config)
+    }
+
+    pub fn blame(&self, Mistake { key, item, problem }: Mistake) -> Error {
+        let document = DeValue::Table(DeTable::parse_recoverable(&self.text).0.into_inner());
+        let (mut value, mut span) = (&document, None);
+        for name in &key {
+            let Some(inner) = value.get(name.as_str()) else { break };
+            (value, span) = (inner.get_ref(), Some(inner.span()));
+        }
+        let mut items = value.as_array().into_iter().flat_map(|items| items.iter());
+        let listed = items.find(|it| item.is_some() && it.get_ref().as_str() == item.as_deref());
+        let key = key.join(".");
+        self.error(listed.map(|it| it.span()).or(span), format!("{}: {problem}", printable(&key)))
+    }
+
+    pub fn error(&self, span: Option<Range<usize>>, problem: impl Display) -> Error {
+        let line_at = |at| self.text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
+        let line = span.map(|span| line_at(span.start));
+        Error::Config { path: self.path.clone(), line, problem: problem.to_string() }
+    }
+
+    /// The keys that one of the two sets and the other does not, or not alike.
+    pub fn differences(&self, other: &Self) -> BTreeSet<String> {
+        let [ours, theirs] = [self, other].map(|source| {
+            let mut values = BTreeMap::new();
+            flatten("", source.text.parse().unwrap_or_default(), &mut values);
+            values
+        });
+        let keys = ours.keys().chain(theirs.keys());
+        keys.filter(|key| ours.get(*key) != theirs.get(*key)).cloned().collect()
+    }
+}
+
+fn flatten(prefix: &str, table: toml::Table, values: &mut BTreeMap<String, toml::Value>) {
+    for (name, value) in table {
+        match value {
+            toml::Value::Table(inner) => flatten(&format!("{prefix}{name}."), inner, values),
+            value => drop(values.insert(format!("{prefix}{name}"), value)),
+        }
+    }
+}
+
+/// The unknown key that comes first in the file, and what to say of it.
+fn first_unknown(table: &DeTable<'_>, path: &[&str]) -> Option<(Range<usize>, String)> {
+    let known = match keys::shape(path) {
+        Shape::Table(known) => Some(known),
+        Shape::Map => None,
+        Shape::Value => return None,
+    };
+    let mut entries = Vec::from_iter(table);
+    entries.sort_by_key(|(name, _)| name.span().start);
+    entries.into_iter().find_map(|(spanned, value)| {
+        let name: &str = spanned.get_ref();
+        let key = [path, &[name]].concat();
+        let Some(known) = known.filter(|known| !known.contains(&name)) else {
+            return first_unknown(value.get_ref().as_table()?, &key);
+        };
+        let (key, advice) = (key.join("."), keys::advice(path, name, known));
+        let problem =
+            format!("unknown key {:.200}\n  help: {}", printable(&key), printable(&advice));
+        Some((spanned.span(), problem))
+    })
+}

@@ -1,0 +1,96 @@
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{Config, Source, keys};
+
+const REFERENCE: &str = include_str!("../../../../docs/configuration.md");
+
+/// Key, default and restart, from each row under "Keys".
+fn documented() -> Vec<[&'static str; 3]> {
+    let section = REFERENCE.split("\n## ").find(|section| section.starts_with("Keys\n")).unwrap();
+    let rows = section.lines().filter(|line| line.starts_with("| `"));
+    let cells = |row: &'static str| Vec::from_iter(row.split('|').skip(1).map(str::trim));
+    rows.map(cells).map(|cells| [cells[0].trim_matches('`'), cells[1], cells[2]]).collect()
+}
+
+fn complaint(text: &str) -> String {
+    Source { path: "f".into(), text: text.into() }.parse().unwrap_err().to_string()
+}
+
+#[test]
+fn reference_lists_every_key_once_and_no_other() {
+    let listed = BTreeSet::from_iter(documented().iter().map(|[key, ..]| key.to_string()));
+    let real = BTreeSet::from_iter(keys::all().iter().map(|key| key.join(".")));
+    let odd = Vec::from_iter(listed.symmetric_difference(&real));
+    assert!(odd.is_empty(), "only one of docs/configuration.md and the code has {odd:?}");
+    assert_eq!(listed.len(), documented().len());
+}
+
+#[test]
+fn reference_gives_every_default() {
+    for [key, default, _] in documented() {
+        // Anything but a value in backquotes says that it is unset.
+        let value: Value = match default.strip_prefix('`').and_then(|d| d.strip_suffix('`')) {
+            Some(value) => json!(value.parse::<toml::Value>().unwrap()),
+            None => Value::Null,
+        };
+        let (table, name) = key.rsplit_once('.').unwrap_or(("", key));
+        let config = |inner: Value| {
+            let nest = |inner, name: &str| json!({ name: inner });
+            let document = table.rsplit_terminator('.').fold(inner, nest);
+            serde_json::from_value::<Config>(document).unwrap_or_else(|e| panic!("{key}: {e}"))
+        };
+        let stated = config(json!({ name: value }));
+        assert_eq!(stated, config(json!({})), "{key}");
+        assert!(key.contains(keys::NAME) || stated == Config::default(), "{key}");
+    }
+}
+
+#[test]
+fn reference_says_which_keys_need_a_restart() {
+    let marked = documented().into_iter().filter(|[.., restart]| !restart.is_empty());
+    let marked = BTreeSet::from_iter(marked.map(|[key, ..]| key.to_owned()));
+    assert_eq!(marked, Config::default().fixed().into_keys().collect());
+}
+
+#[test]
+fn unknown_key_gets_the_nearest_known_one() {
+    for (text, advice) in [
+        ("sokcet = 'x'", "`socket`"),
+        ("admin_group = 'x'", "`admin-group`"),
+        ("[leases]\nKillAfter = '1s'", "`kill-after`"),
+        ("[fense]\nmode = 'off'", "`fence`"),
+        ("[health]\nkill_after = '1s'", "`kill-after` in [leases]"),
+        ("[fence]\nadmin-group = 'x'", "`admin-group`, above the first [table]"),
+        ("mode = 'off'", "`mode` in [fence] or `mode` in [isolation]"),
+        ("'fence.cgroups' = []", "`cgroups` in [fence]"),
+        ("[plugins.acme.limits]\nwall_ms = 1", "`wall-ms`"),
+        ("[plugins.acme]\ncpu-ms = 1", "`cpu-ms` in [plugins.NAME.limits]"),
+    ] {
+        let complaint = complaint(text);
+        assert!(complaint.contains(&format!("did you mean {advice}")), "{complaint}");
+    }
+    assert!(complaint("[nvml]\nzzz = 1").ends_with("the keys here are library"));
+}
+
+#[test]
+fn every_kind_of_mistake_has_its_line() {
+    for (text, start) in [
+        ("\n[health\n", "2: "),
+        ("[health]\nevict = true\nevict = false", "3: duplicate key"),
+        ("[health]\n\nevict = 'yes'", "3: health.evict: invalid type"),
+        ("[health]\n\nclean-checks = 0", "3: health.clean-checks: invalid value"),
+        ("[health]\n\ninterval = 'soon'", "3: health.interval: "),
+        ("[health]\r\n\r\ninterval = '1ms'", "3: health.interval: it must be between 10ms and"),
+        ("\nleases = { kill-after = '2d' }", "2: leases.kill-after: it must be between"),
+        ("[fence]\ncgroups = [\n'a',\n'..',\n]", "4: fence.cgroups: \"..\" is not"),
+        ("isolation.mode = 'advisory'\nfence.mode = 'enforce'", "2: fence.mode: cannot put up"),
+        ("[plugins.acme]\n\nsha256 = 'abc'", "3: plugins.acme.sha256: "),
+        ("[devices]\n\nexclude = [true]", "3: devices.exclude: true is no device"),
+        ("zz = 1\naa = 1", "1: unknown key zz"),
+    ] {
+        let complaint = complaint(text);
+        assert!(complaint.starts_with(&format!("f, line {start}")), "{complaint}");
+    }
+}
