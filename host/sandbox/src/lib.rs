@@ -54,5 +54,6 @@ pub const BUNDLED: &[(&str, &[u8])] = &[
     ("pcie", include_bytes!("../../../plugins/dist/pcie.wasm")),
     ("fifo", include_bytes!("../../../plugins/dist/fifo.wasm")),
     ("fair-share", include_bytes!("../../../plugins/dist/fair-share.wasm")),
+    ("spread", include_bytes!("../../../plugins/dist/spread.wasm")),
     ("topology", include_bytes!("../../../plugins/dist/topology.wasm")),
 ];

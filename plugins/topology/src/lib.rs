@@ -1,24 +1,25 @@
 //! Places a job on the devices that exchange data fastest.
 //!
-//! Training spends its traffic on all-reduce, which passes data round a ring, and a ring runs at
-//! the pace of its slowest hop. So sets are ranked by the slowest hop of their best ring, then by
-//! the bandwidth between all their members, since several rings can run at once. Among equals,
-//! the set that is least linked to the other free devices goes, which keeps the best sets whole.
+//! `docs/placement.md` has the model. `rings` and `table` work out what is fixed about every set of
+//! a node's cards, `search` ranks the sets that a request can have, and `greedy` stands in where a
+//! resource has too many cards for that.
 
-mod fabric;
+mod greedy;
 mod reason;
-mod ring;
+mod rings;
 mod search;
+mod table;
 #[cfg(test)]
 mod tests;
 
-use std::cmp::Reverse;
+use std::borrow::Cow;
 
-use hostler_sdk::placement::{Choice, Demand, Placement, Request};
+use hostler_fabric::{Fabric, Pick, Pool, WHOLE};
+use hostler_sdk::placement::{Choice, Placement, Request};
 use hostler_sdk::{Result, Topology};
 
-use fabric::Fabric;
-use search::Options;
+use search::Search;
+use table::Table;
 
 hostler_sdk::manifest!(
     r#"
@@ -31,66 +32,51 @@ hostler_sdk::export_placement!(Policy);
 
 pub struct Policy {
     fabric: Fabric,
+    tables: Vec<Table>,
 }
 
 impl Placement for Policy {
     fn new(topology: Topology) -> Self {
-        Self { fabric: Fabric::new(topology) }
+        let fabric = Fabric::new(topology);
+        Self { tables: Table::for_each_resource(&fabric), fabric }
     }
 
     fn place(&mut self, request: &Request) -> Result<Choice> {
-        let fabric = &self.fabric;
-        let demands = request.demands.iter().filter(|demand| demand.count > 0);
-        let mut demands = demands.map(|each| self.options(each)).collect::<Result<Vec<_>>>()?;
-        // NICs serve the others, and the largest demand has the most to lose.
-        let is_nic = |options: &Options| fabric.device(options.free[0]).class == "nic";
-        demands.sort_by_key(|options| (is_nic(options), Reverse(options.count())));
-
-        let effort = search::EFFORT / demands.len().max(1);
-        let (mut chosen, mut reason) = (Vec::new(), String::new());
-        for (turn, options) in demands.iter().enumerate() {
-            if turn > 0 {
-                reason += "; ";
-            }
-            let pick = if is_nic(options) && !chosen.is_empty() {
-                search::beside(fabric, options, &chosen)
-            } else {
-                let later = demands[turn + 1..].iter().flat_map(|later| &later.free);
-                let others: Vec<usize> = chosen.iter().chain(later).copied().collect();
-                search::best(fabric, options, &others, effort)
-            };
-            reason += &reason::explain(fabric, options, &pick);
-            chosen.extend(pick.devices);
-        }
-        if demands.is_empty() {
-            reason += "no device was asked for";
-        }
-        Ok(Choice { devices: chosen.into_iter().map(|device| device as u32).collect(), reason })
+        let effort = greedy::EFFORT / request.demands.len().max(1);
+        hostler_fabric::place(&self.fabric, request, |pool, others| {
+            let packed = sparing_whole_devices(pool);
+            let mut pick = self.choose(&packed, others, effort);
+            pick.devices.extend(packed.fixed[pool.fixed.len()..].iter().map(|each| each.device));
+            pick
+        })
     }
 }
 
 impl Policy {
-    /// Settles what a demand leaves no choice about.
-    fn options(&self, demand: &Demand) -> Result<Options> {
-        let free: Vec<usize> = demand.candidates.iter().map(|c| c.device as usize).collect();
-        let mut fixed: Vec<usize> = demand.required.iter().map(|&at| at as usize).collect();
-        let (named, count) = (fixed.len(), demand.count as usize);
-        let others = |last_resort: bool| -> Vec<usize> {
-            let others = demand.candidates.iter().filter(|c| !demand.required.contains(&c.device));
-            others.filter(|c| c.last_resort == last_resort).map(|c| c.device as usize).collect()
+    fn choose(&self, pool: &Pool, others: &[usize], effort: usize) -> Pick {
+        let search = Search::new(&self.fabric, pool, others);
+        let table = self.tables.iter().find(|table| search.cards().all(|card| table.has(card)));
+        let cards = match table {
+            Some(table) => search.try_all(table),
+            None => greedy::grow(&self.fabric, &search, effort),
         };
-        let mut pool = others(false);
-        let last_resort = named + pool.len() < count;
-        if last_resort {
-            fixed.append(&mut pool);
-            pool = others(true);
-        }
-        let known = free.iter().chain(&fixed).all(|&device| device < self.fabric.len());
-        match count.checked_sub(fixed.len()) {
-            Some(need) if known && need <= pool.len() && !free.is_empty() => {
-                Ok(Options { free, fixed, pool, need, named, last_resort })
-            }
-            _ => Err("the candidates cannot meet the demand".into()),
-        }
+        let why = reason::explain(&self.fabric, table, pool, &cards, !others.is_empty());
+        Pick { devices: search.fill(&cards), why }
     }
+}
+
+/// A share starts on a whole device only when those that are shared already are too few.
+fn sparing_whole_devices(pool: &Pool) -> Cow<'_, Pool> {
+    if !pool.is_share {
+        return Cow::Borrowed(pool);
+    }
+    let (shared, whole): (Vec<_>, _) = pool.open.iter().partition(|each| each.free < WHOLE);
+    let mut pool = pool.clone();
+    if shared.len() >= pool.need {
+        pool.open = shared;
+    } else {
+        (pool.need, pool.open) = (pool.need - shared.len(), whole);
+        pool.fixed.extend(shared);
+    }
+    Cow::Owned(pool)
 }

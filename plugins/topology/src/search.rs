@@ -1,239 +1,187 @@
-//! Finds the best set for one demand: by trying all while that is cheap, and greedily beyond.
+//! Finds the cards for one demand, and the devices on them.
 
 use std::cmp::Reverse;
 
-use crate::fabric::{Fabric, Speed};
-use crate::ring::Rings;
+use hostler_fabric::{Fabric, Pool, Speed};
 
-/// Roughly how many pairs a request may look at. It covers every set of 16 devices.
-pub const EFFORT: usize = 1_250_000;
-const MAX_SWAPS: usize = 16;
+use crate::rings::Set;
+use crate::table::Table;
 
-/// A demand, as the choice that it leaves.
-pub struct Options {
-    /// Every candidate.
-    pub free: Vec<usize>,
-    /// In the set whatever else is.
+/// A demand, as a choice among cards.
+pub struct Search<'a> {
+    pool: &'a Pool,
+    /// Cards with a device that is in the set whatever else is.
     pub fixed: Vec<usize>,
-    /// `need` more come from here.
-    pub pool: Vec<usize>,
-    pub need: usize,
-    /// How many of `fixed` the request named.
-    pub named: usize,
-    /// The pool's health is in doubt.
-    pub last_resort: bool,
+    /// What those bring.
+    pub start: Tally,
+    /// The other cards with a device to offer, ascending.
+    pub open: Vec<(usize, Tally)>,
+    /// The fewest of `open` that hold enough. Partitions stay together by taking no more.
+    pub more: usize,
 }
 
-impl Options {
-    pub fn count(&self) -> usize {
-        self.fixed.len() + self.need
-    }
+/// What cards bring to any set.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    /// How many devices they can give.
+    pub devices: u32,
+    /// The nearness of the one that is nearest to a device of the request's other demands.
+    pub reach: u32,
+    /// That nearness, summed over them all.
+    pub pull: u32,
+    /// The thousandths that are free on them.
+    pub room: u32,
+    /// How well they are linked to the free cards.
+    pub loss: u64,
 }
 
-pub struct Pick {
-    /// Ascending.
-    pub devices: Vec<usize>,
-    pub how: How,
-}
-
-pub enum How {
-    /// By the slowest hop of its ring. It is `proven` if every set was tried.
-    Ring { slowest: Speed, proven: bool },
-    /// For being near devices that were chosen before.
-    Beside,
-}
-
-/// What ranks sets whose rings are equal, most important first.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// What ranks sets, most important first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Merit {
-    /// Of the links within the set.
-    weight: u64,
-    /// Towards the devices of the request's other demands.
-    pull: u64,
-    /// Of the links between its members and the free devices.
+    speed: (Speed, Reverse<u8>, u32),
+    reach: u32,
+    nearness: u16,
+    pull: u32,
+    room: Reverse<u32>,
+    /// Of the cards that stay free.
+    worth: u32,
+    in_order: Reverse<u32>,
     loss: Reverse<u64>,
 }
 
-impl Merit {
+impl Tally {
     #[inline(always)]
-    fn plus(self, other: Self) -> Self {
+    pub fn plus(self, other: Self) -> Self {
         Self {
-            weight: self.weight + other.weight,
+            devices: self.devices + other.devices,
+            reach: self.reach.max(other.reach),
             pull: self.pull + other.pull,
-            loss: Reverse(self.loss.0 + other.loss.0),
+            room: self.room + other.room,
+            loss: self.loss + other.loss,
         }
     }
 }
 
-struct Search<'a> {
-    fabric: &'a Fabric,
-    options: &'a Options,
-    rings: Rings<'a>,
-    /// What each device brings to any set, by its position in the topology.
-    own: Vec<Merit>,
-    best: Option<(Speed, Merit)>,
-    best_set: Vec<usize>,
-}
+impl<'a> Search<'a> {
+    /// `others` are the devices that the request's other demands have, or may get.
+    pub fn new(fabric: &Fabric, pool: &'a Pool, others: &[usize]) -> Self {
+        let mut tallies = vec![Tally::default(); fabric.card_count()];
+        for offered in &pool.open {
+            tallies[offered.card].devices += 1;
+            tallies[offered.card].room += offered.free;
+        }
+        let mut fixed = Vec::with_capacity(pool.count());
+        fixed.extend(pool.fixed.iter().map(|each| each.card));
+        fixed.sort_unstable();
+        fixed.dedup();
+        let reach = |card: usize| {
+            let nearness = |&other: &usize| fabric.route(card, fabric.cards()[other]).nearness();
+            others.iter().map(nearness).max().unwrap_or(0)
+        };
+        let mut start = Tally::default();
+        for &card in &fixed {
+            start = start.plus(Tally { reach: reach(card), ..std::mem::take(&mut tallies[card]) });
+        }
 
-/// `others` are the devices that the request's other demands have, or may get.
-pub fn best(fabric: &Fabric, options: &Options, others: &[usize], effort: usize) -> Pick {
-    let mut own = vec![Merit::default(); fabric.len()];
-    for &device in &options.pool {
-        let weights = fabric.weights(device);
-        own[device].pull = others.iter().map(|&other| weights[other]).max().unwrap_or(0).into();
-        // Squared, so that breaking one fast link costs more than breaking two slow ones.
-        let squares = options.free.iter().map(|&other| u64::from(weights[other]).pow(2) >> 12);
-        own[device].loss = Reverse(squares.sum());
+        let mut open = Vec::with_capacity(pool.open.len());
+        open.extend(tallies.into_iter().enumerate().filter(|(_, tally)| tally.devices > 0));
+        for at in 0..open.len() {
+            let (routes, reach) = (fabric.routes(open[at].0), reach(open[at].0));
+            // Squared, so that breaking one fast link costs more than breaking two slow ones.
+            let loss = open.iter().map(|&(other, _)| {
+                let weight =
+                    u64::from(routes[other].speed) << 4 | u64::from(routes[other].nearness());
+                weight * weight
+            });
+            open[at].1 = Tally { reach, pull: reach, loss: loss.sum(), ..open[at].1 };
+        }
+
+        let mut sizes = Vec::from_iter(open.iter().map(|(_, tally)| tally.devices));
+        sizes.sort_unstable();
+        let (mut more, mut held) = (0, start.devices);
+        while let Some(largest) = sizes.pop().filter(|_| held < pool.need as u32) {
+            (more, held) = (more + 1, held + largest);
+        }
+        Self { pool, fixed, start, open, more }
     }
-    let rings = Rings::new(fabric, effort / 8);
-    let mut search = Search { fabric, options, rings, own, best: None, best_set: Vec::new() };
 
-    let affordable = effort / (options.count().pow(2) + 24);
-    let proven = sets_at_most(options.pool.len(), options.need, affordable.max(1));
-    if proven {
-        search.try_all(&mut options.fixed.clone(), 0, Merit::default());
-    } else {
-        search.grow_from_seeds(effort / 6);
-        search.improve(effort / 6);
+    pub fn cards(&self) -> impl Iterator<Item = usize> {
+        self.fixed.iter().copied().chain(self.open.iter().map(|&(card, _)| card))
     }
-    let proven = proven && !search.rings.gave_up;
-    let slowest = search.best.map_or(0, |(slowest, _)| slowest);
-    search.best_set.sort_unstable();
-    Pick { devices: search.best_set, how: How::Ring { slowest, proven } }
-}
 
-/// Gives each of `chosen` in turn the nearest device that is left.
-pub fn beside(fabric: &Fabric, options: &Options, chosen: &[usize]) -> Pick {
-    let to_all = |device: usize| -> u64 {
-        chosen.iter().map(|&other| u64::from(fabric.weights(device)[other])).sum()
-    };
-    let mut pool: Vec<_> = options.pool.iter().map(|&device| (device, to_all(device))).collect();
-    let mut devices = options.fixed.clone();
-    while devices.len() < options.count() {
-        let weights = fabric.weights(chosen[devices.len() * chosen.len() / options.count()]);
-        let nearest = (0..pool.len()).min_by_key(|&i| Reverse((weights[pool[i].0], pool[i].1)));
-        devices.push(pool.remove(nearest.unwrap_or_default()).0);
+    /// How many devices the cards must give.
+    pub fn need(&self) -> u32 {
+        self.pool.need as u32
     }
-    devices.sort_unstable();
-    Pick { devices, how: How::Beside }
+
+    /// The best cards. Among equals the first stay: the lowest numbers.
+    pub fn try_all(&self, table: &Table) -> Vec<usize> {
+        let open =
+            Vec::from_iter(self.open.iter().map(|&(card, tally)| (table.set([card]), tally)));
+        let (free, fixed) = (table.set(self.cards()), table.set(self.fixed.iter().copied()));
+        let mut walk = Walk { table, free, need: self.need(), best: None, set: fixed };
+        if self.more > 0 {
+            walk.add(&open, self.more, fixed, &self.start);
+        }
+        let mut cards = Vec::with_capacity(self.fixed.len() + self.more);
+        cards.extend(self.cards().filter(|&card| table.set([card]) & walk.set != 0));
+        cards
+    }
+
+    /// Uses up the fullest cards first, so that what is left over is in one piece.
+    pub fn fill(&self, cards: &[usize]) -> Vec<usize> {
+        let Pool { open, need, .. } = self.pool;
+        let mut rooms = vec![None; cards.iter().max().map_or(0, |last| last + 1)];
+        cards.iter().for_each(|&card| rooms[card] = Some(0));
+        let mut devices = Vec::with_capacity(open.len());
+        for offered in open {
+            if let Some(Some(room)) = rooms.get_mut(offered.card) {
+                *room += offered.free;
+                devices.push(offered);
+            }
+        }
+        if devices.len() > *need {
+            devices.sort_by_key(|each| (rooms[each.card], each.card, each.free));
+        }
+        devices.iter().take(*need).map(|each| each.device).collect()
+    }
 }
 
-/// Whether there are at most `limit` ways to take `k` of `n`.
-fn sets_at_most(n: usize, k: usize, limit: usize) -> bool {
-    let mut sets = 1_u64;
-    (0..k.min(n - k)).all(|i| {
-        sets = sets * (n - i) as u64 / (i + 1) as u64;
-        sets <= limit as u64
-    })
+struct Walk<'a> {
+    table: &'a Table,
+    free: Set,
+    need: u32,
+    best: Option<Merit>,
+    set: Set,
 }
 
-impl Search<'_> {
-    /// What a device adds to a set.
+impl Walk<'_> {
+    /// Tries every way to add `more` of `open` to a set.
+    fn add(&mut self, open: &[(Set, Tally)], more: usize, set: Set, tally: &Tally) {
+        for (at, (card, own)) in open[..=open.len() - more].iter().enumerate() {
+            if more > 1 {
+                self.add(&open[at + 1..], more - 1, set | card, &tally.plus(*own));
+            } else if tally.devices + own.devices >= self.need {
+                self.consider(set | card, tally.plus(*own));
+            }
+        }
+    }
+
     #[inline(always)]
-    fn gain(&self, set: &[usize], device: usize) -> Merit {
-        let weights = self.fabric.weights(device);
-        let mut gain = self.own[device];
-        for &member in set {
-            gain.weight += u64::from(weights[member]);
-        }
-        gain
-    }
-
-    /// Keeps a set if it beats the best so far. Of equals the first stays: the lowest numbers.
-    fn consider(&mut self, set: &[usize], merit: Merit) -> bool {
-        let floor = self.best.map_or(0, |(slowest, best)| slowest + Speed::from(merit <= best));
-        let Some(slowest) = self.rings.slowest_hop(set, floor) else { return false };
-        self.best = Some((slowest, merit));
-        set.clone_into(&mut self.best_set);
-        true
-    }
-
-    fn try_all(&mut self, set: &mut Vec<usize>, from: usize, merit: Merit) {
-        let (pool, missing) = (&self.options.pool, self.options.count() - set.len());
-        if missing == 0 {
-            self.consider(set, merit);
-            return;
-        }
-        for (position, &device) in pool[..=pool.len() - missing].iter().enumerate().skip(from) {
-            let merit = merit.plus(self.gain(set, device));
-            set.push(device);
-            self.try_all(set, position + 1, merit);
-            set.pop();
-        }
-    }
-
-    /// Grows a set from as many devices as can be afforded, always by the one that adds most.
-    fn grow_from_seeds(&mut self, effort: usize) {
-        let Options { fixed, pool, need, .. } = self.options;
-        let start: Vec<_> = pool.iter().map(|&device| (device, self.gain(fixed, device))).collect();
-        let cost = 2 * need * pool.len() + self.options.count().pow(2);
-        let seeds = self.seeds();
-        let sparing = seeds.iter().take((effort / cost).max(1)).map(|&seed| (seed, false));
-        // Sparing well-linked devices uses up scraps, which can spread a set over more cards than
-        // it needs. So one more set is grown that takes the best linked among equals.
-        for (mut next, lavish) in sparing.chain(seeds.first().map(|&seed| (seed, true))) {
-            let beats = |a: Merit, b: Merit| match lavish {
-                true => (a.weight, a.pull, a.loss.0) > (b.weight, b.pull, b.loss.0),
-                false => a > b,
-            };
-            let (mut set, mut left, mut merit) = (fixed.clone(), start.clone(), Merit::default());
-            for _ in 0..*need {
-                let (device, gain) = left.remove(next);
-                set.push(device);
-                merit = merit.plus(gain);
-                let weights = self.fabric.weights(device);
-                let mut most = Merit::default();
-                next = 0;
-                for (position, (other, gain)) in left.iter_mut().enumerate() {
-                    gain.weight += u64::from(weights[*other]);
-                    if gain.weight >= most.weight && beats(*gain, most) {
-                        (next, most) = (position, *gain);
-                    }
-                }
-            }
-            self.consider(&set, merit);
-        }
-    }
-
-    /// Positions in the pool, the best linked first. Devices that are linked alike tend to grow
-    /// alike, so one of each kind comes before a second of any.
-    fn seeds(&self) -> Vec<usize> {
-        let own = self.options.pool.iter().map(|&device| self.own[device]);
-        let mut seeds: Vec<_> = own.enumerate().map(|(at, own)| (0, own.loss, at)).collect();
-        seeds.sort_unstable();
-        for i in 1..seeds.len() {
-            if seeds[i].1 == seeds[i - 1].1 {
-                seeds[i].0 = seeds[i - 1].0 + 1;
-            }
-        }
-        seeds.sort_unstable();
-        seeds.into_iter().map(|(_, _, at)| at).collect()
-    }
-
-    /// Swaps one member at a time for the outsider that best takes its place.
-    fn improve(&mut self, mut effort: usize) {
-        let Options { fixed, pool, .. } = self.options;
-        let count = self.options.count();
-        let (mut swaps, mut unchanged) = (0, 0);
-        for position in (fixed.len()..count).rev().cycle() {
-            let Some(left) = effort.checked_sub(count * (pool.len() + 2 * count)) else { return };
-            if swaps == MAX_SWAPS || unchanged == count - fixed.len() {
-                return;
-            }
-            effort = left;
-            let mut set = self.best_set.clone();
-            let outsiders = pool.iter().filter(|device| !self.best_set.contains(device));
-            set.remove(position);
-            let stand_in = outsiders.min_by_key(|&&device| Reverse(self.gain(&set, device)));
-            let Some(&stand_in) = stand_in else { return };
-            set.insert(position, stand_in);
-            let gains = (fixed.len()..count).map(|i| self.gain(&set[..i], set[i]));
-            let merit = gains.fold(Merit::default(), Merit::plus);
-            if self.consider(&set, merit) {
-                (swaps, unchanged) = (swaps + 1, 0);
-            } else {
-                unchanged += 1;
-            }
+    fn consider(&mut self, set: Set, tally: Tally) {
+        let row = self.table.row(set);
+        let merit = Merit {
+            speed: (row.rings.speed, Reverse(row.rings.gaps), row.pairs),
+            reach: tally.reach,
+            nearness: row.nearness,
+            pull: tally.pull,
+            room: Reverse(tally.room),
+            worth: self.table.row(self.free & !set).worth(),
+            in_order: Reverse(row.in_order),
+            loss: Reverse(tally.loss),
+        };
+        if self.best.as_ref().is_none_or(|best| merit > *best) {
+            (self.best, self.set) = (Some(merit), set);
         }
     }
 }

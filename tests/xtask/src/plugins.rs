@@ -29,6 +29,7 @@ const COMPONENTS: &[Component] = &[
     Component { folder: "plugins", name: "fifo" },
     Component { folder: "plugins", name: "fair-share" },
     Component { folder: "plugins", name: "topology" },
+    Component { folder: "plugins", name: "spread" },
     Component { folder: "examples/plugins", name: "acme" },
     Component { folder: "tests/plugins", name: "boards" },
     Component { folder: "tests/plugins", name: "unruly" },
@@ -83,7 +84,11 @@ impl Component {
     fn stamp(&self, root: &Path) -> Result<String> {
         let mut files = vec![self.dist("wasm")];
         collect(root, "wit".as_ref(), &mut files)?;
-        for package in [PathBuf::from("plugins/sdk"), Path::new(self.folder).join(self.name)] {
+        let own = Path::new(self.folder).join(self.name);
+        let is_policy =
+            fs::read_to_string(root.join(&own).join("Cargo.toml"))?.contains("hostler-fabric");
+        let shared = is_policy.then(|| "plugins/fabric".into());
+        for package in ["plugins/sdk".into(), own].into_iter().chain(shared) {
             files.push(package.join("Cargo.toml"));
             collect(root, &package.join("src"), &mut files)?;
         }
@@ -169,6 +174,8 @@ mod tests {
             "wit/types.wit",
             "plugins/sdk/Cargo.toml",
             "plugins/sdk/src/lib.rs",
+            "plugins/fabric/Cargo.toml",
+            "plugins/fabric/src/lib.rs",
             "plugins/acme/Cargo.toml",
             "plugins/acme/src/deep/links.rs",
             "plugins/dist/acme.wasm",
@@ -176,12 +183,12 @@ mod tests {
         .map(|file| root.path().join(file));
         for file in &files {
             fs::create_dir_all(file.parent().unwrap()).unwrap();
-            fs::write(file, "old").unwrap();
+            fs::write(file, "old hostler-fabric").unwrap();
         }
         let stamp = || Component { folder: "plugins", name: "acme" }.stamp(root.path()).unwrap();
         for file in &files {
             let before = stamp();
-            fs::write(file, "new").unwrap();
+            fs::write(file, "new hostler-fabric").unwrap();
             assert_ne!(stamp(), before, "{}", file.display());
         }
     }

@@ -13,6 +13,7 @@ fn bundled_plugins_have_their_names_and_export_only_their_own_interface() {
         ("nvidia", &[Interface::Discovery, Interface::Health][..]),
         ("fifo", &[Interface::Ordering]),
         ("fair-share", &[Interface::Ordering]),
+        ("spread", &[Interface::Placement]),
         ("topology", &[Interface::Placement]),
     ] {
         let plugin = bundled(name);

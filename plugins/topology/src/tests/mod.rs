@@ -1,15 +1,10 @@
-use hostler_sdk::placement::{Candidate, Choice, Demand, Placement, Request};
+mod exact;
+
+use hostler_fabric::testing::*;
+use hostler_sdk::placement::{Demand, Placement, Request};
 use hostler_sdk::{Attribute, Device, Link, Topology};
 
 use crate::Policy;
-
-fn gpus(count: u32) -> Vec<Device> {
-    (0..count).map(|i| Device::new(format!("gpu-{i}"), i, "example.com/gpu", "gpu")).collect()
-}
-
-fn nvlink(a: u32, b: u32, count: u32) -> Link {
-    Link { a, b, kind: "nvlink".into(), count, bandwidth: Some(count * 25_000) }
-}
 
 /// Eight GPUs in the hybrid cube mesh of a DGX-1.
 fn cube_mesh() -> Policy {
@@ -19,20 +14,6 @@ fn cube_mesh() -> Policy {
     let mut devices = gpus(8);
     devices.iter_mut().for_each(|gpu| gpu.numa_node = Some(gpu.index / 4));
     Policy::new(Topology { devices, links: links.concat() })
-}
-
-fn demand(count: u32, free: impl IntoIterator<Item = u32>) -> Demand {
-    let candidate = |device| Candidate { device, free: 1000, last_resort: false };
-    Demand {
-        count,
-        share: 1000,
-        candidates: free.into_iter().map(candidate).collect(),
-        required: vec![],
-    }
-}
-
-fn place(policy: &mut Policy, demands: impl Into<Vec<Demand>>) -> Choice {
-    policy.place(&Request { demands: demands.into(), options: vec![] }).unwrap()
 }
 
 #[test]
@@ -135,52 +116,6 @@ fn a_demand_that_cannot_be_met_is_an_error() {
     }
 }
 
-/// The slowest hop of the best of all orders that start with `ring`.
-fn best_ring(speeds: &[Vec<u32>], ring: &[u32], left: &[u32]) -> u32 {
-    if left.is_empty() {
-        let hops = ring.iter().zip(ring.iter().cycle().skip(1));
-        return hops.map(|(&a, &b)| speeds[a as usize][b as usize]).min().unwrap();
-    }
-    let through = |&next: &u32| {
-        let rest: Vec<u32> = left.iter().copied().filter(|&other| other != next).collect();
-        best_ring(speeds, &[ring, &[next]].concat(), &rest)
-    };
-    left.iter().map(through).max().unwrap()
-}
-
-#[test]
-fn choices_on_random_meshes_match_brute_force() {
-    let mut seed = 1_u64;
-    let mut below = |bound: u32| {
-        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (seed >> 33) as u32 % bound
-    };
-    for _ in 0..40 {
-        // A pair without a link talks between CPUs, at 6 GB/s.
-        let (mut speeds, mut links) = (vec![vec![6; 8]; 8], Vec::new());
-        for (a, b) in (0..8).flat_map(|a| (0..a).map(move |b| (a, b))) {
-            if let count @ 1.. = below(5).saturating_sub(1) {
-                links.push(nvlink(a, b, count));
-                speeds[a as usize][b as usize] = 25 * count;
-                speeds[b as usize][a as usize] = 25 * count;
-            }
-        }
-        let score = |set: &[u32]| {
-            let pairs =
-                set.iter().flat_map(|&a| set.iter().map(move |&b| (a as usize, b as usize)));
-            let sum: u32 = pairs.filter(|(a, b)| a < b).map(|(a, b)| speeds[a][b]).sum();
-            (best_ring(&speeds, &set[..1], &set[1..]), sum)
-        };
-        let mut policy = Policy::new(Topology { devices: gpus(8), links });
-        for count in 2..=7 {
-            let masks = (0..256_u32).filter(|mask| mask.count_ones() == count);
-            let sets = masks.map(|mask| (0..8).filter(|i| mask >> i & 1 == 1).collect::<Vec<_>>());
-            let best = sets.map(|set| score(&set)).max().unwrap();
-            assert_eq!(score(&place(&mut policy, [demand(count, 0..8)]).devices), best);
-        }
-    }
-}
-
 #[test]
 fn a_large_node_gives_every_size_of_request_its_one_fast_island() {
     let island = || (0..200).filter(|gpu| gpu % 5 == 2);
@@ -202,5 +137,141 @@ fn every_set_is_tried_on_sixteen_devices() {
     for count in 3..16 {
         let reason = place(&mut policy, [demand(count, 0..16)]).reason;
         assert!(reason.contains("the fastest ring free"), "{reason}");
+    }
+}
+
+fn linked(count: u32, links: impl IntoIterator<Item = Link>) -> Policy {
+    Policy::new(Topology { devices: gpus(count), links: links.into_iter().collect() })
+}
+
+fn all_pairs(gpus: std::ops::Range<u32>) -> impl Iterator<Item = (u32, u32)> {
+    gpus.clone().flat_map(move |a| (gpus.start..a).map(move |b| (a, b)))
+}
+
+#[test]
+fn many_thin_rings_beat_one_that_is_thicker() {
+    let thick = (0..6).map(|a| nvlink(a, (a + 1) % 6, 2));
+    let mut policy = linked(12, thick.chain(all_pairs(6..12).map(|(a, b)| nvlink(a, b, 1))));
+    assert_eq!(place(&mut policy, [demand(6, 0..12)]).devices, Vec::from_iter(6..12));
+}
+
+#[test]
+fn links_to_a_switch_count_once_however_many_peers_they_reach() {
+    let switched =
+        all_pairs(0..4).map(|(a, b)| Link { kind: "nvswitch".into(), ..nvlink(a, b, 4) });
+    let mut policy = linked(8, switched.chain(all_pairs(4..8).map(|(a, b)| nvlink(a, b, 2))));
+    assert_eq!(place(&mut policy, [demand(4, 0..8)]).devices, [4, 5, 6, 7]);
+}
+
+#[test]
+fn a_ring_that_must_cross_pcie_does_so_as_seldom_as_it_can() {
+    let star = [1, 2, 3].map(|b| nvlink(0, b, 2));
+    let chain = [4, 5, 6].map(|a| nvlink(a, a + 1, 1));
+    let mut policy = Policy::new(Topology { devices: gpus(8), links: [star, chain].concat() });
+    assert_eq!(place(&mut policy, [demand(4, 0..8)]).devices, [4, 5, 6, 7]);
+    assert_eq!(
+        place(&mut cube_mesh(), [demand(3, [0, 3, 4, 6])]).reason,
+        "gpu 0, gpu 3 and gpu 4 form the fastest ring free, with 1 hop over PCIe and none slower \
+         than the link between CPUs"
+    );
+}
+
+#[test]
+fn a_job_leaves_the_best_four_whole_if_that_costs_it_nothing() {
+    assert_eq!(place(&mut cube_mesh(), [demand(3, [0, 2, 3, 4, 5, 6, 7])]).devices, [0, 2, 3]);
+    assert_eq!(place(&mut cube_mesh(), [demand(2, [0, 1, 2, 3, 5, 6])]).devices, [5, 6]);
+    let mut tree: Policy = unlinked(pcie_tree(8));
+    assert_eq!(place(&mut tree, [demand(3, [0, 1, 2, 3, 5, 6, 7])]).devices, [5, 6, 7]);
+}
+
+#[test]
+fn four_pairs_in_a_row_all_get_double_links() {
+    let (mut policy, mut free) = (cube_mesh(), Vec::from_iter(0..8));
+    for _ in 0..4 {
+        let choice = place(&mut policy, [demand(2, free.clone())]);
+        assert!(choice.reason.contains("2 NVLinks"), "{}", choice.reason);
+        free.retain(|gpu| !choice.devices.contains(gpu));
+    }
+}
+
+#[test]
+fn of_two_chains_the_one_in_the_order_of_its_ranks_goes() {
+    let mut policy = linked(6, [(0, 2), (1, 2), (3, 4), (4, 5)].map(|(a, b)| nvlink(a, b, 1)));
+    assert_eq!(place(&mut policy, [demand(3, 0..6)]).devices, [3, 4, 5]);
+}
+
+#[test]
+fn gpus_behind_a_switch_fabric_go_to_the_nic_before_they_go_to_each_other() {
+    let devices = pcie_tree(8).into_iter().chain([nic(0, 3)]).collect();
+    let links = all_pairs(0..8).map(|(a, b)| nvlink(a, b, 12)).collect();
+    let mut policy = Policy::new(Topology { devices, links });
+    assert_eq!(place(&mut policy, [demand(2, [0, 1, 4, 6]), demand(1, [8])]).devices, [4, 6, 8]);
+}
+
+#[test]
+fn a_nic_may_be_beside_any_of_the_gpus_and_a_second_serves_another() {
+    let nics = [nic(0, 0), nic(1, 3), nic(2, 3), nic(3, 2)];
+    let mut policy: Policy = unlinked(pcie_tree(8).into_iter().chain(nics).collect());
+    assert_eq!(place(&mut policy, [demand(2, [2, 6]), demand(1, 8..10)]).devices, [2, 6, 9]);
+    assert_eq!(place(&mut policy, [demand(2, [4, 6]), demand(2, 8..12)]).devices, [4, 6, 9, 11]);
+}
+
+#[test]
+fn a_share_goes_to_the_fullest_gpu_that_has_room() {
+    let choice = place(&mut cube_mesh(), [quarters(1, &[1000, 750, 300, 500])]);
+    assert_eq!(
+        choice.reason,
+        "gpu 2 is the fullest that has room, which leaves whole devices free"
+    );
+}
+
+#[test]
+fn shares_of_several_gpus_start_on_as_few_whole_ones_as_they_can() {
+    let free = [500, 500, 1000, 1000];
+    assert_eq!(place(&mut cube_mesh(), [quarters(2, &free)]).devices, [0, 1]);
+    assert_eq!(place(&mut cube_mesh(), [quarters(2, &[500, 1000, 1000, 1000])]).devices, [0, 3]);
+}
+
+#[test]
+fn a_share_takes_a_whole_healthy_gpu_before_a_doubtful_shared_one() {
+    let mut demand = quarters(1, &[500, 1000]);
+    demand.candidates[0].last_resort = true;
+    assert_eq!(place(&mut cube_mesh(), [demand]).devices, [1]);
+}
+
+#[test]
+fn a_named_partition_is_joined_by_those_of_its_card() {
+    let named = Demand { required: vec![13], ..demand(3, 6..16) };
+    assert_eq!(place(&mut unlinked::<Policy>(partitions(2)), [named]).devices, [8, 9, 13]);
+}
+
+#[test]
+fn a_reason_names_the_vendor_where_two_have_a_gpu_0() {
+    let mut devices = gpus(2);
+    devices.push(Device::new("other", 0, "other.example/gpu", "gpu"));
+    let reason = place(&mut unlinked::<Policy>(devices), [demand(1, [1]), demand(1, [2])]).reason;
+    assert_eq!(
+        reason,
+        "example.com/gpu:1 is the only one free; other.example/gpu:0 is the only one free"
+    );
+}
+
+#[test]
+fn any_demand_on_scattered_partitions_gets_the_fewest_cards() {
+    let mut dice = Dice(7);
+    for cards in [3, 8, 16, 17, 40] {
+        let mut policy: Policy = unlinked(partitions(cards));
+        let free = Vec::from_iter((0..8 * cards).filter(|_| dice.below(3) > 0));
+        let by_card = |devices: &[u32]| -> Vec<usize> {
+            devices.chunk_by(|a, b| a / 8 == b / 8).map(<[_]>::len).collect()
+        };
+        let mut sizes = by_card(&free);
+        sizes.sort_unstable_by(|a, b| b.cmp(a));
+        for count in 1..=free.len() {
+            let mut devices = place(&mut policy, [demand(count as u32, free.clone())]).devices;
+            devices.dedup();
+            let fewest = (1..).find(|&cards| sizes[..cards].iter().sum::<usize>() >= count);
+            assert_eq!((devices.len(), Some(by_card(&devices).len())), (count, fewest));
+        }
     }
 }
