@@ -163,11 +163,12 @@ fn monitor_that_has_a_device_open_counts_only_once_it_computes() {
         rig.hostler("run --gpus 1 -- true").succeeded();
         rig.until_idle();
 
+        let mut job = rig.run("--gpus 1");
         rig.plug_in(&[FakeGpu {
             extra: format!("process {} 100", outsider.pid()),
             ..gpu("a", 1, 0)
         }]);
-        rig.hostler("run --gpus 1 -- true").succeeded();
+        job.kill();
         let blocks =
             |lease: &hostler_api::Lease| lease.blockers.iter().any(|b| b.pid == outsider.pid());
         rig.until("the outsider is named", |status| status.leases.iter().any(blocks));
@@ -185,9 +186,10 @@ fn system_service_that_has_a_device_open_does_not_count_but_a_users_namesake_doe
         let runs = |job: &Job| hostler_linux::describe(job.pid()).name.starts_with("nvidia");
         until("both run", || (runs(&service) && runs(&namesake)).then_some(()));
         let extra = format!("process {} 1\nprocess {} 1", service.pid(), namesake.pid());
-        rig.plug_in(&[FakeGpu { extra, ..gpu("a", 1, 0) }]).start();
+        let mut job = rig.plug_in(&[gpu("a", 1, 0)]).start().run("--gpus 1");
+        rig.plug_in(&[FakeGpu { extra, ..gpu("a", 1, 0) }]);
 
-        rig.hostler("run --gpus 1 -- true").succeeded();
+        job.kill();
         let status = rig.until("one is named", |s| {
             s.leases.iter().any(|l| l.blockers.iter().any(|b| b.outside))
         });

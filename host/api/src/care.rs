@@ -85,6 +85,7 @@ pub enum Injection {
     Log { line: String },
     Write { path: String, value: String },
     Fault { device: String, fault: SimFault },
+    Use(crate::SimUse),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -68,6 +68,9 @@ pub struct Lease {
     pub holders: Vec<LeaseId>,
     /// While it is releasing: the first few processes that keep it so.
     pub blockers: Vec<Blocker>,
+    /// For each of its devices.
+    pub usage: Vec<crate::DeviceUse>,
+    pub idle: Option<crate::Idle>,
     /// What its job should be told, such as that nothing is enforced.
     pub warnings: Vec<String>,
     /// Only for the job's own process, once the lease is active. Null removes a variable.
@@ -113,6 +116,8 @@ pub struct Device {
     pub drain: Option<Drain>,
     /// Why it cannot be leased, to follow "it is".
     pub withheld: Option<String>,
+    /// The first few processes that compute on it without a lease. It is not leased meanwhile.
+    pub occupants: Vec<crate::Occupant>,
     /// From its last check. One that could not be taken is absent.
     pub readings: BTreeMap<String, f64>,
     pub nodes: Vec<DeviceNode>,

@@ -53,6 +53,8 @@ pub enum Sim {
     },
     /// Break a device, or mend it
     Fault { device: String, fault: Fault },
+    /// Make a process compute on a GPU, or stop
+    Use(crate::sim_use::Flags),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -99,7 +101,9 @@ pub fn standing(device: &Device) -> String {
         .lease
         .filter(|_| device.withheld.is_some())
         .map(|lease| format!("still held by lease {lease}"));
-    format!("{} is {}", device.label, and_list([state].into_iter().chain(drained).chain(held)))
+    let occupied = device.occupants.first().map(|first| format!("occupied by process {first}"));
+    let all = [state].into_iter().chain(drained).chain(held).chain(occupied);
+    format!("{} is {}", device.label, and_list(all))
 }
 
 pub async fn maintenance(mut client: Client, command: Maintenance) -> anyhow::Result<()> {
@@ -156,6 +160,7 @@ pub async fn sim(mut client: Client, command: Sim) -> anyhow::Result<()> {
     let injection = match command {
         Sim::Log { line } => Injection::Log { line },
         Sim::Write { path, value } => Injection::Write { path, value },
+        Sim::Use(flags) => Injection::Use(flags.into()),
         Sim::Fault { device, fault } => {
             let fault = match fault {
                 Fault::Lost => SimFault::Lost,

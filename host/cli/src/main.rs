@@ -12,6 +12,7 @@ mod release;
 mod rounds;
 mod run;
 mod show;
+mod sim_use;
 mod unfence;
 mod workbench;
 

@@ -61,7 +61,7 @@ pub async fn leases(mut client: Client, json: bool) -> anyhow::Result<()> {
         };
         [
             lease.id.to_string(),
-            lease.state.to_string(),
+            if lease.idle.is_some() { "idle".into() } else { lease.state.to_string() },
             lease.user.clone(),
             or_dash(lease.pid),
             lease.isolation.to_string(),
@@ -154,6 +154,7 @@ fn health(device: &Device) -> &'static str {
         _ if device.health == Health::Unhealthy => device.health.word(),
         (Some(_), _) => "drained",
         (_, Some(_)) => "withheld",
+        _ if !device.occupants.is_empty() => "occupied",
         _ => device.health.word(),
     }
 }

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod activity;
 mod device;
 mod event;
 mod health;
@@ -17,6 +18,7 @@ mod request;
 mod text;
 mod words;
 
+pub use activity::{IdleRule, Meter, Part, Scene, Tally, Window};
 pub use device::{
     Attributes, Device, DeviceId, DeviceNode, DeviceNumber, InvalidId, Scope, Steps, Value,
 };
@@ -31,4 +33,4 @@ pub use offer::{BadChoice, Choice, Demand, Offer, WHOLE};
 pub use order::{Account, BadRanking, Quantities, Ranking, Situation, Waiter};
 pub use refusal::Impossible;
 pub use request::{Options, Request};
-pub use text::{and_list, printable};
+pub use text::{and_list, percentage, printable};

@@ -31,6 +31,12 @@ pub fn and_list(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
+/// Reads `60%` as 0.6. `None` without the sign, or outside 0 to 100.
+pub fn percentage(text: &str) -> Option<f64> {
+    let percent: f64 = text.trim().strip_suffix('%')?.trim_end().parse().ok()?;
+    (0.0..=100.0).contains(&percent).then(|| percent / 100.0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

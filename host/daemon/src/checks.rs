@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::activity::{Summons, Watcher};
 use crate::books::Prompt;
 use crate::discovery::Awaited;
 use crate::news::{self, Channel, Item, Slot};
@@ -22,30 +23,37 @@ const TRIES: u32 = 3;
 const STUCK: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Checkers(Vec<(Plugin, mpsc::UnboundedSender<Awaited>, AbortHandle)>);
+pub struct Checkers(Vec<(Plugin, Summons, AbortHandle)>);
 
 impl Checkers {
-    /// Makes these the plugins that judge.
+    /// Makes these the plugins that judge, and that count processes.
     pub fn follow(&mut self, node: &Arc<Node>, plugins: &[Plugin]) {
         self.0
             .extract_if(.., |(plugin, ..)| !plugins.contains(plugin))
             .for_each(|(.., task)| task.abort());
         for plugin in plugins {
-            let is_new = self.0.iter().all(|(running, ..)| running != plugin);
-            if let Some(examiner) =
-                plugin.examiner(node.machine.hardware_at_once()).filter(|_| is_new)
-            {
+            if self.0.iter().any(|(running, ..)| running == plugin) {
+                continue;
+            }
+            let examiner = plugin.examiner(node.machine.hardware_at_once());
+            let (census, summoned) = mpsc::unbounded_channel();
+            let watcher = Watcher::new(node, plugin, examiner.is_none());
+            let watching = watcher.map(|watcher| tokio::spawn(watcher.run(summoned)));
+            if let Some(examiner) = examiner {
                 let (asker, asked) = mpsc::unbounded_channel();
-                let task =
-                    tokio::spawn(Checker::new(node.clone(), plugin.clone(), examiner).run(asked));
+                let checker = Checker::new(node.clone(), plugin.clone(), examiner);
+                // The watcher ends with the checker, which alone can summon it.
+                let task = tokio::spawn(checker.run(asked, census));
                 self.0.push((plugin.clone(), asker, task.abort_handle()));
+            } else if let Some(task) = watching {
+                self.0.push((plugin.clone(), census, task.abort_handle()));
             }
         }
     }
 
     /// Has every device checked now. Each plugin drops its `awaited` when it is through.
     pub fn check_now(&self, awaited: impl Fn() -> Awaited) {
-        self.0.iter().for_each(|(_, asker, _)| drop(asker.send(awaited())));
+        self.0.iter().for_each(|(_, asker, _)| drop(asker.send(vec![awaited()])));
     }
 }
 
@@ -76,12 +84,12 @@ impl Checker {
         }
     }
 
-    async fn run(mut self, mut asked: mpsc::UnboundedReceiver<Awaited>) {
+    async fn run(mut self, mut asked: mpsc::UnboundedReceiver<Vec<Awaited>>, census: Summons) {
         let mut arrived = self.node.news.arrived.subscribe();
         let mut stock = self.node.books().stock_changes();
         let (mut next_round, mut awaited) = (Instant::now(), Vec::new());
         loop {
-            awaited.extend(std::iter::from_fn(|| asked.try_recv().ok()));
+            awaited.extend(std::iter::from_fn(|| asked.try_recv().ok()).flatten());
             let due = next_round <= Instant::now();
             let whole_round = due || !awaited.is_empty();
             if whole_round {
@@ -110,14 +118,17 @@ impl Checker {
             // The interval may have been shortened.
             let latest = Instant::now() + self.node.config().health.interval;
             next_round = if due { latest } else { next_round.min(latest) };
-            awaited.clear();
+            if whole_round {
+                // A plugin that only judges has no census, and then these are dropped at once.
+                drop(census.send(std::mem::take(&mut awaited)));
+            }
             // One item for each device at a time, so that a flood takes turns with the timer.
             if self.hear_news(&devices).await {
                 continue;
             }
             tokio::select! {
                 () = sleep_until(next_round) => {}
-                Some(asker) = asked.recv() => awaited.push(asker),
+                Some(asker) = asked.recv() => awaited.extend(asker),
                 _ = arrived.changed() => {}
                 _ = stock.changed() => {}
             }

@@ -5,6 +5,7 @@
 //! and brings its result to the books.
 
 mod accounts;
+mod activity;
 mod admission;
 mod books;
 mod checks;

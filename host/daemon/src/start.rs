@@ -156,6 +156,7 @@ async fn serve(
     tokio::spawn(upkeep::keep_store(node.clone()));
     tokio::spawn(steps::prepare_all(node.clone(), preparing));
     tokio::spawn(upkeep::keep_fence(node.clone()));
+    tokio::spawn(steps::clean_shared(node.clone()));
     // The keeper never ends, so this fails only if the daemon does.
     let _ = bundled.await;
     tokio::spawn(reload::follow(node.clone(), hangup));
@@ -184,6 +185,7 @@ async fn serve(
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
+    node.books().store_uses();
     tracing::info!(jobs = node.books().jobs().count(), "stopping; jobs keep running");
     Ok(())
 }

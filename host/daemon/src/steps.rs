@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hostler_core::{Device, Held, Lease, LeaseId, Value};
+use hostler_core::{Device, Held, Lease, LeaseId, Value, WHOLE};
 use tokio::sync::mpsc;
 
 use crate::discovery;
@@ -49,21 +49,40 @@ async fn prepare(node: &Node, lease: &Lease) -> Result<(), String> {
     Ok(())
 }
 
-/// A device whose clean-up fails may hold the last job's data, and is withheld.
+/// Cleans the devices that a lease had whole. Shared ones wait for their last lease to go.
 pub async fn clean_up(node: &Node, lease: &Lease) {
-    for held in lease.devices().iter().filter(|held| held.steps.clean_up) {
-        let cleaned = match locate(node, held).await {
-            Ok((plugin, device)) => {
-                discovery::ask(node, &plugin, move |vendor| vendor.clean_up(&device)).await
+    node.books().soiled(lease);
+    for held in lease.devices().iter().filter(|held| held.steps.clean_up && held.share == WHOLE) {
+        clean(node, lease.id, held).await;
+    }
+}
+
+/// Cleans each shared device whose last lease has gone.
+pub async fn clean_shared(node: Arc<Node>) {
+    let bell = node.books().cleaning_bell();
+    loop {
+        let due = node.books().to_clean();
+        match due {
+            Some((lease, held)) => {
+                clean(&node, lease, &held).await;
+                node.books().cleaned(&held.id);
             }
-            Err(why) => Err(why),
-        };
-        if let Err(why) = cleaned {
-            node.books().not_cleaned(
-                &held.id,
-                format!("it was not cleaned after lease {}: {why}", lease.id),
-            );
+            None => bell.notified().await,
         }
+    }
+}
+
+/// A device whose clean-up fails may hold the last job's data, and is withheld.
+async fn clean(node: &Node, lease: LeaseId, held: &Held) {
+    let cleaned = match locate(node, held).await {
+        Ok((plugin, device)) => {
+            discovery::ask(node, &plugin, move |vendor| vendor.clean_up(&device)).await
+        }
+        Err(why) => Err(why),
+    };
+    if let Err(why) = cleaned {
+        node.books()
+            .not_cleaned(&held.id, format!("it was not cleaned after lease {lease}: {why}"));
     }
 }
 

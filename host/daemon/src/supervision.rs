@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hostler_api::Blocker;
-use hostler_core::{DeviceNode, Held, Lease, LeaseId, LeaseState, Outcome, Scope, printable};
+use hostler_core::{
+    DeviceNode, Held, Lease, LeaseId, LeaseState, Outcome, Scope, WHOLE, printable,
+};
 use hostler_linux::{Description, Job, Process, describe, holders};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{sleep, timeout};
 
 use crate::node::{Node, off_thread};
-use crate::{accounts, discovery, steps, views};
+use crate::{accounts, activity, discovery, steps, views};
 
 /// Ends of processes wake the supervisor. This is for what does not, and for trying again.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -100,7 +102,7 @@ async fn release(node: &Node, id: LeaseId, outcome: Outcome) {
 }
 
 #[allow(unsafe_code)]
-async fn ends(process: &Process) {
+pub async fn ends(process: &Process) {
     // SAFETY: the borrow keeps the descriptor open and unchanged, and the watch is not leaked.
     let watch = unsafe { AsyncFd::register_with_interest(process.as_fd(), Interest::READABLE) };
     while !process.has_ended() {
@@ -214,12 +216,21 @@ async fn outsiders(node: &Node, devices: &[Held]) -> hostler_linux::Result<BTree
             }
             None => None,
         };
-        outsiders.extend(match computing {
+        let pids = match computing {
             Some(pids) => untrusted(node, pids.into_iter().map(u32::cast_signed).collect()).await,
             None => open,
-        });
+        };
+        outsiders.extend(if held.share < WHOLE { unleased(node, held, pids).await } else { pids });
     }
     Ok(outsiders)
+}
+
+/// Leaves out the processes of the other leases on a shared device.
+async fn unleased(node: &Node, held: &Held, pids: BTreeSet<i32>) -> BTreeSet<i32> {
+    let claimants = node.books().claimants(&held.id);
+    let pids = pids.into_iter().map(i32::cast_unsigned).collect();
+    let strangers = off_thread(move || activity::sort(&pids, &claimants).strangers).await;
+    strangers.into_iter().map(u32::cast_signed).collect()
 }
 
 async fn untrusted(node: &Node, mut pids: BTreeSet<i32>) -> BTreeSet<i32> {

@@ -17,6 +17,7 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
     notes.extend(
         books.jobs().filter_map(|(id, _)| Some(format!("lease {id}: {}", books.warning(id)?))),
     );
+    notes.extend(books.use_notes());
     notes.extend(node.roster().trouble.clone());
     notes.extend(node.in_force.borrow().notes());
     for plugin in plugins(node, books) {
@@ -67,6 +68,7 @@ pub fn devices(node: &Node, books: &Books) -> Vec<api::Device> {
     let inventory = books.ledger().inventory();
     let view = |(at, device): (usize, hostler_core::Device)| api::Device {
         drain: books.drain_of(&device.id).cloned(),
+        occupants: books.occupants(&device.id).to_vec(),
         label: device.label(),
         id: device.id,
         index: device.index,
@@ -143,6 +145,7 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
             None => Some(format!("{} is no longer listed", held.id)),
         });
     }
+    warnings.extend(books.use_warnings(lease));
     api::Lease {
         id: lease.id,
         state: lease.state(),
@@ -161,6 +164,8 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
         stranded: stranded.is_some(),
         holders: place.map(|place| place.holders).unwrap_or_default(),
         blockers: blockers.to_vec(),
+        usage: books.usage(lease),
+        idle: books.idle(lease),
         warnings,
         environment: None,
         nodes: Vec::new(),

@@ -23,6 +23,11 @@ pub fn monotonic() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
 }
 
+/// The processor time that this thread has used.
+pub fn thread_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
 pub fn uptime() -> Uptime {
     Uptime(Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default())
 }

@@ -12,6 +12,8 @@ use crate::error::{Doing, Result};
 
 /// Below this, a uid is a system account's.
 const FIRST_PERSON: u32 = 1000;
+/// A vendor's program is often a script that starts the real one.
+const WORKER_DEPTH: usize = 8;
 
 /// What an open file is, by whatever path it was opened.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +35,15 @@ impl Identity {
 /// For each set of nodes, the processes that have one open. It looks at every descriptor of the
 /// machine that the daemon may see, and misses a process that has only a mapping left.
 pub fn find(sets: &[Vec<DeviceNode>]) -> Result<Vec<BTreeSet<i32>>> {
+    let entries = std::fs::read_dir("/proc").doing(|| "list /proc".into())?.flatten();
+    find_among(sets, entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+}
+
+/// The same, among these processes only.
+pub fn find_among(
+    sets: &[Vec<DeviceNode>],
+    pids: impl IntoIterator<Item = i32>,
+) -> Result<Vec<BTreeSet<i32>>> {
     let identify = |node: &DeviceNode| match node.number {
         Some(number) => Some(Identity::Device(number.major, number.minor)),
         None => statx(CWD, &node.path, AtFlags::empty(), StatxFlags::BASIC_STATS)
@@ -42,10 +53,8 @@ pub fn find(sets: &[Vec<DeviceNode>]) -> Result<Vec<BTreeSet<i32>>> {
     let wanted: Vec<BTreeSet<Identity>> =
         sets.iter().map(|nodes| nodes.iter().filter_map(identify).collect()).collect();
     let mut holders = vec![BTreeSet::new(); sets.len()];
-    for entry in std::fs::read_dir("/proc").doing(|| "list /proc".into())?.flatten() {
-        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else {
-            continue;
-        };
+    for pid in pids {
+        let folder = Path::new("/proc").join(pid.to_string());
         let mut search = |task: &Path| -> Result<bool> {
             let open_files = open_files(task)?;
             for (wanted, holders) in wanted.iter().zip(&mut holders) {
@@ -59,10 +68,9 @@ pub fn find(sets: &[Vec<DeviceNode>]) -> Result<Vec<BTreeSet<i32>>> {
             Ok(!open_files.is_empty())
         };
         // Once its first thread has ended, a process's descriptors show only under the others.
-        if !search(&entry.path())? {
-            for task in std::fs::read_dir(entry.path().join("task")).into_iter().flatten().flatten()
-            {
-                if task.file_name() != entry.file_name() && search(&task.path())? {
+        if !search(&folder)? {
+            for task in std::fs::read_dir(folder.join("task")).into_iter().flatten().flatten() {
+                if Some(&*task.file_name()) != folder.file_name() && search(&task.path())? {
                     break;
                 }
             }
@@ -107,8 +115,9 @@ pub fn is_trusted(pid: i32, services: &[String]) -> bool {
     let Ok(process) = procfs::process::Process::new(pid) else { return false };
     let (daemon, uid) = (std::process::id() as i32, describe(pid).uid);
     // As a container's first process, the daemon is also the parent of everybody's orphans.
-    let worker =
-        process.stat().is_ok_and(|stat| stat.ppid == daemon) && uid == describe(daemon).uid;
+    let parent = |&pid: &i32| Some(procfs::process::Process::new(pid).ok()?.stat().ok()?.ppid);
+    let mut ancestors = std::iter::successors(parent(&pid), parent).take(WORKER_DEPTH);
+    let worker = uid == describe(daemon).uid && ancestors.any(|ancestor| ancestor == daemon);
     let program = process.exe().unwrap_or_default();
     let program = program.file_name().unwrap_or_default().to_string_lossy();
     let service = services.iter().any(|name| name == program.trim_end_matches(" (deleted)"));

@@ -14,6 +14,7 @@ pub mod nvml;
 mod process;
 pub mod program;
 mod rules;
+pub mod terminal;
 mod unwritten;
 
 pub use cgroup::Version;
@@ -22,5 +23,5 @@ pub use family::MARK;
 pub use fence::Fence;
 pub use isolation::{Caller, Feature, Isolator};
 pub use job::{CgroupRecord, Job, JobRecord};
-pub use process::{Description, Process, ProcessId, describe};
+pub use process::{Description, Life, Process, ProcessId, describe, life};
 pub use unwritten::Unwritten;

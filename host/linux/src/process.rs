@@ -124,6 +124,32 @@ pub fn describe(pid: i32) -> Description {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    Running,
+    /// All its threads are exiting. A driver may take seconds to let it go.
+    Ending,
+    /// It has ended, or cannot be seen from here.
+    Gone,
+}
+
+pub fn life(pid: i32) -> Life {
+    let Ok(Some(_process)) = Process::open(pid) else { return Life::Gone };
+    let runs = |task: procfs::process::Task| {
+        task.stat().is_ok_and(|stat| stat.flags & StatFlags::PF_EXITING.bits() == 0)
+    };
+    match procfs::process::Process::new(pid).and_then(|process| process.tasks()) {
+        Ok(tasks) => {
+            if tasks.flatten().any(runs) {
+                Life::Running
+            } else {
+                Life::Ending
+            }
+        }
+        Err(_) => Life::Gone,
+    }
+}
+
 pub(crate) fn is_exiting(pid: i32) -> bool {
     let stat = procfs::process::Process::new(pid).and_then(|process| process.stat());
     stat.map_or(true, |stat| stat.flags & StatFlags::PF_EXITING.bits() != 0)

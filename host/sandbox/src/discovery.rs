@@ -22,6 +22,34 @@ pub struct Discoverer {
 /// Asks a plugin what a job needs. Its calls never wait, so they may be made from async code.
 pub struct Environment(Instance<discovery::Guest>);
 
+/// Asks a plugin who computes, round after round. It has an instance of its own, so that it waits
+/// for no discovery or step. Its calls block, like a [`Discoverer`]'s.
+pub struct Census(Instance<discovery::Guest>);
+
+impl Census {
+    pub(crate) fn new(plugin: Arc<Loaded>, hardware: Hardware) -> Self {
+        Self(Instance::new(plugin, Role::Census, Some(hardware)))
+    }
+
+    /// As [`Discoverer::processes`].
+    pub fn processes(&mut self, device: &Device) -> Result<Option<Vec<u32>>, CallError> {
+        processes(&mut self.0, device)
+    }
+}
+
+fn processes(
+    instance: &mut Instance<discovery::Guest>,
+    device: &Device,
+) -> Result<Option<Vec<u32>>, CallError> {
+    let plugin = instance.plugin();
+    let device = plugin.claims.show(device);
+    instance.call(
+        Call { function: "processes", budget: plugin.limits.patient(), preparatory: false },
+        async |store, guest| guest.call_processes(store, &device).await,
+        |answer, _| Ok(answer.map(answers::processes).transpose()?),
+    )
+}
+
 impl Discoverer {
     pub(crate) fn new(plugin: Arc<Loaded>, hardware: Hardware) -> Self {
         let instance = Instance::new(plugin, Role::Discovery, Some(hardware.clone()));
@@ -54,13 +82,7 @@ impl Discoverer {
 
     /// The processes that compute on a device, or `None` if its driver cannot say.
     pub fn processes(&mut self, device: &Device) -> Result<Option<Vec<u32>>, CallError> {
-        let plugin = self.instance.plugin();
-        let device = plugin.claims.show(device);
-        self.instance.call(
-            Call { function: "processes", budget: plugin.limits.patient(), preparatory: false },
-            async |store, guest| guest.call_processes(store, &device).await,
-            |answer, _| Ok(answer.map(answers::processes).transpose()?),
-        )
+        processes(&mut self.instance, device)
     }
 
     /// Readies devices for a job.

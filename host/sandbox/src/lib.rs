@@ -29,7 +29,7 @@ mod wit;
 
 pub use answers::Objections;
 pub use compile::{CompileError, Compiler, compile_worker};
-pub use discovery::{Discoverer, Environment};
+pub use discovery::{Census, Discoverer, Environment};
 pub use error::{CallError, Fault, LoadError, Offence, SandboxError};
 pub use hardware::{Hardware, Seen, StandIn, Witness};
 pub use health::Examiner;

@@ -195,6 +195,10 @@ impl Plugin {
         self.exporting(Interface::Discovery).map(|plugin| Discoverer::new(plugin, hardware))
     }
 
+    pub fn census(&self, hardware: Hardware) -> Option<crate::Census> {
+        self.exporting(Interface::Discovery).map(|plugin| crate::Census::new(plugin, hardware))
+    }
+
     pub fn environment(&self) -> Option<Environment> {
         self.exporting(Interface::Discovery).map(Environment::new)
     }

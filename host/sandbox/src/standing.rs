@@ -39,6 +39,7 @@ pub struct Calls {
 /// The instances of one plugin, which fail and are quarantined apart.
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
+    Census,
     Discovery,
     Environment,
     Health,

@@ -15,6 +15,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use serde::{Deserialize, Serialize};
 
 use crate::nvml_faults::{self, NvmlFault};
+use crate::work::Work;
 use crate::{Error, Simulation};
 
 const FILE: &str = "injected.json";
@@ -32,6 +33,7 @@ pub(crate) struct Injected {
     nvml: BTreeMap<String, Vec<NvmlFault>>,
     /// Devices that NVML does not know, and that have left the bus.
     unplugged: BTreeSet<String>,
+    pub(crate) work: Vec<Work>,
 }
 
 impl Simulation {
@@ -102,7 +104,11 @@ impl Simulation {
 
     pub fn nvml(&self) -> Result<Arc<Snapshot>, Unavailable> {
         let mut snapshot = self.nvml.clone()?;
-        for (pci, faults) in &self.injected().nvml {
+        let injected = self.injected();
+        for work in injected.work.iter().filter(|work| work.goes_on()) {
+            Arc::make_mut(&mut snapshot).gpus.iter_mut().for_each(|gpu| work.show(gpu));
+        }
+        for (pci, faults) in &injected.nvml {
             for &fault in faults {
                 nvml_faults::apply(Arc::make_mut(&mut snapshot), pci, fault);
             }
@@ -127,11 +133,11 @@ impl Simulation {
         Ok(())
     }
 
-    fn injected(&self) -> MutexGuard<'_, Injected> {
+    pub(crate) fn injected(&self) -> MutexGuard<'_, Injected> {
         self.injected.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn save(&self, injected: &Injected) -> Result<(), Error> {
+    pub(crate) fn save(&self, injected: &Injected) -> Result<(), Error> {
         let (file, draft) = (self.root().join(FILE), self.root().join("injected.draft"));
         let save = || {
             fs::write(&draft, serde_json::to_vec(injected)?)

@@ -20,9 +20,11 @@ mod sysfs;
 mod tests;
 mod tree;
 mod wiring;
+mod work;
 
 pub use anonymous::Replaced;
 pub use built_in::BUILT_IN;
 pub use error::Error;
 pub use node::{Node, Simulation};
 pub use nvml_faults::NvmlFault;
+pub use work::Load;

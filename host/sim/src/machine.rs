@@ -97,8 +97,7 @@ impl Machine {
             nvlinks: self.nvlinks(gpu, addresses),
             peers: peers.map(|(index, &level)| Peer { index, level: level as u32 }).collect(),
             instances: Vec::new(),
-            // An empty list would claim that nobody holds the GPU, which no driver is here to know.
-            processes: None,
+            processes: Some(Vec::new()),
             attributes: attributes.into_iter().filter_map(|(k, v)| Some((k.into(), v?))).collect(),
         }
     }

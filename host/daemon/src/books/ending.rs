@@ -46,8 +46,13 @@ impl Books {
 
     fn strike(&mut self, lease: &Lease) -> Result<(), Refusal> {
         let event = self.lease_event(lease, true);
-        self.chronicle(event.as_slice(), |store| store.close(lease, boot::wall_clock()))?;
+        let save_use = self.uses.saving(lease.id);
+        self.chronicle(event.as_slice(), |store| {
+            save_use(store).and_then(|()| store.close(lease, boot::wall_clock()))
+        })?;
         self.ledger.remove(lease.id);
+        self.uses.forget(lease.id);
+        self.withhold_unclean();
         self.jobs.remove(&lease.id);
         self.blockers.remove(&lease.id);
         self.warnings.remove(&lease.id);

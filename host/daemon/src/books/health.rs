@@ -198,7 +198,13 @@ impl Books {
                 {
                     Fitness::Out("not in devices.allow".into())
                 }
-                _ if family().any(unchecked) => Fitness::Unchecked,
+                _ if let Some(by) = self.occupation(&device.id) => Fitness::Occupied(by),
+                _ if family().any(unchecked)
+                    || !self.occupants.contains_key(&device.id)
+                    || self.awaits_clean_up(at) =>
+                {
+                    Fitness::Unchecked
+                }
                 (Condition::Healthy, ..) => Fitness::Fit,
                 _ => Fitness::Doubtful,
             });
@@ -217,6 +223,9 @@ impl Books {
             healths.push(health);
         }
         self.healths = healths;
+        if self.to_clean().is_some() {
+            self.cleaning_bell.notify_one();
+        }
         if self.ledger.set_fitness(fitness) {
             self.wake_waiters();
         }
@@ -232,7 +241,7 @@ impl Books {
         };
         let sick = (0..self.healths.len()).filter(|_| self.rules.health.evict).filter(sick);
         let doomed: Vec<(LeaseId, usize)> =
-            sick.filter_map(|at| Some((self.ledger.holder(at)?, at))).collect();
+            sick.flat_map(|at| self.ledger.holders(at).map(move |id| (id, at))).collect();
         for (id, at) in doomed {
             if let Some(mut lease) =
                 self.ledger.get(id).filter(|lease| lease.outcome.is_none()).cloned()

@@ -36,6 +36,8 @@ impl Books {
             drains: store.drains()?,
             prepared: store.json_fact("prepared")?,
             plugin_fates: store.json_fact("plugins")?,
+            uses: super::uses::Uses::restore(&store)?,
+            unclean: store.json_fact("unclean")?,
             store,
             isolator,
             advisers,
@@ -51,6 +53,8 @@ impl Books {
             alarm_set_for: None,
             stalled: false,
             readings: Default::default(),
+            occupants: Default::default(),
+            cleaning_bell: Default::default(),
             healths: Default::default(),
             said: Default::default(),
             maintenance,
@@ -156,6 +160,7 @@ impl Books {
         self.advisers.warm(&inventory);
         // One that comes back is checked again before it is leased.
         self.readings.retain(|id, _| inventory.position(id).is_some());
+        self.occupants.retain(|id, _| inventory.position(id).is_some());
         self.ledger.set_inventory(inventory);
         self.stock.send_replace(());
         self.wake_waiters();

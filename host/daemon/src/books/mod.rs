@@ -3,13 +3,16 @@
 //! Every change goes the same way: record it in the store, enforce it in the kernel, and only then
 //! let anybody see it. So the daemon may die between any two lines.
 
+mod cleaning;
 mod ending;
 mod granting;
 mod health;
 mod history;
 mod inventory;
+mod occupancy;
 mod orders;
 mod rules;
+mod uses;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -29,6 +32,8 @@ use crate::plugins::Advisers;
 use crate::store::{Judgements, Store};
 
 pub use health::Prompt;
+pub use occupancy::Sighting;
+pub use uses::Notice;
 
 pub struct Books {
     ledger: Ledger,
@@ -58,6 +63,12 @@ pub struct Books {
     judgements: Judgements,
     /// By device, and then by plugin. A plugin that has checked a device has an entry.
     readings: HashMap<DeviceId, BTreeMap<String, Vec<Reading>>>,
+    /// Who computes without a lease. A device that has been counted has an entry.
+    occupants: HashMap<DeviceId, Vec<hostler_api::Occupant>>,
+    uses: uses::Uses,
+    /// Shared devices that a job has run on since their last clean-up, with its lease.
+    unclean: BTreeMap<DeviceId, (LeaseId, hostler_core::Held)>,
+    cleaning_bell: Arc<Notify>,
     /// For each device of the inventory.
     healths: Vec<Health>,
     /// What the history last said of each device.

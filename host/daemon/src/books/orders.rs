@@ -136,6 +136,7 @@ impl Books {
         })?;
         (self.maintenance, self.maintenances) = (maintenance, count);
         self.readings.clear();
+        self.occupants.clear();
         self.ledger.pause(true);
         self.wake_waiters();
         Ok(())

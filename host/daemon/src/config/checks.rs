@@ -17,6 +17,7 @@ impl Config {
         within(&["health", "interval"], self.health.interval, Duration::from_millis(10), DAY)?;
         within(&["leases", "enter-within"], self.leases.enter_within, least, DAY)?;
         within(&["leases", "kill-after"], self.leases.kill_after, Duration::ZERO, DAY)?;
+        self.idle.check()?;
         self.check_fence()
     }
 
@@ -43,6 +44,7 @@ impl Config {
     /// Whether this machine knows the users and groups. It may block.
     pub fn check_accounts(&self) -> Result<(), Mistake> {
         known_groups(&["admin-group"], self.admin_group.as_slice())?;
+        known_users(&["idle", "exempt-users"], &self.idle.exempt_users)?;
         known_users(&["fence", "exempt-users"], &self.fence.exempt_users)
     }
 }

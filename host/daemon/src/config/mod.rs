@@ -1,5 +1,6 @@
 //! The configuration file, and the flags that override it. `docs/configuration.md` has the keys.
 
+mod activity;
 mod checks;
 mod keys;
 mod restart;
@@ -21,6 +22,7 @@ use serde::Deserialize;
 
 use crate::Error;
 use crate::plugins::folder::Stamp;
+pub(crate) use activity::*;
 pub use review::{Review, review};
 pub(crate) use scheduling::*;
 pub(crate) use source::{Mistake, Source};
@@ -67,6 +69,7 @@ pub(crate) struct Config {
     pub nvml: Nvml,
     pub scheduling: Scheduling,
     pub leases: Leases,
+    pub idle: Idle,
     pub isolation: Isolation,
     pub fence: FenceConfig,
     pub plugins: BTreeMap<String, PluginConfig>,

@@ -8,11 +8,11 @@ use axum::extract::{Path, Query, State};
 use axum::routing::{delete, post};
 use axum::{Json, Router};
 use hostler_api::{
-    self as api, Code, Drain, EventFilter, Injection, Maintenance, Note, Refusal, SimFault,
+    self as api, Code, Drain, EventFilter, Injection, Maintenance, Note, Refusal, SimFault, SimUse,
 };
 use hostler_core::{DeviceId, printable};
 use hostler_linux::boot;
-use hostler_sim::NvmlFault;
+use hostler_sim::{Load, NvmlFault};
 
 use super::Visitor;
 use super::routes::{Answer, Body, LONGEST_WATCH, Shared, parse};
@@ -139,15 +139,24 @@ async fn inject(State(node): Shared, visitor: Visitor, body: Body) -> Answer<Vec
     };
     admin(&visitor)?;
     let injection: Injection = parse(body)?;
-    let pci = match &injection {
+    let target = match &injection {
         Injection::Fault { device, .. } => node.books().address_of(device)?,
+        Injection::Use(work) => {
+            let inventory = node.books().ledger().inventory().clone();
+            let device = inventory.find(&work.device);
+            device.map_err(|unknown| refuse(Code::NotFound, unknown))?.id.to_string()
+        }
         _ => String::new(),
     };
     let inject = move || match injection {
         Injection::Log { line } => simulation.log(&line),
         Injection::Write { path, value } => simulation.write(&path, &value),
+        Injection::Use(SimUse { pid, utilisation, memory, no_figures, stop, .. }) => {
+            let load = Load { utilisation, memory, figures: !no_figures };
+            simulation.work(&target, pid, (!stop).then_some(load))
+        }
         Injection::Fault { fault, .. } => simulation.fault(
-            &pci,
+            &target,
             match fault {
                 SimFault::Lost => Some(NvmlFault::Lost),
                 SimFault::Hang => Some(NvmlFault::Hang),

@@ -146,11 +146,11 @@ fn write_job(
     Ok(())
 }
 
-fn key(id: LeaseId) -> i64 {
+pub(super) fn key(id: LeaseId) -> i64 {
     id.0.cast_signed()
 }
 
-fn id(key: i64) -> LeaseId {
+pub(super) fn id(key: i64) -> LeaseId {
     LeaseId(key.cast_unsigned())
 }
 

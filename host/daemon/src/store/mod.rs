@@ -6,6 +6,7 @@
 mod care;
 mod leases;
 mod schema;
+mod uses;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};

@@ -34,6 +34,15 @@ pub const STEPS: &[&str] = &["
         joined INTEGER NOT NULL  -- 0 until the lease has taken it on
     ) STRICT;
 
+    -- What a lease has used of each device, in seconds. No row means that it was never measured.
+    CREATE TABLE uses (
+        lease    INTEGER NOT NULL,
+        device   TEXT NOT NULL,
+        used     REAL NOT NULL,  -- utilisation over time
+        measured REAL NOT NULL,  -- for how long utilisation was known
+        PRIMARY KEY (lease, device)
+    ) STRICT, WITHOUT ROWID;
+
     -- What each plugin last found in this boot.
     CREATE TABLE findings (plugin TEXT PRIMARY KEY, findings TEXT NOT NULL) STRICT;
 

@@ -1,0 +1,75 @@
+//! What processes really do on devices.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use hostler_core::{DeviceId, printable};
+use serde::{Deserialize, Serialize};
+
+/// A process that computes on a device for which it has no lease.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Occupant {
+    pub pid: i32,
+    /// Null, like `program`, if the driver lists a process that the daemon cannot see.
+    pub user: Option<String>,
+    /// As the process names itself.
+    pub program: Option<String>,
+}
+
+impl fmt::Display for Occupant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.program.as_ref().zip(self.user.as_ref()) {
+            Some((program, user)) => write!(f, "{} ({}, {user})", self.pid, printable(program)),
+            None => write!(f, "{} (not visible to the daemon)", self.pid),
+        }
+    }
+}
+
+/// What a lease uses of one device. A figure that is not known is absent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeviceUse {
+    pub device: DeviceId,
+    /// Of the lease's own processes, from 0 to 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub utilisation: Option<f64>,
+    /// Of the lease's own processes, in bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<u64>,
+    /// Utilisation over time: a minute at 50% is 30 seconds.
+    pub used_seconds: f64,
+    /// For how long its utilisation was known.
+    pub measured_seconds: f64,
+    pub idle: bool,
+    /// It uses more memory than its share stands for.
+    pub overrun: bool,
+}
+
+/// A lease that leaves all its devices idle.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Idle {
+    /// When it was found so, which is a window after it stopped working.
+    #[serde(with = "humantime_serde")]
+    pub warned: SystemTime,
+    /// When it will be ended, if it stays idle.
+    #[serde(with = "humantime_serde")]
+    pub reclaim: Option<SystemTime>,
+}
+
+/// Makes a real process compute on a simulated device.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SimUse {
+    pub device: String,
+    pub pid: i32,
+    /// From 0 to 1.
+    #[serde(default)]
+    pub utilisation: f64,
+    /// In bytes.
+    #[serde(default)]
+    pub memory: u64,
+    /// The driver lists the process, but only the device's totals show what it uses.
+    #[serde(default)]
+    pub no_figures: bool,
+    #[serde(default)]
+    pub stop: bool,
+}

@@ -1,0 +1,110 @@
+//! How much of a device a lease really uses.
+
+mod idleness;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Reading, Uptime};
+pub use idleness::{IdleRule, Window};
+
+const UTILISATION: &str = "utilisation";
+const MEMORY: &str = "memory-used";
+
+/// What is known of one device at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Scene<'a> {
+    pub readings: &'a [Reading],
+    /// The processes that compute on it, if its driver says.
+    pub listed: Option<&'a BTreeSet<u32>>,
+    /// Whether one of its processes could not be looked at, and so may be anybody's.
+    pub unseen: bool,
+}
+
+/// One lease's part of a device at one moment. What is not known is absent, never zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Part {
+    /// Of its own processes, from 0 to 1.
+    pub utilisation: Option<f64>,
+    /// Of its own processes, in bytes.
+    pub memory: Option<u64>,
+    /// The utilisation that it answers for: the device's, where nobody else can have caused that.
+    pub load: Option<f64>,
+}
+
+impl Scene<'_> {
+    /// Those that are listed, or have a reading.
+    pub fn processes(&self) -> BTreeSet<u32> {
+        let read = self.readings.iter().filter_map(|reading| reading.process);
+        self.listed.into_iter().flatten().copied().chain(read).collect()
+    }
+
+    /// The part of a lease whose processes on the device are `own`.
+    pub fn part(&self, own: &BTreeSet<u32>, alone: bool) -> Part {
+        let whole = self.reading(UTILISATION, None).map(|ratio| ratio.clamp(0.0, 1.0));
+        // A driver that lists nobody on a busy device is not telling all.
+        let unexplained = whole.is_some_and(|ratio| ratio > 0.0) && self.processes().is_empty();
+        let sum = |name| match own.is_empty() {
+            true => (self.listed.is_some() && !self.unseen && !unexplained).then_some(0.0),
+            false => own.iter().map(|&pid| self.reading(name, Some(pid))).sum::<Option<f64>>(),
+        };
+        let utilisation = sum(UTILISATION).map(|ratio| ratio.clamp(0.0, 1.0));
+        let load = match alone {
+            true => whole.or(utilisation),
+            false => utilisation.or(whole.filter(|&ratio| ratio == 0.0)),
+        };
+        Part { utilisation, memory: sum(MEMORY).map(|bytes| bytes as u64), load }
+    }
+
+    fn reading(&self, name: &str, process: Option<u32>) -> Option<f64> {
+        let wanted = |reading: &&Reading| reading.process == process && reading.name == name;
+        self.readings.iter().find(wanted).map(|reading| reading.value)
+    }
+}
+
+/// What a lease has used of one device so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Its load over time: a minute at 50% is 30 seconds.
+    pub used_seconds: f64,
+    /// For how long its load was known.
+    pub measured_seconds: f64,
+}
+
+/// Follows one lease on one device.
+#[derive(Clone, Debug, Default)]
+pub struct Meter {
+    pub latest: Part,
+    pub tally: Tally,
+    pub window: Window,
+    read_at: Option<Uptime>,
+}
+
+impl Meter {
+    /// After a restart. The window is empty, since nobody looked in between.
+    pub fn resume(tally: Tally) -> Self {
+        Self { tally, ..Self::default() }
+    }
+
+    /// A reading stands for the time since the one before, unless that is over `longest_gap`.
+    pub fn record(&mut self, now: Uptime, part: Part, longest_gap: Duration, rule: IdleRule) {
+        let span = self.age(now).filter(|&span| span <= longest_gap);
+        (self.latest, self.read_at) = (part, Some(now));
+        let Some((span, load)) = span.zip(part.load) else {
+            self.window = Window::default();
+            return;
+        };
+        self.tally.used_seconds += load * span.as_secs_f64();
+        self.tally.measured_seconds += span.as_secs_f64();
+        self.window.add(span, load, rule);
+    }
+
+    /// Of its latest reading.
+    pub fn age(&self, now: Uptime) -> Option<Duration> {
+        self.read_at.map(|read_at| now.0.saturating_sub(read_at.0))
+    }
+}

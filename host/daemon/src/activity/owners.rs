@@ -1,0 +1,73 @@
+//! Which lease a process on a device belongs to. All of it may block.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use hostler_api::Occupant;
+use hostler_core::LeaseId;
+use hostler_linux::{Job, Life, describe, holders, life};
+
+use crate::accounts;
+
+/// How many processes without a lease are named for one device.
+const NAMED: usize = 16;
+
+/// A lease that has a device, or a share of it.
+pub struct Claimant {
+    pub lease: LeaseId,
+    pub job: Option<Arc<Job>>,
+    /// Whether another lease has a share of the device too.
+    pub has_neighbours: bool,
+}
+
+impl Claimant {
+    /// Which of these processes belong to the lease. Nothing else decides that.
+    fn own(&self, pids: &BTreeSet<u32>) -> BTreeSet<u32> {
+        // If the job cannot be read its processes count as strangers, which only withholds.
+        let members = self.job.as_ref().and_then(|job| job.pids().ok()).unwrap_or_default();
+        pids.iter().copied().filter(|pid| members.contains(&pid.cast_signed())).collect()
+    }
+}
+
+#[derive(Default)]
+pub struct Sorted {
+    /// For each claimant. The processes of an inner lease are also those of the one around it.
+    pub own: Vec<BTreeSet<u32>>,
+    pub strangers: BTreeSet<u32>,
+    /// Exiting, and so in no cgroup.
+    pub ending: BTreeSet<u32>,
+    /// Ended, or hidden from the daemon.
+    pub missing: BTreeSet<u32>,
+}
+
+pub fn sort(pids: &BTreeSet<u32>, claimants: &[Claimant]) -> Sorted {
+    let own = |it: &Claimant| if pids.is_empty() { BTreeSet::new() } else { it.own(pids) };
+    let mut sorted = Sorted { own: claimants.iter().map(own).collect(), ..Sorted::default() };
+    // Asked last: one that still runs was not left out of its job because it had ended.
+    for &pid in pids.iter().filter(|pid| !sorted.own.iter().any(|own| own.contains(pid))) {
+        match life(pid.cast_signed()) {
+            Life::Running => sorted.strangers.insert(pid),
+            Life::Ending => sorted.ending.insert(pid),
+            Life::Gone => sorted.missing.insert(pid),
+        };
+    }
+    sorted
+}
+
+pub fn missing(mut pids: BTreeSet<u32>) -> BTreeSet<u32> {
+    pids.retain(|pid| life(pid.cast_signed()) == Life::Gone);
+    pids
+}
+
+pub fn is_trusted(pid: u32, services: &[String]) -> bool {
+    holders::is_trusted(pid.cast_signed(), services)
+}
+
+pub fn name(pids: &BTreeSet<u32>) -> Vec<Occupant> {
+    let occupant = |pid: &u32| {
+        let process = describe(pid.cast_signed());
+        let program = process.uid.map(|_| process.name);
+        Occupant { pid: process.pid, user: process.uid.map(accounts::name_of), program }
+    };
+    pids.iter().take(NAMED).map(occupant).collect()
+}

@@ -1,0 +1,252 @@
+//! What leases use of their devices, and what comes of using too little or too much.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hostler_api::{DeviceUse, Event, Idle};
+use hostler_core::{
+    DeviceId, EventKind, Held, Lease, LeaseId, LeaseState, Meter, Outcome, Part, Uptime, and_list,
+    printable,
+};
+use hostler_linux::{Job, boot};
+use humantime::format_duration;
+
+use super::Books;
+use crate::store::{self, Store};
+
+/// At most this much of a tally is lost in a crash.
+const STORED_EVERY: Duration = Duration::from_secs(60);
+/// How much longer than two intervals a round of checks may take.
+const SLACK: Duration = Duration::from_secs(15);
+
+/// A line for a job's terminal.
+pub struct Notice {
+    pub job: Arc<Job>,
+    pub line: String,
+}
+
+#[derive(Default)]
+pub(super) struct Uses {
+    leases: HashMap<LeaseId, Use>,
+    stored: Option<Uptime>,
+}
+
+#[derive(Default)]
+struct Use {
+    meters: BTreeMap<DeviceId, Meter>,
+    idle: Option<Warning>,
+    overruns: bool,
+}
+
+/// It is never stored, so a restart begins both the window and the grace again.
+struct Warning {
+    at: Uptime,
+    grace: Option<Duration>,
+    shown: Idle,
+}
+
+impl Uses {
+    pub fn restore(store: &Store) -> Result<Self, store::Error> {
+        let mut uses = Self::default();
+        for (lease, device, tally) in store.live_uses()? {
+            uses.leases.entry(lease).or_default().meters.insert(device, Meter::resume(tally));
+        }
+        Ok(uses)
+    }
+
+    /// The write that stores what a lease has used so far.
+    pub fn saving(&self, id: LeaseId) -> impl FnOnce(&Store) -> Result<(), store::Error> + use<> {
+        let meters = self.leases.get(&id).into_iter().flat_map(|used| &used.meters);
+        let tallies = Vec::from_iter(meters.map(|(device, meter)| (device.clone(), meter.tally)));
+        move |store| {
+            tallies.iter().try_for_each(|(device, tally)| store.save_use(id, device, *tally))
+        }
+    }
+
+    pub fn forget(&mut self, id: LeaseId) {
+        self.leases.remove(&id);
+    }
+}
+
+impl Books {
+    pub(super) fn measure(&mut self, parts: Vec<(LeaseId, DeviceId, Part)>) -> Vec<Notice> {
+        let (now, gap, rule) = (boot::uptime(), self.longest_gap(), self.rules.idle.rule());
+        let mut measured = BTreeSet::new();
+        for (id, device, part) in parts {
+            if self.ledger.get(id).is_some_and(|lease| lease.state() == LeaseState::Active) {
+                let meters = &mut self.uses.leases.entry(id).or_default().meters;
+                meters.entry(device).or_default().record(now, part, gap, rule);
+                measured.insert(id);
+            }
+        }
+        if self.uses.stored.get_or_insert(now).after(STORED_EVERY) <= now {
+            self.store_uses();
+        }
+        let mut notices = Vec::new();
+        for id in measured {
+            let Some(lease) = self.ledger.get(id).cloned() else { continue };
+            let job = self.jobs.get(&id).cloned();
+            let told = self.judge_memory(&lease).or_else(|| self.judge_idleness(&lease, now));
+            let line = told.map(|text| format!("hostler: {}", printable(&text)));
+            notices.extend(job.zip(line).map(|(job, line)| Notice { job, line }));
+        }
+        notices
+    }
+
+    /// Stores the tallies of all live leases.
+    pub fn store_uses(&mut self) {
+        self.uses.stored = Some(boot::uptime());
+        let writes = Vec::from_iter(self.uses.leases.keys().map(|&id| self.uses.saving(id)));
+        if !writes.is_empty() {
+            // The next time makes up for a failure.
+            drop(self.chronicle(&[], |store| writes.into_iter().try_for_each(|it| it(store))));
+        }
+    }
+
+    /// Gives what the job should be told, if there is news.
+    fn judge_memory(&mut self, lease: &Lease) -> Option<String> {
+        let overrun = self.overrun(lease);
+        let used = self.uses.leases.get_mut(&lease.id)?;
+        let was_told = std::mem::replace(&mut used.overruns, overrun.is_some());
+        let overrun = overrun?;
+        if self.ends_overruns() {
+            return Some(self.take_back(lease, Outcome::Overran, format!("it {overrun}")));
+        }
+        (!was_told).then(|| self.tell(lease, &overrun))
+    }
+
+    fn ends_overruns(&self) -> bool {
+        false
+    }
+
+    /// Likewise.
+    fn judge_idleness(&mut self, lease: &Lease, now: Uptime) -> Option<String> {
+        let is_idle = |held| self.meter(lease.id, held).is_some_and(|meter| meter.window.is_idle());
+        // What an inner lease leaves idle is still the outer job's to use.
+        let idle = lease.within.is_none() && lease.devices().iter().all(is_idle);
+        let grace = self.rules.idle.grace_for(&lease.user);
+        let warning = &mut self.uses.leases.get_mut(&lease.id)?.idle;
+        // A warning stands only for the grace that it named.
+        warning.take_if(|warning| !idle || warning.grace != grace);
+        match warning {
+            None if idle => {
+                let warned = boot::wall_clock();
+                let shown = Idle { warned, reclaim: grace.map(|grace| warned + grace) };
+                *warning = Some(Warning { at: now, grace, shown });
+                let text = self.idleness(lease)?;
+                Some(self.tell(lease, &text))
+            }
+            Some(Warning { at, grace: Some(grace), .. }) if at.after(*grace) <= now => {
+                let why = format!("it was still idle {} after a warning", format_duration(*grace));
+                Some(self.take_back(lease, Outcome::Idle, why))
+            }
+            _ => None,
+        }
+    }
+
+    fn tell(&mut self, lease: &Lease, what: &str) -> String {
+        let text = format!("lease {} ({}) {what}", lease.id, lease.user.name);
+        let event = Event::new(EventKind::Lease, boot::wall_clock(), &text)
+            .on(lease.devices().iter().map(|held| &held.id));
+        drop(self.chronicle(&[Event { lease: Some(lease.id), ..event }], |_| Ok(())));
+        text
+    }
+
+    fn take_back(&mut self, lease: &Lease, outcome: Outcome, why: String) -> String {
+        let text = format!("lease {} is being ended: {why}", lease.id);
+        drop(self.end(Lease { detail: Some(why), ..lease.clone() }, outcome));
+        self.serve_waiters();
+        text
+    }
+
+    /// Beyond this, a reading says nothing of the present.
+    fn longest_gap(&self) -> Duration {
+        self.rules.health.interval * 2 + SLACK
+    }
+
+    /// `None` unless it has been read lately.
+    fn meter(&self, id: LeaseId, held: &Held) -> Option<&Meter> {
+        let meter = self.uses.leases.get(&id)?.meters.get(&held.id)?;
+        meter.age(boot::uptime()).filter(|&age| age <= self.longest_gap()).map(|_| meter)
+    }
+
+    /// The bytes that it uses and that it has booked, if those are fewer.
+    fn excess(&self, id: LeaseId, held: &Held) -> Option<(u64, u64)> {
+        let booked = held.memory?;
+        Some((self.meter(id, held)?.latest.memory?, booked)).filter(|&(used, _)| used > booked)
+    }
+
+    /// To follow "it".
+    fn overrun(&self, lease: &Lease) -> Option<String> {
+        let excess = |held: &Held| {
+            let (used, booked) = self.excess(lease.id, held)?;
+            let (used, booked) = (used.div_ceil(1 << 20), booked >> 20);
+            let label = self.ledger.inventory().get(&held.id)?.label();
+            Some(format!("{used} MiB of {label} where its share is {booked} MiB"))
+        };
+        let excesses = Vec::from_iter(lease.devices().iter().filter_map(excess));
+        (!excesses.is_empty()).then(|| format!("uses {}", and_list(excesses)))
+    }
+
+    pub fn idle(&self, lease: &Lease) -> Option<Idle> {
+        let warning = self.uses.leases.get(&lease.id)?.idle.as_ref()?;
+        let current = lease.devices().iter().all(|held| self.meter(lease.id, held).is_some());
+        (current && lease.outcome.is_none()).then_some(warning.shown)
+    }
+
+    /// To follow "it".
+    fn idleness(&self, lease: &Lease) -> Option<String> {
+        let (idle, rules) = (self.idle(lease)?, &self.rules.idle);
+        let (percent, window) = (rules.threshold * 100.0, format_duration(rules.window));
+        let mut text = format!("is idle: under {}% utilisation over {window}", percent as f32);
+        if let Some(reclaim) = idle.reclaim {
+            let left = reclaim.duration_since(boot::wall_clock()).unwrap_or_default();
+            let left = format_duration(Duration::from_secs(left.as_secs_f64().ceil() as u64));
+            text += &format!("; unless it computes, it is reclaimed in {left}");
+        }
+        Some(text)
+    }
+
+    /// What is amiss with a running lease's use of its devices, each to follow "it".
+    fn misuse(&self, lease: &Lease) -> impl Iterator<Item = String> {
+        let overrun = self.overrun(lease).filter(|_| lease.outcome.is_none());
+        overrun.into_iter().chain(self.idleness(lease))
+    }
+
+    /// What its job should know of how its devices are used.
+    pub fn use_warnings(&self, lease: &Lease) -> impl Iterator<Item = String> {
+        let occupied = lease.devices().iter().filter_map(|held| self.occupied(&held.id));
+        self.misuse(lease).map(|what| format!("this lease {what}")).chain(occupied)
+    }
+
+    /// The same of the whole node, for the operator.
+    pub fn use_notes(&self) -> Vec<String> {
+        let devices = self.ledger.inventory().devices();
+        let mut notes = Vec::from_iter(devices.iter().filter_map(|it| self.occupied(&it.id)));
+        for lease in self.ledger.leases() {
+            let note = |what| format!("lease {} ({}) {what}", lease.id, lease.user.name);
+            notes.extend(self.misuse(lease).map(note));
+        }
+        notes
+    }
+
+    /// For each of its devices.
+    pub fn usage(&self, lease: &Lease) -> Vec<DeviceUse> {
+        let of = |held: &Held| {
+            let ever = self.uses.leases.get(&lease.id).and_then(|used| used.meters.get(&held.id));
+            let tally = ever.map(|meter| meter.tally).unwrap_or_default();
+            let now = self.meter(lease.id, held).filter(|_| lease.outcome.is_none());
+            DeviceUse {
+                device: held.id.clone(),
+                utilisation: now.and_then(|meter| meter.latest.utilisation),
+                memory: now.and_then(|meter| meter.latest.memory),
+                used_seconds: tally.used_seconds,
+                measured_seconds: tally.measured_seconds,
+                idle: now.is_some_and(|meter| meter.window.is_idle()),
+                overrun: now.is_some() && self.excess(lease.id, held).is_some(),
+            }
+        };
+        lease.devices().iter().map(of).collect()
+    }
+}

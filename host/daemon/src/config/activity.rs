@@ -1,0 +1,71 @@
+//! The table about leases that do not use their devices.
+
+use std::time::Duration;
+
+use hostler_core::{IdleRule, User};
+use serde::{Deserialize, Deserializer, de};
+
+use super::Mistake;
+use super::checks::within;
+
+const SHORTEST: Duration = Duration::from_millis(100);
+const LONGEST: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Idle {
+    #[serde(with = "humantime_serde")]
+    pub window: Duration,
+    #[serde(deserialize_with = "percentage")]
+    pub threshold: f64,
+    pub action: IdleAction,
+    #[serde(with = "humantime_serde")]
+    pub grace: Duration,
+    pub exempt_users: Vec<String>,
+}
+
+impl Default for Idle {
+    fn default() -> Self {
+        Self {
+            window: Duration::from_secs(30 * 60),
+            threshold: 0.05,
+            action: IdleAction::None,
+            grace: Duration::from_secs(15 * 60),
+            exempt_users: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum IdleAction {
+    None,
+    Reclaim,
+}
+
+impl Idle {
+    pub(super) fn check(&self) -> Result<(), Mistake> {
+        within(&["idle", "window"], self.window, SHORTEST, LONGEST)?;
+        within(&["idle", "grace"], self.grace, Duration::ZERO, LONGEST)
+    }
+
+    pub fn rule(&self) -> IdleRule {
+        IdleRule { window: self.window, threshold: self.threshold }
+    }
+
+    /// How long after the warning this user's idle lease is reclaimed, if it ever is.
+    pub fn grace_for(&self, user: &User) -> Option<Duration> {
+        let is_them = |name: &String| *name == user.name || name.parse() == Ok(user.uid);
+        let exempt = self.exempt_users.iter().any(is_them);
+        (self.action == IdleAction::Reclaim && !exempt).then_some(self.grace)
+    }
+}
+
+/// A bare number is refused, since 1 could mean 1% or all.
+fn percentage<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+    let value = toml::Value::deserialize(from)?;
+    let ratio = value.as_str().and_then(hostler_core::percentage).filter(|&ratio| ratio > 0.0);
+    ratio.ok_or_else(|| {
+        de::Error::custom(format!("{value} is not a percentage above 0 and up to 100, like \"5%\""))
+    })
+}

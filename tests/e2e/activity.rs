@@ -1,0 +1,194 @@
+//! Processes that compute without a lease, and what leases really use.
+
+mod idle;
+
+use hostler_api::{Occupant, Status};
+use hostler_core::LeaseState;
+use rustix::process::Signal;
+
+use crate::rig::{ALICE, ANY, BOB, EVERY, FakeGpu, Job, Kernel, Rig, gpu, on};
+
+fn stranger(rig: &Rig, user: Option<u32>) -> Job {
+    Job::spawn(rig.shell(user, "sh")).started()
+}
+
+fn compute(rig: &Rig, device: u32, pid: i32, flags: &str) {
+    rig.hostler(&format!("sim use {device} --pid {pid} {flags}")).succeeded();
+}
+
+fn occupants(status: &Status, device: usize) -> Vec<i32> {
+    status.devices[device].occupants.iter().map(|occupant| occupant.pid).collect()
+}
+
+/// With the fake library's line for a process on GPU 0.
+fn listing(pid: i32) -> [FakeGpu; 1] {
+    [FakeGpu { extra: format!("process {pid} 100"), ..gpu("a", 1, 0) }]
+}
+
+#[test]
+fn occupied_device_is_named_passed_over_and_served_when_its_process_ends() {
+    on(&[Kernel::V2], |rig| {
+        // So that nothing but the end of the process can free the device.
+        rig.configure("health.interval = '1d'\ndiscovery.interval = '1d'").start();
+        let mut outsider = stranger(rig, Some(BOB));
+        compute(rig, 0, outsider.pid(), "");
+        let (user, program) = (Some(BOB.to_string()), Some("sh".into()));
+        assert_eq!(
+            rig.status().devices[0].occupants,
+            [Occupant { pid: outsider.pid(), user, program }]
+        );
+        let said = format!("occupied without a lease by process {} (sh, {BOB})", outsider.pid());
+        assert!(rig.hostler("status").stdout.contains(&format!("gpu 0 is {said}")));
+
+        let others = rig.run("--gpus 7 --no-wait");
+        assert_eq!(others.opens(&rig.nodes()), [1, 2, 3, 4, 5, 6, 7]);
+        let waiter = rig.submit("--gpus 1");
+        assert_eq!(rig.lease_of(&waiter).state, LeaseState::Waiting);
+        outsider.kill();
+        assert_eq!(waiter.opens(&rig.nodes()), [0]);
+        let events = rig.hostler("events").stdout;
+        assert!(events.contains(&said) && events.contains("gpu 0 is no longer occupied"));
+    });
+}
+
+#[test]
+fn first_grant_after_a_start_already_avoids_running_work() {
+    on(ANY, |rig| {
+        let outsider = stranger(rig.start(), None);
+        compute(rig, 0, outsider.pid(), "--utilisation 0% --no-figures");
+        let waiter = rig.submit("--device 0");
+        rig.stop(Signal::KILL);
+        assert_eq!(rig.launch().lease_of(&waiter).state, LeaseState::Waiting);
+        assert_eq!(occupants(&rig.status(), 0), [outsider.pid()]);
+        compute(rig, 0, outsider.pid(), "--stop");
+        waiter.started();
+    });
+}
+
+#[test]
+fn jobs_processes_are_its_own_on_its_device_and_strangers_on_another() {
+    on(EVERY, |rig| {
+        let (job, outsider) = (rig.start().run("--device 1"), stranger(rig, None));
+        let child = job.detach("sleep 600");
+        compute(rig, 1, job.pid(), "--utilisation 25% --memory 1GiB");
+        compute(rig, 1, child, "--utilisation 50% --memory 2GiB");
+        assert_eq!(
+            (occupants(&rig.status(), 1), rig.lease_of(&job).usage[0].utilisation),
+            (vec![], Some(0.75))
+        );
+
+        compute(rig, 1, outsider.pid(), "--utilisation 10% --memory 4GiB");
+        compute(rig, 2, child, "");
+        let (status, lease) = (rig.status(), rig.lease_of(&job));
+        assert_eq!([occupants(&status, 1), occupants(&status, 2)], [[outsider.pid()], [child]]);
+        assert_eq!(status.devices[1].readings["utilisation"], 0.85);
+        assert_eq!(
+            (lease.usage[0].utilisation, lease.usage[0].memory),
+            (Some(0.75), Some(3 << 30))
+        );
+        assert!(lease.warnings.iter().any(|warning| warning.starts_with("gpu 1 is occupied")));
+        drop(job);
+        rig.until_idle();
+    });
+}
+
+#[test]
+fn jobs_that_come_and_go_are_never_taken_for_strangers() {
+    on(&[Kernel::V2, Kernel::V1], |rig| {
+        rig.configure("health.interval = '10ms'").start();
+        for _ in 0..10 {
+            rig.hostler("run --device 0 -- sh -c 'hostler sim use 0 --pid $$'").succeeded();
+        }
+        rig.until_idle();
+        let events = rig.hostler("events").stdout;
+        assert!(events.contains("lease 10") && !events.contains("occupied"), "{events}");
+    });
+}
+
+#[test]
+fn monitor_occupies_a_device_only_where_the_driver_lists_no_processes() {
+    on(&[Kernel::V2], |rig| {
+        let _terminal = rig.use_fake_nvml().make_openable_node();
+        let monitor = stranger(rig, Some(BOB));
+        assert_eq!(monitor.ask(&format!("exec 7<{}", rig.nvidia(0).display())), "");
+        rig.configure("health.interval = '50ms'").plug_in(&[gpu("a", 1, 0)]).start();
+        rig.hostler("run --gpus 1 --no-wait -- true").succeeded();
+        rig.until_idle();
+
+        let unlisted = "gpu-fail nvmlDeviceGetComputeRunningProcesses_v2 3\n\
+                        gpu-fail nvmlDeviceGetComputeRunningProcesses_v3 3";
+        rig.plug_in(&[FakeGpu { extra: unlisted.into(), ..gpu("a", 1, 0) }]);
+        rig.until("it counts", |status| occupants(status, 0) == [monitor.pid()]);
+        let waiter = rig.submit("--gpus 1");
+        assert_eq!(rig.lease_of(&waiter).state, LeaseState::Waiting);
+        assert_eq!(monitor.ask("exec 7<&-"), "");
+        waiter.started();
+    });
+}
+
+#[test]
+fn process_that_the_daemon_cannot_see_occupies_and_a_system_service_does_not() {
+    on(&[Kernel::V2], |rig| {
+        // The largest pid there can be.
+        let (hidden, service) = ((1 << 22) - 1, stranger(rig, None));
+        let program = std::fs::read_link(format!("/proc/{}/exe", service.pid())).unwrap();
+        rig.configure(&format!("isolation.system-services = [{:?}]", program.file_name().unwrap()));
+        rig.configure("health.interval = '50ms'").use_fake_nvml().plug_in(&listing(hidden)).start();
+        assert_eq!(
+            rig.status().devices[0].occupants,
+            [Occupant { pid: hidden, user: None, program: None }]
+        );
+        assert_ne!(rig.hostler("run --gpus 1 --no-wait -- true").code, Some(0));
+
+        rig.plug_in(&listing(service.pid())).run("--gpus 1");
+        let namesake = stranger(rig, Some(ALICE));
+        rig.plug_in(&listing(namesake.pid()));
+        rig.until("a user's counts", |status| occupants(status, 0) == [namesake.pid()]);
+    });
+}
+
+#[test]
+fn use_is_tallied_without_figures_by_process_and_outlasts_the_daemon_and_the_lease() {
+    on(ANY, |rig| {
+        let job = rig.configure("health.interval = '20ms'").start().run("--device 0");
+        compute(rig, 0, job.pid(), "--utilisation 50% --no-figures");
+        let tally = |more_than: f64| {
+            rig.lease_when(&job, |lease| lease.usage[0].used_seconds > more_than).usage.remove(0)
+        };
+        let first = tally(0.0);
+        let later = tally(first.used_seconds + 0.2);
+        let measured = later.measured_seconds - first.measured_seconds;
+        assert!((later.used_seconds - first.used_seconds - measured / 2.0).abs() < 1e-6);
+        let usage = &rig.http("GET", "/v1/leases", "").1[0]["usage"][0];
+        assert_eq!([usage.get("utilisation"), usage.get("memory")], [None, None]);
+
+        rig.stop(Signal::TERM);
+        let resumed = rig.start().lease_of(&job).usage.remove(0).used_seconds;
+        assert!(resumed >= later.used_seconds);
+        rig.lease_when(&job, |lease| lease.usage[0].used_seconds > resumed);
+        drop(job);
+        rig.until_idle();
+        let store = rusqlite::Connection::open(rig.path("state/hostler.db")).unwrap();
+        let stored = store
+            .query_row("SELECT used FROM uses WHERE lease = 1", [], |row| row.get::<_, f64>(0));
+        assert!(stored.unwrap() > resumed);
+    });
+}
+
+#[test]
+fn work_that_no_hardware_could_do_is_refused() {
+    on(ANY, |rig| {
+        let pid = std::process::id();
+        rig.start();
+        for (flags, code, why) in [
+            (format!("0 --pid {pid} --utilisation 60"), 2, "from 0% to 100%, with its sign"),
+            (format!("0 --pid {pid} --utilisation 101%"), 2, "from 0% to 100%"),
+            (format!("0 --pid {pid} --memory 1TiB"), 1, "MiB of memory free"),
+            (format!("9 --pid {pid}"), 1, "no device has"),
+            ("0 --pid 0".into(), 1, "there is no process 0"),
+        ] {
+            rig.hostler(&format!("sim use {flags}")).failed(code, why);
+        }
+        assert!(rig.status().devices[0].occupants.is_empty());
+    });
+}

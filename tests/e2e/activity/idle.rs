@@ -1,0 +1,140 @@
+//! Leases that do not use their devices.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::{OpenOptionsExt, fchown};
+use std::time::SystemTime;
+
+use hostler_core::LeaseState;
+use rustix::process::Signal;
+
+use super::compute;
+use crate::rig::{ALICE, ANY, BOB, Job, Kernel, Rig, on, until};
+
+const QUICK: &str = "health.interval = '20ms'\nidle.window = '400ms'";
+
+/// Returns once a lease has been measured for several more windows.
+fn watch(rig: &Rig, job: &Job) {
+    let enough = rig.lease_of(job).usage[0].measured_seconds + 1.5;
+    rig.lease_when(job, |lease| lease.usage[0].measured_seconds > enough);
+}
+
+/// Its master, which never blocks, and the terminal.
+#[allow(unsafe_code)]
+fn pseudo_terminal() -> (File, File) {
+    let mut options = File::options();
+    options.read(true).write(true).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK);
+    let master = options.open("/dev/ptmx").unwrap();
+    let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
+    // SAFETY: both calls take a descriptor that is open, and the second gives a new one.
+    let terminal = unsafe {
+        assert_eq!(libc::unlockpt(master.as_raw_fd()), 0);
+        let terminal = libc::ioctl(master.as_raw_fd(), libc::TIOCGPTPEER, flags);
+        assert!(terminal >= 0);
+        File::from_raw_fd(terminal)
+    };
+    (master, terminal)
+}
+
+/// Scenario 24.
+#[test]
+fn job_that_stopped_working_and_one_that_never_started_are_idle_and_keep_their_devices() {
+    on(ANY, |rig| {
+        rig.configure(QUICK).configure("idle.grace = '0s'").start();
+        let (worker, sleeper) = (rig.run("--device 0"), rig.run("--device 1"));
+        compute(rig, 0, worker.pid(), "--utilisation 90%");
+        watch(rig, &worker);
+        assert!(rig.lease_of(&worker).idle.is_none());
+        compute(rig, 0, worker.pid(), "--utilisation 0%");
+        for job in [&worker, &sleeper] {
+            let lease = rig.lease_when(job, |lease| lease.idle.is_some());
+            assert!(lease.warnings.iter().any(|warning| warning.starts_with("this lease is idle")));
+        }
+        let said = "is idle: under 5% utilisation over 400ms";
+        assert_eq!(rig.hostler("status").stdout.matches(said).count(), 2);
+        assert_eq!(rig.hostler("leases").stdout.matches(" idle ").count(), 2);
+
+        watch(rig, &sleeper);
+        assert_eq!(rig.lease_of(&sleeper).state, LeaseState::Active);
+        let events = rig.hostler("events").stdout;
+        let warnings =
+            events.lines().filter(|line| line.contains("lease 2 ") && line.contains(said));
+        assert_eq!(warnings.count(), 1, "{events}");
+        compute(rig, 1, sleeper.pid(), "--utilisation 10%");
+        assert!(rig.lease_of(&sleeper).idle.is_none());
+    });
+}
+
+#[test]
+fn only_a_lease_that_is_known_to_be_idle_and_not_exempt_is_reclaimed() {
+    on(&[Kernel::V2], |rig| {
+        rig.configure(QUICK).start();
+        let (mut idle, exempt) = (rig.run_as(ALICE, "--device 0"), rig.run_as(BOB, "--device 1"));
+        let (half_busy, unknown) = (rig.run("--device 2 --device 3"), rig.run("--device 4"));
+        compute(rig, 3, half_busy.pid(), "");
+        rig.hostler("sim fault 4 hang").succeeded();
+        let (waiter, id) = (rig.submit("--device 0"), rig.lease_of(&idle).id);
+        rig.lease_when(&idle, |lease| lease.idle.is_some());
+
+        rig.configure(&format!("idle.exempt-users = ['{BOB}']"));
+        rig.configure("idle.action = 'reclaim'\nidle.grace = '300ms'").save_config();
+        assert!(rig.fate(id).ends_with("was reclaimed: it was still idle 300ms after a warning"));
+        assert!(!idle.ended().success());
+        drop(waiter.started());
+        assert!(rig.hostler("events").stdout.contains("unless it computes, it is reclaimed in"));
+        watch(rig, &exempt);
+        assert!(rig.lease_of(&exempt).idle.is_some_and(|idle| idle.reclaim.is_none()));
+        for job in [half_busy, unknown] {
+            assert!(rig.lease_of(&job.started()).idle.is_none());
+        }
+    });
+}
+
+#[test]
+fn restart_gives_an_idle_lease_its_whole_window_and_grace_again() {
+    on(ANY, |rig| {
+        rig.configure(QUICK).configure("idle.action = 'reclaim'\nidle.grace = '1h'");
+        let job = rig.start().run("--gpus 1");
+        rig.lease_when(&job, |lease| lease.idle.is_some());
+        rig.stop(Signal::KILL);
+        let restarted = SystemTime::now();
+        let idle = rig.start().lease_when(&job, |lease| lease.idle.is_some()).idle.unwrap();
+        let reprieve = idle.reclaim.unwrap().duration_since(restarted).unwrap();
+        assert!(reprieve.as_millis() >= 3_600_400, "{reprieve:?}");
+    });
+}
+
+#[test]
+fn warning_reaches_the_users_own_terminal_and_nothing_else() {
+    on(&[Kernel::V2], |rig| {
+        rig.configure(QUICK).start();
+        let start = |stderr: std::process::Stdio| {
+            let mut run = rig.shell(Some(ALICE), "hostler run --gpus 1 -- sleep 600");
+            run.stderr(stderr).spawn().unwrap()
+        };
+        let on_terminal_of = |owner| {
+            let (master, terminal) = pseudo_terminal();
+            fchown(&terminal, Some(owner), None).unwrap();
+            (start(terminal.into()), master)
+        };
+        let shown = |mut master: &File| {
+            let mut text = Vec::new();
+            // It fails once there is no more to read.
+            let _ = master.read_to_end(&mut text);
+            String::from_utf8(text).unwrap()
+        };
+        let to_file = start(File::create(rig.path("stderr")).unwrap().into());
+        let (borrowing, others) = on_terminal_of(BOB);
+        rig.until("both are idle", |s| s.leases.iter().filter(|l| l.idle.is_some()).count() == 2);
+        let (owning, own) = on_terminal_of(ALICE);
+        until("it is told", || {
+            shown(&own).contains(&format!("hostler: lease 3 ({ALICE}) is idle")).then_some(())
+        });
+        assert!(!shown(&others).contains("idle"));
+        assert!(!std::fs::read_to_string(rig.path("stderr")).unwrap().contains("idle"));
+        for mut job in [to_file, borrowing, owning] {
+            job.kill().and_then(|()| job.wait()).unwrap();
+        }
+    });
+}
