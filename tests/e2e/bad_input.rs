@@ -92,7 +92,7 @@ fn configuration_saved_on_windows_is_read_like_any_other() {
 #[test]
 fn policy_that_does_not_exist_is_named() {
     on(ANY, |rig| {
-        let complaint = "scheduling.placement: no policy \"topolgy\" is loaded";
+        let complaint = "queue default: no placement policy \"topolgy\" is loaded";
         rig.configure("scheduling.placement = 'topolgy'").start().logged(complaint);
         assert!(rig.hostler("status").stdout.contains(complaint));
     });

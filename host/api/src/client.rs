@@ -16,7 +16,8 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::{
-    Device, Event, EventFilter, Injection, Lease, NewLease, Note, Plugin, Refusal, Status,
+    Device, Event, EventFilter, Injection, Lease, NewLease, NewPlacement, Note, Placement, Plugin,
+    Refusal, Status,
 };
 
 /// How long a daemon may take over an answer that it is not asked to hold back.
@@ -69,6 +70,10 @@ impl Client {
 
     pub async fn lease(&mut self, request: &NewLease) -> Result<Lease, Error> {
         self.call(Method::POST, "/v1/leases", serde_json::to_vec(request)?, PATIENCE).await
+    }
+
+    pub async fn place(&mut self, request: &NewPlacement) -> Result<Placement, Error> {
+        self.call(Method::POST, "/v1/placements", serde_json::to_vec(request)?, PATIENCE).await
     }
 
     /// Makes this process the job of a lease that has none.

@@ -1,14 +1,18 @@
 //! Hostler's API: JSON over HTTP on a Unix socket. `docs/api.md` describes the routes.
 
 mod activity;
+mod asking;
 mod care;
 mod client;
 mod config;
 pub mod paths;
+mod queues;
 mod types;
 
 pub use activity::*;
+pub use asking::*;
 pub use care::*;
 pub use client::{Client, Error};
 pub use config::*;
+pub use queues::*;
 pub use types::*;

@@ -5,30 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use hostler_core::Condition as Health;
+use hostler_core::{Amount, Labels, Remedy};
 use hostler_core::{Attributes, DeviceId, Isolation, LeaseId, LeaseState, Outcome, Request, Scope};
-use hostler_core::{Options, Remedy};
 use serde::{Deserialize, Serialize};
 
 use crate::{Configuration, Drain, Maintenance};
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct NewLease {
-    /// By class or resource name.
-    pub resources: BTreeMap<String, u32>,
-    /// Each an id, an index or a PCI address.
-    pub devices: Vec<String>,
-    /// For plugins, such as `image`.
-    pub options: Options,
-    /// Queue if the devices are busy.
-    pub wait: bool,
-    /// Queue, but for no longer than this.
-    pub wait_ms: Option<u64>,
-    /// Make the calling process the lease's job.
-    pub enter: bool,
-    /// If this user has a live lease with the same key, that is the answer.
-    pub key: Option<String>,
-}
 
 /// Holds back the answer about a lease for as long as it stays in a state.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -47,7 +28,17 @@ pub struct Lease {
     pub uid: u32,
     pub isolation: Isolation,
     pub devices: Vec<DeviceId>,
+    /// How much it has of each device that it does not have whole.
+    pub shares: BTreeMap<DeviceId, Amount>,
+    /// The CPUs near its devices, each list like `0-7,16-23`.
+    pub cpus: Vec<String>,
     pub request: Request,
+    pub queue: String,
+    /// How long it may last from its grant.
+    pub time_ms: Option<u64>,
+    /// When that ends it.
+    #[serde(with = "humantime_serde")]
+    pub ends: Option<SystemTime>,
     /// Why it waits, why it got these devices, or why it still has them.
     pub reason: String,
     /// The lease whose job asked for this one.
@@ -122,7 +113,15 @@ pub struct Device {
     pub readings: BTreeMap<String, f64>,
     pub nodes: Vec<DeviceNode>,
     pub attributes: Attributes,
+    /// The node's, and its own.
+    pub labels: Labels,
+    pub shareable: bool,
+    /// The oldest of `leases`.
     pub lease: Option<LeaseId>,
+    /// Those that have it, or a share of it.
+    pub leases: Vec<LeaseId>,
+    /// How much of it they have together.
+    pub booked: Amount,
     pub simulated: bool,
 }
 
@@ -130,23 +129,6 @@ pub struct Device {
 pub struct DeviceNode {
     pub path: PathBuf,
     pub scope: Scope,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct NewPlacement {
-    pub resources: BTreeMap<String, u32>,
-    pub devices: Vec<String>,
-    pub options: Options,
-    /// Choose as if these were free, and no others.
-    pub among: Option<Vec<String>>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Placement {
-    pub devices: Vec<DeviceId>,
-    pub reason: String,
-    pub simulated: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -217,6 +199,9 @@ pub struct Status {
     pub notes: Vec<String>,
     pub devices: Vec<Device>,
     pub leases: Vec<Lease>,
+    pub queues: Vec<crate::Queue>,
+    /// The node's.
+    pub labels: Labels,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

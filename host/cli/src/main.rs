@@ -3,17 +3,21 @@
 mod capture;
 mod care;
 mod config;
+mod cpus;
 mod daemon;
 mod demo;
 mod events;
 mod output;
+mod place;
 mod plugin;
+mod queues;
 mod release;
 mod rounds;
 mod run;
 mod show;
 mod sim_use;
 mod unfence;
+mod wish;
 mod workbench;
 
 use std::path::PathBuf;
@@ -44,6 +48,10 @@ enum Command {
     Devices(Format),
     /// List the live leases
     Leases(Format),
+    /// List the queues, with their limits and users
+    Queues(Format),
+    /// Show which devices a request would get, and why, without leasing them
+    Place(place::Flags),
     /// End a lease and its processes
     Release(release::Flags),
     /// Show the history of health changes, leases and plugins
@@ -111,6 +119,8 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
         Command::Status(format) => block_on(show::status(client(), format.json)),
         Command::Devices(format) => block_on(show::devices(client(), format.json)),
         Command::Leases(format) => block_on(show::leases(client(), format.json)),
+        Command::Queues(format) => block_on(queues::queues(client(), format.json)),
+        Command::Place(flags) => block_on(place::place(client(), flags)),
         Command::Release(flags) => block_on(release::release(client(), &flags)),
         Command::Events(flags) => block_on(events::events(client(), flags)),
         Command::Drain(flags) => block_on(care::drain(client(), flags)),

@@ -13,11 +13,12 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{anyhow, bail};
 use clap::{ArgGroup, Args};
 use hostler_api::{Client, Code, Error, Lease, NewLease, Refusal};
-use hostler_core::{LeaseId, LeaseState, and_list};
+use hostler_core::{LeaseId, LeaseState, and_list, span};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
 use crate::output::note;
+use crate::{cpus, wish};
 
 const RECONNECT_EVERY: Duration = Duration::from_millis(100);
 /// How long a request that may not wait allows a daemon to restart.
@@ -26,30 +27,24 @@ const RESTART: Duration = Duration::from_secs(10);
 type Environment = BTreeMap<String, Option<String>>;
 
 #[derive(Args)]
+#[group(skip)]
 #[command(
-    group(ArgGroup::new("wanted").required(true).multiple(true)),
+    group(ArgGroup::new(wish::WANTED).required(true).multiple(true)),
     after_help = "The exit code is the command's own. Otherwise it is 2 for a wrong flag, 75 if the devices were busy, \
                   125 for any other refusal, and 126 or 127 if the command cannot be run or found."
 )]
 pub struct Flags {
-    /// How many GPUs; with 0 the command can open none
-    #[arg(long, value_name = "N", group = "wanted", allow_negative_numbers = true, value_parser = count)]
-    gpus: Option<u32>,
-    /// How many of a resource or class, like nvidia.com/gpu=2; repeat it for several
-    #[arg(long, value_name = "NAME=N", group = "wanted", value_parser = resource)]
-    resource: Vec<(String, u32)>,
-    /// A device that it must get, by id, index or PCI address; repeat it or use commas
-    #[arg(long, value_name = "ID", group = "wanted", value_delimiter = ',')]
-    device: Vec<String>,
-    /// A wish for the plugins; repeat it for several
-    #[arg(long, value_name = "NAME=VALUE", value_parser = option)]
-    option: Vec<(String, String)>,
-    /// The image that its FPGAs must hold, from the operator's folder
-    #[arg(long, value_name = "NAME")]
-    image: Option<String>,
+    #[command(flatten)]
+    wish: wish::Flags,
+    /// End the job this long after it starts, like 2h [default: the queue's limit, if it has one]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    time: Option<Duration>,
+    /// Keep the job to the CPUs near its devices
+    #[arg(long)]
+    bind_cpus: bool,
     /// Enter a lease that was made through the API
-    #[arg(long, value_name = "LEASE", group = "wanted")]
-    #[arg(conflicts_with_all = ["gpus", "resource", "device", "option", "image", "wait", "no_wait"])]
+    #[arg(long, value_name = "LEASE", group = wish::WANTED)]
+    #[arg(conflicts_with_all = [wish::ALL, "time", "wait", "no_wait"])]
     lease: Option<u64>,
     /// Give up after this long, like 90s or 2h [default: wait for as long as it takes]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
@@ -65,42 +60,17 @@ pub struct Flags {
     command: Vec<OsString>,
 }
 
-fn count(text: &str) -> Result<u32, String> {
-    text.trim().parse().map_err(|_| "expected a whole number of devices, 0 or more".into())
-}
-
-fn resource(text: &str) -> Result<(String, u32), String> {
-    let (name, number) = text.split_once('=').ok_or("expected NAME=N, like nvidia.com/gpu=2")?;
-    Ok((name.trim().into(), count(number)?))
-}
-
-fn option(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Ok((name.into(), value.into()))
-}
-
 impl Flags {
     fn request(&self) -> anyhow::Result<NewLease> {
-        let mut resources = BTreeMap::from_iter(self.gpus.map(|count| ("gpu".to_owned(), count)));
-        for (name, count) in &self.resource {
-            if resources.insert(name.clone(), *count).is_some() {
-                bail!("{name} is asked for twice");
-            }
-        }
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let millis = |time: Duration| time.as_millis().try_into().unwrap_or(u64::MAX);
         Ok(NewLease {
-            resources,
-            devices: self.device.iter().map(|name| name.trim().into()).collect(),
-            options: self
-                .option
-                .iter()
-                .cloned()
-                .chain(self.image.clone().map(|name| ("image".into(), name)))
-                .collect(),
+            time_ms: self.time.map(millis),
             wait: !self.no_wait,
-            wait_ms: self.wait.map(|wait| wait.as_millis().try_into().unwrap_or(u64::MAX)),
+            wait_ms: self.wait.map(millis),
             enter: true,
             key: Some(format!("run-{}-{}", std::process::id(), now.as_nanos())),
+            ..self.wish.wish()?.into()
         })
     }
 }
@@ -171,6 +141,12 @@ async fn ask_once(daemon: &mut Daemon, flags: &Flags) -> anyhow::Result<Environm
         note("this node is simulated");
     }
     lease.warnings.iter().for_each(note);
+    if let Some(limit) = lease.time_ms.filter(|_| flags.time.is_none() || flags.verbose) {
+        note(format!("lease {} ends after {}", lease.id, span(Duration::from_millis(limit))));
+    }
+    if flags.bind_cpus && !lease.devices.is_empty() {
+        cpus::bind(&lease.cpus)?;
+    }
     if let Some(node) =
         lease.nodes.iter().find(|node| access(*node, Access::READ_OK) == Err(Errno::PERM))
     {

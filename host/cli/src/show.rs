@@ -1,10 +1,10 @@
 //! `hostler status`, `devices` and `leases`.
 
 use std::fmt::Write;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use hostler_api::{Client, Device, Health, Lease, Status};
-use hostler_core::{DeviceId, LeaseState, printable};
+use hostler_core::{DeviceId, LeaseState, printable, span};
 
 use crate::care::standing;
 use crate::output::{self, note, or_dash, table};
@@ -63,6 +63,7 @@ pub async fn leases(mut client: Client, json: bool) -> anyhow::Result<()> {
             lease.id.to_string(),
             if lease.idle.is_some() { "idle".into() } else { lease.state.to_string() },
             lease.user.clone(),
+            lease.queue.clone(),
             or_dash(lease.pid),
             lease.isolation.to_string(),
             since(lease.granted.unwrap_or(lease.created)),
@@ -70,7 +71,7 @@ pub async fn leases(mut client: Client, json: bool) -> anyhow::Result<()> {
             lease.reason.clone(),
         ]
     };
-    let heading = ["LEASE", "STATE", "USER", "PID", "ISOLATION", "FOR", "DEVICES", "WHY"];
+    let heading = ["LEASE", "STATE", "USER", "QUEUE", "PID", "ISOLATION", "FOR", "DEVICES", "WHY"];
     print_list(&status, &table(heading, status.leases.iter().map(row))?)
 }
 
@@ -96,29 +97,28 @@ pub fn overview(status: &Status) -> anyhow::Result<String> {
         });
     }
 
-    let row = |device: &Device| {
-        let lease = status.leases.iter().find(|lease| Some(lease.id) == device.lease);
-        [
-            device.label.clone(),
-            device.model.clone(),
-            health(device).into(),
-            or_dash(device.lease),
-            or_dash(lease.map(|lease| &lease.user)),
-            match lease {
-                Some(lease) if lease.state != LeaseState::Active => lease.state.to_string(),
-                _ => or_dash(lease.and_then(|lease| lease.granted).map(since)),
-            },
-        ]
+    // A shared device has a line for each of its leases.
+    let rows = |device: &Device| {
+        let leases = status.leases.iter().filter(|lease| device.leases.contains(&lease.id));
+        let mut holders = Vec::from_iter(leases.map(|lease| holder(lease, device)));
+        holders.resize(holders.len().max(1), ["-"; 3].map(String::from));
+        let mut about = [device.label.clone(), device.model.clone(), health(device).into()];
+        Vec::from_iter(holders.into_iter().map(|[lease, user, held]| {
+            let [label, model, health] = std::mem::take(&mut about);
+            [label, model, health, lease, user, held]
+        }))
     };
     if status.devices.is_empty() {
         text += "\nThis node has no devices.\n";
     } else {
         let heading = ["DEVICE", "MODEL", "HEALTH", "LEASE", "USER", "HELD"];
-        write!(text, "\n{}", table(heading, status.devices.iter().map(row))?)?;
+        write!(text, "\n{}", table(heading, status.devices.iter().flat_map(rows))?)?;
     }
 
     let mut remarks = faults(status);
-    for lease in &status.leases {
+    let mut leases = Vec::from_iter(&status.leases);
+    leases.sort_by_key(|lease| lease.position);
+    for lease in leases {
         let Lease { id, user, request, reason, .. } = lease;
         remarks.extend(match (lease.state, lease.position) {
             (LeaseState::Releasing, _) => {
@@ -140,6 +140,16 @@ pub fn overview(status: &Status) -> anyhow::Result<String> {
     Ok(text)
 }
 
+fn holder(lease: &Lease, device: &Device) -> [String; 3] {
+    let share = lease.shares.get(&device.id).map(|share| format!(" ({share})"));
+    let limit = lease.time_ms.map(|ms| format!(" of {}", span(Duration::from_millis(ms))));
+    let held = match lease.granted.filter(|_| lease.state == LeaseState::Active) {
+        Some(granted) => since(granted) + &limit.unwrap_or_default(),
+        None => lease.state.to_string(),
+    };
+    [format!("{}{}", lease.id, share.unwrap_or_default()), lease.user.clone(), held]
+}
+
 fn faults(status: &Status) -> Vec<String> {
     let amiss = |device: &&Device| device.withheld.is_some() || device.reason.is_some();
     status.devices.iter().filter(amiss).map(|device| line(standing(device))).collect()
@@ -159,9 +169,6 @@ fn health(device: &Device) -> &'static str {
     }
 }
 
-/// The two largest units, like `3h 12m`.
-fn since(time: SystemTime) -> String {
-    let seconds = std::time::Duration::from_secs(time.elapsed().unwrap_or_default().as_secs());
-    let exact = humantime::format_duration(seconds).to_string();
-    Vec::from_iter(exact.split(' ').take(2)).join(" ")
+pub fn since(time: SystemTime) -> String {
+    span(Duration::from_secs(time.elapsed().unwrap_or_default().as_secs()))
 }

@@ -167,6 +167,14 @@ impl Device {
         }
     }
 
+    /// Its size in bytes, if its plugin knows.
+    pub fn memory(&self) -> Option<u64> {
+        match self.attributes.get("memory")? {
+            Value::Integer(bytes) => u64::try_from(*bytes).ok().filter(|&bytes| bytes > 0),
+            _ => None,
+        }
+    }
+
     /// Whether a request's key, a class or a resource name, covers it.
     pub fn answers_to(&self, key: &str) -> bool {
         self.class == key || self.resource == key

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, DeviceId, DeviceNode, DeviceNumber, and_list};
+use crate::{Amount, Device, DeviceId, DeviceNode, DeviceNumber, Labels, Portion, and_list};
 
 /// The fields are documented in `wit/types.wit`. `a` and `b` are positions in the device list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +37,10 @@ pub struct Inventory {
     devices: Vec<Device>,
     /// The plugin that found each device.
     plugins: Vec<String>,
+    /// For each device, from the configuration.
+    labels: Vec<Labels>,
+    /// The thousandths that a share books at least, if it may be shared.
+    shareable: Vec<Option<u32>>,
     links: Vec<Link>,
     positions: HashMap<DeviceId, usize>,
     guarded: BTreeSet<DeviceNumber>,
@@ -97,6 +101,8 @@ impl Inventory {
         self.positions.entry(device.id.clone()).or_insert(self.devices.len());
         self.devices.push(device.clone());
         self.plugins.push(plugin.to_owned());
+        self.labels.push(Labels::new());
+        self.shareable.push(None);
         Some(self.devices.len() - 1)
     }
 
@@ -138,6 +144,44 @@ impl Inventory {
                     .get_or_insert(format!("{} has the same device node", twin.label()));
             }
         }
+    }
+
+    /// Labels the devices that a name could mean, or without one all, and their partitions.
+    pub fn label(&mut self, name: Option<&str>, labels: &Labels) {
+        for at in self.with_partitions(name) {
+            self.labels[at].extend(labels.clone());
+        }
+    }
+
+    /// Lets the same be leased in parts. One that is prepared for each lease cannot serve two.
+    pub fn share(&mut self, name: Option<&str>, smallest: Amount) {
+        for at in self.with_partitions(name) {
+            let smallest = smallest.min(Amount::ONE).0 as u32;
+            self.shareable[at] = (!self.devices[at].steps.prepare).then_some(smallest);
+        }
+    }
+
+    fn with_partitions(&self, name: Option<&str>) -> Vec<usize> {
+        let named = name.map(|name| BTreeSet::from_iter(self.all_named(name)));
+        let card = |at: usize| self.position(self.devices[at].parent.as_ref()?);
+        let meant = |at: &usize| {
+            let mut family = [*at].into_iter().chain(card(*at));
+            named.as_ref().is_none_or(|named| family.any(|at| named.contains(&at)))
+        };
+        (0..self.devices.len()).filter(meant).collect()
+    }
+
+    pub fn labels(&self, position: usize) -> &Labels {
+        &self.labels[position]
+    }
+
+    pub fn is_shareable(&self, position: usize) -> bool {
+        self.shareable[position].is_some()
+    }
+
+    /// The thousandths that a part books of a device, if it can be had there.
+    pub(crate) fn share_for(&self, position: usize, part: Portion) -> Option<u32> {
+        Some(part.of(&self.devices[position])?.max(self.shareable[position]?))
     }
 
     /// The first of a plugin's devices that another plugin has taken.

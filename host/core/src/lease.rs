@@ -7,8 +7,12 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::inventory::nodes_clash;
+use crate::request::subjects;
 use crate::words::words;
-use crate::{Choice, Device, DeviceId, DeviceNode, DeviceNumber, Inventory, Request, Scope, Steps};
+use crate::{
+    Choice, Device, DeviceId, DeviceNode, DeviceNumber, Inventory, Portion, Request, Scope, Steps,
+    WHOLE,
+};
 
 /// Rises with each request and is never used again, so it is also the order of the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -103,27 +107,42 @@ pub struct Held {
 }
 
 impl Held {
-    fn of(device: &Device) -> Self {
+    fn of(inventory: &Inventory, at: usize, part: Option<Portion>) -> Self {
+        let device = &inventory.devices()[at];
         let nodes = device.nodes.iter().filter(|node| node.scope != Scope::Control);
         Self {
             id: device.id.clone(),
             resource: device.resource.clone(),
             class: device.class.clone(),
-            share: crate::WHOLE,
-            memory: None,
+            share: part.and_then(|part| inventory.share_for(at, part)).unwrap_or(WHOLE),
+            memory: part.and_then(|part| part.memory_on(device)),
             parent: device.parent.clone(),
             nodes: nodes.cloned().collect(),
             steps: device.steps,
         }
     }
 
-    /// Whether `device` is this hardware, even if it was renamed or repartitioned since.
-    pub(crate) fn overlaps(&self, device: &Device) -> bool {
-        self.id == device.id
-            || device.parent.as_ref() == Some(&self.id)
-            || self.parent.as_ref() == Some(&device.id)
-            || nodes_clash(&self.nodes, &device.nodes)
+    /// The thousandths that it takes of `device`, if that is this hardware. Once the hardware is
+    /// renamed or repartitioned a share could be anywhere on it, and so takes all.
+    pub(crate) fn part_of(&self, device: &Device) -> Option<u32> {
+        let overlaps = || {
+            device.parent.as_ref() == Some(&self.id)
+                || self.parent.as_ref() == Some(&device.id)
+                || nodes_clash(&self.nodes, &device.nodes)
+        };
+        if self.id == device.id { Some(self.share) } else { overlaps().then_some(WHOLE) }
     }
+}
+
+/// The conditions of a lease, beside which devices it wants.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    pub queue: String,
+    /// How long it may last from its grant.
+    pub time: Option<Duration>,
+    /// The policy that chooses its devices, if not its queue's.
+    pub placement: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -134,12 +153,20 @@ pub struct Grant {
     pub time: SystemTime,
     /// Until its plugins have got the devices ready.
     pub preparing: bool,
+    /// When its time limit ends it.
+    pub ends: Option<Uptime>,
+    /// It went before a waiter, on the strength of its time limit.
+    pub passed: bool,
 }
 
 impl Grant {
-    pub fn new(inventory: &Inventory, choice: Choice, time: SystemTime) -> Self {
-        let devices = choice.devices().iter().map(|&at| Held::of(&inventory.devices()[at]));
-        Self { devices: devices.collect(), reason: choice.reason, time, preparing: false }
+    pub fn new(inventory: &Inventory, request: &Request, choice: Choice, time: SystemTime) -> Self {
+        let all = inventory.devices();
+        let is_subject = subjects(choice.devices().iter().map(|&at| &all[at]));
+        let held =
+            |&at: &usize| Held::of(inventory, at, request.part.filter(|_| is_subject(&all[at])));
+        let devices = choice.devices().iter().map(held).collect();
+        Self { devices, reason: choice.reason, time, preparing: false, ends: None, passed: false }
     }
 }
 
@@ -148,6 +175,7 @@ pub struct Lease {
     pub id: LeaseId,
     pub user: User,
     pub request: Request,
+    pub terms: Terms,
     /// The lease whose job asked for this one. It can have only that lease's devices.
     pub within: Option<LeaseId>,
     /// The client's own name for the request, so that one sent twice makes one lease.
@@ -165,6 +193,36 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// One that waits for as long as it takes.
+    pub fn new(
+        id: LeaseId,
+        user: User,
+        request: Request,
+        terms: Terms,
+        created: SystemTime,
+    ) -> Self {
+        let (within, key, gives_up, expires, grant, outcome, detail) = Default::default();
+        Self {
+            id,
+            user,
+            request,
+            terms,
+            within,
+            key,
+            created,
+            gives_up,
+            expires,
+            grant,
+            outcome,
+            detail,
+        }
+    }
+
+    /// When its time limit ends it, by the wall clock.
+    pub fn until(&self) -> Option<SystemTime> {
+        self.grant.as_ref()?.time.checked_add(self.terms.time?)
+    }
+
     pub fn state(&self) -> LeaseState {
         match (&self.outcome, &self.grant) {
             (Some(_), _) => LeaseState::Releasing,
@@ -197,7 +255,12 @@ impl Lease {
     pub(crate) fn deadline(&self) -> Option<(Uptime, Outcome)> {
         let gives_up = self.gives_up.filter(|_| self.grant.is_none());
         let expires = self.expires.filter(|_| self.state() != LeaseState::Preparing);
-        let ends = [(gives_up, Outcome::TimedOut), (expires, Outcome::Expired)];
+        let limit = self.grant.as_ref().and_then(|grant| grant.ends);
+        let ends = [
+            (gives_up, Outcome::TimedOut),
+            (expires, Outcome::Expired),
+            (limit, Outcome::OutOfTime),
+        ];
         let ends = ends.into_iter().filter_map(|(time, outcome)| Some((time?, outcome)));
         ends.min_by_key(|&(time, _)| time).filter(|_| self.outcome.is_none())
     }

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod activity;
+mod amount;
 mod device;
 mod event;
 mod health;
@@ -12,13 +13,19 @@ mod inventory;
 mod lease;
 mod ledger;
 mod offer;
+mod opening;
 mod order;
+mod past_use;
+mod queue;
 mod refusal;
 mod request;
+mod selector;
 mod text;
+mod ways;
 mod words;
 
 pub use activity::{IdleRule, Meter, Part, Scene, Tally, Window};
+pub use amount::{Amount, Amounts, Holdings, InvalidAmount};
 pub use device::{
     Attributes, Device, DeviceId, DeviceNode, DeviceNumber, InvalidId, Scope, Steps, Value,
 };
@@ -27,10 +34,14 @@ pub use health::{
     Condition, Health, Judgement, Occasion, Reading, Remedy, Report, Trigger, Verdict,
 };
 pub use inventory::{Findings, Inventory, Link, UnknownDevice};
-pub use lease::{Grant, Held, Isolation, Lease, LeaseId, LeaseState, Outcome, Uptime, User};
-pub use ledger::{Fitness, Ledger, Place};
+pub use lease::{Grant, Held, Isolation, Lease, LeaseId, LeaseState, Outcome, Terms, Uptime, User};
+pub use ledger::{AccountId, Fitness, Ledger, Limited, Order, Place};
 pub use offer::{BadChoice, Choice, Demand, Offer, WHOLE};
+pub use opening::Opening;
 pub use order::{Account, BadRanking, Quantities, Ranking, Situation, Waiter};
+pub use past_use::PastUse;
+pub use queue::{Members, NoQueue, Queue, Queues};
 pub use refusal::Impossible;
-pub use request::{Options, Request};
-pub use text::{and_list, percentage, printable};
+pub use request::{Options, Portion, Request};
+pub use selector::{Labels, Selector};
+pub use text::{and_list, bytes, percentage, printable, span};

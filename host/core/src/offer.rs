@@ -82,17 +82,22 @@ impl Offer {
     }
 
     /// Takes the `favoured` candidates before any other: only those if they are enough, and
-    /// otherwise all of them. So no policy can choose against this.
-    pub fn favour(&mut self, favoured: impl Fn(usize) -> bool) {
+    /// otherwise all of them. So no policy can choose against this. Gives how many others a
+    /// choice will have.
+    pub fn favour(&mut self, favoured: impl Fn(usize) -> bool) -> usize {
+        let mut others = 0;
         for demand in &mut self.demands {
             let first = |at: &usize| favoured(*at) || demand.required.contains(at);
             let first: Vec<usize> = demand.candidates.iter().copied().filter(first).collect();
+            others += demand.required.iter().filter(|&&at| !favoured(at)).count();
+            others += demand.count.saturating_sub(first.len());
             if first.len() >= demand.count {
                 demand.candidates = first;
             } else {
                 demand.required = first;
             }
         }
+        others
     }
 
     /// The choice that needs no policy: the named devices, then the first free ones.

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use crate::request::{amount, resources_of};
-use crate::{Device, Inventory, Request, and_list};
+use crate::request::{amount, resources_of, subjects};
+use crate::text::bytes;
+use crate::{Device, Inventory, Portion, Request, Selector, WHOLE, and_list};
 
 /// No amount of waiting would meet the request.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot lease {request}: {cause}")]
 pub struct Impossible {
-    pub request: Request,
+    /// In words.
+    pub request: String,
     pub cause: String,
 }
 
@@ -25,6 +27,7 @@ impl Impossible {
         request: &Request,
         inventory: &Inventory,
         pool: &[Member<'_>],
+        capacity: &impl Fn(usize) -> u32,
         owner: &str,
     ) -> Self {
         let named = request.devices.iter().find_map(|id| {
@@ -39,10 +42,11 @@ impl Impossible {
         let cause = named
             .or_else(|| request.counts().find_map(|(key, count)| shortage(key, count, pool, owner)))
             .or_else(|| contradiction(request, inventory))
+            .or_else(|| condition(request, inventory, capacity, owner))
             .unwrap_or_else(|| {
                 format!("{owner} has enough for each part, but not for all at once")
             });
-        Self { request: request.clone(), cause }
+        Self { request: request.to_string(), cause }
     }
 }
 
@@ -102,4 +106,80 @@ fn contradiction(request: &Request, inventory: &Inventory) -> Option<String> {
             None
         }
     })
+}
+
+/// The first of a request's conditions that rules it out, if it could be met without any.
+fn condition(
+    request: &Request,
+    inventory: &Inventory,
+    capacity: &impl Fn(usize) -> u32,
+    owner: &str,
+) -> Option<String> {
+    let whole = |at| if capacity(at) > 0 { WHOLE } else { 0 };
+    let mut tried = Request { part: None, select: Selector::default(), ..request.clone() };
+    let reach = |tried: &Request| {
+        let ways = tried.ways(inventory, &whole);
+        BTreeSet::from_iter(ways.iter().flat_map(|way| way.reach()))
+    };
+    // What could be had before a condition is what tells the user how to change it.
+    let mut before = Some(reach(&tried)).filter(|reach| !reach.is_empty())?;
+    let mut fails = |add: &dyn Fn(&mut Request)| {
+        add(&mut tried);
+        let before = std::mem::replace(&mut before, reach(&tried));
+        let is_subject = subjects(before.iter().map(|&at| &inventory.devices()[at]));
+        let before = before.into_iter().filter(|&at| is_subject(&inventory.devices()[at]));
+        reach(&tried).is_empty().then(|| Vec::from_iter(before))
+    };
+    let census = |had: Vec<usize>, what: &dyn Fn(usize) -> String| {
+        let kinds = BTreeSet::from_iter(had.iter().map(|&at| what(at)));
+        let count = |kind: &String| had.iter().filter(|&&at| what(at) == *kind).count();
+        format!(
+            "{owner} has {}",
+            and_list(kinds.iter().map(|kind| format!("{} {kind}", count(kind))))
+        )
+    };
+    let size = |at: usize| {
+        let size = inventory.devices()[at].memory();
+        format!("of {}", size.map_or_else(|| "unknown size".into(), bytes))
+    };
+    let Selector { models, min_memory, labels, linked, same_numa } = &request.select;
+    if let Some(had) = fails(&|tried| tried.select.models.clone_from(models)) {
+        return Some(census(had, &|at| format!("of model {}", inventory.devices()[at].model)));
+    }
+    if let Some(had) = fails(&|tried| tried.select.min_memory = *min_memory) {
+        return Some(census(had, &size));
+    }
+    for (name, value) in labels {
+        let add =
+            |tried: &mut Request| drop(tried.select.labels.insert(name.clone(), value.clone()));
+        if let Some(had) = fails(&add) {
+            return Some(census(had, &|at| match inventory.labels(at).get(name) {
+                Some(value) => format!("labelled {name}={value}"),
+                None => format!("without the label {name}"),
+            }));
+        }
+    }
+    if let Some(had) = fails(&|tried| tried.part = request.part) {
+        let shared = Vec::from_iter(had.iter().copied().filter(|&at| inventory.is_shareable(at)));
+        return Some(match request.part {
+            _ if shared.is_empty() => {
+                "the operator has not allowed sharing them ([sharing])".into()
+            }
+            Some(Portion::Memory(_)) => census(shared, &|at| format!("{} to share", size(at))),
+            _ => census(shared, &|_| "to share".into()),
+        });
+    }
+    if let Some(had) = fails(&|tried| tried.select.same_numa = *same_numa) {
+        return Some(census(had, &|at| match inventory.devices()[at].numa_node {
+            Some(node) => format!("on NUMA node {node}"),
+            None => "on no known NUMA node".into(),
+        }));
+    }
+    if fails(&|tried| tried.select.linked = *linked).is_some() {
+        return Some(format!("{owner} does not have so many with a direct link between every two"));
+    }
+    request
+        .ways(inventory, capacity)
+        .is_empty()
+        .then(|| format!("{owner} has only a smaller share"))
 }

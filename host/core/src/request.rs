@@ -1,11 +1,12 @@
-//! What a job asks for, and which devices could meet it.
+//! What a job asks for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Demand, Device, DeviceId, Inventory, Offer, and_list};
+use crate::text::bytes;
+use crate::{Amount, Device, DeviceId, Selector, WHOLE, and_list};
 
 /// Met whole or not at all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,86 +18,61 @@ pub struct Request {
     /// For plugins, such as the image that an FPGA is to hold.
     #[serde(default, skip_serializing_if = "Options::is_empty")]
     pub options: Options,
+    /// What it books of each of its GPUs, or of each device if it has none.
+    #[serde(flatten)]
+    pub part: Option<Portion>,
+    #[serde(default, skip_serializing_if = "Selector::is_empty")]
+    pub select: Selector,
 }
 
 pub type Options = BTreeMap<String, String>;
 
-/// One way to read a request: how many devices of each resource.
-type Plan<'a> = BTreeMap<&'a str, usize>;
+/// Less than a whole device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Portion {
+    Share(Amount),
+    /// In bytes.
+    Memory(u64),
+}
+
+impl Portion {
+    /// The thousandths that it takes of a device, unless that is too small or of unknown size.
+    pub(crate) fn of(self, device: &Device) -> Option<u32> {
+        let thousandths = match self {
+            Self::Share(Amount(share)) => share.into(),
+            Self::Memory(bytes) => {
+                (u128::from(bytes) * u128::from(WHOLE)).div_ceil(device.memory()?.into())
+            }
+        };
+        u32::try_from(thousandths).ok().filter(|share| (1..=WHOLE).contains(share))
+    }
+
+    /// The bytes that it stands for on a device.
+    pub(crate) fn memory_on(self, device: &Device) -> Option<u64> {
+        match self {
+            Self::Share(Amount(share)) => (u128::from(device.memory()?) * u128::from(share)
+                / u128::from(WHOLE))
+            .try_into()
+            .ok(),
+            Self::Memory(bytes) => Some(bytes),
+        }
+    }
+}
 
 impl Request {
-    /// The devices from which it can be met, if those that are `usable` are enough.
-    pub fn offer(&self, inventory: &Inventory, usable: impl Fn(usize) -> bool) -> Option<Offer> {
-        self.offers(inventory, usable).next()
-    }
-
-    /// Every device that could go to it once all that are `usable` are free.
-    pub(crate) fn reach(
-        &self,
-        inventory: &Inventory,
-        usable: impl Fn(usize) -> bool,
-    ) -> BTreeSet<usize> {
-        let takes = |demand: Demand| {
-            if demand.count == demand.required.len() { demand.required } else { demand.candidates }
-        };
-        self.offers(inventory, usable).flat_map(|offer| offer.demands).flat_map(takes).collect()
-    }
-
-    fn offers(
-        &self,
-        inventory: &Inventory,
-        usable: impl Fn(usize) -> bool,
-    ) -> impl Iterator<Item = Offer> {
-        let devices = inventory.devices();
-        let locate = |id| inventory.position(id).filter(|&at| usable(at));
-        let named: Vec<usize> = self.devices.iter().filter_map(locate).collect();
-        let plans = if named.len() == self.devices.len() { self.plans(inventory) } else { vec![] };
-        plans.into_iter().filter_map(move |plan| {
-            let demand = |(resource, count): (&str, usize)| {
-                let fits = |at: &usize| devices[*at].resource == resource && usable(*at);
-                let candidates: Vec<usize> = (0..devices.len()).filter(fits).collect();
-                let required = named.iter().copied().filter(fits).collect();
-                (candidates.len() >= count).then_some(Demand {
-                    count,
-                    share: None,
-                    candidates,
-                    required,
-                })
-            };
-            let demands = plan.into_iter().map(demand).collect::<Option<_>>()?;
-            Some(Offer { demands, options: self.options.clone(), ..Default::default() })
-        })
-    }
-
-    /// Each way to give every key one resource, in the inventory's order.
-    fn plans<'a>(&self, inventory: &'a Inventory) -> Vec<Plan<'a>> {
-        let mut plans = vec![Plan::new()];
-        for (key, count) in self.counts() {
-            let resources = resources_of(inventory.devices().iter(), key);
-            let with = |plan: &Plan<'a>, resource: &'a str| {
-                let mut plan = plan.clone();
-                *plan.entry(resource).or_default() += count;
-                plan
-            };
-            plans = plans.iter().flat_map(|p| resources.iter().map(|r| with(p, r))).collect();
-        }
-        let mut counted = Plan::new();
-        for device in self.devices.iter().filter_map(|id| inventory.get(id)) {
-            if self.resources.keys().any(|key| device.answers_to(key)) {
-                *counted.entry(&device.resource).or_default() += 1;
-            } else {
-                plans.iter_mut().for_each(|plan| *plan.entry(&device.resource).or_default() += 1);
-            }
-        }
-        plans.retain(|plan| counted.iter().all(|(resource, n)| plan.get(resource) >= Some(n)));
-        plans
-    }
-
     /// The keys that ask for something.
     pub(crate) fn counts(&self) -> impl Iterator<Item = (&str, usize)> {
         let counts = self.resources.iter().map(|(key, &count)| (key.as_str(), count as usize));
         counts.filter(|&(_, count)| count > 0)
     }
+}
+
+/// Tells which of a lease's devices its share and its selector are about. A NIC beside two A100s
+/// is no A100, and is not shared because they are.
+pub(crate) fn subjects<'a>(mut devices: impl Iterator<Item = &'a Device>) -> fn(&Device) -> bool {
+    let is_gpu = |device: &Device| device.class == "gpu";
+    if devices.any(is_gpu) { is_gpu } else { |_| true }
 }
 
 /// The resources that a key covers, in the order in which they first appear.
@@ -115,21 +91,28 @@ pub(crate) fn resources_of<'a>(
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let several = self.counts().any(|(_, count)| count > 1) || self.devices.len() > 1;
+        let each = if several { "each of " } else { "" };
+        match self.part {
+            Some(Portion::Share(share)) => write!(f, "{share} of {each}")?,
+            Some(Portion::Memory(size)) => write!(f, "{} of {each}", bytes(size))?,
+            None => {}
+        }
         let counts = and_list(self.counts().map(|(key, count)| amount(count, key)));
         match (counts.is_empty(), self.devices.is_empty()) {
             (true, true) => f.write_str("no device"),
             (false, true) => f.write_str(&counts),
             (true, false) => f.write_str(&and_list(&self.devices)),
             (false, false) => write!(f, "{counts} with {}", and_list(&self.devices)),
+        }?;
+        match &self.select.conditions()[..] {
+            [] => Ok(()),
+            conditions => write!(f, " ({})", conditions.join(", ")),
         }
     }
 }
 
 /// `2 GPUs`, `1 nic`, `3 amd.com/gpu`.
 pub(crate) fn amount(count: usize, key: &str) -> String {
-    match (key, count) {
-        ("gpu", 1) => "1 GPU".to_owned(),
-        ("gpu", _) => format!("{count} GPUs"),
-        _ => format!("{count} {key}"),
-    }
+    Amount(count as u64 * Amount::ONE.0).named(key)
 }

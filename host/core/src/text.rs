@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::time::Duration;
 
 /// Escapes what could move a terminal's cursor, break a line or reorder what is shown.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -35,6 +36,18 @@ pub fn and_list(items: impl IntoIterator<Item = impl Display>) -> String {
 pub fn percentage(text: &str) -> Option<f64> {
     let percent: f64 = text.trim().strip_suffix('%')?.trim_end().parse().ok()?;
     (0.0..=100.0).contains(&percent).then(|| percent / 100.0)
+}
+
+/// Like `10.0 GiB`.
+pub fn bytes(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).to_string()
+}
+
+/// The two largest units, like `3h 12m`, and none below a second unless it is that short.
+pub fn span(time: Duration) -> String {
+    let millis = if time.as_secs() > 0 { 0 } else { time.subsec_millis() };
+    let exact = humantime::format_duration(Duration::new(time.as_secs(), millis * 1_000_000));
+    Vec::from_iter(exact.to_string().split(' ').take(2)).join(" ")
 }
 
 #[cfg(test)]

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::ffi::CString;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use hostler_core::User;
 use nix::unistd::{self, Gid, Group, Uid};
 
 use crate::Error;
+use crate::config::Config;
 use crate::node::{lock, off_thread};
 
 const KEPT_FOR: Duration = Duration::from_secs(60);
@@ -18,21 +19,29 @@ pub struct Account {
     pub user: User,
     /// May act on everybody's leases.
     pub admin: bool,
+    /// Those of its groups that the configuration names.
+    pub groups: Vec<String>,
 }
 
 #[derive(Debug)]
 pub struct Accounts {
-    admin_group: Option<Gid>,
+    admin_group: Option<String>,
+    groups: Arc<[(Gid, String)]>,
     known: Mutex<HashMap<u32, (Instant, Account)>>,
 }
 
 impl Accounts {
-    pub fn new(admin_group: Option<&str>) -> Result<Self, Error> {
-        let gid = |name: &str| match Group::from_name(name) {
-            Ok(Some(group)) => Ok(group.gid),
-            _ => Err(Error::Unusable(format!("admin-group: there is no group {name:?}"))),
+    /// It may block.
+    pub fn new(config: &Config) -> Result<Self, Error> {
+        let group = |name: &String| match Group::from_name(name) {
+            Ok(Some(group)) => Ok((group.gid, name.clone())),
+            _ => Err(Error::Unusable(format!("there is no group {name:?}"))),
         };
-        Ok(Self { admin_group: admin_group.map(gid).transpose()?, known: Mutex::default() })
+        Ok(Self {
+            admin_group: config.admin_group.clone(),
+            groups: config.groups().into_iter().map(group).collect::<Result<_, _>>()?,
+            known: Mutex::default(),
+        })
     }
 
     /// The account of a caller with these credentials.
@@ -42,35 +51,37 @@ impl Accounts {
         let mut account = match kept {
             Some((_, account)) => account,
             None => {
-                let admin_group = self.admin_group;
-                let account = off_thread(move || look_up(uid, admin_group)).await;
+                let groups = self.groups.clone();
+                let account = off_thread(move || look_up(uid, &groups)).await;
                 known().retain(|_, (at, _)| at.elapsed() < KEPT_FOR);
                 known().insert(uid, (Instant::now(), account.clone()));
                 account
             }
         };
-        account.admin |= self.admin_group == Some(Gid::from_raw(gid));
+        let present = self.groups.iter().filter(|(group, _)| group.as_raw() == gid);
+        account.groups.extend(present.map(|(_, name)| name.clone()));
+        account.admin |= self.admin_group.as_ref().is_some_and(|it| account.groups.contains(it));
         account
     }
 }
 
-fn look_up(uid: u32, admin_group: Option<Gid>) -> Account {
+fn look_up(uid: u32, groups: &[(Gid, String)]) -> Account {
     let entry = unistd::User::from_uid(Uid::from_raw(uid)).ok().flatten();
-    let is_member = |group: Gid| {
-        let entry = entry.as_ref()?;
-        let groups = unistd::getgrouplist(&CString::new(entry.name.as_str()).ok()?, entry.gid);
-        Some(groups.ok()?.contains(&group))
-    };
-    // Whoever runs the daemon could stop it, too.
-    let admin = uid == 0
-        || uid == unistd::geteuid().as_raw()
-        || admin_group.and_then(is_member) == Some(true);
-    Account { user: User { uid, name: entry.map_or_else(|| uid.to_string(), |e| e.name) }, admin }
+    let own = entry.as_ref().filter(|_| !groups.is_empty()).and_then(|entry| {
+        unistd::getgrouplist(&CString::new(entry.name.as_str()).ok()?, entry.gid).ok()
+    });
+    let groups = groups.iter().filter(|(gid, _)| own.iter().flatten().any(|own| own == gid));
+    Account {
+        groups: groups.map(|(_, name)| name.clone()).collect(),
+        user: User { uid, name: entry.map_or_else(|| uid.to_string(), |entry| entry.name) },
+        // Whoever runs the daemon could stop it, too.
+        admin: uid == 0 || uid == unistd::geteuid().as_raw(),
+    }
 }
 
 /// A user's name, or the number if it has none. It may block.
 pub fn name_of(uid: u32) -> String {
-    look_up(uid, None).user.name
+    look_up(uid, &[]).user.name
 }
 
 /// The uid for a name or a number. It may block.

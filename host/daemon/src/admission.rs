@@ -1,12 +1,11 @@
 //! Turns what a caller asks for into a lease, and the caller into that lease's job.
 
-use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_api::{Code, NewLease, NewPlacement, Placement, Refusal};
-use hostler_core::{DeviceId, Inventory, Lease, LeaseId, Options, Request, User, printable};
+use hostler_core::{DeviceId, Lease, LeaseId, User};
 use hostler_linux::{Caller, Job, boot};
 
 use crate::accounts::Account;
@@ -14,23 +13,22 @@ use crate::books::Books;
 use crate::error::{failed, refuse};
 use crate::node::{Node, off_thread};
 use crate::supervision;
+use crate::wishes::{self, MAX_NAME};
 
 const FIRST_CHECK: Duration = Duration::from_millis(500);
-const MAX_KEYS: usize = 16;
-const MAX_NAMED_DEVICES: usize = 1024;
-const MAX_NAME: usize = 128;
 
 /// Grants or queues a new lease. `socket` is the caller's connection.
 pub async fn request(
     node: Arc<Node>,
-    Account { user, admin }: Account,
+    account: Account,
     socket: Arc<OwnedFd>,
     new: NewLease,
 ) -> Result<LeaseId, Refusal> {
     if new.key.as_ref().is_some_and(|key| key.len() > MAX_NAME) {
         return Err(refuse(Code::Invalid, format!("a key may have at most {MAX_NAME} bytes")));
     }
-    let request = understand(&node, &new.resources, &new.devices, &new.options).await?;
+    let (wish, Account { user, admin, .. }) = (new.wish(), &account);
+    let request = wishes::understand(&node, &wish).await?;
     let caller = if new.enter { Some(identify(&node, socket).await?) } else { None };
     let wait = new.wait || new.wait_ms.is_some();
     // A device that has only just appeared is no reason to be turned away.
@@ -50,18 +48,15 @@ pub async fn request(
                 format!("{} has {limit} leases, which is the limit (leases.per-user)", user.name);
             return Err(refuse(Code::TooMany, why));
         }
+        let within = caller.as_ref().and_then(|caller| enclosing(&books, caller, user));
+        let outer = within.and_then(|id| books.ledger().get(id));
+        let time = new.time_ms.map(Duration::from_millis);
+        let terms = wishes::terms(&books, &account, &wish, time, outer)?;
         let lease = Lease {
-            id: books.next_id(),
-            within: caller.as_ref().and_then(|caller| enclosing(&books, caller, &user)),
-            user,
-            request,
+            within,
             key: new.key,
-            created: boot::wall_clock(),
             gives_up: new.wait_ms.map(|ms| boot::uptime().after(Duration::from_millis(ms))),
-            expires: None,
-            grant: None,
-            outcome: None,
-            detail: None,
+            ..Lease::new(books.next_id(), user.clone(), request, terms, boot::wall_clock())
         };
         let id = lease.id;
         let Some(caller) = caller else { return books.open(lease, wait, None).map(|()| id) };
@@ -97,19 +92,22 @@ pub async fn enter(
     join(node, id, caller, move |books, job| books.enter(id, job)).await
 }
 
-/// What a request would get. It changes nothing.
-pub async fn place(node: &Node, new: NewPlacement) -> Result<Placement, Refusal> {
-    let request = understand(node, &new.resources, &new.devices, &new.options).await?;
-    let mut books = node.books();
-    let inventory = books.ledger().inventory().clone();
-    books.admit(&request, None)?;
+/// What a request would get, if nobody waited and no queue had limits. It changes nothing.
+pub async fn place(
+    node: &Node,
+    account: &Account,
+    new: NewPlacement,
+) -> Result<Placement, Refusal> {
+    let wish = new.wish();
+    let request = wishes::understand(node, &wish).await?;
+    let books = node.books();
+    let inventory = books.ledger().inventory();
+    let terms = wishes::terms(&books, account, &wish, None, None)?;
+    books.admit(&request, None, None)?;
     let among: Option<Vec<DeviceId>> =
-        new.among.map(|names| find(&inventory, &names)).transpose()?;
-    let free = |at: usize| match &among {
-        Some(ids) => ids.contains(&inventory.devices()[at].id),
-        None => books.ledger().holder(at).is_none(),
-    };
-    let Some(offer) = books.ledger().offer_among(&request, free) else {
+        new.among.map(|names| wishes::find(inventory, &names)).transpose()?;
+    let among = among.map(|ids| Vec::from_iter(ids.iter().filter_map(|id| inventory.position(id))));
+    let Some(opening) = books.ledger().opening_among(&request, among.as_deref()) else {
         return Err(match among {
             Some(_) => {
                 refuse(Code::Impossible, format!("cannot place {request} among those devices"))
@@ -117,77 +115,9 @@ pub async fn place(node: &Node, new: NewPlacement) -> Result<Placement, Refusal>
             None => refuse(Code::Busy, format!("cannot place {request} now: too few are free")),
         });
     };
-    let choice = books.choose(offer);
+    let choice = books.choose(opening, &request, &terms);
     let devices = choice.devices().iter().map(|&at| inventory.devices()[at].id.clone()).collect();
     Ok(Placement { devices, reason: choice.reason, simulated: node.simulation.is_some() })
-}
-
-async fn understand(
-    node: &Node,
-    resources: &BTreeMap<String, u32>,
-    devices: &[String],
-    options: &Options,
-) -> Result<Request, Refusal> {
-    if resources.is_empty() && devices.is_empty() {
-        let why = r#"the request names no resources or devices; for none, send {"resources": {"gpu": 0}}"#;
-        return Err(refuse(Code::Invalid, why));
-    }
-    if resources.len() > MAX_KEYS || devices.len() > MAX_NAMED_DEVICES {
-        let why = format!(
-            "a request may name {MAX_KEYS} resources and {MAX_NAMED_DEVICES} devices at most"
-        );
-        return Err(refuse(Code::Invalid, why));
-    }
-    if resources.keys().chain(devices).any(|name| name.is_empty() || name.len() > MAX_NAME) {
-        return Err(refuse(
-            Code::Invalid,
-            format!("a resource's or device's name has 1 to {MAX_NAME} bytes"),
-        ));
-    }
-    let word = |name: &str| {
-        (1..=64).contains(&name.len())
-            && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
-    };
-    let sound = |(name, value): (&String, &String)| {
-        word(name) && value.len() <= MAX_NAME && printable(value) == *value
-    };
-    if options.len() > MAX_KEYS || !options.iter().all(sound) {
-        let why = format!(
-            "a request may have {MAX_KEYS} options, each a word with one line of up to {MAX_NAME} bytes"
-        );
-        return Err(refuse(Code::Invalid, why));
-    }
-    let read = |books: &Books| {
-        let inventory = books.ledger().inventory();
-        let mut request = Request {
-            resources: resources.clone(),
-            devices: find(inventory, devices)?,
-            options: options.clone(),
-        };
-        // Equal requests must look equal, to wait in one line. A zero matters only as a
-        // contradiction.
-        let named = Vec::from_iter(request.devices.iter().filter_map(|id| inventory.get(id)));
-        request
-            .resources
-            .retain(|key, count| *count > 0 || named.iter().any(|d| d.answers_to(key)));
-        Ok(request)
-    };
-    // A plugin that has not answered yet may bring the devices that are wanted, or that a job
-    // must be denied. One that is slow does not hold up requests for the others' devices.
-    let known = |books: &Books| {
-        let request = read(books).ok().filter(|_| !books.ledger().inventory().devices().is_empty());
-        request.is_some_and(|request| books.ledger().admit(&request, None).is_ok())
-    };
-    let mut undiscovered = node.undiscovered.subscribe();
-    while *undiscovered.borrow_and_update() > 0 && !known(&node.books()) {
-        undiscovered.changed().await.map_err(failed)?;
-    }
-    read(&node.books())
-}
-
-fn find<C: FromIterator<DeviceId>>(inventory: &Inventory, names: &[String]) -> Result<C, Refusal> {
-    let ids = names.iter().map(|name| inventory.find(name).map(|device| device.id.clone()));
-    ids.collect::<Result<_, _>>().map_err(|unknown| refuse(Code::Impossible, unknown))
 }
 
 async fn identify(node: &Node, socket: Arc<OwnedFd>) -> Result<Caller, Refusal> {

@@ -27,11 +27,13 @@ mod store;
 mod supervision;
 mod upkeep;
 mod views;
+mod wishes;
 mod workbench;
 
 pub use config::{Options, Places, Review, checked_config, places, review};
 pub use error::Error;
 pub use hardware::{COMPILE_WORKER, NVML_WORKER};
+pub use plugins::Policies;
 pub use plugins::folder::list as plugin_files;
 pub use start::run;
 pub use workbench::Workbench;

@@ -14,7 +14,7 @@ use crate::config::{Config, Places};
 use crate::discovery::{Awaited, Scouts};
 use crate::hardware::Machine;
 use crate::news::News;
-use crate::plugins::{Advisers, Roster};
+use crate::plugins::Roster;
 use crate::reload::InForce;
 use crate::store::Store;
 
@@ -46,12 +46,6 @@ impl Node {
 
     pub fn accounts(&self) -> Arc<Accounts> {
         self.in_force.borrow().accounts.clone()
-    }
-
-    /// For the plugins that run now, under the present configuration.
-    pub fn advisers(&self) -> Advisers {
-        let running: Vec<_> = self.roster().running().cloned().collect();
-        Advisers::new(&running, &self.config().scheduling.placement)
     }
 
     /// Nothing slow may happen while this is held.

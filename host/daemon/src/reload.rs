@@ -121,7 +121,7 @@ fn prepare(node: &Node, stamp: Option<Stamp>, asked: bool) -> Result<InForce, Se
         ..running.standing
     };
     config.keep_fixed(&running.config);
-    let accounts = Arc::new(Accounts::new(config.admin_group.as_deref())?);
+    let accounts = Arc::new(Accounts::new(&config)?);
     fencing::change(node, &config).map_err(|error| fencing::blame(&source, error))?;
     Ok(InForce { config: Arc::new(config), accounts, source: Arc::new(source), stamp, standing })
 }
@@ -150,8 +150,7 @@ fn take(node: &Node, next: InForce, asked: bool) {
     }
     awaits_restart(waiting).iter().for_each(|note| tracing::warn!("{note}"));
     if next.config != before.config {
-        let advisers = node.advisers();
-        node.books().reconfigure(&next.config, advisers);
+        node.books().reconfigure(&next.config);
         node.books().missing_policy().iter().for_each(|why| tracing::warn!("{why}"));
     }
     if next.config.discovery != before.config.discovery {

@@ -33,7 +33,7 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let (config, places, source) = Config::load(options)?;
     let simulated = options.simulate.as_deref().map(hostler_sim::Node::parse).transpose()?;
     config.check_accounts().map_err(|mistake| source.blame(mistake))?;
-    let accounts = Accounts::new(config.admin_group.as_deref())?;
+    let accounts = Accounts::new(&config)?;
     if simulated.is_none() {
         let root = &config.discovery.root;
         let unusable = |cause| Mistake::at(&["discovery", "root"], Error::file("use", root)(cause));
@@ -53,7 +53,7 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let store = Store::open(&places.state, simulated.is_some())?;
     let sandbox = Sandbox::new(&places.cache, hardware::compiler());
     let sandbox = sandbox.map_err(|error| Error::Unusable(error.to_string()))?;
-    let advisers = Advisers::new(&[], &config.scheduling.placement);
+    let advisers = Advisers::new(&[]);
 
     let simulation = simulated.map(|node| node.build(&places.state.join("sim"))).transpose()?;
     let unenforceable = simulation.as_ref().and_then(|simulation| simulation.unenforceable());

@@ -107,7 +107,17 @@ pub(crate) fn topology(inventory: &Inventory) -> types::Topology {
         count: link.count,
         bandwidth: link.bandwidth,
     });
-    let devices = inventory.devices().iter().map(|each| device(each, Vec::new()));
+    let devices = inventory.devices().iter().enumerate().map(|(at, each)| {
+        let mut shown = device(each, Vec::new());
+        // Only the operator gives labels.
+        shown.attributes.retain(|attribute| !attribute.name.starts_with("label-"));
+        shown.attributes.extend(
+            options(inventory.labels(at))
+                .into_iter()
+                .map(|label| types::Attribute { name: format!("label-{}", label.name), ..label }),
+        );
+        shown
+    });
     types::Topology { devices: devices.collect(), links: links.collect() }
 }
 

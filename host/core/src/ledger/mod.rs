@@ -1,18 +1,32 @@
 //! Who holds which device, and who is next.
 //!
-//! The ledger only proposes: the caller turns an [`Offer`] into a changed [`Lease`], records
+//! The ledger only proposes: the caller turns an [`Opening`](crate::Opening) into a changed [`Lease`], records
 //! that, and then [puts](Ledger::put) it here. So a change that could not be recorded never
 //! happened.
 
-mod queue;
+mod accounts;
+mod index;
+mod lines;
+mod places;
+mod precedence;
+mod round;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use crate::{Device, Impossible, Inventory, Lease, LeaseId, LeaseState, Outcome, Request, Uptime};
-pub use queue::Place;
+use crate::ways::Way;
+use crate::{
+    Device, Impossible, Inventory, Lease, LeaseId, LeaseState, Outcome, PastUse, Queues, Request,
+    Uptime, WHOLE,
+};
+pub use lines::AccountId;
+use lines::{Lines, Prospect};
+pub use places::Place;
+pub use precedence::Order;
+pub use round::Limited;
 
 /// Where a request draws its devices from: the node, or the lease whose job made it.
 type Pool = Option<LeaseId>;
@@ -31,6 +45,16 @@ pub enum Fitness {
     Out(String),
 }
 
+/// A lease that overlaps a device.
+#[derive(Clone, Debug)]
+struct Holder {
+    lease: LeaseId,
+    pool: Pool,
+    share: u32,
+    /// When its time limit ends it, unless it is over already.
+    until: Option<SystemTime>,
+}
+
 #[derive(Debug, Default)]
 pub struct Ledger {
     inventory: Arc<Inventory>,
@@ -39,10 +63,15 @@ pub struct Ledger {
     /// While this is set, requests for the node's devices wait.
     paused: bool,
     leases: BTreeMap<LeaseId, Lease>,
-    /// For each device, the leases that overlap it, each with its pool.
-    holders: Vec<Vec<(LeaseId, Pool)>>,
-    /// Equal requests wait in one line, so that finding the next does not depend on how many wait.
-    lines: BTreeMap<Pool, BTreeMap<Request, BTreeSet<LeaseId>>>,
+    queues: Queues,
+    /// For each device.
+    holders: Vec<Vec<Holder>>,
+    lines: BTreeMap<Pool, Lines>,
+    /// The leases that have devices from the node.
+    granted: BTreeMap<AccountId, BTreeSet<LeaseId>>,
+    past: BTreeMap<AccountId, PastUse>,
+    /// When a later request first went before one that was the oldest of its account.
+    passed: BTreeMap<LeaseId, SystemTime>,
     /// Pairs of an outer lease and one within it.
     nested: BTreeSet<(LeaseId, LeaseId)>,
     deadlines: BTreeSet<(Uptime, LeaseId)>,
@@ -56,21 +85,33 @@ impl Ledger {
 
     /// Leases keep what they hold, and whatever overlaps it in the new inventory.
     pub fn set_inventory(&mut self, inventory: Arc<Inventory>) {
-        self.holders = vec![Vec::new(); inventory.devices().len()];
         let fitness = |device: &Device| match &device.withheld {
             Some(why) => Fitness::Out(format!("withheld ({why})")),
             None => Fitness::Fit,
         };
         self.fitness = inventory.devices().iter().map(fitness).collect();
         self.inventory = inventory;
-        for lease in self.leases.values() {
-            mark(&mut self.holders, &self.inventory, lease);
-        }
+        self.index_anew();
     }
 
     /// One for each device of the inventory. True if that is a change.
     pub fn set_fitness(&mut self, fitness: Vec<Fitness>) -> bool {
-        std::mem::replace(&mut self.fitness, fitness) != self.fitness
+        let before = std::mem::replace(&mut self.fitness, fitness);
+        let out = |fitness: &Fitness| matches!(fitness, Fitness::Out(_));
+        if !before.iter().map(out).eq(self.fitness.iter().map(out)) {
+            self.index_anew();
+        }
+        before != self.fitness
+    }
+
+    pub fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    /// No lease loses what it holds, even beyond a new limit.
+    pub fn set_queues(&mut self, queues: Queues) {
+        self.queues = queues;
+        self.index_anew();
     }
 
     /// Why the device at a position cannot be leased, to follow "it is".
@@ -111,9 +152,22 @@ impl Ledger {
         self.by_user.get(&uid).copied().unwrap_or(0)
     }
 
-    /// The lease that has a device from the node.
-    pub fn holder(&self, position: usize) -> Option<LeaseId> {
-        self.holders_in(None, position).next()
+    pub fn has_waiters(&self) -> bool {
+        !self.lines.is_empty()
+    }
+
+    /// Whether a waiter could use any of a lease's devices.
+    pub fn is_awaited(&self, lease: &Lease) -> bool {
+        let held = lease.devices().iter().filter_map(|held| self.inventory.position(&held.id));
+        let held = BTreeSet::from_iter(held);
+        let accounts = self.lines.get(&lease.within).into_iter().flat_map(Lines::accounts);
+        let mut waiters = accounts.flat_map(|(_, waiting)| waiting.window());
+        waiters.any(|(_, prospect)| !prospect.reach.is_disjoint(&held))
+    }
+
+    /// The thousandths of a device that the node has leased.
+    pub fn booked(&self, position: usize) -> u32 {
+        self.booked_in(None, position)
     }
 
     /// The leases that have a device, or a share of it, from the node.
@@ -127,71 +181,35 @@ impl Ledger {
         pairs.map(|&(_, inner)| inner)
     }
 
-    /// Refuses a request that could not be met even with every device free.
-    pub fn admit(&self, request: &Request, within: Pool) -> Result<(), Impossible> {
+    /// Refuses a request that could not be met even with every device free. Without a queue it
+    /// is held to no limit.
+    pub fn admit(
+        &self,
+        request: &Request,
+        within: Pool,
+        queue: Option<&str>,
+    ) -> Result<(), Impossible> {
+        let refuse = |cause| Err(Impossible { request: request.to_string(), cause });
         if let Some(outer) = within.filter(|&id| self.state(id) != Some(LeaseState::Active)) {
-            let cause = format!("it comes from within lease {outer}, which is not active");
-            return Err(Impossible { request: request.clone(), cause });
+            return refuse(format!("it comes from within lease {outer}, which is not active"));
         }
-        if request.offer(&self.inventory, |at| self.usable(within, at)).is_some() {
-            return Ok(());
+        let ways = self.ways(request, within);
+        if !ways.is_empty() {
+            let queue = queue.filter(|_| within.is_none()).map(|name| self.queues.get(name));
+            let forbidden = ways.iter().map(|way| queue?.forbids(&way.wants));
+            let causes = forbidden.collect::<Option<Vec<_>>>();
+            return causes.and_then(|causes| causes.into_iter().next()).map_or(Ok(()), refuse);
         }
         let devices = self.inventory.devices().iter().enumerate();
-        let pool = devices.filter(|(_, device)| self.in_pool(within, device));
-        let pool = Vec::from_iter(
-            pool.map(|(at, device)| (device, self.out(at).filter(|_| !self.usable(within, at)))),
-        );
+        let pool = devices.filter(|(_, device)| self.share_of(within, device) > 0);
+        let out = |at| self.out(at).filter(|_| self.capacity_of(within, at) == 0);
+        let pool = Vec::from_iter(pool.map(|(at, device)| (device, out(at))));
         let owner = match within {
             Some(outer) => format!("lease {outer}, which this runs in,"),
             None => "this node".to_owned(),
         };
-        Err(Impossible::explain(request, &self.inventory, &pool, &owner))
-    }
-
-    /// Adds a lease, or replaces the one with its id.
-    pub fn put(&mut self, lease: Lease) {
-        self.remove(lease.id);
-        mark(&mut self.holders, &self.inventory, &lease);
-        if lease.state() == LeaseState::Waiting {
-            let lines = self.lines.entry(lease.within).or_default();
-            lines.entry(lease.request.clone()).or_default().insert(lease.id);
-        }
-        self.nested.extend(lease.within.map(|outer| (outer, lease.id)));
-        self.deadlines.extend(lease.deadline().map(|(time, _)| (time, lease.id)));
-        *self.by_user.entry(lease.user.uid).or_default() += 1;
-        self.leases.insert(lease.id, lease);
-    }
-
-    /// Frees a lease's devices. Its processes, and every lease within it, must be gone.
-    pub fn remove(&mut self, id: LeaseId) -> Option<Lease> {
-        let lease = self.leases.remove(&id)?;
-        if lease.grant.is_some() {
-            self.holders.iter_mut().for_each(|holders| holders.retain(|&(held, _)| held != id));
-        }
-        if lease.state() == LeaseState::Waiting {
-            self.leave_line(&lease);
-        }
-        self.by_user.entry(lease.user.uid).and_modify(|count| *count -= 1);
-        if let Some(outer) = lease.within {
-            self.nested.remove(&(outer, id));
-        }
-        if let Some((time, _)) = lease.deadline() {
-            self.deadlines.remove(&(time, id));
-        }
-        Some(lease)
-    }
-
-    fn leave_line(&mut self, lease: &Lease) {
-        let Some(lines) = self.lines.get_mut(&lease.within) else { return };
-        if lines
-            .get_mut(&lease.request)
-            .is_some_and(|line| line.remove(&lease.id) && line.is_empty())
-        {
-            lines.remove(&lease.request);
-        }
-        if lines.is_empty() {
-            self.lines.remove(&lease.within);
-        }
+        let capacity = |at| self.capacity_of(within, at);
+        Err(Impossible::explain(request, &self.inventory, &pool, &capacity, &owner))
     }
 
     /// The lease that time will end first: when, and how.
@@ -204,32 +222,52 @@ impl Ledger {
         self.get(id).map(Lease::state)
     }
 
-    fn in_pool(&self, pool: Pool, device: &Device) -> bool {
-        let Some(outer) = pool else { return true };
-        let outer = self.get(outer).filter(|outer| outer.state() == LeaseState::Active);
-        outer.is_some_and(|outer| outer.devices().iter().any(|held| held.id == device.id))
+    fn ways(&self, request: &Request, pool: Pool) -> Vec<Way> {
+        request.ways(&self.inventory, &|at| self.capacity_of(pool, at))
     }
 
-    /// Whether a device could go to a request in this pool, now or once it is free.
-    fn usable(&self, pool: Pool, position: usize) -> bool {
+    fn prospect(&self, lease: &Lease) -> Arc<Prospect> {
+        let (account, lines) = (self.account(lease), self.lines.get(&lease.within));
+        lines.and_then(|lines| lines.prospect(&account, lease)).unwrap_or_else(|| {
+            let mut ways = self.ways(&lease.request, lease.within);
+            let queue = self.queues.get(&account.queue);
+            ways.retain(|way| lease.within.is_some() || queue.forbids(&way.wants).is_none());
+            Prospect::new(ways)
+        })
+    }
+
+    /// The thousandths of a device that belong to a pool.
+    fn share_of(&self, pool: Pool, device: &Device) -> u32 {
+        let Some(outer) = pool else { return WHOLE };
+        let outer = self.get(outer).filter(|outer| outer.state() == LeaseState::Active);
+        let mut held = outer.into_iter().flat_map(Lease::devices);
+        held.find(|held| held.id == device.id).map_or(0, |held| held.share)
+    }
+
+    /// The thousandths of a device that a request in this pool could get, now or once it is free.
+    fn capacity_of(&self, pool: Pool, position: usize) -> u32 {
         let device = &self.inventory.devices()[position];
-        device.withheld.is_none()
-            && self.in_pool(pool, device)
-            && (pool.is_some() || self.out(position).is_none())
+        let usable = device.withheld.is_none() && (pool.is_some() || self.out(position).is_none());
+        if usable { self.share_of(pool, device) } else { 0 }
+    }
+
+    /// The thousandths of each device that can be granted now.
+    fn room(&self, pool: Pool) -> Vec<u32> {
+        let ready = |at: usize| matches!(self.fitness[at], Fitness::Fit | Fitness::Doubtful);
+        let room = |at| match pool.is_some() || (!self.paused && ready(at)) {
+            true => self.capacity_of(pool, at).saturating_sub(self.booked_in(pool, at)),
+            false => 0,
+        };
+        (0..self.holders.len()).map(room).collect()
+    }
+
+    fn booked_in(&self, pool: Pool, position: usize) -> u32 {
+        let holders = self.holders[position].iter().filter(|holder| holder.pool == pool);
+        holders.map(|holder| holder.share).sum()
     }
 
     fn holders_in(&self, pool: Pool, position: usize) -> impl Iterator<Item = LeaseId> {
-        self.holders[position].iter().filter(move |(_, from)| *from == pool).map(|&(id, _)| id)
-    }
-}
-
-fn mark(holders: &mut [Vec<(LeaseId, Pool)>], inventory: &Inventory, lease: &Lease) {
-    if lease.devices().is_empty() {
-        return;
-    }
-    for (device, holders) in inventory.devices().iter().zip(holders) {
-        if lease.devices().iter().any(|held| held.overlaps(device)) {
-            holders.push((lease.id, lease.within));
-        }
+        let holders = self.holders[position].iter().filter(move |holder| holder.pool == pool);
+        holders.map(|holder| holder.lease)
     }
 }

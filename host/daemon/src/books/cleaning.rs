@@ -20,7 +20,7 @@ impl Books {
     /// Whether nobody may have the device at a position before it is cleaned.
     pub(super) fn awaits_clean_up(&self, position: usize) -> bool {
         self.unclean.contains_key(&self.ledger.inventory().devices()[position].id)
-            && self.ledger.holder(position).is_none()
+            && self.ledger.holders(position).next().is_none()
     }
 
     /// For when a lease has gone, and before any waiter is served.

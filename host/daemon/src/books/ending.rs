@@ -47,9 +47,13 @@ impl Books {
     fn strike(&mut self, lease: &Lease) -> Result<(), Refusal> {
         let event = self.lease_event(lease, true);
         let save_use = self.uses.saving(lease.id);
+        let now = boot::wall_clock();
+        let charged = self.ledger.use_after(lease, now);
         self.chronicle(event.as_slice(), |store| {
-            save_use(store).and_then(|()| store.close(lease, boot::wall_clock()))
+            charged.iter().try_for_each(|(account, past)| store.save_past_use(account, past))?;
+            save_use(store).and_then(|()| store.close(lease, now))
         })?;
+        charged.into_iter().for_each(|(account, past)| self.ledger.set_past_use(account, past));
         self.ledger.remove(lease.id);
         self.uses.forget(lease.id);
         self.withhold_unclean();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hostler_api::{Code, Refusal};
 use hostler_core::{
-    Choice, Condition, DeviceId, DeviceNumber, Grant, Lease, LeaseId, LeaseState, Offer, Options,
+    Condition, DeviceId, DeviceNumber, Grant, Lease, LeaseId, LeaseState, Opening, Options,
     Outcome, Request,
 };
 use hostler_linux::{Job, JobRecord, boot};
@@ -21,8 +21,13 @@ impl Books {
     }
 
     /// Refuses a request that waiting would not help.
-    pub fn admit(&self, request: &Request, within: Option<LeaseId>) -> Result<(), Refusal> {
-        self.ledger.admit(request, within).map_err(|impossible| {
+    pub fn admit(
+        &self,
+        request: &Request,
+        within: Option<LeaseId>,
+        queue: Option<&str>,
+    ) -> Result<(), Refusal> {
+        self.ledger.admit(request, within, queue).map_err(|impossible| {
             let mut why = impossible.to_string();
             if self.ledger.inventory().devices().is_empty() {
                 self.notes().iter().for_each(|note| why += &format!("; {note}"));
@@ -32,18 +37,17 @@ impl Books {
     }
 
     /// What a new lease could have now. `None` means that it has to wait, and may.
-    pub fn consider(&self, lease: &Lease, wait: bool) -> Result<Option<Offer>, Refusal> {
+    pub fn consider(&self, lease: &Lease, wait: bool) -> Result<Option<Opening>, Refusal> {
         // In maintenance the list of devices is out of date, and after a reboot it is empty.
         if self.maintenance.is_none() || !self.ledger.inventory().devices().is_empty() {
-            self.admit(&lease.request, lease.within)?;
+            self.admit(&lease.request, lease.within, Some(&lease.terms.queue))?;
         }
-        let offer = self.ledger.offer(lease.id, &lease.request, lease.within);
-        if offer.is_none() && !wait {
-            let place = self.ledger.place(lease.id, &lease.request, lease.within);
-            let why = views::obstacles(self, &place);
+        let opening = self.opening(lease);
+        if opening.is_none() && !wait {
+            let why = views::obstacles(self, lease, &self.place(lease));
             return Err(refuse(Code::Busy, format!("cannot lease {} now: {why}", lease.request)));
         }
-        Ok(offer)
+        Ok(opening)
     }
 
     /// Notes the cgroup that is about to be made, and gives the nodes that it must deny.
@@ -72,10 +76,12 @@ impl Books {
         wait: bool,
         job: Option<Arc<Job>>,
     ) -> Result<(), Refusal> {
-        let offer = self.consider(&lease, wait)?;
-        lease.grant = offer.map(|offer| self.grant(offer, &lease));
+        lease.grant = self.consider(&lease, wait)?.map(|opening| self.grant(opening, &lease));
         lease.expires = Some(boot::uptime().after(self.rules.leases.enter_within));
-        self.take_on(lease, job)
+        self.take_on(lease, job)?;
+        // It may have changed the order of the others.
+        self.serve_waiters();
+        Ok(())
     }
 
     /// Refuses a lease that no process can enter.
@@ -113,13 +119,13 @@ impl Books {
 
     /// Grants what the waiters can have.
     pub(super) fn serve_waiters(&mut self) {
-        while let Some((id, offer)) = self.ledger.next_turn() {
+        while let Some((id, opening)) = self.next_turn() {
             let Some(mut lease) = self.ledger.get(id).cloned() else { return };
             // Its supervisor may not have woken yet.
             let served = if self.jobs.get(&id).is_some_and(|job| job.has_ended()) {
                 self.end(lease, Outcome::Exited)
             } else {
-                lease.grant = Some(self.grant(offer, &lease));
+                lease.grant = Some(self.grant(opening, &lease));
                 lease.expires =
                     lease.expires.map(|_| boot::uptime().after(self.rules.leases.enter_within));
                 self.take_on(lease, None)
@@ -144,22 +150,14 @@ impl Books {
         self.publish(lease);
     }
 
-    pub fn choose(&mut self, mut offer: Offer) -> Choice {
-        let inventory = self.ledger.inventory();
-        if !offer.options.is_empty() {
-            let options = offer.options.clone();
-            offer.favour(|at| self.prepared.get(&inventory.devices()[at].id) == Some(&options));
-        }
-        self.advisers.choose(inventory, &offer)
-    }
-
-    fn grant(&mut self, offer: Offer, lease: &Lease) -> Grant {
-        let choice = self.choose(offer);
-        let grant = Grant::new(self.ledger.inventory(), choice, boot::wall_clock());
+    fn grant(&self, opening: Opening, lease: &Lease) -> Grant {
+        let (passed, choice) = (opening.passes, self.choose(opening, &lease.request, &lease.terms));
+        let grant = Grant::new(self.ledger.inventory(), &lease.request, choice, boot::wall_clock());
+        let ends = lease.terms.time.map(|time| boot::uptime().after(time));
         // What is prepared for a lease is prepared for those within it.
         let preparing =
             lease.within.is_none() && grant.devices.iter().any(|held| held.steps.prepare);
-        Grant { preparing, ..grant }
+        Grant { preparing, ends, passed, ..grant }
     }
 
     /// Starts a lease whose devices are ready, or ends it with why they are not.

@@ -66,6 +66,10 @@ impl Books {
         };
         // A device may have failed while the daemon was down, so none is granted unchecked.
         books.ledger.pause(true);
+        books.ledger.set_queues(rules.queues());
+        for (account, past) in books.store.past_use()? {
+            books.ledger.set_past_use(account, past);
+        }
         for lease in leases {
             // Its client could not enter it while the daemon was down, so the clock starts again.
             let expires = (!books.jobs.contains_key(&lease.id))
@@ -100,7 +104,7 @@ impl Books {
         self.restock();
     }
 
-    fn restock(&mut self) {
+    pub(super) fn restock(&mut self) {
         if self.take_stock().is_err() {
             self.stall();
         }
@@ -119,17 +123,16 @@ impl Books {
                 ));
             }
         }
-        let lists = &self.rules.devices;
-        let unknown = |name: &&String| self.ledger.inventory().all_named(name).is_empty();
-        let names = lists.allow.iter().flatten().chain(&lists.exclude).filter(unknown);
-        notes.extend(
-            names.map(|name| format!("[devices] names {name:?}, which this node does not have")),
-        );
+        let Config { devices, sharing, device_labels, .. } = &self.rules;
+        let lists = devices.allow.iter().flatten().chain(&devices.exclude);
+        let names = lists.map(|name| ("devices", name));
+        let names = names.chain(sharing.devices.iter().flatten().map(|name| ("sharing", name)));
+        for (table, name) in names.chain(device_labels.keys().map(|name| ("device-labels", name))) {
+            if self.ledger.inventory().all_named(name).is_empty() {
+                notes.push(format!("[{table}] names {name:?}, which this node does not have"));
+            }
+        }
         notes
-    }
-
-    pub fn missing_policy(&self) -> Option<String> {
-        self.advisers.missing_policy()
     }
 
     /// Joins the findings into the inventory. A device is guarded before it can be granted.
@@ -137,7 +140,9 @@ impl Books {
         let loaded = self.findings.iter().filter_map(|(plugin, findings)| {
             Some((self.advisers.rank(plugin)?, (plugin.as_str(), findings)))
         });
-        let inventory = Arc::new(Inventory::join(BTreeMap::from_iter(loaded).into_values()));
+        let mut inventory = Inventory::join(BTreeMap::from_iter(loaded).into_values());
+        self.rules.annotate(&mut inventory);
+        let inventory = Arc::new(inventory);
 
         // Once guarded, always: a device that vanishes with its driver or its plugin comes back
         // before it is found again, and running jobs must not get at it in between.
@@ -157,7 +162,7 @@ impl Books {
                 tracing::error!(lease = id.0, "{error}");
             }
         }
-        self.advisers.warm(&inventory);
+        self.advisers.policies.get_mut().warm(&inventory, self.ledger.queues());
         // One that comes back is checked again before it is leased.
         self.readings.retain(|id, _| inventory.position(id).is_some());
         self.occupants.retain(|id, _| inventory.position(id).is_some());

@@ -12,6 +12,7 @@ mod inventory;
 mod occupancy;
 mod orders;
 mod rules;
+mod turns;
 mod uses;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -166,11 +167,16 @@ impl Books {
             }
         }
         self.ledger.put(lease);
-        if let Some((due, ..)) = self.ledger.next_deadline()
-            && self.alarm_set_for.is_none_or(|set| due < set)
-        {
+        if self.next_due().is_some_and(|due| self.alarm_set_for.is_none_or(|set| due < set)) {
             self.alarm.notify_one();
         }
+    }
+
+    fn next_due(&self) -> Option<Uptime> {
+        // A policy's order may change with time alone, and then free what was kept for another.
+        const RECONSIDER: Duration = Duration::from_secs(10);
+        let reconsider = self.ledger.has_waiters().then(|| boot::uptime().after(RECONSIDER));
+        self.ledger.next_deadline().map(|(due, ..)| due).into_iter().chain(reconsider).min()
     }
 
     /// So that they hear at once if they can no longer be served, or again.
@@ -208,8 +214,7 @@ impl Books {
         }
         self.stalled |= stalled;
         self.serve_waiters();
-        let due = self.ledger.next_deadline().map(|(due, ..)| due);
-        self.alarm_set_for = if self.stalled { Some(now.after(RETRY)) } else { due };
+        self.alarm_set_for = if self.stalled { Some(now.after(RETRY)) } else { self.next_due() };
         self.alarm_set_for.map(|time| time.0.saturating_sub(now.0))
     }
 }

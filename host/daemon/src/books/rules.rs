@@ -6,14 +6,17 @@ use hostler_linux::boot;
 
 use super::Books;
 use crate::config::Config;
-use crate::plugins::Advisers;
 
 impl Books {
-    /// The rules and the policies that they name change together, so that no waiter is served by
-    /// half of each. No lease is disturbed.
-    pub fn reconfigure(&mut self, rules: &Config, advisers: Advisers) {
+    pub fn rules(&self) -> &Config {
+        &self.rules
+    }
+
+    /// No lease is disturbed, and no waiter is served by half of the new rules.
+    pub fn reconfigure(&mut self, rules: &Config) {
         self.rules = rules.clone();
-        self.set_advisers(advisers);
+        self.ledger.set_queues(rules.queues());
+        self.restock();
     }
 
     pub fn config_event(&mut self, text: String) {

@@ -18,6 +18,7 @@ impl Config {
         within(&["leases", "enter-within"], self.leases.enter_within, least, DAY)?;
         within(&["leases", "kill-after"], self.leases.kill_after, Duration::ZERO, DAY)?;
         self.idle.check()?;
+        self.check_scheduling()?;
         self.check_fence()
     }
 
@@ -43,6 +44,7 @@ impl Config {
 
     /// Whether this machine knows the users and groups. It may block.
     pub fn check_accounts(&self) -> Result<(), Mistake> {
+        self.check_members()?;
         known_groups(&["admin-group"], self.admin_group.as_slice())?;
         known_users(&["idle", "exempt-users"], &self.idle.exempt_users)?;
         known_users(&["fence", "exempt-users"], &self.fence.exempt_users)

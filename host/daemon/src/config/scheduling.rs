@@ -1,15 +1,251 @@
 //! The tables that say who gets which devices, and when.
 
-use serde::Deserialize;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use hostler_core::{Amount, Amounts, Inventory, Labels, Members, Queue, Queues, printable};
+use serde::{Deserialize, Deserializer, de};
+
+use super::checks::{known_groups, known_users, within};
+use super::tables::{names, some_names};
+use super::{Config, Mistake};
+
+const MOST_QUEUES: usize = 64;
+const MOST_LABELS: usize = 64;
+const YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Scheduling {
     pub placement: String,
+    pub ordering: String,
+    pub user_placements: Vec<String>,
+    #[serde(with = "humantime_serde")]
+    half_life: Duration,
+    #[serde(with = "humantime_serde")]
+    patience: Duration,
 }
 
 impl Default for Scheduling {
     fn default() -> Self {
-        Self { placement: "topology".into() }
+        Self {
+            placement: "topology".into(),
+            ordering: "fifo".into(),
+            user_placements: vec!["topology".into(), "spread".into()],
+            half_life: Queues::HALF_LIFE,
+            patience: Queues::PATIENCE,
+        }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct QueueConfig {
+    #[serde(deserialize_with = "users")]
+    users: Option<Vec<String>>,
+    groups: Option<Vec<String>>,
+    #[serde(deserialize_with = "amounts")]
+    guaranteed: Amounts,
+    #[serde(deserialize_with = "amounts")]
+    maximum: Amounts,
+    #[serde(deserialize_with = "amounts")]
+    per_user: Amounts,
+    #[serde(with = "humantime_serde")]
+    default_time: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    max_time: Option<Duration>,
+    placement: Option<String>,
+    ordering: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Sharing {
+    allow: bool,
+    #[serde(deserialize_with = "some_names")]
+    pub devices: Option<Vec<String>>,
+    smallest: Amount,
+}
+
+impl Default for Sharing {
+    fn default() -> Self {
+        Self { allow: false, devices: None, smallest: Amount(10) }
+    }
+}
+
+/// A number or a flag is as good without quotes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct LabelTable(pub Labels);
+
+impl<'de> Deserialize<'de> for LabelTable {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let label = |(name, value): (String, toml::Value)| match value {
+            toml::Value::String(text) => Ok((name, text)),
+            toml::Value::Integer(_) | toml::Value::Boolean(_) => Ok((name, value.to_string())),
+            _ => Err(de::Error::custom(format!(
+                "label {name} must be text; put quotes around a name or a value that has a dot"
+            ))),
+        };
+        let table = BTreeMap::<String, toml::Value>::deserialize(from)?;
+        table.into_iter().map(label).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+fn users<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
+    let wrong = |_| de::Error::custom("expected a list of names or uids");
+    Option::<toml::Value>::deserialize(from)?.map(names).transpose().map_err(wrong)
+}
+
+/// A table like `{ gpu = 4 }`, or YARN's `"[yarn.io/gpu=4]"`.
+fn amounts<'de, D: Deserializer<'de>>(from: D) -> Result<Amounts, D::Error> {
+    const LIKE: &str = "like { gpu = 4 } or \"[yarn.io/gpu=4]\"";
+    let wrong = |what: &dyn std::fmt::Display| {
+        de::Error::custom(format!("{what} is no absolute amount of a resource, {LIKE}"))
+    };
+    let pairs: Vec<(String, f64)> = match toml::Value::deserialize(from)? {
+        toml::Value::Table(table) => {
+            let pair = |(key, value): (String, toml::Value)| match value {
+                toml::Value::Table(_) => Err(de::Error::custom(format!(
+                    "{key} is no resource; put quotes around a name that has a dot"
+                ))),
+                _ => Ok((key, value.clone().try_into().map_err(|_| wrong(&value))?)),
+            };
+            table.into_iter().map(pair).collect::<Result<_, D::Error>>()?
+        }
+        toml::Value::String(text) => {
+            let list = text.trim().strip_prefix('[').and_then(|text| text.strip_suffix(']'));
+            let items = list.ok_or_else(|| wrong(&format!("{text:?}")))?.split(',').map(str::trim);
+            // YARN's amounts always name these two, which are not Hostler's to hand out.
+            let ours = |item: &&str| {
+                !matches!(item.split('=').next().map(str::trim), Some("memory" | "vcores" | ""))
+            };
+            let pair = |item: &str| {
+                let (key, number) = item.split_once('=')?;
+                Some((key.trim().to_owned(), number.trim().parse().ok()?))
+            };
+            let pairs = items.filter(ours).map(|item| pair(item).ok_or_else(|| wrong(&item)));
+            pairs.collect::<Result<_, _>>()?
+        }
+        other => return Err(wrong(&other)),
+    };
+    let mut amounts = Amounts::new();
+    for (key, number) in pairs {
+        // YARN's own resources are vendor-neutral, as our classes are.
+        let key = key.strip_prefix("yarn.io/").unwrap_or(&key);
+        if amounts.insert(key.into(), number.try_into().map_err(de::Error::custom)?).is_some() {
+            return Err(de::Error::custom(format!("{key} is given twice")));
+        }
+    }
+    Ok(amounts)
+}
+
+impl Config {
+    pub fn queues(&self) -> Queues {
+        let Scheduling { placement, ordering, half_life, patience, .. } = &self.scheduling;
+        let mut tables = self.queues.clone();
+        tables.entry(Queues::DEFAULT.into()).or_default();
+        let queue = |(name, table): (String, QueueConfig)| Queue {
+            name: name.into(),
+            members: (table.users.is_some() || table.groups.is_some()).then(|| Members {
+                users: table.users.unwrap_or_default(),
+                groups: table.groups.unwrap_or_default(),
+            }),
+            guaranteed: table.guaranteed,
+            maximum: table.maximum,
+            per_user: table.per_user,
+            default_time: table.default_time,
+            max_time: table.max_time,
+            placement: table.placement.unwrap_or_else(|| placement.clone()),
+            ordering: table.ordering.unwrap_or_else(|| ordering.clone()),
+        };
+        Queues::new(tables.into_iter().map(queue), *half_life, *patience)
+    }
+
+    /// The groups that a caller's membership of matters.
+    pub fn groups(&self) -> BTreeSet<&String> {
+        let of_queues = self.queues.values().flat_map(|queue| queue.groups.iter().flatten());
+        of_queues.chain(&self.admin_group).collect()
+    }
+
+    /// Gives devices their labels, and says which may be shared.
+    pub fn annotate(&self, inventory: &mut Inventory) {
+        inventory.label(None, &self.labels.0);
+        let mut tables = Vec::from_iter(&self.device_labels);
+        // The name that means fewer devices has the last word.
+        tables.sort_by_cached_key(|(name, _)| std::cmp::Reverse(inventory.all_named(name).len()));
+        tables.into_iter().for_each(|(name, labels)| inventory.label(Some(name), &labels.0));
+        match &self.sharing {
+            Sharing { allow: false, .. } => {}
+            Sharing { devices: None, smallest, .. } => inventory.share(Some("gpu"), *smallest),
+            Sharing { devices: Some(names), smallest, .. } => {
+                names.iter().for_each(|name| inventory.share(Some(name), *smallest));
+            }
+        }
+    }
+
+    pub(super) fn check_scheduling(&self) -> Result<(), Mistake> {
+        let second = Duration::from_secs(1);
+        within(&["scheduling", "half-life"], self.scheduling.half_life, second, YEARS)?;
+        within(&["scheduling", "patience"], self.scheduling.patience, second, YEARS)?;
+        if !(1..=Amount::ONE.0).contains(&self.sharing.smallest.0) {
+            return Err(Mistake::at(&["sharing", "smallest"], "it must be between 0.001 and 1"));
+        }
+        if self.queues.len() > MOST_QUEUES {
+            return Err(Mistake::at(&["queues"], format!("there may be {MOST_QUEUES} at most")));
+        }
+        check_labels(&["labels"], &self.labels.0)?;
+        for (name, labels) in &self.device_labels {
+            check_labels(&["device-labels", name], &labels.0)?;
+        }
+        self.queues.iter().try_for_each(|(name, queue)| queue.check(name))
+    }
+
+    /// It may block.
+    pub(super) fn check_members(&self) -> Result<(), Mistake> {
+        self.queues.iter().try_for_each(|(name, QueueConfig { users, groups, .. })| {
+            known_users(&["queues", name, "users"], users.as_deref().unwrap_or_default())?;
+            known_groups(&["queues", name, "groups"], groups.as_deref().unwrap_or_default())
+        })
+    }
+}
+
+impl QueueConfig {
+    fn check(&self, name: &str) -> Result<(), Mistake> {
+        if !is_word(name) {
+            return Err(Mistake::at(&["queues", name], format!("a queue's name is {WORD}")));
+        }
+        let exceeds = |(key, sure): &(&String, &Amount)| {
+            self.maximum.get(*key).is_some_and(|most| *sure > most)
+        };
+        if let Some((key, sure)) = self.guaranteed.iter().find(exceeds) {
+            let problem = format!("{} is more than its maximum", sure.named(key));
+            return Err(Mistake::at(&["queues", name, "guaranteed"], printable(&problem)));
+        }
+        let (second, most) = (Duration::from_secs(1), self.max_time.unwrap_or(YEARS));
+        within(&["queues", name, "max-time"], most, second, YEARS)?;
+        within(&["queues", name, "default-time"], self.default_time.unwrap_or(most), second, most)
+    }
+}
+
+const WORD: &str = "1 to 63 letters, digits and -_./";
+
+fn is_word(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./".contains(&b))
+}
+
+fn check_labels(table: &[&str], labels: &Labels) -> Result<(), Mistake> {
+    if labels.len() > MOST_LABELS {
+        return Err(Mistake::at(table, format!("there may be {MOST_LABELS} labels at most")));
+    }
+    for (name, value) in labels {
+        let at = |problem: String| Err(Mistake::at(&[table, &[name]].concat(), problem));
+        if !is_word(name) {
+            return at(format!("a label's name is {WORD}"));
+        }
+        if value.len() > 128 || printable(value) != *value {
+            return at("a label's value is one line of up to 128 bytes".into());
+        }
+    }
+    Ok(())
 }

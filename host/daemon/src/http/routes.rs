@@ -48,6 +48,7 @@ fn reading() -> Router<Arc<Node>> {
         .route("/v1/status", get(async |node: Shared| Json(views::status(&node, &node.books()))))
         .route("/v1/devices", get(async |node: Shared| Json(views::devices(&node, &node.books()))))
         .route("/v1/leases", get(async |node: Shared| Json(views::leases(&node, &node.books()))))
+        .route("/v1/queues", get(async |node: Shared| Json(views::queues(&node.books()))))
         .route("/v1/events", get(care::events))
         .route("/v1/plugins", get(async |node: Shared| Json(views::plugins(&node, &node.books()))))
 }
@@ -118,8 +119,8 @@ async fn release(State(node): Shared, visitor: Visitor, id: Id) -> Answer<api::L
     Ok(Json(views::lease(&node, &books, &lease)))
 }
 
-async fn place(State(node): Shared, body: Body) -> Answer<api::Placement> {
-    Ok(Json(admission::place(&node, parse(body)?).await?))
+async fn place(State(node): Shared, visitor: Visitor, body: Body) -> Answer<api::Placement> {
+    Ok(Json(admission::place(&node, &visitor.account, parse(body)?).await?))
 }
 
 /// The lease, with its environment if the visitor is the process that is to become the command.

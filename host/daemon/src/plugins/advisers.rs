@@ -1,27 +1,26 @@
 //! The plugin instances that have no I/O and a budget of milliseconds, so the books can call them.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use hostler_core::{Choice, Device, Held, Inventory, Offer, Options};
-use hostler_sandbox::{Environment, Interface, Plugin, Policy};
+use hostler_core::{Device, Held, Inventory, Options};
+use hostler_sandbox::{Environment, Interface, Plugin};
+
+use super::Policies;
 
 pub struct Advisers {
-    placement: String,
-    policy: Option<Policy>,
+    /// In a cell, since merely showing the queue asks them for its order.
+    pub policies: RefCell<Policies>,
     vendors: Vec<(String, Environment)>,
     judges: Vec<String>,
 }
 
 impl Advisers {
-    /// `placement` names the policy. One that is missing costs its choices, not the daemon.
-    pub fn new(running: &[Plugin], placement: &str) -> Self {
-        let named = running.iter().find(|plugin| plugin.manifest().name == placement);
+    pub fn new(running: &[Plugin]) -> Self {
         let vendor =
             |plugin: &Plugin| Some((plugin.manifest().name.clone(), plugin.environment()?));
         Self {
-            placement: placement.into(),
-            policy: named.and_then(Plugin::policy),
+            policies: Policies::new(running).into(),
             judges: running
                 .iter()
                 .filter(|plugin| plugin.exports(Interface::Health))
@@ -31,17 +30,6 @@ impl Advisers {
         }
     }
 
-    /// Why requests get the first free devices, if they do.
-    pub fn missing_policy(&self) -> Option<String> {
-        let name = &self.placement;
-        let why = || {
-            format!(
-                "scheduling.placement: no policy {name:?} is loaded, so requests get the first free devices"
-            )
-        };
-        self.policy.is_none().then(why)
-    }
-
     /// A discovery plugin's place in the order of loading, if it is loaded.
     pub fn rank(&self, plugin: &str) -> Option<usize> {
         self.vendors.iter().position(|(name, _)| name == plugin)
@@ -49,25 +37,6 @@ impl Advisers {
 
     pub fn judges(&self, plugin: &str) -> bool {
         self.judges.iter().any(|name| name == plugin)
-    }
-
-    pub fn warm(&mut self, inventory: &Arc<Inventory>) {
-        if let Some(policy) = &mut self.policy {
-            // A failure shows in the plugin's standing, and again at its first choice.
-            let _ = policy.warm(inventory);
-        }
-    }
-
-    pub fn choose(&mut self, inventory: &Arc<Inventory>, offer: &Offer) -> Choice {
-        if offer.demands.is_empty() {
-            return offer.first_fit("it asked for no device".into());
-        }
-        let trouble = match self.policy.as_mut().map(|policy| policy.place(inventory, offer)) {
-            Some(Ok(choice)) => return choice,
-            Some(Err(error)) => format!("failed: {}", error.fault),
-            None => "is not loaded".into(),
-        };
-        offer.first_fit(format!("the first free devices, as policy {} {trouble}", self.placement))
     }
 
     /// The vendors' variables for a job. Only a vendor whose devices it has can stop it.

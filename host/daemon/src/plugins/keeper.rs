@@ -9,10 +9,10 @@ use hostler_sandbox::BUNDLED;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 
-use super::Vetting;
 use super::folder::{self, Stamp};
 use super::roster::{Basis, Entry, Origin};
 use super::vetting::Verdict;
+use super::{Advisers, Vetting};
 use crate::config::PluginRules;
 use crate::discovery::Awaited;
 use crate::node::{Node, lock, off_thread};
@@ -252,7 +252,6 @@ impl Keeper {
         let starting = self.progress.values().any(|progress| progress.awaited.is_some());
         self.node.scouts().follow(&self.node, &running, starting);
         lock(&self.node.checkers).follow(&self.node, &running);
-        let advisers = self.node.advisers();
-        self.node.books().set_advisers(advisers);
+        self.node.books().set_advisers(Advisers::new(&running));
     }
 }

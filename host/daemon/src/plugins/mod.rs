@@ -6,10 +6,12 @@
 mod advisers;
 pub mod folder;
 pub mod keeper;
+mod policies;
 mod roster;
 mod trial;
 mod vetting;
 
 pub use advisers::Advisers;
+pub use policies::Policies;
 pub use roster::Roster;
 pub use vetting::Vetting;

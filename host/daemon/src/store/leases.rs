@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use hostler_core::{Grant, Lease, LeaseId, Outcome, Uptime, User};
+use hostler_core::{AccountId, Grant, Lease, LeaseId, Outcome, PastUse, Uptime, User};
 use hostler_linux::JobRecord;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
@@ -73,6 +73,24 @@ impl Store {
         })
     }
 
+    pub fn past_use(&self) -> Result<Vec<(AccountId, PastUse)>, Error> {
+        self.attempt("read", |db| {
+            let mut query = db.prepare("SELECT queue, uid, past FROM past_use")?;
+            let rows = query.query_map([], |row| {
+                let account = AccountId { queue: row.get(0)?, uid: row.get(1)? };
+                Ok((account, row.get::<_, Json<_>>(2)?.0))
+            })?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        })
+    }
+
+    pub fn save_past_use(&self, account: &AccountId, past: &PastUse) -> Result<(), Error> {
+        self.write(|db| {
+            let mut statement = db.prepare_cached("REPLACE INTO past_use VALUES (?1, ?2, ?3)")?;
+            Ok(statement.execute(params![&*account.queue, account.uid, Json(past)]).map(drop)?)
+        })
+    }
+
     pub fn last_id(&self) -> Result<LeaseId, Error> {
         let query = "SELECT max(coalesce((SELECT max(id) FROM leases), 0),
                                 coalesce((SELECT max(lease) FROM jobs), 0))";
@@ -82,9 +100,10 @@ impl Store {
 
 fn write_lease(db: &Connection, lease: &Lease, ended: Option<SystemTime>) -> Result<(), Cause> {
     let mut statement = db.prepare_cached(
-        "INSERT INTO leases VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)
+        "INSERT INTO leases VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15,
+             ?16, ?17, ?18)
          ON CONFLICT DO UPDATE SET devices = ?9, reason = ?10, granted = ?11, outcome = ?12,
-             ended = ?13, ready = ?14, detail = ?15",
+             ended = ?13, ready = ?14, detail = ?15, terms = ?16, ends = ?17, passed = ?18",
     )?;
     let grant = lease.grant.as_ref();
     statement.execute(params![
@@ -103,6 +122,9 @@ fn write_lease(db: &Connection, lease: &Lease, ended: Option<SystemTime>) -> Res
         ended.map(millis),
         grant.map(|grant| !grant.preparing),
         lease.detail,
+        Json(&lease.terms),
+        grant.and_then(|grant| grant.ends).map(|Uptime(time)| span(time)),
+        grant.map(|grant| grant.passed),
     ])?;
     Ok(())
 }
@@ -110,12 +132,15 @@ fn write_lease(db: &Connection, lease: &Lease, ended: Option<SystemTime>) -> Res
 fn read_lease(row: &Row<'_>) -> rusqlite::Result<Lease> {
     let duration = |millis: i64| Duration::from_millis(millis.unsigned_abs());
     let time = |column| row.get(column).map(|millis| SystemTime::UNIX_EPOCH + duration(millis));
+    let uptime = |column| row.get(column).map(|ms: Option<i64>| ms.map(duration).map(Uptime));
     let grant = match row.get("devices")? {
         Some(Json(devices)) => Some(Grant {
             devices,
             reason: row.get("reason")?,
             time: time("granted")?,
             preparing: !row.get::<_, bool>("ready")?,
+            ends: uptime("ends")?,
+            passed: row.get("passed")?,
         }),
         None => None,
     };
@@ -127,7 +152,8 @@ fn read_lease(row: &Row<'_>) -> rusqlite::Result<Lease> {
         within: row.get::<_, Option<i64>>("within")?.map(id),
         key: row.get("key")?,
         created: time("created")?,
-        gives_up: row.get::<_, Option<i64>>("gives_up")?.map(duration).map(Uptime),
+        gives_up: uptime("gives_up")?,
+        terms: row.get::<_, Json<_>>("terms")?.0,
         expires: None,
         grant,
         detail: row.get("detail")?,

@@ -23,7 +23,10 @@ pub const STEPS: &[&str] = &["
         outcome  TEXT,           -- set when it starts releasing
         ended    INTEGER,        -- set when its devices are free
         ready    INTEGER,        -- 0 while its devices are being prepared
-        detail   TEXT
+        detail   TEXT,
+        terms    TEXT NOT NULL,  -- JSON
+        ends     INTEGER,        -- its time limit, in milliseconds since boot
+        passed   INTEGER         -- 1 if it went before a waiter on the strength of that
     ) STRICT;
     CREATE INDEX live_leases ON leases (id) WHERE ended IS NULL;
 
@@ -41,6 +44,14 @@ pub const STEPS: &[&str] = &["
         used     REAL NOT NULL,  -- utilisation over time
         measured REAL NOT NULL,  -- for how long utilisation was known
         PRIMARY KEY (lease, device)
+    ) STRICT, WITHOUT ROWID;
+
+    -- What each user's ended leases count for in each queue.
+    CREATE TABLE past_use (
+        queue TEXT NOT NULL,
+        uid   INTEGER NOT NULL,
+        past  TEXT NOT NULL,     -- JSON
+        PRIMARY KEY (queue, uid)
     ) STRICT, WITHOUT ROWID;
 
     -- What each plugin last found in this boot.

@@ -3,7 +3,12 @@ mod model;
 use std::time::{Duration, SystemTime};
 
 use super::*;
-use crate::{DeviceNode, DeviceNumber, Findings, Grant, Link, Scope, UnknownDevice, User};
+use crate::{
+    DeviceNode, DeviceNumber, Findings, Grant, Link, Opening, Queue, Ranking, Scope, Situation,
+    UnknownDevice, User,
+};
+
+const START: SystemTime = SystemTime::UNIX_EPOCH;
 
 fn device(id: &str, index: u32, resource: &str, minor: u32) -> Device {
     let number = Some(DeviceNumber { major: 60, minor });
@@ -60,31 +65,35 @@ fn request(words: &str) -> Request {
 }
 
 fn waiter(id: u64, request: Request, within: Option<u64>) -> Lease {
+    let user = User { uid: 1000, name: "user".into() };
     Lease {
-        id: LeaseId(id),
-        user: User { uid: 1000, name: "user".into() },
-        request,
         within: within.map(LeaseId),
-        key: None,
-        created: SystemTime::UNIX_EPOCH,
-        gives_up: None,
-        expires: None,
-        grant: None,
-        outcome: None,
-        detail: None,
+        ..Lease::new(LeaseId(id), user, request, Default::default(), START)
     }
 }
 
+fn fifo(_: &Queue, situation: &Situation) -> Ranking {
+    situation.oldest_first()
+}
+
+/// Gives a waiter the first devices that it may have.
+fn start(ledger: &mut Ledger, id: LeaseId, opening: &Opening, now: SystemTime) -> Vec<usize> {
+    let (lease, choice) =
+        (ledger.get(id).unwrap().clone(), opening.choose(|it| it.first_fit("".into())));
+    let chosen = choice.devices().to_vec();
+    let grant = Grant::new(ledger.inventory(), &lease.request, choice, now);
+    ledger.put(Lease { grant: Some(Grant { passed: opening.passes, ..grant }), ..lease });
+    chosen
+}
+
 fn serve(ledger: &mut Ledger) {
-    while let Some((id, offer)) = ledger.next_turn() {
-        let grant =
-            Grant::new(ledger.inventory(), offer.first_fit("".into()), SystemTime::UNIX_EPOCH);
-        ledger.put(Lease { grant: Some(grant), ..ledger.get(id).unwrap().clone() });
+    while let Some((id, opening)) = ledger.next_turn(START, &mut fifo) {
+        start(ledger, id, &opening, START);
     }
 }
 
 fn ask(ledger: &mut Ledger, id: u64, words: &str, within: Option<u64>) {
-    ledger.admit(&request(words), within.map(LeaseId)).unwrap();
+    ledger.admit(&request(words), within.map(LeaseId), None).unwrap();
     ledger.put(waiter(id, request(words), within));
     serve(ledger);
 }
@@ -98,7 +107,7 @@ fn impossible_requests_are_refused_with_the_cause() {
     let mut devices = mixed();
     devices[3].withheld = Some("fell off the bus".into());
     let ledger = ledger(devices);
-    let refusal = |words| ledger.admit(&request(words), None).unwrap_err().to_string();
+    let refusal = |words| ledger.admit(&request(words), None, None).unwrap_err().to_string();
     assert_eq!(
         refusal("a.com/gpu=4"),
         "cannot lease 4 a.com/gpu: this node has 4, and a.com/gpu:3 is withheld (fell off the bus)"
@@ -131,21 +140,22 @@ fn waiter_for_a_named_device_holds_up_no_other() {
     ask(&mut ledger, 2, "a0", None);
     ask(&mut ledger, 3, "gpu=1", None);
     assert_eq!(held(&ledger, 3), ["a1"]);
-    assert_eq!(ledger.places()[&LeaseId(2)], Place { position: 1, holders: vec![LeaseId(1)] });
+    let place = &ledger.places(START, &mut fifo)[&LeaseId(2)];
+    assert_eq!((place.position, &place.holders[..]), (1, &[LeaseId(1)][..]));
 }
 
 #[test]
 fn leases_within_a_lease_share_out_its_devices() {
     let mut ledger = ledger(mixed());
     ask(&mut ledger, 1, "a1 a2", None);
-    let refusal = ledger.admit(&request("gpu=3"), Some(LeaseId(1))).unwrap_err();
+    let refusal = ledger.admit(&request("gpu=3"), Some(LeaseId(1)), None).unwrap_err();
     assert_eq!(refusal.cause, "lease 1, which this runs in, has 2");
     (2..=4).for_each(|id| ask(&mut ledger, id, "gpu=1", Some(1)));
     assert_eq!([2, 3, 4].map(|id| held(&ledger, id)), [vec!["a1"], vec!["a2"], vec![]]);
     ledger.remove(LeaseId(2));
     serve(&mut ledger);
     assert_eq!(held(&ledger, 4), ["a1"]);
-    assert_eq!(ledger.holder(1), Some(LeaseId(1)));
+    assert_eq!(Vec::from_iter(ledger.holders(1)), [LeaseId(1)]);
 }
 
 #[test]

@@ -4,7 +4,6 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::Offer;
 
 /// A set of the eight devices of `mixed()`, a bit each.
 type Set = u8;
@@ -111,10 +110,10 @@ fn apply(step: Step, id: u64, ledger: &mut Ledger, model: &mut Model) {
             let within = outer.map(|outer| outer.id);
             let possible = outer.is_none_or(|outer| outer.holds.is_some() && !outer.over)
                 && ask.ways(model.pool(within)).next().is_some();
-            assert_eq!(ledger.admit(&ask.request(), within.map(LeaseId)).is_ok(), possible);
+            assert_eq!(ledger.admit(&ask.request(), within.map(LeaseId), None).is_ok(), possible);
             if possible {
                 let entry = Entry { id, ask, within, holds: None, over: false };
-                let at_once = ledger.offer(LeaseId(id), &ask.request(), within.map(LeaseId));
+                let at_once = ledger.opening(&waiter(id, ask.request(), within), START, &mut fifo);
                 assert_eq!(at_once.is_some(), ask.ways(model.open_to(&entry)).next().is_some());
                 ledger.put(waiter(id, ask.request(), within));
                 model.entries.push(entry);
@@ -151,25 +150,21 @@ fn apply(step: Step, id: u64, ledger: &mut Ledger, model: &mut Model) {
     }
 }
 
-fn grant(id: LeaseId, offer: &Offer, ledger: &mut Ledger, model: &mut Model) {
-    let choice = offer.first_fit("".into());
-    let set = choice.devices().iter().fold(0, |set, at| set | 1 << at);
+fn grant(id: LeaseId, opening: &Opening, ledger: &mut Ledger, model: &mut Model) {
+    let set = start(ledger, id, opening, START).iter().fold(0, |set, at| set | 1 << at);
     let at = model.entries.iter().position(|entry| entry.id == id.0).unwrap();
     let entry = &model.entries[at];
     assert!(entry.holds.is_none() && !entry.over);
     assert!(entry.ask.ways(model.open_to(entry)).any(|way| way == set), "{entry:?} got {set:08b}");
     model.entries[at].holds = Some(set);
-    let grant = Grant::new(ledger.inventory(), choice, SystemTime::UNIX_EPOCH);
-    ledger.put(Lease { grant: Some(grant), ..ledger.get(id).unwrap().clone() });
 }
 
 fn grant_and_compare(ledger: &mut Ledger, model: &mut Model) {
-    while let Some((id, offer)) = ledger.next_turn() {
+    while let Some((id, offer)) = ledger.next_turn(START, &mut fifo) {
         grant(id, &offer, ledger, model);
     }
     assert_eq!(ledger.count_for(1000), model.entries.len());
-    let places = ledger.places();
-    assert_eq!(places.len(), model.waiters().count());
+    let places = ledger.places(START, &mut fifo);
     for entry in model.waiters() {
         assert_eq!(
             entry.ask.ways(model.open_to(entry)).next(),
@@ -180,10 +175,9 @@ fn grant_and_compare(ledger: &mut Ledger, model: &mut Model) {
         let ahead = model.older_waiters(entry).filter(|other| other & reach != 0).count();
         let blocks = |e: &&Entry| e.within == entry.within && e.holds.unwrap_or(0) & reach != 0;
         let holders = model.entries.iter().filter(blocks).map(|e| LeaseId(e.id)).collect();
-        let place = Place { position: ahead + 1, holders };
-        let id = LeaseId(entry.id);
-        assert_eq!(places[&id], place);
-        assert_eq!(ledger.place(id, &entry.ask.request(), entry.within.map(LeaseId)), place);
+        let place = places.get(&LeaseId(entry.id)).cloned().unwrap_or_default();
+        assert_eq!(ledger.place(ledger.get(LeaseId(entry.id)).unwrap(), START, &mut fifo), place);
+        assert_eq!((place.position, place.holders), (ahead + 1, holders));
     }
 }
 

@@ -1,14 +1,21 @@
 //! The books as the API shows them.
 
+mod queues;
+mod waiting;
+
+use std::collections::BTreeSet;
+
 use hostler_api::{self as api, Blocker};
-use hostler_core::{Isolation, Lease, LeaseId, LeaseState, Place, and_list, printable};
+use hostler_core::{
+    Amount, Held, Isolation, Lease, LeaseState, Place, Value, WHOLE, and_list, bytes, printable,
+};
 use hostler_linux::Version;
 
 use crate::books::{Books, fate};
 use crate::node::Node;
 
-/// How many holders a sentence names.
-const HOLDERS_NAMED: usize = 4;
+pub use queues::queues;
+pub use waiting::obstacles;
 
 pub fn status(node: &Node, books: &Books) -> api::Status {
     let mut notes = books.notes();
@@ -27,6 +34,7 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
         notes.push("a plugin is still looking for devices".into());
     } else {
         notes.extend(books.missing_policy());
+        notes.extend(queues::notes(books));
     }
     let mut fences = Vec::new();
     if let Some(fence) = &*node.fence() {
@@ -57,6 +65,8 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
         notes,
         devices: devices(node, books),
         leases: leases(node, books),
+        queues: queues(books),
+        labels: books.rules().labels.0.clone(),
     }
 }
 
@@ -92,24 +102,27 @@ pub fn devices(node: &Node, books: &Books) -> Vec<api::Device> {
             .map(|n| api::DeviceNode { path: n.path, scope: n.scope })
             .collect(),
         attributes: device.attributes,
-        lease: books.ledger().holder(at),
+        labels: inventory.labels(at).clone(),
+        shareable: inventory.is_shareable(at),
+        lease: books.ledger().holders(at).min(),
+        leases: BTreeSet::from_iter(books.ledger().holders(at)).into_iter().collect(),
+        booked: Amount(books.ledger().booked(at).min(WHOLE).into()),
         simulated: node.simulation.is_some(),
     };
     inventory.devices().iter().cloned().enumerate().map(view).collect()
 }
 
 pub fn leases(node: &Node, books: &Books) -> Vec<api::Lease> {
-    let mut places = books.ledger().places();
-    books
-        .ledger()
-        .leases()
-        .map(|lease| view(node, books, lease, places.remove(&lease.id)))
-        .collect()
+    let mut places = books.places();
+    let view = |lease: &Lease| {
+        let place = || places.remove(&lease.id).unwrap_or_default();
+        view(node, books, lease, (lease.state() == LeaseState::Waiting).then(place))
+    };
+    books.ledger().leases().map(view).collect()
 }
 
 pub fn lease(node: &Node, books: &Books, lease: &Lease) -> api::Lease {
-    let place = || books.ledger().place(lease.id, &lease.request, lease.within);
-    view(node, books, lease, (lease.state() == LeaseState::Waiting).then(place))
+    view(node, books, lease, (lease.state() == LeaseState::Waiting).then(|| books.place(lease)))
 }
 
 fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api::Lease {
@@ -128,15 +141,17 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
         ));
     }
     let blockers = books.blockers(lease.id);
-    let stranded =
-        place.as_ref().and_then(|_| books.ledger().admit(&lease.request, lease.within).err());
+    let queue = &books.ledger().queues().get(&lease.terms.queue).name;
+    let stranded = place.as_ref().filter(|place| place.reach.is_empty());
+    let stranded = stranded
+        .and_then(|_| books.ledger().admit(&lease.request, lease.within, Some(queue)).err());
     let reason = match (lease.outcome, &lease.grant, &place) {
         (Some(_), ..) if blockers.is_empty() => format!("it {}", fate(lease)),
         (Some(_), ..) => format!("it {}, but {}", fate(lease), blocked_by(blockers)),
         (None, Some(grant), _) => grant.reason.clone(),
         (None, None, place) => match (&stranded, place) {
             (Some(impossible), _) if books.maintenance().is_none() => impossible.cause.clone(),
-            (_, place) => place.as_ref().map(|place| obstacles(books, place)).unwrap_or_default(),
+            (_, place) => place.iter().map(|place| obstacles(books, lease, place)).collect(),
         },
     };
     for held in lease.devices() {
@@ -146,7 +161,23 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
         });
     }
     warnings.extend(books.use_warnings(lease));
+    let shares = lease.devices().iter().filter(|held| held.share < WHOLE);
+    warnings.extend(shares.clone().next().map(|held| {
+        let booked =
+            held.memory.map_or_else(|| format!("{} of it", Amount(held.share.into())), bytes);
+        format!("the kernel cannot cap the memory of a shared device: keep this job to {booked}")
+    }));
+    let cpus =
+        |held: &Held| match books.ledger().inventory().get(&held.id)?.attributes.get("cpus")? {
+            Value::Text(list) => Some(list.clone()),
+            _ => None,
+        };
     api::Lease {
+        shares: shares.map(|held| (held.id.clone(), Amount(held.share.into()))).collect(),
+        cpus: BTreeSet::from_iter(lease.devices().iter().filter_map(cpus)).into_iter().collect(),
+        queue: queue.to_string(),
+        time_ms: lease.terms.time.map(|time| time.as_millis() as u64),
+        ends: lease.until(),
         id: lease.id,
         state: lease.state(),
         user: lease.user.name.clone(),
@@ -175,37 +206,6 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
 
 fn baseline(node: &Node) -> Isolation {
     if node.isolator.version().is_ok() { Isolation::Confined } else { Isolation::Advisory }
-}
-
-/// Who is in a request's way.
-pub fn obstacles(books: &Books, place: &Place) -> String {
-    if let Some(maintenance) = books.maintenance() {
-        return format!("the node is in maintenance, {maintenance}");
-    }
-    let ledger = books.ledger();
-    let holder = |id: &LeaseId| match ledger.get(*id) {
-        Some(lease) if lease.outcome.is_some() => {
-            format!("lease {id} ({}, releasing)", lease.user.name)
-        }
-        Some(lease) => format!("lease {id} ({})", lease.user.name),
-        None => format!("lease {id}"),
-    };
-    let mut holders: Vec<String> = place.holders.iter().take(HOLDERS_NAMED).map(holder).collect();
-    if place.holders.len() > HOLDERS_NAMED {
-        holders.push(format!("{} more", place.holders.len() - HOLDERS_NAMED));
-    }
-    let held = (!holders.is_empty()).then(|| format!("held by {}", and_list(holders)));
-    let ahead = match place.position - 1 {
-        0 => None,
-        1 => Some("1 request is ahead".to_owned()),
-        ahead => Some(format!("{ahead} requests are ahead")),
-    };
-    let obstacles = Vec::from_iter(held.into_iter().chain(ahead)).join("; ");
-    if obstacles.is_empty() {
-        "the devices are being checked, or the store is full".into()
-    } else {
-        obstacles
-    }
 }
 
 /// The processes that keep a lease releasing.

@@ -1,0 +1,96 @@
+//! Asking for devices.
+
+use hostler_core::{Amount, Amounts, DeviceId, Options, Selector};
+use serde::{Deserialize, Serialize};
+
+/// YARN's way to choose a placement, which is an option here and a variable to `hostler run`.
+pub const TOPO_POLICY: &str = "NVIDIA_TOPO_POLICY";
+
+/// Defines [`Wish`], and the requests that have its fields beside their own. Flattening would do,
+/// but serde then cannot say which field is wrong.
+macro_rules! requests {
+    ($wish:tt $($name:ident $own:tt)*) => {
+        requests!(@struct Wish $wish {});
+        $(requests!(@struct $name $wish $own); requests!(@convert $name $wish);)*
+    };
+    (@struct $name:ident { $($wish:tt)* } { $($own:tt)* }) => {
+        #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name { $($wish)* $($own)* }
+    };
+    (@convert $name:ident { $($(#[$doc:meta])* pub $field:ident: $kind:ty,)* }) => {
+        impl $name {
+            pub fn wish(&self) -> Wish {
+                Wish { $($field: self.$field.clone(),)* }
+            }
+        }
+
+        impl From<Wish> for $name {
+            fn from(wish: Wish) -> Self {
+                Self { $($field: wish.$field,)* ..Default::default() }
+            }
+        }
+    };
+}
+
+requests! {
+    {
+        /// By class or resource name. One amount may be a fraction of a device.
+        pub resources: Amounts,
+        /// Each an id, an index or a PCI address.
+        pub devices: Vec<String>,
+        /// For plugins, such as `image`.
+        pub options: Options,
+        /// Book this part of each GPU, or of each device if it asks for no GPU.
+        pub share: Option<Amount>,
+        /// Book this many bytes of each.
+        pub memory: Option<u64>,
+        pub select: Selector,
+        pub queue: Option<String>,
+        /// The policy that chooses the devices, if not the queue's.
+        pub placement: Option<String>,
+    }
+    NewLease {
+        /// End it this long after its grant.
+        pub time_ms: Option<u64>,
+        /// Queue if the devices are busy.
+        pub wait: bool,
+        /// Queue, but for no longer than this.
+        pub wait_ms: Option<u64>,
+        /// Make the calling process the lease's job.
+        pub enter: bool,
+        /// If this user has a live lease with the same key, that is the answer.
+        pub key: Option<String>,
+    }
+    NewPlacement {
+        /// Choose as if these were free, and no others.
+        pub among: Option<Vec<String>>,
+    }
+}
+
+impl Wish {
+    /// The placement policy that it asks for, by either spelling.
+    pub fn policy(&self) -> Result<Option<&str>, String> {
+        match (&self.placement, self.options.get(TOPO_POLICY).map(|word| word.trim())) {
+            (Some(name), _) => Ok(Some(name)),
+            (_, None) => Ok(None),
+            (_, Some(word)) if word.eq_ignore_ascii_case("pack") => Ok(Some("topology")),
+            (_, Some(word)) if word.eq_ignore_ascii_case("spread") => Ok(Some("spread")),
+            (_, Some(word)) => Err(format!("{TOPO_POLICY} is PACK or SPREAD, not {word:?}")),
+        }
+    }
+
+    /// Its options, without the one that is for the host.
+    pub fn plugin_options(&self) -> Options {
+        let mut options = self.options.clone();
+        options.remove(TOPO_POLICY);
+        options
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Placement {
+    pub devices: Vec<DeviceId>,
+    pub reason: String,
+    pub simulated: bool,
+}

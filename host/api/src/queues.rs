@@ -1,0 +1,46 @@
+//! The queues, as the API shows them.
+
+use std::collections::BTreeMap;
+
+use hostler_core::{Amount, Amounts, Quantities};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Queue {
+    pub name: String,
+    /// Both are null if it is open to everybody.
+    pub users: Option<Vec<String>>,
+    pub groups: Option<Vec<String>>,
+    pub placement: String,
+    pub ordering: String,
+    pub default_time_ms: Option<u64>,
+    pub max_time_ms: Option<u64>,
+    /// For each class of device, and each resource that a limit names.
+    pub resources: BTreeMap<String, QueueResource>,
+    /// The users who have a lease in it.
+    pub accounts: Vec<QueueUser>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueueResource {
+    pub held: Amount,
+    /// What the node can lease.
+    pub capacity: Amount,
+    /// Of the capacity. Null if there is none.
+    pub share: Option<f64>,
+    pub guaranteed: Option<Amount>,
+    pub maximum: Option<Amount>,
+    pub per_user: Option<Amount>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct QueueUser {
+    pub user: String,
+    /// By resource name.
+    pub held: Amounts,
+    /// Device-seconds held so far, in which older use counts for less.
+    pub recent_seconds: Quantities,
+    /// Leases.
+    pub running: usize,
+    pub waiting: usize,
+}

@@ -1,0 +1,27 @@
+//! Binds a job to the CPUs near its devices.
+
+use anyhow::Context;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::output::note;
+
+/// `near` are lists like `0-7,16-23`. The job gets no CPU that it could not use before.
+pub fn bind(near: &[String]) -> anyhow::Result<()> {
+    let allowed = sched_getaffinity(None).context("cannot read this process's CPUs")?;
+    let mut cpus = CpuSet::new();
+    let listed = near.iter().flat_map(|list| list.split(',')).filter_map(range).flatten();
+    listed.filter(|&cpu| allowed.is_set(cpu)).for_each(|cpu| cpus.set(cpu));
+    if cpus.count() > 0 {
+        return sched_setaffinity(None, &cpus).context("cannot bind the job to its CPUs");
+    }
+    note(match near {
+        [] => "the job is not bound: nothing says which CPUs are near its devices".into(),
+        _ => format!("the job is not bound: it may use none of CPUs {}", near.join(",")),
+    });
+    Ok(())
+}
+
+fn range(text: &str) -> Option<std::ops::RangeInclusive<usize>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Some(first.trim().parse().ok()?..=last.trim().parse::<usize>().ok()?.min(CpuSet::MAX_CPU - 1))
+}

@@ -1,0 +1,36 @@
+//! `hostler place`.
+
+use clap::{ArgGroup, Args};
+use hostler_api::{Client, NewPlacement};
+use hostler_core::printable;
+
+use crate::output::{self, note, or_dash, table};
+use crate::wish;
+
+#[derive(Args)]
+#[group(skip)]
+#[command(group(ArgGroup::new(wish::WANTED).required(true).multiple(true)))]
+pub struct Flags {
+    #[command(flatten)]
+    wish: wish::Flags,
+    /// Choose as if these devices were free, and no others; repeat it or use commas
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    among: Option<Vec<String>>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn place(mut client: Client, flags: Flags) -> anyhow::Result<()> {
+    let among = flags.among.map(|names| names.iter().map(|name| name.trim().into()).collect());
+    let placement = client.place(&NewPlacement { among, ..flags.wish.wish()?.into() }).await?;
+    if flags.json {
+        return output::json(&placement);
+    }
+    let status = client.status().await?;
+    status.simulation.iter().for_each(|node| note(format!("simulated node: {node}")));
+    let chosen = status.devices.into_iter().filter(|device| placement.devices.contains(&device.id));
+    let rows = chosen.map(|it| [it.label, it.model, or_dash(it.numa_node), it.id.to_string()]);
+    let list = table(["DEVICE", "MODEL", "NUMA", "ID"], rows)?;
+    output::print(&format!("{list}\n{}\n", printable(&placement.reason)))
+}

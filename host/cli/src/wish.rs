@@ -1,0 +1,126 @@
+//! The flags that say which devices are wanted.
+
+use anyhow::bail;
+use bytesize::ByteSize;
+use clap::Args;
+use hostler_api::{TOPO_POLICY, Wish};
+use hostler_core::{Amount, Amounts, Selector};
+
+/// The group of the flags of which a command needs one.
+pub const WANTED: &str = "wanted";
+/// The group of all of them.
+pub const ALL: &str = "wish";
+
+#[derive(Args)]
+#[group(id = ALL, multiple = true)]
+#[group(args = ["gpus", "resource", "device", "share", "gpu_memory", "model", "min_memory", "label",
+    "linked", "same_numa", "queue", "placement", "option", "image"])]
+pub struct Flags {
+    /// How many GPUs: 0 for none, or a fraction like 0.25 for part of one
+    #[arg(long, value_name = "N", group = WANTED, allow_negative_numbers = true, value_parser = amount)]
+    gpus: Option<Amount>,
+    /// How many of a resource or class, like nvidia.com/gpu=2; repeat it for several
+    #[arg(long, value_name = "NAME=N", group = WANTED, value_parser = resource)]
+    resource: Vec<(String, Amount)>,
+    /// A device that it must get, by id, index or PCI address; repeat it or use commas
+    #[arg(long, value_name = "ID", group = WANTED, value_delimiter = ',')]
+    device: Vec<String>,
+    /// Book only this part of each GPU, like 0.5
+    #[arg(long, value_name = "FRACTION", conflicts_with = "gpu_memory", value_parser = amount)]
+    share: Option<Amount>,
+    /// Book only this much of each GPU, like 10GiB; alone, it asks for one GPU
+    #[arg(long, value_name = "SIZE", group = WANTED, value_parser = size)]
+    gpu_memory: Option<u64>,
+    /// Only GPUs of this model, like a100; repeat it or use commas for any of several
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    model: Vec<String>,
+    /// Only GPUs with at least this much memory, like 40GB
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    min_memory: Option<u64>,
+    /// Only GPUs with this label; repeat it for several
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    label: Vec<(String, String)>,
+    /// Only GPUs of which every two are joined by NVLink, NVSwitch, XGMI or the like
+    #[arg(long, visible_alias = "nvlink")]
+    linked: bool,
+    /// Only devices on one NUMA node
+    #[arg(long)]
+    same_numa: bool,
+    /// The queue [default: the one that names you or your group]
+    #[arg(long, value_name = "NAME")]
+    queue: Option<String>,
+    /// The policy that chooses, like topology or spread [default: by NVIDIA_TOPO_POLICY=PACK or
+    /// SPREAD if that is set, or else the queue's]
+    #[arg(long, value_name = "POLICY")]
+    placement: Option<String>,
+    /// A wish for the plugins; repeat it for several
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    option: Vec<(String, String)>,
+    /// The image that its FPGAs must hold, from the operator's folder
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
+}
+
+fn amount(text: &str) -> Result<Amount, String> {
+    let expected = "expected a whole number of devices, 0 or more, or a fraction like 0.25";
+    text.trim().parse::<f64>().ok().and_then(|n| n.try_into().ok()).ok_or(expected.into())
+}
+
+fn resource(text: &str) -> Result<(String, Amount), String> {
+    let (name, number) = text.split_once('=').ok_or("expected NAME=N, like nvidia.com/gpu=2")?;
+    Ok((name.trim().into(), amount(number)?))
+}
+
+/// A bare number could be bytes, megabytes or gigabytes.
+pub fn size(text: &str) -> Result<u64, String> {
+    let text = Some(text.trim()).filter(|text| text.ends_with(char::is_alphabetic));
+    let size = text.and_then(|text| text.parse::<ByteSize>().ok());
+    size.map(|size| size.0).ok_or("expected a size with its unit, like 10GiB or 500MB".into())
+}
+
+fn pair(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+impl Flags {
+    pub fn wish(&self) -> anyhow::Result<Wish> {
+        let implied = self.resource.is_empty() && self.device.is_empty();
+        let gpus = self.gpus.or(implied.then_some(Amount::ONE));
+        let mut resources = Amounts::from_iter(gpus.map(|amount| ("gpu".to_owned(), amount)));
+        for (name, amount) in &self.resource {
+            if resources.insert(name.clone(), *amount).is_some() {
+                bail!("{name} is asked for twice");
+            }
+        }
+        let mut select = Selector {
+            models: self.model.iter().map(|name| name.trim().into()).collect(),
+            min_memory: self.min_memory,
+            linked: self.linked,
+            same_numa: self.same_numa,
+            ..Default::default()
+        };
+        for (name, value) in &self.label {
+            if select
+                .labels
+                .insert(name.clone(), value.clone())
+                .is_some_and(|other| other != *value)
+            {
+                bail!("no device has the label {name} twice");
+            }
+        }
+        let inherited = std::env::var(TOPO_POLICY).ok().filter(|word| !word.is_empty());
+        let image = self.image.clone().map(|name| ("image".into(), name));
+        let options = inherited.map(|word| (TOPO_POLICY.into(), word)).into_iter();
+        Ok(Wish {
+            devices: self.device.iter().map(|name| name.trim().into()).collect(),
+            options: options.chain(self.option.iter().cloned()).chain(image).collect(),
+            share: self.share,
+            memory: self.gpu_memory,
+            queue: self.queue.clone(),
+            placement: self.placement.clone(),
+            resources,
+            select,
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! What each user holds in each queue, and has held.
+
+use std::time::SystemTime;
+
+use super::{AccountId, Ledger};
+use crate::{Amount, Grant, Holdings, Lease, PastUse};
+
+impl Ledger {
+    /// Whose limits a lease counts against. One within another counts against none.
+    pub fn account(&self, lease: &Lease) -> AccountId {
+        match lease.within {
+            Some(_) => AccountId::default(),
+            None => AccountId {
+                queue: self.queues.get(&lease.terms.queue).name.clone(),
+                uid: lease.user.uid,
+            },
+        }
+    }
+
+    pub fn holdings(&self, account: &AccountId) -> Holdings {
+        let mut holdings = Holdings::default();
+        self.grants(account).for_each(|grant| holdings.add_held(&grant.devices));
+        holdings
+    }
+
+    /// What the node can lease in all.
+    pub fn capacity(&self) -> Holdings {
+        let mut capacity = Holdings::default();
+        for (at, device) in self.inventory.devices().iter().enumerate() {
+            if self.capacity_of(None, at) > 0 {
+                capacity.add(&device.resource, &device.class, Amount::ONE);
+            }
+        }
+        capacity
+    }
+
+    /// With what it holds now.
+    pub fn use_until(&self, account: &AccountId, now: SystemTime) -> PastUse {
+        self.charged(account, self.grants(account), now)
+    }
+
+    /// What its account's record becomes if a lease ends now, if that changes it.
+    pub fn use_after(&self, lease: &Lease, now: SystemTime) -> Option<(AccountId, PastUse)> {
+        let grant = lease.grant.as_ref().filter(|grant| !grant.devices.is_empty())?;
+        let account = lease.within.is_none().then(|| self.account(lease))?;
+        let past = self.charged(&account, [grant].into_iter(), now);
+        Some((account, past))
+    }
+
+    /// Of its leases that have ended.
+    pub fn set_past_use(&mut self, account: AccountId, past: PastUse) {
+        self.past.insert(account, past);
+    }
+
+    fn charged<'a>(
+        &self,
+        account: &AccountId,
+        grants: impl Iterator<Item = &'a Grant>,
+        now: SystemTime,
+    ) -> PastUse {
+        let (none, half_life) = (PastUse::default(), self.queues.half_life);
+        let mut past = self.past.get(account).unwrap_or(&none).aged(now, half_life);
+        grants.for_each(|grant| past.charge(grant, now, half_life));
+        past
+    }
+
+    fn grants(&self, account: &AccountId) -> impl Iterator<Item = &Grant> {
+        let ids = self.granted.get(account).into_iter().flatten();
+        ids.filter_map(|&id| self.get(id)?.grant.as_ref())
+    }
+}

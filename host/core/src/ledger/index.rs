@@ -1,0 +1,95 @@
+//! Putting leases in and taking them out, with all that is kept to find them by.
+
+use super::{Holder, Ledger, Lines};
+use crate::{Lease, LeaseId, LeaseState};
+
+impl Ledger {
+    /// Adds a lease, or replaces the one with its id.
+    pub fn put(&mut self, lease: Lease) {
+        let id = lease.id;
+        let before = self.leases.remove(&id).inspect(|before| self.unindex(before));
+        if let Some(grant) = &lease.grant
+            && before.is_none_or(|before| before.grant.is_none())
+        {
+            self.passed.remove(&id);
+            let lines = self.lines.get(&None).filter(|_| takes_from_node(&lease));
+            let oldest = lines.into_iter().flat_map(Lines::accounts).flat_map(|(_, w)| w.oldest());
+            for passed in oldest.filter(|&oldest| oldest < id) {
+                self.passed.entry(passed).or_insert(grant.time);
+            }
+        }
+        self.index(&lease);
+        self.leases.insert(id, lease);
+        // What those within it could get depends on its state.
+        if self.inner(id).next().is_some() {
+            self.lines.remove(&Some(id));
+            for inner in Vec::from_iter(self.inner(id).filter_map(|id| self.get(id).cloned())) {
+                self.line_up_waiter(&inner);
+            }
+        }
+    }
+
+    /// Frees a lease's devices. Its processes, and every lease within it, must be gone.
+    pub fn remove(&mut self, id: LeaseId) -> Option<Lease> {
+        self.passed.remove(&id);
+        self.leases.remove(&id).inspect(|lease| self.unindex(lease))
+    }
+
+    pub(super) fn index_anew(&mut self) {
+        self.holders = vec![Vec::new(); self.inventory.devices().len()];
+        (self.lines, self.granted, self.by_user) = Default::default();
+        // Oldest first, so that a lease is back before those within it.
+        for (id, lease) in std::mem::take(&mut self.leases) {
+            self.index(&lease);
+            self.leases.insert(id, lease);
+        }
+    }
+
+    fn index(&mut self, lease: &Lease) {
+        let until = lease.until().filter(|_| lease.outcome.is_none());
+        for (device, holders) in self.inventory.devices().iter().zip(&mut self.holders) {
+            if let Some(share) =
+                lease.devices().iter().filter_map(|held| held.part_of(device)).max()
+            {
+                holders.push(Holder { lease: lease.id, pool: lease.within, share, until });
+            }
+        }
+        if takes_from_node(lease) {
+            self.granted.entry(self.account(lease)).or_default().insert(lease.id);
+        }
+        self.line_up_waiter(lease);
+        self.nested.extend(lease.within.map(|outer| (outer, lease.id)));
+        self.deadlines.extend(lease.deadline().map(|(time, _)| (time, lease.id)));
+        *self.by_user.entry(lease.user.uid).or_default() += 1;
+    }
+
+    fn line_up_waiter(&mut self, lease: &Lease) {
+        let prospect = (lease.state() == LeaseState::Waiting).then(|| self.prospect(lease));
+        if let Some(prospect) = prospect.filter(|prospect| !prospect.ways.is_empty()) {
+            let account = self.account(lease);
+            self.lines.entry(lease.within).or_default().join(account, lease, prospect);
+        }
+    }
+
+    fn unindex(&mut self, lease: &Lease) {
+        let (id, account) = (lease.id, self.account(lease));
+        if lease.grant.is_some() {
+            self.holders.iter_mut().for_each(|holders| holders.retain(|held| held.lease != id));
+            if self.granted.get_mut(&account).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
+                self.granted.remove(&account);
+            }
+        } else if let Some(lines) = self.lines.get_mut(&lease.within) {
+            lines.leave(&account, lease);
+            if lines.is_empty() {
+                self.lines.remove(&lease.within);
+            }
+        }
+        self.by_user.entry(lease.user.uid).and_modify(|count| *count -= 1);
+        lease.within.map(|outer| self.nested.remove(&(outer, id)));
+        lease.deadline().map(|(time, _)| self.deadlines.remove(&(time, id)));
+    }
+}
+
+fn takes_from_node(lease: &Lease) -> bool {
+    lease.within.is_none() && !lease.devices().is_empty()
+}

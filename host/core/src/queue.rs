@@ -1,0 +1,141 @@
+//! The operator's queues: who may use each, and how much.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::text::span;
+use crate::{Amounts, Holdings, User, and_list};
+
+/// `docs/queues.md` describes the fields.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Queue {
+    pub name: Arc<str>,
+    /// `None` if it is open to everybody.
+    pub members: Option<Members>,
+    pub guaranteed: Amounts,
+    pub maximum: Amounts,
+    pub per_user: Amounts,
+    pub default_time: Option<Duration>,
+    pub max_time: Option<Duration>,
+    pub placement: String,
+    pub ordering: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Members {
+    /// Names or uids.
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Queues {
+    /// It also has the leases of a queue that is no longer configured.
+    default: Queue,
+    others: BTreeMap<Arc<str>, Queue>,
+    /// The time after which past use counts for half.
+    pub half_life: Duration,
+    /// How long a user's oldest request may be passed over before it goes first.
+    pub patience: Duration,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoQueue {
+    #[error("there is no queue {name:?}, only {known}")]
+    Unknown { name: String, known: String },
+    #[error("{user} is not a member of queue {name}; {instead}")]
+    Closed { user: String, name: String, instead: String },
+}
+
+impl Default for Queues {
+    fn default() -> Self {
+        Self::new([], Self::HALF_LIFE, Self::PATIENCE)
+    }
+}
+
+impl Queues {
+    pub const DEFAULT: &str = "default";
+    pub const HALF_LIFE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+    pub const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
+
+    pub fn new(
+        queues: impl IntoIterator<Item = Queue>,
+        half_life: Duration,
+        patience: Duration,
+    ) -> Self {
+        let mut others = BTreeMap::from_iter(queues.into_iter().map(|q| (q.name.clone(), q)));
+        let default = others.remove(Self::DEFAULT);
+        let default =
+            default.unwrap_or_else(|| Queue { name: Self::DEFAULT.into(), ..Default::default() });
+        Self { default, others, half_life, patience }
+    }
+
+    /// By name, and the default last.
+    pub fn iter(&self) -> impl Iterator<Item = &Queue> + Clone {
+        self.others.values().chain([&self.default])
+    }
+
+    /// The queue whose rules hold for a lease that was made in this one.
+    pub fn get(&self, name: &str) -> &Queue {
+        self.others.get(name).unwrap_or(&self.default)
+    }
+
+    /// The queue that a request goes to: the one that it asks for, or else the first that names
+    /// its user, the first that names one of their groups, or the default.
+    pub fn choose(
+        &self,
+        asked: Option<&str>,
+        user: &User,
+        groups: &[String],
+        admin: bool,
+    ) -> Result<&Queue, NoQueue> {
+        let is_user = |name: &String| *name == user.name || name.parse() == Ok(user.uid);
+        let by_name = |q: &&Queue| q.members.iter().flat_map(|m| &m.users).any(is_user);
+        let by_group =
+            |q: &&Queue| q.members.iter().flat_map(|m| &m.groups).any(|g| groups.contains(g));
+        let open = |queue: &&Queue| queue.members.is_none() || by_name(queue) || by_group(queue);
+        let queue = match asked {
+            Some(name) => self.iter().find(|queue| &*queue.name == name).ok_or_else(|| {
+                let known = and_list(self.iter().map(|queue| &queue.name));
+                NoQueue::Unknown { name: name.into(), known }
+            })?,
+            None => {
+                self.iter().find(by_name).or(self.iter().find(by_group)).unwrap_or(&self.default)
+            }
+        };
+        if admin || open(&queue) {
+            return Ok(queue);
+        }
+        let instead = match and_list(self.iter().filter(open).map(|queue| &queue.name)) {
+            none if none.is_empty() => "no queue is open to them".into(),
+            names => format!("they may name {names} with --queue"),
+        };
+        Err(NoQueue::Closed { user: user.name.clone(), name: queue.name.to_string(), instead })
+    }
+}
+
+impl Queue {
+    /// The time limit of a lease that asks for this one, or why it cannot have it.
+    pub fn time_limit(&self, asked: Option<Duration>) -> Result<Option<Duration>, String> {
+        match (asked, self.max_time) {
+            (Some(asked), Some(most)) if asked > most => Err(format!(
+                "queue {} allows a lease {} at most, not {}",
+                self.name,
+                span(most),
+                span(asked)
+            )),
+            _ => Ok(asked.or(self.default_time).or(self.max_time)),
+        }
+    }
+
+    /// Why one lease could never have this much.
+    pub(crate) fn forbids(&self, wants: &Holdings) -> Option<String> {
+        [(&self.per_user, "each user "), (&self.maximum, "")].into_iter().find_map(
+            |(limits, to)| {
+                let (key, limit) = limits.iter().find(|(key, limit)| wants.of(key) > **limit)?;
+                Some(format!("queue {} allows {to}{}", self.name, limit.named(key)))
+            },
+        )
+    }
+}

@@ -1,0 +1,128 @@
+//! Which devices a request will take, and which of them it will take together.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::bytes;
+use crate::{Inventory, and_list};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// The kinds of link in `wit/types.wit` that are not a vendor's own fabric.
+const OVER_PCIE: [&str; 6] =
+    ["same-board", "pcie-switch", "pcie-switches", "host-bridge", "numa-node", "system"];
+/// No real wiring comes near this, and a made-up one must not stall the ledger.
+const MOST_CLIQUES: usize = 256;
+
+/// All but `same_numa` are about a request's GPUs, if it asks for any.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Selector {
+    /// Any one of these, as whole words of the model's name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<String>,
+    /// The least size of a device, in bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_memory: Option<u64>,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    /// Every pair is joined by the vendor's fabric.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub linked: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub same_numa: bool,
+}
+
+impl Selector {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn takes(&self, inventory: &Inventory, at: usize) -> bool {
+        let device = &inventory.devices()[at];
+        (self.models.is_empty() || self.models.iter().any(|name| is_model(&device.model, name)))
+            && self.min_memory.is_none_or(|least| device.memory() >= Some(least))
+            && self.labels.iter().all(|(name, value)| inventory.labels(at).get(name) == Some(value))
+    }
+
+    /// Its conditions, each to follow "2 GPUs".
+    pub(crate) fn conditions(&self) -> Vec<String> {
+        let labels = and_list(self.labels.iter().map(|(name, value)| format!("{name}={value}")));
+        let conditions = [
+            (!self.models.is_empty()).then(|| format!("of model {}", self.models.join(" or "))),
+            self.min_memory.map(|least| format!("of {} or more", bytes(least))),
+            (!labels.is_empty()).then(|| format!("labelled {labels}")),
+            self.linked.then(|| "all linked".into()),
+            self.same_numa.then(|| "on one NUMA node".into()),
+        ];
+        conditions.into_iter().flatten().collect()
+    }
+}
+
+/// By whole words, so that `a10` is no A100. Case and punctuation do not matter, and nor does a
+/// gap between words: `rtx4090` is an "RTX 4090".
+fn is_model(model: &str, name: &str) -> bool {
+    let words = |text: &str| -> Vec<String> {
+        let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        words.map(str::to_lowercase).collect()
+    };
+    let (model, name) = (words(model), words(name).concat());
+    (0..model.len()).any(|from| (from..model.len()).any(|to| model[from..=to].concat() == name))
+}
+
+/// The largest sets of these devices in which every pair is joined by a vendor's fabric.
+pub(crate) fn cliques(inventory: &Inventory, among: &[usize]) -> Vec<Vec<usize>> {
+    let fabric = inventory.links().iter().filter(|link| !OVER_PCIE.contains(&link.kind.as_str()));
+    let pairs = BTreeSet::from_iter(fabric.flat_map(|link| [(link.a, link.b), (link.b, link.a)]));
+    let card = |at: usize| inventory.position(inventory.devices()[at].parent.as_ref()?);
+    let joined = |a: usize, b: usize| {
+        let (ends_a, ends_b) = ([a, card(a).unwrap_or(a)], [b, card(b).unwrap_or(b)]);
+        let parent = |at: usize| inventory.devices()[at].parent.as_ref();
+        a != b
+            && ((parent(a).is_some() && parent(a) == parent(b))
+                || ends_a.iter().any(|&a| ends_b.iter().any(|&b| pairs.contains(&(a, b)))))
+    };
+    let neighbours = |&a: &usize| (a, among.iter().copied().filter(|&b| joined(a, b)).collect());
+    let neighbours: BTreeMap<usize, BTreeSet<usize>> = among.iter().map(neighbours).collect();
+    let mut found = Vec::new();
+    grow(&neighbours, Vec::new(), among.iter().copied().collect(), BTreeSet::new(), &mut found);
+    found.iter_mut().for_each(|clique| clique.sort_unstable());
+    found
+}
+
+/// Bron and Kerbosch's search, with a pivot.
+fn grow(
+    neighbours: &BTreeMap<usize, BTreeSet<usize>>,
+    clique: Vec<usize>,
+    mut open: BTreeSet<usize>,
+    mut tried: BTreeSet<usize>,
+    found: &mut Vec<Vec<usize>>,
+) {
+    let Some(pivot) = tried.first().or(open.first()) else { return found.push(clique) };
+    for next in Vec::from_iter(open.difference(&neighbours[pivot]).copied()) {
+        if found.len() >= MOST_CLIQUES {
+            return;
+        }
+        let near = &neighbours[&next];
+        grow(neighbours, [&clique[..], &[next]].concat(), &open & near, &tried & near, found);
+        open.remove(&next);
+        tried.insert(next);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn model_is_matched_by_whole_words_however_it_is_typed() {
+        for name in ["a100", "A100 SXM4", "a100-sxm4-80gb", "NVIDIA A100-SXM4-80GB", "80GB"] {
+            assert!(is_model("NVIDIA A100-SXM4-80GB", name), "{name}");
+        }
+        assert!(is_model("NVIDIA GeForce RTX 4090", "rtx4090"));
+        for name in ["a10", "100", "a100 80gb", "", "-"] {
+            assert!(!is_model("NVIDIA A100-SXM4-80GB", name), "{name}");
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Asks the ledger whose turn it is and the policies what they would do, and changes nothing.
+
+use std::collections::BTreeMap;
+
+use hostler_core::{
+    Choice, Lease, LeaseId, Opening, Order, Place, Queue, Request, Situation, Terms,
+};
+use hostler_linux::boot;
+
+use super::Books;
+
+impl Books {
+    fn ordered<T>(&self, work: impl FnOnce(Order<'_>) -> T) -> T {
+        let mut policies = self.advisers.policies.borrow_mut();
+        work(&mut |queue: &Queue, situation: &Situation| policies.rank(&queue.ordering, situation))
+    }
+
+    pub(super) fn opening(&self, lease: &Lease) -> Option<Opening> {
+        self.ordered(|order| self.ledger.opening(lease, boot::wall_clock(), order))
+    }
+
+    pub(super) fn next_turn(&self) -> Option<(LeaseId, Opening)> {
+        self.ordered(|order| self.ledger.next_turn(boot::wall_clock(), order))
+    }
+
+    pub fn place(&self, lease: &Lease) -> Place {
+        self.ordered(|order| self.ledger.place(lease, boot::wall_clock(), order))
+    }
+
+    pub fn places(&self) -> BTreeMap<LeaseId, Place> {
+        self.ordered(|order| self.ledger.places(boot::wall_clock(), order))
+    }
+
+    pub fn choose(&self, mut opening: Opening, request: &Request, terms: &Terms) -> Choice {
+        let (inventory, options) = (self.ledger.inventory(), &request.options);
+        if !options.is_empty() {
+            opening.favour(|at| self.prepared.get(&inventory.devices()[at].id) == Some(options));
+        }
+        let usual = &self.ledger.queues().get(&terms.queue).placement;
+        let policy = terms.placement.as_ref().unwrap_or(usual);
+        self.advisers.policies.borrow_mut().choose(policy, inventory, &opening)
+    }
+
+    pub fn has_placement(&self, name: &str) -> bool {
+        self.advisers.policies.borrow().places(name)
+    }
+
+    pub fn missing_policy(&self) -> Vec<String> {
+        self.advisers.policies.borrow().missing(self.ledger.queues())
+    }
+}

@@ -1,0 +1,84 @@
+//! The placement and ordering plugins, and what stands in for one that is missing or fails.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hostler_core::{Choice, Inventory, Offer, Opening, Queues, Ranking, Situation};
+use hostler_sandbox::{Orderer, Plugin, Policy};
+
+/// None of them is started until a queue or a request names it.
+pub struct Policies {
+    placements: BTreeMap<String, Policy>,
+    orderings: BTreeMap<String, Orderer>,
+}
+
+impl Policies {
+    /// The host's own placement, which needs no plugin.
+    pub const FIRST_FIT: &str = "first-fit";
+
+    pub fn new(running: &[Plugin]) -> Self {
+        let named = || running.iter().map(|plugin| (plugin.manifest().name.clone(), plugin));
+        Self {
+            placements: named().filter_map(|(name, it)| Some((name, it.policy()?))).collect(),
+            orderings: named().filter_map(|(name, it)| Some((name, it.orderer()?))).collect(),
+        }
+    }
+
+    pub fn places(&self, name: &str) -> bool {
+        name == Self::FIRST_FIT || self.placements.contains_key(name)
+    }
+
+    pub fn orders(&self, name: &str) -> bool {
+        self.orderings.contains_key(name)
+    }
+
+    /// A sentence for each policy that a queue names and that is not there.
+    pub fn missing(&self, queues: &Queues) -> Vec<String> {
+        let mut missing = Vec::new();
+        for queue in queues.iter() {
+            let note = |kind, name, so| {
+                format!("queue {}: no {kind} policy {name:?} is loaded, so {so}", queue.name)
+            };
+            if !self.places(&queue.placement) {
+                missing.push(note("placement", &queue.placement, "it gets the first free devices"));
+            }
+            if !self.orders(&queue.ordering) {
+                missing.push(note("ordering", &queue.ordering, "its oldest request goes first"));
+            }
+        }
+        missing
+    }
+
+    /// A failure shows in the plugin's standing, and again at its first call.
+    pub fn warm(&mut self, inventory: &Arc<Inventory>, queues: &Queues) {
+        for queue in queues.iter() {
+            self.placements.get_mut(&queue.placement).map(|policy| policy.warm(inventory));
+            self.orderings.get_mut(&queue.ordering).map(Orderer::warm);
+        }
+    }
+
+    pub fn choose(&mut self, name: &str, inventory: &Arc<Inventory>, opening: &Opening) -> Choice {
+        opening.choose(|offer| self.place(name, inventory, offer))
+    }
+
+    fn place(&mut self, name: &str, inventory: &Arc<Inventory>, offer: &Offer) -> Choice {
+        if offer.demands.is_empty() {
+            return offer.first_fit("it asked for no device".into());
+        }
+        let trouble = match self.placements.get_mut(name).map(|it| it.place(inventory, offer)) {
+            Some(Ok(choice)) => return choice,
+            Some(Err(error)) => format!("failed: {}", error.fault),
+            None if name == Self::FIRST_FIT => {
+                return offer.first_fit("the first free devices".into());
+            }
+            None => "is not loaded".into(),
+        };
+        offer.first_fit(format!("the first free devices, as policy {name} {trouble}"))
+    }
+
+    /// A failure shows in the plugin's standing.
+    pub fn rank(&mut self, name: &str, situation: &Situation) -> Ranking {
+        let ranked = self.orderings.get_mut(name).and_then(|policy| policy.order(situation).ok());
+        ranked.unwrap_or_else(|| situation.oldest_first())
+    }
+}

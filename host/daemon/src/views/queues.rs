@@ -1,0 +1,87 @@
+//! The queues, and what each user has in them.
+
+use std::collections::BTreeMap;
+
+use hostler_api as api;
+use hostler_core::{Amount, Amounts, Holdings, Lease, LeaseState, Queue};
+use hostler_linux::boot;
+
+use crate::books::Books;
+
+pub fn queues(books: &Books) -> Vec<api::Queue> {
+    let (ledger, now) = (books.ledger(), boot::wall_clock());
+    let mut users: BTreeMap<_, api::QueueUser> = BTreeMap::new();
+    for lease in ledger.leases().filter(|lease| lease.within.is_none()) {
+        let user =
+            users.entry(ledger.account(lease)).or_insert_with_key(|account| api::QueueUser {
+                user: lease.user.name.clone(),
+                held: by_resource(&ledger.holdings(account)),
+                recent_seconds: ledger.use_until(account, now).used,
+                ..Default::default()
+            });
+        user.running += usize::from(lease.grant.is_some());
+        user.waiting += usize::from(Lease::state(lease) == LeaseState::Waiting);
+    }
+    let capacity = ledger.capacity();
+    let view = |queue: &Queue| {
+        let accounts = users.iter().filter(|(account, _)| account.queue == queue.name);
+        let mut held = Holdings::default();
+        accounts.clone().for_each(|(account, _)| held.add_all(&ledger.holdings(account)));
+        let limits = [&queue.guaranteed, &queue.maximum, &queue.per_user];
+        let named = limits.into_iter().flat_map(Amounts::keys).map(String::as_str);
+        let resource = |key: &str| api::QueueResource {
+            held: held.of(key),
+            capacity: capacity.of(key),
+            share: (capacity.of(key).0 > 0)
+                .then(|| held.of(key).devices() / capacity.of(key).devices()),
+            guaranteed: queue.guaranteed.get(key).copied(),
+            maximum: queue.maximum.get(key).copied(),
+            per_user: queue.per_user.get(key).copied(),
+        };
+        let classes = capacity.iter().chain(held.iter()).map(|(_, class, _)| class);
+        let millis = |time: std::time::Duration| time.as_millis() as u64;
+        api::Queue {
+            name: queue.name.to_string(),
+            users: queue.members.as_ref().map(|members| members.users.clone()),
+            groups: queue.members.as_ref().map(|members| members.groups.clone()),
+            placement: queue.placement.clone(),
+            ordering: queue.ordering.clone(),
+            default_time_ms: queue.default_time.map(millis),
+            max_time_ms: queue.max_time.map(millis),
+            resources: named.chain(classes).map(|key| (key.into(), resource(key))).collect(),
+            accounts: accounts.map(|(_, user)| user.clone()).collect(),
+        }
+    };
+    ledger.queues().iter().map(view).collect()
+}
+
+fn by_resource(holdings: &Holdings) -> Amounts {
+    holdings.iter().map(|(resource, ..)| (resource.into(), holdings.of(resource))).collect()
+}
+
+/// What the queues' tables ask that this node cannot give.
+pub fn notes(books: &Books) -> Vec<String> {
+    let (ledger, mut notes) = (books.ledger(), Vec::new());
+    let known =
+        |key: &str| ledger.inventory().devices().iter().any(|device| device.answers_to(key));
+    let mut promised: BTreeMap<&str, Amount> = BTreeMap::new();
+    for queue in ledger.queues().iter() {
+        let mut keys = [&queue.guaranteed, &queue.maximum, &queue.per_user].into_iter().flatten();
+        if let Some((key, _)) = keys.find(|(key, _)| !known(key)) {
+            notes
+                .push(format!("queue {} names {key:?}, which this node does not have", queue.name));
+        }
+        queue
+            .guaranteed
+            .iter()
+            .for_each(|(key, sure)| promised.entry(key).or_default().0 += sure.0);
+    }
+    let capacity = ledger.capacity();
+    for (key, sure) in
+        promised.into_iter().filter(|(key, sure)| known(key) && *sure > capacity.of(key))
+    {
+        let (sure, there) = (sure.named(key), capacity.of(key));
+        notes.push(format!("the queues are guaranteed {sure} in all, and {there} can be leased"));
+    }
+    notes
+}

@@ -1,0 +1,57 @@
+//! Why a request waits, in a sentence.
+
+use hostler_core::{Lease, LeaseId, Limited, Place, and_list};
+
+use crate::books::Books;
+
+/// How many holders, or devices in other hands, a sentence names.
+const NAMED: usize = 4;
+
+/// Who or what is in a request's way.
+pub fn obstacles(books: &Books, lease: &Lease, place: &Place) -> String {
+    if let Some(maintenance) = books.maintenance() {
+        return format!("the node is in maintenance, {maintenance}");
+    }
+    if let Some(limited) = &place.limited {
+        return limit(limited, &lease.user.name);
+    }
+    let ledger = books.ledger();
+    let name = |id: &LeaseId| match ledger.get(*id) {
+        Some(lease) if lease.outcome.is_some() => {
+            format!("lease {id} ({}, releasing)", lease.user.name)
+        }
+        Some(lease) => format!("lease {id} ({})", lease.user.name),
+        None => format!("lease {id}"),
+    };
+    let mut holders: Vec<String> = place.holders.iter().take(NAMED).map(name).collect();
+    if place.holders.len() > NAMED {
+        holders.push(format!("{} more", place.holders.len() - NAMED));
+    }
+    let held = (!holders.is_empty()).then(|| format!("held by {}", and_list(holders)));
+    let occupied = place.reach.iter().filter(|_| lease.within.is_none()).filter_map(|&at| {
+        Some(format!("{} is {}", ledger.inventory().devices()[at].label(), ledger.occupied(at)?))
+    });
+    let ahead = match place.position - 1 {
+        0 => None,
+        1 => Some("1 request is ahead".to_owned()),
+        ahead => Some(format!("{ahead} requests are ahead")),
+    };
+    let overtaken = place.overtaken.as_ref().map(|(id, why)| match why.as_str() {
+        "" => format!("{} came later but goes first", name(id)),
+        why => format!("{} came later but goes first: {why}", name(id)),
+    });
+    let all = held.into_iter().chain(occupied.take(NAMED)).chain(ahead).chain(overtaken);
+    match Vec::from_iter(all).join("; ") {
+        none if none.is_empty() => "the devices are being checked, or the store is full".into(),
+        obstacles => obstacles,
+    }
+}
+
+fn limit(Limited { queue, per_user, key, limit, held, promised }: &Limited, user: &str) -> String {
+    let (to, holder) = if *per_user { ("each user ", user) } else { ("", "it") };
+    let mut why = format!("queue {queue} allows {to}{}, and {holder} has {held}", limit.named(key));
+    if promised.0 > 0 {
+        why += &format!(", with requests ahead for {promised} more");
+    }
+    why
+}
