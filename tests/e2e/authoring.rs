@@ -38,6 +38,11 @@ fn every_kind_works(rig: &mut Rig, language: &str, test: &str, passed: &str) {
         let plugin = build_and_add(rig, &folder);
         assert_eq!(plugin, rig.path(&format!("{folder}build/3d-{kind}-{language}.wasm")));
     }
+    let tried = format!("plugin test plugins/3d-ordering-{language}.wasm --simulate mixed --json");
+    let turns = rig.hostler(&tried).succeeded().json()["ranking"]["turns"].take();
+    let order = Vec::from_iter(turns.as_array().unwrap().iter().map(|turn| &turn["waiter"]));
+    assert_eq!(json!(order), json!([3, 4, 2, 0, 1]));
+
     rig.configure(&format!("scheduling.placement = '3d-placement-{language}'"));
     rig.simulate(&format!("it is/3D vendor.{language}/node")).start();
     rig.until("both cards are found", |status| status.devices.len() == 2);

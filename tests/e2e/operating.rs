@@ -372,6 +372,19 @@ fn policy_that_was_refused_does_not_take_over_at_a_restart() {
 }
 
 #[test]
+fn upgrade_that_ranks_wrongly_is_refused() {
+    on(ANY, |rig| {
+        rig.configure("plugins.acme.settings.order = 'twice'");
+        rig.add_plugin("acme.wasm", &acme("1")).start();
+        let error = judged(rig.add_plugin("acme.wasm", &acme("2")), "acme.wasm").error.unwrap();
+        assert!(
+            error.starts_with("version 1 stays") && error.contains("waiter 0 twice"),
+            "{error}"
+        );
+    });
+}
+
+#[test]
 fn configuration_that_is_gone_or_open_to_others_grants_nothing() {
     on(ANY, |rig| {
         rig.configure("only-pinned-plugins = true").add_plugin("acme.wasm", &acme("1")).start();

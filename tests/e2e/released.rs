@@ -30,3 +30,14 @@ fn components_built_for_wit_1_0_0_still_find_judge_and_place() {
         becomes(rig, 0, Health::Unhealthy);
     });
 }
+
+#[test]
+fn component_built_for_wit_1_0_0_still_ranks() {
+    on(ANY, |rig| {
+        rig.put("old.wasm", include_bytes!("../plugins/released/1.0.0/fair-share.wasm"), 0o644);
+        rig.alone("plugin test old.wasm --simulate mixed", "").succeeded().printed(&[
+            "(carol has had nothing lately, the least of those waiting)",
+            "ok it ranks a full queue\n",
+        ]);
+    });
+}

@@ -56,7 +56,7 @@ fn sound_vendor_passes_and_its_devices_log_and_times_are_shown() {
             "\ndiscover 3 ",
             "ok ids are stable\n",
             "ok links are consistent\n",
-            "not tried ordering: this version of Hostler does not call it\n",
+            "ok it ranks everyday queues\n",
         ]);
     });
 }
@@ -143,6 +143,53 @@ fn policy_is_tried_on_a_built_in_node_when_the_machine_has_no_devices() {
             "Placements on the built-in node dgx1-v100",
             "ok it takes required devices\n",
         ]);
+    });
+}
+
+#[test]
+fn bundled_ordering_policies_conform_and_their_ranking_is_shown() {
+    on(ANY, |rig| {
+        put_bundled(rig);
+        rig.hostler("plugin inspect fair-share.wasm").printed(&["exports ordering\n"]);
+        rig.alone("plugin test fair-share.wasm --simulate mixed", "").succeeded().printed(&[
+            "Ranking for three users on 8 GPUs\n",
+            "waiter 3: carol holds 0, and has waited 5 min for 4 (carol has had nothing lately, the \
+             least of those waiting)\n",
+            "ok it ranks queues on unusual nodes\n",
+            "ok it ranks a full queue\n",
+        ]);
+        let order = |name: &str, config: &str| {
+            let command = format!("plugin test {name}.wasm --simulate mixed --json");
+            let report = rig.alone(&command, config).succeeded().json();
+            let turns = report["ranking"]["turns"].as_array().unwrap();
+            Vec::from_iter(turns.iter().map(|turn| turn["waiter"].as_u64().unwrap()))
+        };
+        assert_eq!(order("fifo", ""), [0, 1, 2, 3, 4]);
+        assert_eq!(order("fair-share", ""), [3, 2, 4, 0, 1]);
+        let weighted = "plugins.fair-share.settings.weights.alice = 10";
+        assert_eq!(order("fair-share", weighted), [3, 0, 1, 2, 4]);
+    });
+}
+
+#[test]
+fn wrong_ranking_fails_with_the_queue_that_it_was_asked_about() {
+    on(ANY, |rig| {
+        rig.put("unruly.wasm", UNRULY, 0o644);
+        let first = "everyday queues: asked about three users on 8 GPUs (5 waiters)";
+        for (word, problem) in [
+            ("unshown", format!("{first}: it ranked waiter 5, which it was not shown\n")),
+            ("panic", format!("{first}: it crashed")),
+            (
+                "crowd",
+                "a full queue: asked about 16 users' bursts (256 waiters): it ranked waiter 0 twice"
+                    .into(),
+            ),
+        ] {
+            let config = format!("plugins.unruly.settings.order = '{word}'");
+            rig.alone("plugin test unruly.wasm --simulate dgx1-v100", &config)
+                .printed(&[&format!("FAILED it ranks {problem}")])
+                .failed(1, "does not conform");
+        }
     });
 }
 

@@ -74,7 +74,7 @@ fn reason(claims: &[Claim], lowest: usize, is_first: bool) -> String {
     let place = match (equals > 1, is_first) {
         (true, _) => ", and has waited longest among equals",
         (false, true) => ", the least of those waiting",
-        (false, false) => ", the next least",
+        (false, false) => ", the next least of those waiting",
     };
     claim.describe() + place
 }

@@ -41,7 +41,8 @@ fn a_burst_takes_turns_with_a_latecomer_and_ties_go_to_the_oldest() {
     let burst = situation(&[account("bob", 0), account("alice", 0)], &[1, 1, 1, 1, 0, 0]);
     assert_eq!(order(&burst), [0, 4, 1, 5, 2, 3]);
     let tie = "alice has had nothing lately, and has waited longest among equals";
-    assert_eq!(reasons(&burst)[..3], [tie, "bob has had nothing lately, the next least", ""]);
+    let next = "bob has had nothing lately, the next least of those waiting";
+    assert_eq!(reasons(&burst)[..3], [tie, next, ""]);
 }
 
 #[test]

@@ -1,8 +1,12 @@
 //! The calls that a new version of a plugin must get through before it replaces the old.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use hostler_core::{Device, Findings, Inventory, Occasion, Options, Request, Trigger};
+use hostler_core::{
+    Account, Device, Findings, Inventory, Occasion, Options, Quantities, Request, Situation,
+    Trigger, Waiter,
+};
 use hostler_linux::boot;
 use hostler_sandbox::{CallError, Hardware, Plugin};
 
@@ -37,10 +41,14 @@ pub fn thorough(
     prompt(plugin, inventory).map_err(said)
 }
 
-/// The calls that need no hardware: a job with no devices, and a few requests.
+/// The calls that need no hardware: a job with no devices, two queues, and a few requests.
 pub fn prompt(plugin: &Plugin, inventory: &Arc<Inventory>) -> Result<(), CallError> {
     if let Some(mut environment) = plugin.environment() {
         environment.variables(&[], true, &Options::new())?;
+    }
+    if let Some(mut orderer) = plugin.orderer() {
+        orderer.order(&queue(1))?;
+        orderer.order(&queue(6))?;
     }
     let Some(mut policy) = plugin.policy() else { return Ok(()) };
     let leasable = |inventory: &Inventory| {
@@ -67,4 +75,28 @@ fn made_up() -> Arc<Inventory> {
     };
     let findings = Findings { devices: (0..4).filter_map(device).collect(), ..Default::default() };
     Arc::new(Inventory::join([("trial", &findings)]))
+}
+
+/// Up to three users ask in turn, for ever more of four GPUs. The first has had none.
+fn queue(waiters: usize) -> Situation {
+    let gpus = |count: usize| Quantities::from([("example.com/gpu".into(), count as f64)]);
+    let account = |at| Account {
+        user: format!("trial-{at}"),
+        queue: "trial".into(),
+        holds: gpus(at),
+        used: gpus(at * 3600),
+    };
+    let waiter = |at| Waiter {
+        account: at % 3,
+        wants: gpus(1 + at / 2),
+        waited: Duration::from_mins((waiters - at) as u64),
+        fits: at < 2,
+        time: (at == 1).then_some(Duration::from_hours(1)),
+    };
+    Situation {
+        waiters: (0..waiters).map(waiter).collect(),
+        accounts: (0..waiters.min(3)).map(account).collect(),
+        capacity: gpus(4),
+        half_life: Duration::from_hours(24),
+    }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 
 use hostler_linux::kernel_log::Reader;
-use hostler_linux::program::{Output, Programs};
+use hostler_linux::program::{NoOutput, Output, Programs};
 use serde_json::{Value, json};
 
 use super::{Built, pasted};
@@ -37,6 +37,8 @@ fn a_recording_of_version_1_opens_with_all_that_it_holds() {
     let Programs::Recorded(answers) = simulation.programs() else { panic!("it would run them") };
     let output = Output { status: 0, stdout: "board0 passed\n".into(), stderr: vec![0xff, 0] };
     assert_eq!(answers[&["boardctl", "diagnose"].map(String::from)[..]], Ok(output));
+    let absent = NoOutput::NotFound("/opt/boards/bin/boardmon".into());
+    assert_eq!(answers[&["boardmon".to_owned()][..]], Err(absent));
 
     let logged = Reader::open(&simulation.kernel_log()).unwrap().read().unwrap().unwrap();
     assert_eq!(logged.text, "boards 0000:3b:00.0: link lost\nretraining");

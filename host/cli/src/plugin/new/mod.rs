@@ -37,7 +37,7 @@ enum Kind {
     Vendor,
     /// Chooses which devices a request gets
     Placement,
-    /// Chooses which waiting request goes next
+    /// Ranks the requests that wait in a queue
     Ordering,
 }
 

@@ -2,6 +2,7 @@
 
 mod health;
 mod log;
+mod ordering;
 mod policy;
 mod report;
 mod vendor;
@@ -67,10 +68,7 @@ fn try_all(plugin: &Plugin, bench: &Workbench, report: &mut Report) -> anyhow::R
             Interface::Discovery => vendor::try_out(plugin, &bench.hardware, report),
             Interface::Placement => policy::try_out(plugin, bench, report)?,
             Interface::Health => health::try_out(plugin, bench, report)?,
-            Interface::Ordering => {
-                let why = "this version of Hostler does not call it".into();
-                report.check(&interface.to_string(), Verdict::NotTried { why });
-            }
+            Interface::Ordering => ordering::try_out(plugin, report),
         }
     }
     Ok(())

@@ -26,6 +26,8 @@ pub struct Report {
     pub placed_on: Option<String>,
     /// The first of each kind of request.
     pub placements: Vec<Placement>,
+    /// Of the first queue that the policy answered for.
+    pub ranking: Option<Queue>,
     log: Vec<Line>,
     denied: Vec<String>,
     calls: Vec<Timing>,
@@ -54,6 +56,19 @@ pub struct Examination {
 pub struct Placement {
     pub request: String,
     pub devices: Vec<String>,
+    pub reason: String,
+}
+
+#[derive(Serialize)]
+pub struct Queue {
+    pub about: String,
+    pub turns: Vec<Turn>,
+}
+
+#[derive(Serialize)]
+pub struct Turn {
+    pub waiter: usize,
+    pub request: String,
     pub reason: String,
 }
 
@@ -147,6 +162,9 @@ impl Report {
         let choice =
             |p: &Placement| format!("{}: {} ({})", p.request, and_list(&p.devices), p.reason);
         parts.push(section(&placed, self.placements.iter().map(choice)));
+        if let Some(Queue { about, turns }) = &self.ranking {
+            parts.push(section(&format!("Ranking for {about}"), turns.iter().map(Turn::line)));
+        }
         parts.push(section("Log", self.log.iter().map(|l| format!("{:<6}{}", l.level, l.message))));
         parts.push(section("Denied", self.denied.iter().cloned()));
         if !self.calls.is_empty() {
@@ -222,6 +240,14 @@ impl Examination {
         parts.extend(self.events.iter().map(|event| format!("event: {event}")));
         parts.retain(|part| !part.is_empty());
         format!("{}: {}", self.device, parts.join("; "))
+    }
+}
+
+impl Turn {
+    fn line(&self) -> String {
+        let Self { waiter, request, reason } = self;
+        let why = if reason.is_empty() { String::new() } else { format!(" ({reason})") };
+        format!("waiter {waiter}: {request}{why}")
     }
 }
 
