@@ -20,6 +20,7 @@ mod ordering;
 mod pattern;
 mod placement;
 mod plugin;
+mod signatures;
 mod source;
 mod standing;
 #[cfg(test)]

@@ -18,7 +18,7 @@ use crate::standing::Conduct;
 use crate::ticker::Ticker;
 use crate::{
     Compiler, Discoverer, Environment, Examiner, Fault, Hardware, Interface, Limits, LoadError,
-    Manifest, Orderer, Policy, SandboxError, Source, Standing, wit,
+    Manifest, Orderer, Policy, SandboxError, Source, Standing, signatures, wit,
 };
 
 /// The operator's `[plugins.NAME]` table.
@@ -139,14 +139,8 @@ impl Sandbox {
         let misfit = |error| LoadError::Link(shown(&format!("{error:#}")));
         let linked =
             linker.instantiate_pre(&component.map_err(LoadError::Compile)?).map_err(misfit)?;
-        for interface in &source.exports {
-            match interface {
-                Interface::Discovery => wit::discovery::GuestIndices::new(&linked).map(drop),
-                Interface::Health => wit::health::GuestIndices::new(&linked).map(drop),
-                Interface::Placement => wit::placement::GuestIndices::new(&linked).map(drop),
-                Interface::Ordering => wit::ordering::GuestIndices::new(&linked).map(drop),
-            }
-            .map_err(misfit)?;
+        for &interface in &source.exports {
+            signatures::check(&linked, interface).map_err(misfit)?;
         }
         Ok(linked)
     }

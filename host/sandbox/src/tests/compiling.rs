@@ -5,10 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use super::*;
 use crate::{CompileError, LoadError, SandboxError, compile_worker};
 
-/// The smallest plugin: it exports an empty instance as `health`, and compiles at once.
+/// The smallest plugin, with another digest for each version.
 fn tiny(version: u32) -> Vec<u8> {
-    let component = b"\0asm\x0d\0\x01\0\x05\x03\x01\x01\0\
-                      \x0b\x23\x01\0\x1dhostler:plugin/ordering@1.0.0\x05\0\0";
+    let component = &replaced(bytes_of("fifo"), "hostler-manifest", "ignored-manifest");
     with_section(component, &format!("name = 'tiny'\nversion = '{version}'"))
 }
 

@@ -34,9 +34,12 @@ fn load(source: Source, config: &str) -> Plugin {
     loaded.unwrap()
 }
 
+fn bytes_of(name: &str) -> &'static [u8] {
+    BUNDLED.iter().find(|(bundled, _)| *bundled == name).unwrap().1
+}
+
 fn bundled(name: &str) -> Plugin {
-    let (_, bytes) = BUNDLED.iter().find(|(bundled, _)| *bundled == name).unwrap();
-    load(Source::bundled(bytes).unwrap(), "")
+    load(Source::bundled(bytes_of(name)).unwrap(), "")
 }
 
 fn dropped_in(bytes: &[u8]) -> Result<Source, crate::LoadError> {

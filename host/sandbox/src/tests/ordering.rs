@@ -108,10 +108,10 @@ fn a_policy_is_started_once_and_never_asked_about_an_empty_queue() {
 fn an_export_of_another_shape_is_refused_at_load() {
     let machine = Machine::new();
     let sandbox = Sandbox::new(&machine.path("cache"), Compiler::InProcess).unwrap();
-    let fifo = BUNDLED.iter().find(|(name, _)| *name == "fifo").unwrap().1;
-    let source = dropped_in(&replaced(fifo, "half-life-ms", "half-life-us")).unwrap();
+    let source = dropped_in(&replaced(bytes_of("fifo"), "half-life-ms", "half-life-us")).unwrap();
     let error = sandbox.load(source, &PluginConfig::default()).unwrap_err();
-    assert!(matches!(&error, LoadError::Link(why) if why.contains("order")), "{error}");
+    assert!(matches!(error, LoadError::Link(_)));
+    assert!(error.to_string().contains("its function `order` has another type"), "{error}");
 }
 
 #[test]

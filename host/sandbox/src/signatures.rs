@@ -1,0 +1,64 @@
+//! Holds a component's exports against `wit/`, without running anything.
+//!
+//! The generated bindings compare types only once an instance runs, which would make a plugin
+//! that was built from other interfaces look as if it crashed.
+
+use wasmtime::component::types::ComponentItem;
+use wasmtime::component::{ComponentNamedList, InstancePre, Lift, Lower};
+use wasmtime::format_err;
+
+use crate::Interface;
+use crate::imports::State;
+use crate::wit::types::{Device, Topology};
+use crate::wit::{VERSION, discovery, health, ordering, placement};
+
+type Answer<T> = (Result<T, String>,);
+
+pub(crate) fn check(linked: &InstancePre<State>, interface: Interface) -> wasmtime::Result<()> {
+    let export = Export { linked, interface };
+    match interface {
+        Interface::Discovery => {
+            use discovery::{Findings, Job, Needs};
+            export.has::<(), Answer<Findings>>("discover")?;
+            export.has::<(Job,), Answer<Needs>>("environment")?;
+            export.has::<(Device,), Answer<Option<Vec<u32>>>>("processes")?;
+            export.has::<(Job,), Answer<()>>("prepare")?;
+            export.has::<(Device,), Answer<()>>("clean-up")
+        }
+        Interface::Health => {
+            use health::{Occasion, Report, Verdict};
+            export.has::<(Device, Occasion, Option<Verdict>, Vec<u8>), Answer<Report>>("check")
+        }
+        Interface::Placement => {
+            export.has::<(Topology,), ()>("set-topology")?;
+            export.has::<(placement::Request,), Answer<placement::Choice>>("place")
+        }
+        Interface::Ordering => {
+            export.has::<(ordering::Situation,), Answer<Vec<ordering::Turn>>>("order")
+        }
+    }
+}
+
+struct Export<'a> {
+    linked: &'a InstancePre<State>,
+    interface: Interface,
+}
+
+impl Export<'_> {
+    fn has<Params, Results>(&self, name: &str) -> wasmtime::Result<()>
+    where
+        Params: ComponentNamedList + Lower,
+        Results: ComponentNamedList + Lift,
+    {
+        let Self { linked, interface } = self;
+        let component = linked.component();
+        let instance =
+            component.get_export_index(None, format!("hostler:plugin/{interface}@{VERSION}"));
+        match instance.and_then(|instance| component.get_export(Some(&instance), name)) {
+            Some((ComponentItem::ComponentFunc(function), _)) => function
+                .typecheck::<Params, Results>(&linked.instance_type())
+                .map_err(|why| format_err!("its function `{name}` has another type: {why:#}")),
+            _ => Err(format_err!("its {interface} has no function `{name}`")),
+        }
+    }
+}
