@@ -37,7 +37,7 @@ pub struct Calls {
 }
 
 /// The instances of one plugin, which fail and are quarantined apart.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
     Census,
     Discovery,
@@ -53,7 +53,7 @@ pub(crate) struct Conduct(Mutex<Record>);
 
 #[derive(Default)]
 struct Record {
-    strikes: [Strikes; 5],
+    strikes: BTreeMap<Role, Strikes>,
     /// At most one for each function, the latest last.
     complaints: Vec<(&'static str, String)>,
     calls: BTreeMap<&'static str, Calls>,
@@ -81,7 +81,7 @@ impl Conduct {
     pub fn standing(&self, now: Instant) -> Standing {
         let record = self.record();
         Standing {
-            quarantined: record.strikes.iter().any(|strikes| strikes.left(now).is_some()),
+            quarantined: record.strikes.values().any(|strikes| strikes.left(now).is_some()),
             error: record.complaints.last().map(|(function, text)| format!("{function}: {text}")),
             failing: record.calls.values().any(|calls| calls.last_failed),
             calls: record.calls.clone(),
@@ -107,7 +107,8 @@ impl Conduct {
     }
 
     pub fn admit(&self, role: Role, now: Instant) -> Result<(), Fault> {
-        let strikes = &self.record().strikes[role as usize];
+        let record = self.record();
+        let Some(strikes) = record.strikes.get(&role) else { return Ok(()) };
         match strikes.left(now) {
             Some(left) => Err(Fault::Quarantined { left, last: strikes.last.clone() }),
             None => Ok(()),
@@ -115,7 +116,8 @@ impl Conduct {
     }
 
     pub fn strike(&self, role: Role, fault: &Fault, now: Instant) {
-        let strikes = &mut self.record().strikes[role as usize];
+        let mut record = self.record();
+        let strikes = record.strikes.entry(role).or_default();
         strikes.count = strikes.count.saturating_add(1);
         strikes.last = fault.to_string();
         strikes.until = strikes.count.checked_sub(STRIKES).map(|beyond| {
@@ -125,7 +127,7 @@ impl Conduct {
     }
 
     pub fn forgive(&self, role: Role) {
-        self.record().strikes[role as usize] = Strikes::default();
+        self.record().strikes.remove(&role);
     }
 
     /// Replaces what is held against a function.

@@ -60,7 +60,9 @@ fn a_compiler_that_fails_is_reported_with_how() {
     let failure = |compiler, bytes: &[u8]| {
         try_load(&machine.path("cache"), compiler, bytes).unwrap_err().to_string()
     };
-    let invalid = replaced(&tiny(1), "1.0.0\x05\0", "1.0.0\x05\x07");
+    // It exports an instance that it does not have.
+    let invalid = b"\0asm\x0d\0\x01\0\x0b\x23\x01\0\x1dhostler:plugin/ordering@1.0.0\x05\x07\0";
+    let invalid = with_section(invalid, "name = 'invalid'\nversion = '1'");
     assert!(failure(worker(), &invalid).contains("instance index out of bounds"));
     assert!(failure(child("sh", &["-c", "kill -9 $$"]), &tiny(1)).contains("died (signal: 9"));
     assert!(failure(child("true", &[]), &tiny(1)).contains("output does not load"));
