@@ -1,5 +1,8 @@
 //! The fence denies processes that have no lease.
 
+mod modes;
+mod opening;
+
 use hostler_core::Isolation;
 use rustix::process::Signal;
 

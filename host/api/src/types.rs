@@ -9,7 +9,7 @@ use hostler_core::{Amount, Labels, Remedy};
 use hostler_core::{Attributes, DeviceId, Isolation, LeaseId, LeaseState, Outcome, Request, Scope};
 use serde::{Deserialize, Serialize};
 
-use crate::{Configuration, Drain, Maintenance};
+use crate::{Configuration, Drain, Fence, Maintenance};
 
 /// Holds back the answer about a lease for as long as it stays in a state.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -194,7 +194,7 @@ pub struct Status {
     /// The kernel's mechanism, or why there is none.
     pub isolation_reason: String,
     pub maintenance: Option<Maintenance>,
-    pub fences: Vec<FencedCgroup>,
+    pub fence: Fence,
     /// What the operator should know, such as why a plugin found nothing.
     pub notes: Vec<String>,
     pub devices: Vec<Device>,
@@ -202,13 +202,6 @@ pub struct Status {
     pub queues: Vec<crate::Queue>,
     /// The node's.
     pub labels: Labels,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FencedCgroup {
-    pub cgroup: String,
-    /// Why it has no fence just now.
-    pub error: Option<String>,
 }
 
 /// The body of every error.

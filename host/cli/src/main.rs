@@ -7,6 +7,7 @@ mod cpus;
 mod daemon;
 mod demo;
 mod events;
+mod fence;
 mod output;
 mod place;
 mod plugin;

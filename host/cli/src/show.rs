@@ -7,6 +7,7 @@ use hostler_api::{Client, Device, Health, Lease, Status};
 use hostler_core::{DeviceId, LeaseState, printable, span};
 
 use crate::care::standing;
+use crate::fence;
 use crate::output::{self, note, or_dash, table};
 
 pub async fn status(mut client: Client, json: bool) -> anyhow::Result<()> {
@@ -90,12 +91,7 @@ pub fn overview(status: &Status) -> anyhow::Result<String> {
             .iter()
             .map(|by| line(format!("maintenance: {by} {} ago", since(by.since)))),
     );
-    for fence in &status.fences {
-        text += &line(match &fence.error {
-            None => format!("fence: on {}", fence.cgroup),
-            Some(error) => format!("fence: not on {}: {error}", fence.cgroup),
-        });
-    }
+    text.extend(fence::standing(status).into_iter().map(line));
 
     // A shared device has a line for each of its leases.
     let rows = |device: &Device| {
@@ -133,6 +129,7 @@ pub fn overview(status: &Status) -> anyhow::Result<String> {
             _ => None,
         });
     }
+    remarks.extend(fence::denials(status).into_iter().map(line));
     remarks.extend(status.notes.iter().map(|note| output::paragraph(note) + "\n"));
     if !remarks.is_empty() {
         write!(text, "\n{}", remarks.concat())?;

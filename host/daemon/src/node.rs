@@ -12,6 +12,7 @@ use crate::books::Books;
 use crate::checks::Checkers;
 use crate::config::{Config, Places};
 use crate::discovery::{Awaited, Scouts};
+use crate::fencing::Fencing;
 use crate::hardware::Machine;
 use crate::news::News;
 use crate::plugins::Roster;
@@ -34,7 +35,7 @@ pub struct Node {
     /// A connection of its own for what may wait for the disk.
     pub second_store: Mutex<Store>,
     pub isolator: Arc<Isolator>,
-    pub fence: Mutex<Option<Fence>>,
+    pub fencing: Fencing,
     pub books: Mutex<Books>,
 }
 
@@ -62,7 +63,7 @@ impl Node {
     }
 
     pub fn fence(&self) -> MutexGuard<'_, Option<Fence>> {
-        lock(&self.fence)
+        self.fencing.fence()
     }
 
     /// Returns once every plugin has had its first look at the hardware.

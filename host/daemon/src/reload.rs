@@ -122,7 +122,9 @@ fn prepare(node: &Node, stamp: Option<Stamp>, asked: bool) -> Result<InForce, Se
     };
     config.keep_fixed(&running.config);
     let accounts = Arc::new(Accounts::new(&config)?);
-    fencing::change(node, &config).map_err(|error| fencing::blame(&source, error))?;
+    node.fencing
+        .follow(&config, &node.second_store, &node.isolator)
+        .map_err(|error| fencing::blame(&source, error))?;
     Ok(InForce { config: Arc::new(config), accounts, source: Arc::new(source), stamp, standing })
 }
 

@@ -14,6 +14,7 @@ use crate::accounts::Accounts;
 use crate::books::Books;
 use crate::config::{Config, Mistake};
 use crate::discovery::{self, Report, Scouts};
+use crate::fencing::Fencing;
 use crate::hardware::Machine;
 use crate::news::News;
 use crate::node::Node;
@@ -62,8 +63,8 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let jobs = recovery::jobs(&store, &isolator)?;
     let (to_prepare, preparing) = mpsc::unbounded_channel();
     let books = Books::restore(store, isolator.clone(), advisers, jobs, &config, to_prepare)?;
-    let fence = fencing::put_up(&config, books.store(), &isolator);
-    let fence = fence.map_err(|error| fencing::blame(&source, error))?;
+    let (fencing, second_store) = (Fencing::default(), Mutex::new(Store::connect(&places.state)?));
+    fencing.follow(&config, &second_store, &isolator).map_err(|e| fencing::blame(&source, e))?;
 
     let machine = simulation
         .map_or_else(|| Machine::real(&config), |made| Machine::Simulated(Arc::new(made)));
@@ -100,8 +101,8 @@ pub fn run(options: &Options) -> Result<(), Error> {
         machine: machine.clone(),
         news,
         changing_maintenance: Default::default(),
-        second_store: Mutex::new(Store::connect(&places.state)?),
-        fence: Mutex::new(fence),
+        second_store,
+        fencing,
         books: Mutex::new(books),
         in_force: watch::Sender::new(in_force),
         places,
@@ -155,8 +156,9 @@ async fn serve(
     tokio::spawn(upkeep::keep_deadlines(node.clone()));
     tokio::spawn(upkeep::keep_store(node.clone()));
     tokio::spawn(steps::prepare_all(node.clone(), preparing));
-    tokio::spawn(upkeep::keep_fence(node.clone()));
     tokio::spawn(steps::clean_shared(node.clone()));
+    tokio::spawn(fencing::keep_up(node.clone()));
+    tokio::spawn(fencing::keep_people(node.clone()));
     // The keeper never ends, so this fails only if the daemon does.
     let _ = bundled.await;
     tokio::spawn(reload::follow(node.clone(), hangup));

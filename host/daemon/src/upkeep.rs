@@ -1,10 +1,9 @@
-//! What the daemon does unasked: deadlines, the fence and the store's log.
+//! What the daemon does unasked: deadlines and the store's log.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hostler_api::Refusal;
-use hostler_linux::Fence;
 use tokio::time::{sleep, timeout};
 
 use crate::error::failed;
@@ -24,27 +23,6 @@ pub async fn keep_deadlines(node: Arc<Node>) {
         tokio::task::yield_now().await;
         // Either way it is time to look again.
         let _ = timeout(next.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP), alarm.notified()).await;
-    }
-}
-
-/// A slice comes and goes with its first and last user, and a fence goes with its cgroup.
-pub async fn keep_fence(node: Arc<Node>) {
-    loop {
-        sleep(ROUND).await;
-        let node = node.clone();
-        off_thread(move || node.fence().as_mut().map(mend)).await;
-    }
-}
-
-pub fn mend(fence: &mut Fence) {
-    if !fence.mend() {
-        return;
-    }
-    for (cgroup, trouble) in fence.cgroups() {
-        match trouble {
-            None => tracing::info!(cgroup, "fenced"),
-            Some(trouble) => tracing::warn!(cgroup, "not fenced: {trouble}"),
-        }
     }
 }
 

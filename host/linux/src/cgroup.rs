@@ -42,7 +42,7 @@ pub(crate) struct Hierarchy {
 impl Hierarchy {
     pub fn find(version: Version) -> Result<Self> {
         let table =
-            std::fs::read("/proc/self/mountinfo").doing(|| "read the mount table".into())?;
+            std::fs::read("/proc/thread-self/mountinfo").doing(|| "read the mount table".into())?;
         // Line by line, so that a user's oddly named mount cannot hide ours.
         let table = String::from_utf8_lossy(&table);
         let mounts = table.lines().filter_map(|line| MountInfo::from_line(line).ok());

@@ -1,47 +1,106 @@
-//! The fence: a program on the operator's cgroups that denies processes without a lease.
+//! The fence: a program on the operator's cgroups that records, and denies, processes without a lease.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::bpf::{self, Filter, Role};
+use hostler_core::Uptime;
+
+use crate::bpf::{self, Denial, Denials, Filter, Role, Sight};
 use crate::cgroup::{Cgroup, Hierarchy, Version, descends};
 use crate::error::{Error, Result};
 use crate::{Feature, Isolator, Job};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Fence {
     filter: Arc<Filter>,
     mount: PathBuf,
-    ancestors: bool,
+    denials: Arc<Denials>,
+    sight: Sight,
+    enforces: bool,
     exempt: BTreeSet<u32>,
     /// By name: the id of the cgroup that has the fence, or why it has none.
     cgroups: BTreeMap<String, std::result::Result<u64, String>>,
 }
 
 impl Fence {
-    /// `names` are paths below the root of cgroup v2. Nothing is fenced until [`mend`](Self::mend).
-    pub fn new(isolator: &Isolator, names: &[String], exempt: &BTreeSet<u32>) -> Result<Self> {
-        let (Some(filter), Ok(hierarchy)) = (&isolator.filter, &isolator.hierarchy) else {
-            let instead =
-                isolator.version().map_or_else(str::to_owned, |v| format!("{v} is in use"));
-            return Err(Error::new(
-                "put up the fence",
-                format!("it needs cgroup v2, but {instead}"),
-            ));
+    /// Finds out whether it can go up, and changes nothing. `names` are paths below the root of
+    /// cgroup v2. Unless it `enforces`, it only records.
+    pub fn plan(isolator: &Isolator, names: &[String], enforces: bool) -> Result<Self> {
+        let (filter, hierarchy) = Self::means(isolator)?;
+        let denials = Denials::open(filter.token())?;
+        let has = |feature, sight| {
+            !names.is_empty() && isolator.uses(feature) && filter.try_fence(&denials, sight).is_ok()
         };
-        // Root could lift the fence anyway, and the daemon's own workers must see the devices.
-        let mut exempt = exempt.clone();
-        exempt.extend([0, rustix::process::getuid().as_raw()]);
-        filter.exempt(&exempt)?;
-        let wanted = !names.is_empty() && isolator.uses(Feature::AncestorCgroupId);
-        Ok(Self {
+        let sight = Sight {
+            ancestors: has(Feature::AncestorCgroupId, Sight { ancestors: true, process: false }),
+            process: has(Feature::CurrentProcess, Sight { ancestors: false, process: true }),
+        };
+        let fence = Self {
             filter: filter.clone(),
             mount: hierarchy.mount.clone(),
-            ancestors: wanted && filter.sees_ancestors(),
-            exempt,
+            denials: Arc::new(denials),
+            sight,
+            enforces,
+            exempt: BTreeSet::new(),
             cgroups: names.iter().map(|name| (name.clone(), Err(String::new()))).collect(),
+        };
+        if !names.is_empty() {
+            filter.try_fence(&fence.denials, sight)?;
+        }
+        for name in names {
+            fence.open(name)?.iter().try_for_each(|cgroup| filter.try_cgroup(cgroup))?;
+        }
+        Ok(fence)
+    }
+
+    /// Why there can be no fence under this isolation.
+    pub fn obstacle(isolator: &Isolator) -> Option<Error> {
+        Self::means(isolator).err()
+    }
+
+    fn means(isolator: &Isolator) -> Result<(&Arc<Filter>, &Hierarchy)> {
+        isolator.filter.as_ref().zip(isolator.hierarchy.as_ref().ok()).ok_or_else(|| {
+            let instead =
+                isolator.version().map_or_else(str::to_owned, |v| format!("{v} is in use"));
+            Error::new("put up the fence", format!("it needs cgroup v2, but {instead}"))
         })
+    }
+
+    /// Takes the place of the fence on the `earlier` cgroups. It goes up before that comes down, so
+    /// a process that both would deny finds no gap.
+    pub fn put_up(&mut self, exempt: &BTreeSet<u32>, earlier: &[String]) -> Result<()> {
+        if !self.enforces {
+            self.filter.audit(true)?;
+        }
+        self.exempt(exempt)?;
+        self.mend();
+        self.lift_others(earlier)?;
+        self.filter.audit(!self.enforces)?;
+        if self.cgroups.is_empty() {
+            self.denials.clear()?;
+        }
+        Ok(())
+    }
+
+    /// Makes these the users that pass.
+    pub fn exempt(&mut self, uids: &BTreeSet<u32>) -> Result<()> {
+        // Root could lift the fence anyway, and the daemon's own workers must see the devices.
+        self.exempt = uids | &[0, rustix::process::getuid().as_raw()].into();
+        self.filter.exempt(&self.exempt)
+    }
+
+    pub fn exempt_users(&self) -> &BTreeSet<u32> {
+        &self.exempt
+    }
+
+    pub fn enforces(&self) -> bool {
+        self.enforces
+    }
+
+    /// Latest first. Those from before `since` are forgotten.
+    pub fn denials(&self, since: Uptime) -> Result<Vec<Denial>> {
+        self.denials.since(since)
     }
 
     /// Whether a name stands for a cgroup below the root.
@@ -54,7 +113,9 @@ impl Fence {
     pub fn mend(&mut self) -> bool {
         let mend = |name: &String| {
             let fenced = match self.open(name) {
-                Ok(Some(cgroup)) => self.filter.fence(&cgroup, self.ancestors).map(|()| cgroup.id),
+                Ok(Some(cgroup)) => {
+                    self.filter.fence(&cgroup, &self.denials, self.sight).map(|()| cgroup.id)
+                }
                 Ok(None) => return (name.clone(), Err("it does not exist".to_owned())),
                 Err(error) => Err(error),
             };
@@ -65,7 +126,7 @@ impl Fence {
     }
 
     /// Lifts it from those of `earlier` that it no longer names.
-    pub fn lift_others(&self, earlier: &[String]) -> Result<()> {
+    fn lift_others(&self, earlier: &[String]) -> Result<()> {
         let kept: BTreeSet<u64> = self.cgroups.values().flatten().copied().collect();
         for name in earlier.iter().filter(|name| !self.cgroups.contains_key(*name)) {
             if let Some(cgroup) = self.open(name)?.filter(|cgroup| !kept.contains(&cgroup.id)) {
@@ -91,13 +152,14 @@ impl Fence {
 
     /// Whether it stops a process of this job wherever that process may move itself.
     pub fn covers(&self, job: &Job) -> bool {
-        !self.exempt.contains(&job.record.uid)
+        self.enforces
+            && !self.exempt.contains(&job.record.uid)
             && self.cgroups.values().flatten().any(|id| job.bounds.contains(id))
     }
 
     /// Whether cgroups that a job makes inside its own can use its devices.
     pub fn admits_inner_cgroups(&self) -> bool {
-        self.ancestors
+        self.sight.ancestors
     }
 
     /// Each cgroup, and why it is not fenced if it is not.

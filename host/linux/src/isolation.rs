@@ -1,6 +1,6 @@
 //! Finds out what this kernel lets the daemon enforce, and makes jobs accordingly.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -21,6 +21,7 @@ use crate::{Job, JobRecord, Process, describe, family};
 pub enum Feature {
     AncestorCgroupId,
     CgroupKill,
+    CurrentProcess,
     PeerPidfd,
     PinnedLinks,
 }
@@ -105,6 +106,15 @@ impl Isolator {
     /// Makes these the nodes that need a lease. On cgroup v1 each job must be told as well.
     pub fn guard(&self, nodes: &BTreeSet<DeviceNumber>) -> Result<()> {
         self.filter.as_ref().map_or(Ok(()), |filter| filter.guard(nodes))
+    }
+
+    /// Opens the fence to every process of these users, each for these nodes, and closes it to any
+    /// user left out. A job still opens only its own. It costs a map update for each difference.
+    ///
+    /// It needs no fence: one that goes up later honours it. It outlives the daemon as the fence
+    /// does, so say it again at start, before the fence is put up.
+    pub fn open_fence(&self, users: &BTreeMap<u32, BTreeSet<DeviceNumber>>) -> Result<()> {
+        self.filter.as_ref().map_or(Ok(()), |filter| filter.open_fence(users))
     }
 
     /// The process at the other end of a socket.

@@ -108,7 +108,7 @@ impl Job {
         allowed: &BTreeSet<DeviceNumber>,
     ) -> Result<()> {
         match &self.keeper {
-            Keeper::V2 { cgroup, filter: Some(filter) } => filter.allow(cgroup.id, allowed),
+            Keeper::V2 { cgroup, filter: Some(filter) } => filter.grant(cgroup.id, allowed),
             Keeper::V2 { filter: None, .. } => {
                 let cause = "the job is under cgroup v2, which this daemon does not use";
                 Err(Error::new("update the device filter", cause))

@@ -17,6 +17,7 @@ mod rules;
 pub mod terminal;
 mod unwritten;
 
+pub use bpf::Denial;
 pub use cgroup::Version;
 pub use error::{Error, Result};
 pub use family::MARK;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use hostler_api::Status;
 
-use super::{Config, Mistake, Source, defaults, usual_file};
+use super::{Config, FenceMode, Mistake, Source, defaults, usual_file};
 use crate::Error;
 use crate::premises::require_protected_file;
 
@@ -28,6 +28,14 @@ pub fn review(file: Option<&Path>, daemon: Option<&Status>) -> Result<Review, Er
         let problem = format!("{} is not a folder", root.display());
         return Err(source.blame(Mistake::at(&["discovery", "root"], problem)));
     }
+    let obstacle = daemon.and_then(|status| status.fence.unavailable.as_ref());
+    let running = daemon.map(|status| status.configuration.fixed.clone());
+    let needs_restart = config.needs_restart(&running.unwrap_or_else(|| Config::default().fixed()));
+    // Under another mode, a restarted daemon may be able to.
+    let same_mode = !needs_restart.iter().any(|key| key == "isolation.mode");
+    if let Some(why) = obstacle.filter(|_| same_mode && config.fence.mode != FenceMode::Off) {
+        return Err(source.blame(Mistake::at(&["fence", "mode"], why)));
+    }
 
     let is_draft = source.path.canonicalize().ok() != followed.canonicalize().ok();
     let warning = match source.path.is_file().then(|| require_protected_file(&source.path)) {
@@ -35,7 +43,5 @@ pub fn review(file: Option<&Path>, daemon: Option<&Status>) -> Result<Review, Er
         Some(Err(error)) => return Err(error),
         _ => None,
     };
-    let running = daemon.map(|status| status.configuration.fixed.clone());
-    let needs_restart = config.needs_restart(&running.unwrap_or_else(|| Config::default().fixed()));
     Ok(Review { exists: source.path.exists(), file: source.path, needs_restart, warning })
 }

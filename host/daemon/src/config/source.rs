@@ -67,7 +67,7 @@ impl Source {
     }
 
     pub fn parse(&self) -> Result<Config, Error> {
-        let document = DeTable::parse(&self.text).map_err(|e| self.error(e.span(), e.message()))?;
+        let document = DeTable::parse(&self.text).map_err(|error| self.bad_syntax(&error))?;
         if let Some((span, problem)) = first_unknown(document.get_ref(), &[]) {
             return Err(self.error(Some(span), problem));
         }
@@ -80,6 +80,21 @@ impl Source {
         let path = std::path::absolute(&self.path).map_err(Error::file("use", &self.path))?;
         config.anchor(path.parent().unwrap_or(&path));
         Ok(config)
+    }
+
+    /// Text pasted from a web page has spaces and quotes that only look right.
+    fn bad_syntax(&self, error: &toml::de::Error) -> Error {
+        let before = error.span().and_then(|span| self.text.get(..span.start));
+        let line = before.and_then(|before| self.text.lines().nth(before.matches('\n').count()));
+        let odd =
+            line.and_then(|line| line.chars().take_while(|&c| c != '#').find(|c| !c.is_ascii()));
+        let help = odd.map(|odd| {
+            format!(
+                "\n  help: the line has U+{:04X}; outside quotes, only ASCII is allowed",
+                odd as u32
+            )
+        });
+        self.error(error.span(), format!("{}{}", error.message(), help.unwrap_or_default()))
     }
 
     pub fn blame(&self, Mistake { key, item, problem }: Mistake) -> Error {

@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use hostler_api::FenceMode;
 use hostler_linux::Feature;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
@@ -30,14 +31,22 @@ pub(crate) struct Devices {
     pub exclude: Vec<String>,
 }
 
-/// An index is as good without quotes.
 pub(super) fn names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
-    let name = |value: toml::Value| match value {
-        toml::Value::String(name) => Ok(name),
-        toml::Value::Integer(index) => Ok(index.to_string()),
-        other => Err(de::Error::custom(format!("{other} is no device's id, index or PCI address"))),
+    words(from, "device's id, index or PCI address")
+}
+
+pub(super) fn users<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    words(from, "user's name or uid")
+}
+
+/// A number is as good without quotes.
+fn words<'de, D: Deserializer<'de>>(from: D, kind: &str) -> Result<Vec<String>, D::Error> {
+    let word = |value: toml::Value| match value {
+        toml::Value::String(word) => Ok(word),
+        toml::Value::Integer(number) => Ok(number.to_string()),
+        other => Err(de::Error::custom(format!("{other} is no {kind}"))),
     };
-    Vec::<toml::Value>::deserialize(from)?.into_iter().map(name).collect()
+    Vec::<toml::Value>::deserialize(from)?.into_iter().map(word).collect()
 }
 
 pub(super) fn some_names<'de, D: Deserializer<'de>>(
@@ -122,6 +131,7 @@ pub(crate) enum IsolationMode {
 pub(crate) struct FenceConfig {
     pub mode: FenceMode,
     pub cgroups: Vec<String>,
+    #[serde(deserialize_with = "users")]
     pub exempt_users: Vec<String>,
 }
 
@@ -129,11 +139,4 @@ impl Default for FenceConfig {
     fn default() -> Self {
         Self { mode: FenceMode::Off, cgroups: vec!["user.slice".into()], exempt_users: Vec::new() }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum FenceMode {
-    Off,
-    Enforce,
 }

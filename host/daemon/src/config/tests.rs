@@ -75,6 +75,12 @@ fn unknown_key_gets_the_nearest_known_one() {
 }
 
 #[test]
+fn space_or_quote_that_only_looks_right_is_named() {
+    assert!(complaint("\nlisten\u{a0}= 'x'").contains("the line has U+00A0"));
+    assert!(complaint("admin-group = \u{201c}x\u{201d}").contains("the line has U+201C"));
+}
+
+#[test]
 fn every_kind_of_mistake_has_its_line() {
     for (text, start) in [
         ("\n[health\n", "2: "),

@@ -36,17 +36,10 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
         notes.extend(books.missing_policy());
         notes.extend(queues::notes(books));
     }
-    let mut fences = Vec::new();
-    if let Some(fence) = &*node.fence() {
-        for (cgroup, error) in fence.cgroups() {
-            fences.push(api::FencedCgroup { cgroup: cgroup.into(), error: error.map(Into::into) });
-        }
-        if !fence.admits_inner_cgroups() {
-            notes.push(
-                "on this kernel the fence also denies cgroups that a job makes inside its own"
-                    .into(),
-            );
-        }
+    if node.fence().as_ref().is_some_and(|fence| !fence.admits_inner_cgroups()) {
+        notes.push(
+            "on this kernel the fence also denies cgroups that a job makes inside its own".into(),
+        );
     }
     api::Status {
         version: env!("CARGO_PKG_VERSION").into(),
@@ -61,7 +54,7 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
             Err(reason) => reason.into(),
         },
         maintenance: books.maintenance().cloned(),
-        fences,
+        fence: node.fencing.view(&node.isolator, books.ledger().inventory()),
         notes,
         devices: devices(node, books),
         leases: leases(node, books),

@@ -3,11 +3,14 @@
 //! All of it outlives the daemon. The set and the programs carry the store's token in their
 //! names, which is how a restarted daemon finds its own and leaves everybody else's alone.
 
+mod code;
+mod denials;
 mod program;
 mod sys;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -16,7 +19,10 @@ use hostler_core::DeviceNumber;
 
 use crate::cgroup::Cgroup;
 use crate::error::{Doing, Result};
-use program::{EXEMPT, GUARDED, Key};
+pub use denials::Denial;
+pub(crate) use denials::Denials;
+pub(crate) use program::Sight;
+use program::{AUDIT, EXEMPT, GUARDED, Key, MARK, USER};
 use sys::{Name, Program, Set};
 
 const BPFFS: &str = "/sys/fs/bpf";
@@ -52,10 +58,7 @@ impl Filter {
     pub fn open(token: &str, pins: bool) -> Result<Self> {
         let name = sys::name(&format!("hostler{token}"));
         let action = || "open the device filter's map".to_owned();
-        let set = match Set::find(&name).doing(action)? {
-            Some(set) => set,
-            None => Set::create(&name, CAPACITY).doing(action)?,
-        };
+        let set = Set::open(&name, CAPACITY).doing(action)?;
         let keys = Mutex::new(set.keys().doing(action)?.into_iter().collect());
         let bpffs = rustix::fs::statfs(BPFFS).is_ok_and(|fs| fs.f_type as u32 == BPFFS_MAGIC);
         let pins = pins && bpffs && rustix::fs::access(BPFFS, rustix::fs::Access::WRITE_OK).is_ok();
@@ -70,9 +73,22 @@ impl Filter {
         self.pins
     }
 
-    /// Whether this kernel lets the fence look at the cgroups above a process.
-    pub fn sees_ancestors(&self) -> bool {
-        Program::load(&self.name(Role::Fence), &program::fence(self.set.raw_fd(), true)).is_ok()
+    /// Whether this kernel takes such a fence.
+    pub fn try_fence(&self, denials: &Denials, sight: Sight) -> Result<()> {
+        let code = program::fence(self.set.raw_fd(), denials.raw_fd(), sight);
+        Program::load(&self.name(Role::Fence), &code).map(drop).doing(|| "load the fence".into())
+    }
+
+    /// Whether a cgroup has the fence or would take it. Nothing changes for its processes.
+    pub fn try_cgroup(&self, cgroup: &Cgroup) -> Result<()> {
+        let attempt = || -> io::Result<()> {
+            if Program::attached(cgroup.as_fd(), &self.name(Role::Fence))?.is_empty() {
+                Program::load(&sys::name("hostler_trial"), &program::trial())?
+                    .hold(cgroup.as_fd())?;
+            }
+            Ok(())
+        };
+        attempt().doing(|| format!("attach a device program to cgroup {}", cgroup.path.display()))
     }
 
     pub fn guard(&self, nodes: &BTreeSet<DeviceNumber>) -> Result<()> {
@@ -83,21 +99,41 @@ impl Filter {
         self.allow(EXEMPT, &uids.iter().map(|&minor| DeviceNumber { major: 0, minor }).collect())
     }
 
-    /// Makes these the only guarded nodes that the processes of a cgroup may open.
-    pub fn allow(&self, holder: u64, nodes: &BTreeSet<DeviceNumber>) -> Result<()> {
-        let key = |major, minor| Key { holder, major, minor };
-        let wanted: BTreeSet<Key> = nodes.iter().map(|node| key(node.major, node.minor)).collect();
+    /// Has the fence only record, or deny as well.
+    pub fn audit(&self, audit: bool) -> Result<()> {
+        self.allow(AUDIT, &audit.then_some(MARK).into_iter().collect())
+    }
+
+    /// Makes these the only users to whom the fence is open, each for these nodes.
+    pub fn open_fence(&self, users: &BTreeMap<u32, BTreeSet<DeviceNumber>>) -> Result<()> {
+        let wanted = users.iter().flat_map(|(&uid, nodes)| keys_of(USER | u64::from(uid), nodes));
+        self.replace(USER..=USER | u64::from(u32::MAX), &wanted.collect())
+    }
+
+    /// Makes these the only guarded nodes that the processes of a job's cgroup may open.
+    pub fn grant(&self, cgroup: u64, nodes: &BTreeSet<DeviceNumber>) -> Result<()> {
+        self.replace(cgroup..=cgroup, &keys_of(cgroup, nodes.iter().chain([&MARK])).collect())
+    }
+
+    fn allow(&self, holder: u64, nodes: &BTreeSet<DeviceNumber>) -> Result<()> {
+        self.replace(holder..=holder, &keys_of(holder, nodes).collect())
+    }
+
+    /// Makes these the only keys of these holders.
+    fn replace(&self, holders: RangeInclusive<u64>, wanted: &BTreeSet<Key>) -> Result<()> {
+        let first = Key { holder: *holders.start(), major: 0, minor: 0 };
+        let last = Key { holder: *holders.end(), major: u32::MAX, minor: u32::MAX };
         let mut keys = self.keys();
-        let present: BTreeSet<Key> =
-            keys.range(key(0, 0)..=key(u32::MAX, u32::MAX)).copied().collect();
+        let present: BTreeSet<Key> = keys.range(first..=last).copied().collect();
         let action = || "update the device filter's map".to_owned();
+        // In this order, a node that passes from one user to another is never open to both.
+        for key in present.difference(wanted) {
+            self.set.remove(key).doing(action)?;
+            keys.remove(key);
+        }
         for key in wanted.difference(&present) {
             self.set.insert(key).doing(action)?;
             keys.insert(*key);
-        }
-        for key in present.difference(&wanted) {
-            self.set.remove(key).doing(action)?;
-            keys.remove(key);
         }
         Ok(())
     }
@@ -108,11 +144,15 @@ impl Filter {
     }
 
     /// Makes sure that a cgroup has the fence.
-    pub fn fence(&self, cgroup: &Cgroup, ancestors: bool) -> Result<()> {
-        self.attach(Role::Fence, cgroup, &program::fence(self.set.raw_fd(), ancestors))
+    pub fn fence(&self, cgroup: &Cgroup, denials: &Denials, sight: Sight) -> Result<()> {
+        self.attach(
+            Role::Fence,
+            cgroup,
+            &program::fence(self.set.raw_fd(), denials.raw_fd(), sight),
+        )
     }
 
-    fn attach(&self, role: Role, cgroup: &Cgroup, code: &[program::Instruction]) -> Result<()> {
+    fn attach(&self, role: Role, cgroup: &Cgroup, code: &[code::Instruction]) -> Result<()> {
         let name = self.name(role);
         let attach = || -> io::Result<()> {
             if !Program::attached(cgroup.as_fd(), &name)?.is_empty() {
@@ -138,7 +178,7 @@ impl Filter {
     /// Drops the grants of all cgroups but these.
     pub fn retain_grants(&self, live: &BTreeSet<u64>) -> Result<()> {
         let mut holders: BTreeSet<u64> = self.keys().iter().map(|key| key.holder).collect();
-        holders.retain(|holder| ![GUARDED, EXEMPT].contains(holder) && !live.contains(holder));
+        holders.retain(|holder| (GUARDED + 1..USER).contains(holder) && !live.contains(holder));
         holders.into_iter().try_for_each(|holder| self.allow(holder, &BTreeSet::new()))
     }
 
@@ -175,6 +215,13 @@ impl Filter {
     fn keys(&self) -> MutexGuard<'_, BTreeSet<Key>> {
         self.keys.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn keys_of<'a>(
+    holder: u64,
+    nodes: impl IntoIterator<Item = &'a DeviceNumber>,
+) -> impl Iterator<Item = Key> {
+    nodes.into_iter().map(move |node| Key { holder, major: node.major, minor: node.minor })
 }
 
 /// Takes the fences whose token starts with `token` off a cgroup, and says whether it had any.

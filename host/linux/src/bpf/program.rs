@@ -1,6 +1,13 @@
-//! The two device programs, as bytecode. Both consult one set of [`Key`]s.
+//! The device programs. They consult one set of [`Key`]s.
 
-/// "`holder` may open this node". The holder is a cgroup's id, or one of the constants.
+use std::array::from_fn;
+use std::mem::offset_of;
+
+use hostler_core::DeviceNumber;
+
+use super::code::*;
+
+/// "`holder` may open this node". The holder is a cgroup's id, or made from the constants.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
@@ -13,6 +20,45 @@ pub struct Key {
 pub const GUARDED: u64 = 0;
 /// The holder of the users that pass the fence. The major is 0, and the minor is the uid.
 pub const EXEMPT: u64 = u64::MAX;
+/// While it holds [`MARK`], the fence records and does not deny.
+pub const AUDIT: u64 = u64::MAX - 1;
+/// With a uid in the lower half: the holder of the nodes for which the fence is open to that user.
+/// No cgroup's id is this high.
+pub const USER: u64 = 0xffff_fffe << 32;
+/// No real node. Every job's cgroup holds it, which is how the fence knows one.
+pub const MARK: DeviceNumber = DeviceNumber { major: u32::MAX, minor: u32::MAX };
+/// Set in the holder of a [`Record`] that was made under audit. The lower half is the uid.
+pub const UNENFORCED: u64 = 1 << 32;
+
+/// What the fence keeps of one user's tries at one node.
+#[repr(C)]
+pub struct Record {
+    pub count: u64,
+    pub uptime_ns: u64,
+    pub pid_and_thread: u64,
+    pub name: [u8; 16],
+}
+
+impl Record {
+    pub fn from_bytes(bytes: &[u8; size_of::<Self>()]) -> Self {
+        let word = |at: usize| u64::from_ne_bytes(from_fn(|byte| bytes[at + byte]));
+        Self {
+            count: word(offset_of!(Self, count)),
+            uptime_ns: word(offset_of!(Self, uptime_ns)),
+            pid_and_thread: word(offset_of!(Self, pid_and_thread)),
+            name: from_fn(|byte| bytes[offset_of!(Self, name) + byte]),
+        }
+    }
+}
+
+/// What the fence may ask of the kernel beyond Linux 5.14's helpers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sight {
+    /// Without it, the fence cannot see that a cgroup inside a job belongs to the job.
+    pub ancestors: bool,
+    /// Without it, a record has no pid and no name.
+    pub process: bool,
+}
 
 /// How far below the root the fence looks for a lease above a process.
 pub const FENCE_DEPTH: i32 = 32;
@@ -26,162 +72,105 @@ pub fn lease(set: i32, cgroup: u64) -> Vec<Instruction> {
     code.finish()
 }
 
-/// The program that admits only the processes of a lease, and exempt users. Without `ancestors`,
-/// which older kernels lack, it cannot see that a cgroup inside a job belongs to the job.
-pub fn fence(set: i32, ancestors: bool) -> Vec<Instruction> {
+/// Changes nothing wherever it is attached.
+pub fn trial() -> Vec<Instruction> {
+    let mut code = Code::new(0);
+    code.exit_with(1);
+    code.instructions
+}
+
+/// The program that admits only the processes of a lease, exempt users and users to whom a node is
+/// open, and records the others in the map `records`.
+pub fn fence(set: i32, records: i32, sight: Sight) -> Vec<Instruction> {
     let mut code = Code::guarding(set);
-    code.call(GET_CURRENT_CGROUP_ID);
-    code.allow_if_present();
-    let mut past_the_last = Vec::new();
-    for level in (1..=FENCE_DEPTH).filter(|_| ancestors) {
-        code.push(MOVE_IMMEDIATE, R1, 0, 0, level);
-        code.call(GET_CURRENT_ANCESTOR_CGROUP_ID);
-        past_the_last.push(code.jump(JUMP_IF_EQUAL, R0, 0));
-        code.allow_if_present();
-    }
-    code.land(&past_the_last);
-    // The uid is the lower half.
+    each_cgroup(&mut code, sight, Code::allow_if_present);
+
+    // A 32-bit move drops the gid.
     code.call(GET_CURRENT_UID_GID);
-    code.push(STORE_WORD, FRAME, R0, KEY_MINOR, 0);
+    code.push(MOVE_LOWER_HALF, UID, R0, 0, 0);
+    code.load_wide(R0, 0, USER);
+    code.push(OR_REGISTER, R0, UID, 0, 0);
+    code.allow_if_present();
     code.push(STORE_WORD_IMMEDIATE, FRAME, 0, KEY_MAJOR, 0);
+    code.push(STORE_WORD, FRAME, UID, KEY_MINOR, 0);
     code.load_wide(R0, 0, EXEMPT);
     code.allow_if_present();
+
+    code.push(STORE_WORD_IMMEDIATE, FRAME, 0, KEY_MAJOR, MARK.major as i32);
+    code.push(STORE_WORD_IMMEDIATE, FRAME, 0, KEY_MINOR, MARK.minor as i32);
+    code.load_wide(R0, 0, AUDIT);
+    code.look_up();
+    code.push(MOVE_IMMEDIATE, AUDITING, 0, 0, 0);
+    let enforcing = code.jump(JUMP_IF_EQUAL, R0, 0);
+    code.load_wide(AUDITING, 0, UNENFORCED);
+    code.land(&[enforcing]);
+
+    // The kernel runs every program, also for an open that a lease's own denies. A job that looks
+    // at other devices, as vendors' libraries do, is not for the record.
+    let mut in_a_job = Vec::new();
+    each_cgroup(&mut code, sight, |code| {
+        code.look_up();
+        in_a_job.push(code.jump(JUMP_UNLESS_EQUAL, R0, 0));
+    });
+    record(&mut code, records, sight);
+    code.land(&in_a_job);
+    code.allow_on(JUMP_UNLESS_EQUAL, AUDITING, 0);
     code.finish()
 }
 
-/// `struct bpf_insn`.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct Instruction {
-    operation: u8,
-    registers: u8,
-    offset: i16,
-    immediate: i32,
+// Calls preserve these.
+const UID: u8 = 7;
+const AUDITING: u8 = 8;
+const RECORD: u8 = 9;
+
+/// Where a blank record lies in the frame.
+const BLANK: i16 = KEY - size_of::<Record>() as i16;
+
+/// Has `check` see the id of the process's cgroup in R0, and then that of each above it.
+fn each_cgroup(code: &mut Code, sight: Sight, mut check: impl FnMut(&mut Code)) {
+    code.call(GET_CURRENT_CGROUP_ID);
+    check(code);
+    let mut past_the_last = Vec::new();
+    for level in (1..=FENCE_DEPTH).filter(|_| sight.ancestors) {
+        code.push(MOVE_IMMEDIATE, R1, 0, 0, level);
+        code.call(GET_CURRENT_ANCESTOR_CGROUP_ID);
+        past_the_last.push(code.jump(JUMP_IF_EQUAL, R0, 0));
+        check(code);
+    }
+    code.land(&past_the_last);
 }
 
-const R0: u8 = 0;
-const R1: u8 = 1;
-const R2: u8 = 2;
-const R3: u8 = 3;
-const FRAME: u8 = 10;
-
-const LOAD_WIDE: u8 = 0x18;
-const LOAD_WORD: u8 = 0x61;
-const STORE_WORD_IMMEDIATE: u8 = 0x62;
-const STORE_WORD: u8 = 0x63;
-const STORE_WIDE: u8 = 0x7b;
-const ADD: u8 = 0x07;
-const AND: u8 = 0x57;
-const SHIFT_RIGHT: u8 = 0x77;
-const MOVE_IMMEDIATE: u8 = 0xb7;
-const MOVE: u8 = 0xbf;
-const JUMP_IF_EQUAL: u8 = 0x15;
-const JUMP_UNLESS_EQUAL: u8 = 0x55;
-const CALL: u8 = 0x85;
-const EXIT: u8 = 0x95;
-/// As the source of a wide load: the value is a map's descriptor.
-const PSEUDO_MAP_FD: u8 = 1;
-
-const MAP_LOOKUP_ELEM: i32 = 1;
-const GET_CURRENT_UID_GID: i32 = 15;
-const GET_CURRENT_CGROUP_ID: i32 = 80;
-const GET_CURRENT_ANCESTOR_CGROUP_ID: i32 = 123;
-
-const DEVCG_DEV_CHAR: i32 = 2;
-const DEVCG_ACC_MKNOD: i32 = 1;
-
-// Where the key lies in the frame.
-const KEY: i16 = -16;
-const KEY_MAJOR: i16 = -8;
-const KEY_MINOR: i16 = -4;
-
-struct Code {
-    instructions: Vec<Instruction>,
-    set: i32,
-    /// The jumps that end in "allow".
-    allows: Vec<usize>,
-}
-
-impl Code {
-    /// Allows all but the opening of a guarded node, and leaves that node's numbers in the key.
-    fn guarding(set: i32) -> Self {
-        let mut code = Self { instructions: Vec::new(), set, allows: Vec::new() };
-        // R1 points to three words: access << 16 | type, major, minor.
-        code.push(LOAD_WORD, R2, R1, 0, 0);
-        code.push(MOVE, R3, R2, 0, 0);
-        code.push(AND, R3, 0, 0, 0xffff);
-        code.allow_on(JUMP_UNLESS_EQUAL, R3, DEVCG_DEV_CHAR);
-        // Container runtimes make nodes, and making one gives no access to it.
-        code.push(SHIFT_RIGHT, R2, 0, 0, 16);
-        code.allow_on(JUMP_IF_EQUAL, R2, DEVCG_ACC_MKNOD);
-        for (from, to) in [(4, KEY_MAJOR), (8, KEY_MINOR)] {
-            code.push(LOAD_WORD, R2, R1, from, 0);
-            code.push(STORE_WORD, FRAME, R2, to, 0);
-        }
-        code.load_wide(R0, 0, GUARDED);
-        code.look_up();
-        code.allow_on(JUMP_IF_EQUAL, R0, 0);
-        code
+/// Counts the try. Where the map has no room it goes unrecorded, and the verdict is the same.
+fn record(code: &mut Code, records: i32, sight: Sight) {
+    code.name_the_node();
+    code.push(OR_REGISTER, UID, AUDITING, 0, 0);
+    code.push(STORE_WIDE, FRAME, UID, KEY, 0);
+    code.call_on_key(MAP_LOOKUP_ELEM, records);
+    let known = code.jump(JUMP_UNLESS_EQUAL, R0, 0);
+    for at in (BLANK..KEY).step_by(8) {
+        code.push(STORE_WIDE_IMMEDIATE, FRAME, 0, at, 0);
     }
+    // With its time, or a reader could take it for an old one and remove it.
+    code.call(KTIME_GET_BOOT_NS);
+    code.push(STORE_WIDE, FRAME, R0, BLANK + offset_of!(Record, uptime_ns) as i16, 0);
+    code.point(R3, FRAME, BLANK);
+    code.push(MOVE_IMMEDIATE, R4, 0, 0, ONLY_IF_ABSENT);
+    code.call_on_key(MAP_UPDATE_ELEM, records);
+    code.call_on_key(MAP_LOOKUP_ELEM, records);
+    let full = code.jump(JUMP_IF_EQUAL, R0, 0);
+    code.land(&[known]);
 
-    /// Looks up the key with R0 as its holder. R0 becomes 0 if it is absent.
-    fn look_up(&mut self) {
-        self.push(STORE_WIDE, FRAME, R0, KEY, 0);
-        self.load_wide(R1, PSEUDO_MAP_FD, self.set as u64);
-        self.push(MOVE, R2, FRAME, 0, 0);
-        self.push(ADD, R2, 0, 0, KEY.into());
-        self.call(MAP_LOOKUP_ELEM);
+    code.push(MOVE, RECORD, R0, 0, 0);
+    code.push(MOVE_IMMEDIATE, R1, 0, 0, 1);
+    code.push(ATOMIC_ADD_WIDE, RECORD, R1, offset_of!(Record, count) as i16, 0);
+    code.call(KTIME_GET_BOOT_NS);
+    code.push(STORE_WIDE, RECORD, R0, offset_of!(Record, uptime_ns) as i16, 0);
+    if sight.process {
+        code.call(GET_CURRENT_PID_TGID);
+        code.push(STORE_WIDE, RECORD, R0, offset_of!(Record, pid_and_thread) as i16, 0);
+        code.point(R1, RECORD, offset_of!(Record, name) as i16);
+        code.push(MOVE_IMMEDIATE, R2, 0, 0, 16);
+        code.call(GET_CURRENT_COMM);
     }
-
-    fn allow_if_present(&mut self) {
-        self.look_up();
-        self.allow_on(JUMP_UNLESS_EQUAL, R0, 0);
-    }
-
-    /// Denies whatever has not been allowed.
-    fn finish(mut self) -> Vec<Instruction> {
-        self.exit_with(0);
-        let allows = std::mem::take(&mut self.allows);
-        self.land(&allows);
-        self.exit_with(1);
-        self.instructions
-    }
-
-    fn exit_with(&mut self, verdict: i32) {
-        self.push(MOVE_IMMEDIATE, R0, 0, 0, verdict);
-        self.push(EXIT, 0, 0, 0, 0);
-    }
-
-    fn allow_on(&mut self, condition: u8, register: u8, value: i32) {
-        let jump = self.jump(condition, register, value);
-        self.allows.push(jump);
-    }
-
-    /// A jump whose target `land` fills in.
-    fn jump(&mut self, condition: u8, register: u8, value: i32) -> usize {
-        self.push(condition, register, 0, 0, value);
-        self.instructions.len() - 1
-    }
-
-    fn land(&mut self, jumps: &[usize]) {
-        for &jump in jumps {
-            self.instructions[jump].offset = (self.instructions.len() - jump - 1) as i16;
-        }
-    }
-
-    fn call(&mut self, helper: i32) {
-        self.push(CALL, 0, 0, 0, helper);
-    }
-
-    fn load_wide(&mut self, register: u8, kind: u8, value: u64) {
-        self.push(LOAD_WIDE, register, kind, 0, value as i32);
-        self.push(0, 0, 0, 0, (value >> 32) as i32);
-    }
-
-    fn push(&mut self, operation: u8, to: u8, from: u8, offset: i16, immediate: i32) {
-        // Two four-bit fields, which C lays out by byte order.
-        let registers =
-            if cfg!(target_endian = "little") { from << 4 | to } else { to << 4 | from };
-        self.instructions.push(Instruction { operation, registers, offset, immediate });
-    }
+    code.land(&[full]);
 }

@@ -8,9 +8,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::program::{Instruction, Key};
+use super::code::Instruction;
+use super::program::Key;
 
 const MAP_CREATE: i32 = 0;
+const MAP_LOOKUP_ELEM: i32 = 1;
 const MAP_UPDATE_ELEM: i32 = 2;
 const MAP_DELETE_ELEM: i32 = 3;
 const MAP_GET_NEXT_KEY: i32 = 4;
@@ -106,21 +108,29 @@ fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// A hash map that is used as a set of keys.
+/// A hash map from keys to values of this many bytes.
 #[derive(Debug)]
-pub struct Set(OwnedFd);
+pub struct Map<const VALUE: usize>(OwnedFd);
 
-impl Set {
+/// Its values mean nothing.
+pub type Set = Map<1>;
+
+impl<const VALUE: usize> Map<VALUE> {
     const KEY_SIZE: u32 = size_of::<Key>() as u32;
 
-    pub fn create(name: &Name, capacity: u32) -> io::Result<Self> {
-        let shape = Attr::new().int(MAP_TYPE_HASH).int(Self::KEY_SIZE).int(1).int(capacity);
+    /// The map of this name, or a new one. A map exists for as long as a program uses it.
+    pub fn open(name: &Name, capacity: u32) -> io::Result<Self> {
+        Self::find(name)?.map_or_else(|| Self::create(name, capacity), Ok)
+    }
+
+    fn create(name: &Name, capacity: u32) -> io::Result<Self> {
+        let shape =
+            Attr::new().int(MAP_TYPE_HASH).int(Self::KEY_SIZE).int(VALUE as u32).int(capacity);
         // SAFETY: no pointers; it returns a descriptor.
         unsafe { shape.int(F_NO_PREALLOC).int(0).int(0).put(name, 1).open(MAP_CREATE) }.map(Self)
     }
 
-    /// The set of this name. It exists for as long as a program uses it.
-    pub fn find(name: &Name) -> io::Result<Option<Self>> {
+    fn find(name: &Name) -> io::Result<Option<Self>> {
         let mut id = 0;
         loop {
             let mut attr = Attr::new().int(id);
@@ -136,7 +146,7 @@ impl Set {
             };
             // `struct bpf_map_info`: type, id, key size, value size, entries, flags, name.
             let info = info::<40>(&map)?;
-            let sizes = [Self::KEY_SIZE.to_ne_bytes(), 1u32.to_ne_bytes()].concat();
+            let sizes = [Self::KEY_SIZE.to_ne_bytes(), (VALUE as u32).to_ne_bytes()].concat();
             if info[..4] == MAP_TYPE_HASH.to_ne_bytes()
                 && info[8..16] == sizes
                 && info[24..] == *name
@@ -155,9 +165,16 @@ impl Set {
     }
 
     pub fn insert(&self, key: &Key) -> io::Result<()> {
-        let value = 1u8;
+        let value = [1u8; VALUE];
         // SAFETY: the key and the value have the sizes that the map was made or found with.
         unsafe { self.attr(key).pointer(&value).call(MAP_UPDATE_ELEM) }.map(drop)
+    }
+
+    pub fn get(&self, key: &Key) -> io::Result<Option<[u8; VALUE]>> {
+        let mut value = [0u8; VALUE];
+        // SAFETY: the key and the value have the sizes that the map was made or found with.
+        let found = unsafe { self.attr(key).pointer(value.as_mut_ptr()).call(MAP_LOOKUP_ELEM) };
+        Ok(unless_absent(found)?.map(|_| value))
     }
 
     pub fn remove(&self, key: &Key) -> io::Result<()> {
@@ -235,12 +252,17 @@ impl Program {
         unless_absent(unsafe { attr.call(PROG_DETACH) }).map(drop)
     }
 
+    /// Attaches it through a link, which stays until the descriptor is closed.
+    pub fn hold(&self, cgroup: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+        let mut attr = Attr::new().fd(&self.0).fd(cgroup).int(ATTACH_CGROUP_DEVICE);
+        // SAFETY: no pointers; it returns a descriptor.
+        unsafe { attr.open(LINK_CREATE) }
+    }
+
     /// Attaches it through a link, which stays until the file at `pin` is removed.
     pub fn link(&self, cgroup: BorrowedFd<'_>, pin: &Path) -> io::Result<()> {
         let pin = CString::new(pin.as_os_str().as_bytes())?;
-        let mut attr = Attr::new().fd(&self.0).fd(cgroup).int(ATTACH_CGROUP_DEVICE);
-        // SAFETY: no pointers; it returns a descriptor.
-        let link = unsafe { attr.open(LINK_CREATE) }?;
+        let link = self.hold(cgroup)?;
         let mut attr = Attr::new().pointer(pin.as_ptr()).fd(&link);
         // SAFETY: the path ends in NUL.
         unsafe { attr.call(OBJ_PIN) }.map(drop)

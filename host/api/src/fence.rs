@@ -1,0 +1,53 @@
+//! How the fence stands, and whom it has met.
+
+use std::time::SystemTime;
+
+use hostler_core::DeviceId;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FenceMode {
+    Off,
+    /// It records whom it would deny.
+    Audit,
+    Enforce,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fence {
+    pub mode: FenceMode,
+    /// Why this daemon could not put one up.
+    pub unavailable: Option<String>,
+    pub cgroups: Vec<FencedCgroup>,
+    /// Of the last day, latest first.
+    pub denials: Vec<Denial>,
+    /// How many more there are than are listed.
+    pub unlisted: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FencedCgroup {
+    pub cgroup: String,
+    /// Why it has no fence just now.
+    pub error: Option<String>,
+}
+
+/// One user's tries to open devices without a lease.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Denial {
+    pub user: String,
+    pub uid: u32,
+    /// False if the user only would have been denied.
+    pub enforced: bool,
+    pub devices: Vec<DeviceId>,
+    /// Of the latest try. Older kernels do not tell.
+    pub pid: Option<i32>,
+    /// Chosen by the process itself.
+    pub program: Option<String>,
+    pub count: u64,
+    #[serde(with = "humantime_serde")]
+    pub last: SystemTime,
+    /// The command to use instead.
+    pub instead: String,
+}

@@ -1,0 +1,60 @@
+//! Who passes the fence. The kernel's program sees only a uid, so groups are spelt out for it.
+
+use std::collections::BTreeSet;
+use std::ffi::CString;
+use std::time::{Duration, Instant};
+
+use nix::unistd::{Group, Uid, User, getgrouplist};
+
+use super::Wish;
+use crate::plugins::folder::Stamp;
+use crate::{Error, accounts};
+
+const PASSWD: &str = "/etc/passwd";
+const GROUP: &str = "/etc/group";
+/// A directory server tells nobody of a change.
+const ASK_AGAIN: Duration = Duration::from_secs(60);
+
+/// When the user database was last asked, and how its files were then.
+#[derive(Default)]
+pub struct Exemptions(Option<(Instant, [Option<Stamp>; 2])>);
+
+impl Exemptions {
+    /// Whether to ask now, which it takes as done.
+    pub fn are_due(&mut self, somebody_new: bool) -> bool {
+        let stamps = [PASSWD, GROUP].map(|file| Stamp::of(file.as_ref()));
+        let fresh = self.0.is_some_and(|(at, then)| then == stamps && at.elapsed() < ASK_AGAIN);
+        if somebody_new || !fresh {
+            self.0 = Some((Instant::now(), stamps));
+        }
+        somebody_new || !fresh
+    }
+}
+
+/// The named users and the admin group's members. A group does not list those whose primary group
+/// it is, so these are looked for among the local users and the `candidates`. It may block.
+pub fn users(wish: &Wish, candidates: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> {
+    let named = |names: &[String]| {
+        BTreeSet::from_iter(names.iter().filter_map(|name| accounts::uid_of(name)))
+    };
+    let mut exempt = named(&wish.fence.exempt_users);
+    let group = wish.admin_group.as_deref().map(Group::from_name).transpose();
+    let group =
+        group.map_err(|cause| Error::Unusable(format!("cannot look up admin-group: {cause}")))?;
+    let Some(group) = group.flatten() else { return Ok(exempt) };
+
+    exempt.extend(named(&group.mem));
+    let local = std::fs::read(PASSWD).unwrap_or_default();
+    exempt.extend(String::from_utf8_lossy(&local).lines().filter_map(|entry| {
+        let mut ids = entry.split(':').skip(2).map(|id| id.parse::<u32>().ok());
+        let (uid, gid) = (ids.next()??, ids.next()??);
+        (gid == group.gid.as_raw()).then_some(uid)
+    }));
+    let is_member = |uid: u32| {
+        let user = User::from_uid(Uid::from_raw(uid)).ok()??;
+        Some(getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()?.contains(&group.gid))
+    };
+    let others = candidates - &exempt;
+    exempt.extend(others.into_iter().filter(|&uid| is_member(uid) == Some(true)));
+    Ok(exempt)
+}
