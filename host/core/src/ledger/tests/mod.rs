@@ -1,4 +1,6 @@
 mod model;
+mod promises;
+mod scheduling;
 
 use std::time::{Duration, SystemTime};
 
