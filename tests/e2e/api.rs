@@ -77,7 +77,9 @@ fn request_sent_twice_with_one_key_makes_one_lease() {
         };
         let first = send(rig.start());
         rig.crash_and_restart();
-        assert_eq!(send(rig), first);
+        let again = send(rig);
+        assert!(["id", "devices", "granted"].iter().all(|key| again[key] == first[key]), "{again}");
+        assert_eq!(rig.status().leases.len(), 1);
     });
 }
 

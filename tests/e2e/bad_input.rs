@@ -18,7 +18,7 @@ fn bad_flags_are_named() {
             ("run --gpus 1 --wait 5 -- true", 2, "unit"),
             ("run --gpus 1 --wait 5s --no-wait -- true", 2, "--no-wait"),
             ("run --gpus 1 --resource gpu=2 -- true", 125, "gpu is asked for twice"),
-            ("run --resource =1 -- true", 125, "name has 1 to"),
+            ("run --resource =1 -- true", 125, "has 1 to 128 bytes"),
             ("release one", 2, "LEASE"),
             ("release 7", 1, "there is no lease 7"),
         ] {
@@ -41,7 +41,8 @@ fn bad_requests_are_named() {
             (r#"{"resource": {"gpu": 2}}"#, 400, "unknown field `resource`"),
             (r#"{"resources": {"gpu": -1}}"#, 400, "resources.gpu"),
             (r#"{"resources": {"gpu": "2"}}"#, 400, "resources.gpu"),
-            (r#"{"resources": {"gpu": 4294967295}}"#, 422, "this node has 8"),
+            (r#"{"resources": {"gpu": 1000000}}"#, 422, "this node has 8"),
+            (r#"{"resources": {"gpu": 4294967295}}"#, 400, "from 0.001 to a million"),
             (r#"{"resources": {"\u001b[2J": 1}}"#, 422, r"1 \u{1b}[2J"),
             (&long, 413, "at most 65536 bytes"),
         ] {
