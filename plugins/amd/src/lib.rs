@@ -9,8 +9,8 @@ mod links;
 mod ras;
 mod readings;
 
-use hostler_sdk::Result;
 use hostler_sdk::discovery::{Discovery, Findings, Job, Needs};
+use hostler_sdk::{Device, Result};
 
 // `/dev/kfd` and the nodes of further partitions hang from no PCI function, so the default grant
 // does not cover them.
@@ -41,5 +41,10 @@ impl Discovery for Amd {
 
     fn environment(job: &Job) -> Result<Needs> {
         Ok(environment::needs(job))
+    }
+
+    fn processes(device: &Device) -> Result<Option<Vec<u32>>> {
+        let holders = readings::memory_by_process(device);
+        Ok(holders.map(|holders| holders.into_iter().map(|(pid, _)| pid).collect()))
     }
 }

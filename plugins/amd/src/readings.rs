@@ -23,11 +23,19 @@ pub fn take(device: &Device, card: &Entry, report: &mut Report) {
     report.measure("temperature", sensor(["temp1_input", "temp2_input"]).map(|milli| milli / 1e3));
     report.measure("pcie-replays-total", number(card, "pcie_replay_count"));
 
-    let Some(gpu) = device.attributes.integer(GPU_ID) else { return };
-    for (pid, path) in files::numbered("/sys/class/kfd/kfd/proc", "").unwrap_or_default() {
-        // A process has a file for every GPU that it can see.
-        let bytes = number(&Entry::at(path), &format!("vram_{gpu}")).filter(|&bytes| bytes > 0.0);
-        let reading = |bytes| Reading { process: Some(pid), ..Reading::new("memory-used", bytes) };
-        report.readings.extend(bytes.map(reading));
+    for (pid, bytes) in memory_by_process(device).into_iter().flatten() {
+        let reading = Reading::new("memory-used", bytes as f64);
+        report.readings.push(Reading { process: Some(pid), ..reading });
     }
+}
+
+/// The processes that hold memory on a GPU through the compute driver, which a monitor does not.
+/// `None` if the driver does not list its processes.
+pub fn memory_by_process(device: &Device) -> Option<Vec<(u32, u64)>> {
+    let file = format!("vram_{}", device.attributes.integer(GPU_ID)?);
+    // A process has a file for every GPU that it can see.
+    let held = |(pid, path)| Some((pid, Entry::at(path).parse(&file).filter(|&bytes| bytes > 0)?));
+    Some(
+        files::numbered("/sys/class/kfd/kfd/proc", "").ok()?.into_iter().filter_map(held).collect(),
+    )
 }

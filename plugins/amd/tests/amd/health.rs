@@ -40,6 +40,15 @@ fn readings_are_in_the_hosts_units_and_a_quiet_check_changes_no_state() {
 }
 
 #[test]
+fn a_process_computes_only_on_the_gpus_whose_memory_it_holds() {
+    let listed = |at: usize| <Amd as hostler_sdk::discovery::Discovery>::processes(&devices()[at]);
+    crate::machine::add_node(&crate::machine::bare(), 1, (3, 0), 0xa1, 128);
+    assert_eq!(listed(0), Ok(None));
+    furnished();
+    assert_eq!([listed(0), listed(1)], [Ok(Some(vec![4242])), Ok(Some(vec![]))]);
+}
+
+#[test]
 fn a_partition_does_not_pass_its_cards_load_off_as_its_own() {
     furnished();
     let report = Checkup::<Amd>::of(&devices()[1]).tick().unwrap();
