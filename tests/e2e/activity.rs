@@ -1,6 +1,7 @@
 //! Processes that compute without a lease, and what leases really use.
 
 mod idle;
+mod shares;
 
 use hostler_api::{Occupant, Status};
 use hostler_core::LeaseState;
@@ -44,6 +45,7 @@ fn occupied_device_is_named_passed_over_and_served_when_its_process_ends() {
         assert_eq!(others.opens(&rig.nodes()), [1, 2, 3, 4, 5, 6, 7]);
         let waiter = rig.submit("--gpus 1");
         assert_eq!(rig.lease_of(&waiter).state, LeaseState::Waiting);
+        waiter.hears(&format!("gpu 0 is {said}"));
         outsider.kill();
         assert_eq!(waiter.opens(&rig.nodes()), [0]);
         let events = rig.hostler("events").stdout;
@@ -138,7 +140,8 @@ fn process_that_the_daemon_cannot_see_occupies_and_a_system_service_does_not() {
             rig.status().devices[0].occupants,
             [Occupant { pid: hidden, user: None, program: None }]
         );
-        assert_ne!(rig.hostler("run --gpus 1 --no-wait -- true").code, Some(0));
+        let refused = rig.hostler("run --gpus 1 --no-wait -- true").stderr;
+        assert!(refused.contains(&format!("{hidden} (not visible to the daemon)")), "{refused}");
 
         rig.plug_in(&listing(service.pid())).run("--gpus 1");
         let namesake = stranger(rig, Some(ALICE));

@@ -13,6 +13,7 @@ use hostler_linux::{Job, boot};
 use humantime::format_duration;
 
 use super::Books;
+use crate::config::Overrun;
 use crate::store::{self, Store};
 
 /// At most this much of a tally is lost in a crash.
@@ -110,14 +111,10 @@ impl Books {
         let used = self.uses.leases.get_mut(&lease.id)?;
         let was_told = std::mem::replace(&mut used.overruns, overrun.is_some());
         let overrun = overrun?;
-        if self.ends_overruns() {
+        if self.rules.sharing.overrun == Overrun::End {
             return Some(self.take_back(lease, Outcome::Overran, format!("it {overrun}")));
         }
         (!was_told).then(|| self.tell(lease, &overrun))
-    }
-
-    fn ends_overruns(&self) -> bool {
-        false
     }
 
     /// Likewise.

@@ -1,4 +1,4 @@
-//! The table about leases that do not use their devices.
+//! What comes of a lease that uses too little of its devices, or too much.
 
 use std::time::Duration;
 
@@ -41,6 +41,14 @@ impl Default for Idle {
 pub(crate) enum IdleAction {
     None,
     Reclaim,
+}
+
+/// What happens to a share that uses more memory than it has booked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Overrun {
+    Flag,
+    End,
 }
 
 impl Idle {

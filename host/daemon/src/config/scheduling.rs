@@ -65,11 +65,12 @@ pub(crate) struct Sharing {
     #[serde(deserialize_with = "some_names")]
     pub devices: Option<Vec<String>>,
     smallest: Amount,
+    pub overrun: super::Overrun,
 }
 
 impl Default for Sharing {
     fn default() -> Self {
-        Self { allow: false, devices: None, smallest: Amount(10) }
+        Self { allow: false, devices: None, smallest: Amount(10), overrun: super::Overrun::Flag }
     }
 }
 
