@@ -96,8 +96,7 @@ fn share_ends_while_its_neighbour_has_the_card_open() {
 #[test]
 fn shared_device_is_cleaned_when_its_last_lease_has_gone_even_one_that_never_ran() {
     on(ANY, |rig| {
-        let settings =
-            "discover = 'devices', devices = [{ id = 'own' }], steps = true, clean-up = 'fail'";
+        let settings = "discover = 'devices', devices = [{ id = 'own' }], clean-up = 'fail'";
         rig.configure(&format!("plugins.unruly.settings = {{ {settings} }}"));
         rig.configure("sharing.allow = true\nsharing.devices = ['own']").add_unruly().start();
         let class = rig.status().devices.remove(8).resource;

@@ -43,6 +43,13 @@ impl Scene<'_> {
         self.listed.into_iter().flatten().copied().chain(read).collect()
     }
 
+    /// The memory in use, if that is known and nothing shows a process at work.
+    pub fn resting(&self) -> Option<u64> {
+        let busy = self.reading(UTILISATION, None).is_some_and(|ratio| ratio > 0.0);
+        let memory = self.reading(MEMORY, None).filter(|_| !busy && self.processes().is_empty());
+        memory.map(|bytes| bytes as u64)
+    }
+
     /// The part of a lease whose processes on the device are `own`.
     pub fn part(&self, own: &BTreeSet<u32>, alone: bool) -> Part {
         let whole = self.reading(UTILISATION, None).map(|ratio| ratio.clamp(0.0, 1.0));

@@ -3,6 +3,7 @@
 //! A census follows each round of health checks, so that it shares their snapshot of the driver.
 //! A grant only reads its result.
 
+mod calm;
 mod owners;
 mod search;
 
@@ -21,6 +22,7 @@ use crate::books::{Notice, Sighting};
 use crate::discovery::Awaited;
 use crate::node::{Node, off_thread};
 use crate::supervision::ends;
+use calm::Calm;
 pub use owners::{Claimant, sort};
 use search::Search;
 
@@ -57,6 +59,7 @@ pub struct Watcher {
     /// The plugin has no health checks, whose rounds would set the pace.
     own_pace: bool,
     search: Search,
+    calm: Calm,
     /// By device, the last census's processes without a lease.
     strangers: HashMap<DeviceId, BTreeSet<u32>>,
     /// Those of them that the driver lists, and `/proc` does not.
@@ -74,6 +77,7 @@ impl Watcher {
             plugin: plugin.clone(),
             own_pace,
             search: Search::default(),
+            calm: Calm::default(),
             strangers: HashMap::new(),
             hidden: BTreeSet::new(),
             departures: JoinSet::new(),
@@ -119,17 +123,30 @@ impl Watcher {
             return;
         }
         let fresh = self.own_pace || matches!(cause, Cause::NewDevice | Cause::Departure);
-        let mut listings = self.list(&devices, fresh).await;
+        let resting = |device: &Device| {
+            let readings = self.node.books().readings_by(&device.id, &name);
+            Scene { readings: &readings, listed: None, unseen: false }.resting()
+        };
+        let resting = Vec::from_iter(devices.iter().map(resting));
+        let calm = |(device, &resting): (&Device, _)| {
+            cause == Cause::Round && self.calm.lasts(&device.id, resting)
+        };
+        let calm = Vec::from_iter(devices.iter().zip(&resting).map(calm));
+        let mut listings = self.list(&devices, &calm, fresh).await;
 
         // A listed process that `/proc` lacks has just ended, or is hidden from the daemon. Only
         // a list that was made afterwards tells which.
         let listed = all_of(&listings);
         let mut missing = off_thread(move || owners::missing(listed)).await;
         if !missing.is_subset(&self.hidden) {
-            listings = self.list(&devices, true).await;
+            listings = self.list(&devices, &calm, true).await;
             missing = &missing & &all_of(&listings);
         }
         self.hidden = missing;
+        for at in (0..devices.len()).filter(|&at| !calm[at]) {
+            let empty = matches!(&listings[at], Listing::Pids(pids) if pids.is_empty());
+            self.calm.note(&devices[at].id, resting[at].filter(|_| empty));
+        }
 
         let unlisted = devices.iter().zip(&listings);
         let unlisted = unlisted.filter(|(_, listing)| !matches!(listing, Listing::Pids(_)));
@@ -178,17 +195,22 @@ impl Watcher {
         }
     }
 
-    /// One for each device.
-    async fn list(&self, devices: &[Device], fresh: bool) -> Vec<Listing> {
+    /// One for each device. Those that are `calm` are not asked about.
+    async fn list(&self, devices: &[Device], calm: &[bool], fresh: bool) -> Vec<Listing> {
         if fresh && self.plugin.manifest().capabilities.nvml {
             let machine = self.node.machine.clone();
             drop(off_thread(move || machine.ask_driver()).await);
         }
-        let (census, subjects) = (self.census.clone(), devices.to_vec());
+        let census = self.census.clone();
+        let subjects =
+            Vec::from_iter(devices.iter().zip(calm).map(|(it, calm)| (!calm).then(|| it.clone())));
         let asking = off_thread(move || {
             // The last call may still be stuck, and threads must not pile up behind it.
             let mut census = census.try_lock().ok()?;
-            let ask = |device| match census.processes(device) {
+            let ask = |device: &Option<Device>| match device
+                .as_ref()
+                .map_or(Ok(Some(Vec::new())), |it| census.processes(it))
+            {
                 Ok(Some(pids)) => Listing::Pids(pids.into_iter().collect()),
                 Ok(None) => Listing::CannotSay,
                 Err(_) => Listing::Failed,

@@ -148,6 +148,8 @@ async fn inject(State(node): Shared, visitor: Visitor, body: Body) -> Answer<Vec
         }
         _ => String::new(),
     };
+    // Its caller means to look at figures, which come after every check.
+    let patience = if matches!(injection, Injection::Use(_)) { A_FIRST_LOOK } else { A_LOOK };
     let inject = move || match injection {
         Injection::Log { line } => simulation.log(&line),
         Injection::Write { path, value } => simulation.write(&path, &value),
@@ -166,7 +168,7 @@ async fn inject(State(node): Shared, visitor: Visitor, body: Body) -> Answer<Vec
         ),
     };
     off_thread(inject).await.map_err(|error| refuse(Code::Invalid, error))?;
-    node.look_again(A_LOOK).await;
+    node.look_again(patience).await;
     Ok(Json(views::devices(&node, &node.books())))
 }
 

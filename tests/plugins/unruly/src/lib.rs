@@ -56,6 +56,8 @@ impl Discovery for Unruly {
         }
         if settings::all().flag("steps") == Some(true) {
             findings.steps = Steps::PREPARE | Steps::CLEAN_UP;
+        } else if setting("clean-up").is_some() {
+            findings.steps = Steps::CLEAN_UP;
         }
         Ok(findings)
     }
