@@ -31,4 +31,5 @@ mod sandbox;
 mod selecting;
 mod sharing;
 mod trying;
+mod usage;
 mod vendors;

@@ -15,7 +15,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
-use crate::{
+use crate::{Usage, UsageFilter, 
     Device, Event, EventFilter, Injection, Lease, NewLease, NewPlacement, Note, Placement, Plugin,
     Refusal, Status,
 };
@@ -101,6 +101,11 @@ impl Client {
             format!("/v1/events?{}", serde_urlencoded::to_string(filter).map_err(interrupted)?);
         let patience = PATIENCE + Duration::from_millis(filter.timeout_ms.unwrap_or(0));
         self.call(Method::GET, &route, Vec::new(), patience).await
+    }
+
+    pub async fn usage(&mut self, filter: &UsageFilter) -> Result<Usage, Error> {
+        let query = serde_urlencoded::to_string(filter).map_err(interrupted)?;
+        self.get(&format!("/v1/usage?{query}")).await
     }
 
     pub async fn drain(

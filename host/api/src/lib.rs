@@ -9,6 +9,7 @@ mod fence;
 pub mod paths;
 mod queues;
 mod types;
+mod usage;
 
 pub use activity::*;
 pub use asking::*;
@@ -18,3 +19,4 @@ pub use config::*;
 pub use fence::*;
 pub use queues::*;
 pub use types::*;
+pub use usage::*;

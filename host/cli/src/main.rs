@@ -18,6 +18,7 @@ mod run;
 mod show;
 mod sim_use;
 mod unfence;
+mod usage;
 mod wish;
 mod workbench;
 
@@ -57,6 +58,8 @@ enum Command {
     Release(release::Flags),
     /// Show the history of health changes, leases and plugins
     Events(events::Flags),
+    /// Show the device-hours that were held, and those that were used
+    Usage(usage::Flags),
     /// Keep a device from new leases
     Drain(care::Drain),
     /// Let a drained device be leased again
@@ -124,6 +127,7 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
         Command::Place(flags) => block_on(place::place(client(), flags)),
         Command::Release(flags) => block_on(release::release(client(), &flags)),
         Command::Events(flags) => block_on(events::events(client(), flags)),
+        Command::Usage(flags) => block_on(usage::usage(client(), flags)),
         Command::Drain(flags) => block_on(care::drain(client(), flags)),
         Command::Undrain(target) => block_on(care::undrain(client(), target)),
         Command::Clear(target) => block_on(care::clear(client(), target)),

@@ -26,6 +26,7 @@ mod steps;
 mod store;
 mod supervision;
 mod upkeep;
+mod usage;
 mod views;
 mod wishes;
 mod workbench;

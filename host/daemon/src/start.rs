@@ -155,6 +155,7 @@ async fn serve(
     }
     tokio::spawn(upkeep::keep_deadlines(node.clone()));
     tokio::spawn(upkeep::keep_store(node.clone()));
+    tokio::spawn(crate::usage::keep_history(node.clone()));
     tokio::spawn(steps::prepare_all(node.clone(), preparing));
     tokio::spawn(steps::clean_shared(node.clone()));
     tokio::spawn(fencing::keep_up(node.clone()));

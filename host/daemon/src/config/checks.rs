@@ -18,6 +18,7 @@ impl Config {
         within(&["leases", "enter-within"], self.leases.enter_within, least, DAY)?;
         within(&["leases", "kill-after"], self.leases.kill_after, Duration::ZERO, DAY)?;
         self.idle.check()?;
+        within(&["history", "keep"], self.history.keep, Duration::from_secs(1), 36_525 * DAY)?;
         self.check_scheduling()?;
         self.check_fence()
     }

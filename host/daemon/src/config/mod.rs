@@ -73,6 +73,7 @@ pub(crate) struct Config {
     pub labels: LabelTable,
     pub device_labels: BTreeMap<String, LabelTable>,
     pub leases: Leases,
+    pub history: History,
     pub idle: Idle,
     pub isolation: Isolation,
     pub fence: FenceConfig,

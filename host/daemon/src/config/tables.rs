@@ -140,3 +140,16 @@ impl Default for FenceConfig {
         Self { mode: FenceMode::Off, cgroups: vec!["user.slice".into()], exempt_users: Vec::new() }
     }
 }
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct History {
+    #[serde(with = "humantime_serde")]
+    pub keep: Duration,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self { keep: Duration::from_secs(400 * 24 * 60 * 60) }
+    }
+}

@@ -38,6 +38,7 @@ pub fn all(node: Arc<Node>) -> Router {
         .route("/v1/leases", post(request))
         .route("/v1/leases/{id}", get(watch).delete(release))
         .route("/v1/leases/{id}/enter", post(enter))
+        .route("/v1/usage", get(usage))
         .route("/v1/placements", post(place));
     finish(router, node)
 }
@@ -121,6 +122,14 @@ async fn release(State(node): Shared, visitor: Visitor, id: Id) -> Answer<api::L
 
 async fn place(State(node): Shared, visitor: Visitor, body: Body) -> Answer<api::Placement> {
     Ok(Json(admission::place(&node, &visitor.account, parse(body)?).await?))
+}
+
+async fn usage(
+    State(node): Shared,
+    filter: Result<Query<api::UsageFilter>, QueryRejection>,
+) -> Answer<api::Usage> {
+    let Query(filter) = filter.map_err(|rejection| refuse(Code::Invalid, rejection.body_text()))?;
+    Ok(Json(crate::usage::report(&node, filter).await?))
 }
 
 /// The lease, with its environment if the visitor is the process that is to become the command.

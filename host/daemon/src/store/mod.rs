@@ -6,6 +6,7 @@
 mod care;
 mod leases;
 mod schema;
+mod usage;
 mod uses;
 
 use std::cell::RefCell;

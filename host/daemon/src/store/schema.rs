@@ -29,6 +29,7 @@ pub const STEPS: &[&str] = &["
         passed   INTEGER         -- 1 if it went before a waiter on the strength of that
     ) STRICT;
     CREATE INDEX live_leases ON leases (id) WHERE ended IS NULL;
+    CREATE INDEX ended_leases ON leases (ended) WHERE ended IS NOT NULL;
 
     -- A job is written before its cgroup is made, so that a crash leaks none.
     CREATE TABLE jobs (

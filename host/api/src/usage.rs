@@ -1,0 +1,57 @@
+//! Device-hours held against device-hours used.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum UsageBy {
+    #[default]
+    User,
+    Queue,
+    Device,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UsageFilter {
+    /// Without it, a week before `until`.
+    #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    pub since: Option<SystemTime>,
+    /// Without it, now.
+    #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    pub until: Option<SystemTime>,
+    pub by: UsageBy,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Usage {
+    #[serde(with = "humantime_serde")]
+    pub since: SystemTime,
+    #[serde(with = "humantime_serde")]
+    pub until: SystemTime,
+    /// Set if leases of this period have been dropped from the history: it is whole from then on.
+    #[serde(with = "humantime_serde")]
+    pub complete_since: Option<SystemTime>,
+    pub by: UsageBy,
+    pub rows: Vec<UsageRow>,
+    pub simulated: bool,
+}
+
+/// One user, queue or device, and one resource: an hour of a NIC is not added to one of a GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UsageRow {
+    /// For a device, its id.
+    pub name: String,
+    /// For a device that is still there, its name in sentences.
+    pub label: Option<String>,
+    pub resource: String,
+    pub leases: u64,
+    /// A share counts as its fraction.
+    pub held_hours: f64,
+    /// The part of `held_hours` in which utilisation was known.
+    pub measured_hours: f64,
+    /// Utilisation over time. Null if it was never known.
+    pub used_hours: Option<f64>,
+}

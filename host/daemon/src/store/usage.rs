@@ -1,0 +1,174 @@
+//! The history of leases: adding it up, and dropping what is too old.
+
+use std::time::{Duration, SystemTime};
+
+use hostler_api::{UsageBy, UsageRow};
+use rusqlite::params;
+
+use super::leases::millis;
+use super::{Error, Store};
+
+/// So that no request waits long for the store.
+const DROPPED_AT_ONCE: u32 = 200;
+const DROPPED_UNTIL: &str = "dropped-until";
+
+impl Store {
+    /// It may take seconds. A lease that reaches beyond the period counts for the part within it,
+    /// as if its use had been even.
+    pub fn usage(
+        &self,
+        by: UsageBy,
+        [since, until, now]: [SystemTime; 3],
+    ) -> Result<Vec<UsageRow>, Error> {
+        let name = match by {
+            UsageBy::User => "user",
+            UsageBy::Queue => "terms ->> 'queue'",
+            UsageBy::Device => "held.value ->> 'id'",
+        };
+        let query = format!(
+            "WITH period AS (
+                 SELECT * FROM leases WHERE ended IS NULL UNION ALL SELECT * FROM leases WHERE ended > ?1
+             ), parts AS (
+                 SELECT {name} AS name, held.value ->> 'resource' AS resource, period.id AS lease,
+                     (held.value ->> 'share') / 1000.0 AS share, used, measured,
+                     (min(coalesce(ended, ?3), ?2) - max(granted, ?1)) / 1000.0 AS inside,
+                     (coalesce(ended, ?3) - granted) / 1000.0 AS whole
+                 FROM period, json_each(devices) AS held
+                 LEFT JOIN uses ON uses.lease = period.id AND uses.device = held.value ->> 'id'
+                 WHERE within IS NULL AND granted < ?2
+             )
+             SELECT name, resource, count(DISTINCT lease), total(share * inside) / 3600,
+                 total(share * min(measured, whole) * inside / whole) / 3600,
+                 sum(iif(measured > 0, used * inside / whole, NULL)) / 3600
+             FROM parts WHERE inside >= 0 GROUP BY name, resource"
+        );
+        self.attempt("read", |db| {
+            let mut query = db.prepare(&query)?;
+            let rows = query.query_map([since, until, now].map(millis), |row| {
+                Ok(UsageRow {
+                    name: row.get(0)?,
+                    label: None,
+                    resource: row.get(1)?,
+                    leases: row.get::<_, i64>(2)?.cast_unsigned(),
+                    held_hours: row.get(3)?,
+                    measured_hours: row.get(4)?,
+                    used_hours: row.get(5)?,
+                })
+            })?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        })
+    }
+
+    /// When the last lease that has been dropped ended.
+    pub fn dropped_until(&self) -> Result<Option<SystemTime>, Error> {
+        let millis: Option<u64> = self.json_fact(DROPPED_UNTIL)?;
+        Ok(millis.map(|millis| SystemTime::UNIX_EPOCH + Duration::from_millis(millis)))
+    }
+
+    /// Drops some of the leases that ended more than `keep` before the last one did, and says
+    /// whether there may be more. The newest stays, so that no id is used twice.
+    pub fn drop_old_leases(&self, keep: Duration, now: SystemTime) -> Result<bool, Error> {
+        self.write(|db| {
+            // A clock that is wrong for a while cannot empty the history of an idle node.
+            let mut drop = db.prepare_cached(
+                "DELETE FROM leases WHERE id IN (
+                     SELECT id FROM leases
+                     WHERE ended < min(?1, (SELECT max(ended) FROM leases WHERE ended IS NOT NULL)) - ?2
+                         AND id < (SELECT max(id) FROM leases)
+                     ORDER BY ended LIMIT ?3
+                 ) RETURNING id, ended",
+            )?;
+            let wanted = params![millis(now), keep.as_millis() as i64, DROPPED_AT_ONCE];
+            let dropped = drop.query_map(wanted, |row| Ok((row.get(0)?, row.get(1)?)))?;
+            let dropped: Vec<(i64, i64)> = dropped.collect::<Result<_, _>>()?;
+            for (lease, _) in &dropped {
+                db.prepare_cached("DELETE FROM uses WHERE lease = ?1")?.execute([lease])?;
+            }
+            if let Some(ended) = dropped.iter().map(|&(_, ended)| ended).max() {
+                super::set_fact(db, DROPPED_UNTIL, &super::Json(ended))?;
+            }
+            Ok(dropped.len() == DROPPED_AT_ONCE as usize)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hostler_core::{Grant, Held, Lease, LeaseId, Tally, Terms, User};
+
+    use super::*;
+
+    fn hour(hours: u64) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_secs(3600 * hours)
+    }
+
+    /// Each device is its id, the share that is held, and the hours that were used and measured.
+    fn record(
+        store: &Store,
+        (id, user, within): (u64, &str, Option<u64>),
+        (from, to): (u64, Option<u64>),
+        devices: &[(&str, u32, f64, f64)],
+    ) {
+        let held = |&(id, share, ..): &(&str, u32, f64, f64)| Held {
+            id: id.parse().unwrap(),
+            resource: id[..3].into(),
+            class: id[..3].into(),
+            share,
+            memory: None,
+            parent: None,
+            nodes: Vec::new(),
+            steps: Default::default(),
+        };
+        let (reason, preparing, ends, passed) = Default::default();
+        let all = devices.iter().map(held).collect();
+        let grant = Grant { devices: all, time: hour(from), reason, preparing, ends, passed };
+        let (user, terms) = (User { uid: 1, name: user.into() }, Terms { queue: "q".into(), ..Default::default() });
+        let lease = Lease::new(LeaseId(id), user, Default::default(), terms, hour(0));
+        let lease = Lease { grant: Some(grant), within: within.map(LeaseId), ..lease };
+        to.map_or_else(|| store.save(&lease, None), |to| store.close(&lease, hour(to))).unwrap();
+        for &(device, _, used, measured) in devices.iter().filter(|device| device.3 > 0.0) {
+            let tally = Tally { used_seconds: 3600.0 * used, measured_seconds: 3600.0 * measured };
+            store.save_use(lease.id, &device.parse().unwrap(), tally).unwrap();
+        }
+    }
+
+    fn history(folder: &tempfile::TempDir) -> Store {
+        let store = Store::open(folder.path(), true).unwrap();
+        record(&store, (1, "ann", None), (0, Some(4)), &[("gpu0", 1000, 4.0, 4.0)]);
+        let three = [("gpu0", 1000, 4.0, 8.0), ("gpu1", 1000, 1.0, 4.0), ("nic0", 1000, 0.0, 0.0)];
+        record(&store, (2, "ann", None), (6, Some(14)), &three);
+        record(&store, (3, "ann", Some(2)), (7, Some(13)), &three[..1]);
+        record(&store, (4, "ben", None), (16, None), &[("gpu1", 250, 0.5, 4.0)]);
+        store
+    }
+
+    fn rows(store: &Store, by: UsageBy, since: u64, until: u64) -> Vec<String> {
+        let rows = store.usage(by, [since, until, 20].map(hour)).unwrap();
+        let line = |UsageRow { name, resource, leases, held_hours, measured_hours, used_hours, .. }| {
+            format!("{name} {resource} {leases} {held_hours} {measured_hours} {used_hours:?}")
+        };
+        rows.into_iter().map(line).collect()
+    }
+
+    #[test]
+    fn hours_are_cut_to_the_period_weighed_by_share_and_counted_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = history(&folder);
+        assert_eq!(
+            rows(&store, UsageBy::User, 10, 20),
+            ["ann gpu 1 8 6 Some(2.5)", "ann nic 1 4 0 None", "ben gpu 1 1 1 Some(0.5)"]
+        );
+        assert_eq!(rows(&store, UsageBy::Queue, 0, 20)[0], "q gpu 3 21 17 Some(9.5)");
+        assert_eq!(rows(&store, UsageBy::Device, 2, 5), ["gpu0 gpu 1 2 2 Some(2.0)"]);
+    }
+
+    #[test]
+    fn only_leases_that_ended_long_ago_are_dropped_whatever_the_clock_says() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = history(&folder);
+        assert!(!store.drop_old_leases(Duration::from_secs(5 * 3600), hour(1_000_000)).unwrap());
+        assert_eq!(store.dropped_until().unwrap(), Some(hour(4)));
+        assert_eq!(rows(&store, UsageBy::Queue, 0, 20)[0], "q gpu 2 17 13 Some(5.5)");
+        assert_eq!(store.last_id().unwrap(), LeaseId(4));
+    }
+}

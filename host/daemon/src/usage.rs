@@ -1,0 +1,73 @@
+//! Reports on the history of leases, and keeps that history within its limit.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use hostler_api::{Code, Refusal, Usage, UsageBy, UsageFilter, UsageRow};
+use hostler_linux::boot;
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+use crate::error::{failed, refuse};
+use crate::node::{Node, off_thread};
+use crate::store::Store;
+
+const WEEK: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+const TIDY_EVERY: Duration = Duration::from_secs(60 * 60);
+const BREATH: Duration = Duration::from_millis(20);
+
+/// A report may read a million leases, so however many are asked for, they take one core.
+static ONE_AT_A_TIME: Semaphore = Semaphore::const_new(1);
+
+pub async fn report(node: &Node, filter: UsageFilter) -> Result<Usage, Refusal> {
+    let turn = ONE_AT_A_TIME.acquire().await.map_err(failed)?;
+    let (now, by) = (boot::wall_clock(), filter.by);
+    let until = filter.until.map_or(now, |until| until.min(now));
+    let since = filter.since.unwrap_or((until - WEEK).max(SystemTime::UNIX_EPOCH));
+    if since > until {
+        return Err(refuse(Code::Invalid, "the period would end before it begins"));
+    }
+    node.books().store_uses();
+    let state = node.places.state.clone();
+    // A connection of its own, since an operator's order waits for the second.
+    let read = move || {
+        let (_turn, store) = (turn, Store::connect(&state)?);
+        Ok::<_, crate::store::Error>((store.usage(by, [since, until, now])?, store.dropped_until()?))
+    };
+    let (mut rows, dropped) = off_thread(read).await.map_err(failed)?;
+    if by == UsageBy::Device {
+        rows = in_the_nodes_order(node, rows);
+    } else {
+        rows.sort_by(|a, b| a.resource.cmp(&b.resource).then(b.held_hours.total_cmp(&a.held_hours)));
+    }
+    let complete_since = dropped.filter(|&dropped| dropped > since);
+    Ok(Usage { since, until, complete_since, by, rows, simulated: node.simulation.is_some() })
+}
+
+/// A device that nobody has held is listed too, and one that has gone comes last.
+fn in_the_nodes_order(node: &Node, mut held: Vec<UsageRow>) -> Vec<UsageRow> {
+    let inventory = node.books().ledger().inventory().clone();
+    let mut rows = Vec::new();
+    for device in inventory.devices() {
+        let (name, resource) = (device.id.to_string(), device.resource.clone());
+        let row = held.iter().position(|row| row.name == name && row.resource == resource);
+        let unused = || device.withheld.is_none().then(|| UsageRow { name, resource, ..Default::default() });
+        let row = row.map(|at| held.remove(at)).or_else(unused);
+        rows.extend(row.map(|row| UsageRow { label: Some(device.label()), ..row }));
+    }
+    rows.extend(held);
+    rows
+}
+
+pub async fn keep_history(node: Arc<Node>) {
+    let mut reloads = node.in_force.subscribe();
+    loop {
+        let keep = node.config().history.keep;
+        let dropped = node.books().store().drop_old_leases(keep, boot::wall_clock());
+        let more = dropped.map_err(failed).unwrap_or(false);
+        tokio::select! {
+            () = sleep(if more { BREATH } else { TIDY_EVERY }) => {}
+            _ = reloads.changed() => {}
+        }
+    }
+}
