@@ -39,7 +39,7 @@ fn occupied_device_is_named_passed_over_and_served_when_its_process_ends() {
             [Occupant { pid: outsider.pid(), user, program }]
         );
         let said = format!("occupied without a lease by process {} (sh, {BOB})", outsider.pid());
-        assert!(rig.hostler("status").stdout.contains(&format!("gpu 0 is {said}")));
+        assert!(rig.shown().contains(&format!("gpu 0 is {said}")));
 
         let others = rig.run("--gpus 7 --no-wait");
         assert_eq!(others.opens(&rig.nodes()), [1, 2, 3, 4, 5, 6, 7]);

@@ -95,7 +95,7 @@ fn policy_that_does_not_exist_is_named() {
     on(ANY, |rig| {
         let complaint = "queue default: no placement policy \"topolgy\" is loaded";
         rig.configure("scheduling.placement = 'topolgy'").start().logged(complaint);
-        assert!(rig.hostler("status").stdout.contains(complaint));
+        assert!(rig.shown().contains(complaint));
     });
 }
 

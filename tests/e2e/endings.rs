@@ -94,7 +94,7 @@ fn waiter_starts_only_after_the_killed_job_is_gone() {
         job.kill();
         let dying = rig.lease_when(&job, |lease| lease.blockers.iter().map(|b| b.pid).eq([stuck]));
         assert_eq!(dying.state, LeaseState::Releasing);
-        assert!(rig.hostler("status").stdout.contains(&format!("process {stuck} (")));
+        assert!(rig.shown().contains(&format!("process {stuck} (")));
 
         let waiter = rig.submit("--device 0");
         waiter.hears("held by lease 1 (root, releasing)");

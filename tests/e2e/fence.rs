@@ -107,7 +107,7 @@ fn cgroup_that_appears_later_or_again_is_fenced() {
     on(V2, |rig| {
         let name = format!("{}/late", rig.arena().name);
         fence(rig, &name);
-        assert!(rig.start().hostler("status").stdout.contains("late: it does not exist"));
+        assert!(rig.start().shown().contains("late: it does not exist"));
         for _ in 0..2 {
             let late = rig.arena().child("late");
             let user = login(rig, Some(ALICE));

@@ -65,7 +65,7 @@ fn logged_fault_withholds_one_device_and_is_explained() {
         rig.hostler("run --gpus 8 -- true")
             .failed(125, "this node has 8, and gpu 3 is unhealthy (XID 79");
         assert!(!rig.lease_of(&rig.run("--gpus 7")).devices.contains(&sick.id));
-        assert!(rig.hostler("status").stdout.contains("\ngpu 3 is unhealthy (XID 79"));
+        assert!(rig.shown().contains("\ngpu 3 is unhealthy (XID 79"));
     });
 }
 

@@ -70,8 +70,7 @@ fn advisory_lease_says_so_at_start_in_status_and_on_every_run() {
         job.hears("this lease is advisory");
         rig.logged("leases are advisory");
         assert!(
-            rig.hostler("status")
-                .stdout
+            rig.shown()
                 .contains("isolation: advisory (the configuration says so)")
         );
         assert_eq!(rig.lease_of(&job).isolation, Isolation::Advisory);

@@ -30,6 +30,7 @@ mod rig;
 mod sandbox;
 mod selecting;
 mod sharing;
+mod status;
 mod trying;
 mod usage;
 mod vendors;

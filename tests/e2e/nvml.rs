@@ -16,7 +16,7 @@ fn minors(rig: &Rig, minors: &[u32]) -> Vec<PathBuf> {
 fn daemon_without_a_driver_starts_and_says_why_it_has_no_gpus() {
     on(ANY, |rig| {
         rig.use_fake_nvml().tell_nvml("init-error 9").start();
-        let unloaded = rig.hostler("status").succeeded().stdout;
+        let unloaded = rig.shown();
         assert!(
             unloaded.contains("no devices") && unloaded.contains("driver is not loaded"),
             "{unloaded}"

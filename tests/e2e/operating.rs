@@ -81,7 +81,7 @@ fn plugin_comes_is_upgraded_and_goes_without_disturbing_a_lease() {
         rig.until("its boards are gone", |status| status.devices.len() == 8);
         rig.crash_and_restart();
         assert!(
-            rig.hostler("status").stdout.contains("acme is not loaded; its devices stay denied")
+            rig.shown().contains("acme is not loaded; its devices stay denied")
         );
         assert_eq!(rig.lease_of(&job).state, LeaseState::Active);
         assert_eq!((job.opens(&boards), rig.run("--gpus 0").opens(&boards)), (vec![1], vec![]));
@@ -235,7 +235,7 @@ fn pins_and_grants_are_followed_without_a_restart() {
         runs(rig, "1");
         rig.config = open + "nvml.library = 'other.so'";
         assert_eq!(runs(rig.save_config(), "2"), None);
-        assert!(rig.hostler("status").stdout.contains("needs a restart"));
+        assert!(rig.shown().contains("needs a restart"));
     });
 }
 
@@ -395,7 +395,7 @@ fn configuration_that_is_gone_or_open_to_others_grants_nothing() {
         fs::set_permissions(rig.path("open.toml"), PermissionsExt::from_mode(0o666)).unwrap();
         fs::copy(rig.path("open.toml"), rig.path("hostler.toml")).unwrap();
         refused(rig, "acme.wasm", "not pinned");
-        assert!(rig.hostler("status").stdout.contains("others can write to"));
+        assert!(rig.shown().contains("others can write to"));
         rig.hostler("daemon --config open.toml --state-dir other").failed(1, "others can write to");
     });
 }

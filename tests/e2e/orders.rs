@@ -66,8 +66,7 @@ fn excluded_devices_are_listed_and_denied_but_never_leased() {
         rig.configure("devices = { allow = [0, 1, 2, 'GPU-typo'], exclude = ['1'] }").start();
         assert_eq!(withheld(rig), [1, 3, 4, 5, 6, 7]);
         assert!(
-            rig.hostler("status")
-                .stdout
+            rig.shown()
                 .contains("names \"GPU-typo\", which this node does not have")
         );
         rig.hostler("run --device 1 -- true").failed(125, "gpu 1 is excluded by devices.exclude");

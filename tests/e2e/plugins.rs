@@ -41,7 +41,7 @@ fn everything_is_answered_while_a_plugin_is_slow() {
         rig.add_unruly().configure("plugins.unruly.settings.discover = 'sleep'").launch();
         let _job = rig.run("--gpus 2");
         rig.hostler("release 1").succeeded();
-        assert!(rig.hostler("status").stdout.contains("a plugin is still looking for devices"));
+        assert!(rig.shown().contains("a plugin is still looking for devices"));
     });
 }
 

@@ -15,7 +15,7 @@ fn waiters_are_served_in_order_and_see_where_they_stand() {
             small.hears("lease 3 waits for 1 GPU at position 2").ends_with("1 request is ahead")
         );
         assert_eq!(rig.lease_of(&small).holders, [LeaseId(1)]);
-        assert!(rig.hostler("status").stdout.contains("\n2. lease 3 ("));
+        assert!(rig.shown().contains("\n2. lease 3 ("));
         rig.hostler("run --gpus 0 -- true").succeeded();
 
         drop(holder);

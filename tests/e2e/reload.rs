@@ -46,7 +46,7 @@ fn broken_configuration_leaves_the_old_in_force_and_status_gives_its_line() {
             assert_eq!(refused(rig.save_config(), why).line, Some(line));
             assert_eq!(withheld(&rig.status()), [1]);
             let place = format!("hostler.toml, line {line}: ");
-            assert!(rig.hostler("status").stdout.contains(&place));
+            assert!(rig.shown().contains(&place));
             rig.hostler("config check").failed(1, &place);
         }
         rig.config = base + "devices.exclude = [2]";
@@ -107,7 +107,7 @@ fn setting_that_needs_a_restart_is_named_and_keeps_its_value() {
         assert_eq!(checked, "draft.toml is valid\nthe running daemon needs a restart for listen\n");
 
         assert_eq!(until_withheld(rig.save_config(), &[4]).configuration.needs_restart, ["listen"]);
-        assert!(rig.hostler("status").stdout.contains("the change to listen needs a restart"));
+        assert!(rig.shown().contains("the change to listen needs a restart"));
         assert!(!rig.logged("the change to listen needs a restart").contains("listening"));
         rig.config = base;
         assert!(until_withheld(rig.save_config(), &[]).configuration.needs_restart.is_empty());

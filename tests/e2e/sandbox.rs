@@ -23,7 +23,7 @@ fn survives(rig: &mut Rig, component: &[u8], table: &str, offence: &str) {
     let status = fs::read_to_string(format!("/proc/{}/status", rig.daemon_pid())).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     assert!(peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() < MOST_MIB << 10, "{peak}");
-    for shown in [listed, rig.hostler("status").stdout, rig.hostler("devices").stdout, rig.log()] {
+    for shown in [listed, rig.shown(), rig.hostler("devices").stdout, rig.log()] {
         assert!(!shown.contains('\x1b'), "{shown:?}");
     }
 }

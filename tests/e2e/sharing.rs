@@ -39,7 +39,7 @@ fn shares_fill_one_card_before_the_next_and_open_only_that() {
         let card = jobs[0].opens(&nodes);
         assert!(card.len() == 1 && jobs.iter().all(|job| job.opens(&nodes) == card));
         let _next = rig.run("--gpus 0.001");
-        assert!(rig.hostler("status").stdout.contains(" 2 (0.5) "));
+        assert!(rig.shown().contains(", 0.5 to lease 2 ("));
 
         rig.crash_and_restart();
         assert_eq!(booked(rig), [10, 1000]);

@@ -7,7 +7,6 @@ mod cpus;
 mod daemon;
 mod demo;
 mod events;
-mod fence;
 mod output;
 mod place;
 mod plugin;
@@ -17,6 +16,7 @@ mod rounds;
 mod run;
 mod show;
 mod sim_use;
+mod status;
 mod unfence;
 mod usage;
 mod wish;
@@ -45,7 +45,7 @@ enum Command {
     /// Run a command on leased devices
     Run(run::Flags),
     /// Show who has which device, and who waits
-    Status(Format),
+    Status(status::Flags),
     /// List the devices
     Devices(Format),
     /// List the live leases
@@ -120,7 +120,7 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
             let environment = block_on(run::acquire(client(), &flags))?;
             Err(run::exec(&flags, environment, socket.as_deref()).into())
         }
-        Command::Status(format) => block_on(show::status(client(), format.json)),
+        Command::Status(flags) => block_on(status::status(client(), flags)),
         Command::Devices(format) => block_on(show::devices(client(), format.json)),
         Command::Leases(format) => block_on(show::leases(client(), format.json)),
         Command::Queues(format) => block_on(queues::queues(client(), format.json)),

@@ -45,9 +45,13 @@ pub fn bytes(bytes: u64) -> String {
 
 /// The two largest units, like `3h 12m`, and none below a second unless it is that short.
 pub fn span(time: Duration) -> String {
+    const DAY: u64 = 24 * 60 * 60;
     let millis = if time.as_secs() > 0 { 0 } else { time.subsec_millis() };
-    let exact = humantime::format_duration(Duration::new(time.as_secs(), millis * 1_000_000));
-    Vec::from_iter(exact.to_string().split(' ').take(2)).join(" ")
+    // Days by hand, since a month of 30.44 days makes a limit of `90d` unrecognisable.
+    let (days, rest) = (time.as_secs() / DAY, Duration::new(time.as_secs() % DAY, millis * 1_000_000));
+    let days = (days > 0).then(|| format!("{days}d"));
+    let rest = (days.is_none() || !rest.is_zero()).then(|| humantime::format_duration(rest).to_string());
+    Vec::from_iter(days.iter().chain(&rest).flat_map(|it| it.split(' ')).take(2)).join(" ")
 }
 
 #[cfg(test)]
@@ -57,6 +61,12 @@ mod tests {
     #[test]
     fn escapes_are_shown_and_letters_are_kept() {
         assert_eq!(printable("é\x1b[2J\n\u{202e}"), r"é\u{1b}[2J\n\u{202e}");
+    }
+
+    #[test]
+    fn spans_have_two_units_and_none_above_days() {
+        let spans = [0, 250, 61_500, 3_725_000, 7_776_000_000, 90_060_000].map(Duration::from_millis);
+        assert_eq!(spans.map(span), ["0s", "250ms", "1m 1s", "1h 2m", "90d", "1d 1h"]);
     }
 
     #[test]

@@ -52,7 +52,7 @@ fn job_that_stopped_working_and_one_that_never_started_are_idle_and_keep_their_d
             assert!(lease.warnings.iter().any(|warning| warning.starts_with("this lease is idle")));
         }
         let said = "is idle: under 5% utilisation over 400ms";
-        assert_eq!(rig.hostler("status").stdout.matches(said).count(), 2);
+        assert_eq!(rig.shown().matches(said).count(), 2);
         assert_eq!(rig.hostler("leases").stdout.matches(" idle ").count(), 2);
 
         watch(rig, &sleeper);

@@ -38,7 +38,7 @@ fn fence_goes_from_off_through_audit_to_enforce_and_back_under_running_work() {
         let ids = Vec::from_iter(rig.status().devices.into_iter().map(|device| device.id));
         assert_eq!((audited.enforced, &audited.devices[..]), (false, &ids[1..3]));
         assert!(audited.last.elapsed().unwrap() < PATIENCE);
-        let shown = rig.hostler("status").stdout;
+        let shown = rig.shown();
         assert!(shown.contains("61001 would have been denied gpu 1 and gpu 2: 2 tries"), "{shown}");
         assert!(shown.contains("instead: hostler run --gpus 1 -- COMMAND"), "{shown}");
 
@@ -46,7 +46,7 @@ fn fence_goes_from_off_through_audit_to_enforce_and_back_under_running_work() {
         assert_eq!((job.opens(&nodes), user.opens(&nodes)), (vec![5], vec![]));
         assert_eq!(rig.lease_of(&job).isolation, Isolation::Fenced);
         denial(rig, ALICE, |denial| denial.enforced && denial.count == 8);
-        assert!(rig.hostler("status").stdout.contains("61001 was denied 8 devices: 8 tries"));
+        assert!(rig.shown().contains("61001 was denied 8 devices: 8 tries"));
         // What the job's own program denied is not among them.
         let listed = rig.status().fence.denials.into_iter().map(|d| (d.uid, d.enforced, d.count));
         assert_eq!(Vec::from_iter(listed), [(ALICE, true, 8), (ALICE, false, 2)]);
@@ -99,7 +99,7 @@ fn list_of_denials_is_bounded_and_says_how_many_it_leaves_out() {
         }
         let fence = rig.until("all are counted", |status| status.fence.unlisted == 6).fence;
         assert_eq!((fence.denials.len(), fence.denials[0].uid), (64, 62_069));
-        assert!(rig.hostler("status").stdout.contains("and 60 more"));
+        assert!(rig.shown().contains("and 60 more"));
     });
 }
 

@@ -251,6 +251,11 @@ impl Rig {
         Ran::of(&mut self.shell(None, &format!("hostler {arguments}")))
     }
 
+    /// What `hostler status` prints, with each sentence on one line.
+    pub fn shown(&self) -> String {
+        self.hostler("status").succeeded().stdout.replace("\n    ", " ")
+    }
+
     pub fn hostler_as(&self, uid: u32, arguments: &str) -> Ran {
         Ran::of(&mut self.shell(Some(uid), &format!("hostler {arguments}")))
     }

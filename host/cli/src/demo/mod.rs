@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::print;
 use crate::plugin::replace;
-use crate::show;
+use crate::status::{Screen, overview};
 use stage::Stage;
 
 /// The subcommand that the demo's first job runs.
@@ -96,7 +96,7 @@ async fn take_over(stage: &mut Stage) -> anyhow::Result<()> {
     let waiter = stage.hostler(["run", "--gpus", "4", "--", "sh", "-c", script])?.spawn()?;
     let status =
         stage.until(|status| status.leases.iter().any(|lease| lease.position.is_some())).await?;
-    print(&format!("$ hostler status\n{}", show::overview(&status)?))?;
+    print(&format!("$ hostler status\n{}", overview(&status, Screen::of_stdout())))?;
 
     print("\n3. The first job is killed, and the waiter takes over.\n\n")?;
     print(&format!("$ kill -9 {}\n", holder.id().context("the first job has ended too soon")?))?;

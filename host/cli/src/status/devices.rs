@@ -1,0 +1,105 @@
+//! One line for each device.
+
+use std::time::Duration;
+
+use anstyle::Style;
+use hostler_api::{Device, Health, Lease, Status};
+use hostler_core::{LeaseState, Value, printable, span};
+use textwrap::core::display_width;
+
+use super::screen::{AMISS, BAD, BOLD, GOOD, PLAIN, Screen, cut};
+use crate::output::or_dash;
+use crate::show::{health, since};
+
+const HEADING: [&str; 8] = ["DEVICE", "MODEL", "HEALTH", "UTIL", "MEMORY", "LEASE", "USER", "HELD"];
+const MODEL: usize = 1;
+const NUMBERS: [usize; 2] = [3, 4];
+const GAP: usize = 2;
+/// Which column gives way when the lines are too long, and how far.
+const GIVE: [(usize, usize); 8] = [(6, 18), (5, 7), (MODEL, 14), (6, 8), (5, 5), (MODEL, 5), (0, 16), (7, 9)];
+
+type Row = [(String, Style); 8];
+
+pub fn table(status: &Status, screen: Screen) -> String {
+    let heading = HEADING.map(|title| (title.to_owned(), BOLD));
+    let mut rows = vec![heading];
+    rows.extend(status.devices.iter().map(|device| row(status, device)));
+    let widest = |at: usize| rows.iter().map(|row| display_width(&row[at].0)).max().unwrap_or(0);
+    let mut widths: [usize; 8] = std::array::from_fn(widest);
+    // After those, any column that is left.
+    for (at, least) in GIVE.into_iter().chain((0..8).map(|at| (at, 4))) {
+        let over = (widths.iter().sum::<usize>() + 7 * GAP).saturating_sub(screen.width);
+        widths[at] -= over.min(widths[at].saturating_sub(least));
+    }
+    let line = |row: &Row| {
+        let cells = row.iter().zip(widths).enumerate().map(|(at, ((text, style), width))| {
+            let text = cut(if at == MODEL { without_brand(text, width) } else { text }, width);
+            let (room, text) = (" ".repeat(width - display_width(&text)), screen.paint(*style, &text));
+            if NUMBERS.contains(&at) { room + &text } else { text + &room }
+        });
+        format!("{}\n", Vec::from_iter(cells).join(&" ".repeat(GAP)).trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Words like "NVIDIA GeForce" say least.
+fn without_brand(model: &str, width: usize) -> &str {
+    match model.split_once(' ') {
+        Some((word, rest)) if display_width(model) > width && !word.contains(char::is_numeric) => {
+            without_brand(rest, width)
+        }
+        _ => model,
+    }
+}
+
+fn row(status: &Status, device: &Device) -> Row {
+    let leases = Vec::from_iter(status.leases.iter().filter(|it| device.leases.contains(&it.id)));
+    let user = |lease: &&Lease| lease.user.clone();
+    let strangers = device.occupants.iter().filter_map(|occupant| occupant.user.clone());
+    let list = |all: &mut dyn Iterator<Item = String>| {
+        let mut items = Vec::new();
+        all.for_each(|item| items.extend((!items.contains(&item)).then_some(item)));
+        or_dash(Some(items.join(",")).filter(|list| !list.is_empty()))
+    };
+    let tone = match (device.health, health(device)) {
+        (Health::Unhealthy, _) => BAD,
+        (_, "healthy") => GOOD,
+        _ => AMISS,
+    };
+    let amiss = |amiss: bool| if amiss { AMISS } else { PLAIN };
+    let uses = || leases.iter().flat_map(|lease| &lease.usage).filter(|it| it.device == device.id);
+    let idle = !leases.is_empty() && leases.iter().all(|lease| lease.idle.is_some());
+    let utilisation = device.readings.get("utilisation").map(|part| format!("{:.0}%", 100.0 * part));
+    let cells = [
+        (device.label.clone(), PLAIN),
+        (device.model.clone(), PLAIN),
+        (health(device).into(), tone),
+        (if idle { "idle".into() } else { or_dash(utilisation) }, amiss(idle)),
+        (memory(device), amiss(uses().any(|it| it.overrun))),
+        (list(&mut leases.iter().map(|lease| lease.id.to_string())), PLAIN),
+        (list(&mut leases.iter().map(user).chain(strangers)), amiss(!device.occupants.is_empty())),
+        (or_dash(leases.first().copied().map(held)), PLAIN),
+    ];
+    cells.map(|(text, style)| (printable(&text).into_owned(), style))
+}
+
+/// In GiB, like `12/80G`.
+fn memory(device: &Device) -> String {
+    let gib = |bytes: f64| match bytes / f64::from(1 << 30) {
+        small if (0.05..9.95).contains(&small) => format!("{small:.1}"),
+        large => format!("{large:.0}"),
+    };
+    match (device.readings.get("memory-used").map(|&used| gib(used)), device.attributes.get("memory")) {
+        (used, Some(&Value::Integer(size))) => format!("{}/{}G", or_dash(used), gib(size as f64)),
+        (used, _) => or_dash(used.map(|used| used + "G")),
+    }
+}
+
+/// Like `3h12m`, or `3h12m/4h` with a time limit.
+fn held(lease: &Lease) -> String {
+    let Some(granted) = lease.granted.filter(|_| lease.state == LeaseState::Active) else {
+        return lease.state.to_string();
+    };
+    let limit = lease.time_ms.map(|ms| format!("/{}", span(Duration::from_millis(ms))));
+    (since(granted) + &limit.unwrap_or_default()).replace(' ', "")
+}

@@ -1,0 +1,130 @@
+//! `hostler status`: who holds what, whether they use it, and what is broken.
+
+mod devices;
+mod fence;
+mod screen;
+
+use std::io::IsTerminal;
+use std::time::{Duration, SystemTime};
+
+use clap::Args;
+use hostler_api::{Client, Device, Lease, Status};
+use hostler_core::{Amount, LeaseState, and_list, printable};
+
+use crate::output;
+use crate::show::{faults, since};
+pub use screen::Screen;
+
+const WAITERS_SHOWN: usize = 20;
+const SHARES_NAMED: usize = 8;
+
+#[derive(Args)]
+pub struct Flags {
+    /// Keep it live, also through a restart of the daemon
+    #[arg(long, short)]
+    watch: bool,
+    /// How often to look again
+    #[arg(long, short = 'n', value_name = "DURATION", default_value = "1s", requires = "watch")]
+    #[arg(value_parser = humantime::parse_duration)]
+    interval: Duration,
+    /// Print JSON; with --watch, an object on each line
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn status(mut client: Client, flags: Flags) -> anyhow::Result<()> {
+    let status = client.status().await?;
+    match flags {
+        Flags { watch: true, .. } => watch(client, status, flags).await,
+        Flags { json: true, .. } => output::json(&status),
+        _ => output::print(&overview(&status, Screen::of_stdout())),
+    }
+}
+
+async fn watch(mut client: Client, mut status: Status, flags: Flags) -> anyhow::Result<()> {
+    const SOONEST: Duration = Duration::from_millis(100);
+    const PATIENCE: Duration = Duration::from_secs(5);
+    let redraws = !flags.json && std::io::stdout().is_terminal();
+    let (mut heard, mut lost) = (SystemTime::now(), false);
+    if redraws {
+        output::print(Screen::CLEAR)?;
+    }
+    loop {
+        let screen = Screen::of_stdout();
+        let silence = format!("The daemon has not answered for {}.", since(heard));
+        let frame = match (lost, redraws) {
+            (true, true) => {
+                let warning = screen.sentence(&format!("{silence} It last said:"));
+                screen.frame(&(screen.paint(screen::BAD, &warning) + &overview(&status, screen)))
+            }
+            (false, true) => screen.frame(&overview(&status, screen)),
+            (false, false) if flags.json => serde_json::to_string(&status)? + "\n",
+            (false, false) => overview(&status, screen) + "\n",
+            (true, false) => {
+                output::note(silence);
+                String::new()
+            }
+        };
+        if !output::print_more(&frame)? {
+            return Ok(());
+        }
+        tokio::time::sleep(flags.interval.max(SOONEST)).await;
+        match tokio::time::timeout(PATIENCE, client.status()).await {
+            Ok(Ok(latest)) => (status, heard, lost) = (latest, SystemTime::now(), false),
+            _ => lost = true,
+        }
+    }
+}
+
+pub fn overview(status: &Status, screen: Screen) -> String {
+    let mut about = Vec::from_iter(status.simulation.iter().map(|it| format!("simulated node: {it}")));
+    about.push(format!("isolation: {} ({})", status.isolation, status.isolation_reason));
+    about.extend(status.maintenance.iter().map(|by| format!("maintenance: {by} {} ago", since(by.since))));
+    about.extend(fence::standing(status));
+
+    let mut remarks = faults(status);
+    remarks.extend(status.devices.iter().filter_map(|device| shares(status, device)));
+    for Lease { id, user, reason, state, .. } in &status.leases {
+        let releasing = *state == LeaseState::Releasing;
+        remarks.extend(releasing.then(|| format!("lease {id} ({user}) is releasing: {reason}")));
+    }
+    remarks.extend(fence::denials(status));
+    // A note of Hostler's own may have a line of help.
+    remarks.extend(status.notes.iter().flat_map(|note| note.lines().map(String::from)));
+
+    let sentences = |all: Vec<String>| all.iter().map(|it| screen.sentence(it)).collect::<String>();
+    let table = match status.devices[..] {
+        [] => "This node has no devices.\n".into(),
+        _ => devices::table(status, screen),
+    };
+    let parts = [sentences(about), table, sentences(waiters(status)), sentences(remarks)];
+    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
+}
+
+fn waiters(status: &Status) -> Vec<String> {
+    let mut all = Vec::from_iter(status.leases.iter().filter_map(|it| Some((it.position?, it))));
+    all.sort_by_key(|&(position, _)| position);
+    let line = |&(position, Lease { id, user, request, reason, created, .. }): &(usize, &Lease)| {
+        format!("{position}. lease {id} ({user}) has waited {} for {request}: {reason}", since(*created))
+    };
+    let mut lines = Vec::from_iter(all.iter().take(WAITERS_SHOWN).map(line));
+    if all.len() > WAITERS_SHOWN {
+        lines.push(format!("{} more wait; `hostler leases` lists them", all.len() - WAITERS_SHOWN));
+    }
+    lines
+}
+
+fn shares(status: &Status, device: &Device) -> Option<String> {
+    let share = |lease: &Lease| {
+        let share = lease.shares.get(&device.id).filter(|_| lease.within.is_none())?;
+        Some(format!("{share} to lease {} ({})", lease.id, printable(&lease.user)))
+    };
+    let mut shares = Vec::from_iter(status.leases.iter().filter_map(share));
+    if shares.len() > SHARES_NAMED {
+        let more = shares.split_off(SHARES_NAMED).len();
+        shares.push(format!("{more} more"));
+    }
+    let free = Amount(Amount::ONE.0.saturating_sub(device.booked.0));
+    let list = Some(and_list(shares)).filter(|list| !list.is_empty())?;
+    Some(format!("{} is shared: {list}; {free} is free", device.label))
+}

@@ -1,0 +1,62 @@
+//! Fitting text to a terminal, or to 80 columns where there is none.
+
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
+use hostler_core::printable;
+use textwrap::core::display_width;
+use textwrap::{Options, WordSplitter};
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const AMISS: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+#[derive(Clone, Copy)]
+pub struct Screen {
+    pub width: usize,
+    height: usize,
+    colour: bool,
+}
+
+impl Screen {
+    pub const CLEAR: &str = "\x1b[2J";
+
+    pub fn of_stdout() -> Self {
+        let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok();
+        let size = size.filter(|size| size.ws_col > 0 && size.ws_row > 0);
+        let (width, height) = size.map_or((80, 24), |size| (size.ws_col, size.ws_row));
+        let colour = AutoStream::choice(&std::io::stdout()) != ColorChoice::Never;
+        Self { width: width.max(20).into(), height: height.max(2).into(), colour }
+    }
+
+    pub fn paint(self, style: Style, text: &str) -> String {
+        if self.colour { format!("{style}{text}{style:#}") } else { text.into() }
+    }
+
+    /// Further lines are indented, so that no text can pass for the start of another sentence.
+    pub fn sentence(self, text: &str) -> String {
+        let options = Options::new(self.width).subsequent_indent("    ");
+        textwrap::fill(&printable(text), options.word_splitter(WordSplitter::NoHyphenation)) + "\n"
+    }
+
+    /// Draws over the last frame, without the flicker of clearing it first.
+    pub fn frame(self, text: &str) -> String {
+        let mut lines = Vec::from_iter(text.lines().map(String::from));
+        if lines.len() >= self.height {
+            let hidden = lines.split_off(self.height - 2).len();
+            lines.push(format!("({hidden} more lines)"));
+        }
+        format!("\x1b[H{}\x1b[J", String::from_iter(lines.iter().map(|it| format!("\x1b[2K{it}\n"))))
+    }
+}
+
+/// The start of a text, marked if that is not all.
+pub fn cut(text: &str, width: usize) -> String {
+    if display_width(text) <= width {
+        return text.into();
+    }
+    let ends = text.char_indices().map(|(at, _)| at);
+    let end = ends.take_while(|&end| display_width(&text[..end]) < width).last().unwrap_or(0);
+    format!("{}…", &text[..end])
+}
