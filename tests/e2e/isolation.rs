@@ -69,10 +69,7 @@ fn advisory_lease_says_so_at_start_in_status_and_on_every_run() {
         let job = rig.start().run("--device 3");
         job.hears("this lease is advisory");
         rig.logged("leases are advisory");
-        assert!(
-            rig.shown()
-                .contains("isolation: advisory (the configuration says so)")
-        );
+        assert!(rig.shown().contains("isolation: advisory (the configuration says so)"));
         assert_eq!(rig.lease_of(&job).isolation, Isolation::Advisory);
         // Nothing hides the other GPUs, so the driver does not renumber.
         assert_eq!(job.ask("echo $CUDA_VISIBLE_DEVICES"), rig.status().devices[3].id.as_str());

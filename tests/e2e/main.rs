@@ -8,6 +8,7 @@ mod authoring;
 mod bad_input;
 mod capture;
 mod demo;
+mod doctor;
 mod endings;
 mod fence;
 mod fpga;

@@ -65,10 +65,7 @@ fn excluded_devices_are_listed_and_denied_but_never_leased() {
     on(ENFORCING, |rig| {
         rig.configure("devices = { allow = [0, 1, 2, 'GPU-typo'], exclude = ['1'] }").start();
         assert_eq!(withheld(rig), [1, 3, 4, 5, 6, 7]);
-        assert!(
-            rig.shown()
-                .contains("names \"GPU-typo\", which this node does not have")
-        );
+        assert!(rig.shown().contains("names \"GPU-typo\", which this node does not have"));
         rig.hostler("run --device 1 -- true").failed(125, "gpu 1 is excluded by devices.exclude");
         assert_eq!(rig.run("--gpus 0").opens(&rig.nodes()), [0; 0]);
         assert_eq!(rig.run("--gpus 2").opens(&rig.nodes()), [0, 2]);

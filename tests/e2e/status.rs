@@ -15,7 +15,9 @@ fn cells(shown: &str, label: &str) -> Vec<String> {
 
 /// What it prints on a terminal of this size.
 fn on_terminal(rig: &Rig, variables: &str, columns: u32) -> String {
-    let line = format!("env TERM=xterm {variables} script -qec 'stty rows 50 cols {columns}; hostler status' /dev/null");
+    let line = format!(
+        "env TERM=xterm {variables} script -qec 'stty rows 50 cols {columns}; hostler status' /dev/null"
+    );
     Ran::of(rig.shell(None, &line).env_remove("NO_COLOR")).succeeded().stdout
 }
 
@@ -24,16 +26,21 @@ fn each_device_has_one_line_with_its_use_and_holder_and_then_come_the_waiters() 
     on(ANY, |rig| {
         let job = rig.configure("sharing.allow = true").start().run("--device 0 --time 4h");
         let _shares = [(); 2].map(|()| rig.run("--device 1 --share 0.25"));
-        rig.hostler(&format!("sim use 0 --pid {} --utilisation 93% --memory 12GiB", job.pid())).succeeded();
+        rig.hostler(&format!("sim use 0 --pid {} --utilisation 93% --memory 12GiB", job.pid()))
+            .succeeded();
         let _waiter = rig.submit("--gpus 8");
         let shown = rig.hostler("status").succeeded().stdout;
         let (first, user) = (cells(&shown, "gpu 0"), rig.lease_of(&job).user);
         assert_eq!(first[2..6], ["healthy", "93%", "12/32G", "1"], "{shown}");
-        assert!(user.starts_with(first[6].trim_end_matches('…')) && first[7].ends_with("s/4h"), "{shown}");
+        assert!(
+            user.starts_with(first[6].trim_end_matches('…')) && first[7].ends_with("s/4h"),
+            "{shown}"
+        );
         assert_eq!(cells(&shown, "gpu 1")[5], "2,3");
         assert_eq!(cells(&shown, "gpu 7")[3..], ["0%", "0/32G", "-", "-", "-"]);
-        let [last, waiter, shared] = ["\ngpu 7 ", "\n1. lease 4 (", "\ngpu 1 is shared: 0.25 to lease 2"]
-            .map(|text| shown.find(text).unwrap());
+        let [last, waiter, shared] =
+            ["\ngpu 7 ", "\n1. lease 4 (", "\ngpu 1 is shared: 0.25 to lease 2"]
+                .map(|text| shown.find(text).unwrap());
         assert!(last < waiter && waiter < shared, "{shown}");
     });
 }
@@ -42,11 +49,21 @@ fn each_device_has_one_line_with_its_use_and_holder_and_then_come_the_waiters() 
 fn it_fits_its_width_whatever_the_names_and_has_colour_only_where_that_is_wanted() {
     on(ANY, |rig| {
         let (class, model) = ("c".repeat(30), "幅".repeat(40));
-        let wide = format!("{{ id = 'w', resource = 'acme.com/{class}', class = '{class}', model = '{model}' }}");
-        rig.configure(&format!("plugins.unruly.settings = {{ discover = 'devices', devices = [{wide}] }}"));
-        let _job = rig.add_unruly().simulate("mixed").start().run(&format!("--resource {class}=1 --time 300d"));
+        let wide = format!(
+            "{{ id = 'w', resource = 'acme.com/{class}', class = '{class}', model = '{model}' }}"
+        );
+        rig.configure(&format!(
+            "plugins.unruly.settings = {{ discover = 'devices', devices = [{wide}] }}"
+        ));
+        let _job = rig
+            .add_unruly()
+            .simulate("mixed")
+            .start()
+            .run(&format!("--resource {class}=1 --time 300d"));
         rig.hostler(&format!("drain w --note {}", "long".repeat(60))).succeeded();
-        let widest = |shown: &str| shown.lines().map(|it| it.trim_end().chars().count() + it.matches('幅').count()).max();
+        let widest = |shown: &str| {
+            shown.lines().map(|it| it.trim_end().chars().count() + it.matches('幅').count()).max()
+        };
 
         let piped = rig.hostler("status").succeeded().stdout;
         assert!(widest(&piped) == Some(80) && !piped.contains('\x1b'), "{piped}");
@@ -81,7 +98,13 @@ fn watching_follows_changes_and_outlasts_the_daemon() {
         shows("gpu 3 is drained");
         drop((watch.kill(), watch.wait()));
 
-        let two = rig.hostler("status --watch --json --interval 100ms | head -2").succeeded().stdout;
-        assert_eq!(two.lines().filter_map(|it| serde_json::from_str::<hostler_api::Status>(it).ok()).count(), 2);
+        let two =
+            rig.hostler("status --watch --json --interval 100ms | head -2").succeeded().stdout;
+        assert_eq!(
+            two.lines()
+                .filter_map(|it| serde_json::from_str::<hostler_api::Status>(it).ok())
+                .count(),
+            2
+        );
     });
 }

@@ -12,12 +12,16 @@ fn usage(rig: &Rig, flags: &str) -> Usage {
 fn held_hours_are_set_against_used_ones_by_user_queue_and_device() {
     on(&[Kernel::V2], |rig| {
         rig.configure("health.interval = '50ms'\nqueues.-lab = {}").start();
-        let (busy, _idle) = (rig.run_as(ALICE, "--device 0 --queue=-lab"), rig.run_as(BOB, "--device 1,2"));
+        let (busy, _idle) =
+            (rig.run_as(ALICE, "--device 0 --queue=-lab"), rig.run_as(BOB, "--device 1,2"));
         rig.hostler(&format!("sim use 0 --pid {} --utilisation 60%", busy.pid())).succeeded();
         let rate = |row: &UsageRow| Some(row.used_hours? / row.measured_hours);
-        let row = |flags, name: &str| usage(rig, flags).rows.into_iter().find(|row| row.name == name);
+        let row =
+            |flags, name: &str| usage(rig, flags).rows.into_iter().find(|row| row.name == name);
         let alice = || row("", &ALICE.to_string());
-        until("the work outweighs the start", || rate(&alice()?).filter(|rate| (0.5..0.601).contains(rate)));
+        until("the work outweighs the start", || {
+            rate(&alice()?).filter(|rate| (0.5..0.601).contains(rate))
+        });
         drop(busy);
         rig.until("it has ended", |status| status.leases.len() == 1);
         let ended = alice().unwrap();
@@ -29,9 +33,16 @@ fn held_hours_are_set_against_used_ones_by_user_queue_and_device() {
         let devices = usage(rig, "--by device --since 1h").rows;
         assert_eq!(Vec::from_iter(devices.iter().map(|row| row.leases)), [1, 1, 1, 0, 0, 0, 0, 0]);
         assert_eq!((devices[0].used_hours, devices[7].used_hours), (ended.used_hours, None));
-        assert!(rig.hostler("usage --by device").stdout.contains("\ngpu 7   nvidia.com/gpu  0       0.00"));
+        assert!(
+            rig.hostler("usage --by device")
+                .stdout
+                .contains("\ngpu 7   nvidia.com/gpu  0       0.00")
+        );
         let csv = rig.hostler("usage --by queue --csv").succeeded().stdout;
-        assert!(csv.starts_with("queue,resource,leases,held_hours,") && csv.contains("\n'-lab,"), "{csv}");
+        assert!(
+            csv.starts_with("queue,resource,leases,held_hours,") && csv.contains("\n'-lab,"),
+            "{csv}"
+        );
         assert!(usage(rig, "--since 2020-01-01 --until 2020-02-01").rows.is_empty());
     });
 }
@@ -44,7 +55,9 @@ fn history_is_dropped_after_its_time_and_the_report_says_so() {
         rig.until_idle();
         assert_eq!(usage(rig, "").rows[0].leases, 2);
         rig.configure("history.keep = '1s'").save_config();
-        let usage = until("it is dropped", || Some(usage(rig, "")).filter(|it| it.complete_since.is_some()));
+        let usage = until("it is dropped", || {
+            Some(usage(rig, "")).filter(|it| it.complete_since.is_some())
+        });
         assert_eq!(usage.rows[0].leases, 1);
         assert!(rig.hostler("usage").stderr.contains("no longer kept"));
         rig.hostler("usage --since 1d --until 2d").failed(1, "would end before it begins");

@@ -15,9 +15,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
-use crate::{Usage, UsageFilter, 
+use crate::{
     Device, Event, EventFilter, Injection, Lease, NewLease, NewPlacement, Note, Placement, Plugin,
-    Refusal, Status,
+    Refusal, Status, Usage, UsageFilter,
 };
 
 /// How long a daemon may take over an answer that it is not asked to hold back.

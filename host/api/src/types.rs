@@ -197,6 +197,10 @@ pub struct Status {
     pub fence: Fence,
     /// What the operator should know, such as why a plugin found nothing.
     pub notes: Vec<String>,
+    /// Why the latest write to the store failed, if it did.
+    pub store_error: Option<String>,
+    /// The version of each vendor's library that the daemon has loaded.
+    pub libraries: BTreeMap<String, String>,
     pub devices: Vec<Device>,
     pub leases: Vec<Lease>,
     pub queues: Vec<crate::Queue>,

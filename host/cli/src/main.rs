@@ -6,7 +6,10 @@ mod config;
 mod cpus;
 mod daemon;
 mod demo;
+mod doctor;
 mod events;
+mod manual;
+mod opening;
 mod output;
 mod place;
 mod plugin;
@@ -25,7 +28,7 @@ mod workbench;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use hostler_api::Client;
 use hostler_daemon::{COMPILE_WORKER, NVML_WORKER};
 
@@ -84,9 +87,18 @@ enum Command {
     Unfence(unfence::Flags),
     /// Record this node's hardware into a file that --simulate replays
     Capture(capture::Flags),
+    /// Check this node, and say what to do about each fault
+    Doctor(doctor::Flags),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages to a folder
+    Man {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     /// Show Hostler at work on a simulated node
     Demo,
-    #[command(name = demo::TRY_OPEN, hide = true)]
+    #[command(name = opening::TRY_OPEN, hide = true)]
     TryOpen { nodes: Vec<PathBuf> },
     #[command(name = NVML_WORKER, hide = true)]
     NvmlWorker {
@@ -138,8 +150,11 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
         Command::Plugin(command) => plugin::run(command, &path()),
         Command::Unfence(flags) => unfence::unfence(&flags),
         Command::Capture(flags) => capture::run(&flags),
+        Command::Doctor(flags) => block_on(doctor::doctor(&path(), flags)),
+        Command::Completions { shell } => manual::completions(shell, Cli::command()),
+        Command::Man { folder } => manual::man_pages(&folder, Cli::command()),
         Command::Demo => block_on(demo::run()),
-        Command::TryOpen { nodes } => demo::try_open(&nodes),
+        Command::TryOpen { nodes } => opening::try_open(&nodes),
         Command::NvmlWorker { library } => Ok(hostler_linux::nvml::serve(library.as_deref())?),
         Command::CompileWorker => Ok(hostler_sandbox::compile_worker()?),
     }

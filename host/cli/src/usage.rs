@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hostler_api::{Client, Usage, UsageBy, UsageFilter, UsageRow};
 use hostler_core::printable;
 use humantime::format_rfc3339_seconds as stamp;
@@ -35,11 +35,16 @@ pub struct Flags {
 fn moment(text: &str) -> Result<SystemTime, &'static str> {
     let text = text.trim();
     let ago = humantime::parse_duration(text).map(|ago| {
-        SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH).max(SystemTime::UNIX_EPOCH)
+        SystemTime::now()
+            .checked_sub(ago)
+            .unwrap_or(SystemTime::UNIX_EPOCH)
+            .max(SystemTime::UNIX_EPOCH)
     });
     ago.or_else(|_| humantime::parse_rfc3339_weak(text))
         .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text} 00:00:00")))
-        .or(Err("expected a time ago like 7d, or a date in UTC like 2030-01-31 or 2030-01-31T12:00:00"))
+        .or(Err(
+            "expected a time ago like 7d, or a date in UTC like 2030-01-31 or 2030-01-31T12:00:00",
+        ))
 }
 
 pub async fn usage(mut client: Client, flags: Flags) -> anyhow::Result<()> {
@@ -79,9 +84,13 @@ fn as_table(usage: &Usage) -> anyhow::Result<String> {
             or_dash(used.map(|used| format!("{:.0}%", 100.0 * used / row.measured_hours))),
         ]
     };
-    let heading = [&subject(usage).to_uppercase(), "RESOURCE", "LEASES", "HELD", "MEASURED", "USED", "USE"];
+    let heading =
+        [&subject(usage).to_uppercase(), "RESOURCE", "LEASES", "HELD", "MEASURED", "USED", "USE"];
     let (since, until) = (stamp(usage.since), stamp(usage.until));
-    Ok(format!("Device-hours from {since} to {until}\n\n{}", table(heading, usage.rows.iter().map(row))?))
+    Ok(format!(
+        "Device-hours from {since} to {until}\n\n{}",
+        table(heading, usage.rows.iter().map(row))?
+    ))
 }
 
 fn as_csv(usage: &Usage) -> anyhow::Result<String> {
@@ -109,12 +118,15 @@ mod tests {
 
     #[test]
     fn names_stay_text_in_csv() {
-        let row = |name: &str| UsageRow { name: name.into(), resource: "r".into(), ..Default::default() };
+        let row =
+            |name: &str| UsageRow { name: name.into(), resource: "r".into(), ..Default::default() };
         let rows = ["=1+1", " @x", "a,\"b\"", "\tc\n\x1b[2J"].map(row).into();
         let (since, until) = (SystemTime::UNIX_EPOCH, SystemTime::UNIX_EPOCH);
-        let usage = Usage { since, until, complete_since: None, by: UsageBy::User, rows, simulated: true };
+        let usage =
+            Usage { since, until, complete_since: None, by: UsageBy::User, rows, simulated: true };
         let csv = as_csv(&usage).unwrap();
-        let names = Vec::from_iter(csv.lines().skip(1).map(|line| line.split_once(",r,").unwrap().0));
+        let names =
+            Vec::from_iter(csv.lines().skip(1).map(|line| line.split_once(",r,").unwrap().0));
         assert_eq!(names, ["'=1+1", "' @x", r#""a,""b""""#, r"\tc\n\u{1b}[2J"]);
     }
 }

@@ -48,9 +48,11 @@ pub fn span(time: Duration) -> String {
     const DAY: u64 = 24 * 60 * 60;
     let millis = if time.as_secs() > 0 { 0 } else { time.subsec_millis() };
     // Days by hand, since a month of 30.44 days makes a limit of `90d` unrecognisable.
-    let (days, rest) = (time.as_secs() / DAY, Duration::new(time.as_secs() % DAY, millis * 1_000_000));
+    let (days, rest) =
+        (time.as_secs() / DAY, Duration::new(time.as_secs() % DAY, millis * 1_000_000));
     let days = (days > 0).then(|| format!("{days}d"));
-    let rest = (days.is_none() || !rest.is_zero()).then(|| humantime::format_duration(rest).to_string());
+    let rest =
+        (days.is_none() || !rest.is_zero()).then(|| humantime::format_duration(rest).to_string());
     Vec::from_iter(days.iter().chain(&rest).flat_map(|it| it.split(' ')).take(2)).join(" ")
 }
 
@@ -65,7 +67,8 @@ mod tests {
 
     #[test]
     fn spans_have_two_units_and_none_above_days() {
-        let spans = [0, 250, 61_500, 3_725_000, 7_776_000_000, 90_060_000].map(Duration::from_millis);
+        let spans =
+            [0, 250, 61_500, 3_725_000, 7_776_000_000, 90_060_000].map(Duration::from_millis);
         assert_eq!(spans.map(span), ["0s", "250ms", "1m 1s", "1h 2m", "90d", "1d 1h"]);
     }
 

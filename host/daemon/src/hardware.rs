@@ -1,5 +1,6 @@
 //! What plugins look at: the real machine with its NVML worker, or a simulation.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
@@ -100,6 +101,13 @@ impl Machine {
             Self::Real { driver, .. } => driver.worker.latest(),
             Self::Simulated(simulation) => simulation.nvml(),
         }
+    }
+
+    /// The vendors' libraries that the host itself has loaded, each with its version.
+    pub fn libraries(&self) -> BTreeMap<String, String> {
+        let Self::Real { driver, .. } = self else { return BTreeMap::new() };
+        let version = driver.worker.latest().ok().and_then(|latest| latest.library_version.clone());
+        version.map(|version| ("nvml".into(), version)).into_iter().collect()
     }
 
     pub fn on_driver_event(&self, handler: impl Fn(Event) + Send + Sync + 'static) {

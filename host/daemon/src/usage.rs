@@ -32,13 +32,18 @@ pub async fn report(node: &Node, filter: UsageFilter) -> Result<Usage, Refusal> 
     // A connection of its own, since an operator's order waits for the second.
     let read = move || {
         let (_turn, store) = (turn, Store::connect(&state)?);
-        Ok::<_, crate::store::Error>((store.usage(by, [since, until, now])?, store.dropped_until()?))
+        Ok::<_, crate::store::Error>((
+            store.usage(by, [since, until, now])?,
+            store.dropped_until()?,
+        ))
     };
     let (mut rows, dropped) = off_thread(read).await.map_err(failed)?;
     if by == UsageBy::Device {
         rows = in_the_nodes_order(node, rows);
     } else {
-        rows.sort_by(|a, b| a.resource.cmp(&b.resource).then(b.held_hours.total_cmp(&a.held_hours)));
+        rows.sort_by(|a, b| {
+            a.resource.cmp(&b.resource).then(b.held_hours.total_cmp(&a.held_hours))
+        });
     }
     let complete_since = dropped.filter(|&dropped| dropped > since);
     Ok(Usage { since, until, complete_since, by, rows, simulated: node.simulation.is_some() })
@@ -51,7 +56,8 @@ fn in_the_nodes_order(node: &Node, mut held: Vec<UsageRow>) -> Vec<UsageRow> {
     for device in inventory.devices() {
         let (name, resource) = (device.id.to_string(), device.resource.clone());
         let row = held.iter().position(|row| row.name == name && row.resource == resource);
-        let unused = || device.withheld.is_none().then(|| UsageRow { name, resource, ..Default::default() });
+        let unused =
+            || device.withheld.is_none().then(|| UsageRow { name, resource, ..Default::default() });
         let row = row.map(|at| held.remove(at)).or_else(unused);
         rows.extend(row.map(|row| UsageRow { label: Some(device.label()), ..row }));
     }

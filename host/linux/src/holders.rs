@@ -11,7 +11,7 @@ use crate::describe;
 use crate::error::{Doing, Result};
 
 /// Below this, a uid is a system account's.
-const FIRST_PERSON: u32 = 1000;
+pub(crate) const FIRST_PERSON: u32 = 1000;
 /// A vendor's program is often a script that starts the real one.
 const WORKER_DEPTH: usize = 8;
 

@@ -18,6 +18,8 @@ pub mod terminal;
 mod unwritten;
 
 pub use bpf::Denial;
+mod whereabouts;
+
 pub use cgroup::Version;
 pub use error::{Error, Result};
 pub use family::MARK;
@@ -26,3 +28,4 @@ pub use isolation::{Caller, Feature, Isolator};
 pub use job::{CgroupRecord, Job, JobRecord};
 pub use process::{Description, Life, Process, ProcessId, describe, life};
 pub use unwritten::Unwritten;
+pub use whereabouts::{Whereabouts, mounted_versions, whereabouts};

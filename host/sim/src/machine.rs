@@ -70,7 +70,12 @@ impl Machine {
 
     pub fn snapshot(&self, addresses: &Addresses) -> Snapshot {
         let gpus = (0..self.cards.len()).map(|gpu| self.describe(gpu, addresses)).collect();
-        Snapshot { driver_version: DRIVER_VERSION.into(), gpus, failures: Vec::new() }
+        Snapshot {
+            driver_version: DRIVER_VERSION.into(),
+            library_version: None,
+            gpus,
+            failures: Vec::new(),
+        }
     }
 
     fn describe(&self, gpu: usize, addresses: &Addresses) -> Gpu {

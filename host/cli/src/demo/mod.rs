@@ -4,26 +4,22 @@
 
 mod stage;
 
-use std::io;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use hostler_api::Status;
 use hostler_core::{Isolation, LeaseState, Scope};
-use rustix::io::Errno;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::opening::{ALLOWED, TRY_OPEN};
 use crate::output::print;
 use crate::plugin::replace;
-use crate::status::{Screen, overview};
+use crate::status::overview;
+use crate::status::screen::Screen;
 use stage::Stage;
 
-/// The subcommand that the demo's first job runs.
-pub const TRY_OPEN: &str = "try-open";
 const NODE: &str = "dgx1-v100";
-const ALLOWED: &str = "allowed";
-const DENIED: &str = "denied by the kernel (EPERM)";
 
 pub async fn run() -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -134,21 +130,5 @@ async fn new_vendor(stage: &mut Stage) -> anyhow::Result<()> {
     let leased =
         stage.show(&["run", "--resource", "npu=1", "--", "printenv", "HOSTLER_DEVICES"]).await?;
     ensure!(leased, "the new card was not leased");
-    Ok(())
-}
-
-/// Says for each node, on a line, what `open` answered.
-pub fn try_open(nodes: &[PathBuf]) -> anyhow::Result<()> {
-    for node in nodes {
-        let errno = |error: &io::Error| Errno::from_io_error(error);
-        let result = match std::fs::File::open(node) {
-            Ok(_) => ALLOWED,
-            // The kernel let it through, and found no driver behind the simulated node.
-            Err(error) if errno(&error) == Some(Errno::NXIO) => ALLOWED,
-            Err(error) if errno(&error) == Some(Errno::PERM) => DENIED,
-            Err(error) => bail!("cannot open {}: {error}", node.display()),
-        };
-        print(&format!("{result}\n"))?;
-    }
     Ok(())
 }

@@ -16,7 +16,8 @@ const MODEL: usize = 1;
 const NUMBERS: [usize; 2] = [3, 4];
 const GAP: usize = 2;
 /// Which column gives way when the lines are too long, and how far.
-const GIVE: [(usize, usize); 8] = [(6, 18), (5, 7), (MODEL, 14), (6, 8), (5, 5), (MODEL, 5), (0, 16), (7, 9)];
+const GIVE: [(usize, usize); 8] =
+    [(6, 18), (5, 7), (MODEL, 14), (6, 8), (5, 5), (MODEL, 5), (0, 16), (7, 9)];
 
 type Row = [(String, Style); 8];
 
@@ -34,7 +35,8 @@ pub fn table(status: &Status, screen: Screen) -> String {
     let line = |row: &Row| {
         let cells = row.iter().zip(widths).enumerate().map(|(at, ((text, style), width))| {
             let text = cut(if at == MODEL { without_brand(text, width) } else { text }, width);
-            let (room, text) = (" ".repeat(width - display_width(&text)), screen.paint(*style, &text));
+            let (room, text) =
+                (" ".repeat(width - display_width(&text)), screen.paint(*style, &text));
             if NUMBERS.contains(&at) { room + &text } else { text + &room }
         });
         format!("{}\n", Vec::from_iter(cells).join(&" ".repeat(GAP)).trim_end())
@@ -69,7 +71,8 @@ fn row(status: &Status, device: &Device) -> Row {
     let amiss = |amiss: bool| if amiss { AMISS } else { PLAIN };
     let uses = || leases.iter().flat_map(|lease| &lease.usage).filter(|it| it.device == device.id);
     let idle = !leases.is_empty() && leases.iter().all(|lease| lease.idle.is_some());
-    let utilisation = device.readings.get("utilisation").map(|part| format!("{:.0}%", 100.0 * part));
+    let utilisation =
+        device.readings.get("utilisation").map(|part| format!("{:.0}%", 100.0 * part));
     let cells = [
         (device.label.clone(), PLAIN),
         (device.model.clone(), PLAIN),
@@ -89,7 +92,10 @@ fn memory(device: &Device) -> String {
         small if (0.05..9.95).contains(&small) => format!("{small:.1}"),
         large => format!("{large:.0}"),
     };
-    match (device.readings.get("memory-used").map(|&used| gib(used)), device.attributes.get("memory")) {
+    match (
+        device.readings.get("memory-used").map(|&used| gib(used)),
+        device.attributes.get("memory"),
+    ) {
         (used, Some(&Value::Integer(size))) => format!("{}/{}G", or_dash(used), gib(size as f64)),
         (used, _) => or_dash(used.map(|used| used + "G")),
     }

@@ -2,7 +2,7 @@
 
 mod devices;
 mod fence;
-mod screen;
+pub mod screen;
 
 use std::io::IsTerminal;
 use std::time::{Duration, SystemTime};
@@ -13,7 +13,7 @@ use hostler_core::{Amount, LeaseState, and_list, printable};
 
 use crate::output;
 use crate::show::{faults, since};
-pub use screen::Screen;
+use screen::Screen;
 
 const WAITERS_SHOWN: usize = 20;
 const SHARES_NAMED: usize = 8;
@@ -77,9 +77,12 @@ async fn watch(mut client: Client, mut status: Status, flags: Flags) -> anyhow::
 }
 
 pub fn overview(status: &Status, screen: Screen) -> String {
-    let mut about = Vec::from_iter(status.simulation.iter().map(|it| format!("simulated node: {it}")));
+    let mut about =
+        Vec::from_iter(status.simulation.iter().map(|it| format!("simulated node: {it}")));
     about.push(format!("isolation: {} ({})", status.isolation, status.isolation_reason));
-    about.extend(status.maintenance.iter().map(|by| format!("maintenance: {by} {} ago", since(by.since))));
+    about.extend(
+        status.maintenance.iter().map(|by| format!("maintenance: {by} {} ago", since(by.since))),
+    );
     about.extend(fence::standing(status));
 
     let mut remarks = faults(status);
@@ -105,7 +108,10 @@ fn waiters(status: &Status) -> Vec<String> {
     let mut all = Vec::from_iter(status.leases.iter().filter_map(|it| Some((it.position?, it))));
     all.sort_by_key(|&(position, _)| position);
     let line = |&(position, Lease { id, user, request, reason, created, .. }): &(usize, &Lease)| {
-        format!("{position}. lease {id} ({user}) has waited {} for {request}: {reason}", since(*created))
+        format!(
+            "{position}. lease {id} ({user}) has waited {} for {request}: {reason}",
+            since(*created)
+        )
     };
     let mut lines = Vec::from_iter(all.iter().take(WAITERS_SHOWN).map(line));
     if all.len() > WAITERS_SHOWN {

@@ -36,7 +36,11 @@ impl Screen {
 
     /// Further lines are indented, so that no text can pass for the start of another sentence.
     pub fn sentence(self, text: &str) -> String {
-        let options = Options::new(self.width).subsequent_indent("    ");
+        self.indented(text, "    ")
+    }
+
+    pub fn indented(self, text: &str, indent: &str) -> String {
+        let options = Options::new(self.width).subsequent_indent(indent);
         textwrap::fill(&printable(text), options.word_splitter(WordSplitter::NoHyphenation)) + "\n"
     }
 
@@ -47,7 +51,10 @@ impl Screen {
             let hidden = lines.split_off(self.height - 2).len();
             lines.push(format!("({hidden} more lines)"));
         }
-        format!("\x1b[H{}\x1b[J", String::from_iter(lines.iter().map(|it| format!("\x1b[2K{it}\n"))))
+        format!(
+            "\x1b[H{}\x1b[J",
+            String::from_iter(lines.iter().map(|it| format!("\x1b[2K{it}\n")))
+        )
     }
 }
 

@@ -122,7 +122,8 @@ mod tests {
         let (reason, preparing, ends, passed) = Default::default();
         let all = devices.iter().map(held).collect();
         let grant = Grant { devices: all, time: hour(from), reason, preparing, ends, passed };
-        let (user, terms) = (User { uid: 1, name: user.into() }, Terms { queue: "q".into(), ..Default::default() });
+        let (user, terms) =
+            (User { uid: 1, name: user.into() }, Terms { queue: "q".into(), ..Default::default() });
         let lease = Lease::new(LeaseId(id), user, Default::default(), terms, hour(0));
         let lease = Lease { grant: Some(grant), within: within.map(LeaseId), ..lease };
         to.map_or_else(|| store.save(&lease, None), |to| store.close(&lease, hour(to))).unwrap();
@@ -144,9 +145,12 @@ mod tests {
 
     fn rows(store: &Store, by: UsageBy, since: u64, until: u64) -> Vec<String> {
         let rows = store.usage(by, [since, until, 20].map(hour)).unwrap();
-        let line = |UsageRow { name, resource, leases, held_hours, measured_hours, used_hours, .. }| {
-            format!("{name} {resource} {leases} {held_hours} {measured_hours} {used_hours:?}")
-        };
+        let line =
+            |UsageRow {
+                 name, resource, leases, held_hours, measured_hours, used_hours, ..
+             }| {
+                format!("{name} {resource} {leases} {held_hours} {measured_hours} {used_hours:?}")
+            };
         rows.into_iter().map(line).collect()
     }
 

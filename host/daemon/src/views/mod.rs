@@ -56,6 +56,8 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
         maintenance: books.maintenance().cloned(),
         fence: node.fencing.view(&node.isolator, books.ledger().inventory()),
         notes,
+        store_error: books.store().trouble(),
+        libraries: node.machine.libraries(),
         devices: devices(node, books),
         leases: leases(node, books),
         queues: queues(books),

@@ -97,7 +97,8 @@ impl Driver {
         gpus.sort_by_key(|gpu| gpu.index);
         self.add_peers(&mut gpus, &devices);
         let driver_version = self.nvml.sys_driver_version().unwrap_or_else(|_| "unknown".into());
-        let mut snapshot = Snapshot { driver_version, gpus, failures: Vec::new() };
+        let library_version = self.nvml.sys_nvml_version().ok();
+        let mut snapshot = Snapshot { driver_version, library_version, gpus, failures: Vec::new() };
         for (index, fault) in &faults {
             snapshot.fail(*index, fault);
         }

@@ -9,6 +9,8 @@ const DESCRIPTIVE: [&str; 4] = ["name", "memory", "compute-capability", "mig-ena
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub driver_version: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub library_version: Option<String>,
     pub gpus: Vec<Gpu>,
     pub failures: Vec<Failure>,
 }

@@ -22,7 +22,12 @@ fn card(index: u32) -> Gpu {
 }
 
 fn answering(machine: &Machine, gpus: Vec<Gpu>, failures: Vec<Failure>) -> Hardware {
-    let snapshot = Arc::new(Snapshot { driver_version: "580.1".into(), gpus, failures });
+    let snapshot = Arc::new(Snapshot {
+        driver_version: "580.1".into(),
+        library_version: None,
+        gpus,
+        failures,
+    });
     Hardware { nvml: Arc::new(move || Ok(Arc::clone(&snapshot))), ..machine.simulated() }
 }
 

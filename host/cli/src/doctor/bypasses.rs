@@ -1,0 +1,145 @@
+//! Ways to a device that go around Hostler. Sockets are only looked at, never connected to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+
+use hostler_api::{FenceMode, Status};
+use hostler_core::and_list;
+use hostler_linux::Whereabouts;
+use nix::unistd::{Group, User};
+use rustix::fs::getxattr;
+
+use super::Findings;
+use super::Level::Warning;
+
+/// Whoever can write to one can have a process started as root, outside their own cgroup.
+const ENGINES: [(&str, &str); 8] = [
+    ("Docker", "/run/docker.sock"),
+    ("containerd", "/run/containerd/containerd.sock"),
+    ("CRI-O", "/run/crio/crio.sock"),
+    ("Podman", "/run/podman/podman.sock"),
+    ("libvirt", "/run/libvirt/libvirt-sock"),
+    ("LXD", "/var/lib/lxd/unix.socket"),
+    ("LXD", "/var/snap/lxd/common/lxd/unix.socket"),
+    ("Incus", "/var/lib/incus/unix.socket"),
+];
+/// By the first 15 bytes of their names, which is all that the kernel keeps.
+const STARTERS: [&str; 3] = ["cron", "crond", "atd"];
+const RIVALS: [(&str, &str); 3] = [
+    ("slurmd", "Slurm"),
+    ("nvidia-device-p", "NVIDIA's device plugin"),
+    ("nvidia-cuda-mps", "NVIDIA's MPS daemon"),
+];
+const NAMED: usize = 5;
+
+pub fn check(findings: &mut Findings, status: Option<&Status>) {
+    let before = findings.0.len();
+    for (engine, socket) in ENGINES {
+        if let Some(who) = writers(socket.as_ref()) {
+            let text =
+                format!("{who} can use {engine}'s socket {socket}, and through it any device");
+            findings.add(
+                Warning,
+                "bypass",
+                text,
+                "leave the socket to root, and give people a rootless engine",
+            );
+        }
+    }
+    let processes = hostler_linux::whereabouts();
+    for (name, rival) in RIVALS {
+        if let Some(process) = processes.iter().find(|it| it.name == name && it.person.is_none()) {
+            let text =
+                format!("{rival} runs here (pid {}), and lets others use devices", process.pid);
+            findings.add(
+                Warning,
+                "bypass",
+                text,
+                "stop it, or list its devices in devices.exclude",
+            );
+        }
+    }
+    if let Some(status) = status.filter(|status| status.fence.mode != FenceMode::Off) {
+        unfenced(findings, status, &processes);
+    }
+    if findings.0.len() == before {
+        findings.ok("bypass", "none is found, but for those who can become root");
+    }
+}
+
+/// Who but root may write to a socket.
+fn writers(socket: &Path) -> Option<String> {
+    let found = socket.metadata().ok().filter(|found| found.file_type().is_socket())?;
+    if found.mode() & 0o002 != 0 {
+        return Some("everybody".into());
+    }
+    let mut who = Vec::from_iter((found.uid() != 0).then(|| name_of(found.uid())));
+    if found.mode() & 0o020 != 0 && found.gid() != 0 {
+        let group = Group::from_gid(found.gid().into()).ok().flatten();
+        who.push(match group {
+            // A directory's members, and those whose first group it is, are not listed here.
+            Some(Group { name, mem, .. }) if mem.is_empty() => {
+                format!("any member of group {name}")
+            }
+            Some(Group { name, mem, .. }) => format!("group {name} ({})", some_of(mem)),
+            None => format!("group {}", found.gid()),
+        });
+    }
+    if getxattr(socket, "system.posix_acl_access", &mut [0u8; 0]).is_ok() {
+        who.push("those in its ACL".into());
+    }
+    Some(and_list(who)).filter(|who| !who.is_empty())
+}
+
+fn unfenced(findings: &mut Findings, status: &Status, processes: &[Whereabouts]) {
+    let fenced = status.fence.cgroups.iter().filter(|fenced| fenced.error.is_none());
+    let fenced = Vec::from_iter(fenced.map(|fenced| fenced.cgroup.trim_start_matches('/')));
+    // By the cgroup just below the root, which is what an operator would fence.
+    let mut outside: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for process in
+        processes.iter().filter(|it| !fenced.iter().any(|name| it.cgroup.starts_with(name)))
+    {
+        let starter = STARTERS
+            .contains(&process.name.as_str())
+            .then(|| format!("the jobs of {}", process.name));
+        if let Some(who) = process.person.map(name_of).or(starter) {
+            let top = process.cgroup.iter().next().unwrap_or_default();
+            outside.entry(top.to_string_lossy().into()).or_default().insert(who);
+        }
+    }
+    for (cgroup, who) in outside {
+        let (place, remedy) = match cgroup.as_str() {
+            "" => (
+                "the root cgroup",
+                "start them in a fenced cgroup, as systemd does for logins".into(),
+            ),
+            name => (
+                name,
+                format!("add \"{name}\", or the part of it where they run, to fence.cgroups"),
+            ),
+        };
+        findings.add(
+            Warning,
+            "bypass",
+            format!("{place} is not fenced, and has {}", some_of(who)),
+            remedy,
+        );
+    }
+}
+
+fn name_of(uid: u32) -> String {
+    User::from_uid(uid.into())
+        .ok()
+        .flatten()
+        .map_or_else(|| format!("user {uid}"), |user| user.name)
+}
+
+fn some_of(names: impl IntoIterator<Item = String>) -> String {
+    let mut names = Vec::from_iter(names);
+    if names.len() > NAMED {
+        let more = names.split_off(NAMED).len();
+        names.push(format!("{more} more"));
+    }
+    and_list(names)
+}

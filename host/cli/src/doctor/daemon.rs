@@ -1,0 +1,80 @@
+//! The daemon itself: its store, its configuration and its plugins.
+
+use hostler_api::{Plugin, PluginState, Status};
+use hostler_core::{LeaseState, and_list};
+
+use super::Findings;
+use super::Level::{Error, Note, Warning};
+
+pub fn check(findings: &mut Findings, status: &Status, plugins: &[Plugin]) {
+    let (ours, theirs) = (env!("CARGO_PKG_VERSION"), &status.version);
+    let simulated =
+        status.simulation.as_ref().map(|node| format!(", on the simulated node {node}"));
+    findings.ok("daemon", format!("version {theirs}{}", simulated.unwrap_or_default()));
+    if theirs != ours {
+        findings.add(
+            Warning,
+            "daemon",
+            format!("this program is version {ours}"),
+            "restart the daemon; jobs keep running",
+        );
+    }
+    if let Some(error) = &status.store_error {
+        findings.add(Error, "store", error, "free space on its disk, or make that writable");
+    }
+    if let Some(maintenance) = &status.maintenance {
+        let text = format!("the node is in maintenance, {maintenance}");
+        findings.add(Error, "maintenance", text, "when the work is done: hostler maintenance end");
+    }
+    if let Some(error) = &status.configuration.error {
+        let remedy =
+            "mend the file, and try it with `hostler config check`; the old one is in force";
+        findings.add(Warning, "configuration", &error.message, remedy);
+    }
+    if let keys @ [_, ..] = &status.configuration.needs_restart[..] {
+        let text = format!("the change to {} needs a restart", and_list(keys));
+        findings.add(Warning, "configuration", text, "restart the daemon; jobs keep running");
+    }
+    for lease in status
+        .leases
+        .iter()
+        .filter(|it| it.state == LeaseState::Releasing && !it.blockers.is_empty())
+    {
+        let text = format!("lease {} keeps its devices: {}", lease.id, lease.reason);
+        let remedy =
+            "end those processes; one that is stuck in the driver may take a reset or a reboot";
+        findings.add(Warning, "leases", text, remedy);
+    }
+
+    let well = plugins.iter().filter(|it| it.state == PluginState::Active && it.error.is_none());
+    findings.ok("plugins", format!("{} of {} run without error", well.count(), plugins.len()));
+    for plugin in plugins {
+        let remedy = match (&plugin.file, plugin.state) {
+            (Some(file), PluginState::Refused) => {
+                format!("see `hostler plugin inspect {file}`, or remove the file")
+            }
+            (Some(file), _) => format!("try it with `hostler plugin test {file}`"),
+            (None, _) => {
+                format!("check its driver, and [plugins.{}] in the configuration", plugin.name)
+            }
+        };
+        if let Some(error) = &plugin.error {
+            findings.add(Warning, "plugins", format!("{}: {error}", plugin.name), remedy);
+        }
+    }
+}
+
+/// What the daemon has to say that no check has told already.
+pub fn other_notes(findings: &mut Findings, status: &Status) {
+    for note in &status.notes {
+        let told = |text: &String| note.contains(text) || text.contains(note);
+        if !findings.0.iter().any(|finding| told(&finding.text)) {
+            findings.add(
+                Note,
+                "daemon",
+                note,
+                "if that is not as meant, `hostler events` has the history",
+            );
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The devices, and the versions of what drives them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hostler_api::{Device, Health, Status};
+use hostler_core::{Remedy, Value, and_list};
+
+use super::Findings;
+use super::Level::{Error, Note, Warning};
+use crate::care::standing;
+
+pub fn check(findings: &mut Findings, status: &Status) {
+    versions(findings, status);
+    let parents = BTreeSet::from_iter(status.devices.iter().filter_map(|it| it.parent.as_ref()));
+    let devices = Vec::from_iter(status.devices.iter().filter(|it| !parents.contains(&it.id)));
+    if devices.is_empty() {
+        let remedy =
+            "load the vendor's driver, or install its plugin; the notes below may say more";
+        return findings.add(Error, "devices", "this node has none", remedy);
+    }
+    // One bad device costs one device. Only with all of a class gone is the node of no use.
+    for class in BTreeSet::from_iter(devices.iter().map(|device| &device.class)) {
+        let all = Vec::from_iter(devices.iter().filter(|device| device.class == *class));
+        let leasable = all.iter().filter(|device| device.withheld.is_none()).count();
+        let text = format!("{leasable} of {} {class} can be leased", all.len());
+        if all.iter().all(|device| device.health == Health::Unhealthy) && class != "nic" {
+            findings.add(
+                Error,
+                "devices",
+                text,
+                "see each one's fault; one cause for all is likely the driver",
+            );
+        } else {
+            findings.ok("devices", text);
+        }
+    }
+    for device in devices {
+        let (level, remedy) = match (device.health, &device.drain) {
+            (Health::Healthy, Some(_)) => {
+                (Note, format!("when it is ready: hostler undrain {}", device.id))
+            }
+            (Health::Healthy, _) if device.occupants.is_empty() => continue,
+            (Health::Healthy, _) => (
+                Warning,
+                "ask its user to end it, and to use `hostler run` or `hostler reserve`".into(),
+            ),
+            _ => (Warning, remedy(device)),
+        };
+        findings.add(level, "devices", standing(device), remedy);
+    }
+}
+
+fn remedy(device: &Device) -> String {
+    match (device.health, device.remedy) {
+        (Health::Unknown, _) => "its checks fail; see `hostler plugin list`".into(),
+        (_, Some(Remedy::Time)) => "it returns by itself once its checks are clean".into(),
+        (_, Some(Remedy::Reset)) => {
+            "reset it between `hostler maintenance begin` and `end`, or reboot".into()
+        }
+        (_, Some(Remedy::Repair)) => {
+            format!("have it repaired, and then: hostler clear {}", device.id)
+        }
+        (_, None) => {
+            format!("mend what plugin {} names; it returns when it is found again", device.plugin)
+        }
+    }
+}
+
+fn versions(findings: &mut Findings, status: &Status) {
+    let mut versions: BTreeMap<(&str, &str), BTreeSet<&str>> = BTreeMap::new();
+    for device in &status.devices {
+        for (name, value) in &device.attributes {
+            if let (Some(what), Value::Text(version)) = (name.strip_suffix("-version"), value) {
+                versions.entry((&device.plugin, what)).or_default().insert(version);
+            }
+        }
+    }
+    for ((plugin, what), versions) in versions {
+        findings.ok("versions", format!("{plugin} {what} {}", and_list(versions)));
+    }
+    for (library, version) in &status.libraries {
+        findings.ok("versions", format!("library {library} {version}"));
+    }
+}

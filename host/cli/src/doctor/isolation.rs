@@ -1,0 +1,164 @@
+//! Whether the kernel keeps jobs to their devices, and the fence everybody else from them.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, ensure};
+use hostler_api::{FenceMode, Status};
+use hostler_core::{Isolation, Scope, and_list};
+use tokio::process::Command;
+
+use super::Level::{Error, Note, Warning};
+use super::{Findings, PATIENCE};
+use crate::opening::{ALLOWED, DENIED, TRY_OPEN};
+
+const OLDEST_LINUX: [u32; 2] = [5, 14];
+
+pub fn kernel(findings: &mut Findings) {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let numbers =
+        release.split(|c: char| !c.is_ascii_digit()).map_while(|it| it.parse::<u32>().ok());
+    let versions = hostler_linux::mounted_versions();
+    if numbers.lt(OLDEST_LINUX) {
+        findings.add(
+            Warning,
+            "kernel",
+            format!("Linux {release} is too old"),
+            "upgrade to 5.14 or later",
+        );
+    } else if versions.is_empty() {
+        let text = format!("Linux {release}, with no cgroups that can filter devices");
+        findings.add(Warning, "kernel", text, "mount cgroup v2 at /sys/fs/cgroup");
+    } else {
+        findings.ok("kernel", format!("Linux {release}, with {}", and_list(versions)));
+    }
+}
+
+pub async fn check(findings: &mut Findings, status: &Status, socket: &Path) {
+    if status.isolation == Isolation::Advisory {
+        let text = format!("leases are advisory: {}", status.isolation_reason);
+        let remedy = "run the daemon as root, with writable cgroups and isolation.mode = \"auto\"";
+        findings.add(Warning, "isolation", text, remedy);
+    } else {
+        findings.ok(
+            "isolation",
+            format!("the daemon has the privilege for {}", status.isolation_reason),
+        );
+        trial(findings, status, socket).await;
+    }
+    fence(findings, status);
+}
+
+/// A real job asks for no device, and then tries to open each.
+async fn trial(findings: &mut Findings, status: &Status, socket: &Path) {
+    let nodes = status.devices.iter().flat_map(|device| &device.nodes);
+    let mut nodes =
+        Vec::from_iter(nodes.filter(|it| it.scope != Scope::Control).map(|it| &*it.path));
+    nodes.sort_unstable();
+    nodes.dedup();
+    if nodes.is_empty() {
+        return;
+    }
+    let answers = match open_as_a_job(&nodes, socket).await {
+        Ok(answers) => answers,
+        Err(error) => {
+            // An ordinary user may only be out of leases, or in no queue.
+            let level = if rustix::process::geteuid().is_root() { Error } else { Warning };
+            let remedy = "try `hostler run --gpus 0 -- true` as root, and read the daemon's log";
+            return findings.add(
+                level,
+                "isolation",
+                format!("a job could not be tried: {error:#}"),
+                remedy,
+            );
+        }
+    };
+    let answers = || nodes.iter().map(|node| node.display()).zip(answers.lines());
+    if let Some((node, _)) = answers().find(|(_, answer)| *answer == ALLOWED) {
+        let text = format!("a job that has no device could open {node}");
+        findings.add(
+            Error,
+            "isolation",
+            text,
+            "restart the daemon; if that does not help, its log says why",
+        );
+    } else if let Some((node, answer)) = answers().find(|(_, answer)| *answer != DENIED) {
+        let text = format!("cannot tell whether a job is denied {node}: {answer}");
+        findings.add(Warning, "isolation", text, "run this as root, where the daemon runs");
+    } else {
+        findings.ok(
+            "isolation",
+            format!("a job that has no device was denied all {} nodes", nodes.len()),
+        );
+    }
+}
+
+async fn open_as_a_job(nodes: &[&Path], socket: &Path) -> anyhow::Result<String> {
+    // The job execs this path as its own, which it still is after an upgrade.
+    const MYSELF: &str = "/proc/self/exe";
+    let mut job = Command::new(MYSELF);
+    job.arg("--socket").arg(socket).args([
+        "run",
+        "--gpus",
+        "0",
+        "--no-wait",
+        "--",
+        MYSELF,
+        TRY_OPEN,
+    ]);
+    let ran = job
+        .args(nodes)
+        .env_remove(hostler_api::TOPO_POLICY)
+        .stdin(Stdio::null())
+        .kill_on_drop(true)
+        .output();
+    let ran = tokio::time::timeout(PATIENCE, ran).await.context("it did not end")??;
+    let answers = String::from_utf8_lossy(&ran.stdout).into_owned();
+    let complaint = String::from_utf8_lossy(&ran.stderr);
+    let complaint = complaint.trim().trim_start_matches("error: ");
+    ensure!(ran.status.success() && answers.lines().count() == nodes.len(), "{complaint}");
+    Ok(answers)
+}
+
+fn fence(findings: &mut Findings, status: &Status) {
+    let fence = &status.fence;
+    match (fence.mode, &fence.unavailable) {
+        (FenceMode::Off, Some(why)) => {
+            let text = format!(
+                "there can be none, so a process without a lease can open any device: {why}"
+            );
+            findings.add(Note, "fence", text, "run the daemon as root on cgroup v2");
+        }
+        (FenceMode::Off, None) => {
+            let text = "it is off, so a process without a lease can open any device";
+            findings.add(Note, "fence", text, "set fence.mode = \"audit\", and later \"enforce\"");
+        }
+        (FenceMode::Audit, _) => {
+            let text = format!(
+                "it only audits, and has met {} users",
+                fence.denials.len() + fence.unlisted
+            );
+            findings.add(
+                Note,
+                "fence",
+                text,
+                "see them in `hostler status`, and then set fence.mode = \"enforce\"",
+            );
+        }
+        (FenceMode::Enforce, _) => {}
+    }
+    for fenced in &fence.cgroups {
+        match &fenced.error {
+            None => findings.ok("fence", format!("it is on {}", fenced.cgroup)),
+            Some(error) => {
+                let text = format!("it is not on {}: {error}", fenced.cgroup);
+                findings.add(
+                    Warning,
+                    "fence",
+                    text,
+                    "check fence.cgroups; a cgroup is fenced as soon as it exists",
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! `hostler doctor`: what is wrong with this node, and what to do about it.
+
+mod bypasses;
+mod daemon;
+mod devices;
+mod isolation;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use clap::Args;
+use hostler_api::Client;
+use serde::Serialize;
+
+use crate::output;
+use crate::status::screen::{AMISS, BAD, GOOD, PLAIN, Screen};
+
+/// For each step, so that a health script gets its answer from a daemon that hangs.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Args)]
+#[command(
+    after_help = "The exit code is 1 if there is an error, which means that the node is not fit for jobs, \
+                        and otherwise 0."
+)]
+pub struct Flags {
+    /// Exit with 1 for a warning too
+    #[arg(long)]
+    strict: bool,
+    /// Print only warnings and errors
+    #[arg(long, short)]
+    quiet: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Ok,
+    /// Nothing is wrong, but more could be had.
+    Note,
+    Warning,
+    /// The node is not fit for jobs.
+    Error,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    level: Level,
+    check: &'static str,
+    text: String,
+    remedy: Option<String>,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn ok(&mut self, check: &'static str, text: impl Into<String>) {
+        self.0.push(Finding { level: Level::Ok, check, text: text.into(), remedy: None });
+    }
+
+    /// Whatever is not well has its remedy.
+    fn add(
+        &mut self,
+        level: Level,
+        check: &'static str,
+        text: impl Into<String>,
+        remedy: impl Into<String>,
+    ) {
+        self.0.push(Finding { level, check, text: text.into(), remedy: Some(remedy.into()) });
+    }
+}
+
+pub async fn doctor(socket: &Path, flags: Flags) -> anyhow::Result<()> {
+    let (mut findings, mut client) = (Findings::default(), Client::new(socket));
+    let asked = async { anyhow::Ok((client.status().await?, client.plugins().await?)) };
+    let answer = tokio::time::timeout(PATIENCE, asked).await;
+    isolation::kernel(&mut findings);
+    match answer
+        .unwrap_or_else(|_| Err(anyhow!("the daemon does not answer at {}", socket.display())))
+    {
+        Ok((status, plugins)) => {
+            daemon::check(&mut findings, &status, &plugins);
+            isolation::check(&mut findings, &status, socket).await;
+            devices::check(&mut findings, &status);
+            bypasses::check(&mut findings, Some(&status));
+            daemon::other_notes(&mut findings, &status);
+        }
+        Err(error) => {
+            let text = error.to_string().lines().next().unwrap_or_default().to_owned();
+            let remedy = "start or restart it and read its log, or name its socket with --socket";
+            findings.add(Level::Error, "daemon", text, remedy);
+            bypasses::check(&mut findings, None);
+        }
+    }
+    let Findings(mut findings) = findings;
+    let failing = if flags.strict { Level::Warning } else { Level::Error };
+    let failures = findings.iter().filter(|finding| finding.level >= failing).count();
+    findings.retain(|finding| !flags.quiet || finding.level >= Level::Warning);
+    if flags.json {
+        output::json(&findings)?;
+    } else {
+        let screen = Screen::of_stdout();
+        output::print(&String::from_iter(findings.iter().map(|finding| show(finding, screen))))?;
+    }
+    ensure!(failures == 0, "{failures} of the checks failed");
+    Ok(())
+}
+
+/// YARN takes a line that starts with `ERROR` to mean that the node is unhealthy.
+fn show(Finding { level, check, text, remedy }: &Finding, screen: Screen) -> String {
+    let (word, style) = match level {
+        Level::Ok => ("ok", GOOD),
+        Level::Note => ("note", PLAIN),
+        Level::Warning => ("WARN", AMISS),
+        Level::Error => ("ERROR", BAD),
+    };
+    let indent = " ".repeat("ERROR ".len());
+    let mut shown = screen.indented(&format!("{word:5} {check}: {}", one_line(text)), &indent);
+    shown.replace_range(..word.len(), &screen.paint(style, word));
+    shown.extend(remedy.iter().map(|it| screen.indented(&format!("{indent}help: {it}"), &indent)));
+    shown
+}
+
+/// Hostler's own errors have their help on a second line.
+fn one_line(text: &str) -> String {
+    Vec::from_iter(text.lines().map(str::trim)).join("; ")
+}

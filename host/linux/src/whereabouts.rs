@@ -1,0 +1,40 @@
+//! Where on this machine people's processes run, as far as the caller may see.
+
+use std::path::PathBuf;
+
+use crate::cgroup::{Hierarchy, Version};
+use crate::holders::FIRST_PERSON;
+
+/// The uid of processes that belong to nobody.
+const NOBODY: u32 = 65534;
+
+pub struct Whereabouts {
+    pub pid: i32,
+    pub name: String,
+    /// `None` for a system account.
+    pub person: Option<u32>,
+    /// Below the root of cgroup v2.
+    pub cgroup: PathBuf,
+}
+
+/// Every process that can be seen.
+pub fn whereabouts() -> Vec<Whereabouts> {
+    let locate = |process: procfs::process::Process| {
+        let status = process.status().ok()?;
+        let unified = process.cgroups().ok()?.0.into_iter().find(|entry| entry.hierarchy == 0);
+        Some(Whereabouts {
+            pid: process.pid,
+            name: status.name,
+            person: Some(status.ruid).filter(|&uid| uid >= FIRST_PERSON && uid != NOBODY),
+            cgroup: unified
+                .map(|it| it.pathname.trim_start_matches('/').into())
+                .unwrap_or_default(),
+        })
+    };
+    procfs::process::all_processes().into_iter().flatten().flatten().filter_map(locate).collect()
+}
+
+/// The cgroup versions that could filter devices here.
+pub fn mounted_versions() -> Vec<Version> {
+    [Version::V2, Version::V1].into_iter().filter(|&it| Hierarchy::find(it).is_ok()).collect()
+}
