@@ -6,6 +6,8 @@ use hostler_sdk::{Attributes, Device, files};
 
 use crate::gpus::GPU_ID;
 
+const PROCESSES: &str = "/sys/class/kfd/kfd/proc";
+
 pub fn take(device: &Device, card: &Entry, report: &mut Report) {
     let number = |entry: &Entry, file: &str| entry.parse::<u64>(file).map(|number| number as f64);
     let monitors = files::numbered(&card.file("hwmon"), "hwmon").unwrap_or_default();
@@ -33,9 +35,9 @@ pub fn take(device: &Device, card: &Entry, report: &mut Report) {
 /// `None` if the driver does not list its processes.
 pub fn memory_by_process(device: &Device) -> Option<Vec<(u32, u64)>> {
     let file = format!("vram_{}", device.attributes.integer(GPU_ID)?);
+    // A folder that is missing would list as empty.
+    files::resolve(PROCESSES).ok()?;
     // A process has a file for every GPU that it can see.
     let held = |(pid, path)| Some((pid, Entry::at(path).parse(&file).filter(|&bytes| bytes > 0)?));
-    Some(
-        files::numbered("/sys/class/kfd/kfd/proc", "").ok()?.into_iter().filter_map(held).collect(),
-    )
+    Some(files::numbered(PROCESSES, "").ok()?.into_iter().filter_map(held).collect())
 }
