@@ -3,6 +3,7 @@
 #[path = "../captures.rs"]
 mod captures;
 mod health;
+mod placing;
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -41,13 +41,21 @@ impl Row {
 impl Table {
     /// Resources on the same cards share one. NICs get none, since they run no rings.
     pub fn for_each_resource(fabric: &Fabric) -> Vec<Self> {
-        let mut resources = BTreeMap::<&str, BTreeSet<usize>>::new();
+        let mut resources = BTreeMap::<&str, BTreeMap<usize, u32>>::new();
         for (at, device) in fabric.devices().iter().enumerate() {
             if !fabric.is_nic(at) {
-                resources.entry(&device.resource).or_default().insert(fabric.cards()[at]);
+                resources
+                    .entry(&device.resource)
+                    .or_default()
+                    .insert(fabric.cards()[at], device.index);
             }
         }
-        let mut lists = Vec::from_iter(resources.into_values().map(Vec::from_iter));
+        // In the order in which a job numbers them.
+        let by_index = |cards: BTreeMap<usize, u32>| {
+            let indexed = BTreeSet::from_iter(cards.into_iter().map(|(card, index)| (index, card)));
+            Vec::from_iter(indexed.into_iter().map(|(_, card)| card))
+        };
+        let mut lists = Vec::from_iter(resources.into_values().map(by_index));
         lists.sort_by_key(|cards| Reverse(cards.len()));
         let mut tables = Vec::<Self>::new();
         for cards in lists.iter().filter(|cards| cards.len() <= MAX_CARDS) {

@@ -15,7 +15,10 @@ enum Task {
     /// Rebuild the committed WebAssembly components from their sources
     Plugins,
     /// Measure a release build
-    Bench,
+    Bench {
+        /// The benchmarks to run [default: all]
+        names: Vec<bench::Benchmark>,
+    },
     /// Run Hostler with real programs around it, in private namespaces (needs root)
     #[command(subcommand)]
     Interop(interop::Suite),
@@ -23,7 +26,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
-        Task::Bench => bench::run(),
+        Task::Bench { names } => bench::run(&names),
         Task::Plugins => plugins::rebuild(),
         Task::Interop(suite) => interop::run(suite),
     }

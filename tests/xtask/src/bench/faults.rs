@@ -1,48 +1,23 @@
-//! Measures a release build on a simulated node. `docs/performance.md` has the figures.
+//! How soon a line in the kernel log takes its device out of use.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use hostler_api::{Client, EventFilter, Health};
 use hostler_core::EventKind;
 
-use crate::workspace;
+use super::Daemon;
 
 const FAULTS: u32 = 200;
 const PATIENCE: Duration = Duration::from_secs(60);
 
-struct Daemon(Child);
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        // It has no jobs, so nothing is left behind.
-        let _ = (self.0.kill(), self.0.wait());
-    }
-}
-
 pub fn run() -> Result<()> {
-    let mut build = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    let built = build
-        .args(["build", "--release", "--package", "hostler"])
-        .current_dir(workspace())
-        .status()?;
-    ensure!(built.success(), "cannot build hostler");
-    let target =
-        std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| workspace().join("target"), Into::into);
-
-    let folder = tempfile::tempdir()?;
-    let config = folder.path().join("hostler.toml");
-    fs::write(&config, "state-dir = 'state'\nplugin-dir = 'plugins'\nsocket = 'socket'\n")?;
-    let mut daemon = Command::new(target.join("release/hostler"));
-    daemon.args(["daemon", "--simulate", "hgx-h100", "--config"]).arg(config);
-    let _daemon = Daemon(daemon.env_remove("HOSTLER_SOCKET").stderr(Stdio::null()).spawn()?);
-
+    let daemon = Daemon::start("hgx-h100")?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let mut times = runtime.block_on(faults(folder.path()))?;
+    let mut times = runtime.block_on(faults(daemon.folder.path()))?;
     times.sort_unstable();
     let at = |percent: usize| times[(times.len() - 1) * percent / 100];
     println!(
