@@ -1,9 +1,10 @@
 //! Places a job on the devices that exchange data fastest.
 //!
 //! `docs/placement.md` has the model. `rings` and `table` work out what is fixed about every set of
-//! a node's cards, `search` ranks the sets that a request can have, and `greedy` stands in where a
-//! resource has too many cards for that.
+//! a node's cards, and `search` what a request adds. `exhaustive` ranks the sets that it can have,
+//! and `greedy` stands in where a resource has too many cards for that.
 
+mod exhaustive;
 mod greedy;
 mod reason;
 mod rings;
@@ -57,7 +58,7 @@ impl Policy {
         let search = Search::new(&self.fabric, pool, others);
         let table = self.tables.iter().find(|table| search.cards().all(|card| table.has(card)));
         let cards = match table {
-            Some(table) => search.try_all(table),
+            Some(table) => exhaustive::best(table, &search),
             None => greedy::grow(&self.fabric, &search, effort),
         };
         let why = reason::explain(&self.fabric, table, pool, &cards, !others.is_empty());

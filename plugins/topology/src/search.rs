@@ -1,11 +1,6 @@
 //! Finds the cards for one demand, and the devices on them.
 
-use std::cmp::Reverse;
-
-use hostler_fabric::{Fabric, Pool, Speed};
-
-use crate::rings::Set;
-use crate::table::Table;
+use hostler_fabric::{Fabric, Pool};
 
 /// A demand, as a choice among cards.
 pub struct Search<'a> {
@@ -33,20 +28,6 @@ pub struct Tally {
     pub room: u32,
     /// How well they are linked to the free cards.
     pub loss: u64,
-}
-
-/// What ranks sets, most important first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Merit {
-    speed: (Speed, Reverse<u8>, u32),
-    reach: u32,
-    nearness: u16,
-    pull: u32,
-    room: Reverse<u32>,
-    /// Of the cards that stay free.
-    worth: u32,
-    in_order: Reverse<u32>,
-    loss: Reverse<u64>,
 }
 
 impl Tally {
@@ -114,20 +95,6 @@ impl<'a> Search<'a> {
         self.pool.need as u32
     }
 
-    /// The best cards. Among equals the first stay: the lowest numbers.
-    pub fn try_all(&self, table: &Table) -> Vec<usize> {
-        let open =
-            Vec::from_iter(self.open.iter().map(|&(card, tally)| (table.set([card]), tally)));
-        let (free, fixed) = (table.set(self.cards()), table.set(self.fixed.iter().copied()));
-        let mut walk = Walk { table, free, need: self.need(), best: None, set: fixed };
-        if self.more > 0 {
-            walk.add(&open, self.more, fixed, &self.start);
-        }
-        let mut cards = Vec::with_capacity(self.fixed.len() + self.more);
-        cards.extend(self.cards().filter(|&card| table.set([card]) & walk.set != 0));
-        cards
-    }
-
     /// Uses up the fullest cards first, so that what is left over is in one piece.
     pub fn fill(&self, cards: &[usize]) -> Vec<usize> {
         let Pool { open, need, .. } = self.pool;
@@ -144,44 +111,5 @@ impl<'a> Search<'a> {
             devices.sort_by_key(|each| (rooms[each.card], each.card, each.free));
         }
         devices.iter().take(*need).map(|each| each.device).collect()
-    }
-}
-
-struct Walk<'a> {
-    table: &'a Table,
-    free: Set,
-    need: u32,
-    best: Option<Merit>,
-    set: Set,
-}
-
-impl Walk<'_> {
-    /// Tries every way to add `more` of `open` to a set.
-    fn add(&mut self, open: &[(Set, Tally)], more: usize, set: Set, tally: &Tally) {
-        for (at, (card, own)) in open[..=open.len() - more].iter().enumerate() {
-            if more > 1 {
-                self.add(&open[at + 1..], more - 1, set | card, &tally.plus(*own));
-            } else if tally.devices + own.devices >= self.need {
-                self.consider(set | card, tally.plus(*own));
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn consider(&mut self, set: Set, tally: Tally) {
-        let row = self.table.row(set);
-        let merit = Merit {
-            speed: (row.rings.speed, Reverse(row.rings.gaps), row.pairs),
-            reach: tally.reach,
-            nearness: row.nearness,
-            pull: tally.pull,
-            room: Reverse(tally.room),
-            worth: self.table.row(self.free & !set).worth(),
-            in_order: Reverse(row.in_order),
-            loss: Reverse(tally.loss),
-        };
-        if self.best.as_ref().is_none_or(|best| merit > *best) {
-            (self.best, self.set) = (Some(merit), set);
-        }
     }
 }

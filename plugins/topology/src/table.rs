@@ -50,10 +50,11 @@ impl Table {
                     .insert(fabric.cards()[at], device.index);
             }
         }
-        // In the order in which a job numbers them.
+        // The card that a job numbers first gets the highest bit. A search that goes from the first
+        // card to the last then reads the rows in order.
         let by_index = |cards: BTreeMap<usize, u32>| {
             let indexed = BTreeSet::from_iter(cards.into_iter().map(|(card, index)| (index, card)));
-            Vec::from_iter(indexed.into_iter().map(|(_, card)| card))
+            Vec::from_iter(indexed.into_iter().rev().map(|(_, card)| card))
         };
         let mut lists = Vec::from_iter(resources.into_values().map(by_index));
         lists.sort_by_key(|cards| Reverse(cards.len()));
@@ -83,10 +84,10 @@ impl Table {
         let mut rows = vec![Row::default(); rings.len()];
         for set in (1..rows.len()).filter(|set| !set.is_power_of_two()) {
             // A pair in the set lacks its first card, or lacks its last, or is those two.
-            let (first, last) = (set.trailing_zeros() as usize, set.ilog2() as usize);
+            let (first, last) = (set.ilog2() as usize, set.trailing_zeros() as usize);
             let (head, tail) = (set ^ 1 << last, set ^ 1 << first);
-            let (before_last, ends) =
-                (head.ilog2() as usize, fabric.route(cards[first], cards[last]));
+            let before_last = head.trailing_zeros() as usize;
+            let ends = fabric.route(cards[first], cards[last]);
             let (head, tail, middle) = (rows[head], rows[tail], rows[head & tail]);
             let mut best = [0, 1].map(|size| head.best[size].max(tail.best[size]));
             match set.count_ones() {
@@ -97,7 +98,7 @@ impl Table {
                         3 => 0,
                         4 => rings[set].speed,
                         // Any four lack one of any five, so three more need to be left out.
-                        _ => members(set ^ 1 << first)
+                        _ => members(set ^ 1 << last)
                             .take(3)
                             .fold(best[1], |best, card| best.max(rows[set ^ 1 << card].best[1])),
                     };

@@ -1,0 +1,68 @@
+//! Ranks every set that a demand can have. There may be 12,870, so each costs a few instructions.
+
+use crate::rings::Set;
+use crate::search::{Search, Tally};
+use crate::table::Table;
+
+/// The best cards. Among equals the first stay: the lowest numbers.
+pub fn best(table: &Table, search: &Search) -> Vec<usize> {
+    let open = search.open.iter().map(|&(card, tally)| (table.set([card]), tally));
+    let (free, fixed) = (table.set(search.cards()), table.set(search.fixed.iter().copied()));
+    let mut walk = Walk { table, free, need: search.need(), best: (0, 0, 0, 0), set: fixed };
+    if search.more > 0 {
+        walk.add(&Vec::from_iter(open), search.more, fixed, &search.start);
+    }
+    let mut cards = Vec::with_capacity(search.fixed.len() + search.more);
+    cards.extend(search.cards().filter(|&card| table.set([card]) & walk.set != 0));
+    cards
+}
+
+struct Walk<'a> {
+    table: &'a Table,
+    free: Set,
+    need: u32,
+    /// The rules of `docs/placement.md`, several to a word, the first in the highest bits.
+    best: (u64, u64, u32, u64),
+    set: Set,
+}
+
+impl Walk<'_> {
+    /// Tries every way to add `more` of `open` to a set.
+    fn add(&mut self, mut open: &[(Set, Tally)], more: usize, set: Set, tally: &Tally) {
+        while let [(card, own), rest @ ..] = open
+            && open.len() >= more
+        {
+            let (set, tally) = (set | card, tally.plus(*own));
+            match more {
+                1 => self.consider(set, tally),
+                // Most sets end here, so this saves most calls.
+                2 => {
+                    rest.iter().for_each(|(card, own)| self.consider(set | card, tally.plus(*own)))
+                }
+                _ => self.add(rest, more - 1, set, &tally),
+            }
+            open = rest;
+        }
+    }
+
+    /// Works out no more of a set's merit than it takes to see that it is worse.
+    #[inline(always)]
+    fn consider(&mut self, set: Set, tally: Tally) {
+        let row = self.table.row(set);
+        // With 16 cards, `pairs` fits in 23 bits and `nearness` in 11.
+        let speed = u64::from(row.rings.speed) << 48
+            | u64::from(!row.rings.gaps) << 40
+            | u64::from(row.pairs) << 16
+            | u64::from(tally.reach) << 12
+            | u64::from(row.nearness);
+        if speed < self.best.0 || tally.devices < self.need {
+            return;
+        }
+        let left = self.table.row(self.free & !set).worth();
+        let fit = u64::from(tally.pull) << 52 | u64::from(!tally.room) << 20 | u64::from(left);
+        let merit = (speed, fit, !row.in_order, !tally.loss);
+        if merit != self.best && merit > self.best {
+            (self.best, self.set) = (merit, set);
+        }
+    }
+}
