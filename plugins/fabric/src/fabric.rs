@@ -32,7 +32,7 @@ pub struct Route {
     pub speed: Speed,
     /// `None` if nothing says where they are.
     pub pcie: Option<Pcie>,
-    same_numa: bool,
+    pub same_numa: bool,
     /// The position of the vendor's link that is faster than PCIe.
     link: Option<u32>,
 }

@@ -113,9 +113,9 @@ impl Policy {
         }
         let nearest_before = |at: usize| {
             let routes = self.fabric.routes(cards[at]);
-            cards[..at].iter().map(|&card| routes[card].pcie).max().flatten()
+            cards[..at].iter().map(|&card| shared(routes[card])).max().flatten()
         };
-        let shared = match (1..cards.len()).map(nearest_before).max().flatten() {
+        let apart = match (1..cards.len()).map(nearest_before).max().flatten() {
             None => return " are separate cards, and nothing says where they sit".into(),
             Some(Pcie::System) => "only the link between CPUs joins them",
             Some(Pcie::NumaNode) => "no two share a PCIe host bridge",
@@ -123,11 +123,16 @@ impl Policy {
             Some(Pcie::Switches | Pcie::Switch) => "some have to share a PCIe switch",
             Some(Pcie::SameBoard) => "some have to share a board",
         };
-        format!(" are as far apart as can be had: {shared}")
+        format!(" are as far apart as can be had: {apart}")
     }
 }
 
 /// Sharing a narrower way outweighs sharing the next wider one with up to 31 cards.
 fn contention(route: Route) -> u64 {
-    (1 << (5 * route.path() as u32)) - 1
+    (1 << (5 * shared(route).unwrap_or(Pcie::System) as u32)) - 1
+}
+
+/// The narrowest way that two cards share. A driver may say `system` of two in one NUMA node.
+fn shared(route: Route) -> Option<Pcie> {
+    route.pcie.max(route.same_numa.then_some(Pcie::NumaNode))
 }

@@ -1,5 +1,6 @@
 use hostler_fabric::testing::*;
-use hostler_sdk::placement::Demand;
+use hostler_sdk::placement::{Demand, Placement};
+use hostler_sdk::{Link, Topology};
 
 use crate::Policy;
 
@@ -17,6 +18,14 @@ fn gpus_go_to_different_numa_nodes_and_then_to_different_switches() {
     let four = place(&mut eight(), [demand(4, 0..8)]);
     assert_eq!(four.devices, [0, 2, 4, 6]);
     assert!(four.reason.ends_with("no two share a PCIe switch"), "{}", four.reason);
+}
+
+#[test]
+fn numa_nodes_count_where_the_driver_calls_every_path_the_farthest() {
+    let far = |a, b| Link { a, b, kind: "system".into(), count: 1, bandwidth: None };
+    let links = (0..8).flat_map(|a| (0..a).map(move |b| far(a, b))).collect();
+    let mut policy = Policy::new(Topology { devices: pcie_tree(8), links });
+    assert_eq!(place(&mut policy, [demand(2, 0..8)]).devices, [0, 4]);
 }
 
 #[test]

@@ -3,11 +3,16 @@
 use serde_json::json;
 
 use super::{captures, indexes, placed};
-use crate::rig::{ANY, Rig, on};
+use crate::rig::{ANY, Rig, on, until};
 
 /// The indexes that `count` GPUs get when those with the indexes `free` are.
 fn chosen(rig: &Rig, count: usize, free: &[u32]) -> Vec<u32> {
     let mut devices = rig.status().devices;
+    let all = json!({ "resources": { "gpu": devices.len() } }).to_string();
+    until("no GPU is a last resort for want of its first check", || {
+        let (_, answer) = rig.http("POST", "/v1/placements", &all);
+        (!answer["reason"].as_str()?.contains("known to be healthy")).then_some(())
+    });
     devices.retain(|device| free.contains(&device.index));
     indexes(&placed(rig, json!({ "gpu": count }), &devices))
 }
