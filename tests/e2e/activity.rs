@@ -1,6 +1,6 @@
 //! Processes that compute without a lease, and what leases really use.
 
-mod idle;
+pub mod idle;
 mod shares;
 
 use hostler_api::{Occupant, Status};

@@ -39,7 +39,7 @@ exit 1
 "#;
 
 /// Two boards, and the images `fft` and `sort`.
-fn fit(rig: &mut Rig) -> &mut Rig {
+pub fn fit(rig: &mut Rig) -> &mut Rig {
     for n in 0..2 {
         let (pci, driver) = (format!("0000:3{n}:00.0"), "aclpci_nalla_pcie");
         let function = format!("devices/pci0000:00/{pci}");

@@ -59,6 +59,9 @@ requests! {
         pub wait_ms: Option<u64>,
         /// Make the calling process the lease's job.
         pub enter: bool,
+        /// Hold the devices for all of the user's processes. It has no job, and `enter` only
+        /// withdraws the request if the calling process ends before it is met.
+        pub reserve: bool,
         /// If this user has a live lease with the same key, that is the answer.
         pub key: Option<String>,
     }
@@ -93,4 +96,11 @@ pub struct Placement {
     pub devices: Vec<DeviceId>,
     pub reason: String,
     pub simulated: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Extension {
+    /// The lease's whole time from its grant, and not what is added, so that it can be sent twice.
+    pub time_ms: u64,
 }

@@ -16,8 +16,8 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::{
-    Device, Event, EventFilter, Injection, Lease, NewLease, NewPlacement, Note, Placement, Plugin,
-    Refusal, Status, Usage, UsageFilter,
+    Device, Event, EventFilter, Extension, Injection, Lease, NewLease, NewPlacement, Note,
+    Placement, Plugin, Refusal, Status, Usage, UsageFilter,
 };
 
 /// How long a daemon may take over an answer that it is not asked to hold back.
@@ -72,11 +72,29 @@ impl Client {
         self.call(Method::POST, "/v1/leases", serde_json::to_vec(request)?, PATIENCE).await
     }
 
+    pub async fn leases(&mut self) -> Result<Vec<Lease>, Error> {
+        self.get("/v1/leases").await
+    }
+
+    pub async fn lease_by_id(&mut self, id: LeaseId) -> Result<Lease, Error> {
+        self.get(&format!("/v1/leases/{id}")).await
+    }
+
+    /// A reservation, with the variables for this process.
+    pub async fn environment(&mut self, id: LeaseId) -> Result<Lease, Error> {
+        self.call(Method::POST, &format!("/v1/leases/{id}/environment"), Vec::new(), PATIENCE).await
+    }
+
+    pub async fn extend(&mut self, id: LeaseId, time_ms: u64) -> Result<Lease, Error> {
+        let body = serde_json::to_vec(&Extension { time_ms })?;
+        self.call(Method::POST, &format!("/v1/leases/{id}/extend"), body, PATIENCE).await
+    }
+
     pub async fn place(&mut self, request: &NewPlacement) -> Result<Placement, Error> {
         self.call(Method::POST, "/v1/placements", serde_json::to_vec(request)?, PATIENCE).await
     }
 
-    /// Makes this process the job of a lease that has none.
+    /// Makes this process the job of a lease that has none, or of a new one on a reservation.
     pub async fn enter(&mut self, id: LeaseId) -> Result<Lease, Error> {
         self.call(Method::POST, &format!("/v1/leases/{id}/enter"), Vec::new(), PATIENCE).await
     }

@@ -34,6 +34,8 @@ pub struct Lease {
     pub cpus: Vec<String>,
     pub request: Request,
     pub queue: String,
+    /// It is for all of its user's processes, and has no job.
+    pub reservation: bool,
     /// How long it may last from its grant.
     pub time_ms: Option<u64>,
     /// When that ends it.
@@ -64,7 +66,7 @@ pub struct Lease {
     pub idle: Option<crate::Idle>,
     /// What its job should be told, such as that nothing is enforced.
     pub warnings: Vec<String>,
-    /// Only for the job's own process, once the lease is active. Null removes a variable.
+    /// Only for the process that is to use it, once it is active. Null removes a variable.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<BTreeMap<String, Option<String>>>,
     /// With `environment`: the guarded nodes that the job should be able to open.

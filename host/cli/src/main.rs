@@ -8,6 +8,7 @@ mod daemon;
 mod demo;
 mod doctor;
 mod events;
+mod extend;
 mod manual;
 mod opening;
 mod output;
@@ -15,6 +16,7 @@ mod place;
 mod plugin;
 mod queues;
 mod release;
+mod reserve;
 mod rounds;
 mod run;
 mod show;
@@ -22,6 +24,7 @@ mod sim_use;
 mod status;
 mod unfence;
 mod usage;
+mod waiting;
 mod wish;
 mod workbench;
 
@@ -47,6 +50,10 @@ struct Cli {
 enum Command {
     /// Run a command on leased devices
     Run(run::Flags),
+    /// Hold devices for all of your processes, and print the variables to export
+    Reserve(reserve::Flags),
+    /// Give a reservation, or a job with a time limit, more time
+    Extend(extend::Flags),
     /// Show who has which device, and who waits
     Status(status::Flags),
     /// List the devices
@@ -119,9 +126,11 @@ pub struct Format {
 fn main() -> ExitCode {
     let Cli { socket, command } = Cli::parse();
     let runs_a_job = matches!(command, Command::Run(_));
+    let waits = matches!(command, Command::Run(_) | Command::Reserve(_));
     let Err(error) = dispatch(command, socket) else { return ExitCode::SUCCESS };
     output::error(&error);
-    if runs_a_job { run::exit_code(&error) } else { ExitCode::FAILURE }
+    let otherwise = if runs_a_job { run::exit_code(&error) } else { ExitCode::FAILURE };
+    waiting::busy(&error).filter(|_| waits).unwrap_or(otherwise)
 }
 
 fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
@@ -133,6 +142,8 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
             Err(run::exec(&flags, environment, socket.as_deref()).into())
         }
         Command::Status(flags) => block_on(status::status(client(), flags)),
+        Command::Reserve(flags) => block_on(reserve::reserve(client(), &flags, socket.as_deref())),
+        Command::Extend(flags) => block_on(extend::extend(client(), &flags)),
         Command::Devices(format) => block_on(show::devices(client(), format.json)),
         Command::Leases(format) => block_on(show::leases(client(), format.json)),
         Command::Queues(format) => block_on(queues::queues(client(), format.json)),

@@ -8,21 +8,16 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::anyhow;
 use clap::{ArgGroup, Args};
-use hostler_api::{Client, Code, Error, Lease, NewLease, Refusal};
+use hostler_api::{Client, Code, Error, Refusal};
 use hostler_core::{LeaseId, LeaseState, and_list, span};
-use rustix::fs::{Access, access};
-use rustix::io::Errno;
 
 use crate::output::note;
+use crate::waiting::{self, Daemon};
 use crate::{cpus, wish};
-
-const RECONNECT_EVERY: Duration = Duration::from_millis(100);
-/// How long a request that may not wait allows a daemon to restart.
-const RESTART: Duration = Duration::from_secs(10);
 
 type Environment = BTreeMap<String, Option<String>>;
 
@@ -42,16 +37,12 @@ pub struct Flags {
     /// Keep the job to the CPUs near its devices
     #[arg(long)]
     bind_cpus: bool,
-    /// Enter a lease that was made through the API
+    /// Run on a reservation, or enter a lease that was made through the API
     #[arg(long, value_name = "LEASE", group = wish::WANTED)]
     #[arg(conflicts_with_all = [wish::ALL, "time", "wait", "no_wait"])]
     lease: Option<u64>,
-    /// Give up after this long, like 90s or 2h [default: wait for as long as it takes]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    wait: Option<Duration>,
-    /// Give up at once if the devices are busy
-    #[arg(long, conflicts_with = "wait")]
-    no_wait: bool,
+    #[command(flatten)]
+    patience: waiting::Flags,
     /// Say which devices were granted, and why
     #[arg(long, short)]
     verbose: bool,
@@ -60,26 +51,9 @@ pub struct Flags {
     command: Vec<OsString>,
 }
 
-impl Flags {
-    fn request(&self) -> anyhow::Result<NewLease> {
-        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        let millis = |time: Duration| time.as_millis().try_into().unwrap_or(u64::MAX);
-        Ok(NewLease {
-            time_ms: self.time.map(millis),
-            wait: !self.no_wait,
-            wait_ms: self.wait.map(millis),
-            enter: true,
-            key: Some(format!("run-{}-{}", std::process::id(), now.as_nanos())),
-            ..self.wish.wish()?.into()
-        })
-    }
-}
-
 /// Returns once this process holds the devices.
 pub async fn acquire(client: Client, flags: &Flags) -> anyhow::Result<Environment> {
-    let patience = if flags.no_wait { Some(RESTART) } else { flags.wait };
-    let gives_up = patience.and_then(|patience| Instant::now().checked_add(patience));
-    let mut daemon = Daemon { client, met: false, gives_up };
+    let mut daemon = flags.patience.daemon(client);
     loop {
         let acquired = ask_once(&mut daemon, flags).await;
         // A launcher may put this process under limits of its own just as it starts.
@@ -95,8 +69,8 @@ pub async fn acquire(client: Client, flags: &Flags) -> anyhow::Result<Environmen
 }
 
 async fn ask_once(daemon: &mut Daemon, flags: &Flags) -> anyhow::Result<Environment> {
-    let request = flags.request()?;
-    let mut lease = match flags.lease {
+    let request = flags.patience.request(flags.wish.wish()?, flags.time);
+    let lease = match flags.lease {
         Some(id) => daemon.ask(async |client| client.enter(LeaseId(id)).await).await?,
         None => daemon.ask(async |client| client.lease(&request).await).await?,
     };
@@ -105,89 +79,19 @@ async fn ask_once(daemon: &mut Daemon, flags: &Flags) -> anyhow::Result<Environm
         // A typing mistake should not surface after hours in the queue.
         require_program(&flags.command[0])?;
     }
-    let mut shown = None;
-    while let Some(position) = lease.position {
-        let (id, request) = (lease.id, &lease.request);
-        if shown.replace((position, lease.stranded)) != Some((position, lease.stranded)) {
-            let standing = if lease.stranded {
-                ", which cannot be had for now".into()
-            } else {
-                format!(" at position {position}")
-            };
-            note(format!("lease {id} waits for {request}{standing}: {}", lease.reason));
-        }
-        // A grant wakes it at once. This is only how often it hears of its position.
-        let refresh = Duration::from_millis(1000 + 50 * position.min(1000) as u64);
-        lease =
-            daemon.ask(async |client| client.watch(id, LeaseState::Waiting, refresh).await).await?;
-    }
-    if lease.state == LeaseState::Preparing && !request.options.is_empty() {
-        note(format!("lease {} has its devices, which are being prepared", lease.id));
-    }
-    while lease.state == LeaseState::Preparing {
-        let (id, a_while) = (lease.id, Duration::from_secs(60));
-        lease = daemon
-            .ask(async |client| client.watch(id, LeaseState::Preparing, a_while).await)
-            .await?;
-    }
-    if let Some(outcome) = lease.outcome {
-        let error = format!("lease {} has ended: {}", lease.id, lease.reason);
-        bail!(Error::Refused(Refusal { code: outcome.into(), error }));
-    }
+    let lease = daemon.granted(lease).await?;
     if (waited || flags.verbose) && !lease.devices.is_empty() {
         note(format!("lease {} is granted: {}", lease.id, lease.reason));
     }
-    if lease.simulated {
-        note("this node is simulated");
-    }
-    lease.warnings.iter().for_each(note);
+    waiting::caution(&lease);
     if let Some(limit) = lease.time_ms.filter(|_| flags.time.is_none() || flags.verbose) {
         note(format!("lease {} ends after {}", lease.id, span(Duration::from_millis(limit))));
     }
     if flags.bind_cpus && !lease.devices.is_empty() {
         cpus::bind(&lease.cpus)?;
     }
-    if let Some(node) =
-        lease.nodes.iter().find(|node| access(*node, Access::READ_OK) == Err(Errno::PERM))
-    {
-        note(format!(
-            "{} is leased, but another device filter denies it here: a container's, a service's, \
-             or an old fence that `hostler unfence` lifts",
-            node.display()
-        ));
-    }
     let devices = and_list(&lease.devices);
     lease.environment.ok_or_else(|| anyhow!("{devices} went to another process than this one"))
-}
-
-/// A daemon that may restart at any moment.
-struct Daemon {
-    client: Client,
-    /// A daemon that was never there is not waited for.
-    met: bool,
-    gives_up: Option<Instant>,
-}
-
-impl Daemon {
-    /// Each request is safe to send twice.
-    async fn ask(
-        &mut self,
-        request: impl AsyncFn(&mut Client) -> Result<Lease, Error>,
-    ) -> Result<Lease, Error> {
-        let mut told = false;
-        loop {
-            let answer = request(&mut self.client).await;
-            self.met |= !matches!(answer, Err(Error::Unreachable { .. }));
-            let lost = matches!(answer, Err(Error::Unreachable { .. } | Error::Interrupted(_)));
-            if !lost || !self.met || self.gives_up.is_some_and(|time| time <= Instant::now()) {
-                return answer;
-            }
-            if !std::mem::replace(&mut told, true) {
-                note("the daemon has gone; keeping this place until it is back");
-            }
-            tokio::time::sleep(RECONNECT_EVERY).await;
-        }
-    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -223,12 +127,11 @@ pub fn exec(flags: &Flags, environment: Environment, socket: Option<&Path>) -> C
     CannotRun { program: flags.command[0].clone(), cause: command.exec() }
 }
 
-/// As `env` and `timeout` have them, and 75 for "try again later".
+/// As `env` and `timeout` have them.
 pub fn exit_code(error: &anyhow::Error) -> ExitCode {
-    ExitCode::from(match (error.downcast_ref(), error.downcast_ref::<CannotRun>()) {
-        (Some(Error::Refused(Refusal { code: Code::Busy | Code::TimedOut, .. })), _) => 75,
-        (_, Some(failure)) if failure.cause.kind() == io::ErrorKind::NotFound => 127,
-        (_, Some(_)) => 126,
-        _ => 125,
+    ExitCode::from(match error.downcast_ref::<CannotRun>() {
+        Some(failure) if failure.cause.kind() == io::ErrorKind::NotFound => 127,
+        Some(_) => 126,
+        None => 125,
     })
 }

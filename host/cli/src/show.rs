@@ -58,7 +58,7 @@ pub async fn leases(mut client: Client, json: bool) -> anyhow::Result<()> {
             if lease.idle.is_some() { "idle".into() } else { lease.state.to_string() },
             lease.user.clone(),
             lease.queue.clone(),
-            or_dash(lease.pid),
+            if lease.reservation { "reserved".into() } else { or_dash(lease.pid) },
             lease.isolation.to_string(),
             since(lease.granted.unwrap_or(lease.created)),
             devices,

@@ -10,8 +10,8 @@ use crate::inventory::nodes_clash;
 use crate::request::subjects;
 use crate::words::words;
 use crate::{
-    Choice, Device, DeviceId, DeviceNode, DeviceNumber, Inventory, Portion, Request, Scope, Steps,
-    WHOLE,
+    Choice, Device, DeviceId, DeviceNode, DeviceNumber, Inventory, Portion, Request, Reservation,
+    Scope, Steps, WHOLE,
 };
 
 /// Rises with each request and is never used again, so it is also the order of the queue.
@@ -143,6 +143,9 @@ pub struct Terms {
     pub time: Option<Duration>,
     /// The policy that chooses its devices, if not its queue's.
     pub placement: Option<String>,
+    /// Set if it is for all of its user's processes, and has no job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reservation: Option<Reservation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -254,7 +257,13 @@ impl Lease {
     /// When time alone ends it, and how.
     pub(crate) fn deadline(&self) -> Option<(Uptime, Outcome)> {
         let gives_up = self.gives_up.filter(|_| self.grant.is_none());
-        let expires = self.expires.filter(|_| self.state() != LeaseState::Preparing);
+        // A reservation needs no process, only somebody who still waits for it.
+        let held = self
+            .terms
+            .reservation
+            .as_ref()
+            .is_some_and(|it| it.asker.is_some() || self.grant.is_some());
+        let expires = self.expires.filter(|_| !held && self.state() != LeaseState::Preparing);
         let limit = self.grant.as_ref().and_then(|grant| grant.ends);
         let ends = [
             (gives_up, Outcome::TimedOut),

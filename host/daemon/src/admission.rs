@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_api::{Code, NewLease, NewPlacement, Placement, Refusal};
-use hostler_core::{DeviceId, Lease, LeaseId, User};
+use hostler_core::{DeviceId, Lease, LeaseId, Reservation, User};
 use hostler_linux::{Caller, Job, boot};
 
 use crate::accounts::Account;
 use crate::books::Books;
 use crate::error::{failed, refuse};
 use crate::node::{Node, off_thread};
-use crate::supervision;
 use crate::wishes::{self, MAX_NAME};
+use crate::{reserving, supervision};
 
 const FIRST_CHECK: Duration = Duration::from_millis(500);
 
@@ -27,9 +27,9 @@ pub async fn request(
     if new.key.as_ref().is_some_and(|key| key.len() > MAX_NAME) {
         return Err(refuse(Code::Invalid, format!("a key may have at most {MAX_NAME} bytes")));
     }
-    let (wish, Account { user, admin, .. }) = (new.wish(), &account);
+    let (wish, user) = (new.wish(), &account.user);
     let request = wishes::understand(&node, &wish).await?;
-    let caller = if new.enter { Some(identify(&node, socket).await?) } else { None };
+    let caller = if new.enter || new.reserve { Some(identify(&node, socket).await?) } else { None };
     let wait = new.wait || new.wait_ms.is_some();
     // A device that has only just appeared is no reason to be turned away.
     if !wait && node.books().ledger().awaits_checks() {
@@ -42,17 +42,12 @@ pub async fn request(
         {
             return Ok(sent_before.id);
         }
-        let limit = node.config().leases.per_user;
-        if !admin && books.ledger().count_for(user.uid) >= limit {
-            let why =
-                format!("{} has {limit} leases, which is the limit (leases.per-user)", user.name);
-            return Err(refuse(Code::TooMany, why));
-        }
+        require_room(&books, &account)?;
         let within = caller.as_ref().and_then(|caller| enclosing(&books, caller, user));
         let outer = within.and_then(|id| books.ledger().get(id));
         let time = new.time_ms.map(Duration::from_millis);
         let terms = wishes::terms(&books, &account, &wish, time, outer)?;
-        let lease = Lease {
+        let mut lease = Lease {
             within,
             key: new.key,
             gives_up: new.wait_ms.map(|ms| boot::uptime().after(Duration::from_millis(ms))),
@@ -60,6 +55,15 @@ pub async fn request(
         };
         let id = lease.id;
         let Some(caller) = caller else { return books.open(lease, wait, None).map(|()| id) };
+        if new.reserve {
+            require_outside(&books, &caller, user, "reserve devices")?;
+            let asker = new.enter.then(|| caller.process().id()).map(|id| (id.pid, id.started));
+            lease.terms.reservation = Some(Reservation { asker, ..Reservation::default() });
+            lease.terms.time.get_or_insert(Reservation::USUAL_TIME);
+            books.open(lease, wait, None)?;
+            tokio::spawn(reserving::supervise(node.clone(), id));
+            return Ok(id);
+        }
         // So that a refusal costs no cgroup. The answer that counts comes after the move.
         books.consider(&lease, wait)?;
         (lease, caller)
@@ -68,28 +72,59 @@ pub async fn request(
     join(node, id, caller, move |books, job| books.open(lease, wait, Some(job))).await.map(|()| id)
 }
 
-/// Makes the caller the job of a lease that has no process yet.
+fn require_room(books: &Books, Account { user, admin, .. }: &Account) -> Result<(), Refusal> {
+    let limit = books.rules().leases.per_user;
+    if !admin && books.ledger().count_for(user.uid) >= limit {
+        let why = format!("{} has {limit} leases, which is the limit (leases.per-user)", user.name);
+        return Err(refuse(Code::TooMany, why));
+    }
+    Ok(())
+}
+
+/// Makes the caller the job of a lease that has no process yet, or of a new one on a reservation.
 pub async fn enter(
     node: Arc<Node>,
-    user: User,
+    account: &Account,
     socket: Arc<OwnedFd>,
     id: LeaseId,
-) -> Result<(), Refusal> {
+) -> Result<LeaseId, Refusal> {
     let caller = identify(&node, socket).await?;
-    {
+    let inner = {
         let books = node.books();
-        if books.job(id).is_some_and(|job| job.record().process == caller.process().id()) {
-            return Ok(());
+        let reserved = books.lease(id)?.is_reservation();
+        let is_caller = |&id: &LeaseId| {
+            books.job(id).is_some_and(|job| job.record().process == caller.process().id())
+        };
+        let on_it = books.ledger().inner(id).filter(|_| reserved);
+        if let Some(sent_before) = on_it.chain([id]).find(is_caller) {
+            return Ok(sent_before);
         }
         books.vacant(id)?;
-        if let Some(outer) = enclosing(&books, &caller, &user) {
-            let why = format!(
-                "cannot enter lease {id} from within lease {outer}, which a job can only narrow"
-            );
-            return Err(refuse(Code::Conflict, why));
+        require_outside(&books, &caller, &account.user, &format!("enter lease {id}"))?;
+        if reserved {
+            require_room(&books, account)?;
         }
-    }
-    join(node, id, caller, move |books, job| books.enter(id, job)).await
+        reserved.then(|| books.lease_on(id, books.next_id())).transpose()?.map(|lease| lease.id)
+    };
+    let take_on = move |books: &mut Books, job| match inner {
+        // Asked again, since the reservation may have ended during the move.
+        Some(inner) => books.take_on(books.lease_on(id, inner)?, Some(job)),
+        None => books.enter(id, job),
+    };
+    let id = inner.unwrap_or(id);
+    join(node, id, caller, take_on).await.map(|()| id)
+}
+
+/// Refuses a caller that runs in a lease.
+pub fn require_outside(
+    books: &Books,
+    caller: &Caller,
+    user: &User,
+    action: &str,
+) -> Result<(), Refusal> {
+    let Some(outer) = enclosing(books, caller, user) else { return Ok(()) };
+    let why = format!("cannot {action} from within lease {outer}, which a job can only narrow");
+    Err(refuse(Code::Conflict, why))
 }
 
 /// What a request would get, if nobody waited and no queue had limits. It changes nothing.
@@ -120,7 +155,7 @@ pub async fn place(
     Ok(Placement { devices, reason: choice.reason, simulated: node.simulation.is_some() })
 }
 
-async fn identify(node: &Node, socket: Arc<OwnedFd>) -> Result<Caller, Refusal> {
+pub async fn identify(node: &Node, socket: Arc<OwnedFd>) -> Result<Caller, Refusal> {
     let isolator = node.isolator.clone();
     off_thread(move || isolator.caller(socket.as_fd())).await.map_err(failed)
 }

@@ -21,6 +21,7 @@ mod plugins;
 mod premises;
 mod recovery;
 mod reload;
+mod reserving;
 mod start;
 mod steps;
 mod store;

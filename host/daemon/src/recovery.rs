@@ -11,8 +11,7 @@ use crate::config::{Config, IsolationMode};
 use crate::store::Store;
 
 pub fn close_earlier_boots(store: &Store) -> Result<(), Error> {
-    let booted = boot::wall_clock() - boot::uptime().0;
-    match store.begin_boot(&boot::id()?, booted)? {
+    match store.begin_boot(&boot::id()?, boot::wall_clock(), boot::uptime())? {
         0 => {}
         closed => tracing::info!(leases = closed, "closed the leases that a reboot ended"),
     }

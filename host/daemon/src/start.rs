@@ -22,7 +22,8 @@ use crate::plugins::{self, Advisers, Roster, Vetting};
 use crate::reload::{self, InForce};
 use crate::store::Store;
 use crate::{
-    Error, Options, fencing, hardware, http, premises, recovery, steps, supervision, upkeep,
+    Error, Options, fencing, hardware, http, premises, recovery, reserving, steps, supervision,
+    upkeep,
 };
 
 /// How long the first answer waits for the first discovery, so that it is not an empty list.
@@ -152,6 +153,9 @@ async fn serve(
     tokio::spawn(discovery::receive(node.clone(), reports));
     for (id, job) in node.books().jobs() {
         tokio::spawn(supervision::supervise(node.clone(), id, job.clone()));
+    }
+    for lease in node.books().reservations() {
+        tokio::spawn(reserving::supervise(node.clone(), lease.id));
     }
     tokio::spawn(upkeep::keep_deadlines(node.clone()));
     tokio::spawn(upkeep::keep_store(node.clone()));

@@ -18,7 +18,7 @@ use crate::node::{Node, off_thread};
 use crate::{accounts, activity, discovery, steps, views};
 
 /// Ends of processes wake the supervisor. This is for what does not, and for trying again.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+pub const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// A cgroup empties a moment after its last process has ended.
 const A_MOMENT: Duration = Duration::from_millis(1);
 /// After this, a process that was killed is worth the operator's notice.
@@ -83,7 +83,7 @@ fn look_in(job: &Job) -> hostler_linux::Result<(Option<String>, bool)> {
 }
 
 /// Returns once a lease is not in this state.
-async fn leaves(node: &Node, id: LeaseId, state: LeaseState) {
+pub async fn leaves(node: &Node, id: LeaseId, state: LeaseState) {
     while changes(node, id, state).await {}
 }
 
@@ -95,7 +95,7 @@ pub async fn changes(node: &Node, id: LeaseId, state: LeaseState) -> bool {
     true
 }
 
-async fn release(node: &Node, id: LeaseId, outcome: Outcome) {
+pub async fn release(node: &Node, id: LeaseId, outcome: Outcome) {
     while node.books().release(id, outcome).is_err() {
         sleep(LOOK_AGAIN).await;
     }
@@ -114,7 +114,7 @@ pub async fn ends(process: &Process) {
 }
 
 /// Waits until the first of these processes ends, but no longer than `most`. True if it did.
-async fn pause(pids: &BTreeSet<i32>, most: Duration) -> bool {
+pub async fn pause(pids: &BTreeSet<i32>, most: Duration) -> bool {
     match pids.first().and_then(|&pid| Process::open(pid).ok()?) {
         Some(process) => timeout(most, ends(&process)).await.is_ok(),
         None => {
@@ -173,9 +173,9 @@ async fn evict(node: &Node, id: LeaseId, job: &Arc<Job>) {
 }
 
 /// Waits for processes that left the job, or never were in it, to close its devices.
-async fn outlast_outsiders(node: &Node, lease: &Lease) {
+pub async fn outlast_outsiders(node: &Node, lease: &Lease) {
     loop {
-        let pids = match outsiders(node, lease.devices()).await {
+        let pids = match outsiders(node, lease).await {
             Ok(pids) if pids.is_empty() => return,
             Ok(pids) => pids,
             Err(error) => {
@@ -192,8 +192,8 @@ async fn outlast_outsiders(node: &Node, lease: &Lease) {
     }
 }
 
-async fn outsiders(node: &Node, devices: &[Held]) -> hostler_linux::Result<BTreeSet<i32>> {
-    let mut outsiders = BTreeSet::new();
+async fn outsiders(node: &Node, lease: &Lease) -> hostler_linux::Result<BTreeSet<i32>> {
+    let (devices, mut outsiders) = (lease.devices(), BTreeSet::new());
     if devices.is_empty() {
         return Ok(outsiders);
     }
@@ -220,20 +220,34 @@ async fn outsiders(node: &Node, devices: &[Held]) -> hostler_linux::Result<BTree
             Some(pids) => untrusted(node, pids.into_iter().map(u32::cast_signed).collect()).await,
             None => open,
         };
-        outsiders.extend(if held.share < WHOLE { unleased(node, held, pids).await } else { pids });
+        outsiders.extend(if held.share < WHOLE {
+            unleased(node, lease, held, pids).await
+        } else {
+            pids
+        });
     }
     Ok(outsiders)
 }
 
 /// Leaves out the processes of the other leases on a shared device.
-async fn unleased(node: &Node, held: &Held, pids: BTreeSet<i32>) -> BTreeSet<i32> {
+pub async fn unleased(
+    node: &Node,
+    lease: &Lease,
+    held: &Held,
+    pids: BTreeSet<i32>,
+) -> BTreeSet<i32> {
     let claimants = node.books().claimants(&held.id);
+    let own = claimants.iter().position(|it| it.lease == lease.id);
     let pids = pids.into_iter().map(i32::cast_unsigned).collect();
-    let strangers = off_thread(move || activity::sort(&pids, &claimants).strangers).await;
+    let mut sorted = off_thread(move || activity::sort(&pids, &claimants)).await;
+    // A reservation still has processes of its own, beside those of the jobs on it.
+    let mut strangers = own.map(|at| sorted.own.remove(at)).unwrap_or_default();
+    strangers.retain(|pid| sorted.own.iter().all(|other| !other.contains(pid)));
+    strangers.extend(sorted.strangers);
     strangers.into_iter().map(u32::cast_signed).collect()
 }
 
-async fn untrusted(node: &Node, mut pids: BTreeSet<i32>) -> BTreeSet<i32> {
+pub async fn untrusted(node: &Node, mut pids: BTreeSet<i32>) -> BTreeSet<i32> {
     if pids.is_empty() {
         return pids;
     }
@@ -245,7 +259,7 @@ async fn untrusted(node: &Node, mut pids: BTreeSet<i32>) -> BTreeSet<i32> {
     .await
 }
 
-async fn name(pids: &BTreeSet<i32>, outside: bool) -> Vec<Blocker> {
+pub async fn name(pids: &BTreeSet<i32>, outside: bool) -> Vec<Blocker> {
     let pids: Vec<i32> = pids.iter().copied().take(BLOCKERS_NAMED).collect();
     let blocker = move |pid| {
         let process = describe(pid);

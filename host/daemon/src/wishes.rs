@@ -142,6 +142,13 @@ pub fn find<C: FromIterator<DeviceId>>(
     ids.collect::<Result<_, _>>().map_err(|unknown| refuse(Code::Impossible, unknown))
 }
 
+pub fn check_time(time: Duration) -> Result<(), Refusal> {
+    if time.is_zero() || time > LONGEST {
+        return invalid("a time limit is more than 0, and at most 10 years");
+    }
+    Ok(())
+}
+
 /// The queue, time limit and policy that a caller gets. A lease within another has the queue of
 /// that, and cannot outlast it anyway.
 pub fn terms(
@@ -151,9 +158,7 @@ pub fn terms(
     time: Option<Duration>,
     outer: Option<&Lease>,
 ) -> Result<Terms, Refusal> {
-    if time.is_some_and(|time| time.is_zero() || time > LONGEST) {
-        return invalid("a time limit is more than 0, and at most 10 years");
-    }
+    time.map(check_time).transpose()?;
     let (queue, time) = match outer {
         Some(outer) => (books.ledger().queues().get(&outer.terms.queue), time),
         None => {
@@ -181,5 +186,10 @@ pub fn terms(
             ));
         }
     }
-    Ok(Terms { queue: queue.name.to_string(), time, placement: placement.map(Into::into) })
+    Ok(Terms {
+        queue: queue.name.to_string(),
+        time,
+        placement: placement.map(Into::into),
+        reservation: None,
+    })
 }

@@ -1,4 +1,4 @@
-//! This boot of the machine, which is as long as a lease can last, and its clocks.
+//! This boot of the machine, which is as long as a job can last, and its clocks.
 
 use std::time::{Duration, SystemTime};
 

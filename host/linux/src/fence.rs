@@ -157,6 +157,16 @@ impl Fence {
             && self.cgroups.values().flatten().any(|id| job.bounds.contains(id))
     }
 
+    /// Whether it denies this user's processes anywhere.
+    pub fn stops(&self, uid: u32) -> bool {
+        self.enforces && !self.exempt.contains(&uid) && self.cgroups.values().any(|id| id.is_ok())
+    }
+
+    /// Whether it is on one of the cgroups with these ids.
+    pub fn is_on(&self, cgroups: &[u64]) -> bool {
+        self.cgroups.values().flatten().any(|id| cgroups.contains(id))
+    }
+
     /// Whether cgroups that a job makes inside its own can use its devices.
     pub fn admits_inner_cgroups(&self) -> bool {
         self.sight.ancestors

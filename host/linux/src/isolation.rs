@@ -51,6 +51,14 @@ impl Caller {
     pub fn process(&self) -> &Process {
         &self.process
     }
+
+    /// The ids of its cgroup and of those above it.
+    pub fn cgroups(&self) -> Vec<u64> {
+        let paths = self.cgroup.iter().flat_map(|cgroup| cgroup.path.ancestors());
+        let places = Vec::from_iter(paths.filter_map(|path| path.metadata().ok()));
+        let inside = places.iter().take_while(|place| place.dev() == places[0].dev());
+        inside.map(MetadataExt::ino).collect()
+    }
 }
 
 impl Isolator {

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use hostler_core::DeviceNumber;
 use rustix::io::Errno;
-use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::bpf::Filter;
@@ -161,9 +160,8 @@ impl Job {
         result
     }
 
-    /// Sends SIGTERM, and SIGCONT so that a stopped process can act on it.
     pub fn terminate(&self) -> Result<()> {
-        self.for_each(|process| process.signal(Signal::TERM).and(process.signal(Signal::CONT)))
+        self.for_each(Process::terminate)
     }
 
     /// Sends SIGKILL. Without `cgroup.kill` a fork can slip past, so call it until none is left.
@@ -172,11 +170,11 @@ impl Job {
             match cgroup.write("cgroup.kill", "1") {
                 Err(error) if error.is(Errno::NOENT) || error.is(Errno::NODEV) => {}
                 killed => {
-                    return killed.and(self.process().map_or(Ok(()), |p| p.signal(Signal::KILL)));
+                    return killed.and(self.process().map_or(Ok(()), Process::kill));
                 }
             }
         }
-        self.for_each(|process| process.signal(Signal::KILL))
+        self.for_each(Process::kill)
     }
 
     /// Removes every trace of the job if its last process is gone, and says whether it is.

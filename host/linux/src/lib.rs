@@ -22,7 +22,7 @@ mod whereabouts;
 
 pub use cgroup::Version;
 pub use error::{Error, Result};
-pub use family::MARK;
+pub use family::{MARK, variable_of};
 pub use fence::Fence;
 pub use isolation::{Caller, Feature, Isolator};
 pub use job::{CgroupRecord, Job, JobRecord};

@@ -94,7 +94,16 @@ impl Process {
         ended(&self.pidfd)
     }
 
-    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+    /// Sends SIGTERM, and SIGCONT so that a stopped process can act on it.
+    pub fn terminate(&self) -> Result<()> {
+        self.signal(Signal::TERM).and(self.signal(Signal::CONT))
+    }
+
+    pub fn kill(&self) -> Result<()> {
+        self.signal(Signal::KILL)
+    }
+
+    fn signal(&self, signal: Signal) -> Result<()> {
         match pidfd_send_signal(&self.pidfd, signal) {
             Err(Errno::SRCH) => Ok(()),
             sent => sent.doing(|| format!("signal process {}", self.id.pid)),

@@ -1,8 +1,8 @@
-//! Tells a job's user something, where that is safe for root.
+//! Tells a lease's user something, where that is safe for root.
 
 use std::os::fd::AsRawFd;
 
-use rustix::fs::{FileType, Mode, OFlags, fstat, major, open};
+use rustix::fs::{FileType, Mode, OFlags, fstat, major, minor, open, stat};
 
 use crate::Process;
 
@@ -13,14 +13,32 @@ const TERMINALS: std::ops::RangeInclusive<u32> = 136..=143;
 /// Anything else could be a file that the process may only read, and root must not write there
 /// for it. A terminal that is full loses the line. True if it was written.
 pub fn tell(process: &Process, uid: u32, line: &str) -> bool {
+    write(&stderr(process), uid, line, || !process.has_ended())
+}
+
+/// The same for a pseudo-terminal, which may have passed to another user meanwhile.
+pub fn tell_number(number: u32, uid: u32, line: &str) -> bool {
+    write(&format!("/dev/pts/{number}"), uid, line, || true)
+}
+
+/// The number of the pseudo-terminal that is a process's standard error. It may block.
+pub fn of(process: &Process) -> Option<u32> {
+    let device = stat(stderr(process)).ok()?.st_rdev;
+    TERMINALS.contains(&major(device)).then(|| minor(device))
+}
+
+fn stderr(process: &Process) -> String {
+    format!("/proc/{}/fd/2", process.id().pid)
+}
+
+fn write(path: &str, uid: u32, line: &str, still_meant: impl Fn() -> bool) -> bool {
     let write = || {
-        let stderr = format!("/proc/{}/fd/2", process.id().pid);
         // This opens no device, and pins what is checked.
-        let handle = open(stderr, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        let handle = open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
         let stat = fstat(&handle).ok()?;
         let is_terminal = FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice
             && TERMINALS.contains(&major(stat.st_rdev));
-        (is_terminal && stat.st_uid == uid && !process.has_ended()).then_some(())?;
+        (is_terminal && stat.st_uid == uid && still_meant()).then_some(())?;
         let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let terminal = open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty());
         rustix::io::write(terminal.ok()?, format!("\r\n{line}\r\n").as_bytes()).ok()

@@ -22,7 +22,7 @@ fn watch(rig: &Rig, job: &Job) {
 
 /// Its master, which never blocks, and the terminal.
 #[allow(unsafe_code)]
-fn pseudo_terminal() -> (File, File) {
+pub fn pseudo_terminal() -> (File, File) {
     let mut options = File::options();
     options.read(true).write(true).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK);
     let master = options.open("/dev/ptmx").unwrap();

@@ -98,7 +98,7 @@ impl Notes {
                 Outcome::Ended { status, stdout: Bytes(stdout), stderr: Bytes(stderr) },
             ),
             Err(error) => {
-                self.miss(&shown, &error.to_string());
+                self.miss(&shown, error.to_string());
                 match error {
                     NoOutput::NotFound(what) => (what.len(), Outcome::NotFound(what)),
                     NoOutput::Failed(why) => (why.len(), Outcome::Failed(why)),

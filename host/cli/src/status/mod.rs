@@ -12,6 +12,7 @@ use hostler_api::{Client, Device, Lease, Status};
 use hostler_core::{Amount, LeaseState, and_list, printable};
 
 use crate::output;
+use crate::reserve::remaining;
 use crate::show::{faults, since};
 use screen::Screen;
 
@@ -90,6 +91,11 @@ pub fn overview(status: &Status, screen: Screen) -> String {
     for Lease { id, user, reason, state, .. } in &status.leases {
         let releasing = *state == LeaseState::Releasing;
         remarks.extend(releasing.then(|| format!("lease {id} ({user}) is releasing: {reason}")));
+    }
+    for lease in status.leases.iter().filter(|it| it.reservation && it.state == LeaseState::Active)
+    {
+        let Lease { id, user, .. } = lease;
+        remarks.push(format!("lease {id} ({user}) is reserved {}", remaining(lease)));
     }
     remarks.extend(fence::denials(status));
     // A note of Hostler's own may have a line of help.

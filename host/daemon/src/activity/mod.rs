@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hostler_core::{Device, DeviceId, Reading, Scene};
-use hostler_linux::{Process, terminal};
+use hostler_linux::Process;
 use hostler_sandbox::{Census, Plugin};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -23,7 +23,7 @@ use crate::discovery::Awaited;
 use crate::node::{Node, off_thread};
 use crate::supervision::ends;
 use calm::Calm;
-pub use owners::{Claimant, sort};
+pub use owners::{Claimant, runs_as, sort};
 use search::Search;
 
 /// After this a plugin counts as unable to say who computes.
@@ -188,11 +188,7 @@ impl Watcher {
         self.departures = watched;
         let measured = matches!(cause, Cause::Round | Cause::Asked);
         let notices = self.node.books().counted(sightings, measured);
-        for Notice { job, line } in notices {
-            tokio::task::spawn_blocking(move || {
-                job.process().map(|process| terminal::tell(process, job.record().uid, &line))
-            });
-        }
+        notices.into_iter().for_each(Notice::deliver);
     }
 
     /// One for each device. Those that are `calm` are not asked about.

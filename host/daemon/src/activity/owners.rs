@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hostler_api::Occupant;
 use hostler_core::LeaseId;
-use hostler_linux::{Job, Life, describe, holders, life};
+use hostler_linux::{Job, Life, describe, holders, life, variable_of};
 
 use crate::accounts;
 
@@ -16,12 +16,15 @@ const NAMED: usize = 16;
 pub struct Claimant {
     pub lease: LeaseId,
     pub job: Option<Arc<Job>>,
+    /// The user, if it is a reservation.
+    pub reserved_by: Option<u32>,
+    pub within: Option<LeaseId>,
     /// Whether another lease has a share of the device too.
     pub has_neighbours: bool,
 }
 
 impl Claimant {
-    /// Which of these processes belong to the lease. Nothing else decides that.
+    /// Which of these processes belong to its job.
     fn own(&self, pids: &BTreeSet<u32>) -> BTreeSet<u32> {
         // If the job cannot be read its processes count as strangers, which only withholds.
         let members = self.job.as_ref().and_then(|job| job.pids().ok()).unwrap_or_default();
@@ -43,6 +46,9 @@ pub struct Sorted {
 pub fn sort(pids: &BTreeSet<u32>, claimants: &[Claimant]) -> Sorted {
     let own = |it: &Claimant| if pids.is_empty() { BTreeSet::new() } else { it.own(pids) };
     let mut sorted = Sorted { own: claimants.iter().map(own).collect(), ..Sorted::default() };
+    for &pid in pids {
+        reservation_of(pid, claimants, &sorted.own).map(|at| sorted.own[at].insert(pid));
+    }
     // Asked last: one that still runs was not left out of its job because it had ended.
     for &pid in pids.iter().filter(|pid| !sorted.own.iter().any(|own| own.contains(pid))) {
         match life(pid.cast_signed()) {
@@ -52,6 +58,24 @@ pub fn sort(pids: &BTreeSet<u32>, claimants: &[Claimant]) -> Sorted {
         };
     }
     sorted
+}
+
+/// The reservation that has a process: that around its job, or for one in no job, its user's.
+fn reservation_of(pid: u32, claimants: &[Claimant], jobs: &[BTreeSet<u32>]) -> Option<usize> {
+    if let Some(at) = jobs.iter().position(|own| own.contains(&pid)) {
+        let around = |it: &Claimant| Some(it.lease) == claimants[at].within;
+        return claimants.iter().position(|it| it.reserved_by.is_some() && around(it));
+    }
+    let is_own = |&at: &usize| claimants[at].reserved_by.is_some_and(|uid| runs_as(pid, uid));
+    let own = Vec::from_iter((0..claimants.len()).filter(is_own));
+    // Between two shares of one user, nothing else tells which was meant.
+    let named = (own.len() > 1).then(|| variable_of(pid.cast_signed(), "HOSTLER_LEASE")).flatten();
+    let is_named = |&&at: &&usize| Some(claimants[at].lease.to_string()) == named;
+    own.iter().find(is_named).or(own.first()).copied()
+}
+
+pub fn runs_as(pid: u32, uid: u32) -> bool {
+    describe(pid.cast_signed()).uid == Some(uid)
 }
 
 pub fn missing(mut pids: BTreeSet<u32>) -> BTreeSet<u32> {

@@ -8,7 +8,7 @@ use super::Books;
 use crate::error::failed;
 
 impl Books {
-    /// Ends a lease. If it has a job, it keeps its devices until that job's supervisor closes it.
+    /// Ends a lease. One that may have processes keeps its devices until its supervisor closes it.
     pub fn release(&mut self, id: LeaseId, outcome: Outcome) -> Result<(), Refusal> {
         let Some(lease) = self.ledger.get(id).filter(|lease| lease.outcome.is_none()) else {
             return Ok(());
@@ -20,12 +20,17 @@ impl Books {
 
     pub(super) fn end(&mut self, mut lease: Lease, outcome: Outcome) -> Result<(), Refusal> {
         lease.outcome = Some(outcome);
-        if !self.jobs.contains_key(&lease.id) {
+        let reserved = lease.is_reservation() && lease.grant.is_some();
+        if !reserved && !self.jobs.contains_key(&lease.id) {
             return self.strike(&lease);
         }
         // The job ends even if this cannot be recorded: it may be what fills the disk.
         let saved = self.store.save(&lease, None);
         let id = lease.id;
+        if reserved {
+            // Its supervisor tries again, and frees nothing until then.
+            drop(self.open_fence(Some(&lease)).map_err(failed));
+        }
         self.publish(lease);
         saved.map_err(|error| failed(format!("lease {id} is ending, but {error}")))
     }
@@ -58,6 +63,7 @@ impl Books {
         self.uses.forget(lease.id);
         self.withhold_unclean();
         self.jobs.remove(&lease.id);
+        self.reserved.remove(&lease.id);
         self.blockers.remove(&lease.id);
         self.warnings.remove(&lease.id);
         self.watchers.remove(&lease.id);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hostler_api::{Code, Refusal};
 use hostler_core::{
-    Condition, DeviceId, DeviceNumber, Grant, Lease, LeaseId, LeaseState, Opening, Options,
+    Condition, DeviceId, DeviceNumber, Grant, Held, Lease, LeaseId, LeaseState, Opening, Options,
     Outcome, Request,
 };
 use hostler_linux::{Job, JobRecord, boot};
@@ -102,7 +102,11 @@ impl Books {
         self.take_on(lease, Some(job))
     }
 
-    fn take_on(&mut self, mut lease: Lease, job: Option<Arc<Job>>) -> Result<(), Refusal> {
+    /// Records and enforces a lease, and with it the job that has just joined it.
+    pub fn take_on(&mut self, mut lease: Lease, job: Option<Arc<Job>>) -> Result<(), Refusal> {
+        if lease.state() == LeaseState::Active {
+            lease.terms.reservation.iter_mut().for_each(|reservation| reservation.asker = None);
+        }
         let event = self.lease_event(&lease, false);
         self.chronicle(event.as_slice(), |store| {
             store.save(&lease, job.as_ref().map(|job| job.record()))
@@ -140,7 +144,8 @@ impl Books {
     fn enforce(&mut self, mut lease: Lease) {
         let allowed =
             self.jobs.get(&lease.id).map(|job| job.allow(&self.guarded, &lease.allowed()));
-        if let Some(Err(error)) = allowed {
+        let opened = || lease.is_reservation().then(|| self.open_fence(Some(&lease)));
+        if let Some(Err(error)) = allowed.or_else(opened) {
             tracing::error!(lease = lease.id.0, "{error}");
             lease.outcome.get_or_insert(Outcome::Failed);
             lease.detail = Some(error.to_string());
@@ -209,16 +214,27 @@ impl Books {
         id: LeaseId,
     ) -> Result<BTreeMap<String, Option<String>>, Refusal> {
         let Some(lease) = self.ledger.get(id) else { return Ok(BTreeMap::new()) };
-        let (held, options) = (lease.devices(), &lease.request.options);
-        let mark = self.jobs.get(&id).and_then(|job| job.mark());
-        let variables =
-            self.advisers.variables(self.ledger.inventory(), held, mark.is_none(), options);
+        let mark = self.jobs.get(&id).and_then(|job| job.mark()).map(str::to_owned);
+        let held = lease.devices().to_vec();
+        let mut variables = self.variables(id, &held, mark.is_none())?;
+        variables.extend(mark.map(|mark| (hostler_linux::MARK.into(), Some(mark))));
+        Ok(variables)
+    }
+
+    /// For a process that is `isolated` if it can open these devices of a lease and no others.
+    pub(super) fn variables(
+        &mut self,
+        id: LeaseId,
+        held: &[Held],
+        isolated: bool,
+    ) -> Result<BTreeMap<String, Option<String>>, Refusal> {
+        let options = self.lease(id)?.request.options.clone();
+        let variables = self.advisers.variables(self.ledger.inventory(), held, isolated, &options);
         let mut variables =
             variables.map_err(|why| failed(format!("cannot start lease {id}: {why}")))?;
         let devices = Vec::from_iter(held.iter().map(|held| held.id.as_str())).join(",");
         variables.insert("HOSTLER_LEASE".into(), Some(id.to_string()));
         variables.insert("HOSTLER_DEVICES".into(), Some(devices));
-        variables.extend(mark.map(|mark| (hostler_linux::MARK.into(), Some(mark.into()))));
         Ok(variables)
     }
 }

@@ -56,15 +56,23 @@ impl Books {
             (LeaseState::Preparing, _) => {
                 format!("has {} prepared", and_list(lease.devices().iter().map(label)))
             }
+            (LeaseState::Active, Some(grant)) if lease.is_reservation() => {
+                format!("reserves {}: {}", lease.request, grant.reason)
+            }
             (LeaseState::Active, Some(grant)) => {
                 format!("is granted {}: {}", lease.request, grant.reason)
             }
             _ => return None,
         };
+        Some(self.event_about(lease, &what))
+    }
+
+    /// `what` is to follow "it".
+    pub(super) fn event_about(&self, lease: &Lease, what: &str) -> Event {
         let text = format!("lease {} ({}) {what}", lease.id, lease.user.name);
         let event = Event::new(EventKind::Lease, boot::wall_clock(), text)
             .on(lease.devices().iter().map(|held| &held.id));
-        Some(Event { lease: Some(lease.id), ..event })
+        Event { lease: Some(lease.id), ..event }
     }
 
     /// Tells what has become of a plugin's file. A restart that finds it the same is no event.

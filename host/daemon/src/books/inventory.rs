@@ -45,6 +45,7 @@ impl Books {
             rules: rules.clone(),
             boot: boot::id()?,
             jobs,
+            reserved: Default::default(),
             entering: Default::default(),
             blockers: Default::default(),
             warnings: Default::default(),
@@ -167,10 +168,11 @@ impl Books {
         self.readings.retain(|id, _| inventory.position(id).is_some());
         self.occupants.retain(|id, _| inventory.position(id).is_some());
         self.ledger.set_inventory(inventory);
+        let opened = self.rebind_reservations().inspect_err(|error| tracing::error!("{error}"));
         self.stock.send_replace(());
         self.wake_waiters();
         self.reassess();
-        Ok(())
+        opened
     }
 }
 

@@ -5,12 +5,14 @@
 
 mod cleaning;
 mod ending;
+mod extending;
 mod granting;
 mod health;
 mod history;
 mod inventory;
 mod occupancy;
 mod orders;
+mod reserving;
 mod rules;
 mod turns;
 mod uses;
@@ -48,6 +50,8 @@ pub struct Books {
     rules: Config,
     boot: String,
     jobs: HashMap<LeaseId, Arc<Job>>,
+    /// The leases that are reservations.
+    reserved: BTreeSet<LeaseId>,
     /// Leases whose job is being made.
     entering: HashSet<LeaseId>,
     blockers: HashMap<LeaseId, Vec<Blocker>>,
@@ -165,6 +169,10 @@ impl Books {
                 // Nobody listens only when the daemon is stopping.
                 let _ = self.to_prepare.send(lease.id);
             }
+        }
+        if lease.is_reservation() {
+            self.reserved.insert(lease.id);
+            self.unsynced = true;
         }
         self.ledger.put(lease);
         if self.next_due().is_some_and(|due| self.alarm_set_for.is_none_or(|set| due < set)) {

@@ -53,6 +53,12 @@ impl Books {
         let claimant = |&lease: &LeaseId| Claimant {
             lease,
             job: self.jobs.get(&lease).cloned(),
+            reserved_by: self
+                .ledger
+                .get(lease)
+                .filter(|it| it.is_reservation())
+                .map(|it| it.user.uid),
+            within: self.ledger.get(lease).and_then(|it| it.within),
             has_neighbours: ids.len() > 1 && share(lease) != Some(WHOLE),
         };
         ids.iter().map(claimant).collect()

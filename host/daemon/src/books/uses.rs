@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hostler_api::{DeviceUse, Event, Idle};
+use hostler_api::{DeviceUse, Idle};
 use hostler_core::{
-    DeviceId, EventKind, Held, Lease, LeaseId, LeaseState, Meter, Outcome, Part, Uptime, and_list,
-    printable,
+    DeviceId, Held, Lease, LeaseId, LeaseState, Meter, Outcome, Part, Uptime, and_list, printable,
 };
-use hostler_linux::{Job, boot};
+use hostler_linux::{Job, boot, terminal};
 use humantime::format_duration;
 
 use super::Books;
@@ -21,10 +20,28 @@ const STORED_EVERY: Duration = Duration::from_secs(60);
 /// How much longer than two intervals a round of checks may take.
 const SLACK: Duration = Duration::from_secs(15);
 
-/// A line for a job's terminal.
+/// A line for the terminals of a lease's user.
 pub struct Notice {
-    pub job: Arc<Job>,
-    pub line: String,
+    jobs: Vec<Arc<Job>>,
+    uid: u32,
+    terminals: Vec<u32>,
+    line: String,
+}
+
+impl Notice {
+    pub fn deliver(self) {
+        tokio::task::spawn_blocking(move || {
+            let Self { jobs, uid, terminals, line } = self;
+            for (process, job) in jobs.iter().filter_map(|job| Some((job.process()?, job))) {
+                if terminal::of(process).is_none_or(|number| !terminals.contains(&number)) {
+                    terminal::tell(process, job.record().uid, &line);
+                }
+            }
+            for number in terminals {
+                terminal::tell_number(number, uid, &line);
+            }
+        });
+    }
 }
 
 #[derive(Default)]
@@ -87,12 +104,21 @@ impl Books {
         let mut notices = Vec::new();
         for id in measured {
             let Some(lease) = self.ledger.get(id).cloned() else { continue };
-            let job = self.jobs.get(&id).cloned();
             let told = self.judge_memory(&lease).or_else(|| self.judge_idleness(&lease, now));
-            let line = told.map(|text| format!("hostler: {}", printable(&text)));
-            notices.extend(job.zip(line).map(|(job, line)| Notice { job, line }));
+            notices.extend(told.map(|text| self.notice(&lease, &text)));
         }
         notices
+    }
+
+    /// For a job's terminal, or for those of a reservation and of the jobs on it.
+    pub fn notice(&self, lease: &Lease, text: &str) -> Notice {
+        let on_it = self.ledger.inner(lease.id).filter(|_| lease.is_reservation());
+        Notice {
+            jobs: on_it.chain([lease.id]).filter_map(|id| self.jobs.get(&id).cloned()).collect(),
+            uid: lease.user.uid,
+            terminals: lease.terms.reservation.iter().flat_map(|it| it.terminals.clone()).collect(),
+            line: format!("hostler: {}", printable(text)),
+        }
     }
 
     /// Stores the tallies of all live leases.
@@ -142,11 +168,11 @@ impl Books {
         }
     }
 
-    fn tell(&mut self, lease: &Lease, what: &str) -> String {
-        let text = format!("lease {} ({}) {what}", lease.id, lease.user.name);
-        let event = Event::new(EventKind::Lease, boot::wall_clock(), &text)
-            .on(lease.devices().iter().map(|held| &held.id));
-        drop(self.chronicle(&[Event { lease: Some(lease.id), ..event }], |_| Ok(())));
+    /// Records an event, and gives its text.
+    pub fn tell(&mut self, lease: &Lease, what: &str) -> String {
+        let event = self.event_about(lease, what);
+        let text = event.text.clone();
+        drop(self.chronicle(&[event], |_| Ok(())));
         text
     }
 

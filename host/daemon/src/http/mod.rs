@@ -2,6 +2,7 @@
 
 mod care;
 mod connections;
+mod reserving;
 mod routes;
 
 use std::io;

@@ -13,7 +13,7 @@ use hostler_api::{self as api, Code, Refusal, Watch};
 use hostler_core::{Lease, LeaseId, LeaseState, Outcome};
 use serde::de::DeserializeOwned;
 
-use super::{Refused, Visitor, care};
+use super::{Refused, Visitor, care, reserving};
 use crate::books::ended;
 use crate::error::{failed, refuse};
 use crate::node::Node;
@@ -25,7 +25,7 @@ pub(super) const LONGEST_WATCH: Duration = Duration::from_secs(300);
 
 pub(super) type Shared = State<Arc<Node>>;
 pub(super) type Body = Result<Bytes, BytesRejection>;
-type Id = Result<Path<LeaseId>, PathRejection>;
+pub(super) type Id = Result<Path<LeaseId>, PathRejection>;
 pub(super) type Answer<T> = Result<Json<T>, Refused>;
 
 pub fn read_only(node: Arc<Node>) -> Router {
@@ -35,6 +35,7 @@ pub fn read_only(node: Arc<Node>) -> Router {
 pub fn all(node: Arc<Node>) -> Router {
     let router = reading()
         .merge(care::orders())
+        .merge(reserving::routes())
         .route("/v1/leases", post(request))
         .route("/v1/leases/{id}", get(watch).delete(release))
         .route("/v1/leases/{id}/enter", post(enter))
@@ -76,7 +77,7 @@ async fn request(
 ) -> Result<(StatusCode, Json<api::Lease>), Refused> {
     let (account, socket) = (visitor.account.clone(), visitor.socket.clone());
     let id = admission::request(node.clone(), account, socket, parse(body)?).await?;
-    let lease = show(&node, &visitor, id)?;
+    let lease = reserving::settled(&node, show(&node, &visitor, id)?.0).await?;
     let waits = matches!(lease.state, LeaseState::Waiting | LeaseState::Preparing);
     Ok((if waits { StatusCode::ACCEPTED } else { StatusCode::CREATED }, lease))
 }
@@ -84,8 +85,7 @@ async fn request(
 async fn enter(State(node): Shared, visitor: Visitor, id: Id) -> Answer<api::Lease> {
     let id = lease_id(id)?;
     require_say(&visitor, node.books().lease(id)?)?;
-    admission::enter(node.clone(), visitor.account.user.clone(), visitor.socket.clone(), id)
-        .await?;
+    let id = admission::enter(node.clone(), &visitor.account, visitor.socket.clone(), id).await?;
     show(&node, &visitor, id)
 }
 
@@ -111,13 +111,16 @@ async fn watch(
 
 async fn release(State(node): Shared, visitor: Visitor, id: Id) -> Answer<api::Lease> {
     let id = lease_id(id)?;
-    let mut books = node.books();
-    let mut lease = books.lease(id)?.clone();
-    require_say(&visitor, &lease)?;
-    books.release(id, Outcome::Released)?;
-    // One that had no process is gone already.
-    lease.outcome.get_or_insert(Outcome::Released);
-    Ok(Json(views::lease(&node, &books, &lease)))
+    let shown = {
+        let mut books = node.books();
+        let mut lease = books.lease(id)?.clone();
+        require_say(&visitor, &lease)?;
+        books.release(id, Outcome::Released)?;
+        // One that had no process is gone already.
+        lease.outcome.get_or_insert(Outcome::Released);
+        views::lease(&node, &books, &lease)
+    };
+    reserving::settled(&node, shown).await
 }
 
 async fn place(State(node): Shared, visitor: Visitor, body: Body) -> Answer<api::Placement> {
@@ -148,7 +151,7 @@ fn show(node: &Node, visitor: &Visitor, id: LeaseId) -> Answer<api::Lease> {
     Ok(Json(lease))
 }
 
-fn require_say(visitor: &Visitor, lease: &Lease) -> Result<(), Refusal> {
+pub(super) fn require_say(visitor: &Visitor, lease: &Lease) -> Result<(), Refusal> {
     if visitor.account.admin || visitor.account.user.uid == lease.user.uid {
         return Ok(());
     }
@@ -159,7 +162,7 @@ fn require_say(visitor: &Visitor, lease: &Lease) -> Result<(), Refusal> {
     ))
 }
 
-fn lease_id(id: Id) -> Result<LeaseId, Refusal> {
+pub(super) fn lease_id(id: Id) -> Result<LeaseId, Refusal> {
     id.map(|Path(id)| id).map_err(|_| refuse(Code::Invalid, "a lease's id is a number"))
 }
 

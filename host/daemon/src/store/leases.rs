@@ -46,10 +46,7 @@ impl Store {
     }
 
     pub fn live_leases(&self) -> Result<Vec<Lease>, Error> {
-        self.attempt("read", |db| {
-            let mut query = db.prepare("SELECT * FROM leases WHERE ended IS NULL ORDER BY id")?;
-            Ok(query.query_map([], read_lease)?.collect::<Result<_, _>>()?)
-        })
+        self.attempt("read", live)
     }
 
     /// Live or ended.
@@ -98,7 +95,16 @@ impl Store {
     }
 }
 
-fn write_lease(db: &Connection, lease: &Lease, ended: Option<SystemTime>) -> Result<(), Cause> {
+pub(super) fn live(db: &Connection) -> Result<Vec<Lease>, Cause> {
+    let mut query = db.prepare("SELECT * FROM leases WHERE ended IS NULL ORDER BY id")?;
+    Ok(query.query_map([], read_lease)?.collect::<Result<_, _>>()?)
+}
+
+pub(super) fn write_lease(
+    db: &Connection,
+    lease: &Lease,
+    ended: Option<SystemTime>,
+) -> Result<(), Cause> {
     let mut statement = db.prepare_cached(
         "INSERT INTO leases VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15,
              ?16, ?17, ?18)

@@ -1,6 +1,6 @@
 //! What must outlive the daemon, in SQLite.
 //!
-//! A commit reaches the kernel but not the disk. That is enough for leases, which end with the
+//! A commit reaches the kernel but not the disk. That is enough for jobs, which end with the
 //! boot anyway, and a power cut still leaves the database sound.
 
 mod care;
@@ -15,7 +15,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use hostler_core::{DeviceNumber, Findings, Outcome};
+use hostler_core::{DeviceNumber, Findings, Lease, Outcome, Uptime};
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, ToSql, params};
 use serde::Serialize;
@@ -138,17 +138,26 @@ impl Store {
         self.attempt("read", |db| fact(db, "token")?.ok_or(Cause::Foreign))
     }
 
-    /// Closes what an earlier boot left, and says how many leases that was.
-    pub fn begin_boot(&self, boot: &str, booted: SystemTime) -> Result<usize, Error> {
+    /// Closes what an earlier boot left, but for reservations that have time left, and says how
+    /// many leases that was.
+    pub fn begin_boot(&self, boot: &str, now: SystemTime, uptime: Uptime) -> Result<usize, Error> {
         self.write(|db| {
             if fact::<String>(db, "boot")?.as_deref() == Some(boot) {
                 return Ok(0);
             }
-            let closed = db.execute(
-                "UPDATE leases SET outcome = ?1, ended = max(?2, coalesce(granted, created))
-                 WHERE ended IS NULL",
-                params![Outcome::Reboot.word(), leases::millis(booted)],
-            )?;
+            let mut closed = 0;
+            for lease in leases::live(db)? {
+                let until = lease.until().filter(|_| lease.is_reservation() && lease.outcome.is_none());
+                if let Some(left) = until.and_then(|until| until.duration_since(now).ok()) {
+                    leases::write_lease(db, &lease.rebooted(uptime, left), None)?;
+                    continue;
+                }
+                let began = lease.grant.as_ref().map_or(lease.created, |grant| grant.time);
+                let ended = until.unwrap_or(began.max(now - uptime.0));
+                let outcome = Some(until.map_or(Outcome::Reboot, |_| Outcome::OutOfTime));
+                leases::write_lease(db, &Lease { outcome, ..lease }, Some(ended))?;
+                closed += 1;
+            }
             db.execute_batch(
                 "DELETE FROM jobs; DELETE FROM findings; DELETE FROM facts WHERE name IN ('fences', 'guarded', 'prepared')",
             )?;

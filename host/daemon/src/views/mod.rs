@@ -1,6 +1,7 @@
 //! The books as the API shows them.
 
 mod queues;
+mod reservations;
 mod waiting;
 
 use std::collections::BTreeSet;
@@ -15,6 +16,7 @@ use crate::books::{Books, fate};
 use crate::node::Node;
 
 pub use queues::queues;
+pub use reservations::alerts;
 pub use waiting::obstacles;
 
 pub fn status(node: &Node, books: &Books) -> api::Status {
@@ -25,6 +27,10 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
         books.jobs().filter_map(|(id, _)| Some(format!("lease {id}: {}", books.warning(id)?))),
     );
     notes.extend(books.use_notes());
+    for lease in books.reservations() {
+        let note = |what| format!("lease {} ({}) {what}", lease.id, lease.user.name);
+        notes.extend(alerts(node, books, lease).into_iter().map(note));
+    }
     notes.extend(node.roster().trouble.clone());
     notes.extend(node.in_force.borrow().notes());
     for plugin in plugins(node, books) {
@@ -126,10 +132,17 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
         Some(job) if job.mark().is_some() => Isolation::Advisory,
         Some(job) if node.fence().as_ref().is_some_and(|f| f.covers(job)) => Isolation::Fenced,
         Some(_) => Isolation::Confined,
+        None if lease.is_reservation() => reservations::isolation(node, lease),
         None => baseline(node),
     };
     let mut warnings = Vec::from_iter(books.warning(lease.id).cloned());
-    if isolation == Isolation::Advisory {
+    warnings.extend(alerts(node, books, lease).iter().map(|what| format!("this lease {what}")));
+    if isolation == Isolation::Advisory && lease.is_reservation() {
+        warnings.push(format!(
+            "this reservation is advisory: no fence keeps {}'s processes to its devices",
+            lease.user.name
+        ));
+    } else if isolation == Isolation::Advisory {
         let reason = node.isolator.version().err().unwrap_or("it began under an advisory daemon");
         warnings.push(format!(
             "this lease is advisory, so nothing keeps the job to its devices: {reason}"
@@ -171,6 +184,7 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
         shares: shares.map(|held| (held.id.clone(), Amount(held.share.into()))).collect(),
         cpus: BTreeSet::from_iter(lease.devices().iter().filter_map(cpus)).into_iter().collect(),
         queue: queue.to_string(),
+        reservation: lease.is_reservation(),
         time_ms: lease.terms.time.map(|time| time.as_millis() as u64),
         ends: lease.until(),
         id: lease.id,

@@ -9,6 +9,14 @@ const NAMED: usize = 4;
 
 /// Who or what is in a request's way.
 pub fn obstacles(books: &Books, lease: &Lease, place: &Place) -> String {
+    let hindrance = hindrance(books, lease, place);
+    match super::reservations::reminder(books, lease, place) {
+        Some(reminder) => format!("{hindrance}; {reminder}"),
+        None => hindrance,
+    }
+}
+
+fn hindrance(books: &Books, lease: &Lease, place: &Place) -> String {
     if let Some(maintenance) = books.maintenance() {
         return format!("the node is in maintenance, {maintenance}");
     }

@@ -1,0 +1,49 @@
+//! `hostler extend`.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use clap::Args;
+use hostler_api::Client;
+use hostler_core::LeaseId;
+
+use crate::output::{self, note};
+use crate::reserve::{only_reservation, remaining};
+use crate::waiting::{Daemon, millis};
+
+#[derive(Args)]
+pub struct Flags {
+    /// A reservation, or a job with a time limit [default: your only reservation]
+    #[arg(value_name = "LEASE", env = "HOSTLER_LEASE")]
+    lease: Option<u64>,
+    /// How much time to add, like 2h
+    #[arg(long, visible_alias = "for", value_name = "DURATION")]
+    #[arg(value_parser = humantime::parse_duration)]
+    by: Duration,
+    /// Print the lease as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn extend(client: Client, flags: &Flags) -> anyhow::Result<()> {
+    if millis(flags.by) == 0 {
+        bail!("cannot extend a lease by nothing; give a time like 2h");
+    }
+    let mut daemon = Daemon::briefly(client);
+    let mut id = match flags.lease {
+        Some(id) => LeaseId(id),
+        None => only_reservation(&mut daemon).await?,
+    };
+    // A job on a reservation has that one's time.
+    let before = loop {
+        let lease = daemon.ask(async |client| client.lease_by_id(id).await).await?;
+        match (lease.time_ms, lease.within) {
+            (None, Some(outer)) => id = outer,
+            (time, _) => break time.unwrap_or(0),
+        }
+    };
+    let time = before.saturating_add(millis(flags.by));
+    let lease = daemon.ask(async |client| client.extend(id, time).await).await?;
+    note(format!("lease {id} lasts {}", remaining(&lease)));
+    if flags.json { output::json(&lease) } else { Ok(()) }
+}

@@ -1,0 +1,83 @@
+//! The routes for reservations and time limits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::routing::post;
+use axum::{Json, Router};
+use hostler_api::{self as api, Extension};
+use hostler_core::Isolation;
+use hostler_linux::terminal;
+
+use super::Visitor;
+use super::routes::{Answer, Body, Id, Shared, lease_id, parse, require_say};
+use crate::node::{Node, off_thread};
+use crate::{admission, upkeep, views, wishes};
+
+pub fn routes() -> Router<Arc<Node>> {
+    Router::new()
+        .route("/v1/leases/{id}/environment", post(environment))
+        .route("/v1/leases/{id}/extend", post(extend))
+}
+
+/// A reservation, with the variables that are right for what the calling process can open.
+async fn environment(State(node): Shared, visitor: Visitor, id: Id) -> Answer<api::Lease> {
+    let (id, user) = (lease_id(id)?, &visitor.account.user);
+    require_say(&visitor, node.books().lease(id)?)?;
+    let caller = admission::identify(&node, visitor.socket.clone()).await?;
+    admission::require_outside(&node.books(), &caller, user, &format!("use lease {id}"))?;
+    let (terminal, cgroups) =
+        off_thread(move || (terminal::of(caller.process()), caller.cgroups())).await;
+    let fenced = node.fence().as_ref().is_some_and(|it| it.stops(user.uid) && it.is_on(&cgroups));
+    let shown = {
+        let mut books = node.books();
+        let lease = books.lease(id)?;
+        let (own, sibling) = (lease.user.uid == user.uid, books.sibling(lease));
+        let isolated = own && fenced && sibling.is_none();
+        let environment = books.hand_out(id, user.uid, isolated, terminal)?;
+        let lease = books.lease(id)?;
+        let mut shown = views::lease(&node, &books, lease);
+        if !fenced && shown.isolation != Isolation::Advisory {
+            shown.isolation = Isolation::Advisory;
+            shown.warnings.push("the fence does not hold this process to these devices".into());
+        }
+        if let Some(other) = sibling.filter(|_| fenced) {
+            shown.warnings.push(format!(
+                "the fence is open for lease {other} too, so these variables name devices by id; \
+                 for a program or device that needs numbers, use `hostler run --lease {id}`"
+            ));
+        }
+        // Its earlier variables are in some shell, which cannot be reached from here.
+        let sibling = sibling.and_then(|other| books.ledger().get(other));
+        shown.warnings.extend(sibling.into_iter().flat_map(|other| {
+            let alerts = views::alerts(&node, &books, other).into_iter();
+            alerts.map(|what| format!("lease {} {what}", other.id))
+        }));
+        let nodes = lease.nodes().map(|node| node.path.clone()).collect();
+        api::Lease { environment: Some(environment), nodes, ..shown }
+    };
+    upkeep::sync(&node).await?;
+    Ok(Json(shown))
+}
+
+async fn extend(State(node): Shared, visitor: Visitor, id: Id, body: Body) -> Answer<api::Lease> {
+    let (id, Extension { time_ms }) = (lease_id(id)?, parse(body)?);
+    let time = Duration::from_millis(time_ms);
+    wishes::check_time(time)?;
+    let shown = {
+        let mut books = node.books();
+        require_say(&visitor, books.lease(id)?)?;
+        books.extend(id, time, &visitor.account)?;
+        views::lease(&node, &books, books.lease(id)?)
+    };
+    settled(&node, shown).await
+}
+
+/// Holds back the answer about a reservation until a power cut could not undo it.
+pub async fn settled(node: &Arc<Node>, lease: api::Lease) -> Answer<api::Lease> {
+    if lease.reservation && lease.granted.is_some() {
+        upkeep::sync(node).await?;
+    }
+    Ok(Json(lease))
+}
