@@ -27,6 +27,7 @@ mod queues;
 mod recovery;
 mod released;
 mod reload;
+mod replay;
 mod reserve;
 mod rig;
 mod sandbox;

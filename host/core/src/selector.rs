@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::text::bytes;
-use crate::{Inventory, and_list};
+use crate::{Inventory, Link, and_list};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -32,6 +32,13 @@ pub struct Selector {
     pub linked: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub same_numa: bool,
+}
+
+impl Link {
+    /// Whether it is a vendor's own, and no path over PCIe.
+    pub fn is_fabric(&self) -> bool {
+        !OVER_PCIE.contains(&self.kind.as_str())
+    }
 }
 
 impl Selector {
@@ -73,7 +80,7 @@ fn is_model(model: &str, name: &str) -> bool {
 
 /// The largest sets of these devices in which every pair is joined by a vendor's fabric.
 pub(crate) fn cliques(inventory: &Inventory, among: &[usize]) -> Vec<Vec<usize>> {
-    let fabric = inventory.links().iter().filter(|link| !OVER_PCIE.contains(&link.kind.as_str()));
+    let fabric = inventory.links().iter().filter(|link| link.is_fabric());
     let pairs = BTreeSet::from_iter(fabric.flat_map(|link| [(link.a, link.b), (link.b, link.a)]));
     let card = |at: usize| inventory.position(inventory.devices()[at].parent.as_ref()?);
     let joined = |a: usize, b: usize| {

@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use hostler_core::{Inventory, Queues};
 use hostler_sandbox::{BUNDLED, Hardware, Interface, LoadError, Plugin, Sandbox, Source};
 use hostler_sim::Node;
 use rustix::fs::{Access, access};
@@ -69,6 +70,15 @@ impl Workbench {
             config.grant = manifest.capabilities.requests();
         }
         self.sandbox.load(source, &config)
+    }
+
+    pub fn queues(&self) -> Queues {
+        self.config.queues()
+    }
+
+    /// Gives devices their labels, and says which may be shared.
+    pub fn annotate(&self, inventory: &mut Inventory) {
+        self.config.annotate(inventory);
     }
 
     /// The bundled plugins that find devices.

@@ -12,6 +12,7 @@ mod install;
 mod kit;
 mod list;
 mod new;
+mod replay;
 mod site;
 mod test;
 
@@ -34,6 +35,8 @@ pub enum Command {
     Inspect(inspect::Flags),
     /// Run a plugin in the daemon's sandbox, and check its answers
     Test(test::Flags),
+    /// Run a trace of jobs through policies, and compare how they do
+    Replay(replay::Flags),
     /// Show what a plugin asks for and, once confirmed, grant that and install it
     Install(install::Install),
     /// Remove a plugin and its grant
@@ -51,6 +54,7 @@ pub fn run(command: Command, socket: &Path) -> anyhow::Result<()> {
         Command::Embed(flags) => build::embed(&flags),
         Command::Inspect(flags) => inspect::run(&flags),
         Command::Test(flags) => test::run(&flags),
+        Command::Replay(flags) => replay::run(&flags),
         Command::Install(flags) => block_on(install::install(flags, socket)),
         Command::Remove(flags) => block_on(install::remove(flags, socket)),
         Command::List(format) => block_on(list::list(socket, format.json)),

@@ -1,0 +1,126 @@
+//! The runs side by side.
+
+use std::io::Write;
+
+use hostler_core::printable;
+use serde::Serialize;
+use tabwriter::TabWriter;
+
+use super::metrics::{Metrics, Waits};
+use super::trace::Skipped;
+use crate::output::or_dash;
+
+/// The text lists this many users and reasons, and JSON all.
+const LISTED: usize = 12;
+
+#[derive(Serialize)]
+pub struct Report {
+    /// `None` for real hardware.
+    pub simulation: Option<String>,
+    pub gpus: usize,
+    pub rows: usize,
+    pub jobs: usize,
+    pub skipped: Skipped,
+    pub users_from: Option<&'static str>,
+    pub notes: Vec<String>,
+    pub runs: Vec<Metrics>,
+}
+
+type Figure = (&'static str, fn(&Metrics) -> String);
+
+const FIGURES: &[&[Figure]] = &[
+    &[
+        ("utilisation", |run| percent(run.utilisation)),
+        ("  while jobs wait", |run| percent(run.utilisation_while_waiting)),
+        ("last job ends after", |run| time(Some(run.length_s))),
+    ],
+    &[
+        ("jobs that waited", |run| percent(run.waits.waited)),
+        ("mean wait", |run| time(run.waits.mean_s)),
+        ("  for several GPUs", |run| time(run.multi_gpu_waits.mean_s)),
+        ("median wait", |run| time(run.waits.median_s)),
+        ("95th percentile", |run| time(run.waits.p95_s)),
+        ("longest wait", |run| time(run.waits.longest_s)),
+        ("mean slowdown", |run| decimal(run.waits.slowdown, 1)),
+        ("fairness", |run| decimal(run.fairness, 3)),
+    ],
+    &[
+        ("ring speed", |run| percent(run.ring_speed)),
+        ("best rings", |run| format!("{} of {}", percent(run.best_rings), run.ring_jobs)),
+        ("fragmentation", |run| percent(run.fragmentation)),
+    ],
+    &[
+        ("ordering failures", |run| format!("{} of {}", run.ordering.failures, run.ordering.calls)),
+        ("placement failures", |run| {
+            format!("{} of {}", run.placement.failures, run.placement.calls)
+        }),
+    ],
+];
+
+impl Report {
+    pub fn text(&self) -> anyhow::Result<String> {
+        let node = self.simulation.as_ref();
+        let node = node.map_or("this node".into(), |name| format!("the simulated node {name}"));
+        let (jobs, rows, gpus) = (self.jobs, self.rows, self.gpus);
+        let mut lines = vec![format!("{jobs} of {rows} tasks, on the {gpus} GPUs of {node}")];
+        lines.extend(reasons(&self.skipped).into_iter().chain(self.notes.clone()));
+        let head = String::from_iter(lines.iter().map(|line| format!("{}\n", printable(line))));
+        Ok(format!("{head}\n{}", self.table()?))
+    }
+
+    fn table(&self) -> anyhow::Result<String> {
+        let mut table = TabWriter::new(Vec::new());
+        let mut row = |label: &str, cell: &dyn Fn(&Metrics) -> String| {
+            let cells = self.runs.iter().map(|run| format!("\t{}", printable(&cell(run))));
+            writeln!(table, "{}{}", printable(label), String::from_iter(cells))
+        };
+        let gap = |_: &Metrics| String::new();
+        row("ORDERING", &|run| run.ordering.policy.clone())?;
+        row("PLACEMENT", &|run| run.placement.policy.clone())?;
+        for group in FIGURES {
+            group.iter().try_for_each(|(label, figure)| row(label, figure))?;
+            row("", &gap)?;
+        }
+        row("MEAN WAIT (SLOWDOWN)", &gap)?;
+        let mut users = Vec::from_iter(self.runs.iter().take(1).flat_map(|run| &run.users));
+        users.sort_by(|(_, a), (_, b)| b.gpu_hours.total_cmp(&a.gpu_hours));
+        for &(name, user) in users.iter().take(LISTED) {
+            let label =
+                format!("{name}: {} jobs, {:.1} GPU-hours", user.waits.jobs, user.gpu_hours);
+            let cell = |it: &Waits| format!("{} ({})", time(it.mean_s), decimal(it.slowdown, 1));
+            row(&label, &|run| or_dash(run.users.get(name).map(|user| cell(&user.waits))))?;
+        }
+        if users.len() > LISTED {
+            row(&format!("{} more in --json", users.len() - LISTED), &gap)?;
+        }
+        let text = String::from_utf8(table.into_inner()?)?;
+        Ok(text.lines().flat_map(|line| [line.trim_end(), "\n"]).collect())
+    }
+}
+
+/// A line for each, the most frequent first.
+pub fn reasons(skipped: &Skipped) -> Vec<String> {
+    let mut all = Vec::from_iter(skipped);
+    all.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    let rest: usize = all.iter().skip(LISTED).map(|(_, count)| **count).sum();
+    let listed = all.iter().take(LISTED).map(|(why, count)| format!("skipped {count}: {why}"));
+    listed.chain((rest > 0).then(|| format!("skipped {rest} for other reasons"))).collect()
+}
+
+fn percent(part: Option<f64>) -> String {
+    or_dash(part.map(|part| format!("{:.1}%", part * 100.0)))
+}
+
+fn decimal(value: Option<f64>, places: usize) -> String {
+    or_dash(value.map(|value| format!("{value:.places$}")))
+}
+
+/// In one unit, so that neighbours compare at a glance.
+fn time(seconds: Option<f64>) -> String {
+    or_dash(seconds.map(|seconds| {
+        let units = [("d", 86_400.0), ("h", 3600.0), ("min", 60.0)];
+        let unit = units.into_iter().find(|(_, size)| seconds >= 2.0 * size);
+        let (unit, size) = unit.unwrap_or(("s", 1.0));
+        format!("{:.1} {unit}", seconds / size)
+    }))
+}
