@@ -1,6 +1,7 @@
 //! Measures a release build on simulated nodes. `docs/performance.md` has the figures.
 
 mod faults;
+mod replay;
 
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -20,6 +21,8 @@ pub enum Benchmark {
     PlacementCost,
     /// The chosen GPUs' share of the best measured throughput (needs ../shared/data/placement)
     PlacementQuality,
+    /// The time of a replay, and how the bundled policies do in it (needs ../shared/data/trace)
+    Replay,
 }
 
 pub fn run(names: &[Benchmark]) -> Result<()> {
@@ -28,6 +31,7 @@ pub fn run(names: &[Benchmark]) -> Result<()> {
             Benchmark::Faults => faults::run()?,
             Benchmark::PlacementCost => in_process("placement-cost")?,
             Benchmark::PlacementQuality => in_process("placement-quality")?,
+            Benchmark::Replay => replay::run(&release("hostler")?)?,
         }
     }
     Ok(())
