@@ -15,6 +15,7 @@ mod fpga;
 mod generic;
 mod health;
 mod isolation;
+mod metrics;
 mod nvidia;
 mod nvml;
 mod operating;

@@ -12,7 +12,7 @@ use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use crate::rig::*;
 
 const V2: &[Kernel] = &[Kernel::V2];
-const TWO_INSTANCES: &str = "mig on\ninstance MIG-x 1 0 10240\ninstance MIG-y 2 0 10240";
+pub const TWO_INSTANCES: &str = "mig on\ninstance MIG-x 1 0 10240\ninstance MIG-y 2 0 10240";
 
 fn with(extra: &str, gpu: FakeGpu) -> FakeGpu {
     FakeGpu { extra: extra.into(), ..gpu }
@@ -42,7 +42,7 @@ fn log_xid(rig: &Rig, place: &str, code: u32) {
 
 /// The capability nodes of GPU instances 1 and 2 of the card with that minor, each followed by that
 /// of its compute instance.
-fn make_capabilities(rig: &Rig, card: u32) -> Vec<PathBuf> {
+pub fn make_capabilities(rig: &Rig, card: u32) -> Vec<PathBuf> {
     let (nodes, table) =
         (rig.path("root/dev/nvidia-caps"), rig.path("root/proc/driver/nvidia-caps"));
     [&nodes, &table].map(fs::create_dir_all).into_iter().for_each(Result::unwrap);

@@ -89,7 +89,7 @@ fn placement_is_the_queues_unless_the_request_chooses_one_that_it_may() {
 
 /// Scenario 23.
 #[test]
-fn label_that_is_removed_is_gone_from_selectors_and_the_api() {
+fn label_that_is_removed_is_gone_from_selectors_the_api_and_the_metrics() {
     on(ANY, |rig| {
         let base = rig.start().config.clone();
         rig.configure("labels = { rack = 7, tier = 'plain' }\ndevice-labels.3 = { tier = 'fast' }");
@@ -97,6 +97,11 @@ fn label_that_is_removed_is_gone_from_selectors_and_the_api() {
         let tiers = Vec::from_iter(status.devices[2..4].iter().map(|it| &*it.labels["tier"]));
         assert_eq!(tiers, ["plain", "fast"]);
         assert_eq!(placed(rig, "--gpus 1 --label tier=fast --label rack=7"), [3]);
+        rig.scrape().has(&[
+            ("node_label label=rack value=7", 1.0),
+            ("device_label label=tier value=plain", 7.0),
+            ("device_label label=tier value=fast index=3", 1.0),
+        ]);
         let holder = rig.run("--gpus 1 --label tier=fast");
         let waiter = rig.submit("--gpus 1 --label tier=fast");
 
@@ -106,6 +111,7 @@ fn label_that_is_removed_is_gone_from_selectors_and_the_api() {
         rig.hostler("run --gpus 1 --label rack=7 -- true").failed(125, "without the label rack");
         assert!(!rig.http("GET", "/v1/devices", "").1.to_string().contains("tier"));
         assert!(rig.status().labels.is_empty());
+        rig.scrape().lacks(&["node_label", "device_label"]);
         assert_eq!(rig.lease_of(&holder).state, LeaseState::Active);
     });
 }

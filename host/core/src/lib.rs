@@ -43,7 +43,7 @@ pub use order::{Account, BadRanking, Quantities, Ranking, Situation, Waiter};
 pub use past_use::PastUse;
 pub use queue::{Members, NoQueue, Queue, Queues};
 pub use refusal::Impossible;
-pub use request::{Options, Portion, Request};
+pub use request::{Options, Portion, Request, subjects};
 pub use reservation::Reservation;
 pub use selector::{Labels, Selector};
 pub use text::{and_list, bytes, percentage, printable, span};

@@ -38,7 +38,7 @@ pub enum Portion {
 
 impl Portion {
     /// The thousandths that it takes of a device, unless that is too small or of unknown size.
-    pub(crate) fn of(self, device: &Device) -> Option<u32> {
+    pub fn of(self, device: &Device) -> Option<u32> {
         let thousandths = match self {
             Self::Share(Amount(share)) => share.into(),
             Self::Memory(bytes) => {
@@ -70,7 +70,7 @@ impl Request {
 
 /// Tells which of a lease's devices its share and its selector are about. A NIC beside two A100s
 /// is no A100, and is not shared because they are.
-pub(crate) fn subjects<'a>(mut devices: impl Iterator<Item = &'a Device>) -> fn(&Device) -> bool {
+pub fn subjects<'a>(mut devices: impl Iterator<Item = &'a Device>) -> fn(&Device) -> bool {
     let is_gpu = |device: &Device| device.class == "gpu";
     if devices.any(is_gpu) { is_gpu } else { |_| true }
 }

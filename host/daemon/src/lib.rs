@@ -15,6 +15,7 @@ mod error;
 mod fencing;
 mod hardware;
 mod http;
+mod metrics;
 mod news;
 mod node;
 mod plugins;

@@ -5,6 +5,7 @@ mod components;
 mod fake_gpus;
 mod job;
 mod kernel;
+mod scrape;
 
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
@@ -25,6 +26,7 @@ pub use components::{UNRULY, grafted, replaced, unruly_as};
 pub use fake_gpus::{FakeGpu, gpu};
 pub use job::Job;
 pub use kernel::{ANY, Cgroup, ENFORCING, EVERY, Freezer, Kernel, V2, mount, on, skip};
+pub use scrape::Scrape;
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

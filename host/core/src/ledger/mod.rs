@@ -114,6 +114,15 @@ impl Ledger {
         self.index_anew();
     }
 
+    pub fn fitness(&self, position: usize) -> &Fitness {
+        &self.fitness[position]
+    }
+
+    /// The thousandths of each device that the node can grant now.
+    pub fn available(&self) -> Vec<u32> {
+        self.room(None)
+    }
+
     /// Why the device at a position cannot be leased, to follow "it is".
     pub fn out(&self, position: usize) -> Option<&str> {
         match &self.fitness[position] {

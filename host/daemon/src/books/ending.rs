@@ -59,6 +59,7 @@ impl Books {
             save_use(store).and_then(|()| store.close(lease, now))
         })?;
         charged.into_iter().for_each(|(account, past)| self.ledger.set_past_use(account, past));
+        self.counts.ended(&self.ledger, lease);
         self.ledger.remove(lease.id);
         self.uses.forget(lease.id);
         self.withhold_unclean();

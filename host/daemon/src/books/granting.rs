@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use hostler_api::{Code, Refusal};
 use hostler_core::{
@@ -76,9 +77,11 @@ impl Books {
         wait: bool,
         job: Option<Arc<Job>>,
     ) -> Result<(), Refusal> {
+        let (id, began) = (lease.id, Instant::now());
         lease.grant = self.consider(&lease, wait)?.map(|opening| self.grant(opening, &lease));
         lease.expires = Some(boot::uptime().after(self.rules.leases.enter_within));
         self.take_on(lease, job)?;
+        self.count_grant(id, began);
         // It may have changed the order of the others.
         self.serve_waiters();
         Ok(())
@@ -123,7 +126,7 @@ impl Books {
 
     /// Grants what the waiters can have.
     pub(super) fn serve_waiters(&mut self) {
-        while let Some((id, opening)) = self.next_turn() {
+        while let (began, Some((id, opening))) = (Instant::now(), self.next_turn()) {
             let Some(mut lease) = self.ledger.get(id).cloned() else { return };
             // Its supervisor may not have woken yet.
             let served = if self.jobs.get(&id).is_some_and(|job| job.has_ended()) {
@@ -137,6 +140,13 @@ impl Books {
             if served.is_err() {
                 return self.stall();
             }
+            self.count_grant(id, began);
+        }
+    }
+
+    fn count_grant(&mut self, id: LeaseId, began: Instant) {
+        if let Some(lease) = self.ledger.get(id) {
+            self.counts.granted(&self.ledger, lease, began.elapsed());
         }
     }
 
@@ -169,6 +179,7 @@ impl Books {
     pub fn prepared(&mut self, id: LeaseId, outcome: Result<(), String>) {
         let preparing = |lease: &&Lease| lease.state() == LeaseState::Preparing;
         let Some(mut lease) = self.ledger.get(id).filter(preparing).cloned() else { return };
+        self.counts.prepared(&lease);
         let started = outcome.and_then(|()| {
             let positions = lease
                 .devices()

@@ -35,12 +35,18 @@ impl Books {
         &self.healths[position]
     }
 
+    /// By plugin, without those of a check so long ago that it says nothing of the present.
+    pub fn current_readings(&self, device: &DeviceId) -> impl Iterator<Item = (&str, &[Reading])> {
+        let (now, gap) = (boot::uptime(), self.longest_gap());
+        let all = self.readings.get(device).into_iter().flatten();
+        all.filter(move |(_, (taken, _))| now <= taken.after(gap))
+            .map(|(plugin, (_, readings))| (plugin.as_str(), readings.as_slice()))
+    }
+
     /// Where two plugins take one reading, the device's own is shown.
     pub fn readings(&self, position: usize) -> BTreeMap<String, f64> {
         let inventory = self.ledger.inventory();
-        let mut sources = Vec::from_iter(
-            self.readings.get(&inventory.devices()[position].id).into_iter().flatten(),
-        );
+        let mut sources = Vec::from_iter(self.current_readings(&inventory.devices()[position].id));
         sources.sort_by_key(|(source, _)| *source == inventory.plugin(position));
         let readings = sources.into_iter().flat_map(|(_, readings)| readings);
         readings
@@ -89,7 +95,7 @@ impl Books {
                 .readings
                 .entry(device.id.clone())
                 .or_default()
-                .insert(source.into(), readings)
+                .insert(source.into(), (boot::uptime(), readings))
                 .is_none();
         let event = |text| {
             Event::new(EventKind::Health, now, format!("{}: {text}", device.label()))

@@ -64,6 +64,7 @@ impl Books {
             history: Default::default(),
             stock: Default::default(),
             unsynced: false,
+            counts: Default::default(),
         };
         // A device may have failed while the daemon was down, so none is granted unchecked.
         books.ledger.pause(true);
@@ -100,7 +101,8 @@ impl Books {
     }
 
     /// Takes the plugins that run now. No lease is disturbed.
-    pub fn set_advisers(&mut self, advisers: Advisers) {
+    pub fn set_advisers(&mut self, mut advisers: Advisers) {
+        advisers.policies.get_mut().fallbacks = self.fallbacks();
         self.advisers = advisers;
         self.restock();
     }

@@ -31,6 +31,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use crate::config::Config;
 use crate::error::{failed, refuse};
+use crate::metrics::Counts;
 use crate::plugins::Advisers;
 use crate::store::{Judgements, Store};
 
@@ -67,7 +68,7 @@ pub struct Books {
     stalled: bool,
     judgements: Judgements,
     /// By device, and then by plugin. A plugin that has checked a device has an entry.
-    readings: HashMap<DeviceId, BTreeMap<String, Vec<Reading>>>,
+    readings: HashMap<DeviceId, BTreeMap<String, (Uptime, Vec<Reading>)>>,
     /// Who computes without a lease. A device that has been counted has an entry.
     occupants: HashMap<DeviceId, Vec<hostler_api::Occupant>>,
     uses: uses::Uses,
@@ -89,6 +90,7 @@ pub struct Books {
     history: watch::Sender<()>,
     stock: watch::Sender<()>,
     unsynced: bool,
+    counts: Counts,
 }
 
 impl Books {
@@ -98,6 +100,10 @@ impl Books {
 
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    pub fn counts(&self) -> &Counts {
+        &self.counts
     }
 
     pub fn boot(&self) -> &str {

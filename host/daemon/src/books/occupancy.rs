@@ -34,7 +34,8 @@ impl Books {
 
     /// From one plugin's last check, those of processes included.
     pub fn readings_by(&self, device: &DeviceId, plugin: &str) -> Vec<Reading> {
-        self.readings.get(device).and_then(|by| by.get(plugin)).cloned().unwrap_or_default()
+        let own = self.current_readings(device).find(|&(source, _)| source == plugin);
+        own.map(|(_, readings)| readings.to_vec()).unwrap_or_default()
     }
 
     /// The leases that have a device or a share of it, inner ones included.

@@ -8,6 +8,7 @@ use hostler_core::{
 use hostler_linux::boot;
 
 use super::Books;
+use crate::plugins::Fallbacks;
 
 impl Books {
     fn ordered<T>(&self, work: impl FnOnce(Order<'_>) -> T) -> T {
@@ -39,6 +40,10 @@ impl Books {
         let usual = &self.ledger.queues().get(&terms.queue).placement;
         let policy = terms.placement.as_ref().unwrap_or(usual);
         self.advisers.policies.borrow_mut().choose(policy, inventory, &opening)
+    }
+
+    pub fn fallbacks(&self) -> Fallbacks {
+        self.advisers.policies.borrow().fallbacks.clone()
     }
 
     pub fn has_placement(&self, name: &str) -> bool {

@@ -92,9 +92,12 @@ impl Books {
         let (now, gap, rule) = (boot::uptime(), self.longest_gap(), self.rules.idle.rule());
         let mut measured = BTreeSet::new();
         for (id, device, part) in parts {
-            if self.ledger.get(id).is_some_and(|lease| lease.state() == LeaseState::Active) {
+            if let Some(lease) = self.ledger.get(id).filter(|it| it.state() == LeaseState::Active) {
                 let meters = &mut self.uses.leases.entry(id).or_default().meters;
-                meters.entry(device).or_default().record(now, part, gap, rule);
+                let meter = meters.entry(device.clone()).or_default();
+                let before = meter.tally;
+                meter.record(now, part, gap, rule);
+                self.counts.used(&self.ledger, lease, &device, before, meter.tally);
                 measured.insert(id);
             }
         }
@@ -184,7 +187,7 @@ impl Books {
     }
 
     /// Beyond this, a reading says nothing of the present.
-    fn longest_gap(&self) -> Duration {
+    pub(super) fn longest_gap(&self) -> Duration {
         self.rules.health.interval * 2 + SLACK
     }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
-use axum::http::{Method, StatusCode, Uri};
+use axum::http::{Method, StatusCode, Uri, header};
+use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use hostler_api::{self as api, Code, Refusal, Watch};
@@ -17,7 +18,7 @@ use super::{Refused, Visitor, care, reserving};
 use crate::books::ended;
 use crate::error::{failed, refuse};
 use crate::node::Node;
-use crate::{admission, supervision, views};
+use crate::{admission, metrics, supervision, views};
 
 const MAX_BODY: usize = 64 << 10;
 const USUAL_WATCH: Duration = Duration::from_secs(30);
@@ -51,6 +52,7 @@ fn reading() -> Router<Arc<Node>> {
         .route("/v1/devices", get(async |node: Shared| Json(views::devices(&node, &node.books()))))
         .route("/v1/leases", get(async |node: Shared| Json(views::leases(&node, &node.books()))))
         .route("/v1/queues", get(async |node: Shared| Json(views::queues(&node.books()))))
+        .route("/metrics", get(scrape))
         .route("/v1/events", get(care::events))
         .route("/v1/plugins", get(async |node: Shared| Json(views::plugins(&node, &node.books()))))
 }
@@ -68,6 +70,11 @@ fn finish(router: Router<Arc<Node>>, node: Arc<Node>) -> Router {
         })
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .with_state(node)
+}
+
+async fn scrape(State(node): Shared) -> Result<impl IntoResponse, Refused> {
+    let text = metrics::scrape(&node).await.map_err(failed)?;
+    Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text))
 }
 
 async fn request(

@@ -12,6 +12,6 @@ mod trial;
 mod vetting;
 
 pub use advisers::Advisers;
-pub use policies::Policies;
+pub use policies::{Fallbacks, Policies};
 pub use roster::Roster;
 pub use vetting::Vetting;

@@ -6,21 +6,28 @@ use std::sync::Arc;
 use hostler_core::{Choice, Inventory, Offer, Opening, Queues, Ranking, Situation};
 use hostler_sandbox::{Orderer, Plugin, Policy};
 
+/// How often the host has stood in, by the policy's kind and name.
+pub type Fallbacks = BTreeMap<(&'static str, String), u64>;
+
 /// None of them is started until a queue or a request names it.
 pub struct Policies {
     placements: BTreeMap<String, Policy>,
     orderings: BTreeMap<String, Orderer>,
+    pub(crate) fallbacks: Fallbacks,
 }
 
 impl Policies {
     /// The host's own placement, which needs no plugin.
     pub const FIRST_FIT: &str = "first-fit";
+    pub(crate) const PLACEMENT: &str = "placement";
+    pub(crate) const ORDERING: &str = "ordering";
 
     pub fn new(running: &[Plugin]) -> Self {
         let named = || running.iter().map(|plugin| (plugin.manifest().name.clone(), plugin));
         Self {
             placements: named().filter_map(|(name, it)| Some((name, it.policy()?))).collect(),
             orderings: named().filter_map(|(name, it)| Some((name, it.orderer()?))).collect(),
+            fallbacks: Fallbacks::new(),
         }
     }
 
@@ -73,12 +80,20 @@ impl Policies {
             }
             None => "is not loaded".into(),
         };
+        self.fall_back(Self::PLACEMENT, name);
         offer.first_fit(format!("the first free devices, as policy {name} {trouble}"))
     }
 
     /// A failure shows in the plugin's standing.
     pub fn rank(&mut self, name: &str, situation: &Situation) -> Ranking {
         let ranked = self.orderings.get_mut(name).and_then(|policy| policy.order(situation).ok());
-        ranked.unwrap_or_else(|| situation.oldest_first())
+        ranked.unwrap_or_else(|| {
+            self.fall_back(Self::ORDERING, name);
+            situation.oldest_first()
+        })
+    }
+
+    fn fall_back(&mut self, kind: &'static str, name: &str) {
+        *self.fallbacks.entry((kind, name.into())).or_default() += 1;
     }
 }

@@ -213,7 +213,7 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
     }
 }
 
-fn baseline(node: &Node) -> Isolation {
+pub fn baseline(node: &Node) -> Isolation {
     if node.isolator.version().is_ok() { Isolation::Confined } else { Isolation::Advisory }
 }
 

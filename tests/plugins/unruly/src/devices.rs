@@ -1,5 +1,6 @@
 //! Devices made up from the settings, so that a test can have any answer checked.
 
+use hostler_sdk::health::{Report, Verdict};
 use hostler_sdk::{Attribute, Attributes, Device, DeviceNode, Link, Scope, Topology, settings};
 
 fn plain(index: u32) -> Device {
@@ -12,6 +13,17 @@ pub fn claiming(path: &str) -> Device {
 
 pub fn crowd() -> Vec<Device> {
     (0..settings::all().integer("count").unwrap_or(100_000) as u32).map(plain).collect()
+}
+
+pub fn measured() -> Report {
+    let (settings, mut report) = (settings::all(), Report::new(Verdict::healthy()));
+    for name in settings.iter().filter_map(|setting| setting.name.strip_prefix("readings.")) {
+        report.measure(name, settings.real(&format!("readings.{name}")));
+    }
+    for extra in (0..settings.integer("extra").unwrap_or(0)).rev() {
+        report.measure(&format!("extra-{extra:03}"), Some(extra as f64));
+    }
+    report
 }
 
 /// Each table in `devices` has an `id`, and may have `index`, `resource`, `class`, `model`,

@@ -102,10 +102,12 @@ impl Discovery for Unruly {
 }
 
 impl Health for Unruly {
-    /// `condemn` finds a fault that passes.
+    /// `condemn` finds a fault that passes. `measure` gives each number in the table `readings`,
+    /// and as many more as the setting `extra`.
     fn check(_: &Device, _: &Occasion, _: Option<&Verdict>, _: &[u8]) -> Result<Report> {
         Ok(Report::new(match misbehave("check")?.as_str() {
             "condemn" => Verdict::unhealthy("it is condemned", Remedy::Time),
+            "measure" => return Ok(devices::measured()),
             _ => Verdict::healthy(),
         }))
     }

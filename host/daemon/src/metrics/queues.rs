@@ -1,0 +1,136 @@
+//! What each queue holds, may hold and waits for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use hostler_core::{
+    Amount, Device, DeviceId, Holdings, Inventory, Lease, LeaseState, Portion, Queue, WHOLE,
+};
+use hostler_linux::boot;
+
+use super::sheet::{Metric, Sheet, gauge};
+use crate::books::Books;
+
+const LIMIT: [&str; 2] = ["queue", "key"];
+
+const LEASES: Metric<2> = gauge("hostler_leases", ["queue", "state"], "Leases by state.");
+const HELD: Metric<3> = gauge(
+    "hostler_queue_held_devices",
+    ["queue", "resource", "class"],
+    "What a queue's leases hold, shares included.",
+);
+const WANTED: Metric<2> =
+    gauge("hostler_queue_wanted_devices", ["queue", "class"], "What a queue's waiters ask for.");
+const LONGEST_WAIT: Metric<1> = gauge(
+    "hostler_queue_longest_wait_seconds",
+    ["queue"],
+    "How long a queue's oldest waiter has waited, or 0 if it has none.",
+);
+const GUARANTEED: Metric<2> =
+    gauge("hostler_queue_guaranteed_devices", LIMIT, "What a queue is guaranteed.");
+const MAXIMUM: Metric<2> =
+    gauge("hostler_queue_maximum_devices", LIMIT, "What a queue may hold at most.");
+const PER_USER: Metric<2> =
+    gauge("hostler_queue_per_user_devices", LIMIT, "What each user may hold in a queue.");
+const COUNTED: Metric<2> = gauge(
+    "hostler_queue_counted_devices",
+    LIMIT,
+    "What a queue holds of a class or resource that one of its limits names.",
+);
+
+/// What a request says of amounts.
+type Ask<'a> = (&'a BTreeMap<String, u32>, &'a BTreeSet<DeviceId>, Option<Portion>);
+
+#[derive(Default)]
+struct Sums<'a> {
+    by_state: BTreeMap<&'static str, usize>,
+    held: Holdings,
+    /// With how many waiters ask it. A long queue is mostly of equals, each worked out once.
+    asks: BTreeMap<Ask<'a>, u64>,
+    oldest_waiter: Option<&'a Lease>,
+}
+
+pub fn show(sheet: &mut Sheet, books: &Books) {
+    let ledger = books.ledger();
+    let mut all: BTreeMap<&str, Sums> = BTreeMap::new();
+    for lease in ledger.leases().filter(|lease| lease.within.is_none()) {
+        let sums = all.entry(&ledger.queues().get(&lease.terms.queue).name).or_default();
+        *sums.by_state.entry(lease.state().word()).or_default() += 1;
+        sums.held.add_held(lease.devices());
+        if lease.state() == LeaseState::Waiting {
+            let ask = (&lease.request.resources, &lease.request.devices, lease.request.part);
+            *sums.asks.entry(ask).or_default() += 1;
+            sums.oldest_waiter.get_or_insert(lease);
+        }
+    }
+    // Each class and resource, with the first device that it covers.
+    let devices = ledger.inventory().devices().iter().rev();
+    let samples = devices.flat_map(|it| [(&*it.class, it), (&*it.resource, it)]).collect();
+    for queue in ledger.queues().iter() {
+        let sums = all.remove(&*queue.name).unwrap_or_default();
+        show_holders(sheet, queue, &sums, &samples);
+        show_waiters(sheet, queue, &sums, &samples, ledger.inventory());
+    }
+}
+
+type Samples<'a> = BTreeMap<&'a str, &'a Device>;
+
+fn show_holders(sheet: &mut Sheet, queue: &Queue, sums: &Sums, samples: &Samples) {
+    let name = &*queue.name;
+    for state in LeaseState::ALL.iter().map(|state| state.word()) {
+        sheet.set(&LEASES, [name, state], sums.by_state.get(state).map_or(0.0, |&n| n as f64));
+    }
+    samples.values().for_each(|it| sheet.set(&HELD, [name, &it.resource, &it.class], 0.0));
+    for (resource, class, amount) in sums.held.iter() {
+        sheet.set(&HELD, [name, resource, class], amount.devices());
+    }
+    for (metric, limits) in
+        [(&GUARANTEED, &queue.guaranteed), (&MAXIMUM, &queue.maximum), (&PER_USER, &queue.per_user)]
+    {
+        for (key, limit) in limits {
+            sheet.set(metric, [name, key], limit.devices());
+            sheet.set(&COUNTED, [name, key], sums.held.of(key).devices());
+        }
+    }
+}
+
+fn show_waiters(
+    sheet: &mut Sheet,
+    queue: &Queue,
+    sums: &Sums,
+    samples: &Samples,
+    inventory: &Inventory,
+) {
+    let waited = |lease: &Lease| boot::wall_clock().duration_since(lease.created).ok();
+    let longest = sums.oldest_waiter.and_then(waited).unwrap_or(Duration::ZERO);
+    sheet.set(&LONGEST_WAIT, [&queue.name], longest.as_secs_f64());
+
+    let mut wanted = BTreeMap::from_iter(samples.values().map(|it| (&*it.class, Amount(0))));
+    for (&ask, waiters) in &sums.asks {
+        for (class, amount) in wants(ask, samples, inventory) {
+            let sum = &mut wanted.entry(class).or_default().0;
+            *sum = sum.saturating_add(amount.0.saturating_mul(*waiters));
+        }
+    }
+    for (class, amount) in wanted {
+        sheet.set(&WANTED, [&queue.name, class], amount.devices());
+    }
+}
+
+/// By class. What the node does not have is left out, so a user's words make no series.
+fn wants<'a>(
+    (resources, named, part): Ask,
+    samples: &Samples<'a>,
+    inventory: &'a Inventory,
+) -> impl Iterator<Item = (&'a str, Amount)> {
+    let covered =
+        |device: &Device| resources.iter().any(|(key, &n)| n > 0 && device.answers_to(key));
+    let named = named.iter().filter_map(|id| inventory.get(id)).filter(|device| !covered(device));
+    let counted = resources.iter().filter_map(|(key, &count)| Some((*samples.get(&**key)?, count)));
+    let all = Vec::from_iter(counted.filter(|&(_, n)| n > 0).chain(named.map(|it| (it, 1))));
+    let is_shared = hostler_core::subjects(all.iter().map(|&(device, _)| device));
+    all.into_iter().map(move |(device, count)| {
+        let share = part.filter(|_| is_shared(device)).and_then(|part| part.of(device));
+        (&*device.class, Amount(u64::from(count) * u64::from(share.unwrap_or(WHOLE))))
+    })
+}
