@@ -5,6 +5,7 @@ mod guest;
 mod guests;
 mod namespaces;
 mod probe;
+mod prometheus;
 mod systemd;
 
 use std::env;
@@ -22,6 +23,8 @@ pub enum Suite {
     Systemd,
     /// Plugins in C and Python, serving leases on a simulated node
     Guests,
+    /// Three simulated nodes under a real Prometheus, with the example rules and dashboard
+    Prometheus,
     // The rest are parts that this program plays for a suite.
     #[command(hide = true)]
     Keeper,
@@ -35,6 +38,7 @@ pub fn run(suite: Suite) -> Result<()> {
     match suite {
         Suite::Systemd => systemd::run(),
         Suite::Guests => guests::run(),
+        Suite::Prometheus => prometheus::run(),
         Suite::Keeper => namespaces::keep(),
         Suite::Init { cgroup } => namespaces::init(&cgroup),
         Suite::Probe { name } => probe::serve(&name),

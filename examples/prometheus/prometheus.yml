@@ -1,0 +1,14 @@
+# Each node runs `hostler daemon --listen 0.0.0.0:9477`, or has `listen` in its configuration.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - recording.yml
+  - alerts.yml
+
+scrape_configs:
+  # The alert for a node that is down goes by this name.
+  - job_name: hostler
+    file_sd_configs:
+      - files: [nodes.yml]
