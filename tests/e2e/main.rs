@@ -22,6 +22,7 @@ mod operating;
 mod orders;
 mod overload;
 mod plugins;
+mod port;
 mod programs;
 mod queue;
 mod queues;

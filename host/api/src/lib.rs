@@ -10,6 +10,7 @@ pub mod paths;
 mod queues;
 mod types;
 mod usage;
+mod watching;
 
 pub use activity::*;
 pub use asking::*;
@@ -20,3 +21,4 @@ pub use fence::*;
 pub use queues::*;
 pub use types::*;
 pub use usage::*;
+pub use watching::*;

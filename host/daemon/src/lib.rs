@@ -29,6 +29,7 @@ mod store;
 mod supervision;
 mod upkeep;
 mod usage;
+mod utilisation;
 mod views;
 mod wishes;
 mod workbench;

@@ -14,10 +14,12 @@ use crate::config::{Config, Places};
 use crate::discovery::{Awaited, Scouts};
 use crate::fencing::Fencing;
 use crate::hardware::Machine;
+use crate::http::LatestOverview;
 use crate::news::News;
 use crate::plugins::Roster;
 use crate::reload::InForce;
 use crate::store::Store;
+use crate::utilisation::Samples;
 
 pub struct Node {
     pub in_force: watch::Sender<InForce>,
@@ -36,6 +38,8 @@ pub struct Node {
     pub second_store: Mutex<Store>,
     pub isolator: Arc<Isolator>,
     pub fencing: Fencing,
+    pub utilisation: Mutex<Samples>,
+    pub overview: Mutex<LatestOverview>,
     pub books: Mutex<Books>,
 }
 

@@ -104,6 +104,8 @@ pub fn run(options: &Options) -> Result<(), Error> {
         changing_maintenance: Default::default(),
         second_store,
         fencing,
+        utilisation: Mutex::default(),
+        overview: Mutex::default(),
         books: Mutex::new(books),
         in_force: watch::Sender::new(in_force),
         places,
@@ -172,6 +174,7 @@ async fn serve(
     }
     node.check_now(FIRST_DISCOVERY).await;
     node.books().resume();
+    tokio::spawn(crate::utilisation::keep(node.clone()));
 
     if *node.undiscovered.borrow() == 0 {
         node.books().missing_policy().iter().for_each(|why| tracing::warn!("{why}"));

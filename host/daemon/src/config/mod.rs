@@ -61,6 +61,7 @@ pub(crate) struct Config {
     plugin_dir: Option<PathBuf>,
     socket: Option<PathBuf>,
     listen: Option<SocketAddr>,
+    pub listen_names: Vec<String>,
     pub only_pinned_plugins: bool,
     pub admin_group: Option<String>,
     pub discovery: Discovery,

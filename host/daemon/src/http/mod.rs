@@ -2,8 +2,11 @@
 
 mod care;
 mod connections;
+mod names;
+mod page;
 mod reserving;
 mod routes;
+mod watching;
 
 use std::io;
 use std::net::SocketAddr;
@@ -23,6 +26,7 @@ use crate::accounts::Account;
 use crate::error::refuse;
 use crate::node::Node;
 use connections::Peer;
+pub use watching::LatestOverview;
 
 pub fn bind_tcp(address: SocketAddr) -> Result<std::net::TcpListener, Error> {
     let listener = std::net::TcpListener::bind(address);

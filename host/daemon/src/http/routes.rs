@@ -14,7 +14,7 @@ use hostler_api::{self as api, Code, Refusal, Watch};
 use hostler_core::{Lease, LeaseId, LeaseState, Outcome};
 use serde::de::DeserializeOwned;
 
-use super::{Refused, Visitor, care, reserving};
+use super::{Refused, Visitor, care, names, page, reserving, watching};
 use crate::books::ended;
 use crate::error::{failed, refuse};
 use crate::node::Node;
@@ -30,7 +30,8 @@ pub(super) type Id = Result<Path<LeaseId>, PathRejection>;
 pub(super) type Answer<T> = Result<Json<T>, Refused>;
 
 pub fn read_only(node: Arc<Node>) -> Router {
-    finish(reading(), node)
+    let names = axum::middleware::from_fn_with_state(node.clone(), names::require_known);
+    finish(reading().merge(page::files()), node).layer(names)
 }
 
 pub fn all(node: Arc<Node>) -> Router {
@@ -54,6 +55,9 @@ fn reading() -> Router<Arc<Node>> {
         .route("/v1/queues", get(async |node: Shared| Json(views::queues(&node.books()))))
         .route("/metrics", get(scrape))
         .route("/v1/events", get(care::events))
+        .route("/v1/overview", get(watching::overview))
+        .route("/v1/topology", get(watching::topology))
+        .route("/v1/utilisation", get(watching::utilisation))
         .route("/v1/plugins", get(async |node: Shared| Json(views::plugins(&node, &node.books()))))
 }
 

@@ -1,5 +1,6 @@
 //! The books as the API shows them.
 
+mod overview;
 mod queues;
 mod reservations;
 mod waiting;
@@ -15,11 +16,16 @@ use hostler_linux::Version;
 use crate::books::{Books, fate};
 use crate::node::Node;
 
+pub use overview::{overview, topology};
 pub use queues::queues;
 pub use reservations::alerts;
 pub use waiting::obstacles;
 
 pub fn status(node: &Node, books: &Books) -> api::Status {
+    status_with(node, books, leases(node, books))
+}
+
+fn status_with(node: &Node, books: &Books, leases: Vec<api::Lease>) -> api::Status {
     let mut notes = books.notes();
     notes.extend(books.store().trouble());
     notes.extend(node.news.trouble());
@@ -65,7 +71,7 @@ pub fn status(node: &Node, books: &Books) -> api::Status {
         store_error: books.store().trouble(),
         libraries: node.machine.libraries(),
         devices: devices(node, books),
-        leases: leases(node, books),
+        leases,
         queues: queues(books),
         labels: books.rules().labels.0.clone(),
     }

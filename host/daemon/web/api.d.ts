@@ -1,0 +1,127 @@
+// The parts of the API that the page reads. `host/api` defines them.
+
+export interface Drain {
+  user: string;
+  note: string | null;
+  since: string;
+}
+
+export interface Device {
+  id: string;
+  index: number;
+  label: string;
+  resource: string;
+  class: string;
+  model: string;
+  pci: string | null;
+  numa_node: number | null;
+  parent: string | null;
+  plugin: string;
+  health: "healthy" | "degraded" | "unknown" | "unhealthy";
+  reason: string | null;
+  health_since: string | null;
+  drain: Drain | null;
+  withheld: string | null;
+  occupants: { pid: number; user: string | null; program: string | null }[];
+  readings: Record<string, number | undefined>;
+  attributes: Record<string, string | number | boolean | undefined>;
+  labels: Record<string, string>;
+  leases: number[];
+  booked: number;
+}
+
+export interface Lease {
+  id: number;
+  state: "waiting" | "preparing" | "active" | "releasing";
+  user: string;
+  isolation: string;
+  devices: string[];
+  shares: Record<string, number | undefined>;
+  queue: string;
+  ends: string | null;
+  reason: string;
+  within: number | null;
+  pid: number | null;
+  reservation: boolean;
+  created: string;
+  granted: string | null;
+  position: number | null;
+  stranded: boolean;
+  blockers: unknown[];
+  usage: { device: string; utilisation?: number; memory?: number; overrun: boolean }[];
+  idle: { warned: string; reclaim: string | null } | null;
+  warnings: string[];
+}
+
+export interface QueueResource {
+  held: number;
+  capacity: number;
+  guaranteed: number | null;
+  maximum: number | null;
+  per_user: number | null;
+}
+
+export interface Queue {
+  name: string;
+  placement: string;
+  ordering: string;
+  max_time_ms: number | null;
+  resources: Record<string, QueueResource>;
+  accounts: { user: string; running: number; waiting: number }[];
+}
+
+export interface Plugin {
+  name: string;
+  file: string | null;
+  version: string | null;
+  exports: string[];
+  state: "loading" | "active" | "failing" | "quarantined" | "refused";
+  error: string | null;
+  calls: { count: number; failures: number }[];
+}
+
+export interface Fence {
+  mode: "off" | "audit" | "enforce";
+  cgroups: { cgroup: string; error: string | null }[];
+  denials: { user: string; enforced: boolean; devices: string[]; count: number; last: string }[];
+}
+
+export interface Overview {
+  time: string;
+  node: string;
+  status: {
+    version: string;
+    simulation: string | null;
+    isolation: string;
+    isolation_reason: string;
+    maintenance: Drain | null;
+    fence: Fence;
+    notes: string[];
+    devices: Device[];
+    leases: Lease[];
+    queues: Queue[];
+    labels: Record<string, string>;
+  };
+  wants: Record<string, string>;
+  waiting: number;
+  granted: number;
+  plugins: Plugin[];
+}
+
+export interface Topology {
+  devices: string[];
+  links: { a: number; b: number; kind: string; count: number; bandwidth: number | null }[];
+}
+
+export interface UtilisationHistory {
+  step_ms: number;
+  times_ms: number[];
+  devices: Record<string, (number | null)[]>;
+}
+
+export interface Event {
+  id: number;
+  time: string;
+  kind: string;
+  text: string;
+}

@@ -1,0 +1,113 @@
+// A tile for each device, with partitions inside their card.
+
+import { bar, chart, span } from "./chart.js";
+import { h } from "./dom.js";
+import { badge } from "./scene.js";
+import { bytes, counted, duration, percent } from "./words.js";
+
+/**
+ * @import { Device } from "./api.js"
+ * @import { Card, Scene } from "./scene.js"
+ */
+
+const LONGEST = 15 * 60_000;
+/** How many holders a tile names. */
+const NAMED = 3;
+
+/** @param {Scene} scene */
+export function devices(scene) {
+  const length = span(scene.copy.past, LONGEST);
+  const show = (/** @type {Card} */ card) =>
+    card.parts.length ? partitioned(scene, card, length) : tile(scene, card.first, length, true);
+  return h(
+    "section",
+    { key: "devices", id: "devices" },
+    h("h2", {}, "Devices", h("small", {}, `utilisation over the last ${duration(length)}, and memory`)),
+    scene.cards.length
+      ? h("div.tiles", {}, scene.cards.map(show))
+      : h("p.empty", {}, "No plugin has found a device."),
+  );
+}
+
+/** @param {Scene} scene @param {Card} card @param {number} length */
+function partitioned(scene, { id, label, first, parts }, length) {
+  const { past } = scene.copy;
+  const itself = scene.devices.get(id);
+  const load = itself?.readings.utilisation ?? first.readings["card-utilisation"];
+  return h(
+    "article.card",
+    { key: id },
+    h(
+      "header",
+      {},
+      h("h3", {}, itself ? opener(itself) : label),
+      h("p.model", {}, `${first.model} · ${counted(parts.length, "partition")}`),
+      past.values.has(id) && [chart(past, id, length), h("b.load", {}, percent(load))],
+    ),
+    h(
+      "div.parts",
+      {},
+      parts.map((part) => tile(scene, part, length, false)),
+    ),
+  );
+}
+
+/** @param {Device} device */
+function opener(device) {
+  return h("button.plain", { "data-device": device.id, "aria-haspopup": "dialog" }, device.label);
+}
+
+/** @param {Scene} scene @param {Device} device @param {number} length @param {boolean} whole */
+function tile(scene, device, length, whole) {
+  const { past } = scene.copy;
+  const marks = scene.marks(device);
+  const load = device.readings.utilisation;
+  const measured = load !== undefined || past.values.has(device.id);
+  return h(
+    "article.tile",
+    { key: device.id, class: scene.look(device), "data-device": device.id },
+    h("header", {}, h("h3", {}, opener(device)), measured && h("b.load", {}, percent(load))),
+    whole && h("p.model", { key: "model", title: device.model }, device.model || device.resource),
+    h("div.holders", { key: "holders" }, holders(scene, device), marks.map(badge)),
+    shares(scene, device),
+    whole && marks[0]?.why && h("p.why", { key: "why", title: marks[0].why }, marks[0].why),
+    h(
+      "footer",
+      {},
+      measured && chart(past, device.id, length),
+      memory(device),
+      whole && !measured && h("p.model", {}, "utilisation is not known"),
+    ),
+  );
+}
+
+/** @param {Scene} scene @param {Device} device */
+function holders(scene, device) {
+  const all = scene.holders(device);
+  const tags = all.slice(0, NAMED).map((lease) => {
+    const share = lease.shares[device.id];
+    const state = lease.state === "active" ? "" : lease.state;
+    return scene.tag(lease, [share && percent(share), state].filter(Boolean).join(" "));
+  });
+  const more = all.length > NAMED && `and ${all.length - NAMED} more`;
+  const word = more || (scene.isFree(device) && "free");
+  return [tags, word && h("span.free", {}, word)];
+}
+
+/** @param {Scene} scene @param {Device} device */
+function shares(scene, device) {
+  const parts = scene.holders(device).flatMap((lease) => {
+    const ratio = lease.within === null && lease.shares[device.id];
+    return ratio ? { ratio, colour: scene.colour(lease) } : [];
+  });
+  const booked = `${percent(device.booked)} booked`;
+  return parts.length > 0 && h("div.meter.shares", { key: "shares" }, bar(parts), booked);
+}
+
+/** @param {Device} device */
+export function memory(device) {
+  const [used, size] = [device.readings["memory-used"], device.attributes.memory];
+  if (used === undefined) return null;
+  if (typeof size !== "number" || size <= 0) return h("div.meter", {}, `${bytes(used)} used`);
+  return h("div.meter", {}, bar([{ ratio: used / size }]), `${bytes(used)} of ${bytes(size)}`);
+}

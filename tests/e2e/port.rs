@@ -1,0 +1,117 @@
+//! The TCP port, which anybody on the network may read.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use hostler_api::{Overview, Topology, UtilisationHistory};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::rig::*;
+
+const API: &str = include_str!("../../docs/api.md");
+
+/// Starts the daemon, and gives the port's address.
+fn listen(rig: &mut Rig) -> String {
+    rig.flags.extend(["--listen", "127.0.0.1:0", "--log-format", "json"].map(String::from));
+    let log = rig.start().logged("listening");
+    let mut lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    lines.find_map(|line| line["address"].as_str().map(String::from)).unwrap()
+}
+
+/// The whole response.
+fn fetch(address: &str, host: &str, route: &str) -> String {
+    let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+    write!(stream, "GET {route} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
+    stream.read_to_string(&mut response).unwrap();
+    response
+}
+
+fn get<T: DeserializeOwned>(rig: &Rig, route: &str) -> T {
+    serde_json::from_value(rig.http("GET", route, "").1).unwrap()
+}
+
+/// Every route that the manual says can be read, and the page.
+fn routes() -> Vec<String> {
+    let routes = API.split("`GET ").skip(1).map(|rest| rest.split(['`', '?']).next().unwrap());
+    let routes = Vec::from_iter(routes.chain(["/"]).map(|route| route.replace("{id}", "1")));
+    assert!(["/v1/overview", "/v1/leases/1"].iter().all(|it| routes.contains(&it.to_string())));
+    routes
+}
+
+#[test]
+fn no_route_shows_arguments_or_environment() {
+    on(ANY, |rig| {
+        let address = listen(rig);
+        let submit = |flags: &str| {
+            let line = format!("env TOKEN=sesame hostler run {flags} -- sh -s sesame");
+            Job::spawn(rig.shell(None, &line))
+        };
+        let holder = submit("--device 0").started();
+        let waiter = submit("--device 0");
+        let stranger = Job::spawn(rig.shell(None, "env TOKEN=sesame sh -s sesame")).started();
+        for (device, job) in [(0, &holder), (1, &stranger)] {
+            rig.hostler(&format!("sim use {device} --pid {}", job.pid())).succeeded();
+        }
+        rig.lease_of(&waiter);
+        rig.until("gpu 1 is occupied", |status| !status.devices[1].occupants.is_empty());
+
+        let all = String::from_iter(routes().iter().map(|it| fetch(&address, &address, it)));
+        assert!([holder, waiter, stranger].iter().all(|job| all.contains(&job.pid().to_string())));
+        for secret in ["sesame", "TOKEN", "VISIBLE_DEVICES", "HOSTLER_LEASE"] {
+            assert!(!all.contains(secret), "{secret} is shown");
+        }
+    });
+}
+
+#[test]
+fn every_route_refuses_a_name_that_a_stranger_could_own() {
+    on(ANY, |rig| {
+        let address = listen(rig.configure("listen-names = ['gpu1.lab.example']"));
+        let status = |host: &str, route: &str| fetch(&address, host, route)[9..12].to_owned();
+        for route in routes() {
+            assert_eq!(status("other.example:80", &route), "403", "{route}");
+        }
+        rig.logged("listen-names");
+        for host in [&address, "localhost:80", "[::1]:80", "gpu1", "GPU1.lab.example:9400"] {
+            assert_eq!(status(host, "/"), "200", "{host}");
+        }
+        assert_eq!(status("two words", "/"), "400");
+    });
+}
+
+#[test]
+fn overview_lists_the_first_waiters_and_counts_the_rest() {
+    on(ANY, |rig| {
+        let _holder = rig.start().run("--gpus 8");
+        for _ in 0..120 {
+            rig.http("POST", "/v1/leases", r#"{"resources": {"gpu": 2}, "wait": true}"#);
+        }
+        let Overview { status, wants, waiting, granted, .. } = get(rig, "/v1/overview");
+        assert_eq!((waiting, granted, status.leases.len()), (120, 1, 101));
+        let last = &status.leases[100];
+        assert_eq!((last.position, wants[&last.id].as_str()), (Some(100), "2 GPUs"));
+    });
+}
+
+#[test]
+fn topology_has_the_links_and_history_has_the_readings() {
+    on(ANY, |rig| {
+        let job = rig.start().run("--device 3");
+        let Topology { devices, links } = get(rig, "/v1/topology");
+        let nvlinks = links.iter().filter(|link| link.kind == "nvlink");
+        assert_eq!((devices.len(), nvlinks.map(|link| link.count).sum::<u32>()), (8, 24));
+
+        rig.hostler(&format!("sim use 3 --pid {} --utilisation 60%", job.pid())).succeeded();
+        let sampled = |wanted: Option<f32>| {
+            until("it is sampled", || {
+                let history: UtilisationHistory = get(rig, "/v1/utilisation?last=1");
+                (*history.devices.get(&devices[3])? == [wanted]).then_some(())
+            })
+        };
+        sampled(Some(0.6));
+        rig.hostler("sim fault 3 lost").succeeded();
+        sampled(None);
+        assert_eq!(rig.http("GET", "/v1/utilisation?last=many", "").0, 400);
+    });
+}
