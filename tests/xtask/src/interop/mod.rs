@@ -1,5 +1,6 @@
 //! Suites that run Hostler with the real programs around it, each in private namespaces.
 
+mod browser;
 mod checks;
 mod guest;
 mod guests;
@@ -25,6 +26,8 @@ pub enum Suite {
     Guests,
     /// Three simulated nodes under a real Prometheus, with the example rules and dashboard
     Prometheus,
+    /// The web page in headless Chromium
+    Browser,
     // The rest are parts that this program plays for a suite.
     #[command(hide = true)]
     Keeper,
@@ -39,6 +42,7 @@ pub fn run(suite: Suite) -> Result<()> {
         Suite::Systemd => systemd::run(),
         Suite::Guests => guests::run(),
         Suite::Prometheus => prometheus::run(),
+        Suite::Browser => browser::run(),
         Suite::Keeper => namespaces::keep(),
         Suite::Init { cgroup } => namespaces::init(&cgroup),
         Suite::Probe { name } => probe::serve(&name),
