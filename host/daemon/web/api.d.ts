@@ -96,6 +96,7 @@ export interface Overview {
     isolation_reason: string;
     maintenance: Drain | null;
     fence: Fence;
+    configuration: { error: { message: string } | null };
     notes: string[];
     devices: Device[];
     leases: Lease[];

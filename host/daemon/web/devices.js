@@ -22,7 +22,12 @@ export function devices(scene) {
   return h(
     "section",
     { key: "devices", id: "devices" },
-    h("h2", {}, "Devices", h("small", {}, `utilisation over the last ${duration(length)}, and memory`)),
+    h(
+      "h2",
+      {},
+      "Devices",
+      h("small", {}, `utilisation over the last ${duration(length)}, and memory`),
+    ),
     scene.cards.length
       ? h("div.tiles", {}, scene.cards.map(show))
       : h("p.empty", {}, "No plugin has found a device."),

@@ -124,7 +124,11 @@ export function concerns(scene) {
     add(state === "active" ? "error" : state, "bad", `plugin ${name}`, error ?? "");
     take(`${name}: ${error}`);
   }
-  for (const note of notes) add("note", "quiet", "", note);
+  const mistake = status.configuration.error?.message;
+  for (const note of notes) {
+    if (mistake && note.endsWith(mistake)) add("refused", "warn", "", note);
+    else add("note", "quiet", "", note);
+  }
   const rank = (/** @type {Concern} */ it) => ["bad", "warn", "quiet"].indexOf(it.tone);
   return all.sort((a, b) => rank(a) - rank(b));
 }
