@@ -43,7 +43,7 @@ pub fn reader(checks: &mut Checks, browser: &Browser, hostler: &Path) -> Result<
     checks.check("an update keeps the focus, the selection and what is scrolled to", || {
         node.ask(30, json!({ "devices": ["0"], "wait": true }))?;
         browser.shows("all('#waiting tbody tr').length", 30)?;
-        let place = "[document.activeElement === kept, String(getSelection()),
+        let place = "[document.activeElement === kept, String(getSelection()), kept.innerText,
             Math.abs(kept.getBoundingClientRect().top - level) < kept.offsetHeight / 2]";
         let before = browser.eval(&format!(
             "window.kept = one('#waiting [data-lease=\"20\"]');
