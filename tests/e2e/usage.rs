@@ -64,3 +64,17 @@ fn history_is_dropped_after_its_time_and_the_report_says_so() {
         rig.hostler("usage --since 01/02/2030").failed(2, "a date in UTC like");
     });
 }
+
+#[test]
+fn lease_that_a_reboot_ended_counts_until_it_was_last_seen() {
+    on(&[Kernel::V2], |rig| {
+        let _job = rig.start().run("--gpus 8");
+        let seen = usage(rig, "").rows[0].held_hours;
+        rig.stop(rustix::process::Signal::KILL);
+        let _next = rig.reboot().start().run("--gpus 0");
+        let held = usage(rig, "").rows[0].held_hours;
+        assert!(held >= seen && held - seen < 8.0 * 0.1 / 3600.0, "{seen} {held}");
+        let charged = rig.status().queues[0].accounts[0].recent_seconds["nvidia.com/gpu"];
+        assert!((charged - 3600.0 * held).abs() < 0.01, "{charged} {held}");
+    });
+}

@@ -2,20 +2,22 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use hostler_core::LeaseId;
+use hostler_core::{Lease, LeaseId};
 use hostler_linux::{Isolator, Job, Version, boot};
 
 use crate::Error;
 use crate::config::{Config, IsolationMode};
 use crate::store::Store;
 
-pub fn close_earlier_boots(store: &Store) -> Result<(), Error> {
-    match store.begin_boot(&boot::id()?, boot::wall_clock(), boot::uptime())? {
-        0 => {}
-        closed => tracing::info!(leases = closed, "closed the leases that a reboot ended"),
+/// Gives each lease that it has closed, with when that ended.
+pub fn close_earlier_boots(store: &Store) -> Result<Vec<(Lease, SystemTime)>, Error> {
+    let closed = store.begin_boot(&boot::id()?, boot::wall_clock(), boot::uptime())?;
+    if !closed.is_empty() {
+        tracing::info!(leases = closed.len(), "closed the leases that a reboot ended");
     }
-    Ok(())
+    Ok(closed)
 }
 
 /// The strongest isolation that works here. `unenforceable` says why simulated nodes defeat any.

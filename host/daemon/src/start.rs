@@ -60,10 +60,11 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let simulation = simulated.map(|node| node.build(&places.state.join("sim"))).transpose()?;
     let unenforceable = simulation.as_ref().and_then(|simulation| simulation.unenforceable());
     let isolator = Arc::new(recovery::isolator(&config, &store.token()?, unenforceable)?);
-    recovery::close_earlier_boots(&store)?;
+    let rebooted = recovery::close_earlier_boots(&store)?;
     let jobs = recovery::jobs(&store, &isolator)?;
     let (to_prepare, preparing) = mpsc::unbounded_channel();
-    let books = Books::restore(store, isolator.clone(), advisers, jobs, &config, to_prepare)?;
+    let mut books = Books::restore(store, isolator.clone(), advisers, jobs, &config, to_prepare)?;
+    books.charge_ended(&rebooted)?;
     let (fencing, second_store) = (Fencing::default(), Mutex::new(Store::connect(&places.state)?));
     fencing.follow(&config, &second_store, &isolator).map_err(|e| fencing::blame(&source, e))?;
 
@@ -161,6 +162,7 @@ async fn serve(
     }
     tokio::spawn(upkeep::keep_deadlines(node.clone()));
     tokio::spawn(upkeep::keep_store(node.clone()));
+    tokio::spawn(upkeep::keep_tallies(node.clone()));
     tokio::spawn(crate::usage::keep_history(node.clone()));
     tokio::spawn(steps::prepare_all(node.clone(), preparing));
     tokio::spawn(steps::clean_shared(node.clone()));

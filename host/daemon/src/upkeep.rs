@@ -26,6 +26,14 @@ pub async fn keep_deadlines(node: Arc<Node>) {
     }
 }
 
+/// At most a minute of what leases have held and used is lost in a crash.
+pub async fn keep_tallies(node: Arc<Node>) {
+    loop {
+        sleep(Duration::from_secs(60)).await;
+        node.books().store_uses();
+    }
+}
+
 pub async fn keep_store(node: Arc<Node>) {
     let (mut tidied, mut tidied_at) = (0, Instant::now());
     loop {

@@ -138,3 +138,12 @@ fn warning_reaches_the_users_own_terminal_and_nothing_else() {
         }
     });
 }
+
+#[test]
+fn nic_beside_idle_gpus_does_not_keep_their_lease_from_being_idle() {
+    on(ANY, |rig| {
+        rig.simulate("mixed").configure(QUICK).start();
+        let job = rig.run("--resource nvidia.com/gpu=1 --resource nic=1");
+        rig.lease_when(&job, |lease| lease.idle.is_some());
+    });
+}

@@ -76,7 +76,7 @@ impl Ledger {
         let room =
             |at: usize| among.map_or(free[at], |among| WHOLE * u32::from(among.contains(&at)));
         let ways = self.ways(request, None);
-        Opening::of(request, ways.iter(), &room, |at| self.fitness[at] == Fitness::Fit)
+        Opening::of(request, ways.iter(), &room, |at| self.fitness[at] != Fitness::Doubtful)
     }
 
     /// A waiter that can be served now.

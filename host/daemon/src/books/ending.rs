@@ -1,11 +1,14 @@
 //! From the end of a lease to its devices being free.
 
+use std::time::SystemTime;
+
 use hostler_api::{Blocker, Refusal};
 use hostler_core::{Lease, LeaseId, Outcome};
 use hostler_linux::boot;
 
 use super::Books;
 use crate::error::failed;
+use crate::store;
 
 impl Books {
     /// Ends a lease. One that may have processes keeps its devices until its supervisor closes it.
@@ -45,6 +48,17 @@ impl Books {
         if let Some(lease) = self.ledger.get(id).cloned() {
             self.strike(&lease)?;
             self.serve_waiters();
+        }
+        Ok(())
+    }
+
+    /// Counts leases that ended without the daemon towards their users' past use.
+    pub fn charge_ended(&mut self, leases: &[(Lease, SystemTime)]) -> Result<(), store::Error> {
+        for (lease, ended) in leases {
+            if let Some((account, past)) = self.ledger.use_after(lease, *ended) {
+                self.store.save_past_use(&account, &past)?;
+                self.ledger.set_past_use(account, past);
+            }
         }
         Ok(())
     }

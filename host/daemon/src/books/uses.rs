@@ -15,8 +15,6 @@ use super::Books;
 use crate::config::Overrun;
 use crate::store::{self, Store};
 
-/// At most this much of a tally is lost in a crash.
-const STORED_EVERY: Duration = Duration::from_secs(60);
 /// How much longer than two intervals a round of checks may take.
 const SLACK: Duration = Duration::from_secs(15);
 
@@ -47,7 +45,6 @@ impl Notice {
 #[derive(Default)]
 pub(super) struct Uses {
     leases: HashMap<LeaseId, Use>,
-    stored: Option<Uptime>,
 }
 
 #[derive(Default)]
@@ -101,9 +98,6 @@ impl Books {
                 measured.insert(id);
             }
         }
-        if self.uses.stored.get_or_insert(now).after(STORED_EVERY) <= now {
-            self.store_uses();
-        }
         let mut notices = Vec::new();
         for id in measured {
             let Some(lease) = self.ledger.get(id).cloned() else { continue };
@@ -124,13 +118,15 @@ impl Books {
         }
     }
 
-    /// Stores the tallies of all live leases.
+    /// Stores the tallies of all live leases, and that those have lasted until now.
     pub fn store_uses(&mut self) {
-        self.uses.stored = Some(boot::uptime());
         let writes = Vec::from_iter(self.uses.leases.keys().map(|&id| self.uses.saving(id)));
-        if !writes.is_empty() {
+        if self.ledger.leases().next().is_some() {
             // The next time makes up for a failure.
-            drop(self.chronicle(&[], |store| writes.into_iter().try_for_each(|it| it(store))));
+            drop(self.chronicle(&[], |store| {
+                writes.into_iter().try_for_each(|write| write(store))?;
+                store.set_seen(boot::wall_clock())
+            }));
         }
     }
 
@@ -149,8 +145,11 @@ impl Books {
     /// Likewise.
     fn judge_idleness(&mut self, lease: &Lease, now: Uptime) -> Option<String> {
         let is_idle = |held| self.meter(lease.id, held).is_some_and(|meter| meter.window.is_idle());
+        // A NIC beside idle GPUs has nothing to carry, and no utilisation to show that.
+        let any_gpu = lease.devices().iter().any(|held| held.class == "gpu");
+        let mut judged = lease.devices().iter().filter(|held| !any_gpu || held.class == "gpu");
         // What an inner lease leaves idle is still the outer job's to use.
-        let idle = lease.within.is_none() && lease.devices().iter().all(is_idle);
+        let idle = lease.within.is_none() && judged.all(is_idle);
         let grace = self.rules.idle.grace_for(&lease.user);
         let warning = &mut self.uses.leases.get_mut(&lease.id)?.idle;
         // A warning stands only for the grace that it named.

@@ -138,14 +138,16 @@ impl Store {
         self.attempt("read", |db| fact(db, "token")?.ok_or(Cause::Foreign))
     }
 
-    /// Closes what an earlier boot left, but for reservations that have time left, and says how
-    /// many leases that was.
-    pub fn begin_boot(&self, boot: &str, now: SystemTime, uptime: Uptime) -> Result<usize, Error> {
+    /// Closes what an earlier boot left, but for reservations that have time left, and gives each
+    /// such lease with when it ended.
+    pub fn begin_boot(&self, boot: &str, now: SystemTime, uptime: Uptime) -> Result<Vec<(Lease, SystemTime)>, Error> {
         self.write(|db| {
             if fact::<String>(db, "boot")?.as_deref() == Some(boot) {
-                return Ok(0);
+                return Ok(Vec::new());
             }
-            let mut closed = 0;
+            // A machine that was off for a week held nothing meanwhile.
+            let seen = fact(db, "seen")?.map_or(SystemTime::UNIX_EPOCH, |Json(seen)| seen);
+            let mut closed = Vec::new();
             for lease in leases::live(db)? {
                 let until = lease.until().filter(|_| lease.is_reservation() && lease.outcome.is_none());
                 if let Some(left) = until.and_then(|until| until.duration_since(now).ok()) {
@@ -153,10 +155,11 @@ impl Store {
                     continue;
                 }
                 let began = lease.grant.as_ref().map_or(lease.created, |grant| grant.time);
-                let ended = until.unwrap_or(began.max(now - uptime.0));
+                let ended = until.unwrap_or(began.max(seen.min(now)));
                 let outcome = Some(until.map_or(Outcome::Reboot, |_| Outcome::OutOfTime));
-                leases::write_lease(db, &Lease { outcome, ..lease }, Some(ended))?;
-                closed += 1;
+                let lease = Lease { outcome, ..lease };
+                leases::write_lease(db, &lease, Some(ended))?;
+                closed.push((lease, ended));
             }
             db.execute_batch(
                 "DELETE FROM jobs; DELETE FROM findings; DELETE FROM facts WHERE name IN ('fences', 'guarded', 'prepared')",
@@ -164,6 +167,11 @@ impl Store {
             set_fact(db, "boot", &boot)?;
             Ok(closed)
         })
+    }
+
+    /// Notes that the live leases have lasted until now.
+    pub fn set_seen(&self, now: SystemTime) -> Result<(), Error> {
+        self.set_json_fact("seen", &now)
     }
 
     /// The cgroups that may have our fence.
