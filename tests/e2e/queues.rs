@@ -193,3 +193,57 @@ fn mistakes_in_a_queue_are_refused_with_their_line() {
         assert_eq!(rig.status().queues.len(), 1);
     });
 }
+
+#[test]
+fn time_limit_that_is_lowered_binds_those_who_wait_already() {
+    on(ANY, |rig| {
+        let holder = rig.start().run("--gpus 8");
+        let waiters = [rig.submit("--gpus 1"), rig.submit("--gpus 1 --time 30d")];
+        rig.configure("queues.default.max-time = '1h'").save_config();
+        rig.until("it is taken", |status| status.queues[0].max_time_ms.is_some());
+        drop(holder);
+        waiters.iter().for_each(|job| drop(job.hears("ends after 1h")));
+    });
+}
+
+#[test]
+fn job_is_told_on_its_terminal_that_its_time_is_up() {
+    on(ANY, |rig| {
+        let line = "script -qec 'hostler run --gpus 1 --time 200ms -- sleep 600' /dev/null";
+        let shown = Ran::of(&mut rig.start().shell(None, line)).stdout;
+        assert!(shown.contains("hostler: lease 1 reached its time limit"), "{shown}");
+    });
+}
+
+#[test]
+fn waiter_that_has_been_passed_over_for_too_long_goes_first_also_after_a_restart() {
+    on(USERS, |rig| {
+        rig.configure("scheduling.patience = '1s'\nqueues.sure.guaranteed = { gpu = 8 }").start();
+        let _holder = rig.run("--gpus 4");
+        let _large = rig.submit_as(Some(ALICE), "--gpus 8");
+        rig.hostler("run --gpus 4 --queue sure --no-wait -- true").succeeded();
+        let passes = |rig: &Rig| rig.hostler("run --gpus 1 --queue sure --no-wait -- true");
+        let refused =
+            until("it is overdue", || Some(passes(rig)).filter(|ran| ran.code == Some(75)));
+        assert!(refused.stderr.contains("what is free is kept for lease 2"), "{refused:?}");
+        rig.crash_and_restart();
+        passes(rig).failed(75, "kept for lease 2");
+    });
+}
+
+#[test]
+fn check_warns_of_names_that_mean_nothing_on_this_node() {
+    on(ANY, |rig| {
+        let draft = "queues.lab = { maximum = { gpus = 1 }, ordering = 'fairshare', placement = 'fifo' }\n\
+                     device-labels = { 77 = {}, 3 = {} }\n[labels]\n";
+        rig.put("draft.toml", draft, 0o644);
+        let warned = rig.start().hostler("config check draft.toml").succeeded().stderr;
+        let names = ["\"gpus\"", "\"fairshare\"", "\"fifo\"", "\"77\""];
+        assert!(
+            names.iter().all(|name| warned.contains(name)) && warned.lines().count() == 4,
+            "{warned}"
+        );
+        rig.put("draft.toml", format!("{draft}version = 1.5\n"), 0o644);
+        rig.hostler("config check draft.toml").failed(1, "line 4: labels.version: a label is text");
+    });
+}

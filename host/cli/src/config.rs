@@ -19,8 +19,9 @@ pub enum Command {
 
 pub async fn run(mut client: Client, Command::Check { file }: Command) -> anyhow::Result<()> {
     let daemon = client.status().await.ok();
-    let review = hostler_daemon::review(file.as_deref(), daemon.as_ref())?;
-    review.warning.as_deref().into_iter().for_each(output::warning);
+    let plugins = if daemon.is_some() { client.plugins().await? } else { Vec::new() };
+    let review = hostler_daemon::review(file.as_deref(), daemon.as_ref(), &plugins)?;
+    review.warnings.iter().for_each(|warning| output::warning(warning));
     let file = review.file.display();
     let mut lines = vec![match review.exists {
         true => format!("{file} is valid"),

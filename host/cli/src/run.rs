@@ -84,8 +84,9 @@ async fn ask_once(daemon: &mut Daemon, flags: &Flags) -> anyhow::Result<Environm
         note(format!("lease {} is granted: {}", lease.id, lease.reason));
     }
     waiting::caution(&lease);
-    if let Some(limit) = lease.time_ms.filter(|_| flags.time.is_none() || flags.verbose) {
-        note(format!("lease {} ends after {}", lease.id, span(Duration::from_millis(limit))));
+    let limit = lease.time_ms.map(Duration::from_millis);
+    if let Some(limit) = limit.filter(|_| limit != flags.time || flags.verbose) {
+        note(format!("lease {} ends after {}", lease.id, span(limit)));
     }
     if flags.bind_cpus && !lease.devices.is_empty() {
         cpus::bind(&lease.cpus)?;

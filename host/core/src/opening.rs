@@ -28,7 +28,13 @@ impl Opening {
             let doubts = offer.favour(&fit);
             let candidates = offer.demands.iter().flat_map(|demand| &demand.candidates);
             offer.last_resort = candidates.copied().filter(|&at| !fit(at)).collect();
-            Some(((doubts, way.plan), offer))
+            // A share goes to whichever vendor's cards are broken into already.
+            let broken =
+                offer.demands.iter().filter(|demand| demand.share.is_some()).map(|demand| {
+                    let begun = demand.candidates.iter().filter(|at| offer.free.contains_key(at));
+                    demand.count.saturating_sub(begun.count())
+                });
+            Some(((doubts, broken.sum::<usize>(), way.plan), offer))
         };
         Self::best(ways.filter_map(offer).collect(), false)
     }

@@ -38,6 +38,8 @@ pub struct Queues {
     pub half_life: Duration,
     /// How long a user's oldest request may be passed over before it goes first.
     pub patience: Duration,
+    /// How long a job may take to end after its time limit.
+    pub grace: Duration,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -68,7 +70,7 @@ impl Queues {
         let default = others.remove(Self::DEFAULT);
         let default =
             default.unwrap_or_else(|| Queue { name: Self::DEFAULT.into(), ..Default::default() });
-        Self { default, others, half_life, patience }
+        Self { default, others, half_life, patience, grace: Duration::ZERO }
     }
 
     /// By name, and the default last.
@@ -76,9 +78,30 @@ impl Queues {
         self.others.values().chain([&self.default])
     }
 
+    pub fn with_grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
+    }
+
     /// The queue whose rules hold for a lease that was made in this one.
     pub fn get(&self, name: &str) -> &Queue {
         self.others.get(name).unwrap_or(&self.default)
+    }
+
+    /// Why a lease that was made in this queue could never have this much.
+    pub(crate) fn forbids(&self, name: &str, wants: &Holdings) -> Option<String> {
+        let queue = self.get(name);
+        if *queue.name != *name && queue.members.is_some() {
+            return Some(format!(
+                "queue {name} is gone, and queue {} is not open to all",
+                queue.name
+            ));
+        }
+        [(&queue.per_user, "each user "), (&queue.maximum, "")].into_iter().find_map(
+            |(limits, to)| {
+                let (key, limit) = limits.iter().find(|(key, limit)| wants.of(key) > **limit)?;
+                Some(format!("queue {} allows {to}{}", queue.name, limit.named(key)))
+            },
+        )
     }
 
     /// The queue that a request goes to: the one that it asks for, or else the first that names
@@ -129,13 +152,8 @@ impl Queue {
         }
     }
 
-    /// Why one lease could never have this much.
-    pub(crate) fn forbids(&self, wants: &Holdings) -> Option<String> {
-        [(&self.per_user, "each user "), (&self.maximum, "")].into_iter().find_map(
-            |(limits, to)| {
-                let (key, limit) = limits.iter().find(|(key, limit)| wants.of(key) > **limit)?;
-                Some(format!("queue {} allows {to}{}", self.name, limit.named(key)))
-            },
-        )
+    /// That of a waiter whose turn has come, since the rules may have changed while it waited.
+    pub fn time_limit_now(&self, had: Option<Duration>) -> Option<Duration> {
+        self.time_limit(had).unwrap_or(self.max_time)
     }
 }

@@ -58,6 +58,21 @@ impl Way {
         })
     }
 
+    /// The devices that a waiter must keep from others. Where enough are `open`, any that many will
+    /// do. Otherwise nobody knows which will be free first.
+    pub fn keeps(&self, open: &impl Fn(usize) -> u32) -> Vec<usize> {
+        let mut kept = Vec::new();
+        for need in &self.needs {
+            let unnamed = |at: &usize| !need.required.contains(at);
+            let free = Vec::from_iter(need.open(open).map(|(at, _)| at).filter(unnamed));
+            match free.len().checked_sub(need.count - need.required.len()) {
+                Some(spare) => kept.extend(free[spare..].iter().chain(&need.required)),
+                None => kept.extend(need.seats.iter().map(|&(at, _)| at)),
+            }
+        }
+        kept
+    }
+
     pub fn offer(&self, request: &Request, room: &impl Fn(usize) -> u32) -> Option<Offer> {
         let mut offer = Offer { options: request.options.clone(), ..Default::default() };
         for need in &self.needs {

@@ -69,7 +69,11 @@ pub async fn request(
         (lease, caller)
     };
     let id = lease.id;
-    join(node, id, caller, move |books, job| books.open(lease, wait, Some(job))).await.map(|()| id)
+    // Others of the user's may have come in during the move.
+    let open = move |books: &mut Books, job| {
+        require_room(books, &account).and_then(|()| books.open(lease, wait, Some(job)))
+    };
+    join(node, id, caller, open).await.map(|()| id)
 }
 
 fn require_room(books: &Books, Account { user, admin, .. }: &Account) -> Result<(), Refusal> {
@@ -147,7 +151,12 @@ pub async fn place(
             Some(_) => {
                 refuse(Code::Impossible, format!("cannot place {request} among those devices"))
             }
-            None => refuse(Code::Busy, format!("cannot place {request} now: too few are free")),
+            None => {
+                let occupied = inventory.devices().iter().filter_map(|it| books.occupied(&it.id));
+                let why =
+                    Vec::from_iter(["too few are free".into()].into_iter().chain(occupied.take(2)));
+                refuse(Code::Busy, format!("cannot place {request} now: {}", why.join("; ")))
+            }
         });
     };
     let choice = books.choose(opening, &request, &terms);

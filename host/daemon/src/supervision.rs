@@ -9,11 +9,12 @@ use hostler_api::Blocker;
 use hostler_core::{
     DeviceNode, Held, Lease, LeaseId, LeaseState, Outcome, Scope, WHOLE, printable,
 };
-use hostler_linux::{Description, Job, Process, describe, holders};
+use hostler_linux::{Description, Job, Process, describe, holders, terminal};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{sleep, timeout};
 
+use crate::books::fate;
 use crate::node::{Node, off_thread};
 use crate::{accounts, activity, discovery, steps, views};
 
@@ -53,6 +54,14 @@ pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
     node.books().warn(id, None);
     let ready = lease.grant.as_ref().is_some_and(|grant| !grant.preparing);
     if ready && lease.outcome != Some(Outcome::Moved) {
+        // Its client has become the command, and so cannot say why that is about to end.
+        if matches!(lease.outcome, Some(Outcome::OutOfTime | Outcome::Evicted | Outcome::Released))
+        {
+            let (job, line) =
+                (job.clone(), format!("hostler: lease {id} {}", printable(&fate(&lease))));
+            off_thread(move || job.process().map(|it| terminal::tell(it, job.record().uid, &line)))
+                .await;
+        }
         evict(&node, id, &job).await;
     } else {
         disband(id, &job).await;

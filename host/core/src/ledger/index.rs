@@ -1,6 +1,11 @@
 //! Putting leases in and taking them out, with all that is kept to find them by.
 
-use super::{Holder, Ledger, Lines};
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use super::commitments::{Commitments, View};
+use super::{AccountId, Holder, Ledger, Lines, Prospect};
 use crate::{Lease, LeaseId, LeaseState};
 
 impl Ledger {
@@ -12,10 +17,8 @@ impl Ledger {
             && before.is_none_or(|before| before.grant.is_none())
         {
             self.passed.remove(&id);
-            let lines = self.lines.get(&None).filter(|_| takes_from_node(&lease));
-            let oldest = lines.into_iter().flat_map(Lines::accounts).flat_map(|(_, w)| w.oldest());
-            for passed in oldest.filter(|&oldest| oldest < id) {
-                self.passed.entry(passed).or_insert(grant.time);
+            for passed in self.passed_by(&lease) {
+                self.passed.insert(passed, grant.time);
             }
         }
         self.index(&lease);
@@ -27,6 +30,47 @@ impl Ledger {
                 self.line_up_waiter(&inner);
             }
         }
+    }
+
+    /// The oldest waiters of their accounts that a new grant is the first to take something from.
+    fn passed_by(&self, lease: &Lease) -> Vec<LeaseId> {
+        let lines = self.lines.get(&None).filter(|_| takes_from_node(lease));
+        let oldest =
+            lines.into_iter().flat_map(Lines::accounts).filter_map(|(account, waiting)| {
+                let (id, prospect) = waiting.oldest()?;
+                (id < lease.id && !self.passed.contains_key(&id)).then_some((id, account, prospect))
+            });
+        let (theirs, commitments) = (self.account(lease), OnceCell::new());
+        let queue = self.queues.get(&theirs.queue);
+        let taken = || lease.devices().iter().filter_map(|held| self.inventory.position(&held.id));
+        let loses = |account: &AccountId, prospect: &Prospect| {
+            let commitments = commitments.get_or_init(|| Commitments::new(self, None));
+            let limits =
+                prospect.ways.iter().map(|way| commitments.limited(account, &way.wants, View::All));
+            let own = *account == theirs && !queue.per_user.is_empty();
+            let queues = account.queue == theirs.queue && !queue.maximum.is_empty();
+            // One that a limit holds back loses nothing to those who are not under that limit.
+            match limits.map(|limited| limited.map(|limited| limited.per_user)).min().flatten() {
+                Some(true) => own,
+                Some(false) => own || queues,
+                None => own || queues || taken().any(|at| prospect.reach.contains(&at)),
+            }
+        };
+        oldest
+            .filter(|(_, account, prospect)| loses(account, prospect))
+            .map(|(id, ..)| id)
+            .collect()
+    }
+
+    /// When each waiter was first passed over, if it has been.
+    pub fn passed(&self) -> &BTreeMap<LeaseId, SystemTime> {
+        &self.passed
+    }
+
+    /// After a restart.
+    pub fn set_passed(&mut self, mut passed: BTreeMap<LeaseId, SystemTime>) {
+        passed.retain(|&id, _| self.state(id) == Some(LeaseState::Waiting));
+        self.passed = passed;
     }
 
     /// Frees a lease's devices. Its processes, and every lease within it, must be gone.

@@ -11,6 +11,8 @@ use crate::{Lease, LeaseId, Request};
 const OLDEST: usize = 4;
 /// And of how many different requests the oldest.
 const KINDS: usize = 16;
+/// And of how many more, if the free devices would do for them.
+const HOPEFUL: usize = 4;
 
 /// One user in one queue.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,15 +101,19 @@ impl Lines {
 }
 
 impl Waiting {
-    pub fn oldest(&self) -> Option<LeaseId> {
-        self.all.keys().next().copied()
+    pub fn oldest(&self) -> Option<(LeaseId, &Arc<Prospect>)> {
+        self.all.first_key_value().map(|(&id, prospect)| (id, prospect))
     }
 
     /// The few that may go next, oldest first.
-    pub fn window(&self) -> impl Iterator<Item = (LeaseId, &Arc<Prospect>)> {
+    pub fn window(
+        &self,
+        fits: impl Fn(&Prospect) -> bool,
+    ) -> impl Iterator<Item = (LeaseId, &Arc<Prospect>)> {
         let last = self.all.keys().take(OLDEST).next_back();
-        let heads = self.heads.iter().take(KINDS).filter(move |head| Some(*head) > last);
-        let heads = heads.filter_map(|id| self.all.get_key_value(id));
+        let heads = || self.heads.iter().filter_map(|id| self.all.get_key_value(id));
+        let hopeful = heads().skip(KINDS).filter(move |(_, prospect)| fits(prospect)).take(HOPEFUL);
+        let heads = heads().take(KINDS).filter(move |&(head, _)| Some(head) > last).chain(hopeful);
         self.all.iter().take(OLDEST).chain(heads).map(|(&id, prospect)| (id, prospect))
     }
 }

@@ -5,6 +5,7 @@
 //! happened.
 
 mod accounts;
+mod commitments;
 mod index;
 mod lines;
 mod places;
@@ -12,6 +13,7 @@ mod precedence;
 mod round;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,11 +24,11 @@ use crate::{
     Device, Impossible, Inventory, Lease, LeaseId, LeaseState, Outcome, PastUse, Queues, Request,
     Uptime, WHOLE,
 };
+pub use commitments::Limited;
 pub use lines::AccountId;
 use lines::{Lines, Prospect};
 pub use places::Place;
 pub use precedence::Order;
-pub use round::Limited;
 
 /// Where a request draws its devices from: the node, or the lease whose job made it.
 type Pool = Option<LeaseId>;
@@ -170,7 +172,7 @@ impl Ledger {
         let held = lease.devices().iter().filter_map(|held| self.inventory.position(&held.id));
         let held = BTreeSet::from_iter(held);
         let accounts = self.lines.get(&lease.within).into_iter().flat_map(Lines::accounts);
-        let mut waiters = accounts.flat_map(|(_, waiting)| waiting.window());
+        let mut waiters = accounts.flat_map(|(_, waiting)| waiting.window(|_| true));
         waiters.any(|(_, prospect)| !prospect.reach.is_disjoint(&held))
     }
 
@@ -204,8 +206,8 @@ impl Ledger {
         }
         let ways = self.ways(request, within);
         if !ways.is_empty() {
-            let queue = queue.filter(|_| within.is_none()).map(|name| self.queues.get(name));
-            let forbidden = ways.iter().map(|way| queue?.forbids(&way.wants));
+            let queue = queue.filter(|_| within.is_none());
+            let forbidden = ways.iter().map(|way| self.queues.forbids(queue?, &way.wants));
             let causes = forbidden.collect::<Option<Vec<_>>>();
             return causes.and_then(|causes| causes.into_iter().next()).map_or(Ok(()), refuse);
         }
@@ -239,8 +241,8 @@ impl Ledger {
         let (account, lines) = (self.account(lease), self.lines.get(&lease.within));
         lines.and_then(|lines| lines.prospect(&account, lease)).unwrap_or_else(|| {
             let mut ways = self.ways(&lease.request, lease.within);
-            let queue = self.queues.get(&account.queue);
-            ways.retain(|way| lease.within.is_some() || queue.forbids(&way.wants).is_none());
+            let allowed = |way: &Way| self.queues.forbids(&lease.terms.queue, &way.wants).is_none();
+            ways.retain(|way| lease.within.is_some() || allowed(way));
             Prospect::new(ways)
         })
     }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::lines::{Lines, Prospect};
-use super::round::{Limited, Round};
-use super::{Ledger, Order, Pool};
+use super::round::Round;
+use super::{Ledger, Limited, Order, Pool};
 use crate::{Lease, LeaseId};
 
 /// How far down the order a waiter is told of those that have overtaken it.
@@ -21,6 +21,10 @@ pub struct Place {
     /// The positions of the devices that it could use.
     pub reach: Vec<usize>,
     pub limited: Option<Limited>,
+    /// If enough is free: an earlier waiter that it is kept for.
+    pub keeper: Option<LeaseId>,
+    /// The longest time limit with which it could start now.
+    pub gap: Option<Duration>,
     /// The first later request that goes before it, and why.
     pub overtaken: Option<(LeaseId, String)>,
 }
@@ -28,7 +32,8 @@ pub struct Place {
 /// That of a waiter whose devices have gone.
 impl Default for Place {
     fn default() -> Self {
-        Self { position: 1, holders: Vec::new(), reach: Vec::new(), limited: None, overtaken: None }
+        let (holders, reach, limited, keeper, gap, overtaken) = Default::default();
+        Self { position: 1, holders, reach, limited, keeper, gap, overtaken }
     }
 }
 
@@ -36,14 +41,21 @@ struct Standing {
     id: LeaseId,
     prospect: Arc<Prospect>,
     reason: String,
+    hold: Hold,
+}
+
+#[derive(Clone, Default)]
+struct Hold {
     limited: Option<Limited>,
+    keeper: Option<LeaseId>,
+    gap: Option<Duration>,
+    /// It keeps no devices, and so is not in the way of one that is free to go.
+    aside: bool,
 }
 
 impl Standing {
-    /// One that a limit holds back keeps no device, and so is not in the way of one that is free
-    /// to go.
     fn is_ahead_of(&self, other: &Self) -> bool {
-        (self.limited.is_none() || other.limited.is_some())
+        (!self.hold.aside || other.hold.aside)
             && !self.prospect.reach.is_disjoint(&other.prospect.reach)
     }
 }
@@ -71,7 +83,7 @@ impl Ledger {
                 let rivals = passed.values().filter(|(other, _)| other.is_ahead_of(standing));
                 let ahead = rivals.map(|(_, count)| count).sum();
                 places.insert(standing.id, self.describe(pool, &all, at, ahead));
-                let kind = (&standing.prospect.reach, standing.limited.is_some());
+                let kind = (&standing.prospect.reach, standing.hold.aside);
                 passed.entry(kind).or_insert((standing, 0)).1 += 1;
             }
         }
@@ -88,7 +100,9 @@ impl Ledger {
             position: ahead + 1,
             holders: holders.into_iter().collect(),
             reach,
-            limited: standing.limited.clone(),
+            limited: standing.hold.limited.clone(),
+            keeper: standing.hold.keeper,
+            gap: standing.hold.gap,
             overtaken: overtaken.map(|other| (other.id, other.reason.clone())),
         }
     }
@@ -109,11 +123,14 @@ impl Ledger {
         let unranked = |id: &LeaseId| !ranked.contains(id);
         // For each account: its waiters that are yet to be ranked, and those that never are.
         let mut left = BTreeMap::from_iter(accounts().map(|(account, waiting)| {
-            let due = waiting.window().filter(|(id, _)| ranked.contains(id)).map(|(id, _)| id);
+            let due = waiting
+                .window(|prospect| prospect.fits(&|at| room[at]))
+                .filter(|(id, _)| ranked.contains(id))
+                .map(|(id, _)| id);
             (account, (BTreeSet::from_iter(due), waiting.all.iter().peekable()))
         }));
 
-        let (mut all, mut limits) = (Vec::new(), HashMap::new());
+        let (mut all, mut holds) = (Vec::new(), HashMap::new());
         let mut round = Round::new(self, pool, candidates, room, now, order);
         loop {
             let next = round.next();
@@ -127,19 +144,16 @@ impl Ledger {
             older.sort_unstable_by_key(|&(id, _)| id);
             all.extend(older.into_iter().map(|(&id, prospect)| {
                 // What holds back the last of its line holds it back too.
-                let limited = limits.get(&Arc::as_ptr(prospect)).cloned().flatten();
-                Standing { id, prospect: prospect.clone(), reason: String::new(), limited }
+                let hold = holds.get(&Arc::as_ptr(prospect)).cloned().unwrap_or_default();
+                Standing { id, prospect: prospect.clone(), reason: String::new(), hold }
             }));
             let Some(next) = next else { return all };
-            let limited = round.keep_for(&next);
-            limits.insert(Arc::as_ptr(&next.prospect), limited.clone());
+            let (limited, keeper, gap) =
+                (round.limit_on(&next), round.keeper(&next), round.gap_for(&next));
+            let hold = Hold { limited, keeper, gap, aside: !round.keep_for(&next) };
+            holds.insert(Arc::as_ptr(&next.prospect), hold.clone());
             left.get_mut(&next.account).map(|(due, _)| due.remove(&before));
-            all.push(Standing {
-                id: before,
-                prospect: next.prospect,
-                reason: next.reason,
-                limited,
-            });
+            all.push(Standing { id: before, prospect: next.prospect, reason: next.reason, hold });
         }
     }
 }

@@ -32,8 +32,10 @@ pub(super) struct Precedence<'a> {
 /// The lower goes first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Claim {
-    /// With the part of its guarantee that it has.
+    /// Its guarantee covers the request. With the part of that which it has.
     Guaranteed(f64),
+    /// It is below its guarantee, but would have to borrow the rest.
+    Below(f64),
     /// With the part of the node that it has beyond its guarantee.
     Borrowing(f64),
 }
@@ -99,7 +101,7 @@ impl<'a> Precedence<'a> {
         let (queue, waiters) = &mut self.queues[at];
         let mut first = waiters.pop_front()?;
         match claim {
-            Claim::Guaranteed(_) if contested => {
+            Claim::Guaranteed(_) | Claim::Below(_) if contested => {
                 first.reason = format!("queue {} is below its guarantee", queue.name);
             }
             Claim::Borrowing(_) if contested && first.reason.is_empty() => {
@@ -116,11 +118,17 @@ impl<'a> Precedence<'a> {
         first: &Candidate<'_>,
         taken: &impl Fn(&Queue, &str) -> Amount,
     ) -> Claim {
-        let wanted = |key: &str| first.prospect.ways.iter().any(|way| way.wants.of(key).0 > 0);
-        let guarantees = queue.guaranteed.iter().filter(|(key, sure)| sure.0 > 0 && wanted(key));
-        let met = guarantees.map(|(key, sure)| taken(queue, key).devices() / sure.devices());
+        let wants = |key: &str| {
+            first.prospect.ways.iter().map(|way| way.wants.of(key)).max().unwrap_or_default()
+        };
+        let guarantees =
+            queue.guaranteed.iter().filter(|(key, sure)| sure.0 > 0 && wants(key).0 > 0);
+        let met =
+            guarantees.clone().map(|(key, sure)| taken(queue, key).devices() / sure.devices());
         if let Some(part) = met.reduce(f64::max).filter(|&part| part < 1.0) {
-            return Claim::Guaranteed(part);
+            let covered =
+                { guarantees }.all(|(key, sure)| taken(queue, key).0 + wants(key).0 <= sure.0);
+            return if covered { Claim::Guaranteed(part) } else { Claim::Below(part) };
         }
         // The capacity lists no resource of which there is none.
         let borrowed = self.capacity.iter().map(|(resource, class, _)| {

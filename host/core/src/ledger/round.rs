@@ -1,37 +1,33 @@
 //! One pass over the waiters of a pool, in their order of precedence.
 //!
 //! A waiter that cannot start keeps from those after it what it will need: its part of each limit,
-//! and every device that it could use. So nobody takes what an earlier one waits for, and a request
-//! for other devices is not held up. Only a job that is sure to end before the waiter could start
-//! anyway may use those devices meanwhile.
+//! and devices. So nobody takes what an earlier one waits for, and a request for other devices is
+//! not held up. Only a job that is sure to end before the waiter could start anyway may use what is
+//! kept meanwhile.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
 
-use super::lines::{AccountId, Lines};
+use super::commitments::{Commitments, Limited, View};
 use super::precedence::{Candidate, Order, Precedence};
-use super::{Fitness, Ledger, Pool};
+use super::{AccountId, Fitness, Ledger, Pool};
 use crate::ways::Way;
-use crate::{Amount, Amounts, Holdings, Lease, LeaseId, Opening, Queue, Request, Situation, WHOLE};
+use crate::{LeaseId, Opening};
 
-/// The limit that a waiter would exceed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Limited {
-    pub queue: Arc<str>,
-    /// Whether it is the one for each user, and not the queue's maximum.
-    pub per_user: bool,
-    pub key: String,
-    pub limit: Amount,
-    pub held: Amount,
-    /// To the waiters before it.
-    pub promised: Amount,
+#[derive(Clone, Copy)]
+struct Kept {
+    /// The first waiter that keeps it.
+    by: LeaseId,
+    /// A job that is gone by then may use it.
+    from: SystemTime,
 }
 
-#[derive(Default)]
-struct Taken {
-    held: Holdings,
-    promised: Holdings,
+/// What a waiter has to get past next. It keeps nothing beyond that, which would only lie idle.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Barrier {
+    Devices,
+    QueueLimit,
+    UserLimit,
 }
 
 pub(super) struct Round<'a> {
@@ -39,100 +35,13 @@ pub(super) struct Round<'a> {
     pool: Pool,
     now: SystemTime,
     precedence: Precedence<'a>,
+    commitments: Commitments<'a>,
     room: Vec<u32>,
-    /// For each device that is kept: by when a job must be gone to use it meanwhile.
-    kept: Vec<Option<SystemTime>>,
-    /// Whether any waiter has a time limit, without which none can pass another.
-    timed: bool,
-    by_queue: BTreeMap<Arc<str>, Taken>,
-    by_account: BTreeMap<AccountId, Taken>,
+    kept: Vec<Option<Kept>>,
+    /// Now, and when each holder's time limit ends it.
+    times: Vec<SystemTime>,
     /// How many of the waiters yet to come the free devices are enough for.
     hopeful: usize,
-}
-
-impl Ledger {
-    /// The devices that a new lease could have now.
-    pub fn opening(&self, lease: &Lease, now: SystemTime, order: Order<'_>) -> Option<Opening> {
-        let (room, prospect) = (self.room(lease.within), self.prospect(lease));
-        if prospect.reach.is_empty() || !prospect.fits(&|at| room[at]) {
-            // A request for no device never waits.
-            return Opening::of(&lease.request, prospect.ways.iter(), &|_| 0, |_| true);
-        }
-        let candidates = self.candidates(lease.within, Some(lease), &room);
-        let mut round = Round::new(self, lease.within, candidates, room, now, order);
-        while let Some(candidate) = round.next() {
-            if candidate.lease.id == lease.id {
-                return round.opening(&candidate);
-            }
-            round.keep_for(&candidate);
-        }
-        None
-    }
-
-    /// What a request would be offered on the node: now if nobody waited, or else if `among` were
-    /// free and no others.
-    pub fn opening_among(&self, request: &Request, among: Option<&[usize]>) -> Option<Opening> {
-        let free = self.room(None);
-        let room =
-            |at: usize| among.map_or(free[at], |among| WHOLE * u32::from(among.contains(&at)));
-        let ways = self.ways(request, None);
-        Opening::of(request, ways.iter(), &room, |at| self.fitness[at] != Fitness::Doubtful)
-    }
-
-    /// A waiter that can be served now.
-    pub fn next_turn(&self, now: SystemTime, order: Order<'_>) -> Option<(LeaseId, Opening)> {
-        self.lines.keys().find_map(|&pool| {
-            let room = self.room(pool);
-            let candidates = self.candidates(pool, None, &room);
-            // No policy is asked while its answer cannot matter.
-            candidates.iter().find(|candidate| candidate.fits)?;
-            let mut round = Round::new(self, pool, candidates, room, now, order);
-            while round.hopeful > 0 {
-                let candidate = round.next()?;
-                match round.opening(&candidate) {
-                    Some(opening) => return Some((candidate.lease.id, opening)),
-                    None => drop(round.keep_for(&candidate)),
-                }
-            }
-            None
-        })
-    }
-
-    /// Those who may go next, oldest first. A queue with too many keeps the oldest of each account
-    /// before the second of any.
-    pub(super) fn candidates<'a>(
-        &'a self,
-        pool: Pool,
-        newcomer: Option<&'a Lease>,
-        room: &[u32],
-    ) -> Vec<Candidate<'a>> {
-        let mut by_queue: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-        for (account, waiting) in self.lines.get(&pool).into_iter().flat_map(Lines::accounts) {
-            let window = waiting.window().enumerate();
-            let window = window.map(|(depth, (id, prospect))| ((depth, id), account, prospect));
-            by_queue.entry(&account.queue).or_default().extend(window);
-        }
-        let candidate = |lease, account, prospect: Arc<super::Prospect>| Candidate {
-            fits: prospect.fits(&|at| room[at]),
-            reason: String::new(),
-            lease,
-            account,
-            prospect,
-        };
-        let mut candidates = Vec::new();
-        for mut windows in by_queue.into_values() {
-            windows.sort_unstable_by_key(|&(depth_and_age, ..)| depth_and_age);
-            // One place is left for a newcomer.
-            windows.truncate(Situation::MOST_WAITERS - 1);
-            candidates.extend(windows.into_iter().filter_map(|((_, id), account, prospect)| {
-                Some(candidate(self.get(id)?, account.clone(), prospect.clone()))
-            }));
-        }
-        candidates
-            .extend(newcomer.map(|new| candidate(new, self.account(new), self.prospect(new))));
-        candidates.sort_unstable_by_key(|candidate| candidate.lease.id);
-        candidates
-    }
 }
 
 impl<'a> Round<'a> {
@@ -144,110 +53,147 @@ impl<'a> Round<'a> {
         now: SystemTime,
         order: Order<'_>,
     ) -> Self {
-        let (mut by_queue, mut by_account) = <(BTreeMap<_, Taken>, BTreeMap<_, Taken>)>::default();
-        for account in ledger.granted.keys().filter(|_| pool.is_none()) {
-            let held = ledger.holdings(account);
-            by_queue.entry(account.queue.clone()).or_default().held.add_all(&held);
-            by_account.entry(account.clone()).or_default().held = held;
-        }
+        let holders = ledger.holders.iter().flatten().filter(|holder| holder.pool == pool);
+        let ends = holders.filter_map(|holder| holder.until).filter(|&until| until > now);
         Self {
             hopeful: candidates.iter().filter(|candidate| candidate.fits).count(),
-            timed: candidates.iter().any(|candidate| candidate.lease.terms.time.is_some()),
+            times: BTreeSet::from_iter(ends.chain([now])).into_iter().collect(),
             precedence: Precedence::new(ledger, pool, candidates, now, order),
+            commitments: Commitments::new(ledger, pool),
             kept: vec![None; room.len()],
             ledger,
             pool,
             now,
             room,
-            by_queue,
-            by_account,
         }
     }
 
+    /// Whether any of the waiters yet to come could still be served.
+    pub fn has_hope(&self) -> bool {
+        let open =
+            |at: usize| self.room[at] > 0 && self.kept[at].is_none_or(|kept| kept.from > self.now);
+        self.hopeful > 0 && (0..self.room.len()).any(open)
+    }
+
     pub fn next(&mut self) -> Option<Candidate<'a>> {
-        let taken = |queue: &Queue, key: &str| {
-            let taken = self.by_queue.get(&queue.name);
-            Amount(taken.map_or(0, |taken| taken.held.of(key).0 + taken.promised.of(key).0))
-        };
-        let candidate = self.precedence.next(taken)?;
+        let candidate =
+            self.precedence.next(|queue, key| self.commitments.taken(&queue.name, key))?;
         self.hopeful -= usize::from(candidate.fits);
         Some(candidate)
     }
 
     /// What a waiter can have, now that those before it have kept what they need.
-    fn opening(&self, candidate: &Candidate<'_>) -> Option<Opening> {
-        let Candidate { lease, account, prospect, .. } = Some(candidate).filter(|c| c.fits)?;
-        let opening = |ends: Option<SystemTime>| {
-            let ways = prospect.ways.iter().filter(|way| self.limited(account, way).is_none());
-            let usable = |at: usize| self.kept[at].is_none_or(|by| ends.is_some_and(|t| t <= by));
-            let room = |at: usize| if usable(at) { self.room[at] } else { 0 };
-            Opening::of(&lease.request, ways, &room, |at| self.ledger.fitness[at] == Fitness::Fit)
-        };
-        opening(None).or_else(|| {
-            let mut opening = opening(Some(self.now.checked_add(lease.terms.time?)?))?;
+    pub fn opening(&self, candidate: &Candidate<'_>) -> Option<Opening> {
+        self.opening_until(candidate, None).or_else(|| {
+            let time = candidate.lease.terms.time?.saturating_add(self.ledger.queues.grace);
+            let mut opening = self.opening_until(candidate, Some(self.now.checked_add(time)?))?;
             opening.passes = true;
             Some(opening)
         })
     }
 
-    /// Sets aside what a waiter needs, and gives the limit that holds it back, if one does. Until
-    /// it is within a limit it keeps nothing beyond that limit, which would only lie idle.
-    pub fn keep_for(&mut self, candidate: &Candidate<'_>) -> Option<Limited> {
-        let Candidate { account, prospect, .. } = candidate;
-        let judged = prospect.ways.iter().map(|way| (self.limited(account, way), way));
-        let (limited, way) =
-            judged.min_by_key(|(limited, _)| limited.as_ref().map(|l| l.per_user))?;
-        if limited.is_none() {
-            let allowed = |way: &&Way| self.limited(account, way).is_none();
-            let ways = Vec::from_iter(prospect.ways.iter().filter(allowed));
-            let start = if self.timed { self.earliest_start(&ways) } else { self.now };
-            for at in ways.iter().flat_map(|way| way.reach()) {
-                self.kept[at] = Some(self.kept[at].map_or(start, |by| by.min(start)));
+    fn opening_until(
+        &self,
+        candidate: &Candidate<'_>,
+        ends: Option<SystemTime>,
+    ) -> Option<Opening> {
+        let Candidate { lease, account, prospect, .. } = Some(candidate).filter(|c| c.fits)?;
+        let view = ends.map_or(View::All, View::Passing);
+        let allowed = |way: &&Way| self.commitments.limited(account, &way.wants, view).is_none();
+        let usable =
+            |at: usize| self.kept[at].is_none_or(|kept| ends.is_some_and(|t| t <= kept.from));
+        let room = |at: usize| if usable(at) { self.room[at] } else { 0 };
+        Opening::of(&lease.request, prospect.ways.iter().filter(allowed), &room, |at| {
+            self.is_fit(at)
+        })
+    }
+
+    fn is_fit(&self, at: usize) -> bool {
+        self.ledger.fitness[at] == Fitness::Fit
+    }
+
+    /// The limit that holds a waiter back, if one does whichever way it is met.
+    pub fn limit_on(&self, Candidate { account, prospect, .. }: &Candidate<'_>) -> Option<Limited> {
+        let limits = prospect
+            .ways
+            .iter()
+            .map(|way| self.commitments.limited(account, &way.wants, View::All));
+        limits.min_by_key(|limited| limited.as_ref().map(|limited| limited.per_user))?
+    }
+
+    /// For a waiter that the free devices would do for: the first that keeps one of them.
+    pub fn keeper(&self, candidate: &Candidate<'_>) -> Option<LeaseId> {
+        let mut free =
+            candidate.prospect.reach.iter().filter(|&&at| candidate.fits && self.room[at] > 0);
+        free.find_map(|&at| Some(self.kept[at]?.by))
+    }
+
+    /// The longest time limit with which a waiter could pass.
+    pub fn gap_for(&self, candidate: &Candidate<'_>) -> Option<Duration> {
+        let fits = |ends: &SystemTime| self.opening_until(candidate, Some(*ends)).is_some();
+        let last = self.times[self.times.partition_point(fits).checked_sub(1)?];
+        last.duration_since(self.now)
+            .ok()?
+            .checked_sub(self.ledger.queues.grace)
+            .filter(|gap| !gap.is_zero())
+    }
+
+    /// Sets aside what a waiter needs, and says whether that is devices.
+    pub fn keep_for(&mut self, Candidate { lease, account, prospect, .. }: &Candidate<'_>) -> bool {
+        // Nobody can say when a process without a lease will end, so the node does not wait for it.
+        let unoccupied = |at| match self.pool.is_none() && self.ledger.occupied(at).is_some() {
+            true => 0,
+            false => self.ledger.capacity_of(self.pool, at),
+        };
+        let ways = prospect.ways.iter().filter(|way| way.fits(&unoccupied));
+        let judged = Vec::from_iter(ways.map(|way| (self.barrier(account, way, View::Firm), way)));
+        let Some(&(barrier, first)) = judged.iter().min_by_key(|(barrier, _)| barrier) else {
+            return false;
+        };
+        let ways = match barrier {
+            Barrier::Devices => judged.iter().filter(|it| it.0 == barrier).map(|it| it.1).collect(),
+            _ => vec![first],
+        };
+        let start = self.earliest_start(account, &ways, barrier);
+        if barrier == Barrier::Devices {
+            let open = |at: usize| {
+                if self.kept[at].is_none() && self.is_fit(at) { self.room[at] } else { 0 }
+            };
+            for at in Vec::from_iter(ways.iter().flat_map(|way| way.keeps(&open))) {
+                let kept = self.kept[at].get_or_insert(Kept { by: lease.id, from: start });
+                kept.from = kept.from.min(start);
             }
         }
-        self.by_account.entry(account.clone()).or_default().promised.add_all(&way.wants);
-        if limited.as_ref().is_none_or(|limited| !limited.per_user) {
-            self.by_queue.entry(account.queue.clone()).or_default().promised.add_all(&way.wants);
-        }
-        limited
+        self.commitments.promise(account, &first.wants, start, barrier != Barrier::UserLimit);
+        barrier == Barrier::Devices
     }
 
-    fn limited(&self, account: &AccountId, way: &Way) -> Option<Limited> {
-        let queue = self.pool.is_none().then(|| self.ledger.queues.get(&account.queue))?;
-        let exceeded = |limits: &Amounts, taken: Option<&Taken>, per_user| {
-            limits.iter().find_map(|(key, &limit)| {
-                let (held, promised) = taken.map(|t| (t.held.of(key), t.promised.of(key)))?;
-                let wants = way.wants.of(key).0;
-                (wants > 0 && held.0 + promised.0 + wants > limit.0).then(|| {
-                    let (queue, key) = (queue.name.clone(), key.clone());
-                    Limited { queue, per_user, key, limit, held, promised }
-                })
+    fn barrier(&self, account: &AccountId, way: &Way, view: View) -> Barrier {
+        match self.commitments.limited(account, &way.wants, view) {
+            Some(Limited { per_user: true, .. }) => Barrier::UserLimit,
+            Some(_) => Barrier::QueueLimit,
+            None => Barrier::Devices,
+        }
+    }
+
+    /// When a waiter gets past its barrier if each holder runs to its time limit. A holder without
+    /// one may end at any moment, so nobody passes on its account.
+    fn earliest_start(&self, account: &AccountId, ways: &[&Way], barrier: Barrier) -> SystemTime {
+        let too_soon = |&time: &SystemTime| {
+            let room = |at: usize| {
+                let holders =
+                    self.ledger.holders[at].iter().filter(|holder| holder.pool == self.pool);
+                let stay =
+                    holders.filter(|holder| holder.until > Some(time)).map(|holder| holder.share);
+                let left = self.ledger.capacity_of(self.pool, at).saturating_sub(stay.sum());
+                if self.kept[at].is_some_and(|kept| kept.from > time) { 0 } else { left }
+            };
+            !ways.iter().any(|way| match self.barrier(account, way, View::Beyond(time)) {
+                Barrier::Devices if barrier == Barrier::Devices => way.fits(&room),
+                then => then < barrier,
             })
         };
-        exceeded(&queue.per_user, self.by_account.get(account), true)
-            .or_else(|| exceeded(&queue.maximum, self.by_queue.get(&account.queue), false))
-    }
-
-    /// When a waiter can start if each holder runs to its time limit. A holder without one may end
-    /// at any moment, so nobody passes on its account.
-    fn earliest_start(&self, ways: &[&Way]) -> SystemTime {
-        let holders = |at: usize| {
-            let holders = self.ledger.holders[at].iter().filter(|holder| holder.pool == self.pool);
-            holders.filter_map(|holder| Some((holder.until?, holder.share)))
-        };
-        let ends = (0..self.room.len()).flat_map(holders).map(|(until, _)| until);
-        let mut times = BTreeSet::from_iter(ends.filter(|&until| until > self.now));
-        times.insert(self.now);
-        let fits = |time: &SystemTime| {
-            let room = |at: usize| {
-                let stay = holders(at).filter(|(until, _)| until > time).map(|(_, share)| share);
-                let left = self.ledger.capacity_of(self.pool, at).saturating_sub(stay.sum());
-                if self.kept[at] > Some(*time) { 0 } else { left }
-            };
-            ways.iter().any(|way| way.fits(&room))
-        };
-        // Room only grows with time.
-        let times = Vec::from_iter(times);
-        times.get(times.partition_point(|time| !fits(time))).copied().unwrap_or(self.now)
+        // Room only grows with time, and at the last of them all that can be known has ended.
+        self.times[self.times[..self.times.len() - 1].partition_point(too_soon)]
     }
 }

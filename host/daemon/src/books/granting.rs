@@ -120,7 +120,12 @@ impl Books {
             self.entering.remove(&lease.id);
             self.jobs.insert(lease.id, job);
         }
+        let passed = self.ledger.passed().clone();
         self.enforce(lease);
+        if passed != *self.ledger.passed() {
+            // Without it a restart only makes them wait their turn again.
+            drop(self.store.set_json_fact("passed", self.ledger.passed()).map_err(failed));
+        }
         Ok(())
     }
 
@@ -132,6 +137,10 @@ impl Books {
             let served = if self.jobs.get(&id).is_some_and(|job| job.has_ended()) {
                 self.end(lease, Outcome::Exited)
             } else {
+                if lease.within.is_none() {
+                    let queue = self.ledger.queues().get(&lease.terms.queue);
+                    lease.terms.time = queue.time_limit_now(lease.terms.time);
+                }
                 lease.grant = Some(self.grant(opening, &lease));
                 lease.expires =
                     lease.expires.map(|_| boot::uptime().after(self.rules.leases.enter_within));

@@ -78,6 +78,7 @@ impl Books {
                 .then(|| boot::uptime().after(rules.leases.enter_within));
             books.publish(Lease { expires, ..lease });
         }
+        books.ledger.set_passed(books.store.json_fact("passed")?);
         books.take_stock()?;
         Ok(books)
     }
@@ -126,15 +127,7 @@ impl Books {
                 ));
             }
         }
-        let Config { devices, sharing, device_labels, .. } = &self.rules;
-        let lists = devices.allow.iter().flatten().chain(&devices.exclude);
-        let names = lists.map(|name| ("devices", name));
-        let names = names.chain(sharing.devices.iter().flatten().map(|name| ("sharing", name)));
-        for (table, name) in names.chain(device_labels.keys().map(|name| ("device-labels", name))) {
-            if self.ledger.inventory().all_named(name).is_empty() {
-                notes.push(format!("[{table}] names {name:?}, which this node does not have"));
-            }
-        }
+        notes.extend(self.rules.unknown_devices(self.ledger.inventory()));
         notes
     }
 

@@ -51,6 +51,7 @@ impl Books {
     }
 
     pub fn missing_policy(&self) -> Vec<String> {
-        self.advisers.policies.borrow().missing(self.ledger.queues())
+        let policies = self.advisers.policies.borrow();
+        self.rules.unknown_policies(|name| policies.places(name), |name| policies.orders(name))
     }
 }

@@ -3,6 +3,7 @@
 mod activity;
 mod checks;
 mod keys;
+mod misfits;
 mod restart;
 mod review;
 mod scheduling;

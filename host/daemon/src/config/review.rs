@@ -2,23 +2,28 @@
 
 use std::path::{Path, PathBuf};
 
-use hostler_api::Status;
+use hostler_api::{Plugin, Status};
+use hostler_core::{Device, Findings, Inventory};
 
 use super::{Config, FenceMode, Mistake, Source, defaults, usual_file};
-use crate::Error;
 use crate::premises::require_protected_file;
+use crate::{Error, Policies};
 
 pub struct Review {
     pub file: PathBuf,
     pub exists: bool,
     /// What differs from the running daemon's values, or without one from the defaults.
     pub needs_restart: Vec<String>,
-    /// What would stop the daemon from using a draft where it lies.
-    pub warning: Option<String>,
+    /// What would stop the daemon from using a draft where it lies, or would have no effect on it.
+    pub warnings: Vec<String>,
 }
 
 /// Without a `file`, the one that this daemon follows, or that a new one would.
-pub fn review(file: Option<&Path>, daemon: Option<&Status>) -> Result<Review, Error> {
+pub fn review(
+    file: Option<&Path>,
+    daemon: Option<&Status>,
+    plugins: &[Plugin],
+) -> Result<Review, Error> {
     let followed = daemon.map_or_else(|| usual_file(&defaults()), |status| status.config.clone());
     let source = file.map_or_else(|| Source::read_if_present(&followed), Source::read)?;
     let config = source.parse()?;
@@ -43,5 +48,23 @@ pub fn review(file: Option<&Path>, daemon: Option<&Status>) -> Result<Review, Er
         Some(Err(error)) => return Err(error),
         _ => None,
     };
-    Ok(Review { exists: source.path.exists(), file: source.path, needs_restart, warning })
+    let misfits = daemon.map(|status| misfits(&config, status, plugins)).unwrap_or_default();
+    let warnings = warning.into_iter().chain(misfits).collect();
+    Ok(Review { exists: source.path.exists(), file: source.path, needs_restart, warnings })
+}
+
+fn misfits(config: &Config, status: &Status, plugins: &[Plugin]) -> Vec<String> {
+    let device = |it: &hostler_api::Device| Device {
+        pci: it.pci.clone(),
+        ..Device::new(it.id.clone(), it.index, &it.resource, &it.class)
+    };
+    let findings =
+        Findings { devices: status.devices.iter().map(device).collect(), ..Default::default() };
+    let exports = |interface: &str, name: &str| {
+        plugins.iter().any(|it| it.name == name && it.exports.iter().any(|it| it == interface))
+    };
+    let places = |name: &str| name == Policies::FIRST_FIT || exports("placement", name);
+    let mut notes = config.unknown_devices(&Inventory::join([("", &findings)]));
+    notes.extend(config.unknown_policies(places, |name| exports("ordering", name)));
+    notes
 }

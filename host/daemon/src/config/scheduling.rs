@@ -64,13 +64,13 @@ pub(crate) struct Sharing {
     allow: bool,
     #[serde(deserialize_with = "some_names")]
     pub devices: Option<Vec<String>>,
-    smallest: Amount,
+    smallest: f64,
     pub overrun: super::Overrun,
 }
 
 impl Default for Sharing {
     fn default() -> Self {
-        Self { allow: false, devices: None, smallest: Amount(10), overrun: super::Overrun::Flag }
+        Self { allow: false, devices: None, smallest: 0.01, overrun: super::Overrun::Flag }
     }
 }
 
@@ -80,15 +80,24 @@ pub(crate) struct LabelTable(pub Labels);
 
 impl<'de> Deserialize<'de> for LabelTable {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let label = |(name, value): (String, toml::Value)| match value {
-            toml::Value::String(text) => Ok((name, text)),
-            toml::Value::Integer(_) | toml::Value::Boolean(_) => Ok((name, value.to_string())),
-            _ => Err(de::Error::custom(format!(
-                "label {name} must be text; put quotes around a name or a value that has a dot"
-            ))),
-        };
-        let table = BTreeMap::<String, toml::Value>::deserialize(from)?;
-        table.into_iter().map(label).collect::<Result<_, _>>().map(Self)
+        let table = BTreeMap::<String, LabelValue>::deserialize(from)?;
+        Ok(Self(table.into_iter().map(|(name, LabelValue(value))| (name, value)).collect()))
+    }
+}
+
+struct LabelValue(String);
+
+impl<'de> Deserialize<'de> for LabelValue {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(from)? {
+            toml::Value::String(text) => Ok(Self(text)),
+            plain @ (toml::Value::Integer(_) | toml::Value::Boolean(_)) => {
+                Ok(Self(plain.to_string()))
+            }
+            _ => Err(de::Error::custom(
+                "a label is text; put quotes around a name or a value that has a dot",
+            )),
+        }
     }
 }
 
@@ -160,6 +169,7 @@ impl Config {
             ordering: table.ordering.unwrap_or_else(|| ordering.clone()),
         };
         Queues::new(tables.into_iter().map(queue), *half_life, *patience)
+            .with_grace(self.leases.kill_after)
     }
 
     /// The groups that a caller's membership of matters.
@@ -175,11 +185,12 @@ impl Config {
         // The name that means fewer devices has the last word.
         tables.sort_by_cached_key(|(name, _)| std::cmp::Reverse(inventory.all_named(name).len()));
         tables.into_iter().for_each(|(name, labels)| inventory.label(Some(name), &labels.0));
+        let smallest = self.sharing.smallest.try_into().unwrap_or(Amount::ONE);
         match &self.sharing {
             Sharing { allow: false, .. } => {}
-            Sharing { devices: None, smallest, .. } => inventory.share(Some("gpu"), *smallest),
-            Sharing { devices: Some(names), smallest, .. } => {
-                names.iter().for_each(|name| inventory.share(Some(name), *smallest));
+            Sharing { devices: None, .. } => inventory.share(Some("gpu"), smallest),
+            Sharing { devices: Some(names), .. } => {
+                names.iter().for_each(|name| inventory.share(Some(name), smallest));
             }
         }
     }
@@ -188,7 +199,7 @@ impl Config {
         let second = Duration::from_secs(1);
         within(&["scheduling", "half-life"], self.scheduling.half_life, second, YEARS)?;
         within(&["scheduling", "patience"], self.scheduling.patience, second, YEARS)?;
-        if !(1..=Amount::ONE.0).contains(&self.sharing.smallest.0) {
+        if !(0.001..=1.0).contains(&self.sharing.smallest) {
             return Err(Mistake::at(&["sharing", "smallest"], "it must be between 0.001 and 1"));
         }
         if self.queues.len() > MOST_QUEUES {

@@ -39,23 +39,6 @@ impl Policies {
         self.orderings.contains_key(name)
     }
 
-    /// A sentence for each policy that a queue names and that is not there.
-    pub fn missing(&self, queues: &Queues) -> Vec<String> {
-        let mut missing = Vec::new();
-        for queue in queues.iter() {
-            let note = |kind, name, so| {
-                format!("queue {}: no {kind} policy {name:?} is loaded, so {so}", queue.name)
-            };
-            if !self.places(&queue.placement) {
-                missing.push(note("placement", &queue.placement, "it gets the first free devices"));
-            }
-            if !self.orders(&queue.ordering) {
-                missing.push(note("ordering", &queue.ordering, "its oldest request goes first"));
-            }
-        }
-        missing
-    }
-
     /// A failure shows in the plugin's standing, and again at its first call.
     pub fn warm(&mut self, inventory: &Arc<Inventory>, queues: &Queues) {
         for queue in queues.iter() {

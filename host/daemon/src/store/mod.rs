@@ -140,7 +140,12 @@ impl Store {
 
     /// Closes what an earlier boot left, but for reservations that have time left, and gives each
     /// such lease with when it ended.
-    pub fn begin_boot(&self, boot: &str, now: SystemTime, uptime: Uptime) -> Result<Vec<(Lease, SystemTime)>, Error> {
+    pub fn begin_boot(
+        &self,
+        boot: &str,
+        now: SystemTime,
+        uptime: Uptime,
+    ) -> Result<Vec<(Lease, SystemTime)>, Error> {
         self.write(|db| {
             if fact::<String>(db, "boot")?.as_deref() == Some(boot) {
                 return Ok(Vec::new());

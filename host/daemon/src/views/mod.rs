@@ -157,8 +157,9 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
     let blockers = books.blockers(lease.id);
     let queue = &books.ledger().queues().get(&lease.terms.queue).name;
     let stranded = place.as_ref().filter(|place| place.reach.is_empty());
-    let stranded = stranded
-        .and_then(|_| books.ledger().admit(&lease.request, lease.within, Some(queue)).err());
+    let stranded = stranded.and_then(|_| {
+        books.ledger().admit(&lease.request, lease.within, Some(&lease.terms.queue)).err()
+    });
     let reason = match (lease.outcome, &lease.grant, &place) {
         (Some(_), ..) if blockers.is_empty() => format!("it {}", fate(lease)),
         (Some(_), ..) => format!("it {}, but {}", fate(lease), blocked_by(blockers)),

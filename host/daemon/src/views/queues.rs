@@ -59,18 +59,13 @@ fn by_resource(holdings: &Holdings) -> Amounts {
     holdings.iter().map(|(resource, ..)| (resource.into(), holdings.of(resource))).collect()
 }
 
-/// What the queues' tables ask that this node cannot give.
+/// The guarantees that this node cannot keep.
 pub fn notes(books: &Books) -> Vec<String> {
     let (ledger, mut notes) = (books.ledger(), Vec::new());
     let known =
         |key: &str| ledger.inventory().devices().iter().any(|device| device.answers_to(key));
     let mut promised: BTreeMap<&str, Amount> = BTreeMap::new();
     for queue in ledger.queues().iter() {
-        let mut keys = [&queue.guaranteed, &queue.maximum, &queue.per_user].into_iter().flatten();
-        if let Some((key, _)) = keys.find(|(key, _)| !known(key)) {
-            notes
-                .push(format!("queue {} names {key:?}, which this node does not have", queue.name));
-        }
         queue
             .guaranteed
             .iter()

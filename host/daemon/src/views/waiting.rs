@@ -1,6 +1,8 @@
 //! Why a request waits, in a sentence.
 
-use hostler_core::{Lease, LeaseId, Limited, Place, and_list};
+use std::time::Duration;
+
+use hostler_core::{Lease, LeaseId, Limited, Place, and_list, span};
 
 use crate::books::Books;
 
@@ -20,8 +22,16 @@ fn hindrance(books: &Books, lease: &Lease, place: &Place) -> String {
     if let Some(maintenance) = books.maintenance() {
         return format!("the node is in maintenance, {maintenance}");
     }
+    // In whole minutes, or else it would be too long by the time that it is typed.
+    let gap = place
+        .gap
+        .map(|gap| Duration::from_secs(gap.as_secs() / 60 * 60))
+        .filter(|gap| !gap.is_zero());
+    let gap =
+        gap.map(|gap| format!(", but a job with a time limit under {} could start now", span(gap)));
+    let gap = gap.unwrap_or_default();
     if let Some(limited) = &place.limited {
-        return limit(limited, &lease.user.name);
+        return limit(limited, &lease.user.name) + &gap;
     }
     let ledger = books.ledger();
     let name = |id: &LeaseId| match ledger.get(*id) {
@@ -48,7 +58,9 @@ fn hindrance(books: &Books, lease: &Lease, place: &Place) -> String {
         "" => format!("{} came later but goes first", name(id)),
         why => format!("{} came later but goes first: {why}", name(id)),
     });
-    let all = held.into_iter().chain(occupied.take(NAMED)).chain(ahead).chain(overtaken);
+    let kept = place.keeper.map(|id| format!("what is free is kept for {}{gap}", name(&id)));
+    let all =
+        held.into_iter().chain(occupied.take(NAMED)).chain(kept).chain(ahead).chain(overtaken);
     match Vec::from_iter(all).join("; ") {
         none if none.is_empty() => "the devices are being checked, or the store is full".into(),
         obstacles => obstacles,

@@ -79,10 +79,28 @@ impl Model {
         older.map(|e| e.ask.reach(self.pool(e.within)))
     }
 
-    /// What a waiter may take: nothing that is held, or that an older waiter could use.
-    fn open_to(&self, entry: &Entry) -> Set {
+    fn free_to(&self, entry: &Entry) -> Set {
         let held = self.entries.iter().filter(|e| e.within == entry.within).filter_map(|e| e.holds);
-        held.chain(self.older_waiters(entry)).fold(self.pool(entry.within), |open, set| open & !set)
+        held.fold(self.pool(entry.within), |free, set| free & !set)
+    }
+
+    /// Whether each older waiter could use none of a set, or still has enough of that kind free.
+    fn can_spare(&self, entry: &Entry, set: Set) -> bool {
+        let (left, older) =
+            (self.free_to(entry) & !set, self.waiters().filter(|e| e.id < entry.id));
+        older.filter(|e| e.within == entry.within).all(|Entry { ask, within, .. }| {
+            let named: Set = ask.named.filter(|_| ask.gpus > 0).map_or(0, |at| 1 << at);
+            let taken = set & ask.reach(self.pool(*within));
+            [(A, ask.gpus), (B, ask.gpus), (NICS, ask.nics)].into_iter().all(|(kind, count)| {
+                taken & kind == 0
+                    || taken & named == 0 && ((left | named) & kind).count_ones() >= count
+            })
+        })
+    }
+
+    /// What a waiter is sure to be offered: all that is not held, and no older waiter could use.
+    fn open_to(&self, entry: &Entry) -> Set {
+        self.older_waiters(entry).fold(self.free_to(entry), |open, set| open & !set)
     }
 
     fn waiters(&self) -> impl Iterator<Item = &Entry> {
@@ -114,7 +132,7 @@ fn apply(step: Step, id: u64, ledger: &mut Ledger, model: &mut Model) {
             if possible {
                 let entry = Entry { id, ask, within, holds: None, over: false };
                 let at_once = ledger.opening(&waiter(id, ask.request(), within), START, &mut fifo);
-                assert_eq!(at_once.is_some(), ask.ways(model.open_to(&entry)).next().is_some());
+                assert!(at_once.is_some() || ask.ways(model.open_to(&entry)).next().is_none());
                 ledger.put(waiter(id, ask.request(), within));
                 model.entries.push(entry);
                 at_once.into_iter().for_each(|offer| grant(LeaseId(id), &offer, ledger, model));
@@ -155,7 +173,8 @@ fn grant(id: LeaseId, opening: &Opening, ledger: &mut Ledger, model: &mut Model)
     let at = model.entries.iter().position(|entry| entry.id == id.0).unwrap();
     let entry = &model.entries[at];
     assert!(entry.holds.is_none() && !entry.over);
-    assert!(entry.ask.ways(model.open_to(entry)).any(|way| way == set), "{entry:?} got {set:08b}");
+    let meets = entry.ask.ways(model.free_to(entry)).any(|way| way == set);
+    assert!(meets && model.can_spare(entry, set), "{entry:?} got {set:08b}");
     model.entries[at].holds = Some(set);
 }
 

@@ -133,7 +133,7 @@ impl Run {
         let choice = opening.choose(|offer| any_choice(offer, &mut self.dice));
         let lease = self.ledger.get(id).unwrap().clone();
         let grant = Grant::new(self.ledger.inventory(), &lease.request, choice, self.now());
-        self.ledger.put(Lease { grant: Some(grant), ..lease });
+        self.ledger.put(Lease { grant: Some(Grant { passed: opening.passes, ..grant }), ..lease });
         assert_eq!(self.started.insert(id.0, self.minute), None);
         audit(&self.ledger);
     }

@@ -204,3 +204,100 @@ fn past_use_halves_with_each_half_life() {
         assert!((used["a.com/gpu"] - seconds).abs() < 0.01, "{used:?}");
     }
 }
+
+#[test]
+fn request_within_its_guarantee_goes_before_one_that_would_borrow() {
+    let [big, small] =
+        [("big", 7), ("small", 1)].map(|(name, n)| Queue { guaranteed: gpus(n), ..queue(name) });
+    let mut ledger = node(queues([big, small]));
+    for (account, words) in [(("big", 1), "gpu=1"), (("small", 2), "gpu=8"), (("big", 1), "gpu=6")]
+    {
+        submit(&mut ledger, account, request(words), 0);
+    }
+    assert_eq!(running(&ledger), [1, 3]);
+}
+
+#[test]
+fn short_job_passes_a_waiter_that_a_limit_holds_back_and_others_are_told_how_short() {
+    let mut ledger = node(
+        queues([Queue { maximum: gpus(8), ..queue("default") }])
+            .with_grace(Duration::from_secs(60)),
+    );
+    for (words, hours) in [("gpu=4", 3), ("gpu=8", 0), ("gpu=1", 3), ("gpu=1", 2)] {
+        submit(&mut ledger, ANYBODY, request(words), hours);
+    }
+    assert_eq!(running(&ledger), [1, 4]);
+    assert_eq!(place(&ledger, 3).gap, Some(Duration::from_secs(3 * 3600 - 60)));
+}
+
+#[test]
+fn waiter_keeps_no_more_than_it_needs_of_what_is_free() {
+    let mut ledger = node(Queues::default());
+    for words in ["g0", "gpu=3 g0", "gpu=5", "gpu=1"] {
+        submit(&mut ledger, ANYBODY, request(words), 0);
+    }
+    assert_eq!((running(&ledger), place(&ledger, 4).keeper), (vec![1, 3], Some(LeaseId(2))));
+    end(&mut ledger, 1);
+    assert_eq!(running(&ledger), [2, 3]);
+}
+
+#[test]
+fn waiter_for_an_occupied_device_holds_up_nobody_until_the_occupant_has_gone() {
+    let (mut ledger, mut fitness) = (node(Queues::default()), vec![Fitness::Fit; 8]);
+    fitness[0] = Fitness::Occupied("in use".into());
+    ledger.set_fitness(fitness);
+    for words in ["gpu=8", "gpu=1"] {
+        submit(&mut ledger, ANYBODY, request(words), 0);
+    }
+    ledger.set_fitness(vec![Fitness::Fit; 8]);
+    submit(&mut ledger, ANYBODY, request("gpu=1"), 0);
+    assert_eq!(running(&ledger), [2]);
+}
+
+#[test]
+fn waiting_at_ones_own_limit_is_not_being_passed_over() {
+    let mut ledger = node(queues([Queue { per_user: gpus(4), ..queue("default") }]));
+    for uid in [1, 1, 2] {
+        submit(&mut ledger, ("default", uid), request("gpu=4"), 0);
+    }
+    assert_eq!((running(&ledger), ledger.passed().len()), (vec![1, 3], 0));
+}
+
+#[test]
+fn request_for_a_free_device_goes_however_many_others_its_user_has_waiting() {
+    let mut ledger = node(Queues::default());
+    submit(&mut ledger, ANYBODY, request("g0"), 0);
+    for hours in 1..=40 {
+        submit(&mut ledger, ANYBODY, request("g0"), hours);
+    }
+    let last = submit(&mut ledger, ANYBODY, request("g1"), 0);
+    assert_eq!(running(&ledger), [1, last]);
+}
+
+#[test]
+fn waiter_of_a_removed_queue_does_not_slip_into_a_closed_default() {
+    let mut ledger = node(queues([queue("lab")]));
+    for _ in 0..2 {
+        submit(&mut ledger, ("lab", 1), request("gpu=8"), 0);
+    }
+    ledger.set_queues(queues([Queue { members: Some(Default::default()), ..queue("default") }]));
+    end(&mut ledger, 1);
+    assert!(running(&ledger).is_empty());
+}
+
+#[test]
+fn share_joins_a_begun_card_of_any_vendor() {
+    let mut inventory = (*inventory(mixed())).clone();
+    inventory.share(None, Amount(10));
+    let mut ledger = Ledger::default();
+    ledger.set_inventory(Arc::new(inventory));
+    for words in ["b0", "gpu=1"] {
+        submit(
+            &mut ledger,
+            ANYBODY,
+            Request { part: Some(Portion::Share(Amount(250))), ..request(words) },
+            0,
+        );
+    }
+    assert_eq!(held(&ledger, 2), ["b0"]);
+}
