@@ -18,6 +18,7 @@ mod isolation;
 mod metrics;
 mod nvidia;
 mod nvml;
+mod openapi;
 mod operating;
 mod orders;
 mod overload;

@@ -4,10 +4,11 @@ use std::fmt;
 use std::time::SystemTime;
 
 use hostler_core::{DeviceId, printable};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A process that computes on a device for which it has no lease.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Occupant {
     pub pid: i32,
     /// Null, like `program`, if the driver lists a process that the daemon cannot see.
@@ -26,7 +27,7 @@ impl fmt::Display for Occupant {
 }
 
 /// What a lease uses of one device. A figure that is not known is absent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceUse {
     pub device: DeviceId,
     /// Of the lease's own processes, from 0 to 1.
@@ -45,18 +46,20 @@ pub struct DeviceUse {
 }
 
 /// A lease that leaves all its devices idle.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Idle {
     /// When it was found so, which is a window after it stopped working.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "crate::Timestamp")]
     pub warned: SystemTime,
     /// When it will be ended, if it stays idle.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<crate::Timestamp>")]
     pub reclaim: Option<SystemTime>,
 }
 
 /// Makes a real process compute on a simulated device.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SimUse {
     pub device: String,

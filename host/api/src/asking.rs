@@ -1,6 +1,7 @@
 //! Asking for devices.
 
 use hostler_core::{Amount, Amounts, DeviceId, Options, Selector};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// YARN's way to choose a placement, which is an option here and a variable to `hostler run`.
@@ -14,7 +15,7 @@ macro_rules! requests {
         $(requests!(@struct $name $wish $own); requests!(@convert $name $wish);)*
     };
     (@struct $name:ident { $($wish:tt)* } { $($own:tt)* }) => {
-        #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
         #[serde(default, deny_unknown_fields)]
         pub struct $name { $($wish)* $($own)* }
     };
@@ -91,14 +92,14 @@ impl Wish {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Placement {
     pub devices: Vec<DeviceId>,
     pub reason: String,
     pub simulated: bool,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Extension {
     /// The lease's whole time from its grant, and not what is added, so that it can be sent twice.

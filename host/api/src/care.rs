@@ -4,13 +4,15 @@ use std::fmt;
 use std::time::SystemTime;
 
 use hostler_core::{DeviceId, EventKind, LeaseId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     /// Rises from one event to the next.
     pub id: u64,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "crate::Timestamp")]
     pub time: SystemTime,
     pub kind: EventKind,
     /// A sentence for people.
@@ -43,7 +45,7 @@ impl Event {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EventFilter {
     /// The first events after this id. Without it, the latest.
@@ -55,17 +57,18 @@ pub struct EventFilter {
     pub timeout_ms: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Note {
     pub note: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Drain {
     pub user: String,
     pub note: Option<String>,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "crate::Timestamp")]
     pub since: SystemTime,
 }
 
@@ -79,7 +82,7 @@ impl fmt::Display for Drain {
 /// A drain of the whole node.
 pub type Maintenance = Drain;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase", deny_unknown_fields)]
 pub enum Injection {
     Log { line: String },
@@ -88,7 +91,7 @@ pub enum Injection {
     Use(crate::SimUse),
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SimFault {
     Lost,

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Configuration {
     /// When the one in force was read.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "crate::Timestamp")]
     pub loaded: SystemTime,
     /// Why the file as it is now is not in force.
     pub error: Option<ConfigError>,
@@ -18,7 +20,7 @@ pub struct Configuration {
     pub fixed: BTreeMap<String, serde_json::Value>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ConfigError {
     /// From 1. Null if it is about the whole file.
     pub line: Option<usize>,

@@ -3,9 +3,10 @@
 use std::time::SystemTime;
 
 use hostler_core::DeviceId;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum FenceMode {
     Off,
@@ -14,7 +15,7 @@ pub enum FenceMode {
     Enforce,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Fence {
     pub mode: FenceMode,
     /// Why this daemon could not put one up.
@@ -26,7 +27,7 @@ pub struct Fence {
     pub unlisted: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FencedCgroup {
     pub cgroup: String,
     /// Why it has no fence just now.
@@ -34,7 +35,7 @@ pub struct FencedCgroup {
 }
 
 /// One user's tries to open devices without a lease.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Denial {
     pub user: String,
     pub uid: u32,
@@ -47,6 +48,7 @@ pub struct Denial {
     pub program: Option<String>,
     pub count: u64,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "crate::Timestamp")]
     pub last: SystemTime,
     /// The command to use instead.
     pub instead: String,

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use hostler_core::{Amount, Amounts, Quantities};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Queue {
     pub name: String,
     /// Both are null if it is open to everybody.
@@ -21,7 +22,7 @@ pub struct Queue {
     pub accounts: Vec<QueueUser>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct QueueResource {
     pub held: Amount,
     /// What the node can lease.
@@ -33,7 +34,7 @@ pub struct QueueResource {
     pub per_user: Option<Amount>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct QueueUser {
     pub user: String,
     /// By resource name.

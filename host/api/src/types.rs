@@ -7,12 +7,13 @@ use std::time::SystemTime;
 pub use hostler_core::Condition as Health;
 use hostler_core::{Amount, Labels, Remedy};
 use hostler_core::{Attributes, DeviceId, Isolation, LeaseId, LeaseState, Outcome, Request, Scope};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Configuration, Drain, Fence, Maintenance};
 
 /// Holds back the answer about a lease for as long as it stays in a state.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Watch {
     #[serde(rename = "while")]
@@ -20,7 +21,7 @@ pub struct Watch {
     pub timeout_ms: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Lease {
     pub id: LeaseId,
     pub state: LeaseState,
@@ -40,6 +41,7 @@ pub struct Lease {
     pub time_ms: Option<u64>,
     /// When that ends it.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<crate::Timestamp>")]
     pub ends: Option<SystemTime>,
     /// Why it waits, why it got these devices, or why it still has them.
     pub reason: String,
@@ -48,8 +50,10 @@ pub struct Lease {
     /// The job's first process, once one has entered.
     pub pid: Option<i32>,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "crate::Timestamp")]
     pub created: SystemTime,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<crate::Timestamp>")]
     pub granted: Option<SystemTime>,
     /// While it is releasing: why it ended.
     pub outcome: Option<Outcome>,
@@ -75,7 +79,7 @@ pub struct Lease {
     pub simulated: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Blocker {
     pub pid: i32,
     pub name: String,
@@ -84,7 +88,7 @@ pub struct Blocker {
     pub outside: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Device {
     pub id: DeviceId,
     pub index: u32,
@@ -103,6 +107,7 @@ pub struct Device {
     /// The plugin that says so.
     pub health_source: Option<String>,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<crate::Timestamp>")]
     pub health_since: Option<SystemTime>,
     /// What ends its fault.
     pub remedy: Option<Remedy>,
@@ -127,13 +132,13 @@ pub struct Device {
     pub simulated: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceNode {
     pub path: PathBuf,
     pub scope: Scope,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PluginState {
     #[default]
@@ -147,7 +152,7 @@ pub enum PluginState {
     Refused,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Plugin {
     pub name: String,
     /// Null for a bundled plugin.
@@ -173,7 +178,7 @@ impl Plugin {
 }
 
 /// The calls of one function since the plugin was loaded.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Calls {
     pub function: String,
     pub count: u64,
@@ -182,7 +187,7 @@ pub struct Calls {
     pub max_us: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub version: String,
     /// The file that the daemon follows. It need not exist.
@@ -211,7 +216,7 @@ pub struct Status {
 }
 
 /// The body of every error.
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error, JsonSchema)]
 #[error("{error}")]
 pub struct Refusal {
     pub code: Code,
@@ -219,7 +224,7 @@ pub struct Refusal {
     pub error: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
     Invalid,

@@ -2,9 +2,10 @@
 
 use std::time::SystemTime;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum UsageBy {
     #[default]
@@ -13,26 +14,31 @@ pub enum UsageBy {
     Device,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct UsageFilter {
     /// Without it, a week before `until`.
     #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<crate::Timestamp>")]
     pub since: Option<SystemTime>,
     /// Without it, now.
     #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<crate::Timestamp>")]
     pub until: Option<SystemTime>,
     pub by: UsageBy,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "crate::Timestamp")]
     pub since: SystemTime,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "crate::Timestamp")]
     pub until: SystemTime,
     /// Set if leases of this period have been dropped from the history: it is whole from then on.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<crate::Timestamp>")]
     pub complete_since: Option<SystemTime>,
     pub by: UsageBy,
     pub rows: Vec<UsageRow>,
@@ -40,7 +46,7 @@ pub struct Usage {
 }
 
 /// One user, queue or device, and one resource: an hour of a NIC is not added to one of a GPU.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UsageRow {
     /// For a device, its id.
     pub name: String,

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use hostler_core::{DeviceId, LeaseId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Plugin, Status};
 
 /// The node in one answer, whose size does not grow with the queue.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Overview {
     /// When it was taken. Callers share one, so it may be a few seconds old.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "crate::Timestamp")]
     pub time: SystemTime,
     /// The machine's host name.
     pub node: String,
@@ -28,14 +30,14 @@ pub struct Overview {
 }
 
 /// How the devices reach each other.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Topology {
     pub devices: Vec<DeviceId>,
     pub links: Vec<Link>,
 }
 
 /// It holds in both directions.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Link {
     /// A position in `devices`.
     pub a: usize,
@@ -50,7 +52,7 @@ pub struct Link {
 }
 
 /// The recent past, oldest first.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UtilisationHistory {
     /// The usual time between two samples.
     pub step_ms: u64,
@@ -61,7 +63,7 @@ pub struct UtilisationHistory {
     pub devices: BTreeMap<DeviceId, Vec<Option<f32>>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UtilisationFilter {
     /// Only this many of the latest samples.

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{Held, Quantities, WHOLE};
 
 /// In thousandths of a device, so that shares add up exactly. It is written in devices.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(with = "f64", description = "A number of devices, to three decimal places.")]
 pub struct Amount(pub u64);
 
 /// By class or resource name.

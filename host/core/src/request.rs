@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::bytes;
 use crate::{Amount, Device, DeviceId, Selector, WHOLE, and_list};
 
 /// Met whole or not at all.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Request {
     /// A key is a class or a resource name. Each key is met from a single resource.
     pub resources: BTreeMap<String, u32>,
@@ -28,7 +31,9 @@ pub struct Request {
 pub type Options = BTreeMap<String, String>;
 
 /// Less than a whole device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Portion {
     Share(Amount),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::bytes;
@@ -16,7 +17,9 @@ const OVER_PCIE: [&str; 6] =
 const MOST_CLIQUES: usize = 256;
 
 /// All but `same_numa` are about a request's GPUs, if it asks for any.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selector {
     /// Any one of these, as whole words of the model's name.

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
-use axum::routing::{delete, post};
-use axum::{Json, Router};
+use axum::Json;
+use axum::extract::State;
 use hostler_api::{
     self as api, Code, Drain, EventFilter, Injection, Maintenance, Note, Refusal, SimFault, SimUse,
 };
@@ -14,8 +12,8 @@ use hostler_core::{DeviceId, printable};
 use hostler_linux::boot;
 use hostler_sim::{Load, NvmlFault};
 
-use super::Visitor;
-use super::routes::{Answer, Body, LONGEST_WATCH, Shared, parse};
+use super::inputs::{Asked, DevicePath, Noted, Sent, Shared};
+use super::{Answer, LONGEST_WATCH, Visitor};
 use crate::error::{failed, refuse};
 use crate::hardware::Machine;
 use crate::node::{Node, off_thread};
@@ -29,21 +27,10 @@ const A_LOOK: Duration = Duration::from_secs(2);
 /// A driver that has just been loaded takes its time.
 const A_FIRST_LOOK: Duration = Duration::from_secs(30);
 
-type Name = Result<Path<String>, PathRejection>;
-
-pub fn orders() -> Router<Arc<Node>> {
-    Router::new()
-        .route("/v1/devices/{device}/drain", post(drain).delete(undrain))
-        .route("/v1/devices/{device}/faults", delete(clear))
-        .route("/v1/maintenance", post(begin_maintenance).delete(end_maintenance))
-        .route("/v1/simulation", post(inject))
-}
-
 pub async fn events(
     State(node): Shared,
-    filter: Result<Query<EventFilter>, QueryRejection>,
+    Asked(filter): Asked<EventFilter>,
 ) -> Answer<Vec<api::Event>> {
-    let Query(filter) = filter.map_err(|rejection| refuse(Code::Invalid, rejection.body_text()))?;
     let device = filter.device.as_deref().map(|name| node.books().named(name)).transpose()?;
     let limit = filter.limit.unwrap_or(USUAL_EVENTS).min(MOST_EVENTS);
     let until = tokio::time::Instant::now()
@@ -62,43 +49,51 @@ pub async fn events(
     }
 }
 
-async fn drain(
+pub async fn drain(
     State(node): Shared,
     visitor: Visitor,
-    name: Name,
-    body: Body,
+    DevicePath { device }: DevicePath,
+    Noted(note): Noted,
 ) -> Answer<Vec<api::Device>> {
-    let (user, devices) = (admin(&visitor)?, named(&node, name)?);
-    let drain = Drain { user: user.into(), note: note(body)?, since: boot::wall_clock() };
+    let (user, devices) = (admin(&visitor)?, node.books().named(&device)?);
+    let drain = Drain { user: user.into(), note: checked(note)?, since: boot::wall_clock() };
     node.books().set_drain(&devices, user, Some(drain))?;
     show(&node, &devices).await
 }
 
-async fn undrain(State(node): Shared, visitor: Visitor, name: Name) -> Answer<Vec<api::Device>> {
-    let (user, devices) = (admin(&visitor)?, named(&node, name)?);
+pub async fn undrain(
+    State(node): Shared,
+    visitor: Visitor,
+    DevicePath { device }: DevicePath,
+) -> Answer<Vec<api::Device>> {
+    let (user, devices) = (admin(&visitor)?, node.books().named(&device)?);
     node.books().set_drain(&devices, user, None)?;
     show(&node, &devices).await
 }
 
-async fn clear(State(node): Shared, visitor: Visitor, name: Name) -> Answer<Vec<api::Device>> {
-    let (user, devices) = (admin(&visitor)?, named(&node, name)?);
+pub async fn clear(
+    State(node): Shared,
+    visitor: Visitor,
+    DevicePath { device }: DevicePath,
+) -> Answer<Vec<api::Device>> {
+    let (user, devices) = (admin(&visitor)?, node.books().named(&device)?);
     node.books().clear(&devices, user)?;
     node.look_again(A_LOOK).await;
     show(&node, &devices).await
 }
 
-async fn begin_maintenance(
+pub async fn begin_maintenance(
     State(node): Shared,
     visitor: Visitor,
-    body: Body,
+    Noted(note): Noted,
 ) -> Answer<api::Status> {
     let user = admin(&visitor)?;
     let maintenance =
-        Maintenance { user: user.into(), note: note(body)?, since: boot::wall_clock() };
+        Maintenance { user: user.into(), note: checked(note)?, since: boot::wall_clock() };
     set_maintenance(node, user.into(), Some(maintenance)).await
 }
 
-async fn end_maintenance(State(node): Shared, visitor: Visitor) -> Answer<api::Status> {
+pub async fn end_maintenance(State(node): Shared, visitor: Visitor) -> Answer<api::Status> {
     set_maintenance(node, admin(&visitor)?.into(), None).await
 }
 
@@ -129,7 +124,11 @@ async fn set_maintenance(
     task.await.map_err(failed)?
 }
 
-async fn inject(State(node): Shared, visitor: Visitor, body: Body) -> Answer<Vec<api::Device>> {
+pub async fn inject(
+    State(node): Shared,
+    visitor: Visitor,
+    Sent(injection): Sent<Injection>,
+) -> Answer<Vec<api::Device>> {
     let Machine::Simulated(simulation) = node.machine.clone() else {
         return Err(refuse(
             Code::Conflict,
@@ -138,7 +137,6 @@ async fn inject(State(node): Shared, visitor: Visitor, body: Body) -> Answer<Vec
         .into());
     };
     admin(&visitor)?;
-    let injection: Injection = parse(body)?;
     let target = match &injection {
         Injection::Fault { device, .. } => node.books().address_of(device)?,
         Injection::Use(work) => {
@@ -181,14 +179,7 @@ fn admin(visitor: &Visitor) -> Result<&str, Refusal> {
         .ok_or_else(|| refuse(Code::Forbidden, "only root or the admin group may do that"))
 }
 
-fn named(node: &Node, name: Name) -> Result<Vec<DeviceId>, Refusal> {
-    let Path(name) = name.map_err(|rejection| refuse(Code::Invalid, rejection.body_text()))?;
-    node.books().named(&name)
-}
-
-fn note(body: Body) -> Result<Option<String>, Refusal> {
-    let empty = body.as_ref().is_ok_and(|body| body.is_empty());
-    let Note { note } = if empty { Note::default() } else { parse(body)? };
+fn checked(Note { note }: Note) -> Result<Option<String>, Refusal> {
     if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE) {
         return Err(refuse(Code::Invalid, format!("a note may have at most {MAX_NOTE} bytes")));
     }

@@ -2,16 +2,20 @@
 
 mod care;
 mod connections;
+mod inputs;
+mod leases;
 mod names;
 mod page;
 mod reserving;
 mod routes;
+mod table;
 mod watching;
 
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::FromRequestParts;
@@ -27,6 +31,10 @@ use crate::error::refuse;
 use crate::node::Node;
 use connections::Peer;
 pub use watching::LatestOverview;
+
+const LONGEST_WATCH: Duration = Duration::from_secs(300);
+
+type Answer<T> = Result<Json<T>, Refused>;
 
 pub fn bind_tcp(address: SocketAddr) -> Result<std::net::TcpListener, Error> {
     let listener = std::net::TcpListener::bind(address);
@@ -52,7 +60,7 @@ pub fn serve(
 }
 
 /// Whoever made the connection, by the kernel's word.
-struct Visitor {
+pub struct Visitor {
     account: Account,
     pid: Option<i32>,
     socket: Arc<OwnedFd>,
@@ -70,7 +78,7 @@ impl FromRequestParts<Arc<Node>> for Visitor {
     }
 }
 
-struct Refused(Refusal);
+pub struct Refused(Refusal);
 
 impl From<Refusal> for Refused {
     fn from(refusal: Refusal) -> Self {

@@ -14,7 +14,7 @@ use axum::response::Response;
 use hostler_api::Code;
 
 use super::Refused;
-use super::routes::Shared;
+use super::inputs::Shared;
 use crate::error::refuse;
 
 pub async fn require_known(

@@ -3,27 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::State;
-use axum::routing::post;
-use axum::{Json, Router};
 use hostler_api::{self as api, Extension};
 use hostler_core::Isolation;
 use hostler_linux::terminal;
 
-use super::Visitor;
-use super::routes::{Answer, Body, Id, Shared, lease_id, parse, require_say};
+use super::inputs::{LeasePath, Sent, Shared};
+use super::leases::require_say;
+use super::{Answer, Visitor};
 use crate::node::{Node, off_thread};
 use crate::{admission, upkeep, views, wishes};
 
-pub fn routes() -> Router<Arc<Node>> {
-    Router::new()
-        .route("/v1/leases/{id}/environment", post(environment))
-        .route("/v1/leases/{id}/extend", post(extend))
-}
-
 /// A reservation, with the variables that are right for what the calling process can open.
-async fn environment(State(node): Shared, visitor: Visitor, id: Id) -> Answer<api::Lease> {
-    let (id, user) = (lease_id(id)?, &visitor.account.user);
+pub async fn environment(
+    State(node): Shared,
+    visitor: Visitor,
+    LeasePath { id }: LeasePath,
+) -> Answer<api::Lease> {
+    let user = &visitor.account.user;
     require_say(&visitor, node.books().lease(id)?)?;
     let caller = admission::identify(&node, visitor.socket.clone()).await?;
     admission::require_outside(&node.books(), &caller, user, &format!("use lease {id}"))?;
@@ -61,8 +59,12 @@ async fn environment(State(node): Shared, visitor: Visitor, id: Id) -> Answer<ap
     Ok(Json(shown))
 }
 
-async fn extend(State(node): Shared, visitor: Visitor, id: Id, body: Body) -> Answer<api::Lease> {
-    let (id, Extension { time_ms }) = (lease_id(id)?, parse(body)?);
+pub async fn extend(
+    State(node): Shared,
+    visitor: Visitor,
+    LeasePath { id }: LeasePath,
+    Sent(Extension { time_ms }): Sent<Extension>,
+) -> Answer<api::Lease> {
     let time = Duration::from_millis(time_ms);
     wishes::check_time(time)?;
     let shown = {

@@ -4,12 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
-use hostler_api::{Code, Overview, Topology, UtilisationFilter, UtilisationHistory};
+use axum::extract::State;
+use hostler_api::{Overview, Topology, UtilisationFilter, UtilisationHistory};
 
-use super::routes::{Answer, Shared};
-use crate::error::refuse;
+use super::inputs::{Asked, Shared};
 use crate::node::lock;
 use crate::views;
 
@@ -40,8 +38,7 @@ pub async fn topology(State(node): Shared) -> Json<Topology> {
 
 pub async fn utilisation(
     State(node): Shared,
-    filter: Result<Query<UtilisationFilter>, QueryRejection>,
-) -> Answer<UtilisationHistory> {
-    let Query(filter) = filter.map_err(|rejection| refuse(Code::Invalid, rejection.body_text()))?;
-    Ok(Json(lock(&node.utilisation).last(filter.last.unwrap_or(usize::MAX))))
+    Asked(filter): Asked<UtilisationFilter>,
+) -> Json<UtilisationHistory> {
+    Json(lock(&node.utilisation).last(filter.last.unwrap_or(usize::MAX)))
 }

@@ -1,0 +1,110 @@
+//! The routes for asking for a lease, following it and ending it.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use hostler_api::{self as api, Code, NewLease, NewPlacement, Refusal, Watch};
+use hostler_core::{Lease, LeaseId, LeaseState, Outcome};
+
+use super::inputs::{Asked, LeasePath, Sent, Shared};
+use super::{Answer, LONGEST_WATCH, Refused, Visitor, reserving};
+use crate::books::ended;
+use crate::error::{failed, refuse};
+use crate::node::Node;
+use crate::{admission, supervision, views};
+
+const USUAL_WATCH: Duration = Duration::from_secs(30);
+
+pub async fn request(
+    State(node): Shared,
+    visitor: Visitor,
+    Sent(new): Sent<NewLease>,
+) -> Result<(StatusCode, Json<api::Lease>), Refused> {
+    let (account, socket) = (visitor.account.clone(), visitor.socket.clone());
+    let id = admission::request(node.clone(), account, socket, new).await?;
+    let lease = reserving::settled(&node, show(&node, &visitor, id)?.0).await?;
+    let waits = matches!(lease.state, LeaseState::Waiting | LeaseState::Preparing);
+    Ok((if waits { StatusCode::ACCEPTED } else { StatusCode::CREATED }, lease))
+}
+
+pub async fn enter(
+    State(node): Shared,
+    visitor: Visitor,
+    LeasePath { id }: LeasePath,
+) -> Answer<api::Lease> {
+    require_say(&visitor, node.books().lease(id)?)?;
+    let id = admission::enter(node.clone(), &visitor.account, visitor.socket.clone(), id).await?;
+    show(&node, &visitor, id)
+}
+
+pub async fn watch(
+    State(node): Shared,
+    visitor: Visitor,
+    LeasePath { id }: LeasePath,
+    Asked(watch): Asked<Watch>,
+) -> Answer<api::Lease> {
+    let patience = watch.timeout_ms.map_or(USUAL_WATCH, Duration::from_millis).min(LONGEST_WATCH);
+    let own = node.books().lease(id)?.user.uid == visitor.account.user.uid;
+    if own {
+        node.books().renew(id, watch.state.map_or(Duration::ZERO, |_| patience));
+    }
+    if let Some(state) = watch.state {
+        // Either way, the answer is the lease as it then is.
+        let _ = tokio::time::timeout(patience, supervision::changes(&node, id, state)).await;
+    }
+    show(&node, &visitor, id)
+}
+
+pub async fn release(
+    State(node): Shared,
+    visitor: Visitor,
+    LeasePath { id }: LeasePath,
+) -> Answer<api::Lease> {
+    let shown = {
+        let mut books = node.books();
+        let mut lease = books.lease(id)?.clone();
+        require_say(&visitor, &lease)?;
+        books.release(id, Outcome::Released)?;
+        // One that had no process is gone already.
+        lease.outcome.get_or_insert(Outcome::Released);
+        views::lease(&node, &books, &lease)
+    };
+    reserving::settled(&node, shown).await
+}
+
+pub async fn place(
+    State(node): Shared,
+    visitor: Visitor,
+    Sent(new): Sent<NewPlacement>,
+) -> Answer<api::Placement> {
+    Ok(Json(admission::place(&node, &visitor.account, new).await?))
+}
+
+/// The lease, with its environment if the visitor is the process that is to become the command.
+fn show(node: &Node, visitor: &Visitor, id: LeaseId) -> Answer<api::Lease> {
+    let mut books = node.books();
+    let mut lease = views::lease(node, &books, books.lease(id)?);
+    if lease.state == LeaseState::Active && lease.pid.is_some() && lease.pid == visitor.pid {
+        // Told that it is isolated when it is not, it would take the node's first GPU for its own.
+        if books.job(id).map(|job| job.has_strayed()).transpose().map_err(failed)? == Some(true) {
+            books.release(id, Outcome::Moved)?;
+            return Err(ended(books.lease(id)?).into());
+        }
+        lease.environment = Some(books.environment(id)?);
+        lease.nodes = books.lease(id)?.nodes().map(|node| node.path.clone()).collect();
+    }
+    Ok(Json(lease))
+}
+
+pub fn require_say(visitor: &Visitor, lease: &Lease) -> Result<(), Refusal> {
+    if visitor.account.admin || visitor.account.user.uid == lease.user.uid {
+        return Ok(());
+    }
+    let (id, owner) = (lease.id, &lease.user.name);
+    Err(refuse(
+        Code::Forbidden,
+        format!("lease {id} belongs to {owner}; only they or an admin may act on it"),
+    ))
+}

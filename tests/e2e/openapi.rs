@@ -1,0 +1,162 @@
+//! The OpenAPI description, held against the daemon that serves it and against the manual.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::rig::*;
+
+/// Method and path, with the operation.
+fn operations(description: &Value) -> Vec<(String, String, &Value)> {
+    let paths = description["paths"].as_object().unwrap().iter();
+    let methods =
+        paths.flat_map(|(path, it)| it.as_object().unwrap().iter().map(move |it| (path, it)));
+    methods
+        .map(|(path, (method, operation))| (method.to_uppercase(), path.clone(), operation))
+        .collect()
+}
+
+/// The keywords that our schemas use. Stricter than they are, it also wants every field declared.
+fn conforms(value: &Value, schema: &Value, root: &Value) -> Result<(), String> {
+    let wrong = |why: &str| Err(format!("{value} {why} {schema}"));
+    if let Some(name) = schema["$ref"].as_str() {
+        return conforms(value, root.pointer(&name[1..]).unwrap(), root);
+    }
+    let alternatives = schema["anyOf"].as_array().or(schema["oneOf"].as_array());
+    if let Some(all) = alternatives.filter(|_| schema["properties"].is_null()) {
+        let tried = Vec::from_iter(all.iter().map(|schema| conforms(value, schema, root).err()));
+        return tried
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+            .map_or(Ok(()), |why| Err(why.join("\n")));
+    }
+    let is = |kind: &Value| match kind.as_str().unwrap() {
+        "null" => value.is_null(),
+        "boolean" => value.is_boolean(),
+        "integer" => value.is_i64() || value.is_u64(),
+        "number" => value.is_number(),
+        "string" => value.is_string(),
+        "array" => value.is_array(),
+        _ => value.is_object(),
+    };
+    let kinds = &schema["type"];
+    if !kinds.as_array().map_or_else(|| kinds.is_null() || is(kinds), |kinds| kinds.iter().any(is))
+        || schema.get("const").is_some_and(|only| only != value)
+        || schema["enum"].as_array().is_some_and(|all| !all.contains(value))
+    {
+        return wrong("is no");
+    }
+    if kinds.is_null() || value.is_null() {
+        return Ok(());
+    }
+    if schema["required"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .any(|it| value.get(it.as_str().unwrap()).is_none())
+    {
+        return wrong("lacks a field of");
+    }
+    for (name, field) in value.as_object().into_iter().flatten() {
+        let patterned = schema["patternProperties"].as_object().and_then(|all| all.values().next());
+        match declared(schema, name)
+            .or(schema.get("additionalProperties").filter(|it| **it != false))
+            .or(patterned)
+        {
+            Some(schema) => conforms(field, schema, root)?,
+            None => return wrong(&format!("has {name}, unlike")),
+        }
+    }
+    value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .try_for_each(|item| conforms(item, &schema["items"], root))
+}
+
+fn declared<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
+    let mut inner =
+        ["anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
+    schema["properties"].get(name).or_else(|| inner.find_map(|schema| declared(schema, name)))
+}
+
+#[test]
+fn every_operation_answers_as_it_is_described_and_no_other_does() {
+    on(ANY, |rig| {
+        rig.configure("sharing.allow = true\nlabels.rack = 'a'")
+            .add_plugin("junk.wasm", b"junk")
+            .start();
+        let description = rig.http("GET", "/v1/openapi.json", "").1;
+        let _jobs = [rig.run("--gpus 0.5 --time 1h --model v100"), rig.submit("--gpus 8")];
+        rig.hostler("sim fault 7 ecc").succeeded();
+        let mut all = operations(&description);
+        all.sort_by_key(|(method, ..)| method == "DELETE");
+        for (method, path, operation) in &all {
+            let body = match operation["operationId"].as_str().unwrap() {
+                // It would make this process a job. The other is text, and has its own tests.
+                "enterLease" | "getMetrics" => continue,
+                "createLease" => r#"{"resources": {"gpu": 0}}"#,
+                "place" => {
+                    r#"{"resources": {"gpu": 2}, "select": {"linked": true}, "among": ["0", "3"]}"#
+                }
+                "extendLease" => r#"{"time_ms": 7200000}"#,
+                "inject" => r#"{"log": {"line": "hello"}}"#,
+                _ => "",
+            };
+            if operation["requestBody"]["required"] == true {
+                let schema = &operation["requestBody"]["content"]["application/json"]["schema"];
+                conforms(&serde_json::from_str(body).unwrap(), schema, &description).unwrap();
+            }
+            let (code, answer) =
+                rig.http(method, &path.replace("{id}", "1").replace("{device}", "5"), body);
+            // Lease 1 is no reservation, so one refusal is tried too.
+            assert_eq!(
+                code >= 300,
+                operation["operationId"] == "getEnvironment",
+                "{method} {path}: {answer}"
+            );
+            let key = if code < 300 { code.to_string() } else { "default".into() };
+            let schema = &operation["responses"][key]["content"]["application/json"]["schema"];
+            assert!(schema.is_object(), "{method} {path} answered {code}");
+            conforms(&answer, schema, &description)
+                .unwrap_or_else(|why| panic!("{method} {path}: {why}"));
+        }
+        for (_, path, _) in &all {
+            let described = |method: &&str| all.iter().any(|it| it.0 == *method && it.1 == *path);
+            for method in ["GET", "POST", "PUT", "DELETE"].into_iter().filter(|it| !described(it)) {
+                assert_eq!(
+                    rig.http(method, &path.replace(['{', '}'], ""), "").0,
+                    405,
+                    "{method} {path}"
+                );
+            }
+        }
+
+        let mut lease = rig.http("GET", "/v1/leases/2", "").1;
+        let schema = &description["components"]["schemas"]["Lease"];
+        assert!(conforms(&lease, schema, &description).is_ok());
+        lease["state"] = "dozing".into();
+        assert!(conforms(&lease, schema, &description).is_err());
+    });
+}
+
+#[test]
+fn manual_lists_the_same_routes() {
+    on(ANY, |rig| {
+        let description = rig.start().http("GET", "/v1/openapi.json", "").1;
+        let described =
+            BTreeSet::from_iter(operations(&description).into_iter().map(|it| (it.0, it.1)));
+        let mut listed = BTreeSet::new();
+        for cell in
+            include_str!("../../docs/api.md").lines().filter_map(|line| line.split('|').nth(1))
+        {
+            let words = Vec::from_iter(cell.split(['`', ',', ' ']).filter(|word| !word.is_empty()));
+            if let Some((path, methods)) =
+                words.split_last().filter(|(path, _)| path.starts_with('/'))
+            {
+                listed.extend(methods.iter().map(|method| (method.to_string(), path.to_string())));
+            }
+        }
+        assert_eq!(listed, described);
+    });
+}
