@@ -138,7 +138,9 @@ impl Books {
         });
         let mut inventory = Inventory::join(BTreeMap::from_iter(loaded).into_values());
         self.rules.annotate(&mut inventory);
-        let inventory = Arc::new(inventory);
+        // A policy keeps a topology that it has seen, and takes milliseconds over a large new one.
+        let known = self.ledger.inventory();
+        let inventory = if **known == inventory { known.clone() } else { Arc::new(inventory) };
 
         // Once guarded, always: a device that vanishes with its driver or its plugin comes back
         // before it is found again, and running jobs must not get at it in between.
