@@ -105,6 +105,10 @@ impl Waiting {
         self.all.first_key_value().map(|(&id, prospect)| (id, prospect))
     }
 
+    pub fn lines(&self) -> impl Iterator<Item = (&Arc<Prospect>, &BTreeSet<LeaseId>)> {
+        self.lines.values().filter_map(|line| Some((self.all.get(line.first()?)?, line)))
+    }
+
     /// The few that may go next, oldest first.
     pub fn window(
         &self,

@@ -1,10 +1,11 @@
 //! Where each waiter stands, and why.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::lines::{Lines, Prospect};
+use super::lines::{Lines, Prospect, Waiting};
 use super::round::Round;
 use super::{Ledger, Limited, Order, Pool};
 use crate::{Lease, LeaseId};
@@ -37,13 +38,6 @@ impl Default for Place {
     }
 }
 
-struct Standing {
-    id: LeaseId,
-    prospect: Arc<Prospect>,
-    reason: String,
-    hold: Hold,
-}
-
 #[derive(Clone, Default)]
 struct Hold {
     limited: Option<Limited>,
@@ -53,107 +47,184 @@ struct Hold {
     aside: bool,
 }
 
-impl Standing {
-    fn is_ahead_of(&self, other: &Self) -> bool {
-        (!self.hold.aside || other.hold.aside)
-            && !self.prospect.reach.is_disjoint(&other.prospect.reach)
+/// All that tells whose way a waiter is in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Interest<'a> {
+    reach: &'a BTreeSet<usize>,
+    aside: bool,
+}
+
+impl Interest<'_> {
+    fn rivals(self, later: Self) -> bool {
+        (!self.aside || later.aside) && !self.reach.is_disjoint(later.reach)
     }
+}
+
+struct Ranked {
+    id: LeaseId,
+    prospect: Arc<Prospect>,
+    reason: String,
+}
+
+/// Every waiter of a pool in order. Only the first few of each account are ranked. The others
+/// follow those, and go by age among the rest. They are kept as ranges, since there may be
+/// thousands and each asks after its own place.
+struct LineUp<'a> {
+    ledger: &'a Ledger,
+    pool: Pool,
+    ranked: Vec<Ranked>,
+    /// Those that come just before each ranked one, and after the last.
+    between: Vec<Vec<(&'a Waiting, Range<LeaseId>)>>,
+    holds: BTreeMap<LeaseId, Hold>,
+    /// What holds back the last ranked waiter of a line holds back the rest of it.
+    last_of_line: HashMap<*const Prospect, LeaseId>,
 }
 
 impl Ledger {
     /// Where a lease stands, or would if it waited.
     pub fn place(&self, lease: &Lease, now: SystemTime, order: Order<'_>) -> Place {
         let newcomer = Some(lease).filter(|lease| self.get(lease.id).is_none());
-        let all = self.line_up(lease.within, newcomer, now, order);
-        let Some(at) = all.iter().position(|standing| standing.id == lease.id) else {
-            return Place::default();
-        };
-        let ahead = all[..at].iter().filter(|other| other.is_ahead_of(&all[at])).count();
-        self.describe(lease.within, &all, at, ahead)
+        let all = LineUp::new(self, lease.within, newcomer, now, order);
+        all.place(lease.id, &self.prospect(lease)).unwrap_or_default()
     }
 
     /// Where every waiter stands that could be served, in one pass over the queue.
     pub fn places(&self, now: SystemTime, order: Order<'_>) -> BTreeMap<LeaseId, Place> {
-        let mut places = BTreeMap::new();
-        for &pool in self.lines.keys() {
-            let all = self.line_up(pool, None, now, order);
-            // The waiters so far, counted by all that tells whose way they are in.
-            let mut passed: BTreeMap<_, (&Standing, usize)> = BTreeMap::new();
-            for (at, standing) in all.iter().enumerate() {
-                let rivals = passed.values().filter(|(other, _)| other.is_ahead_of(standing));
-                let ahead = rivals.map(|(_, count)| count).sum();
-                places.insert(standing.id, self.describe(pool, &all, at, ahead));
-                let kind = (&standing.prospect.reach, standing.hold.aside);
-                passed.entry(kind).or_insert((standing, 0)).1 += 1;
+        self.lines
+            .keys()
+            .flat_map(|&pool| LineUp::new(self, pool, None, now, order).places())
+            .collect()
+    }
+}
+
+impl<'a> LineUp<'a> {
+    fn new(
+        ledger: &'a Ledger,
+        pool: Pool,
+        newcomer: Option<&Lease>,
+        now: SystemTime,
+        order: Order<'_>,
+    ) -> Self {
+        let room = ledger.room(pool);
+        let candidates = ledger.candidates(pool, newcomer, &room);
+        // For each account: how far its waiters have been lined up, and which are yet to be ranked.
+        let accounts = ledger.lines.get(&pool).into_iter().flat_map(Lines::accounts);
+        let mut left = BTreeMap::from_iter(
+            accounts.map(|(id, waiting)| (id, (waiting, LeaseId(0), BTreeSet::new()))),
+        );
+        for candidate in &candidates {
+            left.get_mut(&candidate.account).map(|(.., due)| due.insert(candidate.lease.id));
+        }
+        let (ranked, between, holds, last_of_line) = Default::default();
+        let mut all = Self { ledger, pool, ranked, between, holds, last_of_line };
+        let mut round = Round::new(ledger, pool, candidates, room, now, order);
+        loop {
+            let next = round.next();
+            let id = next.as_ref().map_or(LeaseId(u64::MAX), |next| next.lease.id);
+            let older = left.values_mut().filter_map(|(waiting, from, due)| {
+                let until = due.first().map_or(id, |&due| due.min(id)).max(*from);
+                let range = std::mem::replace(from, until)..until;
+                waiting.all.range(range.clone()).next().map(|_| (*waiting, range))
+            });
+            all.between.push(older.collect());
+            let Some(next) = next else { return all };
+            let (limited, keeper, gap) =
+                (round.limit_on(&next), round.keeper(&next), round.gap_for(&next));
+            all.holds.insert(id, Hold { limited, keeper, gap, aside: !round.keep_for(&next) });
+            all.last_of_line.insert(Arc::as_ptr(&next.prospect), id);
+            left.get_mut(&next.account).map(|(.., due)| due.remove(&id));
+            all.ranked.push(Ranked { id, prospect: next.prospect, reason: next.reason });
+        }
+    }
+
+    fn hold(&self, id: Option<LeaseId>, prospect: &Arc<Prospect>) -> Option<&Hold> {
+        let own = id.and_then(|id| self.holds.get(&id));
+        own.or_else(|| self.holds.get(self.last_of_line.get(&Arc::as_ptr(prospect))?))
+    }
+
+    /// Without an id, that of any waiter of the line that is not ranked.
+    fn interest<'p>(&self, id: Option<LeaseId>, prospect: &'p Arc<Prospect>) -> Interest<'p> {
+        Interest {
+            reach: &prospect.reach,
+            aside: self.hold(id, prospect).is_some_and(|it| it.aside),
+        }
+    }
+
+    fn place(&self, id: LeaseId, prospect: &Arc<Prospect>) -> Option<Place> {
+        let (own, mut ahead) = (self.interest(Some(id), prospect), 0);
+        for (step, ranges) in self.between.iter().enumerate() {
+            let has_it = |(waiting, range): &(&Waiting, Range<LeaseId>)| {
+                range.contains(&id)
+                    && waiting.all.contains_key(&id)
+                    && !self.holds.contains_key(&id)
+            };
+            let here = ranges.iter().any(has_it);
+            for (waiting, Range { start, end }) in ranges {
+                let range = *start..if here { id.clamp(*start, *end) } else { *end };
+                for (_, line) in
+                    waiting.lines().filter(|(of, _)| self.interest(None, of).rivals(own))
+                {
+                    let ranked =
+                        self.holds.range(range.clone()).filter(|(id, _)| line.contains(id));
+                    ahead += line.range(range.clone()).count() - ranked.count();
+                }
+            }
+            match self.ranked.get(step).filter(|next| !here && next.id != id) {
+                Some(next) => {
+                    ahead += usize::from(self.interest(Some(next.id), &next.prospect).rivals(own))
+                }
+                None => {
+                    return (!prospect.ways.is_empty())
+                        .then(|| self.describe(id, prospect, step, ahead));
+                }
+            }
+        }
+        None
+    }
+
+    fn places(&self) -> Vec<(LeaseId, Place)> {
+        let (mut places, mut passed) = (Vec::new(), BTreeMap::<Interest<'_>, usize>::new());
+        for (step, ranges) in self.between.iter().enumerate() {
+            let waiters =
+                ranges.iter().flat_map(|(waiting, range)| waiting.all.range(range.clone()));
+            let mut waiters =
+                Vec::from_iter(waiters.filter(|(id, _)| !self.holds.contains_key(id)));
+            waiters.sort_unstable_by_key(|&(id, _)| id);
+            waiters.extend(self.ranked.get(step).map(|next| (&next.id, &next.prospect)));
+            for (&id, prospect) in waiters {
+                let own = self.interest(Some(id), prospect);
+                let ahead = passed
+                    .iter()
+                    .filter(|(other, _)| other.rivals(own))
+                    .map(|(_, count)| count)
+                    .sum();
+                places.push((id, self.describe(id, prospect, step, ahead)));
+                *passed.entry(own).or_default() += 1;
             }
         }
         places
     }
 
-    fn describe(&self, pool: Pool, all: &[Standing], at: usize, ahead: usize) -> Place {
-        let standing = &all[at];
-        let reach = Vec::from_iter(standing.prospect.reach.iter().copied());
-        let holders = BTreeSet::from_iter(reach.iter().flat_map(|&at| self.holders_in(pool, at)));
-        let overtakes = |other: &&Standing| other.id > standing.id && other.is_ahead_of(standing);
-        let overtaken = all[..at.min(OVERTAKERS)].iter().find(overtakes);
+    /// `step` of the ranked waiters come before it.
+    fn describe(&self, id: LeaseId, prospect: &Arc<Prospect>, step: usize, ahead: usize) -> Place {
+        let (own, reach) =
+            (self.interest(Some(id), prospect), Vec::from_iter(prospect.reach.iter().copied()));
+        let holders =
+            BTreeSet::from_iter(reach.iter().flat_map(|&at| self.ledger.holders_in(self.pool, at)));
+        let overtakes = |other: &&Ranked| {
+            other.id > id && self.interest(Some(other.id), &other.prospect).rivals(own)
+        };
+        let overtaken = self.ranked[..step.min(OVERTAKERS)].iter().find(overtakes);
+        let Hold { limited, keeper, gap, .. } =
+            self.hold(Some(id), prospect).cloned().unwrap_or_default();
         Place {
             position: ahead + 1,
             holders: holders.into_iter().collect(),
-            reach,
-            limited: standing.hold.limited.clone(),
-            keeper: standing.hold.keeper,
-            gap: standing.hold.gap,
             overtaken: overtaken.map(|other| (other.id, other.reason.clone())),
-        }
-    }
-
-    /// Every waiter in order. Only the first few of each account are ranked. The others follow
-    /// those, and go by age among the rest.
-    fn line_up(
-        &self,
-        pool: Pool,
-        newcomer: Option<&Lease>,
-        now: SystemTime,
-        order: Order<'_>,
-    ) -> Vec<Standing> {
-        let room = self.room(pool);
-        let candidates = self.candidates(pool, newcomer, &room);
-        let ranked = BTreeSet::from_iter(candidates.iter().map(|candidate| candidate.lease.id));
-        let accounts = || self.lines.get(&pool).into_iter().flat_map(Lines::accounts);
-        let unranked = |id: &LeaseId| !ranked.contains(id);
-        // For each account: its waiters that are yet to be ranked, and those that never are.
-        let mut left = BTreeMap::from_iter(accounts().map(|(account, waiting)| {
-            let due = waiting
-                .window(|prospect| prospect.fits(&|at| room[at]))
-                .filter(|(id, _)| ranked.contains(id))
-                .map(|(id, _)| id);
-            (account, (BTreeSet::from_iter(due), waiting.all.iter().peekable()))
-        }));
-
-        let (mut all, mut holds) = (Vec::new(), HashMap::new());
-        let mut round = Round::new(self, pool, candidates, room, now, order);
-        loop {
-            let next = round.next();
-            let before = next.as_ref().map_or(LeaseId(u64::MAX), |next| next.lease.id);
-            let mut older = Vec::new();
-            for (due, rest) in left.values_mut() {
-                let until = due.first().map_or(before, |&due| due.min(before));
-                let passed = std::iter::from_fn(|| rest.next_if(|(id, _)| **id < until));
-                older.extend(passed.filter(|(id, _)| unranked(id)));
-            }
-            older.sort_unstable_by_key(|&(id, _)| id);
-            all.extend(older.into_iter().map(|(&id, prospect)| {
-                // What holds back the last of its line holds it back too.
-                let hold = holds.get(&Arc::as_ptr(prospect)).cloned().unwrap_or_default();
-                Standing { id, prospect: prospect.clone(), reason: String::new(), hold }
-            }));
-            let Some(next) = next else { return all };
-            let (limited, keeper, gap) =
-                (round.limit_on(&next), round.keeper(&next), round.gap_for(&next));
-            let hold = Hold { limited, keeper, gap, aside: !round.keep_for(&next) };
-            holds.insert(Arc::as_ptr(&next.prospect), hold.clone());
-            left.get_mut(&next.account).map(|(due, _)| due.remove(&before));
-            all.push(Standing { id: before, prospect: next.prospect, reason: next.reason, hold });
+            reach,
+            limited,
+            keeper,
+            gap,
         }
     }
 }

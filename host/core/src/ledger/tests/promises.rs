@@ -292,3 +292,31 @@ fn it_is_patience_that_saves_a_large_job_from_a_policy_that_prefers_small_ones()
     assert!(waited(PATIENCE).is_some_and(|waited| (PATIENCE..=PATIENCE + 11).contains(&waited)));
     assert_eq!(waited(10_000), None);
 }
+
+#[test]
+fn each_of_a_long_queue_is_told_the_same_place_alone_as_in_the_list() {
+    for whim in [Whim::Oldest, Whim::Newest, Whim::Smallest] {
+        let (mut run, mut dice) = (Run::new(Queues::default(), whim), 7);
+        for _ in 0..150 {
+            let (uid, count) = (roll(&mut dice) as u32 % 3, 5 + roll(&mut dice) % 4);
+            run.submit(&Job {
+                queue: 0,
+                uid,
+                request: request(&format!("gpu={count}")),
+                runs: 1,
+                slack: None,
+            });
+        }
+        let places = run.ask(|ledger, now, order| ledger.places(now, order));
+        for (id, place) in &places {
+            assert_eq!(
+                run.ask(|ledger, now, order| ledger.place(ledger.get(*id).unwrap(), now, order)),
+                *place
+            );
+        }
+        let mut positions = Vec::from_iter(places.values().map(|place| place.position));
+        assert_eq!(positions.is_sorted(), matches!(whim, Whim::Oldest));
+        positions.sort_unstable();
+        assert_eq!(positions, Vec::from_iter(1..150));
+    }
+}
