@@ -75,8 +75,8 @@ fn one_bad_device_or_plugin_is_a_warning_and_no_daemon_or_no_good_device_an_erro
             "{shown}"
         );
 
-        (1..8).for_each(|gpu| drop(rig.hostler(&format!("sim fault {gpu} lost")).succeeded()));
-        finds(rig, 1, "error devices: 0 of 8 gpu can be leased");
+        (1..8).for_each(|gpu| drop(rig.hostler(&format!("drain {gpu}")).succeeded()));
+        finds(rig, 1, "error devices: 0 of 8 gpu are in service");
         rig.stop(Signal::TERM);
         rig.hostler("doctor").failed(1, "1 of the checks failed");
     });
@@ -109,6 +109,12 @@ fn ways_around_isolation_are_named() {
         finds(rig, 0, &format!("warning bypass: group {BOB} can use Docker's socket"));
         permit(0o666);
         finds(rig, 0, "warning bypass: everybody can use Docker's socket");
+        fs::create_dir("/run/podman").unwrap();
+        let _hidden = UnixListener::bind("/run/podman/podman.sock").unwrap();
+        for (path, mode) in [("/run/podman", 0o700), ("/run/podman/podman.sock", 0o666)] {
+            fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+        }
+        assert!(!examine(rig, "").1.contains("Podman"));
         finds(rig, 0, "warning fence: it is not on no-such.slice");
 
         // No other test has this user, and the lowest uid is named first.

@@ -73,7 +73,8 @@ fn variables_count_from_zero_only_while_the_fence_shows_these_devices_alone() {
         assert!(eval(&first, "--show").contains("you have the reservations 1 and 3"));
         eval(&first, "--show 1");
         assert_eq!([&first, &second].map(visible), [&format!("{},{}", ids[4], ids[6]), &*ids[2]]);
-        assert!(lease(rig, 1).warnings.is_empty());
+        // Another shell may still have the numbers.
+        assert!(lease(rig, 1).warnings[0].contains("once gave numbers"));
 
         rig.hostler("release 3").succeeded();
         eval(&first, "--show");
@@ -83,6 +84,20 @@ fn variables_count_from_zero_only_while_the_fence_shows_these_devices_alone() {
         assert_eq!(lease(rig, 1).isolation, Isolation::Advisory);
         eval(&first, "--show");
         assert!(visible(&first).starts_with(&ids[4]));
+    });
+}
+
+#[test]
+fn user_is_told_when_the_fence_moves_off_the_shell_that_was_given_numbers() {
+    on(&[Kernel::V2], |rig| {
+        let shell = login(fenced(rig).start(), Some(ALICE));
+        eval(&shell, "--device 5");
+        let (arena, other) = (rig.arena().name.clone(), rig.arena().child("other").name);
+        rig.config = rig.config.replace(&format!("'{arena}'"), &format!("'{other}'"));
+        rig.save_config().logged("because the fence no longer hides the others");
+
+        rig.hostler("maintenance begin").succeeded();
+        rig.hostler_as(ALICE, "extend --by 1h").failed(1, "the node is in maintenance");
     });
 }
 
@@ -111,9 +126,12 @@ fn any_number_of_jobs_run_on_a_reservation_and_end_with_it() {
             assert_eq!((second.opens(&nodes), visible(&second)), (vec![2, 3], "0,1".into()));
             assert_eq!(second.opens_under("hostler run --device 3 --", &nodes), [3]);
         }
-        for wider in ["--gpus 1", "--show 1"] {
-            assert!(eval(&first, wider).contains("which a job can only narrow"));
-        }
+        assert!(eval(&first, "--gpus 1").contains("which a job can only narrow"));
+        let own = visible(&first);
+        first.ask("unset CUDA_VISIBLE_DEVICES");
+        eval(&first, "--show");
+        assert_eq!(visible(&first), own);
+        assert!(!rig.hostler("run --gpus 7 --no-wait -- true").stderr.contains("--lease"));
         rig.hostler("run --device 2 --no-wait -- true").failed(75, "`hostler run --lease 1`");
         rig.crash_and_restart();
         rig.hostler("release 1").succeeded();

@@ -68,7 +68,7 @@ fn it_fits_its_width_whatever_the_names_and_has_colour_only_where_that_is_wanted
         let piped = rig.hostler("status").succeeded().stdout;
         assert!(widest(&piped) == Some(80) && !piped.contains('\x1b'), "{piped}");
         assert!(on_terminal(rig, "", 80).contains("\x1b[32mhealthy"));
-        for columns in [60, 80, 200] {
+        for columns in [40, 60, 80, 200] {
             let plain = on_terminal(rig, "NO_COLOR=1", columns);
             assert!(widest(&plain) == Some(columns as usize) && !plain.contains('\x1b'), "{plain}");
         }
@@ -78,7 +78,7 @@ fn it_fits_its_width_whatever_the_names_and_has_colour_only_where_that_is_wanted
 #[test]
 fn watching_follows_changes_and_outlasts_the_daemon() {
     on(ANY, |rig| {
-        let line = "script -qefc 'hostler status --watch --interval 100ms' /dev/null";
+        let line = "script -qefc 'stty rows 14 cols 80; hostler status --watch -n 100ms' /dev/null";
         let mut watch = rig.start().shell(None, line);
         let mut watch = watch.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut terminal = watch.stdout.take().unwrap();
@@ -94,8 +94,11 @@ fn watching_follows_changes_and_outlasts_the_daemon() {
         shows("\x1b[H");
         rig.stop(Signal::KILL);
         shows("The daemon has not answered for");
-        rig.start().hostler("drain 3").succeeded();
-        shows("gpu 3 is drained");
+        rig.start().hostler("drain 7").succeeded();
+        // There is no room for every device, and the one that is not well must not be what goes.
+        for text in ["gpu 7 is drained", "\x1b[2Kgpu 7  ", "more devices)"] {
+            shows(text);
+        }
         drop((watch.kill(), watch.wait()));
 
         let two =

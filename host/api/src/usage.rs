@@ -17,11 +17,11 @@ pub enum UsageBy {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct UsageFilter {
-    /// Without it, a week before `until`.
+    /// In UTC. Without it, a week before `until`.
     #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<crate::Timestamp>")]
     pub since: Option<SystemTime>,
-    /// Without it, now.
+    /// In UTC. Without it, now.
     #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<crate::Timestamp>")]
     pub until: Option<SystemTime>,

@@ -40,7 +40,7 @@ use hostler_daemon::{COMPILE_WORKER, NVML_WORKER};
 #[command(name = "hostler", version)]
 struct Cli {
     /// The daemon's socket [default: /run/hostler/hostler.sock, or your own daemon's]
-    #[arg(long, global = true, env = "HOSTLER_SOCKET", value_name = "PATH")]
+    #[arg(long, global = true, env = "HOSTLER_SOCKET", value_name = "PATH", display_order = 900)]
     socket: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,

@@ -84,8 +84,15 @@ fn as_table(usage: &Usage) -> anyhow::Result<String> {
             or_dash(used.map(|used| format!("{:.0}%", 100.0 * used / row.measured_hours))),
         ]
     };
-    let heading =
-        [&subject(usage).to_uppercase(), "RESOURCE", "LEASES", "HELD", "MEASURED", "USED", "USE"];
+    let heading = [
+        &subject(usage).to_uppercase(),
+        "RESOURCE",
+        "LEASES",
+        "HELD",
+        "MEASURED",
+        "USED",
+        "USED/MEASURED",
+    ];
     let (since, until) = (stamp(usage.since), stamp(usage.until));
     Ok(format!(
         "Device-hours from {since} to {until}\n\n{}",

@@ -72,7 +72,9 @@ impl Opening {
             let candidates = offer.demands.iter().flat_map(|demand| &demand.candidates);
             Reverse(candidates.filter(|at| devices.contains(at)).count())
         };
-        policy(self.offers().min_by_key(overlap).unwrap_or(&self.first))
+        let mut choice = policy(self.offers().min_by_key(overlap).unwrap_or(&self.first));
+        choice.reason += ", in one of the groups that qualify";
+        choice
     }
 
     fn union(&self) -> Offer {

@@ -1,5 +1,6 @@
 //! A lease that belongs to a user's processes at large, and not to one job.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -13,8 +14,9 @@ pub struct Reservation {
     pub asker: Option<(i32, u64)>,
     /// The numbers of the pseudo-terminals that have asked for its variables, latest first.
     pub terminals: Vec<u32>,
-    /// The variables that it last gave count on a fence that shows its devices and no others.
-    pub numbered: bool,
+    /// Where it has given variables that count on a fence that shows its devices and no others:
+    /// each a process's cgroup with those above it, by id.
+    pub numbered: BTreeSet<Vec<u64>>,
 }
 
 impl Reservation {

@@ -58,6 +58,11 @@ impl Way {
         })
     }
 
+    pub fn lacks_only_named(&self, open: &impl Fn(usize) -> u32) -> bool {
+        let named = |at: &usize| self.needs.iter().any(|need| need.required.contains(at));
+        self.fits(&|at| if named(&at) { WHOLE } else { open(at) })
+    }
+
     /// The devices that a waiter must keep from others. Where enough are `open`, any that many will
     /// do. Otherwise nobody knows which will be free first.
     pub fn keeps(&self, open: &impl Fn(usize) -> u32) -> Vec<usize> {

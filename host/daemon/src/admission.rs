@@ -170,7 +170,7 @@ pub async fn identify(node: &Node, socket: Arc<OwnedFd>) -> Result<Caller, Refus
 }
 
 /// The innermost lease that the caller runs in.
-fn enclosing(books: &Books, caller: &Caller, user: &User) -> Option<LeaseId> {
+pub fn enclosing(books: &Books, caller: &Caller, user: &User) -> Option<LeaseId> {
     let genuine = |&&(id, cgroup): &&(LeaseId, Option<u64>)| {
         // A mark in the environment proves nothing, so it counts only for the lease's own user.
         let own = || books.ledger().get(id).is_some_and(|lease| lease.user.uid == user.uid);

@@ -10,8 +10,8 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 
-/** These would turn round the words after them. They are spelt out, as in the terminal. */
-const REORDERS = /[\u202a-\u202e\u2066-\u2069]/g;
+/** Controls, and what turns round the words after it. They are spelt out, as in the terminal. */
+const STEERS = /(?!\n)[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu;
 const spelt = (/** @type {string} */ letter) => `\\u{${letter.charCodeAt(0).toString(16)}}`;
 
 /** What each element was last made from. @type {WeakMap<Node, Shape>} */
@@ -35,7 +35,7 @@ function flatten(child) {
   if (Array.isArray(child)) return child.flatMap(flatten);
   if (typeof child === "number") return [String(child)];
   if (!child) return [];
-  return [typeof child === "string" ? child.replace(REORDERS, spelt) : child];
+  return [typeof child === "string" ? child.replace(STEERS, spelt) : child];
 }
 
 /** @param {Shape | string | undefined} shape */

@@ -90,7 +90,9 @@ export function concerns(scene) {
   for (const device of status.devices) take(`${device.label} is occupied`);
   for (const alike of Map.groupBy(marked, ({ mark }) => mark.word + mark.why).values()) {
     const { mark } = alike[0];
-    if (mark.word !== "idle") all.push({ ...mark, subject: names(alike.map((it) => it.device)) });
+    // These are told of by their leases.
+    if (["idle", "overrun"].includes(mark.word)) continue;
+    all.push({ ...mark, subject: names(alike.map((it) => it.device)) });
   }
   for (const lease of status.leases) {
     const subject = `lease ${lease.id} (${lease.user})`;

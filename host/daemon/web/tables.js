@@ -74,7 +74,7 @@ export function leases(scene) {
         aside(lease.ends && `${scene.until(lease.ends)} left`),
       ],
       lease.queue,
-      [lease.isolation, aside(lease.reservation ? "reservation" : lease.pid && `pid ${lease.pid}`)],
+      [lease.isolation, aside(lease.reservation ? "reserved" : lease.pid && `pid ${lease.pid}`)],
       [lease.reason, warnings.map((text) => h("small", { key: text }, text))],
     ];
     return { key: lease.id, cells };

@@ -20,7 +20,7 @@ pub struct Whereabouts {
 /// Every process that can be seen.
 pub fn whereabouts() -> Vec<Whereabouts> {
     let locate = |process: procfs::process::Process| {
-        let status = process.status().ok()?;
+        let status = process.status().ok().filter(|status| !status.state.starts_with('Z'))?;
         let unified = process.cgroups().ok()?.0.into_iter().find(|entry| entry.hierarchy == 0);
         Some(Whereabouts {
             pid: process.pid,

@@ -1,6 +1,7 @@
 //! Ways to a device that go around Hostler. Sockets are only looked at, never connected to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
@@ -31,12 +32,15 @@ const RIVALS: [(&str, &str); 3] = [
     ("nvidia-device-p", "NVIDIA's device plugin"),
     ("nvidia-cuda-mps", "NVIDIA's MPS daemon"),
 ];
+const EVERYBODY: &str = "everybody";
 const NAMED: usize = 5;
 
 pub fn check(findings: &mut Findings, status: Option<&Status>) {
     let before = findings.0.len();
     for (engine, socket) in ENGINES {
-        if let Some(who) = writers(socket.as_ref()) {
+        // libvirt leaves its socket open where polkit says who may do what.
+        let guarded = |who: &String| engine == "libvirt" && who == EVERYBODY;
+        if let Some(who) = writers(socket.as_ref()).filter(|who| !guarded(who)) {
             let text =
                 format!("{who} can use {engine}'s socket {socket}, and through it any device");
             findings.add(
@@ -71,8 +75,21 @@ pub fn check(findings: &mut Findings, status: Option<&Status>) {
 /// Who but root may write to a socket.
 fn writers(socket: &Path) -> Option<String> {
     let found = socket.metadata().ok().filter(|found| found.file_type().is_socket())?;
+    let roots_alone = |it: Metadata| {
+        it.uid() == 0 && it.mode() & 0o001 == 0 && (it.gid() == 0 || it.mode() & 0o010 == 0)
+    };
+    if socket
+        .canonicalize()
+        .ok()?
+        .ancestors()
+        .skip(1)
+        .filter_map(|it| it.metadata().ok())
+        .any(roots_alone)
+    {
+        return None;
+    }
     if found.mode() & 0o002 != 0 {
-        return Some("everybody".into());
+        return Some(EVERYBODY.into());
     }
     let mut who = Vec::from_iter((found.uid() != 0).then(|| name_of(found.uid())));
     if found.mode() & 0o020 != 0 && found.gid() != 0 {

@@ -46,10 +46,22 @@ pub fn check(findings: &mut Findings, status: &Status, plugins: &[Plugin]) {
         findings.add(Warning, "leases", text, remedy);
     }
 
+    for lease in &status.leases {
+        let remedy = match (lease.usage.iter().any(|it| it.overrun), lease.idle) {
+            (true, _) => "ask its user to book more, or set sharing.overrun = \"end\"".into(),
+            (_, Some(_)) => format!("ask its user, or end it with `hostler release {}`", lease.id),
+            _ => continue,
+        };
+        let about = format!("lease {} ({}) ", lease.id, lease.user);
+        let notes = status.notes.iter().filter(|note| note.starts_with(&about));
+        notes.for_each(|note| findings.add(Warning, "leases", note, &remedy));
+    }
+
     let well = plugins.iter().filter(|it| it.state == PluginState::Active && it.error.is_none());
     findings.ok("plugins", format!("{} of {} run without error", well.count(), plugins.len()));
     for plugin in plugins {
-        let remedy = match (&plugin.file, plugin.state) {
+        let file = plugin.file.as_deref().map(|file| shlex::try_quote(file).unwrap_or(file.into()));
+        let remedy = match (file, plugin.state) {
             (Some(file), PluginState::Refused) => {
                 format!("see `hostler plugin inspect {file}`, or remove the file")
             }

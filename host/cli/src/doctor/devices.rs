@@ -18,20 +18,18 @@ pub fn check(findings: &mut Findings, status: &Status) {
             "load the vendor's driver, or install its plugin; the notes below may say more";
         return findings.add(Error, "devices", "this node has none", remedy);
     }
-    // One bad device costs one device. Only with all of a class gone is the node of no use.
+    // One bad device costs one device. Only with none left but NICs is the node of no use.
+    let only_nics = devices.iter().all(|device| device.class == "nic");
+    let is_fit = devices.iter().any(|it| it.withheld.is_none() && (only_nics || it.class != "nic"));
     for class in BTreeSet::from_iter(devices.iter().map(|device| &device.class)) {
         let all = Vec::from_iter(devices.iter().filter(|device| device.class == *class));
-        let leasable = all.iter().filter(|device| device.withheld.is_none()).count();
-        let text = format!("{leasable} of {} {class} can be leased", all.len());
-        if all.iter().all(|device| device.health == Health::Unhealthy) && class != "nic" {
-            findings.add(
-                Error,
-                "devices",
-                text,
-                "see each one's fault; one cause for all is likely the driver",
-            );
-        } else {
-            findings.ok("devices", text);
+        let in_service = all.iter().filter(|device| device.withheld.is_none()).count();
+        let text = format!("{in_service} of {} {class} are in service", all.len());
+        let remedy =
+            "see why each is out in `hostler status`; one fault on all is likely the driver";
+        match in_service {
+            0 => findings.add(if is_fit { Warning } else { Error }, "devices", text, remedy),
+            _ => findings.ok("devices", text),
         }
     }
     for device in devices {
@@ -46,7 +44,14 @@ pub fn check(findings: &mut Findings, status: &Status) {
             ),
             _ => (Warning, remedy(device)),
         };
-        findings.add(level, "devices", standing(device), remedy);
+        // In the daemon's own words, so that its note is not shown again.
+        let told = status
+            .notes
+            .iter()
+            .find(|note| note.starts_with(&format!("{} is occupied", device.label)));
+        let text =
+            told.filter(|_| device.health == Health::Healthy && device.drain.is_none()).cloned();
+        findings.add(level, "devices", text.unwrap_or_else(|| standing(device)), remedy);
     }
 }
 
@@ -58,7 +63,10 @@ fn remedy(device: &Device) -> String {
             "reset it between `hostler maintenance begin` and `end`, or reboot".into()
         }
         (_, Some(Remedy::Repair)) => {
-            format!("have it repaired, and then: hostler clear {}", device.id)
+            format!(
+                "reset it or have it repaired; if it does not return: hostler clear {}",
+                device.id
+            )
         }
         (_, None) => {
             format!("mend what plugin {} names; it returns when it is found again", device.plugin)

@@ -123,11 +123,9 @@ async fn open_as_a_job(nodes: &[&Path], socket: &Path) -> anyhow::Result<String>
 fn fence(findings: &mut Findings, status: &Status) {
     let fence = &status.fence;
     match (fence.mode, &fence.unavailable) {
-        (FenceMode::Off, Some(why)) => {
-            let text = format!(
-                "there can be none, so a process without a lease can open any device: {why}"
-            );
-            findings.add(Note, "fence", text, "run the daemon as root on cgroup v2");
+        (FenceMode::Off, Some(_)) => {
+            let text = "there can be none, so a process without a lease can open any device";
+            findings.add(Note, "fence", text, "it needs a daemon that confines jobs on cgroup v2");
         }
         (FenceMode::Off, None) => {
             let text = "it is off, so a process without a lease can open any device";

@@ -111,7 +111,7 @@ pub async fn doctor(socket: &Path, flags: Flags) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// YARN takes a line that starts with `ERROR` to mean that the node is unhealthy.
+/// Only the first line of an error starts with `ERROR`, since health checkers look for that.
 fn show(Finding { level, check, text, remedy }: &Finding, screen: Screen) -> String {
     let (word, style) = match level {
         Level::Ok => ("ok", GOOD),

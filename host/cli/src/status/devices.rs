@@ -15,33 +15,50 @@ const HEADING: [&str; 8] = ["DEVICE", "MODEL", "HEALTH", "UTIL", "MEMORY", "LEAS
 const MODEL: usize = 1;
 const NUMBERS: [usize; 2] = [3, 4];
 const GAP: usize = 2;
-/// Which column gives way when the lines are too long, and how far.
-const GIVE: [(usize, usize); 8] =
-    [(6, 18), (5, 7), (MODEL, 14), (6, 8), (5, 5), (MODEL, 5), (0, 16), (7, 9)];
+/// Which column gives way when the lines are too long, and how far. At 0 it is left out.
+#[rustfmt::skip]
+const GIVE: [(usize, usize); 14] = [
+    (6, 18), (5, 7), (MODEL, 14), (6, 8), (5, 5), (MODEL, 5), (0, 16), (7, 9),
+    (MODEL, 0), (4, 0), (5, 0), (7, 0), (3, 0), (6, 0),
+];
 
 type Row = [(String, Style); 8];
 
-pub fn table(status: &Status, screen: Screen) -> String {
-    let heading = HEADING.map(|title| (title.to_owned(), BOLD));
-    let mut rows = vec![heading];
-    rows.extend(status.devices.iter().map(|device| row(status, device)));
+/// With more than `most` devices, it leaves out free ones first, and those that are not well last.
+pub fn table(status: &Status, screen: Screen, most: usize) -> String {
+    let mut shown = Vec::from_iter(status.devices.iter().enumerate());
+    shown.sort_by_key(|(_, device)| (health(device) == "healthy", device.leases.is_empty()));
+    let hidden = shown.split_off(most.min(shown.len())).len();
+    shown.sort_by_key(|&(at, _)| at);
+    let mut rows = vec![HEADING.map(|title| (title.to_owned(), BOLD))];
+    rows.extend(shown.into_iter().map(|(_, device)| row(status, device)));
     let widest = |at: usize| rows.iter().map(|row| display_width(&row[at].0)).max().unwrap_or(0);
     let mut widths: [usize; 8] = std::array::from_fn(widest);
-    // After those, any column that is left.
-    for (at, least) in GIVE.into_iter().chain((0..8).map(|at| (at, 4))) {
-        let over = (widths.iter().sum::<usize>() + 7 * GAP).saturating_sub(screen.width);
-        widths[at] -= over.min(widths[at].saturating_sub(least));
+    for (at, least) in GIVE {
+        let length: usize =
+            widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum();
+        let over = length.saturating_sub(screen.width + GAP);
+        widths[at] = if over > 0 && least == 0 {
+            0
+        } else {
+            widths[at].saturating_sub(over).max(least.min(widths[at]))
+        };
     }
     let line = |row: &Row| {
-        let cells = row.iter().zip(widths).enumerate().map(|(at, ((text, style), width))| {
-            let text = cut(if at == MODEL { without_brand(text, width) } else { text }, width);
-            let (room, text) =
-                (" ".repeat(width - display_width(&text)), screen.paint(*style, &text));
-            if NUMBERS.contains(&at) { room + &text } else { text + &room }
-        });
+        let cells = row.iter().zip(widths).enumerate().filter(|(_, (_, width))| *width > 0).map(
+            |(at, ((text, style), width))| {
+                let text = cut(if at == MODEL { without_brand(text, width) } else { text }, width);
+                let (room, text) =
+                    (" ".repeat(width - display_width(&text)), screen.paint(*style, &text));
+                if NUMBERS.contains(&at) { room + &text } else { text + &room }
+            },
+        );
         format!("{}\n", Vec::from_iter(cells).join(&" ".repeat(GAP)).trim_end())
     };
-    rows.iter().map(line).collect()
+    rows.iter()
+        .map(line)
+        .chain((hidden > 0).then(|| format!("({hidden} more devices)\n")))
+        .collect()
 }
 
 /// Words like "NVIDIA GeForce" say least.

@@ -4,16 +4,18 @@ mod devices;
 mod fence;
 pub mod screen;
 
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::time::{Duration, SystemTime};
 
+use anyhow::Context;
 use clap::Args;
 use hostler_api::{Client, Device, Lease, Status};
 use hostler_core::{Amount, LeaseState, and_list, printable};
 
 use crate::output;
 use crate::reserve::remaining;
-use crate::show::{faults, since};
+use crate::show::{faults, health, since};
 use screen::Screen;
 
 const WAITERS_SHOWN: usize = 20;
@@ -34,7 +36,7 @@ pub struct Flags {
 }
 
 pub async fn status(mut client: Client, flags: Flags) -> anyhow::Result<()> {
-    let status = client.status().await?;
+    let status = ask(&mut client).await?;
     match flags {
         Flags { watch: true, .. } => watch(client, status, flags).await,
         Flags { json: true, .. } => output::json(&status),
@@ -42,9 +44,14 @@ pub async fn status(mut client: Client, flags: Flags) -> anyhow::Result<()> {
     }
 }
 
+async fn ask(client: &mut Client) -> anyhow::Result<Status> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    let answer = tokio::time::timeout(PATIENCE, client.status()).await;
+    Ok(answer.context("the daemon is there, but does not answer")??)
+}
+
 async fn watch(mut client: Client, mut status: Status, flags: Flags) -> anyhow::Result<()> {
     const SOONEST: Duration = Duration::from_millis(100);
-    const PATIENCE: Duration = Duration::from_secs(5);
     let redraws = !flags.json && std::io::stdout().is_terminal();
     let (mut heard, mut lost) = (SystemTime::now(), false);
     if redraws {
@@ -56,9 +63,9 @@ async fn watch(mut client: Client, mut status: Status, flags: Flags) -> anyhow::
         let frame = match (lost, redraws) {
             (true, true) => {
                 let warning = screen.sentence(&format!("{silence} It last said:"));
-                screen.frame(&(screen.paint(screen::BAD, &warning) + &overview(&status, screen)))
+                screen.frame(&(screen.paint(screen::BAD, &warning) + &to_height(&status, screen)))
             }
-            (false, true) => screen.frame(&overview(&status, screen)),
+            (false, true) => screen.frame(&to_height(&status, screen)),
             (false, false) if flags.json => serde_json::to_string(&status)? + "\n",
             (false, false) => overview(&status, screen) + "\n",
             (true, false) => {
@@ -70,14 +77,25 @@ async fn watch(mut client: Client, mut status: Status, flags: Flags) -> anyhow::
             return Ok(());
         }
         tokio::time::sleep(flags.interval.max(SOONEST)).await;
-        match tokio::time::timeout(PATIENCE, client.status()).await {
-            Ok(Ok(latest)) => (status, heard, lost) = (latest, SystemTime::now(), false),
+        match ask(&mut client).await {
+            Ok(latest) => (status, heard, lost) = (latest, SystemTime::now(), false),
             _ => lost = true,
         }
     }
 }
 
 pub fn overview(status: &Status, screen: Screen) -> String {
+    with_rows(status, screen, usize::MAX)
+}
+
+/// A live view cannot scroll, so the devices that say least give way to what is below them.
+fn to_height(status: &Status, screen: Screen) -> String {
+    let over = (overview(status, screen).lines().count() + 1).saturating_sub(screen.height);
+    let rows = status.devices.len().saturating_sub(over + usize::from(over > 0));
+    with_rows(status, screen, rows.max(screen.height / 3))
+}
+
+fn with_rows(status: &Status, screen: Screen, rows: usize) -> String {
     let mut about =
         Vec::from_iter(status.simulation.iter().map(|it| format!("simulated node: {it}")));
     about.push(format!("isolation: {} ({})", status.isolation, status.isolation_reason));
@@ -101,10 +119,28 @@ pub fn overview(status: &Status, screen: Screen) -> String {
     // A note of Hostler's own may have a line of help.
     remarks.extend(status.notes.iter().flat_map(|note| note.lines().map(String::from)));
 
+    let waiting = status.leases.iter().filter(|lease| lease.state == LeaseState::Waiting).count();
+    let held = status.devices.iter().filter(|device| !device.leases.is_empty()).count();
+    let mut counts = vec![format!("{held} of {} held", status.devices.len())];
+    for word in BTreeSet::from_iter(status.devices.iter().map(health).filter(|it| *it != "healthy"))
+    {
+        counts.push(format!(
+            "{} {word}",
+            status.devices.iter().filter(|it| health(it) == word).count()
+        ));
+    }
+    counts.extend(
+        [(waiting, "waiting"), (status.notes.len(), "noted below")]
+            .iter()
+            .filter(|it| it.0 > 0)
+            .map(|(n, what)| format!("{n} {what}")),
+    );
+    about.push(format!("now: {}", counts.join(", ")));
+
     let sentences = |all: Vec<String>| all.iter().map(|it| screen.sentence(it)).collect::<String>();
     let table = match status.devices[..] {
         [] => "This node has no devices.\n".into(),
-        _ => devices::table(status, screen),
+        _ => devices::table(status, screen, rows),
     };
     let parts = [sentences(about), table, sentences(waiters(status)), sentences(remarks)];
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")

@@ -15,7 +15,7 @@ pub const BAD: Style = AnsiColor::Red.on_default().bold();
 #[derive(Clone, Copy)]
 pub struct Screen {
     pub width: usize,
-    height: usize,
+    pub height: usize,
     colour: bool,
 }
 
@@ -27,7 +27,7 @@ impl Screen {
         let size = size.filter(|size| size.ws_col > 0 && size.ws_row > 0);
         let (width, height) = size.map_or((80, 24), |size| (size.ws_col, size.ws_row));
         let colour = AutoStream::choice(&std::io::stdout()) != ColorChoice::Never;
-        Self { width: width.max(20).into(), height: height.max(2).into(), colour }
+        Self { width: width.max(27).into(), height: height.max(2).into(), colour }
     }
 
     pub fn paint(self, style: Style, text: &str) -> String {

@@ -26,8 +26,8 @@ pub(super) enum View {
     All,
     /// Not the promises that a job which ends at this time cannot get in the way of.
     Passing(SystemTime),
-    /// Not the jobs that have passed a waiter, or they could cost it what it keeps.
-    Firm,
+    /// Not the jobs that have passed a waiter since this time, or they could cost it what it keeps.
+    Firm(SystemTime),
     /// Only what is sure to last beyond this time.
     Beyond(SystemTime),
 }
@@ -109,11 +109,13 @@ impl Taken<'_> {
     fn seen(&self, key: &str, view: View) -> (Amount, Amount) {
         let held = self.held.iter().filter(|lease| match view {
             View::All | View::Passing(_) => true,
-            View::Firm => lease.grant.as_ref().is_some_and(|grant| !grant.passed),
+            View::Firm(since) => {
+                lease.grant.as_ref().is_some_and(|it| !it.passed || it.time < since)
+            }
             View::Beyond(time) => lease.outcome.is_none() && lease.until() > Some(time),
         });
         let promised = self.promised.iter().filter(|&&(_, start)| match view {
-            View::All | View::Firm => true,
+            View::All | View::Firm(_) => true,
             View::Passing(ends) => start < ends,
             View::Beyond(time) => start > time,
         });

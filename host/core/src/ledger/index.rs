@@ -37,18 +37,17 @@ impl Ledger {
         let lines = self.lines.get(&None).filter(|_| takes_from_node(lease));
         let oldest =
             lines.into_iter().flat_map(Lines::accounts).filter_map(|(account, waiting)| {
-                let (id, prospect) = waiting.oldest()?;
+                let expected = |at| self.expected(None, at);
+                let (id, prospect) = waiting.window(|_| true).find(|(_, it)| it.fits(&expected))?;
                 (id < lease.id && !self.passed.contains_key(&id)).then_some((id, account, prospect))
             });
         let (theirs, commitments) = (self.account(lease), OnceCell::new());
-        let queue = self.queues.get(&theirs.queue);
         let taken = || lease.devices().iter().filter_map(|held| self.inventory.position(&held.id));
         let loses = |account: &AccountId, prospect: &Prospect| {
             let commitments = commitments.get_or_init(|| Commitments::new(self, None));
             let limits =
                 prospect.ways.iter().map(|way| commitments.limited(account, &way.wants, View::All));
-            let own = *account == theirs && !queue.per_user.is_empty();
-            let queues = account.queue == theirs.queue && !queue.maximum.is_empty();
+            let [own, queues] = self.shared_limits(account, &theirs);
             // One that a limit holds back loses nothing to those who are not under that limit.
             match limits.map(|limited| limited.map(|limited| limited.per_user)).min().flatten() {
                 Some(true) => own,
@@ -76,6 +75,7 @@ impl Ledger {
     /// Frees a lease's devices. Its processes, and every lease within it, must be gone.
     pub fn remove(&mut self, id: LeaseId) -> Option<Lease> {
         self.passed.remove(&id);
+        self.lingering.remove(&id);
         self.leases.remove(&id).inspect(|lease| self.unindex(lease))
     }
 

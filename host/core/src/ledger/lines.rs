@@ -101,10 +101,6 @@ impl Lines {
 }
 
 impl Waiting {
-    pub fn oldest(&self) -> Option<(LeaseId, &Arc<Prospect>)> {
-        self.all.first_key_value().map(|(&id, prospect)| (id, prospect))
-    }
-
     pub fn lines(&self) -> impl Iterator<Item = (&Arc<Prospect>, &BTreeSet<LeaseId>)> {
         self.lines.values().filter_map(|line| Some((self.all.get(line.first()?)?, line)))
     }

@@ -74,6 +74,8 @@ pub struct Ledger {
     past: BTreeMap<AccountId, PastUse>,
     /// When a later request first went before one that was the oldest of its account.
     passed: BTreeMap<LeaseId, SystemTime>,
+    /// Leases that are over, and whose devices a process outside them still uses.
+    lingering: BTreeSet<LeaseId>,
     /// Pairs of an outer lease and one within it.
     nested: BTreeSet<(LeaseId, LeaseId)>,
     deadlines: BTreeSet<(Uptime, LeaseId)>,
@@ -167,13 +169,31 @@ impl Ledger {
         !self.lines.is_empty()
     }
 
-    /// Whether a waiter could use any of a lease's devices.
+    /// Whether a waiter could use any of a lease's devices, or is under a limit together with it.
     pub fn is_awaited(&self, lease: &Lease) -> bool {
         let held = lease.devices().iter().filter_map(|held| self.inventory.position(&held.id));
-        let held = BTreeSet::from_iter(held);
-        let accounts = self.lines.get(&lease.within).into_iter().flat_map(Lines::accounts);
-        let mut waiters = accounts.flat_map(|(_, waiting)| waiting.window(|_| true));
-        waiters.any(|(_, prospect)| !prospect.reach.is_disjoint(&held))
+        let (held, theirs) = (BTreeSet::from_iter(held), self.account(lease));
+        let mut accounts = self.lines.get(&lease.within).into_iter().flat_map(Lines::accounts);
+        accounts.any(|(account, waiting)| {
+            let [own, queues] = self.shared_limits(account, &theirs);
+            (lease.within.is_none() && (own || queues))
+                || waiting.lines().any(|(prospect, _)| !prospect.reach.is_disjoint(&held))
+        })
+    }
+
+    /// Whether two accounts are under one limit for a user, and under one maximum.
+    fn shared_limits(&self, one: &AccountId, other: &AccountId) -> [bool; 2] {
+        let queue = self.queues.get(&one.queue);
+        [
+            one == other && !queue.per_user.is_empty(),
+            one.queue == other.queue && !queue.maximum.is_empty(),
+        ]
+    }
+
+    /// Says whether a process outside a lease that is over still uses its devices. True if that is
+    /// a change.
+    pub fn set_lingering(&mut self, id: LeaseId, lingers: bool) -> bool {
+        if lingers { self.lingering.insert(id) } else { self.lingering.remove(&id) }
     }
 
     /// The thousandths of a device that the node has leased.
@@ -260,6 +280,14 @@ impl Ledger {
         let device = &self.inventory.devices()[position];
         let usable = device.withheld.is_none() && (pool.is_some() || self.out(position).is_none());
         if usable { self.share_of(pool, device) } else { 0 }
+    }
+
+    /// The thousandths of a device that will be free once its jobs have ended. Nobody can say when a
+    /// process without a lease will, so the node does not wait for that.
+    fn expected(&self, pool: Pool, position: usize) -> u32 {
+        let lingers = || self.holders_in(None, position).any(|id| self.lingering.contains(&id));
+        let taken = pool.is_none() && (self.occupied(position).is_some() || lingers());
+        if taken { 0 } else { self.capacity_of(pool, position) }
     }
 
     /// The thousandths of each device that can be granted now.

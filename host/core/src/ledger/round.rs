@@ -140,13 +140,11 @@ impl<'a> Round<'a> {
 
     /// Sets aside what a waiter needs, and says whether that is devices.
     pub fn keep_for(&mut self, Candidate { lease, account, prospect, .. }: &Candidate<'_>) -> bool {
-        // Nobody can say when a process without a lease will end, so the node does not wait for it.
-        let unoccupied = |at| match self.pool.is_none() && self.ledger.occupied(at).is_some() {
-            true => 0,
-            false => self.ledger.capacity_of(self.pool, at),
-        };
-        let ways = prospect.ways.iter().filter(|way| way.fits(&unoccupied));
-        let judged = Vec::from_iter(ways.map(|way| (self.barrier(account, way, View::Firm), way)));
+        let ways =
+            prospect.ways.iter().filter(|way| way.fits(&|at| self.ledger.expected(self.pool, at)));
+        let judged = Vec::from_iter(
+            ways.map(|way| (self.barrier(account, way, View::Firm(lease.created)), way)),
+        );
         let Some(&(barrier, first)) = judged.iter().min_by_key(|(barrier, _)| barrier) else {
             return false;
         };
@@ -159,6 +157,9 @@ impl<'a> Round<'a> {
             let open = |at: usize| {
                 if self.kept[at].is_none() && self.is_fit(at) { self.room[at] } else { 0 }
             };
+            // Every way needs the named devices, so one that lacks nothing else is ready first.
+            let nearest = ways.iter().find(|way| way.lacks_only_named(&open));
+            let ways = nearest.map_or(&ways[..], std::slice::from_ref);
             for at in Vec::from_iter(ways.iter().flat_map(|way| way.keeps(&open))) {
                 let kept = self.kept[at].get_or_insert(Kept { by: lease.id, from: start });
                 kept.from = kept.from.min(start);

@@ -40,7 +40,11 @@ impl Books {
 
     /// Says which processes keep a lease releasing.
     pub fn set_blockers(&mut self, id: LeaseId, blockers: Vec<Blocker>) {
+        let lingers = blockers.iter().any(|blocker| blocker.outside);
         self.blockers.insert(id, blockers);
+        if self.ledger.set_lingering(id, lingers) {
+            self.serve_waiters();
+        }
     }
 
     /// Frees the devices of a lease whose processes and inner leases are all gone.

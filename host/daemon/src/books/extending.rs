@@ -30,13 +30,19 @@ impl Books {
             return Ok(());
         }
         if !by.admin && old.within.is_none() {
+            if let Some(maintenance) = &self.maintenance {
+                return Err(cannot(
+                    Code::Busy,
+                    &format!("the node is in maintenance, {maintenance}"),
+                ));
+            }
             let queue = self.ledger.queues().get(&old.terms.queue);
             queue.time_limit(Some(time)).map_err(|why| {
                 cannot(Code::Impossible, &format!("{why}; an admin may go beyond that"))
             })?;
         }
         if grant.passed && self.ledger.is_awaited(old) {
-            let why = "it went before a waiter because it would end in time, and its devices are \
+            let why = "it went before a waiter because it would end in time, and what it holds is \
                        still waited for";
             return Err(cannot(Code::Busy, why));
         }

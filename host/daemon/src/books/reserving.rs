@@ -79,22 +79,24 @@ impl Books {
         own.find(|other| other.outcome.is_none() && adds(other)).map(|other| other.id)
     }
 
-    /// The variables for a process of `uid`, which is `isolated` if it can open this reservation's
-    /// devices and no others. The user's terminal hears of the reservation from now on.
+    /// The variables for a process of `uid`, which has `isolating` cgroups if it can open this
+    /// reservation's devices and no others. The user's terminal hears of the reservation from now on.
     pub fn hand_out(
         &mut self,
         id: LeaseId,
         uid: u32,
-        isolated: bool,
+        isolating: Option<Vec<u64>>,
         terminal: Option<u32>,
     ) -> Result<BTreeMap<String, Option<String>>, Refusal> {
         let (lease, listed) = self.usable(id)?;
         let mut lease = lease.clone();
-        let variables = self.variables(id, &listed, isolated)?;
+        let variables = self.variables(id, &listed, isolating.is_some())?;
         if let Some(reservation) =
             lease.terms.reservation.as_mut().filter(|_| uid == lease.user.uid)
         {
-            reservation.numbered = isolated;
+            // Other shells keep the numbers that they were given, whatever this one gets.
+            let room = reservation.numbered.len() < TERMINALS;
+            reservation.numbered.extend(isolating.filter(|_| room));
             reservation.terminals.retain(|&known| Some(known) != terminal);
             reservation.terminals.splice(..0, terminal);
             reservation.terminals.truncate(TERMINALS);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hostler_core::{
-    Choice, Lease, LeaseId, Opening, Order, Place, Queue, Request, Situation, Terms,
+    Choice, Device, Lease, LeaseId, Opening, Order, Place, Queue, Request, Situation, Terms,
 };
 use hostler_linux::boot;
 
@@ -39,7 +39,19 @@ impl Books {
         }
         let usual = &self.ledger.queues().get(&terms.queue).placement;
         let policy = terms.placement.as_ref().unwrap_or(usual);
-        self.advisers.policies.borrow_mut().choose(policy, inventory, &opening)
+        let mut choice = self.advisers.policies.borrow_mut().choose(policy, inventory, &opening);
+        // A policy speaks of what it was offered as if that were all.
+        let chosen = || choice.devices().iter().map(|&at| &inventory.devices()[at]);
+        let has_rival = |it: &&Device| {
+            let rivals = |other: &Device| other.class == it.class && other.resource != it.resource;
+            request.resources.contains_key(&it.class) && inventory.devices().iter().any(rivals)
+        };
+        if !request.select.is_empty() {
+            choice.reason += " (of those that meet the request)";
+        } else if let Some(Device { resource, .. }) = chosen().find(has_rival) {
+            choice.reason += &format!(" (of {resource})");
+        }
+        choice
     }
 
     pub fn fallbacks(&self) -> Fallbacks {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use hostler_api::{self as api, Extension};
-use hostler_core::Isolation;
-use hostler_linux::terminal;
+use hostler_api::{self as api, Extension, Refusal};
+use hostler_core::{Isolation, LeaseId, User};
+use hostler_linux::{Caller, terminal};
 
 use super::inputs::{LeasePath, Sent, Shared};
 use super::leases::require_say;
@@ -24,6 +24,9 @@ pub async fn environment(
     let user = &visitor.account.user;
     require_say(&visitor, node.books().lease(id)?)?;
     let caller = admission::identify(&node, visitor.socket.clone()).await?;
+    if let Some(shown) = from_within(&node, id, &caller, user)? {
+        return Ok(Json(shown));
+    }
     admission::require_outside(&node.books(), &caller, user, &format!("use lease {id}"))?;
     let (terminal, cgroups) =
         off_thread(move || (terminal::of(caller.process()), caller.cgroups())).await;
@@ -32,8 +35,8 @@ pub async fn environment(
         let mut books = node.books();
         let lease = books.lease(id)?;
         let (own, sibling) = (lease.user.uid == user.uid, books.sibling(lease));
-        let isolated = own && fenced && sibling.is_none();
-        let environment = books.hand_out(id, user.uid, isolated, terminal)?;
+        let isolating = (own && fenced && sibling.is_none()).then_some(cgroups);
+        let environment = books.hand_out(id, user.uid, isolating, terminal)?;
         let lease = books.lease(id)?;
         let mut shown = views::lease(&node, &books, lease);
         if !fenced && shown.isolation != Isolation::Advisory {
@@ -57,6 +60,23 @@ pub async fn environment(
     };
     upkeep::sync(&node).await?;
     Ok(Json(shown))
+}
+
+/// A process in a job on the reservation can open that job's devices, so it gets that job's variables.
+fn from_within(
+    node: &Node,
+    id: LeaseId,
+    caller: &Caller,
+    user: &User,
+) -> Result<Option<api::Lease>, Refusal> {
+    let mut books = node.books();
+    let job = admission::enclosing(&books, caller, user).filter(|&job| {
+        let mut around = std::iter::successors(Some(job), |&it| books.ledger().get(it)?.within);
+        job != id && around.any(|outer| outer == id)
+    });
+    let Some(job) = job else { return Ok(None) };
+    let environment = Some(books.environment(job)?);
+    Ok(Some(api::Lease { environment, ..views::lease(node, &books, books.lease(id)?) }))
 }
 
 pub async fn extend(

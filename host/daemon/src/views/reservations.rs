@@ -37,16 +37,19 @@ pub fn alerts(node: &Node, books: &Books, lease: &Lease) -> Vec<String> {
             format_rfc3339_seconds(until)
         ));
     }
+    let is_fenced = |cgroups: &Vec<u64>| node.fence().as_ref().is_some_and(|it| it.is_on(cgroups));
     let renumbered = match books.sibling(lease) {
-        _ if !reservation.numbered => None,
-        _ if isolation(node, lease) == Isolation::Advisory => {
+        _ if reservation.numbered.is_empty() => None,
+        _ if isolation(node, lease) == Isolation::Advisory
+            || !reservation.numbered.iter().all(is_fenced) =>
+        {
             Some("the fence no longer hides the others".to_owned())
         }
         sibling => sibling.map(|other| format!("lease {other} adds to them")),
     };
     alerts.extend(renumbered.map(|why| {
         format!(
-            "gave variables that may now select other devices, because {why}; for new ones, \
+            "once gave numbers that may now select other devices, because {why}; for new ones, \
              eval \"$(hostler reserve --show {id})\""
         )
     }));
@@ -57,7 +60,9 @@ pub fn alerts(node: &Node, books: &Books, lease: &Lease) -> Vec<String> {
 pub fn reminder(books: &Books, waiter: &Lease, place: &Place) -> Option<String> {
     let mut holders = place.holders.iter().filter_map(|&id| books.ledger().get(id));
     let own = |it: &&Lease| {
-        it.is_reservation() && it.user.uid == waiter.user.uid && it.state() == LeaseState::Active
+        it.is_reservation()
+            && it.user.uid == waiter.user.uid
+            && books.ledger().admit(&waiter.request, Some(it.id), None).is_ok()
     };
     let Lease { id, user, .. } = holders.find(own).filter(|_| !waiter.is_reservation())?;
     Some(format!("{} has a reservation, on which `hostler run --lease {id}` starts now", user.name))

@@ -301,3 +301,65 @@ fn share_joins_a_begun_card_of_any_vendor() {
     }
     assert_eq!(held(&ledger, 2), ["b0"]);
 }
+
+#[test]
+fn request_behind_one_for_an_occupied_device_still_counts_as_passed_over() {
+    let (mut ledger, mut fitness) =
+        (node(queues([Queue { guaranteed: gpus(8), ..queue("sure") }])), vec![Fitness::Fit; 8]);
+    fitness[0] = Fitness::Occupied("in use".into());
+    ledger.set_fitness(fitness);
+    for (account, words) in
+        [(("sure", 2), "gpu=7"), (ANYBODY, "g0"), (ANYBODY, "gpu=1"), (("sure", 2), "gpu=7")]
+    {
+        submit(&mut ledger, account, request(words), 0);
+    }
+    end(&mut ledger, 1);
+    assert_eq!(
+        (running(&ledger), Vec::from_iter(ledger.passed().keys())),
+        (vec![4], vec![&LeaseId(3)])
+    );
+}
+
+#[test]
+fn lease_is_awaited_by_a_waiter_for_other_devices_under_the_same_maximum() {
+    let mut ledger = node(queues([Queue { maximum: gpus(3), ..queue("default") }]));
+    for (uid, words, hours) in [(1, "g0 g1", 2), (2, "g2 g3 g4", 0), (3, "g7", 1)] {
+        submit(&mut ledger, ("default", uid), request(words), hours);
+    }
+    assert!(running(&ledger) == [1, 3] && ledger.is_awaited(ledger.get(LeaseId(3)).unwrap()));
+}
+
+#[test]
+fn user_whose_job_once_passed_another_keeps_nothing_while_at_their_limit() {
+    let mut ledger = node(queues([Queue { per_user: gpus(4), ..queue("default") }]));
+    for (uid, words, hours) in [(2, "g0", 10), (3, "g0 g1", 0), (1, "g1", 9)] {
+        submit(&mut ledger, ("default", uid), request(words), hours);
+    }
+    end(&mut ledger, 2);
+    let user = ledger.get(LeaseId(3)).unwrap().user.clone();
+    let later = START + Duration::from_secs(1);
+    ledger.put(Lease::new(LeaseId(4), user, request("g4 g5 g6 g7"), Terms::default(), later));
+    submit(&mut ledger, ("default", 4), request("gpu=3"), 0);
+    assert_eq!(running(&ledger), [1, 3, 5]);
+}
+
+#[test]
+fn waiter_for_a_device_that_an_outsider_keeps_releasing_holds_up_nobody() {
+    let mut ledger = node(Queues::default());
+    for words in ["g1", "gpu=8", "gpu=1"] {
+        submit(&mut ledger, ANYBODY, request(words), 0);
+    }
+    assert!(ledger.set_lingering(LeaseId(1), true));
+    serve(&mut ledger);
+    assert_eq!(running(&ledger), [1, 3]);
+}
+
+#[test]
+fn waiter_for_a_named_device_and_a_linked_one_keeps_one_partner() {
+    let mut ledger = node(Queues::default());
+    let select = Selector { linked: true, ..Default::default() };
+    for request in [request("g2"), Request { select, ..request("gpu=2 g2") }, request("gpu=6")] {
+        submit(&mut ledger, ANYBODY, request, 0);
+    }
+    assert_eq!(running(&ledger), [1, 3]);
+}
