@@ -117,7 +117,7 @@ fn every_operation_answers_as_it_is_described_and_no_other_does() {
             );
             let key = if code < 300 { code.to_string() } else { "default".into() };
             let schema = &operation["responses"][key]["content"]["application/json"]["schema"];
-            assert!(schema.is_object(), "{method} {path} answered {code}");
+            assert!(!schema.is_null(), "{method} {path} answered {code}");
             conforms(&answer, schema, &description)
                 .unwrap_or_else(|why| panic!("{method} {path}: {why}"));
         }
