@@ -223,9 +223,8 @@ fn waiter_that_has_been_passed_over_for_too_long_goes_first_also_after_a_restart
         let _large = rig.submit_as(Some(ALICE), "--gpus 8");
         rig.hostler("run --gpus 4 --queue sure --no-wait -- true").succeeded();
         let passes = |rig: &Rig| rig.hostler("run --gpus 1 --queue sure --no-wait -- true");
-        let refused =
-            until("it is overdue", || Some(passes(rig)).filter(|ran| ran.code == Some(75)));
-        assert!(refused.stderr.contains("what is free is kept for lease 2"), "{refused:?}");
+        let is_refused = || passes(rig).stderr.contains("what is free is kept for lease 2");
+        until("it is overdue", || is_refused().then_some(()));
         rig.crash_and_restart();
         passes(rig).failed(75, "kept for lease 2");
     });

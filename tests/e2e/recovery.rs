@@ -12,7 +12,12 @@ use crate::rig::*;
 fn job_stays_confined_while_the_daemon_is_down_and_is_found_again() {
     on(ENFORCING, |rig| {
         let job = rig.start().run_as(ALICE, "--device 1,6");
-        let (nodes, before) = (rig.nodes(), serde_json::to_value(rig.lease_of(&job)).unwrap());
+        // What it uses is measured anew.
+        let lease = |rig: &Rig| {
+            let lease = hostler_api::Lease { usage: Vec::new(), ..rig.lease_of(&job) };
+            serde_json::to_value(lease).unwrap()
+        };
+        let (nodes, before) = (rig.nodes(), lease(rig));
         for how in [Signal::KILL, Signal::TERM, Signal::INT] {
             let clean = rig.stop(how).success();
             assert_eq!(
@@ -20,7 +25,7 @@ fn job_stays_confined_while_the_daemon_is_down_and_is_found_again() {
                 (how != Signal::KILL, how == Signal::KILL)
             );
             assert_eq!(job.opens(&nodes), [1, 6]);
-            assert_eq!(serde_json::to_value(rig.start().lease_of(&job)).unwrap(), before);
+            assert_eq!(lease(rig.start()), before);
             assert_eq!(job.opens(&nodes), [1, 6]);
             rig.hostler("run --device 6 --no-wait -- true").failed(75, "held by lease 1");
         }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_api::{Code, NewLease, NewPlacement, Placement, Refusal};
-use hostler_core::{DeviceId, Lease, LeaseId, Reservation, User};
+use hostler_core::{DeviceId, Lease, LeaseId, Ledger, Request, Reservation, User};
 use hostler_linux::{Caller, Job, boot};
+use tokio::time::{sleep, timeout};
 
 use crate::accounts::Account;
 use crate::books::Books;
@@ -16,6 +17,7 @@ use crate::wishes::{self, MAX_NAME};
 use crate::{reserving, supervision};
 
 const FIRST_CHECK: Duration = Duration::from_millis(500);
+const SLOW_FIRST_CHECK: Duration = Duration::from_secs(10);
 
 /// Grants or queues a new lease. `socket` is the caller's connection.
 pub async fn request(
@@ -31,9 +33,8 @@ pub async fn request(
     let request = wishes::understand(&node, &wish).await?;
     let caller = if new.enter || new.reserve { Some(identify(&node, socket).await?) } else { None };
     let wait = new.wait || new.wait_ms.is_some();
-    // A device that has only just appeared is no reason to be turned away.
     if !wait && node.books().ledger().awaits_checks() {
-        node.check_now(FIRST_CHECK).await;
+        let _ = timeout(SLOW_FIRST_CHECK, first_checks(&node, &request)).await;
     }
     let (lease, caller) = {
         let mut books = node.books();
@@ -74,6 +75,17 @@ pub async fn request(
         require_room(books, &account).and_then(|()| books.open(lease, wait, Some(job)))
     };
     join(node, id, caller, open).await.map(|()| id)
+}
+
+/// A device that has only just appeared is no reason to be turned away. A request that the others
+/// would do for does not wait long for it.
+async fn first_checks(node: &Node, request: &Request) {
+    let depends_on_them =
+        |ledger: &Ledger| ledger.awaits_checks() && ledger.opening_among(request, None).is_none();
+    node.check_now(FIRST_CHECK).await;
+    while depends_on_them(node.books().ledger()) {
+        sleep(FIRST_CHECK / 10).await;
+    }
 }
 
 fn require_room(books: &Books, Account { user, admin, .. }: &Account) -> Result<(), Refusal> {
