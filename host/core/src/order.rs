@@ -3,6 +3,7 @@
 //! The fields are documented in `wit/ordering.wit`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// By resource name. A share of a device is a fraction.
@@ -21,7 +22,7 @@ pub struct Account {
 pub struct Waiter {
     /// A position in the list of accounts.
     pub account: usize,
-    pub wants: Quantities,
+    pub wants: Arc<Quantities>,
     pub waited: Duration,
     pub fits: bool,
     /// Its time limit.

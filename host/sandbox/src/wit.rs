@@ -142,7 +142,7 @@ pub(crate) fn situation(situation: &Situation) -> ordering::Situation {
     // What is held, used or wanted of a resource may outlast its last device.
     let mut resources = Vec::from_iter(capacity.keys());
     let of_accounts = accounts.iter().flat_map(|account| [&account.holds, &account.used]);
-    for quantities in of_accounts.chain(waiters.iter().map(|waiter| &waiter.wants)) {
+    for quantities in of_accounts.chain(waiters.iter().map(|waiter| &*waiter.wants)) {
         for resource in quantities.keys() {
             if !resources.contains(&resource) {
                 resources.push(resource);

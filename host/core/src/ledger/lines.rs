@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::ways::Way;
-use crate::{Lease, LeaseId, Request};
+use crate::{Lease, LeaseId, Quantities, Request};
 
 /// How many of an account's oldest waiters are looked at, whatever they want.
 const OLDEST: usize = 4;
@@ -27,11 +27,14 @@ pub(super) struct Prospect {
     /// Empty for a waiter whose devices have gone, which therefore holds up nobody.
     pub ways: Vec<Way>,
     pub reach: BTreeSet<usize>,
+    /// What a policy is told that it wants.
+    pub wants: Arc<Quantities>,
 }
 
 impl Prospect {
     pub fn new(ways: Vec<Way>) -> Arc<Self> {
-        Arc::new(Self { reach: ways.iter().flat_map(Way::reach).collect(), ways })
+        let wants = Arc::new(ways.first().map(|way| way.wants.quantities()).unwrap_or_default());
+        Arc::new(Self { wants, reach: ways.iter().flat_map(Way::reach).collect(), ways })
     }
 
     pub fn fits(&self, room: &impl Fn(usize) -> u32) -> bool {
@@ -110,10 +113,13 @@ impl Waiting {
         &self,
         fits: impl Fn(&Prospect) -> bool,
     ) -> impl Iterator<Item = (LeaseId, &Arc<Prospect>)> {
-        let last = self.all.keys().take(OLDEST).next_back();
-        let heads = || self.heads.iter().filter_map(|id| self.all.get_key_value(id));
-        let hopeful = heads().skip(KINDS).filter(move |(_, prospect)| fits(prospect)).take(HOPEFUL);
-        let heads = heads().take(KINDS).filter(move |&(head, _)| Some(head) > last).chain(hopeful);
+        let last = self.all.keys().nth(OLDEST - 1);
+        let entry = |id| self.all.get_key_value(id);
+        let later =
+            self.heads.iter().take(KINDS).filter(move |&id| last.is_some_and(|last| id > last));
+        let rest = self.heads.iter().skip(KINDS).filter_map(entry);
+        let heads =
+            later.filter_map(entry).chain(rest.filter(move |(_, it)| fits(it)).take(HOPEFUL));
         self.all.iter().take(OLDEST).chain(heads).map(|(&id, prospect)| (id, prospect))
     }
 }

@@ -157,7 +157,7 @@ fn situation(
             });
             accounts.len() - 1
         }),
-        wants: prospect.ways.first().map(|way| way.wants.quantities()).unwrap_or_default(),
+        wants: prospect.wants.clone(),
         waited: now.duration_since(lease.created).unwrap_or_default(),
         fits: *fits,
         time: lease.terms.time,

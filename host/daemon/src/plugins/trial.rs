@@ -88,7 +88,7 @@ fn queue(waiters: usize) -> Situation {
     };
     let waiter = |at| Waiter {
         account: at % 3,
-        wants: gpus(1 + at / 2),
+        wants: Arc::new(gpus(1 + at / 2)),
         waited: Duration::from_mins((waiters - at) as u64),
         fits: at < 2,
         time: (at == 1).then_some(Duration::from_hours(1)),

@@ -19,7 +19,8 @@ fn situation(accounts: usize, waiters: usize) -> Situation {
         holds: gpus((accounts - 1 - at) as f64),
         used: Quantities::new(),
     };
-    let waiter = |at| Waiter { account: at % accounts, wants: gpus(1.0), ..Default::default() };
+    let waiter =
+        |at| Waiter { account: at % accounts, wants: gpus(1.0).into(), ..Default::default() };
     Situation {
         waiters: (0..waiters).map(waiter).collect(),
         accounts: (0..accounts).map(account).collect(),
@@ -70,7 +71,7 @@ fn amounts_are_shown_by_pool_also_for_a_resource_that_the_node_has_lost() {
     let mut shown = situation(2, 1);
     shown.accounts[0].used = [("fpga".into(), 90.0)].into();
     let (waited, time) = (Duration::from_millis(1500), Some(Duration::from_secs(7)));
-    shown.waiters[0] = Waiter { account: 0, wants: gpus(0.25), waited, fits: true, time };
+    shown.waiters[0] = Waiter { account: 0, wants: gpus(0.25).into(), waited, fits: true, time };
     let ranking = unruly("order = 'echo'").orderer().unwrap().order(&shown).unwrap();
     assert_eq!(
         ranking.turns()[0].1,

@@ -1,5 +1,6 @@
 //! Checks a plugin's `ordering` interface, with made-up queues.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_core::{Account, Quantities, Ranking, Situation, Waiter};
@@ -50,7 +51,7 @@ fn describe(about: &str, situation: &Situation, ranking: Ranking) -> Queue {
     let turn = |(waiter, reason): (usize, String)| {
         let Waiter { account, wants, waited, .. } = &situation.waiters[waiter];
         let Account { user, holds, .. } = &situation.accounts[*account];
-        let [holds, wants] = [holds, wants].map(|of| of.get(GPU).copied().unwrap_or_default());
+        let [holds, wants] = [holds, &**wants].map(|of| of.get(GPU).copied().unwrap_or_default());
         let minutes = waited.as_secs() / 60;
         let request = format!("{user} holds {holds}, and has waited {minutes} min for {wants}");
         Turn { waiter, request, reason }
@@ -73,7 +74,7 @@ fn queue(accounts: &[Account], waiting: &[(usize, f64)]) -> Situation {
     let free = 8.0 - accounts.iter().flat_map(|account| account.holds.values()).sum::<f64>();
     let waiter = |(at, &(account, wants)): (usize, &(usize, f64))| Waiter {
         account,
-        wants: gpus(wants),
+        wants: gpus(wants).into(),
         waited: Duration::from_mins(5 * (waiting.len() - 1 - at) as u64),
         fits: wants <= free,
         time: (at % 2 == 1).then_some(Duration::from_hours(at as u64)),
@@ -115,14 +116,14 @@ fn unusual() -> Vec<Case> {
         changed(&|situation| {
             situation.capacity.insert(NIC.into(), capacity);
             situation.accounts[1].used.insert(NIC.into(), HOUR);
-            situation.waiters[2].wants.insert(NIC.into(), 1.0);
+            Arc::make_mut(&mut situation.waiters[2].wants).insert(NIC.into(), 1.0);
         })
     };
     vec![
         ("two resources", nics(2.0)),
         ("a resource whose capacity is zero", nics(0.0)),
         ("a node that has lost every device", changed(&|s| s.capacity.clear())),
-        ("a request for no device", changed(&|s| s.waiters[0].wants.clear())),
+        ("a request for no device", changed(&|s| s.waiters[0].wants = Arc::default())),
         ("an account without waiters", changed(&|s| s.waiters.truncate(3))),
         ("a half-life of zero", changed(&|s| s.half_life = Duration::ZERO)),
     ]
