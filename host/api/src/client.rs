@@ -123,7 +123,8 @@ impl Client {
 
     pub async fn usage(&mut self, filter: &UsageFilter) -> Result<Usage, Error> {
         let query = serde_urlencoded::to_string(filter).map_err(interrupted)?;
-        self.get(&format!("/v1/usage?{query}")).await
+        // It may have years to read, after other reports.
+        self.call(Method::GET, &format!("/v1/usage?{query}"), Vec::new(), 10 * PATIENCE).await
     }
 
     pub async fn drain(

@@ -1,16 +1,27 @@
 //! The history of leases: adding it up, and dropping what is too old.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use hostler_api::{UsageBy, UsageRow};
-use rusqlite::params;
+use hostler_core::WHOLE;
+use rusqlite::{OptionalExtension, params};
+use serde::Deserialize;
 
 use super::leases::millis;
-use super::{Error, Store};
+use super::{Error, Json, Store};
 
 /// So that no request waits long for the store.
 const DROPPED_AT_ONCE: u32 = 200;
 const DROPPED_UNTIL: &str = "dropped-until";
+
+/// What a report needs of a [`hostler_core::Held`].
+#[derive(Deserialize)]
+struct Held {
+    id: String,
+    resource: String,
+    share: f64,
+}
 
 impl Store {
     /// It may take seconds. A lease that reaches beyond the period counts for the part within it,
@@ -23,39 +34,49 @@ impl Store {
         let name = match by {
             UsageBy::User => "user",
             UsageBy::Queue => "terms ->> 'queue'",
-            UsageBy::Device => "held.value ->> 'id'",
+            UsageBy::Device => "NULL",
         };
-        let query = format!(
-            "WITH period AS (
-                 SELECT * FROM leases WHERE ended IS NULL UNION ALL SELECT * FROM leases WHERE ended > ?1
-             ), parts AS (
-                 SELECT {name} AS name, held.value ->> 'resource' AS resource, period.id AS lease,
-                     (held.value ->> 'share') / 1000.0 AS share, used, measured,
-                     (min(coalesce(ended, ?3), ?2) - max(granted, ?1)) / 1000.0 AS inside,
-                     (coalesce(ended, ?3) - granted) / 1000.0 AS whole
-                 FROM period, json_each(devices) AS held
-                 LEFT JOIN uses ON uses.lease = period.id AND uses.device = held.value ->> 'id'
-                 WHERE within IS NULL AND granted < ?2
-             )
-             SELECT name, resource, count(DISTINCT lease), total(share * inside) / 3600,
-                 total(share * min(measured, whole) * inside / whole) / 3600,
-                 sum(iif(measured > 0, used * inside / whole, NULL)) / 3600
-             FROM parts WHERE inside >= 0 GROUP BY name, resource"
+        let select = format!(
+            "SELECT id, {name}, devices, granted, ended FROM leases WHERE within IS NULL AND granted < ?2"
         );
+        let [since, until, now] = [since, until, now].map(millis);
         self.attempt("read", |db| {
-            let mut query = db.prepare(&query)?;
-            let rows = query.query_map([since, until, now].map(millis), |row| {
-                Ok(UsageRow {
-                    name: row.get(0)?,
-                    label: None,
-                    resource: row.get(1)?,
-                    leases: row.get::<_, i64>(2)?.cast_unsigned(),
-                    held_hours: row.get(3)?,
-                    measured_hours: row.get(4)?,
-                    used_hours: row.get(5)?,
-                })
-            })?;
-            Ok(rows.collect::<Result<_, _>>()?)
+            let mut leases = db.prepare(&format!(
+                "{select} AND ended IS NULL UNION ALL {select} AND ended > ?1"
+            ))?;
+            let mut uses =
+                db.prepare("SELECT used, measured FROM uses WHERE lease = ?1 AND device = ?2")?;
+            // Each with the last lease that it counted. SQL would sort every device of every lease.
+            let mut sums: BTreeMap<(String, String), (UsageRow, i64)> = BTreeMap::new();
+            let mut leases = leases.query([since, until])?;
+            while let Some(lease) = leases.next()? {
+                let (id, name, granted): (i64, Option<String>, i64) =
+                    (lease.get(0)?, lease.get(1)?, lease.get(3)?);
+                let ended = lease.get::<_, Option<i64>>(4)?.unwrap_or(now);
+                let hours = |millis: i64| millis.max(0) as f64 / 3_600_000.0;
+                let (inside, whole) =
+                    (hours(ended.min(until) - granted.max(since)), hours(ended - granted));
+                for Held { id: device, resource, share } in lease.get::<_, Json<Vec<Held>>>(2)?.0 {
+                    let tally = uses.query_row(params![id, device], |row| {
+                        Ok([row.get::<_, f64>(0)?, row.get(1)?])
+                    });
+                    let (sum, last) =
+                        sums.entry((name.clone().unwrap_or(device), resource)).or_default();
+                    let share = share / f64::from(WHOLE);
+                    sum.leases += u64::from(std::mem::replace(last, id) != id);
+                    sum.held_hours += share * inside;
+                    let hours =
+                        tally.optional()?.map(|seconds| seconds.map(|seconds| seconds / 3600.0));
+                    if let Some([used, measured]) =
+                        hours.filter(|[_, measured]| *measured > 0.0 && whole > 0.0)
+                    {
+                        sum.measured_hours += share * measured.min(whole) * (inside / whole);
+                        *sum.used_hours.get_or_insert(0.0) += used * (inside / whole);
+                    }
+                }
+            }
+            let row = |((name, resource), (sum, _))| UsageRow { name, resource, ..sum };
+            Ok(sums.into_iter().map(row).collect())
         })
     }
 
@@ -85,7 +106,7 @@ impl Store {
                 db.prepare_cached("DELETE FROM uses WHERE lease = ?1")?.execute([lease])?;
             }
             if let Some(ended) = dropped.iter().map(|&(_, ended)| ended).max() {
-                super::set_fact(db, DROPPED_UNTIL, &super::Json(ended))?;
+                super::set_fact(db, DROPPED_UNTIL, &Json(ended))?;
             }
             Ok(dropped.len() == DROPPED_AT_ONCE as usize)
         })
