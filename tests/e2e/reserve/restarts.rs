@@ -53,7 +53,10 @@ fn reboot_keeps_the_same_cards_under_new_numbers_for_the_time_that_is_left() {
         cards.push(gpu("d", 4, 1));
         rig.plug_in(&cards).until("the card is back", |status| status.devices.len() == 4);
         assert_eq!((alice.opens(&nodes), bob.opens(&nodes)), (vec![1, 2], vec![0]));
-        rig.hostler("run --device GPU-d --no-wait -- true").failed(75, "held by lease 1");
+        // The driver may list it a moment before NVML does, and it is withheld until then.
+        let asked = || Some(rig.hostler("run --device GPU-d --no-wait -- true"));
+        until("it is in service", || asked().filter(|ran| ran.code != Some(125)))
+            .failed(75, "held by lease 1");
     });
 }
 

@@ -30,6 +30,7 @@ pub fn denials(status: &Status) -> Vec<String> {
         more => lines.push(format!("and {more} more; --json lists {} in all", all.len())),
     }
     if !shown.is_empty() {
+        lines.push("For tmux or a notebook there is `hostler reserve`.".into());
         lines.push("A monitor that only opens devices, like nvidia-smi, counts too.".into());
     }
     lines
