@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use hostler_core::Condition as Health;
-use hostler_core::{Amount, Labels, Remedy};
+use hostler_core::{Amount, FrontEnd, Labels, Remedy, Workload};
 use hostler_core::{Attributes, DeviceId, Isolation, LeaseId, LeaseState, Outcome, Request, Scope};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,8 @@ pub struct Lease {
     pub queue: String,
     /// It is for all of its user's processes, and has no job.
     pub reservation: bool,
+    /// Set if a pod or a container has it.
+    pub workload: Option<Workload>,
     /// How long it may last from its grant.
     pub time_ms: Option<u64>,
     /// When that ends it.
@@ -122,6 +124,8 @@ pub struct Device {
     pub attributes: Attributes,
     /// The node's, and its own.
     pub labels: Labels,
+    /// The cluster manager that has it to itself. Null if it is the people's.
+    pub owner: Option<FrontEnd>,
     pub shareable: bool,
     /// The oldest of `leases`.
     pub lease: Option<LeaseId>,

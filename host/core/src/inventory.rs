@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Device, DeviceId, DeviceNode, DeviceNumber, Labels, Portion, and_list};
+use crate::{
+    Amount, Device, DeviceId, DeviceNode, DeviceNumber, FrontEnd, Labels, Portion, and_list,
+};
 
 /// The fields are documented in `wit/types.wit`. `a` and `b` are positions in the device list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +43,8 @@ pub struct Inventory {
     labels: Vec<Labels>,
     /// The thousandths that a share books at least, if it may be shared.
     shareable: Vec<Option<u32>>,
+    /// The cluster manager that has each to itself. The others are the people's.
+    owners: Vec<Option<FrontEnd>>,
     links: Vec<Link>,
     positions: HashMap<DeviceId, usize>,
     guarded: BTreeSet<DeviceNumber>,
@@ -103,6 +107,7 @@ impl Inventory {
         self.plugins.push(plugin.to_owned());
         self.labels.push(Labels::new());
         self.shareable.push(None);
+        self.owners.push(None);
         Some(self.devices.len() - 1)
     }
 
@@ -161,7 +166,20 @@ impl Inventory {
         }
     }
 
-    fn with_partitions(&self, name: Option<&str>) -> Vec<usize> {
+    /// Gives a device to a cluster manager. One that two would have goes to neither.
+    pub fn give(&mut self, position: usize, manager: FrontEnd) {
+        if let Some(other) = self.owners[position].replace(manager).filter(|&it| it != manager) {
+            let why = format!("the configuration gives it to both [{other}] and [{manager}]");
+            self.devices[position].withheld.get_or_insert(why);
+        }
+    }
+
+    pub fn owner(&self, position: usize) -> Option<FrontEnd> {
+        self.owners[position]
+    }
+
+    /// The devices that a name could mean, or without one all, and their partitions.
+    pub fn with_partitions(&self, name: Option<&str>) -> Vec<usize> {
         let named = name.map(|name| BTreeSet::from_iter(self.all_named(name)));
         let card = |at: usize| self.position(self.devices[at].parent.as_ref()?);
         let meant = |at: &usize| {

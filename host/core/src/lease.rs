@@ -12,7 +12,7 @@ use crate::request::subjects;
 use crate::words::words;
 use crate::{
     Choice, Device, DeviceId, DeviceNode, DeviceNumber, Inventory, Portion, Request, Reservation,
-    Scope, Steps, WHOLE,
+    Scope, Steps, WHOLE, Workload,
 };
 
 /// Rises with each request and is never used again, so it is also the order of the queue.
@@ -149,6 +149,12 @@ pub struct Terms {
     /// Set if it is for all of its user's processes, and has no job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reservation: Option<Reservation>,
+    /// Set if another system starts its processes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Workload>,
+    /// kubelet's own ids for what it holds, which tell the replicas of a device apart.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub units: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

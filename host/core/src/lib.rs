@@ -24,6 +24,7 @@ mod selector;
 mod text;
 mod ways;
 mod words;
+mod workload;
 
 pub use activity::{IdleRule, Meter, Part, Scene, Tally, Window};
 pub use amount::{Amount, Amounts, Holdings, InvalidAmount};
@@ -47,3 +48,4 @@ pub use request::{Options, Portion, Request, subjects};
 pub use reservation::Reservation;
 pub use selector::{Labels, Selector};
 pub use text::{and_list, bytes, percentage, printable, span};
+pub use workload::{FrontEnd, Workload};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::text::span;
-use crate::{Amounts, Holdings, User, and_list};
+use crate::{Amounts, FrontEnd, Holdings, User, and_list};
 
 /// `docs/queues.md` describes the fields.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,6 +34,8 @@ pub struct Queues {
     /// It also has the leases of a queue that is no longer configured.
     default: Queue,
     others: BTreeMap<Arc<str>, Queue>,
+    /// For the cluster managers, which have limits of their own. Nobody can choose these.
+    managers: [Queue; 2],
     /// The time after which past use counts for half.
     pub half_life: Duration,
     /// How long a user's oldest request may be passed over before it goes first.
@@ -70,7 +72,17 @@ impl Queues {
         let default = others.remove(Self::DEFAULT);
         let default =
             default.unwrap_or_else(|| Queue { name: Self::DEFAULT.into(), ..Default::default() });
-        Self { default, others, half_life, patience, grace: Duration::ZERO }
+        let managers =
+            FrontEnd::MANAGERS.map(|it| Queue { name: it.word().into(), ..Default::default() });
+        Self { default, others, managers, half_life, patience, grace: Duration::ZERO }
+    }
+
+    /// Those of the cluster managers' queues.
+    pub fn with_policies(mut self, placement: &str, ordering: &str) -> Self {
+        for queue in &mut self.managers {
+            (queue.placement, queue.ordering) = (placement.into(), ordering.into());
+        }
+        self
     }
 
     /// By name, and the default last.
@@ -84,7 +96,8 @@ impl Queues {
 
     /// The queue whose rules hold for a lease that was made in this one.
     pub fn get(&self, name: &str) -> &Queue {
-        self.others.get(name).unwrap_or(&self.default)
+        let managed = || self.managers.iter().find(|queue| *queue.name == *name);
+        self.others.get(name).or_else(managed).unwrap_or(&self.default)
     }
 
     /// Why a lease that was made in this queue could never have this much.

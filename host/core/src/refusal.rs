@@ -16,7 +16,7 @@ pub struct Impossible {
 }
 
 /// A device that a request may draw on, with why it cannot be leased if it cannot.
-type Member<'a> = (&'a Device, Option<&'a str>);
+type Member<'a> = (&'a Device, Option<String>);
 
 /// How many devices that are out of use a sentence names.
 const NAMED: usize = 3;
@@ -50,8 +50,8 @@ impl Impossible {
     }
 }
 
-fn out_of_use(&(device, why): &Member<'_>) -> Option<String> {
-    Some(format!("{} is {}", device.label(), why?))
+fn out_of_use((device, why): &Member<'_>) -> Option<String> {
+    Some(format!("{} is {}", device.label(), why.as_ref()?))
 }
 
 fn shortage(key: &str, count: usize, pool: &[Member<'_>], owner: &str) -> Option<String> {

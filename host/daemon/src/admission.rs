@@ -154,11 +154,11 @@ pub async fn place(
     let books = node.books();
     let inventory = books.ledger().inventory();
     let terms = wishes::terms(&books, account, &wish, None, None)?;
-    books.admit(&request, None, None)?;
     let among: Option<Vec<DeviceId>> =
         new.among.map(|names| wishes::find(inventory, &names)).transpose()?;
     let among = among.map(|ids| Vec::from_iter(ids.iter().filter_map(|id| inventory.position(id))));
     let Some(opening) = books.ledger().opening_among(&request, among.as_deref()) else {
+        books.admit(&request, None, None)?;
         return Err(match among {
             Some(_) => {
                 refuse(Code::Impossible, format!("cannot place {request} among those devices"))

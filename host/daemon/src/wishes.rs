@@ -190,6 +190,6 @@ pub fn terms(
         queue: queue.name.to_string(),
         time,
         placement: placement.map(Into::into),
-        reservation: None,
+        ..Terms::default()
     })
 }

@@ -23,11 +23,11 @@ impl Ledger {
         holdings
     }
 
-    /// What the node can lease in all.
+    /// What the node can lease to people in all.
     pub fn capacity(&self) -> Holdings {
         let mut capacity = Holdings::default();
         for (at, device) in self.inventory.devices().iter().enumerate() {
-            if self.capacity_of(None, at) > 0 {
+            if self.capacity_for(None, None, at) > 0 {
                 capacity.add(&device.resource, &device.class, Amount::ONE);
             }
         }

@@ -21,8 +21,8 @@ use std::time::SystemTime;
 
 use crate::ways::Way;
 use crate::{
-    Device, Impossible, Inventory, Lease, LeaseId, LeaseState, Outcome, PastUse, Queues, Request,
-    Uptime, WHOLE,
+    Device, FrontEnd, Impossible, Inventory, Lease, LeaseId, LeaseState, Outcome, PastUse, Queues,
+    Request, Uptime, WHOLE,
 };
 pub use commitments::Limited;
 pub use lines::AccountId;
@@ -213,7 +213,7 @@ impl Ledger {
     }
 
     /// Refuses a request that could not be met even with every device free. Without a queue it
-    /// is held to no limit.
+    /// is held to no limit, and draws on the people's devices.
     pub fn admit(
         &self,
         request: &Request,
@@ -224,7 +224,8 @@ impl Ledger {
         if let Some(outer) = within.filter(|&id| self.state(id) != Some(LeaseState::Active)) {
             return refuse(format!("it comes from within lease {outer}, which is not active"));
         }
-        let ways = self.ways(request, within);
+        let manager = queue.and_then(FrontEnd::of_queue);
+        let ways = self.ways(request, within, manager);
         if !ways.is_empty() {
             let queue = queue.filter(|_| within.is_none());
             let forbidden = ways.iter().map(|way| self.queues.forbids(queue?, &way.wants));
@@ -233,13 +234,19 @@ impl Ledger {
         }
         let devices = self.inventory.devices().iter().enumerate();
         let pool = devices.filter(|(_, device)| self.share_of(within, device) > 0);
-        let out = |at| self.out(at).filter(|_| self.capacity_of(within, at) == 0);
+        let out = |at| match self.inventory.owner(at) {
+            _ if self.is_for(within, manager, at) => {
+                self.out(at).filter(|_| self.capacity_of(within, at) == 0).map(Into::into)
+            }
+            Some(owner) => Some(format!("kept for {}", owner.name())),
+            None => manager.map(|manager| format!("not given to {}", manager.name())),
+        };
         let pool = Vec::from_iter(pool.map(|(at, device)| (device, out(at))));
         let owner = match within {
             Some(outer) => format!("lease {outer}, which this runs in,"),
             None => "this node".to_owned(),
         };
-        let capacity = |at| self.capacity_of(within, at);
+        let capacity = |at| self.capacity_for(within, manager, at);
         Err(Impossible::explain(request, &self.inventory, &pool, &capacity, &owner))
     }
 
@@ -253,14 +260,25 @@ impl Ledger {
         self.get(id).map(Lease::state)
     }
 
-    fn ways(&self, request: &Request, pool: Pool) -> Vec<Way> {
-        request.ways(&self.inventory, &|at| self.capacity_of(pool, at))
+    fn ways(&self, request: &Request, pool: Pool, manager: Option<FrontEnd>) -> Vec<Way> {
+        request.ways(&self.inventory, &|at| self.capacity_for(pool, manager, at))
+    }
+
+    /// Whether a device is this manager's, or without one the people's. A job may share out what it
+    /// has, whoever that now belongs to.
+    fn is_for(&self, pool: Pool, manager: Option<FrontEnd>, position: usize) -> bool {
+        pool.is_some() || self.inventory.owner(position) == manager
+    }
+
+    fn capacity_for(&self, pool: Pool, manager: Option<FrontEnd>, position: usize) -> u32 {
+        if self.is_for(pool, manager, position) { self.capacity_of(pool, position) } else { 0 }
     }
 
     fn prospect(&self, lease: &Lease) -> Arc<Prospect> {
         let (account, lines) = (self.account(lease), self.lines.get(&lease.within));
         lines.and_then(|lines| lines.prospect(&account, lease)).unwrap_or_else(|| {
-            let mut ways = self.ways(&lease.request, lease.within);
+            let mut ways =
+                self.ways(&lease.request, lease.within, FrontEnd::of_queue(&lease.terms.queue));
             let allowed = |way: &Way| self.queues.forbids(&lease.terms.queue, &way.wants).is_none();
             ways.retain(|way| lease.within.is_some() || allowed(way));
             Prospect::new(ways)

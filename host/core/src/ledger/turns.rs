@@ -29,13 +29,16 @@ impl Ledger {
         None
     }
 
-    /// What a request would be offered on the node: now if nobody waited, or else if `among` were
-    /// free and no others.
+    /// What a person's request would be offered on the node: now if nobody waited, or else if
+    /// `among` were free and no others, whoever they belong to.
     pub fn opening_among(&self, request: &Request, among: Option<&[usize]>) -> Option<Opening> {
         let free = self.room(None);
         let room =
             |at: usize| among.map_or(free[at], |among| WHOLE * u32::from(among.contains(&at)));
-        let ways = self.ways(request, None);
+        let ways = match among {
+            Some(_) => request.ways(&self.inventory, &|at| self.capacity_of(None, at)),
+            None => self.ways(request, None, None),
+        };
         Opening::of(request, ways.iter(), &room, |at| self.fitness[at] != Fitness::Doubtful)
     }
 

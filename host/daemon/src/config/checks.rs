@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hostler_linux::Fence;
 
-use super::{Config, FenceMode, IsolationMode, Mistake};
+use super::{Config, FenceMode, IsolationMode, Kubernetes, Mistake};
 use crate::accounts;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -20,6 +20,8 @@ impl Config {
         self.idle.check()?;
         within(&["history", "keep"], self.history.keep, Duration::from_secs(1), 36_525 * DAY)?;
         self.check_scheduling()?;
+        self.check_owners()?;
+        self.kubernetes.iter().try_for_each(Kubernetes::check)?;
         self.check_fence()
     }
 

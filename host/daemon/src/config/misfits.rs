@@ -1,7 +1,7 @@
 //! What a valid configuration names that this node does not have. That is no error, since a device
 //! or a plugin may be yet to come, but it is more often a slip that leaves a limit without effect.
 
-use hostler_core::Inventory;
+use hostler_core::{FrontEnd, Inventory};
 
 use super::Config;
 
@@ -12,6 +12,15 @@ impl Config {
         let names = lists.map(|name| ("devices", name));
         let names = names.chain(sharing.devices.iter().flatten().map(|name| ("sharing", name)));
         let names = names.chain(device_labels.keys().map(|name| ("device-labels", name)));
+        let selected = |&it: &FrontEnd| {
+            self.selection(it)
+                .into_iter()
+                .flat_map(|all| all.names())
+                .map(move |name| (it.word(), name))
+        };
+        let replicated = self.kubernetes.iter().flat_map(|it| it.replicas.keys());
+        let names = names.chain(FrontEnd::ALL.iter().flat_map(selected));
+        let names = names.chain(replicated.map(|name| ("kubernetes.replicas", name)));
         let lacking =
             |who, name: &str| format!("{who} names {name:?}, which this node does not have");
         let unknown = names.filter(|(_, name)| inventory.all_named(name).is_empty());

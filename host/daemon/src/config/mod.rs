@@ -2,8 +2,11 @@
 
 mod activity;
 mod checks;
+mod containers;
 mod keys;
+mod kubernetes;
 mod misfits;
+mod owners;
 mod restart;
 mod review;
 mod scheduling;
@@ -11,6 +14,7 @@ mod source;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod yarn;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -24,6 +28,7 @@ use serde::Deserialize;
 use crate::Error;
 use crate::plugins::folder::Stamp;
 pub(crate) use activity::*;
+pub(crate) use kubernetes::*;
 pub use review::{Review, review};
 pub(crate) use scheduling::*;
 pub(crate) use source::{Mistake, Source};
@@ -79,6 +84,9 @@ pub(crate) struct Config {
     pub idle: Idle,
     pub isolation: Isolation,
     pub fence: FenceConfig,
+    pub kubernetes: Option<Kubernetes>,
+    pub yarn: Option<yarn::Yarn>,
+    pub containers: Option<containers::Containers>,
     pub plugins: BTreeMap<String, PluginConfig>,
 }
 
@@ -174,6 +182,11 @@ impl Config {
             [&mut self.state_dir, &mut self.cache_dir, &mut self.plugin_dir, &mut self.socket];
         for path in places.into_iter().flatten().chain(library).chain([&mut self.discovery.root]) {
             *path = folder.join(&path);
+        }
+        if let Some(Kubernetes { kubelet_dir, spec_dir, labels_file, .. }) = &mut self.kubernetes {
+            for path in [kubelet_dir, spec_dir, labels_file] {
+                *path = folder.join(&path);
+            }
         }
     }
 }

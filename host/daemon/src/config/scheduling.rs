@@ -169,6 +169,7 @@ impl Config {
             ordering: table.ordering.unwrap_or_else(|| ordering.clone()),
         };
         Queues::new(tables.into_iter().map(queue), *half_life, *patience)
+            .with_policies(placement, ordering)
             .with_grace(self.leases.kill_after)
     }
 
@@ -178,8 +179,9 @@ impl Config {
         of_queues.chain(&self.admin_group).collect()
     }
 
-    /// Gives devices their labels, and says which may be shared.
+    /// Gives devices their labels, and says whose they are and which may be shared.
     pub fn annotate(&self, inventory: &mut Inventory) {
+        self.give_devices(inventory);
         inventory.label(None, &self.labels.0);
         let mut tables = Vec::from_iter(&self.device_labels);
         // The name that means fewer devices has the last word.

@@ -43,7 +43,8 @@ fn reference_gives_every_default() {
         };
         let stated = config(json!({ name: value }));
         assert_eq!(stated, config(json!({})), "{key}");
-        assert!(key.contains(keys::NAME) || stated == Config::default(), "{key}");
+        let turns_on = hostler_core::FrontEnd::from_word(table).is_some();
+        assert!(key.contains(keys::NAME) || turns_on || stated == Config::default(), "{key}");
     }
 }
 

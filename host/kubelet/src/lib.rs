@@ -1,0 +1,1 @@
+//! Speaks kubelet's protocols.
