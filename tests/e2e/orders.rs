@@ -107,7 +107,12 @@ fn in_maintenance_no_process_of_ours_has_the_driver() {
     on(&[Kernel::V2], |rig| {
         let held = rig.path("held");
         fs::write(&held, "").unwrap();
-        let node = DeviceNode { path: held.clone(), scope: Scope::Exclusive, number: None };
+        let node = DeviceNode {
+            path: held.clone(),
+            claim: held.clone(),
+            scope: Scope::Exclusive,
+            number: None,
+        };
         let with_driver = || hostler_linux::holders::find(&[vec![node.clone()]]).unwrap()[0].len();
         let holding = FakeGpu { extra: format!("hold {}", held.display()), ..gpu("a", 1, 0) };
         briskly(rig)

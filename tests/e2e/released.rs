@@ -9,7 +9,7 @@ use crate::rig::*;
 fn components_built_for_wit_1_0_0_still_find_judge_and_place() {
     on(ANY, |rig| {
         rig.configure(
-            "plugins.nvidia = { replace-bundled = true, grant = ['nvml', 'nodes', 'variables'] }",
+            "plugins.nvidia = { replace-bundled = true, grant = ['nvml', 'nodes', 'variables', 'mounts', 'driver-files'] }",
         );
         rig.configure("plugins.topology.replace-bundled = true");
         rig.add_plugin("nvidia.wasm", include_bytes!("../plugins/released/1.0.0/nvidia.wasm"));

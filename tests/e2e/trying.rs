@@ -34,7 +34,13 @@ fn inspect_shows_what_a_plugin_is_and_what_needs_a_grant() {
                     "nvml",
                     "nodes:/dev/nvidia*",
                     "nodes:/dev/nvidia-caps/nvidia-cap*",
-                    "variables:CUDA_DEVICE_ORDER"
+                    "variables:CUDA_DEVICE_ORDER",
+                    "mounts:/run/nvidia-persistenced",
+                    "mounts:/run/nvidia-fabricmanager",
+                    "driver-files:libcuda*",
+                    "driver-files:libnv*",
+                    "driver-files:nvidia-*",
+                    "driver-files:nvidia/*"
                 ]
             ])
         );

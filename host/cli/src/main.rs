@@ -111,6 +111,8 @@ enum Command {
     NvmlWorker {
         #[arg(long)]
         library: Option<PathBuf>,
+        #[arg(long)]
+        driver_root: Option<PathBuf>,
     },
     #[command(name = COMPILE_WORKER, hide = true)]
     CompileWorker,
@@ -166,7 +168,9 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
         Command::Man { folder } => manual::man_pages(&folder, Cli::command()),
         Command::Demo => block_on(demo::run()),
         Command::TryOpen { nodes } => opening::try_open(&nodes),
-        Command::NvmlWorker { library } => Ok(hostler_linux::nvml::serve(library.as_deref())?),
+        Command::NvmlWorker { library, driver_root } => {
+            Ok(hostler_linux::nvml::serve(library.as_deref(), driver_root.as_deref())?)
+        }
         Command::CompileWorker => Ok(hostler_sandbox::compile_worker()?),
     }
 }

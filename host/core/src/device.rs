@@ -82,6 +82,8 @@ pub enum Scope {
 pub struct DeviceNode {
     /// Where it can be opened on this machine.
     pub path: PathBuf,
+    /// What its plugin called it, and so where a container has it.
+    pub claim: PathBuf,
     pub scope: Scope,
     /// `None` for the plain file that stands in for a node in an unprivileged simulation.
     pub number: Option<DeviceNumber>,
@@ -134,6 +136,8 @@ pub struct Device {
     pub parent: Option<DeviceId>,
     pub withheld: Option<String>,
     pub nodes: Vec<DeviceNode>,
+    /// The control nodes that its plugin claimed and the machine lacks.
+    pub absent_nodes: Vec<PathBuf>,
     pub attributes: Attributes,
     pub steps: Steps,
     /// Set by the inventory if its class and an index could also mean a device of another resource.
@@ -155,6 +159,7 @@ impl Device {
             parent: None,
             withheld: None,
             nodes: Vec::new(),
+            absent_nodes: Vec::new(),
             attributes: Attributes::new(),
             steps: Steps::default(),
             ambiguous: false,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
@@ -42,6 +42,8 @@ impl Machine {
     pub fn real(config: &Config) -> Self {
         let mut args = vec![OsString::from(NVML_WORKER)];
         args.extend(config.nvml.library.iter().flat_map(|path| ["--library".into(), path.into()]));
+        let elsewhere = config.driver.folder().filter(|folder| *folder != Path::new("/"));
+        args.extend(elsewhere.iter().flat_map(|path| ["--driver-root".into(), path.into()]));
         let driver =
             Driver { worker: Worker::new(MYSELF.into(), args), let_go: RwLock::new(false) };
         Self::Real { root: config.discovery.root.clone(), driver: Arc::new(driver) }

@@ -20,6 +20,7 @@ mod news;
 mod node;
 mod plugins;
 mod premises;
+mod provisions;
 mod recovery;
 mod reload;
 mod reserving;

@@ -135,8 +135,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("node");
         std::fs::write(&path, "").unwrap();
-        let nodes =
-            [vec![DeviceNode { path: path.clone(), scope: Scope::Exclusive, number: None }]];
+        let nodes = [vec![DeviceNode {
+            path: path.clone(),
+            claim: path.clone(),
+            scope: Scope::Exclusive,
+            number: None,
+        }]];
         let holds = || find(&nodes).unwrap()[0].contains(&(std::process::id() as i32));
 
         let _handle = open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).unwrap();

@@ -3,6 +3,7 @@
 pub mod boot;
 mod bpf;
 mod cgroup;
+mod driver_root;
 mod error;
 mod family;
 mod fence;
@@ -21,6 +22,7 @@ pub use bpf::Denial;
 mod whereabouts;
 
 pub use cgroup::Version;
+pub use driver_root::{DriverRoot, FileKind};
 pub use error::{Error, Result};
 pub use family::{MARK, variable_of};
 pub use fence::Fence;

@@ -10,7 +10,7 @@ use crate::instance::{Call, Instance};
 use crate::plugin::Loaded;
 use crate::standing::Role;
 use crate::wit::{self, discovery, types};
-use crate::{CallError, Hardware, Objections, answers};
+use crate::{CallError, Hardware, Needs, Objections, answers};
 
 /// Asks a plugin about hardware. Its calls block, so use it on a thread outside any tokio runtime.
 pub struct Discoverer {
@@ -94,7 +94,8 @@ impl Discoverer {
     ) -> Result<(), CallError> {
         let plugin = self.instance.plugin();
         let devices = devices.iter().map(|device| plugin.claims.show(device)).collect();
-        let job = discovery::Job { devices, isolated, options: wit::options(options) };
+        let options = wit::options(options);
+        let job = discovery::Job { devices, isolated, in_container: false, options };
         self.instance.call(
             Call { function: "prepare", budget: plugin.limits.step(), preparatory: false },
             async |store, guest| guest.call_prepare(store, &job).await,
@@ -126,15 +127,35 @@ impl Environment {
         isolated: bool,
         options: &Options,
     ) -> Result<Vec<(String, Option<String>)>, CallError> {
+        self.ask(devices, isolated, false, options).map(|needs| needs.variables)
+    }
+
+    /// What a container needs, if it is passed the nodes of these devices and of no others.
+    pub fn for_container(
+        &mut self,
+        devices: &[&Device],
+        options: &Options,
+    ) -> Result<Needs, CallError> {
+        self.ask(devices, true, true, options)
+    }
+
+    fn ask(
+        &mut self,
+        devices: &[&Device],
+        isolated: bool,
+        in_container: bool,
+        options: &Options,
+    ) -> Result<Needs, CallError> {
         let plugin = Arc::clone(self.0.plugin());
         // Copying the devices in is on the plugin's clock.
         let budget = plugin.limits.prompt().stretched(1 + devices.len() as u32 / 64);
         let devices = devices.iter().map(|device| plugin.claims.show(device)).collect();
-        let job = discovery::Job { devices, isolated, options: wit::options(options) };
+        let job =
+            discovery::Job { devices, isolated, in_container, options: wit::options(options) };
         self.0.call(
             Call { function: "environment", budget, preparatory: false },
             async |store, guest| guest.call_environment(store, &job).await,
-            |answer, _| Ok(answers::variables(answer, &plugin.grant)?),
+            |answer, _| Ok(answers::needs(answer, &plugin.grant)?),
         )
     }
 }

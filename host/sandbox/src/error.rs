@@ -58,7 +58,7 @@ pub enum LoadError {
     },
     #[error(
         "[plugins.{name}] grants {entry:?}, which is no capability; use \"nvml\", \"judge\", or one of read, \
-         nodes, variables, mounts and run, alone or like \"nodes:/dev/acme*\""
+         nodes, variables, mounts, driver-files and run, alone or like \"nodes:/dev/acme*\""
     )]
     UnknownGrant { name: String, entry: String },
     #[error("cannot follow [{key}]: {problem}")]
@@ -127,6 +127,11 @@ pub enum Offence {
     Value { name: String, value: String },
     #[error("it asked to mount {0}; a mount must be in its manifest's `mounts`, and granted")]
     Mount(String),
+    #[error(
+        "it asked for the driver file {0}; that must be a plain name in its manifest's \
+         `driver-files`, and granted"
+    )]
+    DriverFile(String),
     #[error("it named the process {0}, which cannot exist")]
     Process(u32),
     #[error(transparent)]

@@ -85,8 +85,14 @@ impl Grant {
         self.0.variables.iter().any(|pattern| matches(pattern, name))
     }
 
-    pub fn mounts(&self, path: &str) -> bool {
-        is_plain_path(path) && self.0.mounts.iter().any(|folder| is_below(path, folder))
+    /// The granted file or folder that a path is, or is in.
+    pub fn mount_of(&self, path: &str) -> Option<&str> {
+        let mut granted = self.0.mounts.iter().map(String::as_str);
+        granted.find(|folder| is_plain_path(path) && is_below(path, folder))
+    }
+
+    pub fn names_driver_file(&self, name: &str) -> bool {
+        is_plain_name(name) && self.0.driver_files.iter().any(|pattern| matches(pattern, name))
     }
 }
 
@@ -116,6 +122,11 @@ pub(crate) fn is_plain_path(path: &str) -> bool {
     path.len() <= 256
         && path.bytes().all(|b| b.is_ascii_graphic())
         && path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(plain))
+}
+
+/// Relative, and otherwise like a plain path.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    name.len() < 256 && is_plain_path(&format!("/{name}"))
 }
 
 /// Whether a path is `folder`, or in it.

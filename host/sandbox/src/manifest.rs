@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::LoadError;
 use crate::answers::shown;
-use crate::grant::{is_below, is_plain_path, is_variable_name};
+use crate::grant::{is_below, is_plain_name, is_plain_path, is_variable_name};
 use crate::pattern::{Pattern, is_name};
 
 const MAX_BYTES: usize = 16 << 10;
@@ -28,7 +28,7 @@ pub struct Manifest {
 
 /// What a plugin asks for beyond the default grant.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Capabilities {
     pub nvml: bool,
     /// To be asked about the health of other plugins' devices.
@@ -41,6 +41,8 @@ pub struct Capabilities {
     pub variables: Vec<String>,
     /// Files and folders for jobs in containers.
     pub mounts: Vec<String>,
+    /// Libraries, programs and firmware for jobs in containers. One `*` stands for any part of a name.
+    pub driver_files: Vec<String>,
     /// Vendor programs, by the name that the plugin runs each by.
     pub run: BTreeMap<String, Pattern>,
 }
@@ -80,9 +82,15 @@ impl Manifest {
 
 impl Capabilities {
     /// The capabilities that take a list, by their key.
-    pub(crate) fn lists(&self) -> [(&'static str, &[String]); 4] {
-        let Self { nvml: _, judge: _, read, nodes, variables, mounts, run: _ } = self;
-        [("read", read), ("nodes", nodes), ("variables", variables), ("mounts", mounts)]
+    pub(crate) fn lists(&self) -> [(&'static str, &[String]); 5] {
+        let Self { nvml: _, judge: _, read, nodes, variables, mounts, driver_files, run: _ } = self;
+        [
+            ("read", read),
+            ("nodes", nodes),
+            ("variables", variables),
+            ("mounts", mounts),
+            ("driver-files", driver_files),
+        ]
     }
 
     /// Each request, spelt as an entry of the operator's `grant`.
@@ -116,6 +124,9 @@ impl Capabilities {
         })?;
         each("variables", &self.variables, "a name with at most one *, not HOSTLER_…", |item| {
             is_variable_name(&item.replacen('*', "X", 1)) && !item.starts_with("HOSTLER_")
+        })?;
+        each("driver-files", &self.driver_files, "a file's name with at most one *", |item| {
+            is_plain_name(item) && stars(item) <= 1
         })?;
         each("mounts", &self.mounts, "an absolute path", path)
     }

@@ -2,7 +2,7 @@
 
 use hostler_sdk::discovery::{Job, Needs, Variable};
 
-use crate::mig;
+use crate::{container, mig};
 
 pub fn needs(job: &Job) -> Needs {
     let uuids: Vec<&str> = job.devices.iter().map(|device| device.id.as_str()).collect();
@@ -14,9 +14,16 @@ pub fn needs(job: &Job) -> Needs {
     } else {
         uuids.clone()
     };
-    Needs::variables([
+    // NVIDIA's runtime would add GPUs of its own choice to a container, and CUDA images ask for all.
+    let for_runtime = if job.in_container || uuids.is_empty() { "void" } else { &uuids };
+    let mut needs = Needs::variables([
         Variable::set("CUDA_VISIBLE_DEVICES", visible),
         Variable::set("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),
-        Variable::set("NVIDIA_VISIBLE_DEVICES", if uuids.is_empty() { "void" } else { &uuids }),
-    ])
+        Variable::set("NVIDIA_VISIBLE_DEVICES", for_runtime),
+    ]);
+    if let Some(device) = job.devices.first().filter(|_| job.in_container) {
+        needs.driver_files = container::driver_files(device);
+        needs.mounts = container::sockets();
+    }
+    needs
 }

@@ -1,6 +1,7 @@
 //! Finds NVIDIA GPUs and their MIG instances, and judges their health, through the host's NVML
 //! facade.
 
+mod container;
 mod driver;
 mod environment;
 mod gpus;
@@ -31,6 +32,8 @@ description = "Finds NVIDIA GPUs and MIG instances, and judges their health"
 nvml = true
 nodes = ["/dev/nvidia*", "/dev/nvidia-caps/nvidia-cap*"]
 variables = ["CUDA_DEVICE_ORDER"]
+mounts = ["/run/nvidia-persistenced", "/run/nvidia-fabricmanager"]
+driver-files = ["libcuda*", "libnv*", "nvidia-*", "nvidia/*"]
 "#
 );
 hostler_sdk::export_discovery!(Nvidia);

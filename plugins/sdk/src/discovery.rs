@@ -4,7 +4,7 @@ use crate::bindings::Export;
 use crate::bindings::discovery::exports::hostler::plugin::discovery as wit;
 use crate::{Device, Link, Result, Topology};
 
-pub use wit::{Findings, Job, Mount, Needs, Steps, Variable};
+pub use wit::{DriverFile, FileKind, Findings, Job, Mount, Needs, Steps, Variable};
 
 /// The functions take no `self` because the host calls them in different instances.
 pub trait Discovery {
@@ -56,7 +56,24 @@ impl Findings {
 
 impl Needs {
     pub fn variables(variables: impl IntoIterator<Item = Variable>) -> Self {
-        Self { variables: variables.into_iter().collect(), mounts: Vec::new() }
+        let variables = variables.into_iter().collect();
+        Self { variables, mounts: Vec::new(), driver_files: Vec::new() }
+    }
+}
+
+impl DriverFile {
+    /// One that a container gets if the node has it.
+    pub fn new(kind: FileKind, name: impl Into<String>) -> Self {
+        Self { kind, name: name.into(), aliases: Vec::new(), required: false }
+    }
+
+    pub fn required(self) -> Self {
+        Self { required: true, ..self }
+    }
+
+    pub fn alias(mut self, name: &str) -> Self {
+        self.aliases.push(name.into());
+        self
     }
 }
 

@@ -84,12 +84,14 @@ fn by_default(exports: &[Interface]) -> Vec<String> {
 }
 
 fn beyond_default(capabilities: &Capabilities) -> Vec<String> {
-    let Capabilities { nvml, judge, read, nodes, variables, mounts, run } = capabilities;
+    let Capabilities { nvml, judge, read, nodes, variables, mounts, driver_files, run } =
+        capabilities;
     let lists = [
         (read, "to read"),
         (nodes, "to claim the device nodes"),
         (variables, "to set, for jobs, the variable"),
         (mounts, "to mount into containers"),
+        (driver_files, "to give containers the driver's files"),
     ];
     let listed =
         lists.into_iter().flat_map(|(all, to)| all.iter().map(move |it| format!("{to} {it}")));

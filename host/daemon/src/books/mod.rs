@@ -102,6 +102,10 @@ impl Books {
         &self.store
     }
 
+    pub fn advisers(&mut self) -> &mut Advisers {
+        &mut self.advisers
+    }
+
     pub fn counts(&self) -> &Counts {
         &self.counts
     }

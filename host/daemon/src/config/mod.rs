@@ -3,6 +3,7 @@
 mod activity;
 mod checks;
 mod containers;
+mod driver;
 mod keys;
 mod kubernetes;
 mod misfits;
@@ -28,6 +29,7 @@ use serde::Deserialize;
 use crate::Error;
 use crate::plugins::folder::Stamp;
 pub(crate) use activity::*;
+pub(crate) use driver::Driver;
 pub(crate) use kubernetes::*;
 pub use review::{Review, review};
 pub(crate) use scheduling::*;
@@ -73,6 +75,7 @@ pub(crate) struct Config {
     pub discovery: Discovery,
     pub devices: Devices,
     pub health: Health,
+    pub driver: Driver,
     pub nvml: Nvml,
     pub scheduling: Scheduling,
     queues: BTreeMap<String, QueueConfig>,
@@ -188,5 +191,6 @@ impl Config {
                 *path = folder.join(&path);
             }
         }
+        self.driver.anchor(folder);
     }
 }

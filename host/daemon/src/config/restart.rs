@@ -31,6 +31,8 @@ fixed! {
     "socket" => socket,
     "listen" => listen,
     "discovery.root" => discovery.root,
+    "driver.root" => driver.root,
+    "driver.seen-at" => driver.seen_at,
     "nvml.library" => nvml.library,
     "isolation.mode" => isolation.mode,
     "isolation.disable" => isolation.disable,

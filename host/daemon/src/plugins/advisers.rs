@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use hostler_core::{Device, Held, Inventory, Options};
-use hostler_sandbox::{Environment, Interface, Plugin};
+use hostler_sandbox::{Environment, Interface, Needs, Plugin};
 
 use super::Policies;
 
@@ -37,6 +37,17 @@ impl Advisers {
 
     pub fn judges(&self, plugin: &str) -> bool {
         self.judges.iter().any(|name| name == plugin)
+    }
+
+    /// What one vendor says that a container needs for these of its devices.
+    pub fn for_container(
+        &mut self,
+        plugin: &str,
+        devices: &[&Device],
+        options: &Options,
+    ) -> Result<Needs, String> {
+        let at = self.rank(plugin).ok_or_else(|| format!("plugin {plugin} is not loaded"))?;
+        self.vendors[at].1.for_container(devices, options).map_err(|error| error.to_string())
     }
 
     /// The vendors' variables for a job. Only a vendor whose devices it has can stop it.

@@ -28,9 +28,9 @@ pub fn thorough(
         if let Some(first) = objections.first().filter(|_| objections.len() == devices.len()) {
             return Err(format!("none of its devices is usable; {first}"));
         }
-        environment
-            .variables(&Vec::from_iter(devices.first()), true, &Options::new())
-            .map_err(said)?;
+        let first = Vec::from_iter(devices.first());
+        environment.variables(&first, true, &Options::new()).map_err(said)?;
+        environment.for_container(&first, &Options::new()).map_err(said)?;
         subject = devices.into_iter().next().or(subject);
     }
     if let (Some(mut examiner), Some(device)) = (plugin.examiner(hardware.clone()), subject) {

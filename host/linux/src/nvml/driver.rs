@@ -12,6 +12,7 @@ use super::events::Sink;
 use super::library::{self, Installed};
 use super::probe::{Finding, Probe};
 use super::{Answer, Fault, Gpu, Peer, Snapshot, Unavailable};
+use crate::{DriverRoot, FileKind};
 
 /// Driver packages often lack the name without a version.
 const LIBRARY: &str = "libnvidia-ml.so.1";
@@ -34,9 +35,26 @@ pub struct Driver {
     levels: HashMap<[String; 2], u32>,
 }
 
+fn library_in(root: &Path) -> Result<PathBuf, Unavailable> {
+    DriverRoot::new(root).find(FileKind::Library, LIBRARY).ok_or_else(|| {
+        Unavailable::Absent(format!(
+            "NVIDIA's library {LIBRARY} is not in the driver root {}; install the NVIDIA driver \
+             there, or correct [driver] in hostler.toml",
+            root.display()
+        ))
+    })
+}
+
 impl Driver {
-    pub fn load(library: Option<&Path>, sink: Sink) -> Result<Self, Unavailable> {
-        let library = library.unwrap_or(Path::new(LIBRARY));
+    pub fn load(
+        library: Option<&Path>,
+        root: Option<&Path>,
+        sink: Sink,
+    ) -> Result<Self, Unavailable> {
+        let library = &match (library, root) {
+            (None, Some(root)) => library_in(root)?,
+            _ => library.unwrap_or(Path::new(LIBRARY)).to_owned(),
+        };
         match Nvml::builder().lib_path(library.as_os_str()).init() {
             Ok(nvml) => Ok(Self {
                 nvml: Box::leak(Box::new(nvml)),

@@ -19,7 +19,9 @@ use super::{Message, Request};
 /// It takes over the process: both streams are redirected, and the process ends when its input
 /// closes. It returns after answering that NVML is unavailable, because only a new process is sure
 /// to see a driver that is installed or upgraded later.
-pub fn serve(library: Option<&Path>) -> io::Result<()> {
+///
+/// Unless a `library` is named, it is the one in the driver `root`, or else the loader's choice.
+pub fn serve(library: Option<&Path>, root: Option<&Path>) -> io::Result<()> {
     let (input, output) = take_standard_streams()?;
     let (sender, requests) = mpsc::channel();
     thread::Builder::new().name("requests".into()).spawn(move || listen(input, &sender))?;
@@ -36,7 +38,7 @@ pub fn serve(library: Option<&Path>) -> io::Result<()> {
             Message::Outdated
         } else {
             Message::Answer(
-                match driver.get_or_insert_with(|| Driver::load(library, Arc::clone(&sink))) {
+                match driver.get_or_insert_with(|| Driver::load(library, root, Arc::clone(&sink))) {
                     Ok(driver) => driver.snapshot(),
                     Err(why) => Err(why.clone()),
                 },

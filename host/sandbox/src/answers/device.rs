@@ -64,6 +64,7 @@ impl<'a> Descriptions<'a> {
             parent,
             withheld: flaws.0.clone().or(raw.withheld.as_deref().map(shown)),
             nodes: Vec::new(),
+            absent_nodes: Vec::new(),
             attributes,
             steps: Default::default(),
             ambiguous: false,

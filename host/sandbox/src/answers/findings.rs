@@ -73,11 +73,12 @@ pub(crate) fn findings(
             };
             match nodes.realise(&claim) {
                 Ok((path, number)) => {
-                    checked.claims.insert(path.clone(), claim);
-                    device.nodes.push(DeviceNode { path, scope, number });
+                    checked.claims.insert(path.clone(), claim.clone());
+                    device.nodes.push(DeviceNode { path, claim: claim.into(), scope, number });
                 }
                 Err(why) if scope == Scope::Control => {
                     dropped.insert(format!("the control node {claim} is left out: {why}"));
+                    device.absent_nodes.push(claim.into());
                 }
                 Err(why) => {
                     device.withheld.get_or_insert(format!("its node {claim} is unusable: {why}"));

@@ -9,8 +9,10 @@ const CARD: &str = "pci0000:00/0000:00:01.0/0000:01:00.0";
 
 fn granted(settings: &str) -> Plugin {
     let manifest = "name = 'trusted'\nversion = '1'\n[capabilities]\nread = ['/sys/kernel']\n\
-                    nodes = ['/dev/z*', '/dev/pts']\nvariables = ['ACME_*', '*_LEASE']";
-    let config = format!("grant = ['read', 'nodes', 'variables']\n[settings]\n{settings}");
+                    nodes = ['/dev/z*', '/dev/pts']\nvariables = ['ACME_*', '*_LEASE']\n\
+                    driver-files = ['libacme*', 'acme/*']";
+    let config =
+        format!("grant = ['read', 'nodes', 'variables', 'driver-files']\n[settings]\n{settings}");
     load(dropped_in(&with_manifest(manifest)).unwrap(), &config)
 }
 
@@ -189,4 +191,22 @@ fn a_mount_needs_a_grant() {
         &Default::default(),
     );
     assert!(refusal.unwrap_err().fault.to_string().starts_with("it asked to mount / at /host;"));
+}
+
+#[test]
+fn a_driver_file_and_its_aliases_need_a_grant_and_a_plain_name() {
+    let asks = |name: &str, alias: &str| {
+        let plugin =
+            granted(&format!("environment = 'library'\nname = '{name}'\nalias = '{alias}'"));
+        let needs = plugin.environment().unwrap().for_container(&[], &Default::default());
+        needs.map(|needs| needs.driver_files[0].name.clone()).map_err(|e| e.fault.to_string())
+    };
+    assert_eq!(asks("libacme.so.1", "libacme.so").unwrap(), "libacme.so.1");
+    for bad in ["libc.so.6", "libacme/../libc.so.6", "acme/..", "acme/lib", ""] {
+        for refusal in [asks(bad, "libacme.so"), asks("libacme.so.1", bad)] {
+            assert!(
+                refusal.unwrap_err().starts_with(&format!("it asked for the driver file {bad};"))
+            );
+        }
+    }
 }

@@ -39,7 +39,7 @@ pub fn request(count: u32, free: impl IntoIterator<Item = u32>) -> Request {
 
 /// A job that the kernel keeps to these devices.
 pub fn job(devices: &[Device]) -> Job {
-    Job { devices: devices.to_vec(), isolated: true, options: Vec::new() }
+    Job { devices: devices.to_vec(), isolated: true, in_container: false, options: Vec::new() }
 }
 
 /// A user in the queue `default` who holds this many GPUs, and has used none before.

@@ -8,7 +8,9 @@
 mod devices;
 mod mischief;
 
-use hostler_sdk::discovery::{Discovery, Findings, Job, Mount, Needs, Steps, Variable};
+use hostler_sdk::discovery::{
+    Discovery, DriverFile, FileKind, Findings, Job, Mount, Needs, Steps, Variable,
+};
 use hostler_sdk::health::{Health, Occasion, Remedy, Report, Verdict};
 use hostler_sdk::ordering::{Ordering, Situation, Turn};
 use hostler_sdk::placement::{Choice, Placement, Request};
@@ -63,7 +65,7 @@ impl Discovery for Unruly {
     }
 
     /// `escape` sets `LD_AUDIT`, `variable` sets the settings `name` to `value`, `mount` asks for
-    /// `/`, and `nodes` fails with the paths that it was shown.
+    /// `/`, `library` for the settings `name` and `alias`, and `nodes` fails with the paths that it was shown.
     fn environment(job: &Job) -> Result<Needs> {
         let mut needs = Needs::variables([]);
         match misbehave("environment")?.as_str() {
@@ -76,7 +78,14 @@ impl Discovery for Unruly {
                 host_path: "/".into(),
                 container_path: "/host".into(),
                 read_only: false,
+                required: true,
             }),
+            "library" => {
+                let library =
+                    DriverFile::new(FileKind::Library, setting("name").unwrap_or_default());
+                let aliases = setting("alias").into_iter().collect();
+                needs.driver_files.push(DriverFile { aliases, ..library });
+            }
             "nodes" => {
                 let nodes = job.devices.iter().flat_map(|device| &device.nodes);
                 return Err(nodes.map(|node| node.path.as_str()).collect::<Vec<_>>().join(" "));

@@ -135,6 +135,9 @@ fn environments(plugin: &Plugin, devices: &[Device], shown: &mut Vec<Environment
                 Err(error) => return Verdict::of_call(&format!("for {job}"), &error, help),
             }
         }
+        if let Err(error) = environment.for_container(devices, &Default::default()) {
+            return Verdict::of_call(&format!("for {job} in a container"), &error, help);
+        }
     }
     Verdict::Passed
 }

@@ -26,9 +26,11 @@ fn device(id: &str, index: u32, resource: &str, minor: u32) -> Device {
         withheld: None,
         nodes: vec![DeviceNode {
             path: format!("/dev/{id}").into(),
+            claim: format!("/dev/{id}").into(),
             scope: Scope::Exclusive,
             number,
         }],
+        absent_nodes: Vec::new(),
         attributes: Default::default(),
         steps: Default::default(),
         ambiguous: false,

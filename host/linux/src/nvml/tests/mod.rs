@@ -27,7 +27,7 @@ const SERVE: &str = "HOSTLER_TEST_SERVE_NVML";
 static SERVE_IF_ASKED: extern "C" fn() = {
     extern "C" fn serve_if_asked() {
         if let Some(library) = env::var_os(SERVE) {
-            process::exit(serve(Some(Path::new(&library))).is_err().into());
+            process::exit(serve(Some(Path::new(&library)), None).is_err().into());
         }
     }
     serve_if_asked

@@ -1,0 +1,36 @@
+//! Where the vendors' drivers are installed.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Driver {
+    pub(super) root: Option<PathBuf>,
+    pub(super) seen_at: Option<PathBuf>,
+}
+
+impl Driver {
+    /// On the host.
+    pub fn root(&self) -> &Path {
+        self.root.as_deref().unwrap_or(Path::new("/"))
+    }
+
+    /// Where the daemon sees the root, if one is configured.
+    pub fn folder(&self) -> Option<&Path> {
+        self.seen_at.as_deref().or(self.root.as_deref())
+    }
+
+    /// What a container runtime calls a path of the daemon's.
+    pub fn on_host(&self, path: &Path) -> PathBuf {
+        let below = self.seen_at.as_ref().and_then(|seen_at| path.strip_prefix(seen_at).ok());
+        below.map_or_else(|| path.into(), |below| self.root().join(below))
+    }
+
+    pub(super) fn anchor(&mut self, folder: &Path) {
+        for path in [&mut self.root, &mut self.seen_at].into_iter().flatten() {
+            *path = folder.join(&path);
+        }
+    }
+}
