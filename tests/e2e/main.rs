@@ -7,6 +7,7 @@ mod api;
 mod authoring;
 mod bad_input;
 mod capture;
+mod cdi;
 mod demo;
 mod doctor;
 mod endings;

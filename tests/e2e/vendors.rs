@@ -1,7 +1,7 @@
 //! The `amd`, `nec-ve`, `rdma` and `pcie` plugins, in the real sandbox.
 
 #[path = "../captures.rs"]
-mod captures;
+pub mod captures;
 mod health;
 mod placing;
 

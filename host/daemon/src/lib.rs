@@ -8,6 +8,7 @@ mod accounts;
 mod activity;
 mod admission;
 mod books;
+mod cdi;
 mod checks;
 mod config;
 mod discovery;

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use crate::accounts::Accounts;
 use crate::books::Books;
+use crate::cdi::Cdi;
 use crate::checks::Checkers;
 use crate::config::{Config, Places};
 use crate::discovery::{Awaited, Scouts};
@@ -38,6 +39,7 @@ pub struct Node {
     pub second_store: Mutex<Store>,
     pub isolator: Arc<Isolator>,
     pub fencing: Fencing,
+    pub cdi: Cdi,
     pub utilisation: Mutex<Samples>,
     pub overview: Mutex<LatestOverview>,
     pub books: Mutex<Books>,

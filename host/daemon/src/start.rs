@@ -62,6 +62,7 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let isolator = Arc::new(recovery::isolator(&config, &store.token()?, unenforceable)?);
     let rebooted = recovery::close_earlier_boots(&store)?;
     let jobs = recovery::jobs(&store, &isolator)?;
+    let cdi = crate::cdi::Cdi::new(&store)?;
     let (to_prepare, preparing) = mpsc::unbounded_channel();
     let mut books = Books::restore(store, isolator.clone(), advisers, jobs, &config, to_prepare)?;
     books.charge_ended(&rebooted)?;
@@ -105,6 +106,7 @@ pub fn run(options: &Options) -> Result<(), Error> {
         changing_maintenance: Default::default(),
         second_store,
         fencing,
+        cdi,
         utilisation: Mutex::default(),
         overview: Mutex::default(),
         books: Mutex::new(books),
@@ -175,6 +177,8 @@ async fn serve(
         tracing::info!("a plugin is still looking for devices");
     }
     node.check_now(FIRST_DISCOVERY).await;
+    crate::cdi::settle(&node).await;
+    tokio::spawn(crate::cdi::keep(node.clone()));
     node.books().resume();
     tokio::spawn(crate::utilisation::keep(node.clone()));
 

@@ -57,6 +57,11 @@ pub fn check(findings: &mut Findings, status: &Status, plugins: &[Plugin]) {
         notes.for_each(|note| findings.add(Warning, "leases", note, &remedy));
     }
 
+    let about_containers = status.notes.iter().filter(|note| note.starts_with("containers "));
+    for (problem, remedy) in about_containers.filter_map(|note| note.rsplit_once("; ")) {
+        findings.add(Warning, "containers", problem, remedy);
+    }
+
     let well = plugins.iter().filter(|it| it.state == PluginState::Active && it.error.is_none());
     findings.ok("plugins", format!("{} of {} run without error", well.count(), plugins.len()));
     for plugin in plugins {

@@ -191,6 +191,9 @@ impl Config {
                 *path = folder.join(&path);
             }
         }
+        if let Some(containers) = &mut self.containers {
+            containers.spec_dir = folder.join(&containers.spec_dir);
+        }
         self.driver.anchor(folder);
     }
 }

@@ -1,5 +1,6 @@
 //! The routes for asking for a lease, following it and ending it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -13,7 +14,7 @@ use super::{Answer, LONGEST_WATCH, Refused, Visitor, reserving};
 use crate::books::ended;
 use crate::error::{failed, refuse};
 use crate::node::Node;
-use crate::{admission, supervision, views};
+use crate::{admission, cdi, supervision, views};
 
 const USUAL_WATCH: Duration = Duration::from_secs(30);
 
@@ -24,7 +25,7 @@ pub async fn request(
 ) -> Result<(StatusCode, Json<api::Lease>), Refused> {
     let (account, socket) = (visitor.account.clone(), visitor.socket.clone());
     let id = admission::request(node.clone(), account, socket, new).await?;
-    let lease = reserving::settled(&node, show(&node, &visitor, id)?.0).await?;
+    let lease = reserving::settled(&node, show(&node, &visitor, id).await?.0).await?;
     let waits = matches!(lease.state, LeaseState::Waiting | LeaseState::Preparing);
     Ok((if waits { StatusCode::ACCEPTED } else { StatusCode::CREATED }, lease))
 }
@@ -36,7 +37,7 @@ pub async fn enter(
 ) -> Answer<api::Lease> {
     require_say(&visitor, node.books().lease(id)?)?;
     let id = admission::enter(node.clone(), &visitor.account, visitor.socket.clone(), id).await?;
-    show(&node, &visitor, id)
+    show(&node, &visitor, id).await
 }
 
 pub async fn watch(
@@ -54,7 +55,7 @@ pub async fn watch(
         // Either way, the answer is the lease as it then is.
         let _ = tokio::time::timeout(patience, supervision::changes(&node, id, state)).await;
     }
-    show(&node, &visitor, id)
+    show(&node, &visitor, id).await
 }
 
 pub async fn release(
@@ -83,7 +84,13 @@ pub async fn place(
 }
 
 /// The lease, with its environment if the visitor is the process that is to become the command.
-fn show(node: &Node, visitor: &Visitor, id: LeaseId) -> Answer<api::Lease> {
+async fn show(node: &Arc<Node>, visitor: &Visitor, id: LeaseId) -> Answer<api::Lease> {
+    let mut shown = describe(node, visitor, id)?;
+    cdi::offer(node, id, &mut shown).await;
+    Ok(shown)
+}
+
+fn describe(node: &Node, visitor: &Visitor, id: LeaseId) -> Answer<api::Lease> {
     let mut books = node.books();
     let mut lease = views::lease(node, &books, books.lease(id)?);
     if lease.state == LeaseState::Active && lease.pid.is_some() && lease.pid == visitor.pid {

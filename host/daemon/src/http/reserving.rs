@@ -13,7 +13,7 @@ use super::inputs::{LeasePath, Sent, Shared};
 use super::leases::require_say;
 use super::{Answer, Visitor};
 use crate::node::{Node, off_thread};
-use crate::{admission, upkeep, views, wishes};
+use crate::{admission, cdi, upkeep, views, wishes};
 
 /// A reservation, with the variables that are right for what the calling process can open.
 pub async fn environment(
@@ -24,14 +24,15 @@ pub async fn environment(
     let user = &visitor.account.user;
     require_say(&visitor, node.books().lease(id)?)?;
     let caller = admission::identify(&node, visitor.socket.clone()).await?;
-    if let Some(shown) = from_within(&node, id, &caller, user)? {
+    if let Some((job, mut shown)) = from_within(&node, id, &caller, user)? {
+        cdi::offer(&node, job, &mut shown).await;
         return Ok(Json(shown));
     }
     admission::require_outside(&node.books(), &caller, user, &format!("use lease {id}"))?;
     let (terminal, cgroups) =
         off_thread(move || (terminal::of(caller.process()), caller.cgroups())).await;
     let fenced = node.fence().as_ref().is_some_and(|it| it.stops(user.uid) && it.is_on(&cgroups));
-    let shown = {
+    let mut shown = {
         let mut books = node.books();
         let lease = books.lease(id)?;
         let (own, sibling) = (lease.user.uid == user.uid, books.sibling(lease));
@@ -58,6 +59,7 @@ pub async fn environment(
         let nodes = lease.nodes().map(|node| node.path.clone()).collect();
         api::Lease { environment: Some(environment), nodes, ..shown }
     };
+    cdi::offer(&node, id, &mut shown).await;
     upkeep::sync(&node).await?;
     Ok(Json(shown))
 }
@@ -68,7 +70,7 @@ fn from_within(
     id: LeaseId,
     caller: &Caller,
     user: &User,
-) -> Result<Option<api::Lease>, Refusal> {
+) -> Result<Option<(LeaseId, api::Lease)>, Refusal> {
     let mut books = node.books();
     let job = admission::enclosing(&books, caller, user).filter(|&job| {
         let mut around = std::iter::successors(Some(job), |&it| books.ledger().get(it)?.within);
@@ -76,7 +78,7 @@ fn from_within(
     });
     let Some(job) = job else { return Ok(None) };
     let environment = Some(books.environment(job)?);
-    Ok(Some(api::Lease { environment, ..views::lease(node, &books, books.lease(id)?) }))
+    Ok(Some((job, api::Lease { environment, ..views::lease(node, &books, books.lease(id)?) })))
 }
 
 pub async fn extend(

@@ -29,6 +29,7 @@ fn status_with(node: &Node, books: &Books, leases: Vec<api::Lease>) -> api::Stat
     let mut notes = books.notes();
     notes.extend(books.store().trouble());
     notes.extend(node.news.trouble());
+    notes.extend(node.cdi.notes());
     notes.extend(
         books.jobs().filter_map(|(id, _)| Some(format!("lease {id}: {}", books.warning(id)?))),
     );

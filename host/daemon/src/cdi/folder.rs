@@ -1,0 +1,118 @@
+//! One front end's files in a folder of specs, which vendors' tools write to as well.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use hostler_core::FrontEnd;
+
+/// Runtimes read only files that end in `.json` or `.yaml`.
+const SPEC: &str = "json";
+const UNFINISHED: &str = "tmp";
+
+pub struct Folder {
+    pub place: (FrontEnd, PathBuf),
+    /// Keeps a second daemon, such as a simulation, from taking this one's specs for its own.
+    lock: Option<File>,
+}
+
+/// Errors are notes for the operator.
+impl Folder {
+    pub fn new(place: (FrontEnd, PathBuf)) -> Self {
+        Self { place, lock: None }
+    }
+
+    /// A runtime sees the old spec or the new one, and nothing happens if they are the same.
+    pub fn put(&mut self, name: &str, text: &str) -> Result<(), String> {
+        let (file, unfinished) = (self.file(name, SPEC), self.file(name, UNFINISHED));
+        let mut put = || {
+            self.claim()?;
+            if fs::read(&file).is_ok_and(|old| old == text.as_bytes()) {
+                return Ok(());
+            }
+            remove(&unfinished)?;
+            File::create_new(&unfinished)?.write_all(text.as_bytes())?;
+            fs::rename(&unfinished, &file)
+        };
+        put().map_err(|error| self.note(&error))
+    }
+
+    /// Removes our other files.
+    pub fn keep_only(&mut self, names: &BTreeSet<&str>) -> Result<(), String> {
+        self.sweep(names).map_err(|error| self.note(&error))
+    }
+
+    /// Leaves nothing of ours behind, unless another daemon has taken it over.
+    pub fn retire(&mut self) -> Result<(), String> {
+        if !self.place.1.is_dir() {
+            return Ok(());
+        }
+        match self.sweep(&BTreeSet::new()).and_then(|()| remove(&self.lock_file())) {
+            Err(error) if error.kind() != ErrorKind::WouldBlock => Err(format!(
+                "containers may find old CDI specs in {}: {error}; remove {}* there",
+                self.place.1.display(),
+                self.prefix()
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn sweep(&mut self, kept: &BTreeSet<&str>) -> io::Result<()> {
+        self.claim()?;
+        let prefix = self.prefix();
+        for entry in fs::read_dir(&self.place.1)? {
+            let file = entry?.file_name();
+            let ours = file.to_str().and_then(|file| file.strip_prefix(&prefix)?.rsplit_once('.'));
+            if ours
+                .is_some_and(|(name, end)| end == UNFINISHED || end == SPEC && !kept.contains(name))
+            {
+                remove(&self.place.1.join(file))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn claim(&mut self) -> io::Result<()> {
+        if self.lock.is_some() && self.lock_file().exists() {
+            return Ok(());
+        }
+        self.lock = None;
+        fs::create_dir_all(&self.place.1)?;
+        // Whoever can open it can lock it.
+        let lock = File::options().append(true).create(true).mode(0o600).open(self.lock_file())?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => {
+                io::Error::new(ErrorKind::WouldBlock, "another daemon keeps its specs there")
+            }
+            TryLockError::Error(error) => error,
+        })?;
+        self.lock = Some(lock);
+        Ok(())
+    }
+
+    fn prefix(&self) -> String {
+        format!("hostler-{}.", self.place.0)
+    }
+
+    fn file(&self, name: &str, end: &str) -> PathBuf {
+        self.place.1.join(format!("{}{name}.{end}", self.prefix()))
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.place.1.join(format!(".{}lock", self.prefix()))
+    }
+
+    fn note(&self, error: &io::Error) -> String {
+        let (table, folder) = (self.place.0, self.place.1.display());
+        format!(
+            "containers have no current CDI specs in {folder}: {error}; let this daemon write \
+             there, or set {table}.spec-dir to another folder that the runtime reads"
+        )
+    }
+}
+
+fn remove(file: &Path) -> io::Result<()> {
+    fs::remove_file(file).or_else(|e| if e.kind() == ErrorKind::NotFound { Ok(()) } else { Err(e) })
+}
