@@ -92,6 +92,21 @@ impl Guest {
         self.run(&["chmod", "755", &path]).map(drop)
     }
 
+    /// Adds what one of this machine's folders holds to a folder inside.
+    pub fn copy_folder(&self, folder: &Path, path: &str) -> Result<()> {
+        let mut tar = Command::new("tar");
+        tar.args(["--create", "--mode=a+rX", "."]).current_dir(folder).stdout(Stdio::piped());
+        let mut tar = tar.spawn().with_context(|| format!("cannot pack {}", folder.display()))?;
+        let script =
+            r#"umask 022 && mkdir -p "$0" && tar --extract --keep-directory-symlink -C "$0""#;
+        let archive = tar.stdout.take().context("no pipe")?;
+        let copied = self.run_with(&["sh", "-c", script, path], archive.into());
+        let packed = tar.wait()?.success();
+        copied?;
+        ensure!(packed, "cannot pack {}", folder.display());
+        Ok(())
+    }
+
     // From inside: through /proc/PID/root, an absolute symlink would lead to this machine's files.
     fn copy(&self, file: File, path: &str) -> Result<()> {
         let script = r#"umask 022 && mkdir -p "${0%/*}" && cat > "$0""#;

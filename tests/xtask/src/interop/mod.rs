@@ -2,9 +2,12 @@
 
 mod browser;
 mod checks;
+mod debian;
 mod guest;
 mod guests;
+mod image;
 mod namespaces;
+mod podman;
 mod probe;
 mod prometheus;
 mod systemd;
@@ -26,6 +29,8 @@ pub enum Suite {
     Guests,
     /// Three simulated nodes under a real Prometheus, with the example rules and dashboard
     Prometheus,
+    /// Containers of podman, as root and rootless, and of Docker
+    Podman,
     /// The web page in headless Chromium
     Browser,
     // The rest are parts that this program plays for a suite.
@@ -42,6 +47,7 @@ pub fn run(suite: Suite) -> Result<()> {
         Suite::Systemd => systemd::run(),
         Suite::Guests => guests::run(),
         Suite::Prometheus => prometheus::run(),
+        Suite::Podman => podman::run(),
         Suite::Browser => browser::run(),
         Suite::Keeper => namespaces::keep(),
         Suite::Init { cgroup } => namespaces::init(&cgroup),

@@ -1,0 +1,83 @@
+//! Debian's programs for a guest. They are unpacked and never installed, so no service starts.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::guest::Guest;
+use crate::workspace;
+
+pub const NEEDS: &[(&str, &str)] =
+    &[("/usr/bin/apt-get", "apt"), (KEYRING, "debian-archive-keyring"), ("/usr/bin/tar", "tar")];
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+const RELEASES: [&str; 2] = ["bookworm", "trixie"];
+
+/// The folder of a package like `containerd/trixie`, without its dependencies. It is kept under
+/// `target/`, and fetched only once.
+pub fn unpack(package: &str) -> Result<PathBuf> {
+    let home = workspace().join("target/debian");
+    let folder = home.join(package.replace('/', "-"));
+    if folder.exists() {
+        return Ok(folder);
+    }
+    eprintln!("fetching {package}");
+    fs::create_dir_all(home.join("apt/lists/partial"))?;
+    let scratch = tempfile::tempdir_in(&home)?;
+    let download = || apt(&home.join("apt"), scratch.path(), &["download", package]);
+    // The lists may be missing, or name a version that the archive has dropped.
+    download().or_else(|_| apt(&home.join("apt"), &home, &["update"]).and_then(|()| download()))?;
+    let file = fs::read_dir(&scratch)?.next().context("apt-get fetched nothing")??.path();
+    let unpacked = scratch.path().join("root");
+    succeed(Command::new("dpkg-deb").arg("--extract").arg(file).arg(&unpacked))?;
+    fs::rename(unpacked, &folder)?;
+    Ok(folder)
+}
+
+/// With sources and lists of its own, so the machine's are left as they are.
+fn apt(state: &Path, folder: &Path, arguments: &[&str]) -> Result<()> {
+    let source = |release| {
+        format!("deb [signed-by={KEYRING}] http://deb.debian.org/debian {release} main\n")
+    };
+    fs::write(state.join("sources.list"), RELEASES.map(source).concat())?;
+    let state = state.display();
+    let options = [
+        format!("Dir::Etc::SourceList={state}/sources.list"),
+        "Dir::Etc::SourceParts=-".into(),
+        format!("Dir::State::Lists={state}/lists"),
+        format!("Dir::Cache={state}"),
+    ];
+    let options = options.iter().flat_map(|option| ["--option", option]);
+    succeed(Command::new("apt-get").args(options).args(arguments).current_dir(folder))
+}
+
+pub fn succeed(command: &mut Command) -> Result<()> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} failed: {}", complaint.trim());
+    Ok(())
+}
+
+/// Shows these packages' programs and libraries in a guest's `/usr`. Call it once for a guest.
+/// A program hides the machine's own, and a library does not.
+pub fn install(guest: &Guest, packages: &[&str]) -> Result<()> {
+    const INSIDE: &str = "/var/lib/debian";
+    let merged = format!(
+        "mkdir -p {INSIDE} && cd {INSIDE} && \
+         for d in bin sbin lib; do mkdir -p usr/$d && ln -s usr/$d $d; done"
+    );
+    guest.run(&["sh", "-c", &merged])?;
+    for package in packages {
+        guest.copy_folder(&unpack(package)?, INSIDE)?;
+    }
+    for (folder, layers) in [
+        ("/usr/bin", format!("{INSIDE}/usr/bin:/usr/bin")),
+        ("/usr/sbin", format!("{INSIDE}/usr/sbin:/usr/sbin")),
+        ("/usr/lib", format!("/usr/lib:{INSIDE}/usr/lib")),
+    ] {
+        let layers = format!("lowerdir={layers}");
+        guest.run(&["mount", "-t", "overlay", "-o", &layers, "overlay", folder])?;
+    }
+    Ok(())
+}
