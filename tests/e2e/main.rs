@@ -8,6 +8,7 @@ mod authoring;
 mod bad_input;
 mod capture;
 mod cdi;
+mod containers;
 mod demo;
 mod doctor;
 mod endings;

@@ -99,6 +99,7 @@ fn every_operation_answers_as_it_is_described_and_no_other_does() {
                 "place" => {
                     r#"{"resources": {"gpu": 2}, "select": {"linked": true}, "among": ["0", "3"]}"#
                 }
+                "leaseToContainer" => r#"{"id": "c", "pid": 0, "devices": ["0"]}"#,
                 "extendLease" => r#"{"time_ms": 7200000}"#,
                 "inject" => r#"{"log": {"line": "hello"}}"#,
                 _ => "",
@@ -109,10 +110,12 @@ fn every_operation_answers_as_it_is_described_and_no_other_does() {
             }
             let (code, answer) =
                 rig.http(method, &path.replace("{id}", "1").replace("{device}", "5"), body);
-            // Lease 1 is no reservation, so one refusal is tried too.
+            // Lease 1 is no reservation, and containers are off, so refusals are tried too.
             assert_eq!(
                 code >= 300,
-                operation["operationId"] == "getEnvironment",
+                ["getEnvironment", "leaseToContainer"]
+                    .iter()
+                    .any(|id| operation["operationId"] == *id),
                 "{method} {path}: {answer}"
             );
             let key = if code < 300 { code.to_string() } else { "default".into() };

@@ -16,8 +16,8 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::{
-    Device, Event, EventFilter, Extension, Injection, Lease, NewLease, NewPlacement, Note,
-    Placement, Plugin, Refusal, Status, Usage, UsageFilter,
+    Device, Event, EventFilter, Extension, Injection, Lease, NewContainer, NewLease, NewPlacement,
+    Note, Placement, Plugin, Refusal, Status, Usage, UsageFilter,
 };
 
 /// How long a daemon may take over an answer that it is not asked to hold back.
@@ -70,6 +70,10 @@ impl Client {
 
     pub async fn lease(&mut self, request: &NewLease) -> Result<Lease, Error> {
         self.call(Method::POST, "/v1/leases", serde_json::to_vec(request)?, PATIENCE).await
+    }
+
+    pub async fn container(&mut self, container: &NewContainer) -> Result<Lease, Error> {
+        self.call(Method::POST, "/v1/containers", serde_json::to_vec(container)?, PATIENCE).await
     }
 
     pub async fn leases(&mut self) -> Result<Vec<Lease>, Error> {

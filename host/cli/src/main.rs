@@ -9,6 +9,7 @@ mod demo;
 mod doctor;
 mod events;
 mod extend;
+mod hook;
 mod manual;
 mod opening;
 mod output;
@@ -105,6 +106,8 @@ enum Command {
     },
     /// Show Hostler at work on a simulated node
     Demo,
+    #[command(subcommand, hide = true)]
+    Hook(hook::Command),
     #[command(name = opening::TRY_OPEN, hide = true)]
     TryOpen { nodes: Vec<PathBuf> },
     #[command(name = NVML_WORKER, hide = true)]
@@ -167,6 +170,7 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
         Command::Completions { shell } => manual::completions(shell, Cli::command()),
         Command::Man { folder } => manual::man_pages(&folder, Cli::command()),
         Command::Demo => block_on(demo::run()),
+        Command::Hook(command) => block_on(hook::run(command, &path())),
         Command::TryOpen { nodes } => opening::try_open(&nodes),
         Command::NvmlWorker { library, driver_root } => {
             Ok(hostler_linux::nvml::serve(library.as_deref(), driver_root.as_deref())?)

@@ -33,8 +33,8 @@ pub async fn request(
     let request = wishes::understand(&node, &wish).await?;
     let caller = if new.enter || new.reserve { Some(identify(&node, socket).await?) } else { None };
     let wait = new.wait || new.wait_ms.is_some();
-    if !wait && node.books().ledger().awaits_checks() {
-        let _ = timeout(SLOW_FIRST_CHECK, first_checks(&node, &request)).await;
+    if !wait {
+        await_checks(&node, &request).await;
     }
     let (lease, caller) = {
         let mut books = node.books();
@@ -79,6 +79,12 @@ pub async fn request(
 
 /// A device that has only just appeared is no reason to be turned away. A request that the others
 /// would do for does not wait long for it.
+pub async fn await_checks(node: &Node, request: &Request) {
+    if node.books().ledger().awaits_checks() {
+        let _ = timeout(SLOW_FIRST_CHECK, first_checks(node, request)).await;
+    }
+}
+
 async fn first_checks(node: &Node, request: &Request) {
     let depends_on_them =
         |ledger: &Ledger| ledger.awaits_checks() && ledger.opening_among(request, None).is_none();
@@ -88,13 +94,24 @@ async fn first_checks(node: &Node, request: &Request) {
     }
 }
 
-fn require_room(books: &Books, Account { user, admin, .. }: &Account) -> Result<(), Refusal> {
+pub fn require_room(books: &Books, Account { user, admin, .. }: &Account) -> Result<(), Refusal> {
     let limit = books.rules().leases.per_user;
     if !admin && books.ledger().count_for(user.uid) >= limit {
         let why = format!("{} has {limit} leases, which is the limit (leases.per-user)", user.name);
         return Err(refuse(Code::TooMany, why));
     }
     Ok(())
+}
+
+pub fn require_say(account: &Account, lease: &Lease) -> Result<(), Refusal> {
+    if account.admin || account.user.uid == lease.user.uid {
+        return Ok(());
+    }
+    let (id, owner) = (lease.id, &lease.user.name);
+    Err(refuse(
+        Code::Forbidden,
+        format!("lease {id} belongs to {owner}; only they or an admin may act on it"),
+    ))
 }
 
 /// Makes the caller the job of a lease that has no process yet, or of a new one on a reservation.
@@ -192,7 +209,7 @@ pub fn enclosing(books: &Books, caller: &Caller, user: &User) -> Option<LeaseId>
 }
 
 /// Confines the caller and hands the job to the books, or else puts the caller back.
-async fn join(
+pub async fn join(
     node: Arc<Node>,
     id: LeaseId,
     caller: Caller,

@@ -11,6 +11,7 @@ mod books;
 mod cdi;
 mod checks;
 mod config;
+mod containers;
 mod discovery;
 mod error;
 mod fencing;

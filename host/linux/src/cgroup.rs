@@ -252,15 +252,18 @@ impl Cgroup {
         Ok(pids)
     }
 
+    pub fn is_populated(&self, version: Version) -> Result<bool> {
+        Ok(match version {
+            Version::V2 => self.read("cgroup.events")?.contains("populated 1"),
+            Version::V1 => !self.pids()?.is_empty(),
+        })
+    }
+
     /// Removes it and those below it. False while a process is left: the kernel's refusal is the
     /// one test of emptiness that no fork can race.
     pub fn remove(&self, version: Version) -> Result<bool> {
         // A running job's own empty cgroups are not ours to take.
-        let populated = match version {
-            Version::V2 => self.read("cgroup.events")?.contains("populated 1"),
-            Version::V1 => !self.pids()?.is_empty(),
-        };
-        if populated {
+        if self.is_populated(version)? {
             return Ok(false);
         }
         match self.walk(Self::unlink) {

@@ -7,8 +7,8 @@ use hostler_core::DeviceNode;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Statx, StatxFlags, open, statx};
 use rustix::io::Errno;
 
-use crate::describe;
 use crate::error::{Doing, Result};
+use crate::{describe, parent_of};
 
 /// Below this, a uid is a system account's.
 pub(crate) const FIRST_PERSON: u32 = 1000;
@@ -115,8 +115,8 @@ pub fn is_trusted(pid: i32, services: &[String]) -> bool {
     let Ok(process) = procfs::process::Process::new(pid) else { return false };
     let (daemon, uid) = (std::process::id() as i32, describe(pid).uid);
     // As a container's first process, the daemon is also the parent of everybody's orphans.
-    let parent = |&pid: &i32| Some(procfs::process::Process::new(pid).ok()?.stat().ok()?.ppid);
-    let mut ancestors = std::iter::successors(parent(&pid), parent).take(WORKER_DEPTH);
+    let mut ancestors =
+        std::iter::successors(parent_of(pid), |&pid| parent_of(pid)).take(WORKER_DEPTH);
     let worker = uid == describe(daemon).uid && ancestors.any(|ancestor| ancestor == daemon);
     let program = process.exe().unwrap_or_default();
     let program = program.file_name().unwrap_or_default().to_string_lossy();

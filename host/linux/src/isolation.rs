@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bpf::{Filter, Role};
 use crate::cgroup::{Cgroup, Hierarchy, Version, bounds};
+use crate::container::{Loan, Loans};
 use crate::error::{Error, Result};
 use crate::job::{CgroupRecord, Keeper};
 use crate::{Job, JobRecord, Process, describe, family};
@@ -34,6 +35,7 @@ pub struct Isolator {
     /// Or why there is none.
     pub(crate) hierarchy: std::result::Result<Hierarchy, String>,
     pub(crate) filter: Option<Arc<Filter>>,
+    pub(crate) loans: Loans,
 }
 
 /// A process that wants a lease, and where it stands.
@@ -41,7 +43,9 @@ pub struct Isolator {
 pub struct Caller {
     process: Process,
     uid: u32,
-    cgroup: Option<Cgroup>,
+    pub(crate) cgroup: Option<Cgroup>,
+    /// Set if that cgroup is a container's own, and is to be the job's.
+    pub(crate) loan: Option<Loan>,
     /// The leases that it seems to run in, innermost first, each with the id of the cgroup that
     /// says so. Anybody can choose a name, so compare that id with the lease's own.
     pub enclosing: Vec<(LeaseId, Option<u64>)>,
@@ -95,6 +99,7 @@ impl Isolator {
             disabled: disabled.into(),
             hierarchy: Err(reason),
             filter: None,
+            loans: Loans::default(),
         }
     }
 
@@ -129,10 +134,14 @@ impl Isolator {
     pub fn caller(&self, socket: BorrowedFd<'_>) -> Result<Caller> {
         let process = Process::peer(socket, self.uses(Feature::PeerPidfd))?;
         let uid = describe(process.id().pid).uid.unwrap_or(0);
+        self.locate(process, uid)
+    }
+
+    pub(crate) fn locate(&self, process: Process, uid: u32) -> Result<Caller> {
         let Ok(hierarchy) = &self.hierarchy else {
             let marked = family::mark_of(process.id().pid).and_then(|mark| self.lease_named(&mark));
             let enclosing = marked.map(|lease| (lease, None)).into_iter().collect();
-            return Ok(Caller { process, uid, cgroup: None, enclosing });
+            return Ok(Caller { process, uid, cgroup: None, loan: None, enclosing });
         };
         let cgroup = hierarchy.cgroup_of(&process)?;
         if cgroup.path.to_str().is_none() {
@@ -140,25 +149,35 @@ impl Isolator {
             return Err(Error::new(action, "its name is not UTF-8"));
         }
         let enclosing = cgroup.path.ancestors().filter_map(|path| {
-            let lease = self.lease_named(path.file_name()?.to_str()?)?;
-            Some((lease, Some(path.metadata().ok()?.ino())))
+            let id = path.metadata().ok().filter(|_| path.starts_with(&hierarchy.mount))?.ino();
+            let named = || self.lease_named(path.file_name()?.to_str()?);
+            Some((self.loans.lease_of(id).or_else(named)?, Some(id)))
         });
-        Ok(Caller { process, uid, enclosing: enclosing.collect(), cgroup: Some(cgroup) })
+        Ok(Caller {
+            process,
+            uid,
+            enclosing: enclosing.collect(),
+            cgroup: Some(cgroup),
+            loan: None,
+        })
     }
 
     /// What [`confine`](Self::confine) will make, to be stored first.
     pub fn plan(&self, caller: &Caller, lease: LeaseId) -> JobRecord {
         let place = caller.cgroup.as_ref().zip(self.version().ok());
-        let cgroup = place.map(|(parent, version)| CgroupRecord {
+        let borrowed = caller.loan.is_some();
+        let cgroup = place.map(|(own, version)| CgroupRecord {
             version,
-            path: parent.path.join(self.job_name(lease)),
-            id: None,
+            path: if borrowed { own.path.clone() } else { own.path.join(self.job_name(lease)) },
+            id: borrowed.then_some(own.id),
+            borrowed,
         });
         JobRecord { process: caller.process.id(), uid: caller.uid, cgroup }
     }
 
     /// Moves the caller into a cgroup that can open no guarded node. That is made below the
     /// caller's own, so every limit that it was under still holds. Takes several milliseconds.
+    /// A container with a cgroup of its own is confined where it is.
     pub fn confine(
         &self,
         caller: Caller,
@@ -167,10 +186,18 @@ impl Isolator {
     ) -> Result<Job> {
         let record = self.plan(&caller, lease);
         let parent = caller.cgroup.as_ref().map(|parent| parent.id);
-        let cgroup =
-            caller.cgroup.map(|parent| parent.create(&self.job_name(lease))).transpose()?;
-        let job = self.assemble(lease, record, Some(caller.process), cgroup);
+        let cgroup = match caller.cgroup {
+            Some(parent) if caller.loan.is_none() => Some(parent.create(&self.job_name(lease))?),
+            own => own,
+        };
+        let job = self.assemble(lease, record, Some(caller.process), cgroup, caller.loan);
         let enclose = || match (&job.keeper, job.process()) {
+            (keeper, _) if job.borrows_cgroup() => {
+                if let Keeper::V2 { cgroup, filter: Some(filter) } = keeper {
+                    filter.borrow(cgroup)?;
+                }
+                job.allow(guarded, &BTreeSet::new())
+            }
             (Keeper::V2 { cgroup, .. } | Keeper::V1 { cgroup, .. }, Some(process)) => {
                 self.reattach(&job)?;
                 job.allow(guarded, &BTreeSet::new())?;
@@ -191,7 +218,7 @@ impl Isolator {
     /// Finds a job again after a restart.
     pub fn adopt(&self, lease: LeaseId, record: JobRecord) -> Result<Job> {
         let mut cgroup = None;
-        if let Some(CgroupRecord { path, id, version }) = &record.cgroup {
+        if let Some(CgroupRecord { path, id, version, .. }) = &record.cgroup {
             // Were it not mounted, the job would seem to have ended.
             if !path.starts_with(Hierarchy::find(*version)?.mount) {
                 let action = format!("find cgroup {}", path.display());
@@ -201,9 +228,14 @@ impl Isolator {
             cgroup = Cgroup::open(Path::new(path))?.filter(same);
         }
         let process = Process::reopen(record.process)?;
-        let job = self.assemble(lease, record, process, cgroup);
-        self.reattach(&job)?;
-        Ok(job)
+        let borrowed = record.cgroup.as_ref().filter(|it| it.borrowed).and(cgroup.as_ref());
+        let loan = borrowed.and_then(|cgroup| self.loans.take(cgroup.id));
+        let job = self.assemble(lease, record, process, cgroup, loan);
+        match self.reattach(&job) {
+            // A runtime may remove its cgroup at any moment.
+            Err(error) if !job.borrows_cgroup() || !job.pids()?.is_empty() => Err(error),
+            _ => Ok(job),
+        }
     }
 
     /// Drops what the kernel still has of jobs other than these.
@@ -230,7 +262,9 @@ impl Isolator {
         mut record: JobRecord,
         process: Option<Process>,
         cgroup: Option<Cgroup>,
+        loan: Option<Loan>,
     ) -> Job {
+        loan.iter().for_each(|loan| loan.assign(lease));
         let bounds = record.cgroup.as_ref().map(|made| bounds(&made.path)).unwrap_or_default();
         let keeper = match (&mut record.cgroup, cgroup) {
             (None, _) => Keeper::Family { mark: self.job_name(lease), known: Mutex::default() },
@@ -243,14 +277,15 @@ impl Isolator {
                 }
             }
         };
-        Job { record, process, keeper, bounds, use_cgroup_kill: self.uses(Feature::CgroupKill) }
+        let use_cgroup_kill = self.uses(Feature::CgroupKill);
+        Job { record, process, keeper, bounds, use_cgroup_kill, _loan: loan }
     }
 
     fn job_name(&self, lease: LeaseId) -> String {
         format!("hostler-{}-{lease}", self.token)
     }
 
-    fn lease_named(&self, name: &str) -> Option<LeaseId> {
+    pub(crate) fn lease_named(&self, name: &str) -> Option<LeaseId> {
         let number = name.strip_prefix("hostler-")?.strip_prefix(&self.token)?.strip_prefix('-')?;
         number.parse().ok().map(LeaseId)
     }

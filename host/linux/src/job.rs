@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bpf::Filter;
 use crate::cgroup::{Cgroup, Version};
+use crate::container::Loan;
 use crate::error::{Error, Result};
 use crate::process::is_exiting;
 use crate::rules::Rules;
@@ -31,6 +32,9 @@ pub struct CgroupRecord {
     pub path: PathBuf,
     /// `None` in the record that is stored before the cgroup is made.
     pub id: Option<u64>,
+    /// A container's runtime made it, and will remove it.
+    #[serde(default)]
+    pub borrowed: bool,
 }
 
 /// How a job's processes are held together.
@@ -64,6 +68,7 @@ pub struct Job {
     /// The cgroups above it that its user cannot leave.
     pub(crate) bounds: Vec<u64>,
     pub(crate) use_cgroup_kill: bool,
+    pub(crate) _loan: Option<Loan>,
 }
 
 impl Job {
@@ -82,6 +87,10 @@ impl Job {
 
     pub fn cgroup_id(&self) -> Option<u64> {
         self.record.cgroup.as_ref()?.id
+    }
+
+    pub fn borrows_cgroup(&self) -> bool {
+        self.record.cgroup.as_ref().is_some_and(|cgroup| cgroup.borrowed)
     }
 
     /// The value of [`MARK`](crate::MARK) that the job must run with, if it has no cgroup.
@@ -182,13 +191,20 @@ impl Job {
         match self.keeper {
             _ if !self.has_ended() => Ok(false),
             Keeper::Family { .. } => Ok(self.pids()?.is_empty()),
-            _ => self.remove_cgroup(),
+            _ if !self.borrows_cgroup() => self.remove_cgroup(),
+            _ => match self.cgroup() {
+                Some((cgroup, version)) if cgroup.is_populated(version)? => Ok(false),
+                _ => self.return_cgroup().map(|()| true),
+            },
         }
     }
 
     /// Puts the processes back where they came from, for a job that never had a device. False if
     /// one is still on its way out.
     pub fn disband(&self) -> Result<bool> {
+        if self.borrows_cgroup() {
+            return self.return_cgroup().map(|()| true);
+        }
         if self.remove_cgroup()? {
             return Ok(true);
         }
@@ -204,6 +220,13 @@ impl Job {
             })?;
         }
         self.remove_cgroup()
+    }
+
+    fn return_cgroup(&self) -> Result<()> {
+        match &self.keeper {
+            Keeper::V2 { cgroup, filter: Some(filter) } => filter.give_back(cgroup),
+            _ => Ok(()),
+        }
     }
 
     fn remove_cgroup(&self) -> Result<bool> {

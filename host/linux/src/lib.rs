@@ -3,6 +3,7 @@
 pub mod boot;
 mod bpf;
 mod cgroup;
+mod container;
 mod driver_root;
 mod error;
 mod family;
@@ -28,6 +29,6 @@ pub use family::{MARK, variable_of};
 pub use fence::Fence;
 pub use isolation::{Caller, Feature, Isolator};
 pub use job::{CgroupRecord, Job, JobRecord};
-pub use process::{Description, Life, Process, ProcessId, describe, life};
+pub use process::{Description, Life, Process, ProcessId, arguments_of, describe, life, parent_of};
 pub use unwritten::Unwritten;
 pub use whereabouts::{Whereabouts, mounted_versions, whereabouts};

@@ -133,6 +133,15 @@ pub fn describe(pid: i32) -> Description {
     }
 }
 
+pub fn parent_of(pid: i32) -> Option<i32> {
+    Some(procfs::process::Process::new(pid).ok()?.stat().ok()?.ppid)
+}
+
+/// Empty if they cannot be read. It may block.
+pub fn arguments_of(pid: i32) -> Vec<String> {
+    procfs::process::Process::new(pid).and_then(|process| process.cmdline()).unwrap_or_default()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {
     Running,

@@ -46,6 +46,13 @@ pub struct Sorted {
 pub fn sort(pids: &BTreeSet<u32>, claimants: &[Claimant]) -> Sorted {
     let own = |it: &Claimant| if pids.is_empty() { BTreeSet::new() } else { it.own(pids) };
     let mut sorted = Sorted { own: claimants.iter().map(own).collect(), ..Sorted::default() };
+    // A container is outside the cgroup of the job that it is within. Inner leases come last.
+    for (inner, claimant) in claimants.iter().enumerate().rev() {
+        let around = |it: &Claimant| Some(it.lease) == claimant.within && it.job.is_some();
+        if let Some(outer) = claimants.iter().position(around) {
+            sorted.own[outer] = &sorted.own[outer] | &sorted.own[inner];
+        }
+    }
     for &pid in pids {
         reservation_of(pid, claimants, &sorted.own).map(|at| sorted.own[at].insert(pid));
     }

@@ -40,17 +40,17 @@ impl Books {
         self.open_fence(None)
     }
 
-    /// A reservation that can be used now, with those of its devices that the node has.
+    /// A lease that can be used now, with those of its devices that the node has.
     fn usable(&self, id: LeaseId) -> Result<(&Lease, Vec<Held>), Refusal> {
         let lease = self.lease(id)?;
         let is_listed = |held: &&Held| self.ledger.inventory().position(&held.id).is_some();
         let listed = Vec::from_iter(lease.devices().iter().filter(is_listed).cloned());
         let why = match lease.state() {
             LeaseState::Releasing => return Err(ended(lease)),
-            _ if !lease.is_reservation() => "is not a reservation".into(),
             LeaseState::Active if listed.is_empty() && !lease.devices().is_empty() => {
                 let ids = and_list(lease.devices().iter().map(|held| &held.id));
-                format!("reserves {ids}, which the node does not list now")
+                let verb = if lease.is_reservation() { "reserves" } else { "has" };
+                format!("{verb} {ids}, which the node does not list now")
             }
             LeaseState::Active => return Ok((lease, listed)),
             state => format!("is still {state}"),
@@ -58,15 +58,16 @@ impl Books {
         Err(refuse(Code::Conflict, format!("lease {id} {why}")))
     }
 
-    /// The lease for a job on all of a reservation's devices. It waits for no other such job,
-    /// since the user's other processes may use the devices at any time too.
-    pub fn lease_on(&self, reservation: LeaseId, id: LeaseId) -> Result<Lease, Refusal> {
-        let (outer, devices) = self.usable(reservation)?;
+    /// The lease for a job on all of a reservation's devices, or for a container on a job's. It
+    /// waits for no other such job, since the user's other processes may use the devices too.
+    pub fn lease_on(&self, outer: LeaseId, id: LeaseId) -> Result<Lease, Refusal> {
+        let (outer, devices) = self.usable(outer)?;
+        let how = if outer.is_reservation() { "reserved" } else { "passed on" };
         let terms = Terms { queue: outer.terms.queue.clone(), ..Terms::default() };
-        let (reason, time) = (format!("reserved by lease {reservation}"), boot::wall_clock());
+        let (reason, time) = (format!("{how} by lease {}", outer.id), boot::wall_clock());
         let (preparing, ends, passed) = Default::default();
         Ok(Lease {
-            within: Some(reservation),
+            within: Some(outer.id),
             grant: Some(Grant { devices, reason, time, preparing, ends, passed }),
             ..Lease::new(id, outer.user.clone(), outer.request.clone(), terms, time)
         })
@@ -88,6 +89,9 @@ impl Books {
         isolating: Option<Vec<u64>>,
         terminal: Option<u32>,
     ) -> Result<BTreeMap<String, Option<String>>, Refusal> {
+        if !self.lease(id)?.is_reservation() {
+            return Err(refuse(Code::Conflict, format!("lease {id} is not a reservation")));
+        }
         let (lease, listed) = self.usable(id)?;
         let mut lease = lease.clone();
         let variables = self.variables(id, &listed, isolating.is_some())?;

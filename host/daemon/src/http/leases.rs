@@ -6,15 +6,16 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use hostler_api::{self as api, Code, NewLease, NewPlacement, Refusal, Watch};
-use hostler_core::{Lease, LeaseId, LeaseState, Outcome};
+use hostler_api::{self as api, NewContainer, NewLease, NewPlacement, Watch};
+use hostler_core::{LeaseId, LeaseState, Outcome};
 
 use super::inputs::{Asked, LeasePath, Sent, Shared};
 use super::{Answer, LONGEST_WATCH, Refused, Visitor, reserving};
+use crate::admission::require_say;
 use crate::books::ended;
-use crate::error::{failed, refuse};
+use crate::error::failed;
 use crate::node::Node;
-use crate::{admission, cdi, supervision, views};
+use crate::{admission, cdi, containers, supervision, views};
 
 const USUAL_WATCH: Duration = Duration::from_secs(30);
 
@@ -35,8 +36,18 @@ pub async fn enter(
     visitor: Visitor,
     LeasePath { id }: LeasePath,
 ) -> Answer<api::Lease> {
-    require_say(&visitor, node.books().lease(id)?)?;
+    require_say(&visitor.account, node.books().lease(id)?)?;
     let id = admission::enter(node.clone(), &visitor.account, visitor.socket.clone(), id).await?;
+    show(&node, &visitor, id).await
+}
+
+pub async fn container(
+    State(node): Shared,
+    visitor: Visitor,
+    Sent(new): Sent<NewContainer>,
+) -> Answer<api::Lease> {
+    let (account, socket) = (visitor.account.clone(), visitor.socket.clone());
+    let id = containers::lease(node.clone(), account, socket, new).await?;
     show(&node, &visitor, id).await
 }
 
@@ -66,7 +77,7 @@ pub async fn release(
     let shown = {
         let mut books = node.books();
         let mut lease = books.lease(id)?.clone();
-        require_say(&visitor, &lease)?;
+        require_say(&visitor.account, &lease)?;
         books.release(id, Outcome::Released)?;
         // One that had no process is gone already.
         lease.outcome.get_or_insert(Outcome::Released);
@@ -103,15 +114,4 @@ fn describe(node: &Node, visitor: &Visitor, id: LeaseId) -> Answer<api::Lease> {
         lease.nodes = books.lease(id)?.nodes().map(|node| node.path.clone()).collect();
     }
     Ok(Json(lease))
-}
-
-pub fn require_say(visitor: &Visitor, lease: &Lease) -> Result<(), Refusal> {
-    if visitor.account.admin || visitor.account.user.uid == lease.user.uid {
-        return Ok(());
-    }
-    let (id, owner) = (lease.id, &lease.user.name);
-    Err(refuse(
-        Code::Forbidden,
-        format!("lease {id} belongs to {owner}; only they or an admin may act on it"),
-    ))
 }

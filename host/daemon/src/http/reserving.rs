@@ -10,8 +10,8 @@ use hostler_core::{Isolation, LeaseId, User};
 use hostler_linux::{Caller, terminal};
 
 use super::inputs::{LeasePath, Sent, Shared};
-use super::leases::require_say;
 use super::{Answer, Visitor};
+use crate::admission::require_say;
 use crate::node::{Node, off_thread};
 use crate::{admission, cdi, upkeep, views, wishes};
 
@@ -22,7 +22,7 @@ pub async fn environment(
     LeasePath { id }: LeasePath,
 ) -> Answer<api::Lease> {
     let user = &visitor.account.user;
-    require_say(&visitor, node.books().lease(id)?)?;
+    require_say(&visitor.account, node.books().lease(id)?)?;
     let caller = admission::identify(&node, visitor.socket.clone()).await?;
     if let Some((job, mut shown)) = from_within(&node, id, &caller, user)? {
         cdi::offer(&node, job, &mut shown).await;
@@ -91,7 +91,7 @@ pub async fn extend(
     wishes::check_time(time)?;
     let shown = {
         let mut books = node.books();
-        require_say(&visitor, books.lease(id)?)?;
+        require_say(&visitor.account, books.lease(id)?)?;
         books.extend(id, time, &visitor.account)?;
         views::lease(&node, &books, books.lease(id)?)
     };

@@ -57,6 +57,7 @@ fn everything() -> Table {
         .post("/v1/leases/{id}/environment", "getEnvironment", "A reservation's variables",
             reserving::environment)
         .post("/v1/leases/{id}/extend", "extendLease", "Lengthen a time limit", reserving::extend)
+        .post("/v1/containers", "leaseToContainer", "Make a container a job", leases::container)
         .post("/v1/placements", "place", "What a request would get", leases::place)
         .get("/v1/usage", "getUsage", "Device-hours held and used", usage)
         .post("/v1/devices/{device}/drain", "drain", "Keep a device from new leases", care::drain)

@@ -178,6 +178,7 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
         });
     }
     warnings.extend(books.use_warnings(lease));
+    warnings.extend(job.and_then(|job| crate::containers::warning(lease, job)));
     let shares = lease.devices().iter().filter(|held| held.share < WHOLE);
     warnings.extend(shares.clone().next().map(|held| {
         let booked =

@@ -153,20 +153,38 @@ impl Filter {
     }
 
     fn attach(&self, role: Role, cgroup: &Cgroup, code: &[code::Instruction]) -> Result<()> {
-        let name = self.name(role);
-        let attach = || -> io::Result<()> {
-            if !Program::attached(cgroup.as_fd(), &name)?.is_empty() {
-                return Ok(());
-            }
-            let program = Program::load(&name, code)?;
-            if self.pins {
-                self.unpin(role, cgroup.id)?;
-                program.link(cgroup.as_fd(), &self.pin(role, cgroup.id))
-            } else {
-                program.attach(cgroup.as_fd())
-            }
+        let attach = || match Program::attached(cgroup.as_fd(), &self.name(role))?[..] {
+            [] => self.put_on(role, cgroup, code),
+            _ => Ok(()),
         };
         attach().doing(|| format!("attach a device program to cgroup {}", cgroup.path.display()))
+    }
+
+    fn put_on(&self, role: Role, cgroup: &Cgroup, code: &[code::Instruction]) -> io::Result<()> {
+        let program = Program::load(&self.name(role), code)?;
+        if self.pins {
+            self.unpin(role, cgroup.id)?;
+            program.link(cgroup.as_fd(), &self.pin(role, cgroup.id))
+        } else {
+            program.attach(cgroup.as_fd())
+        }
+    }
+
+    /// Gives somebody else's cgroup a lease's program. One that seems to be there from an earlier
+    /// lease does not count: a link goes a moment after its pin.
+    pub fn borrow(&self, cgroup: &Cgroup) -> Result<()> {
+        self.put_on(Role::Lease, cgroup, &program::lease(self.set.raw_fd(), cgroup.id))
+            .doing(|| format!("attach a device program to cgroup {}", cgroup.path.display()))
+    }
+
+    /// Leaves nothing of ours on a borrowed cgroup, which may have been removed already.
+    pub fn give_back(&self, cgroup: &Cgroup) -> Result<()> {
+        self.forget(cgroup.id)?;
+        let programs = Program::attached(cgroup.as_fd(), &self.name(Role::Lease));
+        match programs.and_then(|all| all.iter().try_for_each(|it| it.detach(cgroup.as_fd()))) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            detached => detached.doing(|| format!("detach from cgroup {}", cgroup.path.display())),
+        }
     }
 
     /// Drops what is left of a lease's cgroup that has been removed.

@@ -1,0 +1,150 @@
+//! `hostler hook`: what a container's runtime calls, as the CDI specs tell it to.
+
+mod runtime;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use clap::{Args, Parser, Subcommand};
+use hostler_api::{Client, Error, NewContainer, short_id};
+use hostler_core::{LeaseId, and_list};
+use hostler_linux::{Life, life};
+use serde::Deserialize;
+use tokio::time::{sleep, timeout};
+
+use crate::Cli;
+use crate::waiting::Daemon;
+
+/// How long a daemon that is not there may take to come, as when it restarts.
+const DAEMON_START: Duration = Duration::from_secs(5);
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+/// The longest that a stop is held up, for each device.
+const GIVING_BACK: Duration = Duration::from_secs(2);
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Lease the devices of the container on standard input
+    CreateRuntime(Wanted),
+    /// Wait a moment for its lease to end
+    Poststop,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Wanted {
+    #[arg(long, allow_hyphen_values = true)]
+    device: Option<String>,
+    #[arg(long)]
+    lease: Option<u64>,
+}
+
+/// What the runtime says of the container, on standard input.
+#[derive(Deserialize)]
+struct State {
+    id: String,
+    #[serde(default)]
+    pid: i32,
+    bundle: PathBuf,
+}
+
+/// The part of the bundle's `config.json` that matters here.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Bundle {
+    hooks: Hooks,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Hooks {
+    create_runtime: Vec<Hook>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Hook {
+    args: Vec<String>,
+}
+
+pub async fn run(command: Command, socket: &Path) -> anyhow::Result<()> {
+    match command {
+        Command::CreateRuntime(wanted) => create_runtime(wanted, socket)
+            .await
+            .context("hostler")
+            .inspect_err(|error| _ = runtime::pass_on(&format!("{error:#}"))),
+        Command::Poststop => {
+            // The daemon sees the container end by itself, and a stop must not fail.
+            let _ = timeout(GIVING_BACK, poststop(Client::new(socket))).await;
+            Ok(())
+        }
+    }
+}
+
+fn state() -> anyhow::Result<State> {
+    serde_json::from_reader(std::io::stdin())
+        .context("cannot read a container's state from standard input")
+}
+
+async fn create_runtime(own: Wanted, socket: &Path) -> anyhow::Result<()> {
+    let State { id, pid, bundle } = state()?;
+    let mut wanted = listed(&bundle, socket)?;
+    wanted.push(own);
+    let leases = BTreeSet::from_iter(wanted.iter().filter_map(|it| it.lease).map(LeaseId));
+    if leases.len() > 1 {
+        bail!("a container gets the devices of one lease, not those of {}", and_list(leases));
+    }
+    let devices = BTreeSet::from_iter(wanted.into_iter().filter_map(|it| it.device));
+    let container = NewContainer {
+        name: runtime::name_of(&id),
+        id,
+        pid,
+        devices: devices.into_iter().collect(),
+        lease: leases.first().copied(),
+    };
+    let gives_up = Instant::now() + DAEMON_START;
+    let lease = loop {
+        match Client::new(socket).container(&container).await {
+            Err(Error::Unreachable { .. } | Error::Interrupted(_)) if Instant::now() < gives_up => {
+                sleep(LOOK_AGAIN).await;
+            }
+            Err(Error::Unreachable { socket, cause }) => {
+                bail!("no device can be leased while the daemon is down ({socket:?}: {cause})")
+            }
+            answer => break answer?,
+        }
+    };
+    Daemon::briefly(Client::new(socket)).granted(lease).await.map(drop)
+}
+
+/// What all of a container's hooks ask of this daemon. The first asks for the whole, so that the
+/// container gets all of it or nothing.
+fn listed(bundle: &Path, socket: &Path) -> anyhow::Result<Vec<Wanted>> {
+    let file = bundle.join("config.json");
+    let read = || anyhow::Ok(serde_json::from_slice::<Bundle>(&std::fs::read(&file)?)?);
+    let hooks = read().with_context(|| format!("cannot read {}", file.display()))?.hooks;
+    let ours = |hook: Hook| match Cli::try_parse_from(hook.args).ok()? {
+        Cli { socket: named, command: crate::Command::Hook(Command::CreateRuntime(wanted)) } => {
+            named.is_none_or(|named| named == socket).then_some(wanted)
+        }
+        _ => None,
+    };
+    Ok(hooks.create_runtime.into_iter().filter_map(ours).collect())
+}
+
+/// So that whatever follows `podman stop` finds the devices free. It ends nothing itself: by now
+/// the container may have been started again.
+async fn poststop(mut client: Client) -> anyhow::Result<()> {
+    let id = state()?.id;
+    for mut lease in client.leases().await? {
+        let container = lease.workload.as_ref().and_then(|it| it.container.as_deref());
+        let stopped = || lease.pid.is_some_and(|pid| life(pid) != Life::Running);
+        if container == Some(short_id(&id)) && stopped() {
+            while let Ok(later) = client.watch(lease.id, lease.state, GIVING_BACK).await {
+                lease = later;
+            }
+        }
+    }
+    Ok(())
+}

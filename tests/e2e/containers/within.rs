@@ -1,0 +1,94 @@
+//! Containers that get the devices of a job or a reservation.
+
+use hostler_core::{LeaseId, LeaseState};
+
+use super::fenced;
+use super::runtime::{Container, enter, serving};
+use crate::rig::*;
+
+#[test]
+fn container_outside_its_jobs_cgroup_counts_for_the_job_and_ends_before_the_next() {
+    on(EVERY, |rig| {
+        let mut job =
+            serving(rig).configure("leases.kill-after = '200ms'").start().run("--device 4,5");
+        let [first, second] = [(); 2].map(|()| Container::create(rig).start(rig, &["--lease 1"]));
+        rig.crash_and_restart();
+        assert_eq!([&first, &second].map(|it| it.lease(rig).within), [Some(LeaseId(1)); 2]);
+        if rig.kernel != Kernel::Advisory {
+            assert_eq!(first.shell.opens(&rig.nodes()), [4, 5]);
+        }
+        let pid = first.shell.pid();
+        rig.hostler(&format!("sim use 4 --pid {pid} --utilisation 50%")).succeeded();
+        let device = rig.status().devices.remove(4);
+        let used = rig.lease_of(&job).usage.into_iter().find(|it| it.device == device.id).unwrap();
+        assert_eq!((used.utilisation, device.occupants), (Some(0.5), vec![]));
+
+        first.shell.ask("trap '' TERM");
+        let waiter = rig.submit("--device 5");
+        job.kill();
+        waiter.started();
+        assert!(!is_alive(pid) && !is_alive(second.shell.pid()));
+    });
+}
+
+#[test]
+fn job_outlasts_its_container() {
+    on(ANY, |rig| {
+        let job = serving(rig).start().run("--device 0");
+        Container::create(rig).start(rig, &["--lease 1"]).stop();
+        rig.fate(LeaseId(2));
+        assert_eq!(rig.lease_of(&job).state, LeaseState::Active);
+    });
+}
+
+#[test]
+fn container_on_a_reservation_passes_the_fence_and_ends_with_it() {
+    on(V2, |rig| {
+        fenced(rig).start().hostler_as(BOB, "reserve --device 2,3").succeeded();
+        let mut container = Container::create(rig).start(rig, &["--lease 1"]);
+        assert_eq!(container.shell.opens(&rig.nodes()), [2, 3]);
+        assert_eq!(container.lease(rig).uid, BOB);
+        rig.hostler_as(BOB, "release 1").succeeded();
+        container.shell.ended();
+        rig.until_idle();
+    });
+}
+
+#[test]
+fn only_a_users_own_running_lease_can_be_passed_on_and_only_by_its_own_name() {
+    on(&[Kernel::V2], |rig| {
+        let _job = serving(rig).start().run_as(ALICE, "--device 0");
+        let _waiter = rig.submit_as(Some(ALICE), "--device 0");
+        let _excluded = rig.run_as(ALICE, "--device 6");
+        assert_eq!(rig.http("POST", "/v1/leases", r#"{"devices": ["1"]}"#).0, 201);
+        let [alices, bobs] = [ALICE, BOB]
+            .map(|uid| Container::around(enter(rig, None, Some(uid), "sh"), "c", Some(uid)));
+        bobs.hooks(rig, &["--lease 1"]).failed(1, &format!("lease 1 belongs to {ALICE}"));
+        alices.hooks(rig, &["--lease 2"]).failed(1, "lease 2 is still waiting");
+        alices.hooks(rig, &["--lease 3"]).failed(1, "cannot have gpu 6");
+        Container::create(rig)
+            .hooks(rig, &["--lease 4"])
+            .failed(1, "neither a job's nor a reservation");
+        alices.hooks(rig, &["--lease 9"]).failed(1, "there is no lease 9");
+
+        let hint = r#"if lease 1 is yours, use --device "$HOSTLER_CDI_DEVICE""#;
+        alices.hooks(rig, &["--device 0"]).failed(1, hint);
+        assert!(!bobs.hooks(rig, &["--device 0"]).stderr.contains("HOSTLER_CDI_DEVICE"));
+    });
+}
+
+#[test]
+fn container_that_stays_in_its_jobs_cgroup_can_have_only_that_jobs_devices() {
+    on(ENFORCING, |rig| {
+        let job = serving(rig).start().run_as(ALICE, "--device 0");
+        let cgroup = Cgroup { path: rig.arena().children().remove(0), name: String::new() };
+        let shell = enter(rig, Some(&cgroup), Some(ALICE), "sh");
+        let container = Container::around(shell, "c", Some(ALICE));
+        container.hooks(rig, &["--device 1"]).failed(1, "runs within lease 1");
+        let mut container = container.start(rig, &["--lease 1"]);
+        assert_eq!(container.shell.opens(&rig.nodes()), [0]);
+        rig.hostler("release 2").succeeded();
+        container.shell.ended();
+        assert_eq!(job.opens(&rig.nodes()), [0]);
+    });
+}
