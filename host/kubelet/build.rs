@@ -1,0 +1,7 @@
+//! Compiles the protocols, without `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let protocols = protox::compile(["device_plugin.proto", "pod_resources.proto"], ["proto"])?;
+    Ok(tonic_prost_build::configure().btree_map(".").compile_fds(protocols)?)
+}

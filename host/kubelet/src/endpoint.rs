@@ -1,0 +1,133 @@
+//! Keeps one resource served, and known to kubelet.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+use tonic::transport::Server;
+
+use crate::device_plugin::Introduction;
+use crate::device_plugin::device_plugin_server::DevicePluginServer;
+use crate::device_plugin::registration_client::RegistrationClient;
+use crate::service::{OPTIONS, Service};
+use crate::socket::{self, Error, Instance, PLUGINS, REGISTRATION};
+use crate::{Call, Unit};
+
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// kubelet opens its stream a moment after it has answered.
+const CALLS_BACK_WITHIN: Duration = Duration::from_secs(2);
+
+/// Dropping it withdraws the resource.
+pub struct Endpoint {
+    units: watch::Sender<Vec<Unit>>,
+    trouble: watch::Receiver<Option<String>>,
+    path: PathBuf,
+    _task: JoinSet<()>,
+}
+
+impl Endpoint {
+    /// `folder` is kubelet's.
+    pub fn open(folder: &Path, resource: &str, units: Vec<Unit>, calls: mpsc::Sender<Call>) -> Self {
+        let (units, listed) = watch::channel(units);
+        let (troubles, trouble) = watch::channel(None);
+        let service =
+            Service { resource: resource.into(), units: listed, calls, streams: Arc::default() };
+        let mut keeper = Keeper {
+            service: Arc::new(service),
+            name: socket_name(resource),
+            folder: folder.into(),
+            server: None,
+        };
+        let (path, mut task) = (keeper.path(), JoinSet::new());
+        task.spawn(async move { keeper.keep(&troubles).await });
+        Self { units, trouble, path, _task: task }
+    }
+
+    /// kubelet hears of it only if that is a change.
+    pub fn offer(&self, units: Vec<Unit>) {
+        self.units.send_if_modified(|now| std::mem::replace(now, units) != *now);
+    }
+
+    /// Why kubelet does not know the resource.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.borrow().clone()
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        // kubelet removes one that is left behind when it starts.
+        let _ = std::fs::remove_file(&self.path);
+    }
+}
+
+/// Short, since a socket's whole path has only 107 bytes.
+fn socket_name(resource: &str) -> String {
+    let mut hasher = DefaultHasher::new();
+    resource.hash(&mut hasher);
+    let name = resource.rsplit('/').next().unwrap_or_default();
+    format!("hostler-{name:.16}-{:08x}.sock", hasher.finish() as u32)
+}
+
+struct Keeper {
+    service: Arc<Service>,
+    name: String,
+    folder: PathBuf,
+    server: Option<(Instance, JoinSet<Result<(), tonic::transport::Error>>)>,
+}
+
+impl Keeper {
+    /// A kubelet that starts removes every socket, and one that drops its stream never asks again.
+    /// Either way it has to be told anew.
+    async fn keep(&mut self, trouble: &watch::Sender<Option<String>>) {
+        loop {
+            let failure = self.register().await.err().map(|error| error.to_string());
+            let resource = &self.service.resource;
+            match &failure {
+                None => tracing::info!(resource, "registered with kubelet"),
+                Some(why) if *trouble.borrow() != failure => tracing::warn!(resource, "{why}"),
+                Some(_) => {}
+            }
+            let (registered, began) = (failure.is_none(), Instant::now());
+            trouble.send_replace(failure);
+            let watched = || self.service.streams.receiver_count() > 0;
+            sleep_until(began + LOOK_AGAIN).await;
+            while registered && self.listens() && (watched() || began.elapsed() < CALLS_BACK_WITHIN)
+            {
+                sleep(LOOK_AGAIN).await;
+            }
+        }
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.join(PLUGINS).join(&self.name)
+    }
+
+    fn listens(&self) -> bool {
+        self.server.as_ref().is_some_and(|(ours, _)| Instance::at(&self.path()).ok() == Some(*ours))
+    }
+
+    async fn register(&mut self) -> Result<(), Error> {
+        if !self.listens() {
+            let path = self.path();
+            let failed = |cause| Error::new("listen on", &path, &cause);
+            let incoming = socket::incoming(socket::bind(&path).map_err(failed)?);
+            let (service, mut task) =
+                (DevicePluginServer::from_arc(self.service.clone()), JoinSet::new());
+            task.spawn(Server::builder().serve_with_incoming(service, incoming));
+            self.server = Some((Instance::at(&path).map_err(failed)?, task));
+        }
+        let introduction = Introduction {
+            version: "v1beta1".into(),
+            socket_name: self.name.clone(),
+            resource: self.service.resource.clone(),
+            options: Some(OPTIONS),
+        };
+        let register = async |channel| RegistrationClient::new(channel).register(introduction).await;
+        socket::ask("register at", &self.folder.join(REGISTRATION), register).await.map(drop)
+    }
+}
