@@ -17,6 +17,7 @@ mod fpga;
 mod generic;
 mod health;
 mod isolation;
+mod kubernetes;
 mod metrics;
 mod nvidia;
 mod nvml;

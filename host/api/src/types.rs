@@ -81,6 +81,13 @@ pub struct Lease {
     pub simulated: bool,
 }
 
+impl Lease {
+    /// Its pod, or else its user.
+    pub fn holder(&self) -> &str {
+        self.workload.as_ref().and_then(|it| it.pod.as_ref()).unwrap_or(&self.user)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Blocker {
     pub pid: i32,

@@ -12,6 +12,12 @@ pub enum UsageBy {
     User,
     Queue,
     Device,
+    /// A pod's or YARN's container, or one of podman's or Docker's. Other leases are left out.
+    Workload,
+    /// Of pods.
+    Namespace,
+    /// Of YARN's.
+    Application,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -45,7 +51,7 @@ pub struct Usage {
     pub simulated: bool,
 }
 
-/// One user, queue or device, and one resource: an hour of a NIC is not added to one of a GPU.
+/// One user, queue, device or workload, and one resource: an hour of a NIC is not added to one of a GPU.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UsageRow {
     /// For a device, its id.

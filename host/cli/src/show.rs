@@ -62,7 +62,10 @@ pub async fn leases(mut client: Client, json: bool) -> anyhow::Result<()> {
             lease.isolation.to_string(),
             since(lease.granted.unwrap_or(lease.created)),
             devices,
-            lease.reason.clone(),
+            match &lease.workload {
+                Some(workload) => format!("for {workload}: {}", lease.reason),
+                None => lease.reason.clone(),
+            },
         ]
     };
     let heading = ["LEASE", "STATE", "USER", "QUEUE", "PID", "ISOLATION", "FOR", "DEVICES", "WHY"];

@@ -21,7 +21,7 @@ pub struct Flags {
     until: Option<SystemTime>,
     /// What a row is
     #[arg(long, default_value = "user")]
-    #[arg(value_parser = PossibleValuesParser::new(["user", "queue", "device"])
+    #[arg(value_parser = PossibleValuesParser::new(["user", "queue", "device", "workload", "namespace", "application"])
         .try_map(|word| serde_json::from_value::<UsageBy>(word.into())))]
     by: UsageBy,
     /// Print JSON
@@ -67,6 +67,9 @@ fn subject(usage: &Usage) -> &'static str {
         UsageBy::User => "user",
         UsageBy::Queue => "queue",
         UsageBy::Device => "device",
+        UsageBy::Workload => "workload",
+        UsageBy::Namespace => "namespace",
+        UsageBy::Application => "application",
     }
 }
 

@@ -1,6 +1,6 @@
 //! A lease, from its request to its end.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
@@ -180,6 +180,18 @@ impl Grant {
         let devices = choice.devices().iter().map(held).collect();
         Self { devices, reason: choice.reason, time, preparing: false, ends: None, passed: false }
     }
+
+    /// What a cluster manager has chosen: the thousandths of each device, by position.
+    pub fn of_shares(
+        inventory: &Inventory,
+        shares: &BTreeMap<usize, u32>,
+        reason: String,
+        time: SystemTime,
+    ) -> Self {
+        let held = |(&at, &share): (&usize, &u32)| Held { share, ..Held::of(inventory, at, None) };
+        let devices = shares.iter().map(held).collect();
+        Self { devices, reason, time, preparing: false, ends: None, passed: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -272,6 +284,7 @@ impl Lease {
             .reservation
             .as_ref()
             .is_some_and(|it| it.asker.is_some() || self.grant.is_some());
+        let held = held || self.is_pod();
         let expires = self.expires.filter(|_| !held && self.state() != LeaseState::Preparing);
         let limit = self.grant.as_ref().and_then(|grant| grant.ends);
         let ends = [

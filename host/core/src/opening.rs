@@ -15,6 +15,12 @@ pub struct Opening {
     pub passes: bool,
 }
 
+impl From<Offer> for Opening {
+    fn from(offer: Offer) -> Self {
+        Self { first: offer, others: Vec::new(), passes: false }
+    }
+}
+
 impl Opening {
     /// Doubtful devices are offered only as far as the `fit` ones are too few.
     pub(crate) fn of<'a>(

@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Lease;
 use crate::words::words;
 
 words! {
@@ -51,15 +52,34 @@ impl Workload {
     pub fn unnamed(front_end: FrontEnd) -> Self {
         Self { front_end, namespace: None, pod: None, application: None, container: None }
     }
+
+    /// From the widest to the narrowest.
+    pub fn names(&self) -> [Option<&str>; 4] {
+        [&self.namespace, &self.pod, &self.application, &self.container].map(Option::as_deref)
+    }
 }
 
 /// Like `research/train-0/main`, or the front end's word if it has no name.
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = [&self.namespace, &self.pod, &self.application, &self.container];
-        match Vec::from_iter(names.into_iter().flatten().map(String::as_str))[..] {
+        match Vec::from_iter(self.names().into_iter().flatten())[..] {
             [] => self.front_end.fmt(f),
             ref names => f.pad(&names.join("/")),
+        }
+    }
+}
+
+impl Lease {
+    /// kubelet starts and ends a pod's processes, so its lease has no job and only kubelet ends it.
+    pub fn is_pod(&self) -> bool {
+        self.terms.workload.as_ref().is_some_and(|it| it.front_end == FrontEnd::Kubernetes)
+    }
+
+    /// Who has it, in a sentence. A pod has no user.
+    pub fn holder(&self) -> String {
+        match &self.terms.workload {
+            Some(pod) if self.is_pod() => pod.to_string(),
+            _ => self.user.name.clone(),
         }
     }
 }

@@ -17,6 +17,7 @@ mod error;
 mod fencing;
 mod hardware;
 mod http;
+mod kubernetes;
 mod metrics;
 mod news;
 mod node;

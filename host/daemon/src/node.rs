@@ -40,6 +40,7 @@ pub struct Node {
     pub isolator: Arc<Isolator>,
     pub fencing: Fencing,
     pub cdi: Cdi,
+    pub kubernetes: crate::kubernetes::FrontEnd,
     pub utilisation: Mutex<Samples>,
     pub overview: Mutex<LatestOverview>,
     pub books: Mutex<Books>,

@@ -107,6 +107,7 @@ pub fn run(options: &Options) -> Result<(), Error> {
         second_store,
         fencing,
         cdi,
+        kubernetes: Default::default(),
         utilisation: Mutex::default(),
         overview: Mutex::default(),
         books: Mutex::new(books),
@@ -179,6 +180,7 @@ async fn serve(
     node.check_now(FIRST_DISCOVERY).await;
     crate::cdi::settle(&node).await;
     tokio::spawn(crate::cdi::keep(node.clone()));
+    crate::kubernetes::start(&node, FIRST_DISCOVERY).await;
     node.books().resume();
     tokio::spawn(crate::utilisation::keep(node.clone()));
 

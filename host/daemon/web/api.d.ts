@@ -26,6 +26,7 @@ export interface Device {
   readings: Record<string, number | undefined>;
   attributes: Record<string, string | number | boolean | undefined>;
   labels: Record<string, string>;
+  owner: "kubernetes" | "yarn" | null;
   leases: number[];
   booked: number;
 }
@@ -43,6 +44,7 @@ export interface Lease {
   within: number | null;
   pid: number | null;
   reservation: boolean;
+  workload: Record<"namespace" | "pod" | "application" | "container", string | null> | null;
   created: string;
   granted: string | null;
   position: number | null;

@@ -4,7 +4,7 @@ import { chart, span } from "./chart.js";
 import { memory } from "./devices.js";
 import { h } from "./dom.js";
 import { badge } from "./scene.js";
-import { bytes, duration, figure, names, percent } from "./words.js";
+import { bytes, duration, figure, holder, names, percent } from "./words.js";
 
 /**
  * @import { Device } from "./api.js"
@@ -54,13 +54,14 @@ function body(scene, device) {
           use?.utilisation !== undefined && `uses ${percent(use.utilisation)}`,
           use?.memory !== undefined && bytes(use.memory),
         ];
-        return [`lease ${lease.id} (${lease.user})`, parts.filter(Boolean).join(", ")];
+        return [`lease ${lease.id} (${holder(lease)})`, parts.filter(Boolean).join(", ")];
       }),
     ),
     facts("Device", [
       ["id", device.id],
       ["health", device.health + since],
       ["resource", device.resource],
+      ["kept for", device.owner],
       ["plugin", device.plugin],
       ["PCI address", device.pci],
       ["NUMA node", device.numa_node],

@@ -1,7 +1,7 @@
 // What every view needs to know of the node: cards, holders, colours and marks.
 
 import { h } from "./dom.js";
-import { by, duration } from "./words.js";
+import { by, duration, holder } from "./words.js";
 
 /**
  * @import { Device, Lease } from "./api.js"
@@ -118,10 +118,10 @@ export class Scene {
         class: this.colour(lease),
         "data-lease": lease.id,
         "aria-pressed": String(this.chosen === lease),
-        title: `Lease ${lease.id} of ${lease.user}`,
+        title: `Lease ${lease.id} of ${holder(lease)}`,
       },
       h("b", {}, lease.id),
-      h("span", {}, lease.user),
+      h("span", {}, holder(lease)),
       extra && h("small", {}, extra),
     );
   }

@@ -3,7 +3,7 @@
 import { mean } from "./chart.js";
 import { h } from "./dom.js";
 import { badge } from "./scene.js";
-import { by, counted, figure, names, percent } from "./words.js";
+import { by, counted, figure, holder, names, percent } from "./words.js";
 
 /**
  * @import { Scene, Tone } from "./scene.js"
@@ -95,7 +95,7 @@ export function concerns(scene) {
     all.push({ ...mark, subject: names(alike.map((it) => it.device)) });
   }
   for (const lease of status.leases) {
-    const subject = `lease ${lease.id} (${lease.user})`;
+    const subject = `lease ${lease.id} (${holder(lease)})`;
     // The daemon's own note has the figures.
     const said = (/** @type {string} */ start) =>
       take(`${subject} ${start}`)?.slice(subject.length + start.length + 2) ?? "";

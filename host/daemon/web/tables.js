@@ -3,7 +3,7 @@
 import { bar, mean, sum } from "./chart.js";
 import { h } from "./dom.js";
 import { badge } from "./scene.js";
-import { bytes, clock, duration, figure, names, percent } from "./words.js";
+import { bytes, clock, duration, figure, names, percent, workload } from "./words.js";
 
 /**
  * @import { Lease, QueueResource } from "./api.js"
@@ -62,7 +62,7 @@ export function leases(scene) {
         !(scene.status.isolation === "advisory" && text.includes(scene.status.isolation_reason)),
     );
     const cells = [
-      h("div.holders", {}, scene.tag(lease), unusual),
+      [h("div.holders", {}, scene.tag(lease), unusual), aside(workload(lease))],
       [
         shares.length > 0 && `${percent(shares[0])} of `,
         names(scene.devicesOf(lease)) || "none",

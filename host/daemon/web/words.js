@@ -56,6 +56,16 @@ export function names(devices) {
   return [...kinds].map(([prefix, kind]) => prefix + ranges(kind).join(", ")).join("; ");
 }
 
+/** A pod has no user. @param {import("./api.js").Lease} lease */
+export function holder(lease) {
+  return lease.workload?.pod ?? lease.user;
+}
+
+/** @param {import("./api.js").Lease} lease */
+export function workload({ workload: it }) {
+  return it && [it.namespace, it.pod, it.application, it.container].filter(Boolean).join("/");
+}
+
 /** @param {Drain} drain */
 export function by(drain) {
   return `by ${drain.user}${drain.note ? `: ${drain.note}` : ""}`;

@@ -31,7 +31,12 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// `folder` is kubelet's.
-    pub fn open(folder: &Path, resource: &str, units: Vec<Unit>, calls: mpsc::Sender<Call>) -> Self {
+    pub fn open(
+        folder: &Path,
+        resource: &str,
+        units: Vec<Unit>,
+        calls: mpsc::Sender<Call>,
+    ) -> Self {
         let (units, listed) = watch::channel(units);
         let (troubles, trouble) = watch::channel(None);
         let service =
@@ -127,7 +132,8 @@ impl Keeper {
             resource: self.service.resource.clone(),
             options: Some(OPTIONS),
         };
-        let register = async |channel| RegistrationClient::new(channel).register(introduction).await;
+        let register =
+            async |channel| RegistrationClient::new(channel).register(introduction).await;
         socket::ask("register at", &self.folder.join(REGISTRATION), register).await.map(drop)
     }
 }

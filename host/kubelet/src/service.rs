@@ -71,7 +71,8 @@ impl DevicePlugin for Service {
     async fn allocate(&self, request: Request<Selections>) -> Result<Response<Deliveries>> {
         let mut containers = Vec::new();
         for wire::Selection { ids } in request.into_inner().containers {
-            let answer = self.ask(|resource, reply| Call::Allocate { resource, ids, reply }).await?;
+            let answer =
+                self.ask(|resource, reply| Call::Allocate { resource, ids, reply }).await?;
             let refuse = |why| Status::failed_precondition(format!("hostler: {why}"));
             containers.push(delivery(answer.map_err(refuse)?));
         }

@@ -2,6 +2,7 @@
 
 mod devices;
 mod fence;
+mod front_ends;
 pub mod screen;
 
 use std::collections::BTreeSet;
@@ -103,6 +104,7 @@ fn with_rows(status: &Status, screen: Screen, rows: usize) -> String {
         status.maintenance.iter().map(|by| format!("maintenance: {by} {} ago", since(by.since))),
     );
     about.extend(fence::standing(status));
+    about.extend(front_ends::owners(status));
 
     let mut remarks = faults(status);
     remarks.extend(status.devices.iter().filter_map(|device| shares(status, device)));
@@ -115,6 +117,7 @@ fn with_rows(status: &Status, screen: Screen, rows: usize) -> String {
         let Lease { id, user, .. } = lease;
         remarks.push(format!("lease {id} ({user}) is reserved {}", remaining(lease)));
     }
+    remarks.extend(front_ends::workloads(status));
     remarks.extend(fence::denials(status));
     // A note of Hostler's own may have a line of help.
     remarks.extend(status.notes.iter().flat_map(|note| note.lines().map(String::from)));
@@ -165,7 +168,7 @@ fn waiters(status: &Status) -> Vec<String> {
 fn shares(status: &Status, device: &Device) -> Option<String> {
     let share = |lease: &Lease| {
         let share = lease.shares.get(&device.id).filter(|_| lease.within.is_none())?;
-        Some(format!("{share} to lease {} ({})", lease.id, printable(&lease.user)))
+        Some(format!("{share} to lease {} ({})", lease.id, printable(lease.holder())))
     };
     let mut shares = Vec::from_iter(status.leases.iter().filter_map(share));
     if shares.len() > SHARES_NAMED {

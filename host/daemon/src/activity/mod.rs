@@ -253,7 +253,8 @@ impl Question {
         strangers.extend(sorted.ending.iter().filter(was_known));
         strangers.retain(|&pid| self.suspects.contains(&pid) && !owners::is_trusted(pid, services));
 
-        let unseen = !sorted.missing.is_empty() || !sorted.ending.is_empty();
+        let unseen =
+            [&sorted.missing, &sorted.ending, &sorted.untold].iter().any(|it| !it.is_empty());
         let part = |claimant: &Claimant, own| {
             let alone = strangers.is_empty() && !claimant.has_neighbours;
             (claimant.lease, Scene { unseen, ..scene }.part(own, alone))

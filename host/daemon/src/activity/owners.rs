@@ -18,6 +18,7 @@ pub struct Claimant {
     pub job: Option<Arc<Job>>,
     /// The user, if it is a reservation.
     pub reserved_by: Option<u32>,
+    pub is_pod: bool,
     pub within: Option<LeaseId>,
     /// Whether another lease has a share of the device too.
     pub has_neighbours: bool,
@@ -37,6 +38,8 @@ pub struct Sorted {
     /// For each claimant. The processes of an inner lease are also those of the one around it.
     pub own: Vec<BTreeSet<u32>>,
     pub strangers: BTreeSet<u32>,
+    /// On a device that pods share, and of none that can be told.
+    pub untold: BTreeSet<u32>,
     /// Exiting, and so in no cgroup.
     pub ending: BTreeSet<u32>,
     /// Ended, or hidden from the daemon.
@@ -54,11 +57,13 @@ pub fn sort(pids: &BTreeSet<u32>, claimants: &[Claimant]) -> Sorted {
         }
     }
     for &pid in pids {
-        reservation_of(pid, claimants, &sorted.own).map(|at| sorted.own[at].insert(pid));
+        let owner = reservation_of(pid, claimants, &sorted.own).or_else(|| pod_of(pid, claimants));
+        owner.map(|at| sorted.own[at].insert(pid));
     }
     // Asked last: one that still runs was not left out of its job because it had ended.
     for &pid in pids.iter().filter(|pid| !sorted.own.iter().any(|own| own.contains(pid))) {
         match life(pid.cast_signed()) {
+            Life::Running if claimants.iter().any(|it| it.is_pod) => sorted.untold.insert(pid),
             Life::Running => sorted.strangers.insert(pid),
             Life::Ending => sorted.ending.insert(pid),
             Life::Gone => sorted.missing.insert(pid),
@@ -79,6 +84,16 @@ fn reservation_of(pid: u32, claimants: &[Claimant], jobs: &[BTreeSet<u32>]) -> O
     let named = (own.len() > 1).then(|| variable_of(pid.cast_signed(), "HOSTLER_LEASE")).flatten();
     let is_named = |&&at: &&usize| Some(claimants[at].lease.to_string()) == named;
     own.iter().find(is_named).or(own.first()).copied()
+}
+
+/// kubelet names no process, so a pod that has a device to itself answers for all that are on it.
+fn pod_of(pid: u32, claimants: &[Claimant]) -> Option<usize> {
+    if let [only] = claimants {
+        return only.is_pod.then_some(0);
+    }
+    claimants.iter().find(|it| it.is_pod)?;
+    let named = variable_of(pid.cast_signed(), "HOSTLER_LEASE")?;
+    claimants.iter().position(|it| it.is_pod && it.lease.to_string() == named)
 }
 
 pub fn runs_as(pid: u32, uid: u32) -> bool {

@@ -18,7 +18,7 @@ impl Books {
     }
 
     /// Whether nobody may have the device at a position before it is cleaned.
-    pub(super) fn awaits_clean_up(&self, position: usize) -> bool {
+    pub fn awaits_clean_up(&self, position: usize) -> bool {
         self.unclean.contains_key(&self.ledger.inventory().devices()[position].id)
             && self.ledger.holders(position).next().is_none()
     }

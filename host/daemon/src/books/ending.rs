@@ -24,7 +24,7 @@ impl Books {
     pub(super) fn end(&mut self, mut lease: Lease, outcome: Outcome) -> Result<(), Refusal> {
         lease.outcome = Some(outcome);
         let reserved = lease.is_reservation() && lease.grant.is_some();
-        if !reserved && !self.jobs.contains_key(&lease.id) {
+        if !reserved && !lease.is_pod() && !self.jobs.contains_key(&lease.id) {
             return self.strike(&lease);
         }
         // The job ends even if this cannot be recorded: it may be what fills the disk.
@@ -83,6 +83,7 @@ impl Books {
         self.withhold_unclean();
         self.jobs.remove(&lease.id);
         self.reserved.remove(&lease.id);
+        self.pods.remove(&lease.id);
         self.blockers.remove(&lease.id);
         self.warnings.remove(&lease.id);
         self.watchers.remove(&lease.id);

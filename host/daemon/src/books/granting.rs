@@ -92,6 +92,7 @@ impl Books {
         let lease = self.lease(id)?;
         match lease.outcome {
             Some(_) => Err(ended(lease)),
+            None if lease.is_pod() => Err(refuse(Code::Conflict, format!("lease {id} is a pod's"))),
             None if self.jobs.contains_key(&id) || self.entering.contains(&id) => {
                 Err(refuse(Code::Conflict, format!("another process has entered lease {id}")))
             }

@@ -8,6 +8,7 @@ use hostler_core::{
     Remedy, Report, Verdict,
 };
 use hostler_linux::boot;
+use tokio::sync::watch;
 
 use super::Books;
 
@@ -28,6 +29,19 @@ impl Books {
     /// Whether a plugin has had its first whole look at a device.
     pub fn is_checked(&self, device: &DeviceId, source: &str) -> bool {
         self.readings.get(device).is_some_and(|by| by.contains_key(source))
+    }
+
+    /// Wakes whenever a device has become more or less fit to be leased.
+    pub fn fitness_changes(&self) -> watch::Receiver<()> {
+        self.fitness.subscribe()
+    }
+
+    /// A sentence, if the device at a position may still hold its last job's data.
+    pub fn uncleaned(&self, position: usize) -> Option<String> {
+        let device = &self.ledger.inventory().devices()[position];
+        let judgement = self.judgements.get(&device.id)?.get(CLEAN_UP)?;
+        let why = Health::of(CLEAN_UP, [(CLEAN_UP, judgement)].into_iter()).reason?;
+        Some(format!("{} is unhealthy: {why}", device.label()))
     }
 
     /// Of the device at a position.
@@ -233,6 +247,7 @@ impl Books {
             self.cleaning_bell.notify_one();
         }
         if self.ledger.set_fitness(fitness) {
+            self.fitness.send_replace(());
             self.wake_waiters();
         }
         events
@@ -250,7 +265,7 @@ impl Books {
             sick.flat_map(|at| self.ledger.holders(at).map(move |id| (id, at))).collect();
         for (id, at) in doomed {
             if let Some(mut lease) =
-                self.ledger.get(id).filter(|lease| lease.outcome.is_none()).cloned()
+                self.ledger.get(id).filter(|it| it.outcome.is_none() && !it.is_pod()).cloned()
             {
                 lease.detail = self.fault_of(at);
                 drop(self.end(lease, Outcome::Evicted));

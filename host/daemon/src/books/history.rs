@@ -69,7 +69,7 @@ impl Books {
 
     /// `what` is to follow "it".
     pub(super) fn event_about(&self, lease: &Lease, what: &str) -> Event {
-        let text = format!("lease {} ({}) {what}", lease.id, lease.user.name);
+        let text = format!("lease {} ({}) {what}", lease.id, lease.holder());
         let event = Event::new(EventKind::Lease, boot::wall_clock(), text)
             .on(lease.devices().iter().map(|held| &held.id));
         Event { lease: Some(lease.id), ..event }

@@ -46,6 +46,7 @@ impl Books {
             boot: boot::id()?,
             jobs,
             reserved: Default::default(),
+            pods: Default::default(),
             entering: Default::default(),
             blockers: Default::default(),
             warnings: Default::default(),
@@ -63,6 +64,7 @@ impl Books {
             to_prepare,
             history: Default::default(),
             stock: Default::default(),
+            fitness: Default::default(),
             unsynced: false,
             counts: Default::default(),
         };

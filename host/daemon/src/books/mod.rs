@@ -12,6 +12,7 @@ mod history;
 mod inventory;
 mod occupancy;
 mod orders;
+mod pods;
 mod reserving;
 mod rules;
 mod turns;
@@ -53,6 +54,8 @@ pub struct Books {
     jobs: HashMap<LeaseId, Arc<Job>>,
     /// The leases that are reservations.
     reserved: BTreeSet<LeaseId>,
+    /// Those that are pods'.
+    pods: BTreeSet<LeaseId>,
     /// Leases whose job is being made.
     entering: HashSet<LeaseId>,
     blockers: HashMap<LeaseId, Vec<Blocker>>,
@@ -89,6 +92,7 @@ pub struct Books {
     plugin_fates: BTreeMap<String, String>,
     history: watch::Sender<()>,
     stock: watch::Sender<()>,
+    fitness: watch::Sender<()>,
     unsynced: bool,
     counts: Counts,
 }
@@ -184,6 +188,7 @@ impl Books {
             self.reserved.insert(lease.id);
             self.unsynced = true;
         }
+        self.pods.extend(lease.is_pod().then_some(lease.id));
         self.ledger.put(lease);
         if self.next_due().is_some_and(|due| self.alarm_set_for.is_none_or(|set| due < set)) {
             self.alarm.notify_one();

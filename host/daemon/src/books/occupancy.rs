@@ -59,6 +59,7 @@ impl Books {
                 .get(lease)
                 .filter(|it| it.is_reservation())
                 .map(|it| it.user.uid),
+            is_pod: self.pods.contains(&lease),
             within: self.ledger.get(lease).and_then(|it| it.within),
             has_neighbours: ids.len() > 1 && share(lease) != Some(WHOLE),
         };

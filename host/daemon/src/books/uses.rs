@@ -150,7 +150,7 @@ impl Books {
         let mut judged = lease.devices().iter().filter(|held| !any_gpu || held.class == "gpu");
         // What an inner lease leaves idle is still the outer job's to use.
         let idle = lease.within.is_none() && judged.all(is_idle);
-        let grace = self.rules.idle.grace_for(&lease.user);
+        let grace = self.rules.idle.grace_for(&lease.user).filter(|_| !lease.is_pod());
         let warning = &mut self.uses.leases.get_mut(&lease.id)?.idle;
         // A warning stands only for the grace that it named.
         warning.take_if(|warning| !idle || warning.grace != grace);
@@ -250,7 +250,7 @@ impl Books {
         let devices = self.ledger.inventory().devices();
         let mut notes = Vec::from_iter(devices.iter().filter_map(|it| self.occupied(&it.id)));
         for lease in self.ledger.leases() {
-            let note = |what| format!("lease {} ({}) {what}", lease.id, lease.user.name);
+            let note = |what| format!("lease {} ({}) {what}", lease.id, lease.holder());
             notes.extend(self.misuse(lease).map(note));
         }
         notes

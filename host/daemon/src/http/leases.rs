@@ -78,6 +78,10 @@ pub async fn release(
         let mut books = node.books();
         let mut lease = books.lease(id)?.clone();
         require_say(&visitor.account, &lease)?;
+        if lease.is_pod() && node.kubernetes.follows_pods() {
+            let why = format!("lease {id} ends with its pod, {}; delete that", lease.holder());
+            return Err(refuse(Code::Conflict, why).into());
+        }
         books.release(id, Outcome::Released)?;
         // One that had no process is gone already.
         lease.outcome.get_or_insert(Outcome::Released);

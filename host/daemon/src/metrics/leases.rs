@@ -1,6 +1,6 @@
 //! What each lease holds and uses. A waiter has no series of its own.
 
-use hostler_core::{Amount, Lease};
+use hostler_core::{Amount, Lease, Workload};
 
 use super::sheet::{Metric, Sheet, counter, gauge};
 use crate::books::Books;
@@ -8,32 +8,42 @@ use crate::books::Books;
 /// How many pairs of a lease and a device are shown. Only tiny shares can reach it.
 const MOST_HOLDINGS: usize = 1024;
 
-const LEASE: [&str; 3] = ["lease", "user", "queue"];
-const HOLDING: [&str; 5] = ["lease", "user", "queue", "device", "resource"];
+const LEASE: [&str; 7] = ["lease", "user", "queue", "namespace", "pod", "application", "container"];
+const HOLDING: [&str; 9] = [
+    "lease",
+    "user",
+    "queue",
+    "namespace",
+    "pod",
+    "application",
+    "container",
+    "device",
+    "resource",
+];
 
-const GRANTED: Metric<3> =
+const GRANTED: Metric<7> =
     gauge("hostler_lease_granted_timestamp_seconds", LEASE, "When a lease got its devices.");
-const IDLE: Metric<3> = gauge("hostler_lease_idle", LEASE, "1 if a lease has been found idle.");
-const HELD: Metric<5> =
+const IDLE: Metric<7> = gauge("hostler_lease_idle", LEASE, "1 if a lease has been found idle.");
+const HELD: Metric<9> =
     gauge("hostler_lease_held_ratio", HOLDING, "How much of a device a lease holds.");
-const UTILISATION: Metric<5> = gauge(
+const UTILISATION: Metric<9> = gauge(
     "hostler_lease_utilisation_ratio",
     HOLDING,
     "How busy a lease's own processes keep a device, from 0 to 1.",
 );
-const MEMORY_USED: Metric<5> = gauge(
+const MEMORY_USED: Metric<9> = gauge(
     "hostler_lease_memory_used_bytes",
     HOLDING,
     "The memory that a lease's own processes use on a device.",
 );
-const MEMORY_BOOKED: Metric<5> =
+const MEMORY_BOOKED: Metric<9> =
     gauge("hostler_lease_memory_booked_bytes", HOLDING, "The memory that a share stands for.");
-const USED: Metric<5> = counter(
+const USED: Metric<9> = counter(
     "hostler_lease_used_seconds_total",
     HOLDING,
     "A lease's utilisation of a device over time: a minute at 50% is 30 seconds.",
 );
-const MEASURED: Metric<5> = counter(
+const MEASURED: Metric<9> = counter(
     "hostler_lease_measured_seconds_total",
     HOLDING,
     "For how long a lease's utilisation of a device was known.",
@@ -62,10 +72,23 @@ pub fn show(sheet: &mut Sheet, books: &Books) {
 fn show_one(sheet: &mut Sheet, books: &Books, lease: &Lease) {
     let queue = &*books.ledger().queues().get(&lease.terms.queue).name;
     let (id, user) = (&*lease.id.to_string(), &*lease.user.name);
-    lease.grant.iter().for_each(|grant| sheet.time(&GRANTED, [id, user, queue], grant.time));
-    sheet.flag(&IDLE, [id, user, queue], books.idle(lease).is_some());
+    let names = lease.terms.workload.as_ref().map(Workload::names).unwrap_or_default();
+    let [namespace, pod, application, container] = names.map(Option::unwrap_or_default);
+    let labels = [id, user, queue, namespace, pod, application, container];
+    lease.grant.iter().for_each(|grant| sheet.time(&GRANTED, labels, grant.time));
+    sheet.flag(&IDLE, labels, books.idle(lease).is_some());
     for (held, usage) in lease.devices().iter().zip(books.usage(lease)) {
-        let labels = [id, user, queue, held.id.as_str(), &held.resource];
+        let labels = [
+            id,
+            user,
+            queue,
+            namespace,
+            pod,
+            application,
+            container,
+            held.id.as_str(),
+            &held.resource,
+        ];
         sheet.set(&HELD, labels, Amount(held.share.into()).devices());
         sheet.set(&UTILISATION, labels, usage.utilisation);
         sheet.set(&MEMORY_USED, labels, usage.memory.map(|bytes| bytes as f64));

@@ -125,7 +125,9 @@ impl Collector for Sheet {
             let name = name.strip_suffix("_total").unwrap_or(name);
             let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
             for (values, sample) in series {
-                let labels = Vec::from_iter(labels.iter().copied().zip(values));
+                // Prometheus takes an empty label for an absent one.
+                let labels = labels.iter().copied().zip(values).filter(|it| !it.1.is_empty());
+                let labels = Vec::from_iter(labels);
                 let mut encoder = family.encode_family(&labels)?;
                 match (sample, kind) {
                     (Sample::Histogram(histogram), _) => histogram.encode(encoder),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use hostler_api::{UsageBy, UsageRow};
-use hostler_core::WHOLE;
+use hostler_core::{WHOLE, Workload};
 use rusqlite::{OptionalExtension, params};
 use serde::Deserialize;
 
@@ -34,10 +34,19 @@ impl Store {
         let name = match by {
             UsageBy::User => "user",
             UsageBy::Queue => "terms ->> 'queue'",
-            UsageBy::Device => "NULL",
+            UsageBy::Device => "''",
+            UsageBy::Workload => "terms ->> 'workload'",
+            UsageBy::Namespace => "terms ->> '$.workload.namespace'",
+            UsageBy::Application => "terms ->> '$.workload.application'",
+        };
+        // An inner lease counts as part of the one around it, unless only it has the name.
+        let outer_is_named = match by {
+            UsageBy::Workload => "(SELECT terms ->> 'workload' FROM leases WHERE id = it.within)",
+            _ => "within",
         };
         let select = format!(
-            "SELECT id, {name}, devices, granted, ended FROM leases WHERE within IS NULL AND granted < ?2"
+            "SELECT id, {name}, devices, granted, ended FROM leases AS it
+             WHERE {outer_is_named} IS NULL AND {name} IS NOT NULL AND granted < ?2"
         );
         let [since, until, now] = [since, until, now].map(millis);
         self.attempt("read", |db| {
@@ -50,8 +59,12 @@ impl Store {
             let mut sums: BTreeMap<(String, String), (UsageRow, i64)> = BTreeMap::new();
             let mut leases = leases.query([since, until])?;
             while let Some(lease) = leases.next()? {
-                let (id, name, granted): (i64, Option<String>, i64) =
-                    (lease.get(0)?, lease.get(1)?, lease.get(3)?);
+                let (id, granted): (i64, i64) = (lease.get(0)?, lease.get(3)?);
+                let name = match by {
+                    UsageBy::Device => None,
+                    UsageBy::Workload => Some(lease.get::<_, Json<Workload>>(1)?.0.to_string()),
+                    _ => Some(lease.get(1)?),
+                };
                 let ended = lease.get::<_, Option<i64>>(4)?.unwrap_or(now);
                 let hours = |millis: i64| millis.max(0) as f64 / 3_600_000.0;
                 let (inside, whole) =

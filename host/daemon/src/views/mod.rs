@@ -34,6 +34,7 @@ fn status_with(node: &Node, books: &Books, leases: Vec<api::Lease>) -> api::Stat
         books.jobs().filter_map(|(id, _)| Some(format!("lease {id}: {}", books.warning(id)?))),
     );
     notes.extend(books.use_notes());
+    notes.extend(node.kubernetes.notes());
     for lease in books.reservations() {
         let note = |what| format!("lease {} ({}) {what}", lease.id, lease.user.name);
         notes.extend(alerts(node, books, lease).into_iter().map(note));
@@ -141,6 +142,8 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
         Some(job) if node.fence().as_ref().is_some_and(|f| f.covers(job)) => Isolation::Fenced,
         Some(_) => Isolation::Confined,
         None if lease.is_reservation() => reservations::isolation(node, lease),
+        // By the container runtime's own filter.
+        None if lease.is_pod() => Isolation::Confined,
         None => baseline(node),
     };
     let mut warnings = Vec::from_iter(books.warning(lease.id).cloned());

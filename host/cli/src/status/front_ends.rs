@@ -1,0 +1,41 @@
+//! The devices of cluster managers, and the pods and containers that have leases.
+
+use hostler_api::{Device, Lease, Status};
+use hostler_core::{FrontEnd, and_list};
+
+const WORKLOADS_SHOWN: usize = 20;
+const DEVICES_NAMED: usize = 8;
+
+pub fn owners(status: &Status) -> impl Iterator<Item = String> {
+    FrontEnd::MANAGERS.into_iter().filter_map(|manager| {
+        let own = Vec::from_iter(status.devices.iter().filter(|it| it.owner == Some(manager)));
+        let devices = match own.len() {
+            0 => return None,
+            count if count == status.devices.len() => "every device".into(),
+            count if count > DEVICES_NAMED => format!("{count} devices"),
+            _ => and_list(own.into_iter().map(|Device { label, .. }| label)),
+        };
+        Some(format!("kept for {}: {devices}", manager.name()))
+    })
+}
+
+/// The table has no room for their whole names.
+pub fn workloads(status: &Status) -> Vec<String> {
+    let line = |Lease { id, user, workload, devices, .. }: &Lease| {
+        let workload = workload.as_ref().filter(|_| !devices.is_empty())?;
+        Some(match workload.front_end {
+            FrontEnd::Kubernetes if workload.pod.is_none() => {
+                format!("lease {id} is for a container that kubelet has not named")
+            }
+            FrontEnd::Kubernetes => format!("lease {id} is for pod {workload}"),
+            FrontEnd::Yarn => format!("lease {id} ({user}) is for {workload}"),
+            FrontEnd::Containers => format!("lease {id} ({user}) is for container {workload}"),
+        })
+    };
+    let mut lines = Vec::from_iter(status.leases.iter().filter_map(line));
+    if lines.len() > WORKLOADS_SHOWN {
+        let more = lines.split_off(WORKLOADS_SHOWN).len();
+        lines.push(format!("{more} more are for containers; `hostler leases` lists them"));
+    }
+    lines
+}

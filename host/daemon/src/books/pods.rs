@@ -1,0 +1,78 @@
+//! The leases of pods. kubelet has chosen their devices, so they neither wait nor count to a limit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hostler_api::Refusal;
+use hostler_core::{FrontEnd, Grant, Lease, LeaseId, Request, Terms, User, Workload};
+use hostler_linux::boot;
+
+use super::Books;
+
+impl Books {
+    pub fn pods(&self) -> impl Iterator<Item = &Lease> {
+        self.pods.iter().filter_map(|&id| self.ledger.get(id))
+    }
+
+    /// Those that have any of these units.
+    pub fn pods_with(&self, units: &BTreeSet<String>) -> Vec<LeaseId> {
+        self.pods().filter(|it| !it.terms.units.is_disjoint(units)).map(|it| it.id).collect()
+    }
+
+    /// For a container that has yet to start, and to be named.
+    pub fn open_pod(
+        &mut self,
+        units: BTreeSet<String>,
+        shares: &BTreeMap<usize, u32>,
+        reason: String,
+    ) -> Result<LeaseId, Refusal> {
+        let mut grant =
+            Grant::of_shares(self.ledger.inventory(), shares, reason, boot::wall_clock());
+        grant.preparing = grant.devices.iter().any(|held| held.steps.prepare);
+        self.take_on_pod(units, grant, Workload::unnamed(FrontEnd::Kubernetes))
+    }
+
+    /// For one that runs already.
+    pub fn adopt_pod(
+        &mut self,
+        units: BTreeSet<String>,
+        shares: &BTreeMap<usize, u32>,
+        workload: Workload,
+    ) -> Result<LeaseId, Refusal> {
+        let reason = "the pod had them already".into();
+        let grant = Grant::of_shares(self.ledger.inventory(), shares, reason, boot::wall_clock());
+        let devices = Vec::from_iter(grant.devices.iter().map(|held| held.id.clone()));
+        let id = self.take_on_pod(units, grant, workload)?;
+        // Its processes were counted as strangers.
+        devices.iter().for_each(|device| self.occupants.get_mut(device).map_or((), Vec::clear));
+        self.reassess();
+        Ok(id)
+    }
+
+    fn take_on_pod(
+        &mut self,
+        units: BTreeSet<String>,
+        grant: Grant,
+        workload: Workload,
+    ) -> Result<LeaseId, Refusal> {
+        let (id, name) = (self.next_id(), FrontEnd::Kubernetes.word());
+        let mut request = Request::default();
+        for held in &grant.devices {
+            *request.resources.entry(held.resource.clone()).or_default() += 1;
+        }
+        let terms =
+            Terms { queue: name.into(), workload: Some(workload), units, ..Terms::default() };
+        let lease = Lease::new(id, User { uid: 0, name: name.into() }, request, terms, grant.time);
+        self.take_on(Lease { grant: Some(grant), ..lease }, None).map(|()| id)
+    }
+
+    /// If the store fails, the next list of pods brings the name again.
+    pub fn name_pod(&mut self, id: LeaseId, workload: Workload) {
+        let unnamed = |lease: &&Lease| lease.terms.workload.as_ref() != Some(&workload);
+        let Some(mut lease) = self.ledger.get(id).filter(unnamed).cloned() else { return };
+        let event = self.event_about(&lease, &format!("is for {workload}"));
+        lease.terms.workload = Some(workload);
+        if self.chronicle(&[event], |store| store.save(&lease, None)).is_ok() {
+            self.publish(lease);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Makes the lease for what kubelet has chosen, and says what the container needs.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hostler_core::{DeviceId, LeaseId, LeaseState, Options, Outcome};
+use hostler_kubelet::{Delivery, Passed};
+use tokio::time::sleep;
+
+use super::catalogue::Claim;
+use super::{Catalogue, Pods};
+use crate::books::{Books, fate};
+use crate::config::Pass;
+use crate::node::Node;
+use crate::supervision::leaves;
+use crate::{provisions, views};
+
+const A_MOMENT: Duration = Duration::from_millis(5);
+
+/// It refuses only what would give a device two owners, or a pod another's data.
+pub async fn allocate(
+    node: &Node,
+    pods: &mut Pods,
+    resource: &str,
+    ids: &[String],
+    reason: String,
+) -> Result<Delivery, String> {
+    // kubelet has these free, so the pods that had them are gone, whatever the ledger says.
+    let earlier = {
+        let books = node.books();
+        books.pods_with(&claim(&books, resource, ids)?.units)
+    };
+    for id in earlier {
+        outlast(node, id).await?;
+    }
+    let (lease, devices) = loop {
+        {
+            let mut books = node.books();
+            let Claim { units, shares } = claim(&books, resource, ids)?;
+            if !shares.keys().any(|&at| books.awaits_clean_up(at)) {
+                shares.keys().find_map(|&at| books.uncleaned(at)).map_or(Ok(()), Err)?;
+                let inventory = books.ledger().inventory().clone();
+                let devices = shares.keys().map(|&at| &inventory.devices()[at]);
+                let lease = match books.open_pod(units, &shares, reason) {
+                    Err(refusal) if devices.clone().any(|device| device.steps.prepare) => {
+                        return Err(refusal.error);
+                    }
+                    // If the store fails now, the pod is adopted once it works.
+                    opened => opened.ok(),
+                };
+                break (lease, Vec::from_iter(devices.map(|device| device.id.clone())));
+            }
+        }
+        sleep(A_MOMENT).await;
+    };
+    let delivery = async {
+        if let Some(id) = lease {
+            pods.expect(id);
+            leaves(node, id, LeaseState::Preparing).await;
+            match node.books().lease(id).map_err(|refusal| refusal.error)? {
+                lease if lease.outcome.is_some() => Err(format!("lease {id} {}", fate(lease)))?,
+                _ => {}
+            }
+        }
+        deliver(node, lease, &devices).await
+    };
+    delivery.await.inspect_err(|_| {
+        lease.map(|id| node.books().release(id, Outcome::Failed));
+    })
+}
+
+fn claim(books: &Books, resource: &str, ids: &[String]) -> Result<Claim, String> {
+    let catalogue = Catalogue::of(books);
+    for id in ids {
+        let at = catalogue.locate(resource, id).map(|(at, _)| at);
+        let at = at.filter(|at| catalogue.entries.contains_key(at));
+        let at =
+            at.ok_or_else(|| format!("{id} is not one of Kubernetes' devices on this node"))?;
+        if let Some(lease) = catalogue.unknown_holder(books, at) {
+            let label = catalogue.inventory.devices()[at].label();
+            return Err(format!("{label} is held by lease {} ({})", lease.id, lease.holder()));
+        }
+    }
+    Ok(catalogue.claim(resource, ids))
+}
+
+/// Ends a lease, and waits for its last process and its clean-up.
+async fn outlast(node: &Node, id: LeaseId) -> Result<(), String> {
+    drop(node.books().release(id, Outcome::Exited));
+    let mut stuck = node.kubernetes.stuck.subscribe();
+    tokio::select! {
+        () = leaves(node, id, LeaseState::Releasing) => Ok(()),
+        _ = stuck.wait_for(|stuck| stuck.contains(&id)) => match node.books().blockers(id) {
+            [] => Ok(()),
+            blockers => Err(format!("lease {id} has ended, but {}", views::blocked_by(blockers))),
+        },
+    }
+}
+
+async fn deliver(
+    node: &Node,
+    lease: Option<LeaseId>,
+    devices: &[DeviceId],
+) -> Result<Delivery, String> {
+    let pass = node.config().kubernetes.as_ref().map_or(Pass::Specs, |rules| rules.pass);
+    let mut delivery = Delivery::default();
+    if pass == Pass::Variables {
+        delivery.variables = node.books().vendors_variables(devices)?;
+    } else {
+        let needs = provisions::provisions(node, devices, &Options::new()).await?;
+        delivery.variables = needs.variables;
+        if pass == Pass::Cdi {
+            delivery.cdi_devices = devices.iter().map(crate::cdi::for_pods).collect();
+        } else {
+            delivery.nodes = needs.nodes.iter().map(passed).collect();
+            delivery.mounts = needs.mounts.iter().map(passed).collect();
+        }
+    }
+    let devices = Vec::from_iter(devices.iter().map(DeviceId::as_str)).join(",");
+    delivery.variables.extend(BTreeMap::from([("HOSTLER_DEVICES".into(), devices)]));
+    delivery.variables.extend(lease.map(|id| ("HOSTLER_LEASE".into(), id.to_string())));
+    Ok(delivery)
+}
+
+fn passed(it: &provisions::Passed) -> Passed {
+    let [host, container] = [&it.host, &it.container].map(|path| path.to_string_lossy().into());
+    Passed { host, container, read_only: it.read_only }
+}

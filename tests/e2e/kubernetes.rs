@@ -1,0 +1,77 @@
+//! The device plugin, against kubelet's side of its protocols.
+
+mod offering;
+mod owners;
+mod pods;
+
+use std::collections::BTreeMap;
+
+use hostler_api::{Lease, Status};
+use hostler_kubelet::fake::Kubelet;
+use hostler_kubelet::{Delivery, Holding};
+
+use crate::rig::{Rig, until};
+
+const GPU: &str = "nvidia.com/gpu";
+
+/// Starts kubelet, and turns the front end on with these further lines.
+fn kubelet(rig: &mut Rig, lines: &str) -> Kubelet {
+    rig.configure(
+        "kubernetes.kubelet-dir = 'kubelet'\nkubernetes.labels-file = 'features/hostler'",
+    );
+    rig.configure("kubernetes.spec-dir = 'cdi'").configure(lines);
+    restart_kubelet(rig, &[])
+}
+
+fn restart_kubelet(rig: &Rig, holdings: &[Holding]) -> Kubelet {
+    Kubelet::start(&rig.path("kubelet"), holdings.into()).unwrap()
+}
+
+/// The ids of a resource's healthy units, once there are so many.
+#[track_caller]
+fn healthy(kubelet: &Kubelet, resource: &str, count: usize) -> Vec<String> {
+    until(&format!("kubelet has {count} healthy {resource}"), || {
+        let units = kubelet.units().remove(resource)?.into_iter();
+        let ids = Vec::from_iter(units.filter(|unit| unit.healthy).map(|unit| unit.id));
+        Some(ids).filter(|ids| ids.len() == count)
+    })
+}
+
+fn holding(pod: &str, resource: &str, ids: &[String]) -> Holding {
+    Holding {
+        namespace: "lab".into(),
+        pod: pod.into(),
+        container: "main".into(),
+        resource: resource.into(),
+        ids: ids.iter().cloned().collect(),
+    }
+}
+
+fn lease_of<'a>(status: &'a Status, pod: &str) -> Option<&'a Lease> {
+    status.leases.iter().find(|lease| lease.holder() == pod)
+}
+
+#[track_caller]
+fn named(rig: &Rig, pod: &str) -> Lease {
+    until("the pod has a lease", || lease_of(&rig.status(), pod).cloned())
+}
+
+/// Allocates as kubelet would, and lists that pod alone.
+fn admit(rig: &Rig, kubelet: &Kubelet, pod: &str, ids: &[String]) -> (Lease, Delivery) {
+    let delivery = kubelet.allocate(GPU, ids).unwrap();
+    kubelet.set_holdings(vec![holding(pod, GPU, ids)]);
+    (named(rig, pod), delivery)
+}
+
+/// Returns once the daemon has acted on a list that it asked for after now.
+fn reconciled(kubelet: &Kubelet) {
+    let before = kubelet.lists();
+    until("the daemon has asked twice", || (kubelet.lists() > before + 1).then_some(()));
+}
+
+fn labels(rig: &Rig) -> BTreeMap<String, String> {
+    let text =
+        until("there are labels", || std::fs::read_to_string(rig.path("features/hostler")).ok());
+    let pairs = text.lines().map(|line| line.split_once('=').unwrap());
+    pairs.map(|(name, value)| (name.into(), value.into())).collect()
+}

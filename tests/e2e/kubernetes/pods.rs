@@ -1,0 +1,183 @@
+//! The ledger follows kubelet.
+
+use hostler_core::LeaseState;
+
+use super::{GPU, admit, healthy, holding, kubelet, lease_of, named, reconciled};
+use crate::rig::{ANY, FakeGpu, Job, Kernel, gpu, on, until};
+
+#[test]
+fn lease_shows_its_pod_everywhere_and_ends_with_it() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "health.interval = '50ms'\nleases.enter-within = '1d'");
+        rig.start();
+        let ids = healthy(&kubelet, GPU, 8);
+        let (lease, _) = admit(rig, &kubelet, "train", &ids[..1]);
+        let mut process = Job::spawn(rig.shell(None, "sh")).started();
+        rig.hostler(&format!("sim use 0 --pid {} --utilisation 60%", process.pid())).succeeded();
+        let series =
+            r#"hostler_lease_utilisation_ratio{namespace="lab",pod="train",container="main"}"#;
+        rig.scrape_when(series, 0.6);
+        assert!(rig.status().devices[0].occupants.is_empty());
+        assert!(rig.shown().contains("lease 1 is for pod lab/train/main"));
+        rig.hostler("release 1").failed(1, "lease 1 ends with its pod, lab/train/main");
+        rig.hostler("run --lease 1 -- true").failed(125, "lease 1 is a pod's");
+
+        process.kill();
+        kubelet.set_holdings(Vec::new());
+        assert!(rig.fate(lease.id).contains("finished"));
+        for (by, name) in
+            [("workload", "lab/train/main"), ("namespace", "lab"), ("queue", "kubernetes")]
+        {
+            let usage = rig.hostler(&format!("usage --by {by} --json")).json();
+            assert_eq!(usage["rows"][0]["name"], name);
+        }
+        assert_eq!(
+            rig.hostler("usage --by application --json").json()["rows"],
+            serde_json::json!([])
+        );
+    });
+}
+
+#[test]
+fn next_pod_gets_a_device_although_the_ledger_still_has_the_last() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "");
+        rig.start();
+        let ids = healthy(&kubelet, GPU, 8);
+        let (first, _) = admit(rig, &kubelet, "first", &ids[..2]);
+        kubelet.set_holdings(Vec::new());
+        let (second, _) = admit(rig, &kubelet, "second", &ids[1..3]);
+        assert!(rig.fate(first.id).contains("finished"));
+        assert_eq!(Vec::from_iter(rig.status().leases.iter().map(|it| it.id)), [second.id]);
+    });
+}
+
+#[test]
+fn next_pod_waits_for_a_process_that_is_slow_to_die() {
+    on(&[Kernel::V2], |rig| {
+        let kubelet = kubelet(rig, "kubernetes.devices = ['GPU-a']");
+        let _master = rig.use_fake_nvml().make_openable_node();
+        let mut process = Job::spawn(rig.shell(None, "sh")).started();
+        let extra = format!("process {} 100", process.pid());
+        rig.plug_in(&[gpu("a", 1, 0)]).start();
+        let ids = healthy(&kubelet, GPU, 1);
+        admit(rig, &kubelet, "first", &ids);
+        process.ask(&format!("exec 7<{}; echo", rig.nvidia(0).display()));
+        rig.plug_in(&[FakeGpu { extra, ..gpu("a", 1, 0) }]);
+        kubelet.set_holdings(Vec::new());
+        std::thread::scope(|scope| {
+            let next = scope.spawn(|| kubelet.allocate(GPU, &ids));
+            let status = rig.until("it is named", |it| !it.leases[0].blockers.is_empty());
+            assert_eq!((status.leases.len(), status.leases[0].state), (1, LeaseState::Releasing));
+            // It is not failed for a moment's delay, and not let on while the other stays.
+            let refusal = next.join().unwrap().unwrap_err();
+            assert!(refusal.contains(&format!("process {} (sh", process.pid())), "{refusal}");
+        });
+        healthy(&kubelet, GPU, 0);
+        process.kill();
+        rig.plug_in(&[gpu("a", 1, 0)]);
+        healthy(&kubelet, GPU, 1);
+        kubelet.allocate(GPU, &ids).unwrap();
+    });
+}
+
+#[test]
+fn allocation_that_no_pod_follows_expires() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "leases.enter-within = '200ms'");
+        rig.start();
+        let ids = healthy(&kubelet, GPU, 8);
+        kubelet.set_holdings(vec![holding("kept", GPU, &ids[..1])]);
+        kubelet.allocate(GPU, &ids[..1]).unwrap();
+        let lost = kubelet.allocate(GPU, &ids[1..2]).unwrap().variables["HOSTLER_LEASE"].parse();
+        assert!(rig.fate(hostler_core::LeaseId(lost.unwrap())).contains("expired"));
+        assert_eq!(named(rig, "kept").state, LeaseState::Active);
+    });
+}
+
+#[test]
+fn pods_that_hold_devices_at_the_first_start_are_adopted_whoever_owns_those() {
+    on(ANY, |rig| {
+        let ids = Vec::from_iter(rig.start().status().devices.iter().map(|it| it.id.to_string()));
+        rig.stop(rustix::process::Signal::TERM);
+        let kubelet = kubelet(rig, "kubernetes.exclude = [7]");
+        kubelet.set_holdings(vec![
+            holding("old", GPU, &ids[..2]),
+            holding("sliced", GPU, &[format!("{}::3", ids[2])]),
+            holding("astray", GPU, &ids[7..]),
+            holding("foreign", "example.com/nic", &["eth0".into()]),
+        ]);
+        let status = rig.launch().status();
+        assert_eq!(
+            Vec::from_iter(status.leases.iter().map(|it| it.holder())),
+            ["old", "sliced", "astray"]
+        );
+        rig.hostler("run --device 7 --no-wait -- true").failed(75, "held by lease 3");
+        // kubelet would not count a replica against the whole card.
+        assert_eq!(healthy(&kubelet, GPU, 6), [&ids[..2], &ids[3..7]].concat());
+        assert!(kubelet.allocate(GPU, &ids[2..3]).unwrap_err().contains("lab/sliced/main"));
+
+        kubelet.set_holdings(Vec::new());
+        healthy(&kubelet, GPU, 7);
+        rig.hostler("run --device 7 -- true").succeeded();
+    });
+}
+
+#[test]
+fn replicas_are_told_apart_by_their_lease() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "kubernetes.replicas = { 0 = 2 }\nhealth.interval = '50ms'");
+        rig.start();
+        let ids = healthy(&kubelet, GPU, 9);
+        let start = |at: usize, percent| {
+            let lease = &kubelet.allocate(GPU, &ids[at..=at]).unwrap().variables["HOSTLER_LEASE"];
+            let job =
+                Job::spawn(rig.shell(None, &format!("env HOSTLER_LEASE={lease} sh"))).started();
+            rig.hostler(&format!("sim use 0 --pid {} --utilisation {percent}%", job.pid()))
+                .succeeded();
+            job
+        };
+        let _processes = [start(0, 10), start(1, 60)];
+        kubelet.set_holdings(vec![holding("a", GPU, &ids[..1]), holding("b", GPU, &ids[1..2])]);
+        let scrape = rig.scrape_when(r#"hostler_lease_utilisation_ratio{pod="b"}"#, 0.6);
+        scrape.has(&[(r#"hostler_lease_utilisation_ratio{pod="a"}"#, 0.1)]);
+    });
+}
+
+#[test]
+fn neither_a_fault_nor_idleness_ends_a_pods_lease() {
+    on(ANY, |rig| {
+        let idle = "idle = { window = '100ms', grace = '0s', action = 'reclaim' }";
+        let kubelet =
+            kubelet(rig, &format!("health = {{ evict = true, interval = '50ms' }}\n{idle}"));
+        rig.start();
+        let ids = healthy(&kubelet, GPU, 8);
+        let (lease, _) = admit(rig, &kubelet, "train", &ids[..1]);
+        rig.until("it is idle", |status| status.leases.iter().any(|lease| lease.idle.is_some()));
+        reconciled(&kubelet);
+        rig.hostler("sim fault 0 lost").succeeded();
+        healthy(&kubelet, GPU, 7);
+        reconciled(&kubelet);
+        assert_eq!(lease_of(&rig.status(), "train").map(|it| it.id), Some(lease.id));
+    });
+}
+
+#[test]
+fn pod_is_refused_a_device_that_was_not_prepared_or_not_cleaned() {
+    const UNRULY: &str = "example.com/unruly";
+    on(&[Kernel::Advisory], |rig| {
+        let kubelet = kubelet(rig, "plugins.unruly.settings.discover = 'crowd'");
+        rig.configure("plugins.unruly.settings.count = 1\nplugins.unruly.settings.steps = true");
+        rig.configure("plugins.unruly.settings.prepare = 'fail'").add_unruly().start();
+        let ids = healthy(&kubelet, UNRULY, 1);
+        assert!(kubelet.allocate(UNRULY, &ids).unwrap_err().contains("could not start"));
+
+        rig.config = rig.config.replace("settings.prepare", "settings.clean-up");
+        rig.save_config();
+        until("it is prepared", || {
+            kubelet.units().get(UNRULY).and_then(|_| kubelet.allocate(UNRULY, &ids).ok())
+        });
+        assert!(kubelet.allocate(UNRULY, &ids).unwrap_err().contains("it was not cleaned"));
+        healthy(&kubelet, UNRULY, 0);
+    });
+}
