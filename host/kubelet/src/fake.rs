@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
@@ -20,6 +21,9 @@ use crate::pod_resources::pod_resources_lister_server::{
 use crate::pod_resources::{Container, Everything, Pod, Pods, Units};
 use crate::socket::{self, PLUGINS, POD_RESOURCES, REGISTRATION};
 use crate::{Delivery, Holding, Passed, Unit};
+
+/// The real one waits for ever.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Dropping it is kubelet's death: its sockets stay behind.
 pub struct Kubelet {
@@ -151,7 +155,7 @@ impl Shared {
 impl Registration for Shared {
     async fn register(&self, request: Request<Introduction>) -> tonic::Result<Response<Nothing>> {
         let Introduction { version, socket_name, resource, .. } = request.into_inner();
-        let channel = socket::connect(&self.folder.join(PLUGINS).join(socket_name)).await;
+        let channel = socket::connect(&self.folder.join(PLUGINS).join(socket_name), PATIENCE).await;
         let channel = channel.map_err(|error| Status::unavailable(error.to_string()))?;
         let mut client = DevicePluginClient::new(channel);
         let options = client.get_device_plugin_options(Nothing {}).await?.into_inner();

@@ -64,7 +64,8 @@ pub async fn ask<T>(
     path: &Path,
     call: impl AsyncFnOnce(Channel) -> tonic::Result<tonic::Response<T>>,
 ) -> Result<T, Error> {
-    let channel = connect(path).await.map_err(|cause| Error::new(action, path, &cause))?;
+    let channel =
+        connect(path, PATIENCE).await.map_err(|cause| Error::new(action, path, &cause))?;
     call(channel).await.map(tonic::Response::into_inner).map_err(|status| Error {
         action,
         path: path.into(),
@@ -72,7 +73,7 @@ pub async fn ask<T>(
     })
 }
 
-pub async fn connect(path: &Path) -> Result<Channel, transport::Error> {
+pub async fn connect(path: &Path, patience: Duration) -> Result<Channel, transport::Error> {
     let endpoint = transport::Endpoint::from_shared(format!("unix://{}", path.display()))?;
-    endpoint.connect_timeout(PATIENCE).timeout(PATIENCE).connect().await
+    endpoint.connect_timeout(patience).timeout(patience).connect().await
 }

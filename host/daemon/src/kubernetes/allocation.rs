@@ -1,6 +1,7 @@
 //! Makes the lease for what kubelet has chosen, and says what the container needs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_core::{DeviceId, LeaseId, LeaseState, Options, Outcome};
@@ -13,13 +14,13 @@ use crate::books::{Books, fate};
 use crate::config::Pass;
 use crate::node::Node;
 use crate::supervision::leaves;
-use crate::{provisions, views};
+use crate::{cdi, provisions, views};
 
 const A_MOMENT: Duration = Duration::from_millis(5);
 
 /// It refuses only what would give a device two owners, or a pod another's data.
 pub async fn allocate(
-    node: &Node,
+    node: &Arc<Node>,
     pods: &mut Pods,
     resource: &str,
     ids: &[String],
@@ -98,26 +99,27 @@ async fn outlast(node: &Node, id: LeaseId) -> Result<(), String> {
 }
 
 async fn deliver(
-    node: &Node,
+    node: &Arc<Node>,
     lease: Option<LeaseId>,
     devices: &[DeviceId],
 ) -> Result<Delivery, String> {
     let pass = node.config().kubernetes.as_ref().map_or(Pass::Specs, |rules| rules.pass);
     let mut delivery = Delivery::default();
     if pass == Pass::Variables {
-        delivery.variables = node.books().vendors_variables(devices)?;
+        delivery.variables = vendors_variables(&mut node.books(), devices)?;
     } else {
         let needs = provisions::provisions(node, devices, &Options::new()).await?;
         delivery.variables = needs.variables;
         if pass == Pass::Cdi {
-            delivery.cdi_devices = devices.iter().map(crate::cdi::for_pods).collect();
+            cdi::settle(node).await;
+            delivery.cdi_devices = devices.iter().map(cdi::for_pods).collect();
         } else {
             delivery.nodes = needs.nodes.iter().map(passed).collect();
             delivery.mounts = needs.mounts.iter().map(passed).collect();
         }
     }
     let devices = Vec::from_iter(devices.iter().map(DeviceId::as_str)).join(",");
-    delivery.variables.extend(BTreeMap::from([("HOSTLER_DEVICES".into(), devices)]));
+    delivery.variables.insert("HOSTLER_DEVICES".into(), devices);
     delivery.variables.extend(lease.map(|id| ("HOSTLER_LEASE".into(), id.to_string())));
     Ok(delivery)
 }
@@ -125,4 +127,17 @@ async fn deliver(
 fn passed(it: &provisions::Passed) -> Passed {
     let [host, container] = [&it.host, &it.container].map(|path| path.to_string_lossy().into());
     Passed { host, container, read_only: it.read_only }
+}
+
+/// A container has one answer for each of its resources, so no vendor may speak in another's.
+fn vendors_variables(
+    books: &mut Books,
+    devices: &[DeviceId],
+) -> Result<BTreeMap<String, String>, String> {
+    let inventory = books.ledger().inventory().clone();
+    let positions = Vec::from_iter(devices.iter().filter_map(|id| inventory.position(id)));
+    let Some(&first) = positions.first() else { return Ok(BTreeMap::new()) };
+    let devices = Vec::from_iter(positions.iter().map(|&at| &inventory.devices()[at]));
+    let variables = books.advisers().own_variables(inventory.plugin(first), &devices)?;
+    Ok(variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
 }

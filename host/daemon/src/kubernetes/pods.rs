@@ -174,7 +174,7 @@ async fn supervise(node: Arc<Node>, id: LeaseId) {
     let stuck = &node.kubernetes.stuck;
     let overdue = async {
         sleep(DYING).await;
-        stuck.send_modify(|stuck| drop(stuck.insert(id)));
+        stuck.send_if_modified(|stuck| stuck.insert(id));
         std::future::pending().await
     };
     // One that failed had no container.

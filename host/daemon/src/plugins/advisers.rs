@@ -46,8 +46,22 @@ impl Advisers {
         devices: &[&Device],
         options: &Options,
     ) -> Result<Needs, String> {
+        self.vendor(plugin)?.for_container(devices, options).map_err(|error| error.to_string())
+    }
+
+    /// One vendor's variables for a process that can open only these of its devices.
+    pub fn own_variables(
+        &mut self,
+        plugin: &str,
+        devices: &[&Device],
+    ) -> Result<Vec<(String, Option<String>)>, String> {
+        let variables = self.vendor(plugin)?.variables(devices, true, &Options::new());
+        variables.map_err(|error| error.to_string())
+    }
+
+    fn vendor(&mut self, plugin: &str) -> Result<&mut Environment, String> {
         let at = self.rank(plugin).ok_or_else(|| format!("plugin {plugin} is not loaded"))?;
-        self.vendors[at].1.for_container(devices, options).map_err(|error| error.to_string())
+        Ok(&mut self.vendors[at].1)
     }
 
     /// The vendors' variables for a job. Only a vendor whose devices it has can stop it.
