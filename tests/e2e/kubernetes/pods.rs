@@ -14,7 +14,7 @@ fn lease_shows_its_pod_everywhere_and_ends_with_it() {
         let (lease, _) = admit(rig, &kubelet, "train", &ids[..1]);
         let mut process = Job::spawn(rig.shell(None, "sh")).started();
         rig.hostler(&format!("sim use 0 --pid {} --utilisation 60%", process.pid())).succeeded();
-        let series = "hostler_lease_utilisation_ratio namespace=lab pod=train container=main";
+        let series = "lease_utilisation_ratio namespace=lab pod=train container=main";
         rig.scrape_when(series, 0.6);
         assert!(rig.status().devices[0].occupants.is_empty());
         assert!(rig.shown().contains("lease 1 is for pod lab/train/main"));
@@ -138,8 +138,8 @@ fn replicas_are_told_apart_by_their_lease() {
         };
         let _processes = [start(0, 10), start(1, 60)];
         kubelet.set_holdings(vec![holding("a", GPU, &ids[..1]), holding("b", GPU, &ids[1..2])]);
-        let scrape = rig.scrape_when("hostler_lease_utilisation_ratio pod=b", 0.6);
-        scrape.has(&[("hostler_lease_utilisation_ratio pod=a", 0.1)]);
+        let scrape = rig.scrape_when("lease_utilisation_ratio pod=b", 0.6);
+        scrape.has(&[("lease_utilisation_ratio pod=a", 0.1)]);
     });
 }
 

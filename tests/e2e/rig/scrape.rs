@@ -48,7 +48,9 @@ impl Scrape {
         let mut words = series.split(' ');
         let name = format!("hostler_{}", words.next().unwrap());
         let labels = Vec::from_iter(words.map(|word| word.split_once('=').unwrap()));
-        let has = |it: &&Sample| labels.iter().all(|&(label, value)| it.labels[label] == value);
+        let has = |it: &&Sample| {
+            labels.iter().all(|&(label, value)| it.labels.get(label).is_some_and(|it| it == value))
+        };
         self.samples.iter().filter(|it| it.name == name).filter(has).collect()
     }
 
