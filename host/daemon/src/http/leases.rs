@@ -6,14 +6,14 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use hostler_api::{self as api, NewContainer, NewLease, NewPlacement, Watch};
+use hostler_api::{self as api, Code, NewContainer, NewLease, NewPlacement, Watch};
 use hostler_core::{LeaseId, LeaseState, Outcome};
 
 use super::inputs::{Asked, LeasePath, Sent, Shared};
 use super::{Answer, LONGEST_WATCH, Refused, Visitor, reserving};
 use crate::admission::require_say;
 use crate::books::ended;
-use crate::error::failed;
+use crate::error::{failed, refuse};
 use crate::node::Node;
 use crate::{admission, cdi, containers, supervision, views};
 
