@@ -51,6 +51,9 @@ fn described(gpu: &Gpu, driver_version: &str) -> Device {
     let lasting = |a: &&Attribute| matches!(a.name.as_str(), "memory" | "compute-capability");
     device.attributes.extend(gpu.attributes.iter().filter(lasting).cloned());
     device.attributes.push(Attribute::new("driver-version", driver_version));
+    let capability = gpu.attributes.text("compute-capability").unwrap_or_default();
+    device.attributes.extend(labels("gpu.compute", &["major", "minor"], capability));
+    device.attributes.extend(labels("cuda.driver", &["major", "minor", "rev"], driver_version));
     if !gpu.instances.is_empty() {
         let own = device.nodes.iter_mut().filter(|node| node.scope == Scope::Exclusive);
         own.for_each(|node| node.scope = Scope::Shared);
@@ -59,6 +62,12 @@ fn described(gpu: &Gpu, driver_version: &str) -> Device {
         device.withheld = Some(reason.into());
     }
     device
+}
+
+/// The parts of a version, as pods written for NVIDIA's own device plugin select nodes by them.
+fn labels(name: &str, parts: &[&str], version: &str) -> impl Iterator<Item = Attribute> {
+    let parts = parts.iter().zip(version.split_terminator('.'));
+    parts.map(move |(part, number)| Attribute::new(&format!("node-label.{name}.{part}"), number))
 }
 
 fn device(id: String, index: u32, model: &str, pci: &str, minor: Option<u32>) -> Device {
