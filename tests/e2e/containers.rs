@@ -5,6 +5,8 @@ mod refusals;
 mod runtime;
 mod within;
 
+use std::time::{Duration, Instant};
+
 use hostler_core::{FrontEnd, Isolation, LeaseState, Workload};
 use rustix::process::Signal;
 
@@ -102,6 +104,41 @@ fn restarted_container_waits_for_its_last_lease_to_go() {
         // Late, and about the container's earlier life.
         first.poststop(rig).succeeded();
         assert_eq!(again.lease(rig).state, LeaseState::Active);
+    });
+}
+
+#[test]
+fn stop_returns_once_the_devices_are_free_or_it_has_waited_its_time() {
+    on(&[Kernel::V2], |rig| {
+        serving(rig).configure("leases.kill-after = '500ms'").start();
+        let mut container = Container::create(rig).start(rig, &["--device 0"]);
+        let straggler = container.exec(rig);
+        straggler.ask("trap '' TERM");
+        container.shell.kill();
+        container.shell.ended();
+        let began = Instant::now();
+        container.poststop(rig).succeeded();
+        assert!(rig.status().leases.is_empty() || began.elapsed() >= Duration::from_secs(2));
+    });
+}
+
+#[test]
+fn podmans_name_and_a_refusal_get_past_a_runtime_that_passes_on_neither() {
+    on(ANY, |rig| {
+        let container = Container::create(serving(rig).start());
+        container.hooks(rig, &["--device 6"]).failed(1, "leaves it out");
+        let id = &container.id;
+        let hook = format!("hostler hook create-runtime --device 0 <{id}/state 2>/dev/null");
+        rig.put("crun", format!("{hook}\nexit $?"), 0o644);
+        rig.put("conmon", "sh crun --log oci-log\nexit $?", 0o644);
+        let log = rig.put("oci-log", "", 0o644);
+        let start = || Ran::of(&mut rig.shell(None, &format!("sh conmon -c {id} -n trainer")));
+        start().failed(1, "cannot have gpu 6");
+        assert!(std::fs::read_to_string(log).unwrap().contains("cannot have gpu 6"));
+
+        rig.put(&format!("{id}/config.json"), "{}", 0o644);
+        start().succeeded();
+        assert_eq!(container.lease(rig).workload.unwrap().application.unwrap(), "trainer");
     });
 }
 

@@ -11,6 +11,9 @@ pub const OPENS: &str = "sh -c 'for n in 0 1 2 3 4 5 6 7; do [ -c /dev/nvidia$n 
     case $(head -c0 /dev/nvidia$n 2>&1) in *\"No such device or address\") printf $n;; \
     *\"Operation not permitted\") ;; *) printf \"?\";; esac; done'";
 
+/// Gives a container every device node. The guest's `/sys` is read-only, and stays so.
+pub const PRIVILEGED: &str = "--privileged --volume /sys:/sys:ro";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Podman,

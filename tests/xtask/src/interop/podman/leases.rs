@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use hostler_core::{Isolation, LeaseState};
 
-use super::engine::{Engine, Kind, OPENS, gpus};
+use super::engine::{Engine, Kind, OPENS, PRIVILEGED, gpus};
 use super::node::DRIVER_VERSION;
 use crate::interop::checks::{Checks, eventually, same};
 
@@ -12,12 +12,12 @@ pub fn life(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
     checks.check("the fence denies a container that has a GPU's node and no lease", || {
         same(
             "opens",
-            engine.run("--privileged", &format!("sh -c 'ls /dev/nvidia0; \"$@\"' - {OPENS}"))?,
+            engine.run(PRIVILEGED, &format!("sh -c 'ls /dev/nvidia0; \"$@\"' - {OPENS}"))?,
             "/dev/nvidia0",
         )
     });
     checks.check("a privileged container opens its own GPUs and no other", || {
-        let flags = format!("--privileged --user 0 {}", gpus(&[2, 5]));
+        let flags = format!("{PRIVILEGED} --user 0 {}", gpus(&[2, 5]));
         same("opens", engine.run(&flags, OPENS)?, "25")
     });
     checks.check("the driver's library is loaded by its soname", || {
@@ -110,7 +110,7 @@ pub fn deaths(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
         node.until_idle()
     });
 
-    let stays = engine.start("stays", &format!("--privileged {}", gpus(&[0])))?;
+    let stays = engine.start("stays", &format!("{PRIVILEGED} {}", gpus(&[0])))?;
     engine.start("goes", &gpus(&[1]))?;
     node.kill_daemon()?;
     checks.check("while the daemon is down, a container can stop and none can start", || {
