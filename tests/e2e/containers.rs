@@ -129,7 +129,7 @@ fn podmans_name_and_a_refusal_get_past_a_runtime_that_passes_on_neither() {
         container.hooks(rig, &["--device 6"]).failed(1, "leaves it out");
         let id = &container.id;
         let hook = format!("hostler hook create-runtime --device 0 <{id}/state 2>/dev/null");
-        rig.put("crun", format!("{hook}\nexit $?"), 0o644);
+        rig.put("crun", format!("(exec {hook})\nexit $?"), 0o644);
         rig.put("conmon", "sh crun --log oci-log\nexit $?", 0o644);
         let log = rig.put("oci-log", "", 0o644);
         let start = || Ran::of(&mut rig.shell(None, &format!("sh conmon -c {id} -n trainer")));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_api::{Code, NewLease, NewPlacement, Placement, Refusal};
-use hostler_core::{DeviceId, Lease, LeaseId, Ledger, Request, Reservation, User};
+use hostler_core::{DeviceId, Lease, LeaseId, Request, Reservation, User};
 use hostler_linux::{Caller, Job, boot};
 use tokio::time::{sleep, timeout};
 
@@ -35,6 +35,9 @@ pub async fn request(
     let wait = new.wait || new.wait_ms.is_some();
     if !wait {
         await_checks(&node, &request).await;
+    } else if depends_on_checks(&node, &request) {
+        // So that its user is not told of a wait that is over at once.
+        node.check_now(2 * FIRST_CHECK).await;
     }
     let (lease, caller) = {
         let mut books = node.books();
@@ -86,12 +89,15 @@ pub async fn await_checks(node: &Node, request: &Request) {
 }
 
 async fn first_checks(node: &Node, request: &Request) {
-    let depends_on_them =
-        |ledger: &Ledger| ledger.awaits_checks() && ledger.opening_among(request, None).is_none();
     node.check_now(FIRST_CHECK).await;
-    while depends_on_them(node.books().ledger()) {
+    while depends_on_checks(node, request) {
         sleep(FIRST_CHECK / 10).await;
     }
+}
+
+fn depends_on_checks(node: &Node, request: &Request) -> bool {
+    let books = node.books();
+    books.ledger().awaits_checks() && books.ledger().opening_among(request, None).is_none()
 }
 
 pub fn require_room(books: &Books, Account { user, admin, .. }: &Account) -> Result<(), Refusal> {

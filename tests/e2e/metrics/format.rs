@@ -34,7 +34,9 @@ fn served(scrape: &Scrape) -> Listing {
         let units = ["devices", "ratio", "bytes", "seconds", "watts", "celsius"];
         let unit = Some(last).filter(|last| units.contains(last)).unwrap_or_default();
         let series = if kind == "histogram" { format!("{name}_count") } else { name.into() };
-        let labels = scrape.samples.iter().find(|sample| sample.name == series)?.labels.keys();
+        let mut samples = scrape.samples.iter().filter(|sample| sample.name == series).peekable();
+        samples.peek()?;
+        let labels = samples.flat_map(|sample| sample.labels.keys());
         Some((name.into(), (kind.into(), unit.into(), labels.cloned().collect())))
     };
     scrape.text.lines().filter_map(row).collect()
@@ -60,13 +62,18 @@ fn manual_lists_exactly_the_metrics_of_a_busy_node_and_promtool_finds_no_fault()
         compute(rig, "0", &job, "");
         rig.lease_when(&job, |lease| lease.usage[0].measured_seconds > 0.0);
         Job::spawn(rig.shell(Some(BOB), "sh")).opens(&rig.nodes());
+        rig.hostler("sim fault 7 ecc").succeeded();
+        rig.scrape_when("device_health health=unhealthy", 1.0);
 
         let scrape = rig.scrape_when(&format!("fence_recent_denials user={BOB} mode=enforce"), 8.0);
         scrape.has(&[("node_info isolation=confined fence=enforce simulation=dgx1-v100", 1.0)]);
-        let (served, documented) = (served(&scrape), documented());
-        for name in served.keys().chain(documented.keys()) {
-            assert_eq!(served.get(name), documented.get(name), "{name}: served, and documented");
-        }
+        let (served, mut documented) = (served(&scrape), documented());
+        // This node has no partitions.
+        assert!(documented.get_mut("hostler_device_info").unwrap().2.remove("parent"));
+        let names = BTreeSet::from_iter(served.keys().chain(documented.keys()));
+        let both = names.into_iter().map(|name| (name, served.get(name), documented.get(name)));
+        let differing = Vec::from_iter(both.filter(|(_, served, listed)| served != listed));
+        assert!(differing.is_empty(), "served, and documented: {differing:#?}");
         lint(rig, &scrape);
     });
 }
