@@ -7,8 +7,9 @@ use super::node::{DOCKER, IMAGE, Node};
 use crate::interop::checks::eventually;
 
 /// Prints the numbers of the GPUs that the kernel lets it open. There is no driver behind them.
-pub const OPENS: &str = "sh -c 'for n in 0 1 2 3 4 5 6 7; do [ -c /dev/nvidia$n ] || continue; \
-    case $(head -c0 /dev/nvidia$n 2>&1) in *\"No such device or address\") printf $n;; \
+pub const OPENS: &str = "sh -c 'cd /all 2>/dev/null || cd /dev; \
+    for n in 0 1 2 3 4 5 6 7; do [ -c nvidia$n ] || continue; \
+    case $(head -c0 nvidia$n 2>&1) in *\"No such device or address\") printf $n;; \
     *\"Operation not permitted\") ;; *) printf \"?\";; esac; done'";
 
 /// Gives a container every device node. The guest's `/sys` is read-only, and stays so.
@@ -48,6 +49,12 @@ impl Engine<'_> {
                  env HOME=/home/{user} XDG_RUNTIME_DIR=/run/user/{user}"
             ),
         }
+    }
+
+    /// Gives a container every GPU's node, beside those that it names.
+    pub fn all_nodes(&self) -> &'static str {
+        // Rootless runc would open a node that it is given twice, before any hook has run.
+        if self.kind == Kind::Rootless { "--volume /dev:/all:dev" } else { PRIVILEGED }
     }
 
     pub fn client(&self) -> String {

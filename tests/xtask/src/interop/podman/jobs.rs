@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::engine::{Engine, OPENS, PRIVILEGED, gpus};
+use super::engine::{Engine, OPENS, gpus};
 use crate::interop::checks::{Checks, eventually, same};
 
 const PASSED: &str = r#"--device "$HOSTLER_CDI_DEVICE""#;
@@ -16,7 +16,7 @@ fn job(engine: &Engine<'_>, script: &str) -> Result<String> {
 pub fn in_a_job(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
     let node = engine.node;
     checks.check("it opens the job's GPUs and no other", || {
-        let line = engine.run_line(&format!("--rm {PRIVILEGED} {PASSED}"), OPENS);
+        let line = engine.run_line(&format!("--rm {} {PASSED}", engine.all_nodes()), OPENS);
         same("opens", node.sh(&job(engine, &line)?)?, "45")
     });
     checks.check("a plain name is refused, and the job is told what to use", || {
@@ -56,7 +56,11 @@ pub fn on_a_reservation(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> 
     let variables = engine.sh("hostler reserve --device 2,3")?;
     let device = node.sh(&format!("{variables}\necho $HOSTLER_CDI_DEVICE"))?;
     checks.check("it opens the reserved GPUs and no other", || {
-        same("opens", engine.run(&format!("{PRIVILEGED} --device {device}"), OPENS)?, "23")
+        same(
+            "opens",
+            engine.run(&format!("{} --device {device}", engine.all_nodes()), OPENS)?,
+            "23",
+        )
     });
     let inner = engine.start("reserved", &format!("--device {device}"))?;
     checks.check("it ends with the reservation", || {

@@ -16,8 +16,8 @@ pub fn life(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
             "/dev/nvidia0",
         )
     });
-    checks.check("a privileged container opens its own GPUs and no other", || {
-        let flags = format!("{PRIVILEGED} --user 0 {}", gpus(&[2, 5]));
+    checks.check("a container that has every GPU's node opens only its own", || {
+        let flags = format!("{} --user 0 {}", engine.all_nodes(), gpus(&[2, 5]));
         same("opens", engine.run(&flags, OPENS)?, "25")
     });
     checks.check("the driver's library is loaded by its soname", || {
@@ -110,7 +110,7 @@ pub fn deaths(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
         node.until_idle()
     });
 
-    let stays = engine.start("stays", &format!("{PRIVILEGED} {}", gpus(&[0])))?;
+    let stays = engine.start("stays", &format!("{} {}", engine.all_nodes(), gpus(&[0])))?;
     engine.start("goes", &gpus(&[1]))?;
     node.kill_daemon()?;
     checks.check("while the daemon is down, a container can stop and none can start", || {
