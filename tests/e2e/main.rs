@@ -43,3 +43,4 @@ mod status;
 mod trying;
 mod usage;
 mod vendors;
+mod yarn;

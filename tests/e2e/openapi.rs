@@ -83,7 +83,7 @@ fn declared<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
 #[test]
 fn every_operation_answers_as_it_is_described_and_no_other_does() {
     on(ANY, |rig| {
-        rig.configure("sharing.allow = true\nlabels.rack = 'a'")
+        rig.configure("sharing.allow = true\nlabels.rack = 'a'\nyarn.devices = []")
             .add_plugin("junk.wasm", b"junk")
             .start();
         let description = rig.http("GET", "/v1/openapi.json", "").1;
@@ -95,6 +95,11 @@ fn every_operation_answers_as_it_is_described_and_no_other_does() {
             let body = match operation["operationId"].as_str().unwrap() {
                 // It would make this process a job. The other is text, and has its own tests.
                 "enterLease" | "getMetrics" => continue,
+                // These need a NodeManager's leases, and have their own tests.
+                "enterYarnLease" | "releaseYarnLease" => continue,
+                "createYarnLease" => {
+                    r#"{"container": "c", "application": "a", "user": "u", "key": "0123456789abcdef"}"#
+                }
                 "createLease" => r#"{"resources": {"gpu": 0}}"#,
                 "place" => {
                     r#"{"resources": {"gpu": 2}, "select": {"linked": true}, "among": ["0", "3"]}"#

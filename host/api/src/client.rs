@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// How long a daemon may take over an answer that it is not asked to hold back.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -161,11 +161,11 @@ impl Client {
         self.call(Method::POST, "/v1/simulation", serde_json::to_vec(injection)?, PATIENCE).await
     }
 
-    async fn get<T: DeserializeOwned>(&mut self, route: &str) -> Result<T, Error> {
+    pub(crate) async fn get<T: DeserializeOwned>(&mut self, route: &str) -> Result<T, Error> {
         self.call(Method::GET, route, Vec::new(), PATIENCE).await
     }
 
-    async fn call<T: DeserializeOwned>(
+    pub(crate) async fn call<T: DeserializeOwned>(
         &mut self,
         method: Method,
         route: &str,

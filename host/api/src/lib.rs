@@ -13,6 +13,7 @@ mod timestamp;
 mod types;
 mod usage;
 mod watching;
+mod yarn;
 
 pub use activity::*;
 pub use asking::*;
@@ -26,3 +27,4 @@ use timestamp::Timestamp;
 pub use types::*;
 pub use usage::*;
 pub use watching::*;
+pub use yarn::*;

@@ -28,6 +28,7 @@ mod usage;
 mod waiting;
 mod wish;
 mod workbench;
+mod yarn;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -108,6 +109,9 @@ enum Command {
     Demo,
     #[command(subcommand, hide = true)]
     Hook(hook::Command),
+    /// What the adapter in a YARN NodeManager runs
+    #[command(hide = true)]
+    Yarn(yarn::Flags),
     #[command(name = opening::TRY_OPEN, hide = true)]
     TryOpen { nodes: Vec<PathBuf> },
     #[command(name = NVML_WORKER, hide = true)]
@@ -135,7 +139,7 @@ fn main() -> ExitCode {
     let Err(error) = dispatch(command, socket) else { return ExitCode::SUCCESS };
     output::error(&error);
     let otherwise = if runs_a_job { run::exit_code(&error) } else { ExitCode::FAILURE };
-    waiting::busy(&error).filter(|_| waits).unwrap_or(otherwise)
+    waiting::busy(&error).filter(|_| waits).or(yarn::unavailable(&error)).unwrap_or(otherwise)
 }
 
 fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
@@ -171,6 +175,7 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
         Command::Man { folder } => manual::man_pages(&folder, Cli::command()),
         Command::Demo => block_on(demo::run()),
         Command::Hook(command) => block_on(hook::run(command, &path())),
+        Command::Yarn(flags) => block_on(yarn::run(client(), flags, &path())),
         Command::TryOpen { nodes } => opening::try_open(&nodes),
         Command::NvmlWorker { library, driver_root } => {
             Ok(hostler_linux::nvml::serve(library.as_deref(), driver_root.as_deref())?)

@@ -41,7 +41,7 @@ pub struct Flags {
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-enum Shell {
+pub enum Shell {
     /// Also bash and zsh
     #[default]
     #[value(alias = "bash", alias = "zsh")]
@@ -50,7 +50,7 @@ enum Shell {
 }
 
 impl Shell {
-    fn line(self, name: &str, value: Option<&str>) -> anyhow::Result<String> {
+    pub fn line(self, name: &str, value: Option<&str>) -> anyhow::Result<String> {
         let plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
         if !name.chars().all(plain) || !name.starts_with(|c: char| !c.is_ascii_digit()) {
             bail!("a shell cannot set the variable {name:?}; use --json");

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_api::{Code, NewContainer, Refusal, Wish, short_id};
-use hostler_core::{DeviceId, FrontEnd, Lease, LeaseId, LeaseState, Request, Workload, printable};
+use hostler_core::{DeviceId, FrontEnd, Lease, LeaseId, LeaseState, Request, Workload};
 use hostler_linux::{Caller, Job, ProcessId, boot};
 use tokio::time::timeout;
 
@@ -78,9 +78,8 @@ pub async fn lease(
 }
 
 fn check(new: &NewContainer) -> Result<(), Refusal> {
-    let is_line = |text: &String| (1..=MAX_NAME).contains(&text.len()) && printable(text) == *text;
     let why = match (new.lease, new.devices.is_empty()) {
-        _ if !new.name.iter().chain([&new.id]).all(is_line) => {
+        _ if !new.name.iter().chain([&new.id]).all(|it| wishes::is_line(it)) => {
             format!("a container's id or name is one line of 1 to {MAX_NAME} bytes")
         }
         (None, true) => "a container names devices or a lease".into(),

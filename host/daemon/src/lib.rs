@@ -37,6 +37,7 @@ mod utilisation;
 mod views;
 mod wishes;
 mod workbench;
+mod yarn;
 
 pub use config::{Options, Places, Review, checked_config, places, review};
 pub use error::Error;

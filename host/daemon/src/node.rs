@@ -21,6 +21,7 @@ use crate::plugins::Roster;
 use crate::reload::InForce;
 use crate::store::Store;
 use crate::utilisation::Samples;
+use crate::yarn::Stragglers;
 
 pub struct Node {
     pub in_force: watch::Sender<InForce>,
@@ -43,6 +44,7 @@ pub struct Node {
     pub kubernetes: crate::kubernetes::FrontEnd,
     pub utilisation: Mutex<Samples>,
     pub overview: Mutex<LatestOverview>,
+    pub yarn: Mutex<Stragglers>,
     pub books: Mutex<Books>,
 }
 

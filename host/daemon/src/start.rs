@@ -110,6 +110,7 @@ pub fn run(options: &Options) -> Result<(), Error> {
         kubernetes: Default::default(),
         utilisation: Mutex::default(),
         overview: Mutex::default(),
+        yarn: Mutex::default(),
         books: Mutex::new(books),
         in_force: watch::Sender::new(in_force),
         places,

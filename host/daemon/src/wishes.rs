@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use hostler_api::{Code, Refusal, Wish};
 use hostler_core::{
-    Amount, DeviceId, Inventory, Lease, Portion, Request, Selector, Terms, and_list, printable,
+    Amount, DeviceId, Inventory, Lease, Portion, Queue, Request, Selector, Terms, and_list,
+    printable,
 };
 
 use crate::accounts::Account;
@@ -54,6 +55,11 @@ pub async fn understand(node: &Node, wish: &Wish) -> Result<Request, Refusal> {
         undiscovered.changed().await.map_err(failed)?;
     }
     read(&node.books())
+}
+
+/// Whether a name that a front end passes on is fit to be stored and shown.
+pub fn is_line(text: &str) -> bool {
+    (1..=MAX_NAME).contains(&text.len()) && printable(text) == text
 }
 
 fn check_sizes(wish: &Wish) -> Result<(), Refusal> {
@@ -171,10 +177,21 @@ pub fn terms(
             (queue, queue.time_limit(time).map_err(|why| refuse(Code::Impossible, why))?)
         }
     };
+    let placement = placement(books, account.admin, wish, queue)?;
+    Ok(Terms { queue: queue.name.to_string(), time, placement, ..Terms::default() })
+}
+
+/// The policy that a wish chooses, if it may.
+pub fn placement(
+    books: &Books,
+    admin: bool,
+    wish: &Wish,
+    queue: &Queue,
+) -> Result<Option<String>, Refusal> {
     let placement = wish.policy().map_err(|why| refuse(Code::Invalid, why))?;
     if let Some(name) = placement.filter(|name| *name != queue.placement) {
         let open = &books.rules().scheduling.user_placements;
-        if !account.admin && !open.iter().any(|open| open == name) {
+        if !admin && !open.iter().any(|open| open == name) {
             let open = and_list(BTreeSet::from_iter(open.iter().chain([&queue.placement])));
             let why = format!("a request cannot choose the placement {name:?}, only {open}");
             return Err(refuse(Code::Forbidden, why));
@@ -186,10 +203,5 @@ pub fn terms(
             ));
         }
     }
-    Ok(Terms {
-        queue: queue.name.to_string(),
-        time,
-        placement: placement.map(Into::into),
-        ..Terms::default()
-    })
+    Ok(placement.map(Into::into))
 }

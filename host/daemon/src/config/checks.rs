@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hostler_linux::Fence;
 
-use super::{Config, FenceMode, IsolationMode, Kubernetes, Mistake};
+use super::{Config, FenceMode, IsolationMode, Kubernetes, Mistake, Yarn};
 use crate::accounts;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -22,6 +22,7 @@ impl Config {
         self.check_scheduling()?;
         self.check_owners()?;
         self.kubernetes.iter().try_for_each(Kubernetes::check)?;
+        self.yarn.iter().try_for_each(Yarn::check)?;
         self.check_fence()
     }
 
@@ -50,6 +51,7 @@ impl Config {
         self.check_members()?;
         known_groups(&["admin-group"], self.admin_group.as_slice())?;
         known_users(&["idle", "exempt-users"], &self.idle.exempt_users)?;
+        self.yarn.iter().try_for_each(|yarn| known_users(&["yarn", "users"], &yarn.users))?;
         known_users(&["fence", "exempt-users"], &self.fence.exempt_users)
     }
 }

@@ -35,6 +35,7 @@ pub use review::{Review, review};
 pub(crate) use scheduling::*;
 pub(crate) use source::{Mistake, Source};
 pub(crate) use tables::*;
+pub(crate) use yarn::Yarn;
 
 /// The daemon's flags.
 #[derive(Debug, Default)]
@@ -88,7 +89,7 @@ pub(crate) struct Config {
     pub isolation: Isolation,
     pub fence: FenceConfig,
     pub kubernetes: Option<Kubernetes>,
-    pub yarn: Option<yarn::Yarn>,
+    pub yarn: Option<Yarn>,
     pub containers: Option<containers::Containers>,
     pub plugins: BTreeMap<String, PluginConfig>,
 }

@@ -15,7 +15,7 @@ use crate::admission::require_say;
 use crate::books::ended;
 use crate::error::{failed, refuse};
 use crate::node::Node;
-use crate::{admission, cdi, containers, supervision, views};
+use crate::{admission, cdi, containers, supervision, views, yarn};
 
 const USUAL_WATCH: Duration = Duration::from_secs(30);
 
@@ -37,6 +37,7 @@ pub async fn enter(
     LeasePath { id }: LeasePath,
 ) -> Answer<api::Lease> {
     require_say(&visitor.account, node.books().lease(id)?)?;
+    yarn::require_other(node.books().lease(id)?)?;
     let id = admission::enter(node.clone(), &visitor.account, visitor.socket.clone(), id).await?;
     show(&node, &visitor, id).await
 }
@@ -105,7 +106,7 @@ async fn show(node: &Arc<Node>, visitor: &Visitor, id: LeaseId) -> Answer<api::L
     Ok(shown)
 }
 
-fn describe(node: &Node, visitor: &Visitor, id: LeaseId) -> Answer<api::Lease> {
+pub fn describe(node: &Node, visitor: &Visitor, id: LeaseId) -> Answer<api::Lease> {
     let mut books = node.books();
     let mut lease = views::lease(node, &books, books.lease(id)?);
     if lease.state == LeaseState::Active && lease.pid.is_some() && lease.pid == visitor.pid {

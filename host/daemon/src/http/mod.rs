@@ -10,6 +10,7 @@ mod reserving;
 mod routes;
 mod table;
 mod watching;
+mod yarn;
 
 use std::io;
 use std::net::SocketAddr;

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use super::inputs::{Asked, MAX_BODY, Shared};
 use super::table::{Described, Operation, Table};
-use super::{Answer, Refused, care, leases, names, page, reserving, watching};
+use super::{Answer, Refused, care, leases, names, page, reserving, watching, yarn};
 use crate::error::{failed, refuse};
 use crate::node::Node;
 use crate::{metrics, views};
@@ -66,6 +66,10 @@ fn everything() -> Table {
         .post("/v1/maintenance", "beginMaintenance", "Stop granting", care::begin_maintenance)
         .delete("/v1/maintenance", "endMaintenance", "Grant again", care::end_maintenance)
         .post("/v1/simulation", "inject", "Change the simulated hardware", care::inject)
+        .get("/v1/yarn/offer", "getYarnOffer", "What a NodeManager may offer", yarn::offer)
+        .post("/v1/yarn/leases", "createYarnLease", "Lease for a YARN container", yarn::request)
+        .post("/v1/yarn/leases/{id}/enter", "enterYarnLease", "Become its job", yarn::enter)
+        .delete("/v1/yarn/leases/{id}", "releaseYarnLease", "End it", yarn::release)
 }
 
 fn finish(router: Router<Arc<Node>>, node: Arc<Node>) -> Router {

@@ -1,0 +1,84 @@
+//! What a NodeManager is told to offer.
+
+use hostler_api::YarnOffer;
+
+use super::*;
+
+pub fn offer(rig: &Rig, types: &str) -> YarnOffer {
+    serde_json::from_str(&rig.hostler(&format!("yarn offer {types}")).succeeded().stdout).unwrap()
+}
+
+/// In the order of their names.
+fn counts(rig: &Rig, types: &str) -> Vec<u32> {
+    offer(rig, types).resources.into_values().collect()
+}
+
+#[track_caller]
+fn gpus_become(rig: &Rig, wanted: u32) {
+    until(&format!("{wanted} GPUs are offered"), || {
+        (counts(rig, "yarn.io/gpu") == [wanted]).then_some(())
+    });
+}
+
+#[test]
+fn each_device_counts_for_one_type() {
+    on(ANY, |rig| {
+        serve(rig).start();
+        assert_eq!(counts(rig, "nvidia.com/gpu yarn.io/fpga"), [6, 0]);
+        assert_eq!(counts(rig, "nvidia.com/gpu yarn.io/gpu"), [0, 6]);
+        rig.configure("yarn.types = { 'yarn.io/gpu' = 'amd.com/gpu', cuda = 'nvidia.com/gpu' }");
+        rig.crash_and_restart();
+        assert_eq!(counts(rig, "cuda yarn.io/gpu"), [6, 0]);
+        lease(rig, "c1", "--resource cuda=2");
+        assert_eq!(rig.status().leases[0].devices.len(), 2);
+    });
+}
+
+#[test]
+fn failed_drained_and_maintained_devices_are_not_offered_until_they_are_back() {
+    on(ANY, |rig| {
+        let id = lease(serve(rig).start(), "c1", "--resource yarn.io/gpu=2");
+        gpus_become(rig, 6);
+        assert_eq!(Vec::from_iter(offer(rig, "").containers), [("c1".into(), id)]);
+        for (command, left) in [
+            ("sim fault 5 ecc", 5),
+            ("drain 4", 4),
+            ("sim fault 5 clear", 5),
+            (&format!("yarn release {id}"), 5),
+            ("maintenance begin", 0),
+        ] {
+            rig.hostler(command).succeeded();
+            gpus_become(rig, left);
+        }
+        container(rig, "master", 0).started();
+        rig.hostler("maintenance end").succeeded();
+        gpus_become(rig, 5);
+    });
+}
+
+#[test]
+fn device_that_a_person_still_has_is_offered_once_they_are_done() {
+    on(ANY, |rig| {
+        let mut person = rig.start().run("--device 0");
+        serve(rig).crash_and_restart();
+        gpus_become(rig, 5);
+        person.kill();
+        gpus_become(rig, 6);
+    });
+}
+
+#[test]
+fn devices_of_a_container_that_will_not_die_leave_the_offer() {
+    on(&[Kernel::V2], |rig| {
+        serve(rig).configure("yarn.wait = '200ms'").start();
+        let mut dying = container(rig, "c1", 2).started();
+        let freezer = match Freezer::hold(dying.pid()) {
+            Ok(freezer) => freezer,
+            Err(why) => return skip(&why),
+        };
+        dying.kill();
+        gpus_become(rig, 4);
+        drop(freezer);
+        gpus_become(rig, 6);
+    });
+}
