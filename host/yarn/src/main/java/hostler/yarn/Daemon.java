@@ -1,0 +1,102 @@
+package hostler.yarn;
+
+import com.fasterxml.jackson.databind.DeserializationFeature;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import java.io.File;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collection;
+import java.util.Collections;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.TimeUnit;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.util.Shell.ShellCommandExecutor;
+
+/** Asks the daemon through {@code hostler yarn}, since Java has no Unix sockets before 16. */
+final class Daemon {
+  static final String PROGRAM = "yarn.nodemanager.hostler.program";
+  static final String SOCKET = "yarn.nodemanager.hostler.socket";
+  static final String TIMEOUT = "yarn.nodemanager.hostler.timeout";
+
+  /** A variable, because everybody can read a process's arguments. */
+  static final String KEY = "HOSTLER_YARN_KEY";
+
+  private static final int EXIT_UNAVAILABLE = 69;
+  private static final ObjectMapper JSON =
+      new ObjectMapper().disable(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES);
+
+  /** The daemon gave no answer, which is not a refusal. */
+  static final class Unavailable extends IOException {
+    private static final long serialVersionUID = 1;
+
+    Unavailable(String message) {
+      super(message);
+    }
+  }
+
+  private final String program;
+  private final String socket;
+  final long timeoutMs;
+
+  Daemon(Configuration conf) throws IOException {
+    program = absolute(conf, PROGRAM, "/usr/local/bin/hostler");
+    socket = absolute(conf, SOCKET, "/run/hostler/hostler.sock");
+    timeoutMs = conf.getTimeDuration(TIMEOUT, 10, TimeUnit.SECONDS, TimeUnit.MILLISECONDS);
+    if (timeoutMs <= 0) {
+      throw new IOException(TIMEOUT + " must be more than 0, like 10s");
+    }
+  }
+
+  /** A relative path would be looked up in a container's folder, which its user fills. */
+  private static String absolute(Configuration conf, String key, String usual) throws IOException {
+    String path = conf.getTrimmed(key, usual);
+    if (!new File(path).isAbsolute()) {
+      throw new IOException(key + " must be an absolute path, not \"" + path + "\"");
+    }
+    return path;
+  }
+
+  Offer offer(Collection<String> types) throws IOException {
+    List<String> command = command("offer", "--");
+    command.addAll(types);
+    return JSON.readValue(run(command, Collections.emptyMap()), Offer.class);
+  }
+
+  /** Returns the id of a lease that may still be waiting. */
+  long lease(List<String> flags, String key) throws IOException {
+    List<String> command = command("lease");
+    command.addAll(flags);
+    return JSON.readValue(run(command, Collections.singletonMap(KEY, key)), Long.class);
+  }
+
+  void release(long lease) throws IOException {
+    run(command("release", Long.toString(lease)), Collections.emptyMap());
+  }
+
+  List<String> command(String... words) {
+    List<String> command =
+        new ArrayList<>(
+            Arrays.asList(program, "--socket=" + socket, "yarn", "--timeout=" + timeoutMs + "ms"));
+    command.addAll(Arrays.asList(words));
+    return command;
+  }
+
+  private String run(List<String> command, Map<String, String> variables) throws IOException {
+    // The program keeps the deadline itself. This one is for a program that hangs.
+    long limitMs = 2 * timeoutMs;
+    ShellCommandExecutor shell =
+        new ShellCommandExecutor(command.toArray(new String[0]), null, variables, limitMs, false);
+    try {
+      shell.execute();
+      return shell.getOutput();
+    } catch (IOException e) {
+      if (shell.isTimedOut()) {
+        throw new Unavailable(program + " did not end within " + limitMs + " ms");
+      }
+      String why = String.valueOf(e.getMessage()).trim().replaceFirst("^error: ", "");
+      throw shell.getExitCode() == EXIT_UNAVAILABLE ? new Unavailable(why) : new IOException(why);
+    }
+  }
+}
