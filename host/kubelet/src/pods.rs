@@ -24,6 +24,8 @@ pub struct Holding {
 pub struct Report {
     /// One that has just started lists no pod until it has heard from the API server.
     pub kubelet: Instance,
+    /// With devices or without.
+    pub pods: usize,
     pub holdings: Vec<Holding>,
 }
 
@@ -37,7 +39,7 @@ pub async fn report(folder: &Path) -> Result<Report, Error> {
     if Instance::at(&path).map_err(failed)? != kubelet {
         return Err(failed(io::Error::other("kubelet has restarted")));
     }
-    let mut holdings = Vec::new();
+    let (count, mut holdings) = (pods.len(), Vec::new());
     for pod in pods {
         for container in pod.containers {
             let mut by_resource: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
@@ -53,5 +55,5 @@ pub async fn report(folder: &Path) -> Result<Report, Error> {
             }));
         }
     }
-    Ok(Report { kubelet, holdings })
+    Ok(Report { kubelet, pods: count, holdings })
 }

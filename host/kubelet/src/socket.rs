@@ -3,7 +3,7 @@
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::net::UnixListener;
 use tonic::transport::{self, Channel};
@@ -33,12 +33,20 @@ impl Error {
 
 /// Tells a socket from an earlier one at the same path, and so one kubelet from the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Instance([i64; 3]);
+pub struct Instance {
+    inode: u64,
+    /// An inode's number is used again at once.
+    made: SystemTime,
+}
 
 impl Instance {
     pub(crate) fn at(path: &Path) -> io::Result<Self> {
-        // An inode's number is used again at once.
-        path.metadata().map(|it| Self([it.ino().cast_signed(), it.mtime(), it.mtime_nsec()]))
+        let metadata = path.metadata()?;
+        Ok(Self { inode: metadata.ino(), made: metadata.modified()? })
+    }
+
+    pub fn age(&self) -> Duration {
+        self.made.elapsed().unwrap_or_default()
     }
 }
 

@@ -2,8 +2,8 @@
 
 use hostler_core::LeaseState;
 
-use super::{GPU, admit, healthy, holding, kubelet, lease_of, named, reconciled};
-use crate::rig::{ANY, FakeGpu, Job, Kernel, gpu, on, until};
+use super::{GPU, admit, healthy, holding, kubelet, lease_of, named, reconciled, restart_kubelet};
+use crate::rig::{ANY, FakeGpu, Job, Kernel, Ran, gpu, on, until};
 
 #[test]
 fn lease_shows_its_pod_everywhere_and_ends_with_it() {
@@ -91,6 +91,40 @@ fn allocation_that_no_pod_follows_expires() {
         let lost = kubelet.allocate(GPU, &ids[1..2]).unwrap().variables["HOSTLER_LEASE"].parse();
         assert!(rig.fate(hostler_core::LeaseId(lost.unwrap())).contains("expired"));
         assert_eq!(named(rig, "kept").state, LeaseState::Active);
+    });
+}
+
+#[test]
+fn lease_of_a_pod_that_went_while_the_daemon_was_down_ends_at_once() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "leases.enter-within = '1d'");
+        let mut age = rig.shell(None, "touch --date='2 days ago' kubelet/pod-resources/*");
+        Ran::of(age.current_dir(rig.path(""))).succeeded();
+        rig.start();
+        let ids = healthy(&kubelet, GPU, 8);
+        let (gone, _) = admit(rig, &kubelet, "gone", &ids[..1]);
+        kubelet.allocate(GPU, &ids[1..2]).unwrap();
+        rig.stop(rustix::process::Signal::KILL);
+        kubelet.set_holdings(vec![holding("other", "example.com/nic", &[])]);
+        assert!(rig.launch().fate(gone.id).contains("finished"));
+        // This one's pod may be yet to come.
+        assert_eq!(rig.status().leases[0].devices[0].as_str(), ids[1]);
+    });
+}
+
+#[test]
+fn lease_outlasts_a_kubelet_that_restarts_while_the_api_server_is_away() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "leases.enter-within = '200ms'");
+        rig.start();
+        let ids = healthy(&kubelet, GPU, 8);
+        let (lease, _) = admit(rig, &kubelet, "train", &ids[..1]);
+        drop(kubelet);
+        let kubelet = restart_kubelet(rig, &[]);
+        (0..2).for_each(|_| reconciled(&kubelet));
+        assert_eq!(Vec::from_iter(rig.status().leases.iter().map(|it| it.id)), [lease.id]);
+        kubelet.set_holdings(vec![holding("other", "example.com/nic", &[])]);
+        assert!(rig.fate(lease.id).contains("finished"));
     });
 }
 

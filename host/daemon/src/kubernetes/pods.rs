@@ -113,13 +113,18 @@ impl Pods {
             }
         }
         let patience = books.rules().leases.enter_within;
+        // An API server may be away for hours, while the pods run on.
+        let knows_its_pods = report.pods > 0 && report.kubelet.age() >= patience;
         self.unlisted.retain(|id, _| live.values().any(|absent| absent == id));
         for id in live.into_values() {
-            match self.unlisted.get(&id) {
-                Some(since) if since.elapsed() < patience => {}
-                Some(_) => drop(books.release(id, Outcome::Expired)),
-                None => drop(books.release(id, Outcome::Exited)),
-            }
+            let workload = books.ledger().get(id).and_then(|it| it.terms.workload.as_ref());
+            let had_a_pod = workload.is_some_and(|it| it.pod.is_some());
+            let outcome = match self.unlisted.get(&id) {
+                Some(_) if had_a_pod => knows_its_pods.then_some(Outcome::Exited),
+                Some(since) => (since.elapsed() >= patience).then_some(Outcome::Expired),
+                None => Some(Outcome::Exited),
+            };
+            outcome.map(|outcome| books.release(id, outcome));
         }
         let mut adopt = |(claim, workload): (Claim, Workload)| {
             let pod = printable(&workload.to_string()).into_owned();
