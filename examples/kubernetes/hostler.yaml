@@ -1,0 +1,119 @@
+# Set the image, then: kubectl apply --filename hostler.yaml
+# `cargo xtask interop kubernetes` runs this file under a real kubelet.
+
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: hostler
+  namespace: kube-system
+data:
+  hostler.toml: |
+    listen = "0.0.0.0:9477"
+
+    [driver]
+    # For a driver that runs in a container: "/run/nvidia/driver" and "/host/run/nvidia/driver".
+    root = "/"
+    seen-at = "/host"
+
+    [kubernetes]
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: hostler
+  namespace: kube-system
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: hostler}
+  updateStrategy:
+    type: RollingUpdate
+    # A node's state folder admits one daemon, so the old pod must go first.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: hostler}
+    spec:
+      nodeSelector: {kubernetes.io/os: linux}
+      # While it is away no pod gets a device, so it is the last to be evicted, whatever the taints.
+      priorityClassName: system-node-critical
+      tolerations: [{operator: Exists}]
+      # The driver and the socket name processes by the node's numbers.
+      hostPID: true
+      # It talks only to kubelet's sockets.
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      containers:
+        - name: hostler
+          image: registry.example/hostler:0.1.0
+          args: [daemon]
+          securityContext:
+            # Nothing less opens every device and the kernel log, and sees the node's cgroups.
+            privileged: true
+            readOnlyRootFilesystem: true
+          # The default would leave a file in the node's /dev.
+          terminationMessagePath: /termination-log
+          terminationMessagePolicy: FallbackToLogsOnError
+          ports:
+            - {name: metrics, containerPort: 9477}
+          # The first start on a node compiles the plugins.
+          startupProbe:
+            httpGet: {path: /v1/ping, port: metrics}
+            periodSeconds: 1
+            failureThreshold: 300
+          livenessProbe:
+            httpGet: {path: /v1/ping, port: metrics}
+            timeoutSeconds: 5
+          resources:
+            # No limit: compiling a plugin briefly takes far more, and has its own.
+            requests: {cpu: 50m, memory: 128Mi}
+          volumeMounts:
+            # As a folder: kubelet does not update a file that is mounted by subPath.
+            - {name: config, mountPath: /etc/hostler, readOnly: true}
+            - {name: plugins, mountPath: /etc/hostler/plugins, readOnly: true}
+            - {name: state, mountPath: /var/lib/hostler}
+            - {name: socket, mountPath: /run/hostler}
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: cdi, mountPath: /var/run/cdi}
+            - {name: labels, mountPath: /etc/kubernetes/node-feature-discovery/features.d}
+            - {name: dev, mountPath: /dev}
+            - {name: sys, mountPath: /sys}
+            # It follows the node's mounts, since a driver's container may come later.
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: users, mountPath: /etc/passwd, readOnly: true}
+            - {name: groups, mountPath: /etc/group, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: hostler}
+        # At their usual paths, so that leases outlive the pod and `hostler` works on the node.
+        - name: plugins
+          hostPath: {path: /etc/hostler/plugins, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: /var/lib/hostler, type: DirectoryOrCreate}
+        - name: socket
+          hostPath: {path: /run/hostler, type: DirectoryOrCreate}
+        # The folders and not their sockets, which kubelet makes anew when it restarts.
+        - name: device-plugins
+          hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
+        - name: pod-resources
+          hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}
+        # Read by the container runtime, with `pass = "cdi"`.
+        - name: cdi
+          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
+        # Read by Node Feature Discovery.
+        - name: labels
+          hostPath: {path: /etc/kubernetes/node-feature-discovery/features.d, type: DirectoryOrCreate}
+        # The kernel log, and device nodes that appear after the pod has started.
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+        # The node's own view of its NICs, and the cgroups and pinned filters of people's jobs.
+        - name: sys
+          hostPath: {path: /sys, type: Directory}
+        # The driver's files, for the daemon and for pods.
+        - name: host
+          hostPath: {path: /, type: Directory}
+        # The names of people who run jobs on the node. Leave both out if nobody does.
+        - name: users
+          hostPath: {path: /etc/passwd, type: File}
+        - name: groups
+          hostPath: {path: /etc/group, type: File}
