@@ -41,13 +41,18 @@ impl Image {
         Ok(fs::set_permissions(inside, Permissions::from_mode(0o755))?)
     }
 
-    /// With its loader, and those of its libraries that this machine has.
     pub fn add_program(&self, program: &Path, path: &str) -> Result<()> {
+        self.add_libraries(program)?;
+        self.add(program, path)
+    }
+
+    /// A program's loader, and those of its libraries that this machine has.
+    pub fn add_libraries(&self, program: &Path) -> Result<()> {
         let listed = String::from_utf8(Command::new("ldd").arg(program).output()?.stdout)?;
         for library in listed.split_whitespace().filter(|word| word.starts_with('/')) {
             self.add(library.as_ref(), library)?;
         }
-        self.add(program, path)
+        Ok(())
     }
 
     /// Puts it in a guest as an archive for `podman load`, `docker load` or `ctr images import`,

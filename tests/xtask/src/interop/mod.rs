@@ -6,6 +6,7 @@ mod debian;
 mod guest;
 mod guests;
 mod image;
+mod kubernetes;
 mod namespaces;
 mod podman;
 mod probe;
@@ -31,6 +32,8 @@ pub enum Suite {
     Prometheus,
     /// Containers of podman, as root and rootless, and of Docker
     Podman,
+    /// Pods under a real kubelet, with the example DaemonSet
+    Kubernetes,
     /// The web page in headless Chromium
     Browser,
     // The rest are parts that this program plays for a suite.
@@ -48,6 +51,7 @@ pub fn run(suite: Suite) -> Result<()> {
         Suite::Guests => guests::run(),
         Suite::Prometheus => prometheus::run(),
         Suite::Podman => podman::run(),
+        Suite::Kubernetes => kubernetes::run(),
         Suite::Browser => browser::run(),
         Suite::Keeper => namespaces::keep(),
         Suite::Init { cgroup } => namespaces::init(&cgroup),
