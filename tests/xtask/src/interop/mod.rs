@@ -12,6 +12,7 @@ mod podman;
 mod probe;
 mod prometheus;
 mod systemd;
+mod yarn;
 
 use std::env;
 use std::path::PathBuf;
@@ -36,6 +37,8 @@ pub enum Suite {
     Kubernetes,
     /// The web page in headless Chromium
     Browser,
+    /// Applications on a real ResourceManager and NodeManager
+    Yarn(yarn::Flags),
     // The rest are parts that this program plays for a suite.
     #[command(hide = true)]
     Keeper,
@@ -53,6 +56,7 @@ pub fn run(suite: Suite) -> Result<()> {
         Suite::Podman => podman::run(),
         Suite::Kubernetes => kubernetes::run(),
         Suite::Browser => browser::run(),
+        Suite::Yarn(flags) => yarn::run(&flags),
         Suite::Keeper => namespaces::keep(),
         Suite::Init { cgroup } => namespaces::init(&cgroup),
         Suite::Probe { name } => probe::serve(&name),

@@ -83,6 +83,16 @@ impl Probe {
         same(&format!("{} opens {node}", self.name), found, wanted)
     }
 
+    /// As this machine numbers it.
+    pub fn outer_pid(&self) -> Result<i32> {
+        let mut stream = UnixStream::connect(&self.socket)?;
+        stream.write_all(br#"["pid"]"#)?;
+        let peer = rustix::net::sockopt::socket_peercred(&stream)?;
+        stream.shutdown(Shutdown::Write)?;
+        stream.read_to_end(&mut Vec::new())?;
+        Ok(peer.pid.as_raw_pid())
+    }
+
     pub fn is_alive(&self) -> bool {
         self.ask(&["pid"]).is_ok_and(|pid| !pid.is_empty())
     }
