@@ -2,6 +2,7 @@
 
 mod browser;
 mod checks;
+mod crash;
 mod debian;
 mod guest;
 mod guests;
@@ -27,6 +28,8 @@ use crate::workspace;
 pub enum Suite {
     /// Jobs, users and the example unit under a real systemd
     Systemd,
+    /// Jobs of several users, while the daemon and its worker are killed at random moments
+    Crash(crash::Flags),
     /// Plugins in C and Python, serving leases on a simulated node
     Guests,
     /// Three simulated nodes under a real Prometheus, with the example rules and dashboard
@@ -51,6 +54,7 @@ pub enum Suite {
 pub fn run(suite: Suite) -> Result<()> {
     match suite {
         Suite::Systemd => systemd::run(),
+        Suite::Crash(flags) => crash::run(&flags),
         Suite::Guests => guests::run(),
         Suite::Prometheus => prometheus::run(),
         Suite::Podman => podman::run(),

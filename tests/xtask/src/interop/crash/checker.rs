@@ -1,0 +1,191 @@
+//! Holds a campaign's evidence against Hostler's promises. Where two times could be in either order,
+//! the daemon gets the benefit of the doubt.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::evidence::{Evidence, Fate, Gpus, Job, Lease, Listing, Seen, Time};
+
+/// Gives a sentence for each breach.
+type Rule = fn(&Evidence) -> Vec<String>;
+
+pub const RULES: [(&str, Rule); 7] = [
+    ("the jobs ran through kills, waited and left stragglers", idle),
+    ("no device had two owners, and no share was overbooked", overbooked),
+    ("nobody opened a device that was not theirs", trespasses),
+    ("no lease's number was given twice", numbered_twice),
+    ("every job kept its devices and its lease until it ended", lost_leases),
+    ("every request that had been queued got its turn", lost_waiters),
+    ("no lease, device, cgroup, pinned program or worker was left", |it| it.leaks.clone()),
+];
+
+fn leased(evidence: &Evidence) -> impl Iterator<Item = (&Job, &Lease)> {
+    evidence.jobs.iter().filter_map(|job| Some((job, job.lease.as_ref()?)))
+}
+
+fn notes(job: &Job) -> impl Iterator<Item = &Seen<Gpus>> + Clone {
+    job.first.iter().chain(&job.straggler)
+}
+
+/// The time through which one or other of these notes' processes was surely there.
+fn span<'a>(notes: impl Iterator<Item = &'a Seen<Gpus>> + Clone) -> Option<(Time, Time)> {
+    let (from, until) = (notes.clone().map(|it| it.until).min()?, notes.map(|it| it.from).max()?);
+    (from < until).then_some((from, until))
+}
+
+/// The listings that were made, from start to end, while its first process ran.
+fn listings<'a>(evidence: &'a Evidence, job: &Job) -> impl Iterator<Item = &'a Listing> + use<'a> {
+    let life = span(job.first.iter());
+    let during =
+        move |it: &&Listing| life.is_some_and(|(from, to)| from < it.from && it.until < to);
+    evidence.listings.iter().filter(during)
+}
+
+/// So that a campaign in which nothing happened does not pass.
+fn idle(evidence: &Evidence) -> Vec<String> {
+    let some = |test: &dyn Fn(&Job) -> bool| leased(evidence).any(|(job, _)| test(job));
+    let needs = [
+        ("no job was there for a listing", some(&|job| listings(evidence, job).count() > 0)),
+        ("no job waited", some(&was_queued)),
+        ("no job left a straggler", some(&|job| !job.straggler.is_empty())),
+        ("the outsider tried nothing", !evidence.outsider.is_empty()),
+    ];
+    needs.into_iter().filter(|(_, met)| !met).map(|(lack, _)| lack.into()).collect()
+}
+
+/// A job owns its devices for as long as any of its processes is there, whatever that can open.
+fn overbooked(evidence: &Evidence) -> Vec<String> {
+    let mut changes = Vec::new();
+    for (job, lease) in leased(evidence) {
+        let Some((from, until)) = span(notes(job)) else { continue };
+        for &gpu in &lease.gpus {
+            changes
+                .extend([(gpu, from, true, lease.id, job.share), (gpu, until, false, lease.id, 0)]);
+        }
+    }
+    changes.sort_unstable();
+    let (mut owners, mut breaches) = (BTreeMap::new(), Vec::new());
+    for (gpu, time, begins, lease, share) in changes {
+        if !begins {
+            owners.remove(&lease);
+            continue;
+        }
+        owners.insert(lease, share);
+        if owners.values().sum::<u32>() > 1000 {
+            breaches.push(format!("leases {:?} had GPU {gpu} at {time}", owners.keys()));
+        }
+    }
+    breaches
+}
+
+fn trespasses(evidence: &Evidence) -> Vec<String> {
+    let tell = |who: &str, it: &Seen<Gpus>| format!("{who} opened {:?} at {}", it.what, it.from);
+    let of_jobs = leased(evidence).filter_map(|(job, lease)| {
+        let note = notes(job).find(|note| !note.what.is_subset(&lease.gpus))?;
+        Some(tell(&format!("lease {}, of {:?},", lease.id, lease.gpus), note))
+    });
+    let outsider = evidence.outsider.iter().find(|note| !note.what.is_empty());
+    of_jobs.chain(outsider.map(|note| tell("the outsider", note))).collect()
+}
+
+fn numbered_twice(evidence: &Evidence) -> Vec<String> {
+    let mut ids = BTreeSet::new();
+    let repeated = leased(evidence).filter(|(_, lease)| !ids.insert(lease.id));
+    repeated.map(|(_, lease)| format!("lease {} was given again", lease.id)).collect()
+}
+
+fn lost_leases(evidence: &Evidence) -> Vec<String> {
+    let loss = |(job, lease): (&Job, &Lease)| {
+        let denied = job.first.iter().find(|note| !lease.gpus.is_subset(&note.what));
+        let unlisted = listings(evidence, job).find(|it| !it.what.contains(&lease.id));
+        let how = match (job.fate, denied, unlisted) {
+            (_, _, Some(listing)) => format!("was not listed at {}", listing.from),
+            (Fate::Ended, ..) | (Fate::Exited(Some(0)), None, _) => return None,
+            (_, Some(note), _) => format!("opened only {:?} at {}", note.what, note.from),
+            (fate, ..) => format!("ended as {fate:?}: {}", job.told),
+        };
+        Some(format!("lease {} ({}) {how}", lease.id, job.name))
+    };
+    leased(evidence).filter_map(loss).collect()
+}
+
+fn was_queued(job: &Job) -> bool {
+    job.told.contains(" waits for ")
+}
+
+/// A request may be turned away, as while there is no daemon, but not once it has a place.
+fn lost_waiters(evidence: &Evidence) -> Vec<String> {
+    let excused = |job: &Job| match job.fate {
+        Fate::Ended => true,
+        Fate::Exited(Some(125)) => !was_queued(job),
+        _ => false,
+    };
+    let lost = evidence.jobs.iter().filter(|job| job.lease.is_none() && !excused(job));
+    lost.map(|job| format!("{} ended as {:?}: {}", job.name, job.fate, job.told)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seen<T>(time: Time, what: impl Into<T>) -> Seen<T> {
+        Seen { from: time, until: time + 1, what: what.into() }
+    }
+
+    fn job(id: u64, gpu: u32, share: u32, times: [Time; 2]) -> Job {
+        Job {
+            name: format!("job-{id}"),
+            share,
+            lease: Some(Lease { id, gpus: [gpu].into() }),
+            first: times.map(|time| seen(time, [gpu])).into(),
+            straggler: vec![seen(times[1] + 5, [])],
+            told: format!("hostler: lease {id} waits for 1 GPU"),
+            fate: Fate::Exited(Some(0)),
+        }
+    }
+
+    /// The places in `RULES` of those that a sound campaign breaks after this change.
+    fn broken(change: impl FnOnce(&mut Evidence)) -> Vec<usize> {
+        let mut evidence = Evidence {
+            jobs: vec![
+                job(1, 0, 1000, [0, 90]),
+                job(2, 0, 500, [100, 190]),
+                job(3, 0, 500, [110, 180]),
+            ],
+            outsider: vec![seen(0, [])],
+            listings: vec![seen(50, [1, 2])],
+            ..Evidence::default()
+        };
+        change(&mut evidence);
+        (0..RULES.len()).filter(|&at| !RULES[at].1(&evidence).is_empty()).collect()
+    }
+
+    #[test]
+    fn sound_campaign_passes_and_an_empty_one_does_not() {
+        assert_eq!(broken(|_| {}), [0; 0]);
+        assert_eq!(broken(|it| it.jobs.clear()), [0]);
+    }
+
+    #[test]
+    fn straggler_that_meets_the_next_owner_or_a_third_half_is_found() {
+        assert_eq!(broken(|it| it.jobs[0].straggler.push(seen(105, []))), [1]);
+        assert_eq!(broken(|it| it.jobs.push(job(4, 0, 500, [120, 130]))), [1]);
+        assert_eq!(broken(|it| it.jobs.push(job(4, 1, 500, [120, 130]))), [0; 0]);
+    }
+
+    #[test]
+    fn device_that_opens_for_the_wrong_process_is_found() {
+        assert_eq!(broken(|it| it.jobs[0].straggler.push(seen(96, [3]))), [2]);
+        assert_eq!(broken(|it| it.outsider.push(seen(7, [3]))), [2]);
+    }
+
+    #[test]
+    fn lease_that_is_forgotten_in_any_way_is_found() {
+        assert_eq!(broken(|it| it.jobs.push(job(2, 5, 500, [300, 310]))), [3]);
+        assert_eq!(broken(|it| it.listings.push(seen(150, [2]))), [4]);
+        assert_eq!(broken(|it| it.jobs[0].first[1].what.clear()), [4]);
+        assert_eq!(broken(|it| it.jobs[0].fate = Fate::Exited(None)), [4]);
+        let refused = Job { lease: None, fate: Fate::Exited(Some(125)), ..job(4, 0, 0, [0, 0]) };
+        assert_eq!(broken(|it| it.jobs.push(refused.clone())), [5]);
+        assert_eq!(broken(|it| it.jobs.push(Job { told: String::new(), ..refused })), [0; 0]);
+    }
+}
