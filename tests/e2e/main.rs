@@ -9,6 +9,7 @@ mod bad_input;
 mod capture;
 mod cdi;
 mod containers;
+mod damage;
 mod demo;
 mod doctor;
 mod endings;

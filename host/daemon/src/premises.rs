@@ -1,7 +1,7 @@
 //! The state folder and the socket, each of which has one daemon at a time.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -59,6 +59,14 @@ pub fn lock_state(folder: &Path) -> Result<File, Error> {
             folder.display()
         ))),
     }
+}
+
+/// In one step, for everybody to read. The draft's name starts with a dot.
+pub fn replace_file(file: &Path, text: &str) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    Ok(draft.persist(file).map(drop)?)
 }
 
 /// Removes the socket's file when dropped.

@@ -1,14 +1,17 @@
 //! Takes hold of the kernel at start, and of whatever an earlier daemon left there.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use hostler_core::{Lease, LeaseId};
-use hostler_linux::{Isolator, Job, Version, boot};
+use hostler_core::{Lease, LeaseId, printable};
+use hostler_linux::{Isolator, Job, Stray, Version, boot};
 
 use crate::Error;
 use crate::config::{Config, IsolationMode};
+use crate::premises::replace_file;
 use crate::store::Store;
 
 /// Gives each lease that it has closed, with when that ended.
@@ -53,8 +56,12 @@ pub fn isolator(
 }
 
 /// Finds the jobs again, and undoes those that were only half made.
-pub fn jobs(store: &Store, isolator: &Isolator) -> Result<HashMap<LeaseId, Arc<Job>>, Error> {
-    let mut jobs = HashMap::new();
+pub fn jobs(
+    store: &Store,
+    isolator: &Isolator,
+    socket: &Path,
+) -> Result<HashMap<LeaseId, Arc<Job>>, Error> {
+    let (mut jobs, mut half_made) = (HashMap::new(), Vec::new());
     for stored in store.jobs()? {
         let job = isolator.adopt(stored.lease, stored.record)?;
         if stored.joined {
@@ -65,11 +72,53 @@ pub fn jobs(store: &Store, isolator: &Isolator) -> Result<HashMap<LeaseId, Arc<J
             .is_ok_and(|gone| gone)
         {
             store.drop_job(stored.lease)?;
+        } else {
+            half_made.push(job);
         }
     }
+    require_all_known(store, isolator, socket, jobs.values().map(Arc::as_ref).chain(&half_made))?;
     isolator.retain(jobs.values().map(Arc::as_ref))?;
     if !jobs.is_empty() {
         tracing::info!(jobs = jobs.len(), "took over from the last daemon");
     }
     Ok(jobs)
+}
+
+/// A store that was lost, emptied or restored would hand out the devices of jobs that still run.
+fn require_all_known<'a>(
+    store: &Store,
+    isolator: &Isolator,
+    socket: &Path,
+    known: impl Iterator<Item = &'a Job>,
+) -> Result<(), Error> {
+    // Beside the socket, it outlasts the state folder.
+    let (file, token, boot) = (socket.with_added_extension("store"), store.token()?, boot::id()?);
+    let mark = format!("{boot} {token}");
+    let last = fs::read_to_string(&file).unwrap_or_default();
+    let tokens = match last.split_once(' ') {
+        Some((then, _)) if then != boot => BTreeSet::new(),
+        Some((_, last)) => BTreeSet::from([last, &token]),
+        None => BTreeSet::from([&*token]),
+    };
+    // Users shape part of the tree, and must not be able to keep the daemon down.
+    let strays = isolator.strays(&tokens, known).inspect_err(|error| tracing::warn!("{error}"));
+    let strays = strays.unwrap_or_default();
+    if !strays.is_empty() {
+        let line = |it: &Stray| {
+            format!("\n  process {} in {}", it.pid, printable(&it.cgroup.to_string_lossy()))
+        };
+        return Err(Error::Unusable(format!(
+            "the store does not know jobs that still run, and would give their devices to others:{}\n  \
+             help: put back the state folder that knows them, or start again once they have ended",
+            String::from_iter(strays.iter().map(line))
+        )));
+    }
+    if last == mark {
+        return Ok(());
+    }
+    let write = || {
+        fs::create_dir_all(socket.parent().unwrap_or(socket))?;
+        replace_file(&file, &mark)
+    };
+    write().map_err(Error::file("write", &file))
 }

@@ -61,7 +61,7 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let unenforceable = simulation.as_ref().and_then(|simulation| simulation.unenforceable());
     let isolator = Arc::new(recovery::isolator(&config, &store.token()?, unenforceable)?);
     let rebooted = recovery::close_earlier_boots(&store)?;
-    let jobs = recovery::jobs(&store, &isolator)?;
+    let jobs = recovery::jobs(&store, &isolator, &places.socket)?;
     let cdi = crate::cdi::Cdi::new(&store)?;
     let (to_prepare, preparing) = mpsc::unbounded_channel();
     let mut books = Books::restore(store, isolator.clone(), advisers, jobs, &config, to_prepare)?;

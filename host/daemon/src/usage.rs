@@ -1,7 +1,7 @@
 //! Reports on the history of leases, and keeps that history within its limit.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use hostler_api::{Code, Refusal, Usage, UsageBy, UsageFilter, UsageRow};
 use hostler_linux::boot;
@@ -15,6 +15,9 @@ use crate::store::Store;
 const WEEK: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const TIDY_EVERY: Duration = Duration::from_secs(60 * 60);
 const BREATH: Duration = Duration::from_millis(20);
+const BELIEVED_AT_ONCE: Duration = Duration::from_secs(24 * 60 * 60);
+/// The fact that holds the latest time by which the history was tidied.
+const TIDIED: &str = "tidied";
 
 /// A report may read a million leases, so however many are asked for, they take one core.
 static ONE_AT_A_TIME: Semaphore = Semaphore::const_new(1);
@@ -67,9 +70,17 @@ fn in_the_nodes_order(node: &Node, mut held: Vec<UsageRow>) -> Vec<UsageRow> {
 
 pub async fn keep_history(node: Arc<Node>) {
     let mut reloads = node.in_force.subscribe();
+    let tidied = node.books().store().json_fact::<Option<SystemTime>>(TIDIED).ok().flatten();
+    let (tidied, began) = (tidied.unwrap_or_else(boot::wall_clock), Instant::now());
     loop {
+        // A clock that jumps ahead is believed only bit by bit, so there is time to put it right.
+        let now = boot::wall_clock().min(tidied + BELIEVED_AT_ONCE + 2 * began.elapsed());
         let keep = node.config().history.keep;
-        let dropped = node.books().store().drop_old_leases(keep, boot::wall_clock());
+        let dropped = {
+            let books = node.books();
+            let noted = books.store().set_json_fact(TIDIED, &now.max(tidied));
+            noted.and_then(|()| books.store().drop_old_leases(keep, now))
+        };
         let more = dropped.map_err(failed).unwrap_or(false);
         tokio::select! {
             () = sleep(if more { BREATH } else { TIDY_EVERY }) => {}

@@ -214,7 +214,7 @@ impl Cgroup {
 
     /// Visits every cgroup below this one and then itself, each after those below it. It keeps
     /// its own stack, since a job chooses how deep they go.
-    fn walk(&self, mut visit: impl FnMut(&Self) -> Result<()>) -> Result<()> {
+    pub fn walk(&self, mut visit: impl FnMut(&Self) -> Result<()>) -> Result<()> {
         let mut top = self.children()?;
         let mut stack: Vec<(Self, Vec<CString>)> = Vec::new();
         loop {

@@ -286,7 +286,11 @@ impl Isolator {
     }
 
     pub(crate) fn lease_named(&self, name: &str) -> Option<LeaseId> {
-        let number = name.strip_prefix("hostler-")?.strip_prefix(&self.token)?.strip_prefix('-')?;
-        number.parse().ok().map(LeaseId)
+        lease_named(&self.token, name)
     }
+}
+
+pub(crate) fn lease_named(token: &str, name: &str) -> Option<LeaseId> {
+    let number = name.strip_prefix("hostler-")?.strip_prefix(token)?.strip_prefix('-')?;
+    number.parse().ok().map(LeaseId)
 }

@@ -16,6 +16,7 @@ pub mod nvml;
 mod process;
 pub mod program;
 mod rules;
+mod strays;
 pub mod terminal;
 mod unwritten;
 
@@ -30,5 +31,6 @@ pub use fence::Fence;
 pub use isolation::{Caller, Feature, Isolator};
 pub use job::{CgroupRecord, Job, JobRecord};
 pub use process::{Description, Life, Process, ProcessId, arguments_of, describe, life, parent_of};
+pub use strays::Stray;
 pub use unwritten::Unwritten;
 pub use whereabouts::{Whereabouts, mounted_versions, whereabouts};

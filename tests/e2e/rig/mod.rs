@@ -41,6 +41,8 @@ pub struct Rig {
     pub arena: Option<Cgroup>,
     /// The daemon's flags, beside those for its folders.
     pub flags: Vec<String>,
+    /// For the daemon.
+    pub variables: Vec<(&'static str, PathBuf)>,
     /// Dotted keys, so that lines can be added in any order.
     pub config: String,
     daemon: Option<Child>,
@@ -118,7 +120,7 @@ impl Rig {
         let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugin-cache");
         let config = format!("cache-dir = {cache:?}\n{config}");
         let flags = vec!["--simulate".into(), "dgx1-v100".into()];
-        Self { kernel, arena, flags, config, daemon: None, folder }
+        Self { kernel, arena, flags, variables: Vec::new(), config, daemon: None, folder }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -171,6 +173,7 @@ impl Rig {
         daemon
             .args("daemon --config hostler.toml --state-dir state --plugin-dir plugins".split(' '));
         daemon.args(&self.flags).env("FAKE_NVML", self.path("fake-nvml"));
+        daemon.envs(self.variables.clone());
         daemon
     }
 

@@ -1,18 +1,17 @@
 //! The node's labels, as a file for Node Feature Discovery.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use hostler_core::{Device, Value};
 use tokio::time::sleep;
 
 use super::Catalogue;
 use crate::node::{Node, lock, off_thread};
+use crate::premises::replace_file;
 
 /// Node Feature Discovery may be installed later, and reads the file once a minute.
 const LOOK_AGAIN: Duration = Duration::from_secs(30);
@@ -46,15 +45,11 @@ pub async fn keep(node: Arc<Node>) {
 }
 
 fn write(file: &Path, text: &str) -> io::Result<()> {
-    let Some(folder) = file.parent().filter(|folder| folder.is_dir()) else { return Ok(()) };
-    if fs::read(file).is_ok_and(|now| now == text.as_bytes()) {
+    let is_read = file.parent().is_some_and(Path::is_dir);
+    if !is_read || fs::read(file).is_ok_and(|now| now == text.as_bytes()) {
         return Ok(());
     }
-    // Its name starts with a dot, so it is not read half written.
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
-    Ok(draft.persist(file).map(drop)?)
+    replace_file(file, text)
 }
 
 /// Where the devices of one resource differ, the first speaks for all.

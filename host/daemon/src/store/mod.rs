@@ -17,7 +17,7 @@ use std::time::SystemTime;
 
 use hostler_core::{DeviceNumber, Findings, Lease, Outcome, Uptime};
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
-use rusqlite::{Connection, OptionalExtension, ToSql, params};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, ToSql, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -36,7 +36,9 @@ pub struct Error {
 #[derive(Debug, thiserror::Error)]
 enum Cause {
     #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
+    Sqlite(rusqlite::Error),
+    #[error("it is damaged ({0}); restore a copy, or move the state folder away to start afresh")]
+    Damaged(rusqlite::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error("it is not Hostler's")]
@@ -45,6 +47,15 @@ enum Cause {
     Newer(i64),
     #[error("it belongs to {0} hardware, and the two never mix; choose another --state-dir")]
     OtherHardware(String),
+}
+
+impl From<rusqlite::Error> for Cause {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Damaged(error),
+            _ => Self::Sqlite(error),
+        }
+    }
 }
 
 pub struct Store {

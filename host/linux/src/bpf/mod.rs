@@ -242,6 +242,12 @@ fn keys_of<'a>(
     nodes.into_iter().map(move |node| Key { holder, major: node.major, minor: node.minor })
 }
 
+/// Whether the cgroup has a lease's program from the store of this token. One that has gone has not.
+pub(crate) fn confines(cgroup: &Cgroup, token: &str) -> bool {
+    let name = sys::name(&format!("{}_{token}", Role::Lease.word()));
+    Program::attached(cgroup.as_fd(), &name).is_ok_and(|programs| !programs.is_empty())
+}
+
 /// Takes the fences whose token starts with `token` off a cgroup, and says whether it had any.
 pub(crate) fn lift_fence(cgroup: &Cgroup, token: &str) -> Result<bool> {
     let role = Role::Fence.word();

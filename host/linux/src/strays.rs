@@ -1,0 +1,51 @@
+//! Finds jobs that are still confined, but that no store knows any more.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use crate::bpf;
+use crate::cgroup::Cgroup;
+use crate::error::Result;
+use crate::isolation::lease_named;
+use crate::{Isolator, Job};
+
+#[derive(Debug)]
+pub struct Stray {
+    pub cgroup: PathBuf,
+    pub pid: i32,
+}
+
+impl Isolator {
+    /// The cgroups with a process in them that stores of these tokens made jobs of, other than
+    /// those of `known`. No user can make one that counts. Those that are empty are removed.
+    pub fn strays<'a>(
+        &self,
+        tokens: &BTreeSet<&str>,
+        known: impl Iterator<Item = &'a Job>,
+    ) -> Result<Vec<Stray>> {
+        let Ok(hierarchy) = &self.hierarchy else { return Ok(Vec::new()) };
+        let Some(root) = Cgroup::open(&hierarchy.mount)? else { return Ok(Vec::new()) };
+        let known = BTreeSet::from_iter(known.filter_map(|job| job.record.cgroup.as_ref()?.id));
+        let made = |cgroup: &Cgroup| {
+            let name = cgroup.path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+            tokens.iter().any(|token| lease_named(token, name).is_some()) && cgroup.is_ours()
+        };
+        let borrowed = |cgroup: &Cgroup| {
+            self.filter.is_some() && tokens.iter().any(|token| bpf::confines(cgroup, token))
+        };
+        let mut strays = Vec::new();
+        root.walk(|cgroup| {
+            if known.contains(&cgroup.id) || !made(cgroup) && !borrowed(cgroup) {
+                return Ok(());
+            }
+            match cgroup.pids()?.into_iter().min() {
+                Some(pid) => strays.push(Stray { cgroup: cgroup.path.clone(), pid }),
+                // A store that has gone back in time will want its name again.
+                None if made(cgroup) => _ = cgroup.remove(hierarchy.version)?,
+                None => {}
+            }
+            Ok(())
+        })?;
+        Ok(strays)
+    }
+}
