@@ -4,8 +4,8 @@ mod driver;
 mod leases;
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -114,7 +114,7 @@ fn device_has_its_nodes_and_hooks_under_its_index_and_id_and_no_variable_that_hi
         let (id, own) = (rig.status().devices[3].id.to_string(), &rig.nodes()[3]);
         let gpu = edits(rig, "gpu=3");
         assert_eq!(gpu, edits(rig, &format!("gpu={id}")));
-        assert_eq!(names(rig).len(), 16);
+        assert_eq!(names(rig).len(), 17);
 
         let nodes = gpu.passed("deviceNodes");
         let name = format!("/dev/{}", own.file_name().unwrap().display());
@@ -153,6 +153,7 @@ fn people_and_pods_each_get_names_for_their_own_devices_only() {
         let mut expected = Vec::from_iter((2..6).map(|index| format!("gpu={index}")));
         expected.extend(devices[2..6].iter().map(|device| format!("gpu={}", device.id)));
         expected.extend(devices[6..].iter().map(|device| format!("pod-device={}", device.id)));
+        expected.push("gpu=all".into());
         expected.sort();
         let for_pod = edits(rig, &format!("pod-device={}", devices[7].id));
         assert_eq!(Vec::from_iter(names(rig).into_keys()), expected);
@@ -240,6 +241,53 @@ fn second_daemon_leaves_the_first_ones_specs_alone_and_says_so() {
             );
         });
         assert_eq!(edits(first, "gpu=0"), before);
+    });
+}
+
+#[test]
+fn simulation_never_takes_the_specs_of_real_devices_even_while_their_daemon_is_down() {
+    on(&[Kernel::V2], |real| {
+        real.use_fake_nvml().plug_in(&[gpu("a", 1, 0)]).configure(ON).start();
+        let (before, folder) = (edits(real, "gpu=0"), real.path("cdi"));
+        real.stop(Signal::TERM);
+        on(ANY, |simulated| {
+            simulated.configure(&format!("containers.spec-dir = {folder:?}")).start();
+            remedy_for(simulated, "another daemon keeps its specs");
+        });
+        assert_eq!(edits(real, "gpu=0"), before);
+    });
+}
+
+#[test]
+fn folder_that_others_can_write_to_gets_no_specs_and_a_hook_out_of_their_reach_is_reported() {
+    on(&[Kernel::V2], |rig| {
+        let set_mode =
+            |path, mode| fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+        fs::create_dir(rig.path("cdi")).unwrap();
+        set_mode(rig.path("cdi"), 0o777);
+        remedy_for(rig.configure(ON).start(), "others can write to it");
+        assert!(specs(rig).is_empty());
+        set_mode(rig.path("cdi"), 0o755);
+        edits(rig, "gpu=0");
+
+        set_mode(rig.path("."), 0o700);
+        assert!(remedy_for(rig, "other users cannot run their hook").contains("/usr/local/bin"));
+    });
+}
+
+#[test]
+fn all_is_one_lease_of_every_device_that_containers_may_have() {
+    on(&[Kernel::V2], |rig| {
+        rig.configure(ON).configure("containers.devices = ['gpu 2', 'gpu:5']").start();
+        let (all, devices) = (edits(rig, "gpu=all"), rig.status().devices);
+        let passed = all.passed("deviceNodes");
+        let has = |node: &PathBuf| passed.values().any(|host| host == node);
+        assert_eq!(Vec::from_iter((0..8).filter(|&at| has(&rig.nodes()[at]))), [2, 5]);
+        let wanted = json!(["--device", devices[2].id, "--device", devices[5].id]);
+        assert_eq!(
+            all.list("hooks")[0]["args"].as_array().unwrap()[5..],
+            wanted.as_array().unwrap()[..]
+        );
     });
 }
 

@@ -171,6 +171,7 @@ impl Inventory {
         if let Some(other) = self.owners[position].replace(manager).filter(|&it| it != manager) {
             let why = format!("the configuration gives it to both [{other}] and [{manager}]");
             self.devices[position].withheld.get_or_insert(why);
+            self.owners[position] = None;
         }
     }
 
@@ -242,7 +243,7 @@ impl Inventory {
     }
 
     /// What a person may mean by a name: an id, a PCI address, or an index, which may follow a
-    /// class or resource and a colon.
+    /// class or resource and a colon, or a space as in its label.
     fn candidates(&self, name: &str) -> Vec<usize> {
         if let Some(at) = name.parse().ok().and_then(|id| self.position(&id)) {
             return vec![at];
@@ -250,7 +251,7 @@ impl Inventory {
         if pci_address(name).is_some() {
             return self.at_address(name);
         }
-        let (key, index) = name.rsplit_once(':').map_or((None, name), |(k, i)| (Some(k), i));
+        let (key, index) = name.rsplit_once([':', ' ']).map_or((None, name), |(k, i)| (Some(k), i));
         let named = |device: &Device| {
             index.parse() == Ok(device.index) && key.is_none_or(|k| device.answers_to(k))
         };

@@ -107,7 +107,7 @@ async fn identify(
     })
 }
 
-fn is_containers(lease: &Lease) -> bool {
+pub fn is_containers(lease: &Lease) -> bool {
     lease.terms.workload.as_ref().is_some_and(|it| it.front_end == FrontEnd::Containers)
 }
 
@@ -193,7 +193,7 @@ fn own(
     Err(refusal)
 }
 
-/// A lease of all the devices of a job or a reservation.
+/// A lease of all the devices of a job or a reservation, whichever those are: it has them already.
 fn within(books: &Books, account: &Account, outer: LeaseId, id: LeaseId) -> Result<Lease, Refusal> {
     let around = books.lease(outer)?;
     require_say(account, around)?;
@@ -202,7 +202,6 @@ fn within(books: &Books, account: &Account, outer: LeaseId, id: LeaseId) -> Resu
         let why = format!("lease {outer} is neither a job's nor a reservation");
         return Err(refuse(Code::Conflict, why));
     }
-    require_offered(books, around.devices().iter().map(|held| &held.id))?;
     books.lease_on(outer, id)
 }
 

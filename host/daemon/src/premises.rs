@@ -1,6 +1,6 @@
 //! The state folder and the socket, each of which has one daemon at a time.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, Metadata, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -10,13 +10,18 @@ use hostler_core::printable;
 
 use crate::Error;
 
-/// What the daemon loads or acts on must not be in anybody else's hands.
-pub fn require_protected(path: &Path) -> Result<(), Error> {
-    let found = path.metadata().map_err(Error::file("look at", path))?;
+/// Whether only root and the daemon's own user can write to it.
+pub fn is_protected(found: &Metadata) -> bool {
     let me = rustix::process::geteuid();
     // An ordinary user's group is commonly that user alone.
     let others = if me.is_root() { 0o022 } else { 0o002 };
-    if ![0, me.as_raw()].contains(&found.uid()) || found.mode() & others != 0 {
+    [0, me.as_raw()].contains(&found.uid()) && found.mode() & others == 0
+}
+
+/// What the daemon loads or acts on must not be in anybody else's hands.
+pub fn require_protected(path: &Path) -> Result<(), Error> {
+    if !is_protected(&path.metadata().map_err(Error::file("look at", path))?) {
+        let me = rustix::process::geteuid();
         let (path, me) = (printable(&path.to_string_lossy()).into_owned(), me.as_raw());
         return Err(Error::Unusable(format!(
             "others can write to {path}, so the daemon will not use it\n  \

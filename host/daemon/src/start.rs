@@ -62,7 +62,7 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let isolator = Arc::new(recovery::isolator(&config, &store.token()?, unenforceable)?);
     let rebooted = recovery::close_earlier_boots(&store)?;
     let jobs = recovery::jobs(&store, &isolator, &places.socket)?;
-    let cdi = crate::cdi::Cdi::new(&store)?;
+    let cdi = crate::cdi::Cdi::new(&store, simulation.is_some())?;
     let (to_prepare, preparing) = mpsc::unbounded_channel();
     let mut books = Books::restore(store, isolator.clone(), advisers, jobs, &config, to_prepare)?;
     books.charge_ended(&rebooted)?;

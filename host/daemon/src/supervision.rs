@@ -15,6 +15,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::time::{sleep, timeout};
 
 use crate::books::fate;
+use crate::containers::is_containers;
 use crate::node::{Node, off_thread};
 use crate::{accounts, activity, discovery, steps, views};
 
@@ -24,6 +25,9 @@ pub const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const A_MOMENT: Duration = Duration::from_millis(1);
 /// After this, a process that was killed is worth the operator's notice.
 const SLOW_TO_DIE: Duration = Duration::from_secs(2);
+/// How much longer a job gets than its containers: their engine's monitor may be one of its
+/// processes, and has to see them end.
+const CLEARING_UP: Duration = Duration::from_secs(3);
 const LOOK_IN: Duration = Duration::from_secs(1);
 const BLOCKERS_NAMED: usize = 8;
 
@@ -47,6 +51,8 @@ pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
     release(&node, id, Outcome::Exited).await;
     let Some(lease) = node.books().ledger().get(id).cloned() else { return };
     let inner: Vec<LeaseId> = node.books().ledger().inner(id).collect();
+    let is_container = |id: &LeaseId| node.books().ledger().get(*id).is_some_and(is_containers);
+    let extra = if inner.iter().any(is_container) { CLEARING_UP } else { Duration::ZERO };
     for &inner in &inner {
         release(&node, inner, Outcome::Released).await;
     }
@@ -62,7 +68,7 @@ pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
             off_thread(move || job.process().map(|it| terminal::tell(it, job.record().uid, &line)))
                 .await;
         }
-        evict(&node, id, &job).await;
+        evict(&node, id, &job, node.config().leases.kill_after + extra).await;
     } else {
         disband(id, &job).await;
     }
@@ -156,12 +162,12 @@ pub async fn disband(id: LeaseId, job: &Arc<Job>) {
 }
 
 /// Ends what is left of a job, and returns when the kernel agrees that nothing is.
-async fn evict(node: &Node, id: LeaseId, job: &Arc<Job>) {
+async fn evict(node: &Node, id: LeaseId, job: &Arc<Job>, kill_after: Duration) {
     if attempt(id, job, Job::clear).await {
         return;
     }
     attempt(id, job, Job::terminate).await;
-    let kill_at = Instant::now() + node.config().leases.kill_after;
+    let kill_at = Instant::now() + kill_after;
     let (mut wait, mut warned) = (A_MOMENT, false);
     while !attempt(id, job, Job::clear).await {
         let grace = kill_at.checked_duration_since(Instant::now());

@@ -6,7 +6,12 @@ use hostler_sdk::discovery::FileKind::{Firmware, Library, Program};
 use hostler_sdk::discovery::{DriverFile, Mount};
 use hostler_sdk::{Attributes, Device};
 
-const LIBRARIES: [&str; 10] = [
+const REQUIRED: [&str; 2] = ["libcuda.so", "libnvidia-ml.so"];
+const OPENED_WITHOUT_NUMBER: [&str; 2] = ["libcuda.so", "libnvidia-opticalflow.so"];
+const LIBRARIES: [&str; 13] = [
+    "libcuda.so.1",
+    "libnvidia-opticalflow.so.1",
+    "libnvidia-ml.so.1",
     "libnvidia-ptxjitcompiler.so.1",
     "libnvidia-nvvm.so.4",
     "libnvidia-nvvm70.so.4",
@@ -27,21 +32,30 @@ const PROGRAMS: [&str; 4] =
     ["nvidia-smi", "nvidia-debugdump", "nvidia-cuda-mps-control", "nvidia-cuda-mps-server"];
 
 pub fn driver_files(device: &Device) -> Vec<DriverFile> {
-    // Many programs open the first and the last by the name without a number.
-    let mut files = vec![
-        DriverFile::new(Library, "libcuda.so.1").alias("libcuda.so").required(),
-        DriverFile::new(Library, "libnvidia-ml.so.1").required(),
-        DriverFile::new(Library, "libnvidia-opticalflow.so.1").alias("libnvidia-opticalflow.so"),
-    ];
-    files.extend(LIBRARIES.map(|name| DriverFile::new(Library, name)));
-    files.extend(PROGRAMS.map(|name| DriverFile::new(Program, name)));
     let is_version = |text: &&str| text.split('.').all(|part| part.parse::<u32>().is_ok());
-    if let Some(version) = device.attributes.text("driver-version").filter(is_version) {
-        let library = |name| DriverFile::new(Library, format!("libnvidia-{name}.so.{version}"));
-        files.extend(VERSIONED.map(library));
+    let version = device.attributes.text("driver-version").filter(is_version);
+    let mut files = Vec::from_iter(PROGRAMS.map(|name| DriverFile::new(Program, name)));
+    files.extend(LIBRARIES.into_iter().flat_map(|soname| library(soname, version)));
+    if let Some(version) = version {
+        let versioned = |name| DriverFile::new(Library, format!("libnvidia-{name}.so.{version}"));
+        files.extend(VERSIONED.map(versioned));
         files.push(DriverFile::new(Firmware, format!("nvidia/{version}")));
     }
     files
+}
+
+/// An upgrade points the soname at its own file before its kernel module is loaded. So the file of
+/// the running version comes last, and wins if it is there.
+fn library(soname: &str, version: Option<&str>) -> impl Iterator<Item = DriverFile> {
+    let plain = soname.rsplit_once('.').map_or(soname, |(plain, _)| plain);
+    let named = |name| {
+        let file = DriverFile::new(Library, name);
+        if OPENED_WITHOUT_NUMBER.contains(&plain) { file.alias(plain) } else { file }
+    };
+    let (linked, required) = (named(soname.to_owned()), REQUIRED.contains(&plain));
+    let running = version.map(|version| named(format!("{plain}.{version}")).alias(soname));
+    let linked = DriverFile { required: required && running.is_none(), ..linked };
+    [linked].into_iter().chain(running.map(|file| DriverFile { required, ..file }))
 }
 
 /// By which the libraries reach the driver's services, where those run.

@@ -98,6 +98,20 @@ fn spec_is_replaced_whole_and_unasked_when_the_version_or_a_major_number_changes
 }
 
 #[test]
+fn upgrade_on_disk_is_not_passed_while_the_old_module_runs_and_has_its_files() {
+    on(ANY, |rig| {
+        install(rig, SIMULATED);
+        install(rig, "590.1");
+        rig.configure(ON).configure("driver.root = 'driver'").start();
+        let mounts = edits(rig, "gpu=0").passed("mounts");
+        assert!(mounts["/usr/lib/libcuda.so"].ends_with(format!("libcuda.so.{SIMULATED}")));
+        assert!(!format!("{mounts:?}").contains("590.1") && container_notes(rig).is_empty());
+        uninstall(rig, SIMULATED);
+        remedy_for(rig, &format!("will lack libcuda.so.{SIMULATED}"));
+    });
+}
+
+#[test]
 fn missing_control_node_and_library_are_reported_until_they_are_there() {
     on(&[Kernel::V2], |rig| {
         rig.use_fake_nvml().plug_in(&[gpu("a", 1, 0)]).configure(ON);
@@ -107,7 +121,9 @@ fn missing_control_node_and_library_are_reported_until_they_are_there() {
         }
         rig.start();
         assert!(remedy_for(rig, "will lack /dev/nvidia-uvm, which").contains("kernel modules"));
-        assert!(remedy_for(rig, "lack libcuda.so.1 and libnvidia-ml.so.1").contains("driver.root"));
+        assert!(
+            remedy_for(rig, "lack libcuda.so.580.65.06 and libnvidia-ml").contains("driver.root")
+        );
         let lacking = edits(rig, "gpu=0");
         assert_eq!((lacking.list("deviceNodes").len(), lacking.list("mounts").len()), (4, 0));
 

@@ -32,6 +32,37 @@ fn container_outside_its_jobs_cgroup_counts_for_the_job_and_ends_before_the_next
 }
 
 #[test]
+fn job_may_pass_on_whatever_it_holds() {
+    on(ANY, |rig| {
+        let _job = serving(rig).start().run("--device 5,6");
+        rig.configure("yarn.devices = [5]").save_config();
+        rig.until("it is YARN's", |status| status.devices[5].owner.is_some());
+        let container = Container::create(rig).start(rig, &["--lease 1"]);
+        assert_eq!(container.lease(rig).devices.len(), 2);
+    });
+}
+
+#[test]
+fn monitor_in_a_job_sees_its_container_end_before_it_is_killed_itself() {
+    on(&[Kernel::V2], |rig| {
+        let mut job =
+            serving(rig).configure("leases.kill-after = '200ms'").start().run("--device 0");
+        let container = Container::create(rig).start(rig, &["--lease 1"]);
+        container.shell.ask("trap '' TERM");
+        let runs = format!("grep -qs \"^State:.[RS]\" /proc/{}/status", container.shell.pid());
+        let watch = format!(
+            "trap '' TERM; : >watching; while {runs}; do sleep 0.05; done; sleep 0.3; : >seen"
+        );
+        rig.put("monitor", watch, 0o644);
+        job.detach("sh monitor");
+        until("the monitor watches", || rig.path("watching").exists().then_some(()));
+        job.kill();
+        rig.until_idle();
+        assert!(rig.path("seen").exists());
+    });
+}
+
+#[test]
 fn job_outlasts_its_container() {
     on(ANY, |rig| {
         let job = serving(rig).start().run("--device 0");
@@ -59,15 +90,13 @@ fn only_a_users_own_running_lease_can_be_passed_on_and_only_by_its_own_name() {
     on(&[Kernel::V2], |rig| {
         let _job = serving(rig).start().run_as(ALICE, "--device 0");
         let _waiter = rig.submit_as(Some(ALICE), "--device 0");
-        let _excluded = rig.run_as(ALICE, "--device 6");
         assert_eq!(rig.http("POST", "/v1/leases", r#"{"devices": ["1"]}"#).0, 201);
         let [alices, bobs] = [ALICE, BOB]
             .map(|uid| Container::around(enter(rig, None, Some(uid), "sh"), "c", Some(uid)));
         bobs.hooks(rig, &["--lease 1"]).failed(1, &format!("lease 1 belongs to {ALICE}"));
         alices.hooks(rig, &["--lease 2"]).failed(1, "lease 2 is still waiting");
-        alices.hooks(rig, &["--lease 3"]).failed(1, "cannot have gpu 6");
         Container::create(rig)
-            .hooks(rig, &["--lease 4"])
+            .hooks(rig, &["--lease 3"])
             .failed(1, "neither a job's nor a reservation");
         alices.hooks(rig, &["--lease 9"]).failed(1, "there is no lease 9");
 

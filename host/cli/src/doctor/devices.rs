@@ -69,7 +69,7 @@ fn remedy(device: &Device) -> String {
             )
         }
         (_, None) => {
-            format!("mend what plugin {} names; it returns when it is found again", device.plugin)
+            format!("mend that; it returns when plugin {} next looks for devices", device.plugin)
         }
     }
 }

@@ -35,7 +35,7 @@ pub enum Command {
 #[group(required = true, multiple = false)]
 pub struct Wanted {
     #[arg(long, allow_hyphen_values = true)]
-    device: Option<String>,
+    device: Vec<String>,
     #[arg(long)]
     lease: Option<u64>,
 }
@@ -95,7 +95,7 @@ async fn create_runtime(own: Wanted, socket: &Path) -> anyhow::Result<()> {
     if leases.len() > 1 {
         bail!("a container gets the devices of one lease, not those of {}", and_list(leases));
     }
-    let devices = BTreeSet::from_iter(wanted.into_iter().filter_map(|it| it.device));
+    let devices = BTreeSet::from_iter(wanted.into_iter().flat_map(|it| it.device));
     let container = NewContainer {
         name: runtime::name_of(&id),
         id,

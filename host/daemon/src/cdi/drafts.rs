@@ -30,8 +30,8 @@ pub struct Entry {
     pub label: String,
     pub names: Vec<String>,
     pub wants: Result<Wants, String>,
-    /// The flag and value by which the hooks ask for it. kubelet needs no hooks.
-    pub subject: Option<[String; 2]>,
+    /// The arguments by which the hooks ask for it. kubelet needs no hooks.
+    pub subject: Option<Vec<String>>,
 }
 
 impl Draft {
@@ -75,7 +75,7 @@ pub async fn of_devices(node: &Node, config: &Config) -> Vec<Draft> {
 
 async fn for_people(node: &Node, inventory: &Inventory, offered: BTreeSet<usize>) -> Vec<Draft> {
     let mut classes: BTreeMap<&str, Vec<Entry>> = BTreeMap::new();
-    for devices in by_plugin(inventory, offered).into_values() {
+    for devices in by_plugin(inventory, offered.iter().copied()).into_values() {
         let mut entries = one_by_one(node, &devices).await;
         let ids = Vec::from_iter(devices.iter().map(|device| device.id.clone()));
         let together = Wants::of(&mut node.books(), &ids, &Options::new());
@@ -92,15 +92,32 @@ async fn for_people(node: &Node, inventory: &Inventory, offered: BTreeSet<usize>
             let index = device.index.to_string();
             let is_an_id = index.parse().is_ok_and(|id| inventory.position(&id).is_some());
             entry.names.extend((!device.ambiguous && !is_an_id).then_some(index));
-            entry.subject = Some(["--device".into(), device.id.to_string()]);
+            entry.subject = Some(vec!["--device".into(), device.id.to_string()]);
             if !is_usable_class(&device.class) {
                 entry.wants = Err(format!("a CDI name cannot have the class {}", device.class));
             }
             classes.entry(&device.class).or_default().push(entry);
         }
     }
+    for (class, entries) in classes.iter_mut().filter(|(class, _)| is_usable_class(class)) {
+        let devices = offered.iter().map(|&at| &inventory.devices()[at]);
+        entries.extend(all(node, devices.filter(|device| device.class == *class)));
+    }
     let draft = |(class, entries)| Draft::new(FrontEnd::Containers, class, class, entries);
     classes.into_iter().map(draft).collect()
+}
+
+/// One name for all of these that can ever be leased. Each device's own entry says what is amiss.
+fn all<'a>(node: &Node, devices: impl Iterator<Item = &'a Device>) -> Option<Entry> {
+    let ids = Vec::from_iter(devices.filter(|it| it.withheld.is_none()).map(|it| it.id.clone()));
+    let wants = Wants::of(&mut node.books(), &ids, &Options::new()).ok()?;
+    let subject = ids.iter().flat_map(|id| ["--device".into(), id.to_string()]);
+    (!ids.is_empty()).then(|| Entry {
+        label: "all at once".into(),
+        names: vec!["all".into()],
+        wants: Ok(wants),
+        subject: Some(subject.collect()),
+    })
 }
 
 /// CDI 0.5.0 allows no dot in a class, and its library fails on a single letter.
@@ -167,6 +184,7 @@ pub fn of_lease(books: &mut Books, id: LeaseId) -> Draft {
         wants
     });
     let (label, names) = (format!("lease {id}"), vec![id.to_string()]);
-    let entry = Entry { label, names, wants, subject: Some(["--lease".into(), id.to_string()]) };
+    let entry =
+        Entry { label, names, wants, subject: Some(vec!["--lease".into(), id.to_string()]) };
     Draft::new(FrontEnd::Containers, &format!("{LEASE}.{id}"), LEASE, vec![entry])
 }

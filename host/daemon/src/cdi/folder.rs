@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use hostler_core::FrontEnd;
 
+use crate::premises::is_protected;
+
 /// Runtimes read only files that end in `.json` or `.yaml`.
 const SPEC: &str = "json";
 const UNFINISHED: &str = "tmp";
@@ -16,12 +18,13 @@ pub struct Folder {
     pub place: (FrontEnd, PathBuf),
     /// Keeps a second daemon, such as a simulation, from taking this one's specs for its own.
     lock: Option<File>,
+    simulated: bool,
 }
 
 /// Errors are notes for the operator.
 impl Folder {
-    pub fn new(place: (FrontEnd, PathBuf)) -> Self {
-        Self { place, lock: None }
+    pub fn new(place: (FrontEnd, PathBuf), simulated: bool) -> Self {
+        Self { place, lock: None, simulated }
     }
 
     /// A runtime sees the old spec or the new one, and nothing happens if they are the same.
@@ -80,14 +83,26 @@ impl Folder {
         }
         self.lock = None;
         fs::create_dir_all(&self.place.1)?;
+        if !is_protected(&self.place.1.metadata()?) {
+            let why = "others can write to it, and a spec names programs that runtimes run as root";
+            return Err(io::Error::new(ErrorKind::PermissionDenied, why));
+        }
+        let taken =
+            || io::Error::new(ErrorKind::WouldBlock, "another daemon keeps its specs there");
+        // Before the lock is tried, so that a real daemon which restarts never finds it held.
+        if self.simulated && self.lock_file().metadata().is_ok_and(|lock| lock.len() > 0) {
+            return Err(taken());
+        }
         // Whoever can open it can lock it.
-        let lock = File::options().append(true).create(true).mode(0o600).open(self.lock_file())?;
+        let mut lock =
+            File::options().append(true).create(true).mode(0o600).open(self.lock_file())?;
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => {
-                io::Error::new(ErrorKind::WouldBlock, "another daemon keeps its specs there")
-            }
+            TryLockError::WouldBlock => taken(),
             TryLockError::Error(error) => error,
         })?;
+        if !self.simulated && lock.metadata()?.len() == 0 {
+            lock.write_all(b"These specs are of real devices.\n")?;
+        }
         self.lock = Some(lock);
         Ok(())
     }

@@ -54,14 +54,14 @@ struct Desk {
 }
 
 impl Cdi {
-    pub fn new(store: &Store) -> Result<Self, store::Error> {
+    pub fn new(store: &Store, simulated: bool) -> Result<Self, store::Error> {
         let recorded: Vec<(FrontEnd, PathBuf)> = store.json_fact(FOLDERS)?;
         let desk = Desk {
             program: spec::own_path(),
             basis: None,
             devices: Vec::new(),
             leases: BTreeMap::new(),
-            folders: recorded.iter().cloned().map(Folder::new).collect(),
+            folders: recorded.iter().cloned().map(|place| Folder::new(place, simulated)).collect(),
             recorded,
         };
         Ok(Self { desk: Arc::new(desk.into()), notes: Mutex::default() })
@@ -148,7 +148,7 @@ async fn update(node: &Arc<Node>, thorough: bool) -> OwnedMutexGuard<Desk> {
     }
     for place in folders(&config) {
         if desk.folders.iter().all(|folder| folder.place != place) {
-            desk.folders.push(Folder::new(place));
+            desk.folders.push(Folder::new(place, node.simulation.is_some()));
         }
     }
     desk.record_folders(node);
@@ -200,7 +200,7 @@ impl Desk {
         });
         let mut search = Search::new(node);
         let hooks = Hooks::new(&self.program, &node.places.socket, &config.driver);
-        notes.extend(config.containers.as_ref().and_then(|_| spec::lacks_program(&self.program)));
+        notes.extend(config.containers.as_ref().and_then(|_| spec::unfit_program(&self.program)));
         let mut in_use =
             Vec::from_iter(self.folders.iter_mut().filter(|it| wanted.contains(&it.place)));
         let mut drafts = Vec::from_iter(self.devices.iter_mut().chain(self.leases.values_mut()));

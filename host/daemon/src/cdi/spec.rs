@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::drafts::{Draft, Entry};
 use crate::config::Driver;
+use crate::premises::require_protected_file;
 use crate::provisions::{Passed, Provisions, Search, Wants};
 
 const VERSION: &str = "0.5.0";
@@ -29,11 +30,21 @@ pub fn own_path() -> PathBuf {
     replaced.map(PathBuf::from).unwrap_or(path)
 }
 
-pub fn lacks_program(program: &Path) -> Option<String> {
-    let remedy = "put it back, or restart the daemon from where it is now";
-    let problem =
-        || format!("containers cannot start, since their hook {} has gone", program.display());
-    (!program.exists()).then(|| format!("{}; {remedy}", problem()))
+/// A note, if the hook cannot be run, or not safely.
+pub fn unfit_program(program: &Path) -> Option<String> {
+    let (hook, install) =
+        (program.display(), "install it in /usr/local/bin, and restart the daemon");
+    let is_closed = |path: &Path| path.metadata().is_ok_and(|found| found.mode() & 0o001 == 0);
+    if !program.exists() {
+        let remedy = "put it back, or restart the daemon from where it is now";
+        Some(format!("containers cannot start, since their hook {hook} has gone; {remedy}"))
+    } else if require_protected_file(program).is_err() {
+        Some(format!("containers run the hook {hook}, which others can replace; {install}"))
+    } else if rustix::process::geteuid().is_root() && program.ancestors().any(is_closed) {
+        Some(format!("containers of other users cannot run their hook {hook}; {install}"))
+    } else {
+        None
+    }
 }
 
 /// How a runtime calls us when a container starts and stops.

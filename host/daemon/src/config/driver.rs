@@ -27,10 +27,4 @@ impl Driver {
         let below = self.seen_at.as_ref().and_then(|seen_at| path.strip_prefix(seen_at).ok());
         below.map_or_else(|| path.into(), |below| self.root().join(below))
     }
-
-    pub(super) fn anchor(&mut self, folder: &Path) {
-        for path in [&mut self.root, &mut self.seen_at].into_iter().flatten() {
-            *path = folder.join(&path);
-        }
-    }
 }

@@ -179,22 +179,36 @@ impl Config {
     }
 
     /// A relative path means the same wherever the daemon is started from.
-    fn anchor(&mut self, folder: &Path) {
+    fn anchor(&mut self, folder: &Path) -> Result<(), Mistake> {
         // A library's bare name is for the loader to look up.
         let library = self.nvml.library.as_mut().filter(|path| path.components().count() > 1);
-        let places =
-            [&mut self.state_dir, &mut self.cache_dir, &mut self.plugin_dir, &mut self.socket];
-        for path in places.into_iter().flatten().chain(library).chain([&mut self.discovery.root]) {
-            *path = folder.join(&path);
-        }
+        let mut paths = vec![
+            ("state-dir", self.state_dir.as_mut()),
+            ("cache-dir", self.cache_dir.as_mut()),
+            ("plugin-dir", self.plugin_dir.as_mut()),
+            ("socket", self.socket.as_mut()),
+            ("nvml.library", library),
+            ("discovery.root", Some(&mut self.discovery.root)),
+            ("driver.root", self.driver.root.as_mut()),
+            ("driver.seen-at", self.driver.seen_at.as_mut()),
+            ("containers.spec-dir", self.containers.as_mut().map(|it| &mut it.spec_dir)),
+        ];
         if let Some(Kubernetes { kubelet_dir, spec_dir, labels_file, .. }) = &mut self.kubernetes {
-            for path in [kubelet_dir, spec_dir, labels_file] {
-                *path = folder.join(&path);
-            }
+            paths.push(("kubernetes.kubelet-dir", Some(kubelet_dir)));
+            paths.push(("kubernetes.spec-dir", Some(spec_dir)));
+            paths.push(("kubernetes.labels-file", Some(labels_file)));
         }
-        if let Some(containers) = &mut self.containers {
-            containers.spec_dir = folder.join(&containers.spec_dir);
+        for (key, path) in paths.into_iter().filter_map(|(key, path)| Some((key, path?))) {
+            let problem = match path.as_os_str().as_encoded_bytes() {
+                [] => "it is empty",
+                [b'~', ..] => "only a shell knows ~; write the whole path",
+                _ => {
+                    *path = folder.join(&path);
+                    continue;
+                }
+            };
+            return Err(Mistake::at(&Vec::from_iter(key.split('.')), problem));
         }
-        self.driver.anchor(folder);
+        Ok(())
     }
 }

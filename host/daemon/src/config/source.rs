@@ -78,7 +78,7 @@ impl Source {
         })?;
         config.check().map_err(|mistake| self.blame(mistake))?;
         let path = std::path::absolute(&self.path).map_err(Error::file("use", &self.path))?;
-        config.anchor(path.parent().unwrap_or(&path));
+        config.anchor(path.parent().unwrap_or(&path)).map_err(|mistake| self.blame(mistake))?;
         Ok(config)
     }
 
@@ -137,7 +137,7 @@ fn flatten(prefix: &str, table: toml::Table, values: &mut BTreeMap<String, toml:
     }
 }
 
-/// The unknown key that comes first in the file, and what to say of it.
+/// The first key in the file that is unknown, or no table as it should be, and what to say of it.
 fn first_unknown(table: &DeTable<'_>, path: &[&str]) -> Option<(Range<usize>, String)> {
     let known = match keys::shape(path) {
         Shape::Table(known) => Some(known),
@@ -150,7 +150,14 @@ fn first_unknown(table: &DeTable<'_>, path: &[&str]) -> Option<(Range<usize>, St
         let name: &str = spanned.get_ref();
         let key = [path, &[name]].concat();
         let Some(known) = known.filter(|known| !known.contains(&name)) else {
-            return first_unknown(value.get_ref().as_table()?, &key);
+            let wants_table = matches!(keys::shape(&key), Shape::Table(_));
+            return match value.get_ref().as_table() {
+                Some(table) => first_unknown(table, &key),
+                None => wants_table.then(|| {
+                    let key = printable(&key.join(".")).into_owned();
+                    (value.span(), format!("{key}: it is one table, written as [{key}]"))
+                }),
+            };
         };
         let (key, advice) = (key.join("."), keys::advice(path, name, known));
         let problem =

@@ -101,3 +101,15 @@ fn every_kind_of_mistake_has_its_line() {
         assert!(complaint.starts_with(&format!("f, line {start}")), "{complaint}");
     }
 }
+
+#[test]
+fn path_for_a_shell_or_a_value_for_a_table_is_named() {
+    assert_eq!(complaint("\nstate-dir = ''"), "f, line 2: state-dir: it is empty");
+    assert!(complaint("[containers]\nspec-dir = '~/cdi'").contains("2: containers.spec-dir: only"));
+    for text in ["containers = true", "[[containers]]"] {
+        assert_eq!(
+            complaint(text),
+            "f, line 1: containers: it is one table, written as [containers]"
+        );
+    }
+}

@@ -48,6 +48,16 @@ pub fn in_a_job(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
             engine.until_stopped("inner")
         },
     );
+    checks.check(
+        "when the job is released, the engine sees the container end and removes it",
+        || {
+            let line = engine.run_line(&format!("--rm --name released {PASSED}"), "sleep 600");
+            node.spawn(&job(engine, &line)?)?;
+            let outer = eventually(|| engine.lease("released"))?.within.context("no job")?;
+            engine.sh(&format!("hostler release {outer}"))?;
+            eventually(|| same("left", engine.ask("ps --all --quiet --filter name=released")?, ""))
+        },
+    );
     Ok(())
 }
 

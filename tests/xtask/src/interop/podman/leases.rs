@@ -20,6 +20,9 @@ pub fn life(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
         let flags = format!("{} --user 0 {}", engine.all_nodes(), gpus(&[2, 5]));
         same("opens", engine.run(&flags, OPENS)?, "25")
     });
+    checks.check("all is every GPU that containers may have", || {
+        same("opens", engine.run("--device hostler.local/gpu=all", OPENS)?, "012345")
+    });
     checks.check("the driver's library is loaded by its soname", || {
         same("version", engine.run(&gpus(&[2]), "driver-version")?, DRIVER_VERSION)?;
         same("loaded without a device", engine.run("", "driver-version").is_ok(), false)

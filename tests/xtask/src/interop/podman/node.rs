@@ -16,7 +16,8 @@ use crate::interop::image::Image;
 pub const IMAGE: &str = "localhost/busybox:1";
 /// The client is always told this, so it can reach no other engine.
 pub const DOCKER: &str = "unix:///run/interop-docker.sock";
-pub const DRIVER_VERSION: &str = "550.54.15";
+/// That of a simulated node.
+pub const DRIVER_VERSION: &str = "580.105.08";
 
 const PACKAGES: [&str; 16] = [
     "podman/bookworm",
@@ -42,6 +43,7 @@ const CONFIG: &str = r#"
 driver.root = "/var/lib/driver"
 containers.exclude = ["6"]
 yarn.devices = ["7"]
+leases.kill-after = "500ms"
 fence = { mode = "enforce", cgroups = ["user.slice", "libpod_parent", "docker"] }
 "#;
 

@@ -2,19 +2,20 @@
 # behind them. Its NVML is the fake one, with a whole card and one in two MIG instances.
 set -eu
 root=/run/nvidia/driver
+version=580.65.06
 mkdir -p $root
 mount -t tmpfs -o mode=755 tmpfs $root
 mkdir -p $root/usr/lib64 $root/usr/bin $root/sys $root/dev/nvidia-caps $root/proc/driver/nvidia-caps
 
 echo "const char *who(void) { return \"the node's driver\"; }" >who.c
 echo 'int puts(const char *); const char *who(void); int main(void) { puts(who()); }' >smi.c
-cc -shared -fPIC -Wl,-soname,libcuda.so.1 -o $root/usr/lib64/libcuda.so.550 who.c
-cc -shared -fPIC -Wl,-soname,libnvidia-ml.so.1 -o $root/usr/lib64/libnvidia-ml.so.550 who.c nvml.c
-cc -o $root/usr/bin/nvidia-smi smi.c $root/usr/lib64/libnvidia-ml.so.550
+cc -shared -fPIC -Wl,-soname,libcuda.so.1 -o $root/usr/lib64/libcuda.so.$version who.c
+cc -shared -fPIC -Wl,-soname,libnvidia-ml.so.1 -o $root/usr/lib64/libnvidia-ml.so.$version who.c nvml.c
+cc -o $root/usr/bin/nvidia-smi smi.c $root/usr/lib64/libnvidia-ml.so.$version
 
 cd $root
 for name in libcuda.so libnvidia-ml.so; do
-    ln -s /usr/lib64/$name.550 usr/lib64/$name.1
+    ln -s /usr/lib64/$name.$version usr/lib64/$name.1
 done
 for node in 0=0 1=1 ctl=255 -uvm=254 -uvm-tools=253; do
     mknod -m 666 "dev/nvidia${node%=*}" c 63 "${node#*=}"
