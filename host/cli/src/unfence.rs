@@ -1,24 +1,32 @@
 //! `hostler unfence`, for a fence whose daemon will not start or whose store is gone.
 
 use clap::Args;
+use hostler_linux::Fence;
 
 use crate::output::note;
 
 #[derive(Args)]
 pub struct Flags {
-    /// Paths below the root of cgroup v2
-    #[arg(value_name = "CGROUP", default_value = "user.slice")]
+    /// Paths below the root of cgroup v2 [default: all that have a fence]
+    #[arg(value_name = "CGROUP")]
     cgroups: Vec<String>,
 }
 
 pub fn unfence(flags: &Flags) -> anyhow::Result<()> {
+    let tell = |cgroup: &String| {
+        note(format!("{cgroup} is no longer fenced; a daemon that wants it fenced does so again"));
+    };
+    if flags.cgroups.is_empty() {
+        match &Fence::lift_all()?[..] {
+            [] => note("no cgroup has a fence"),
+            lifted => lifted.iter().for_each(tell),
+        }
+    }
     for cgroup in &flags.cgroups {
-        note(match hostler_linux::Fence::lift_any(cgroup)? {
-            true => {
-                format!("{cgroup} is no longer fenced; a daemon that wants it fenced does so again")
-            }
-            false => format!("{cgroup} has no fence"),
-        });
+        match Fence::lift_any(cgroup)? {
+            true => tell(cgroup),
+            false => note(format!("{cgroup} has no fence")),
+        }
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hostler_core::Uptime;
+use rustix::io::Errno;
 
 use crate::bpf::{self, Denial, Denials, Filter, Role, Sight};
 use crate::cgroup::{Cgroup, Hierarchy, Version, descends};
@@ -148,6 +149,27 @@ impl Fence {
             )
         };
         bpf::lift_fence(&cgroup.ok_or_else(missing)?, "")
+    }
+
+    /// Lifts every daemon's fence from every cgroup, and names those that had one.
+    pub fn lift_all() -> Result<Vec<String>> {
+        let mut lifted = Vec::new();
+        let Ok(Hierarchy { mount, .. }) = Hierarchy::find(Version::V2) else { return Ok(lifted) };
+        let lift = |cgroup: &Cgroup| {
+            match bpf::lift_fence(cgroup, "") {
+                Ok(false) => {}
+                Ok(true) => {
+                    let name = cgroup.path.strip_prefix(&mount).unwrap_or(&cgroup.path);
+                    lifted.push(name.to_string_lossy().into());
+                }
+                // It has been removed meanwhile.
+                Err(error) if error.is(Errno::NOENT) => {}
+                Err(error) => return Err(error),
+            }
+            Ok(())
+        };
+        Cgroup::open(&mount)?.map_or(Ok(()), |root| root.walk(lift))?;
+        Ok(lifted)
     }
 
     /// Whether it stops a process of this job wherever that process may move itself.

@@ -1,8 +1,10 @@
 //! Tasks for Hostler's developers: `cargo xtask --help`.
 
 mod bench;
+mod deb;
 mod interop;
 mod plugins;
+mod programs;
 
 use std::path::Path;
 
@@ -14,6 +16,8 @@ use clap::Parser;
 enum Task {
     /// Rebuild the committed WebAssembly components from their sources
     Plugins,
+    /// Pack a release build for Debian and Ubuntu
+    Deb,
     /// Measure a release build
     Bench {
         /// The benchmarks to run [default: all]
@@ -27,6 +31,12 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench { names } => bench::run(&names),
+        Task::Deb => {
+            let binary = programs::release("hostler")?;
+            let file = deb::pack(&binary, deb::VERSION, binary.parent().unwrap_or(&binary))?;
+            println!("{}", file.display());
+            Ok(())
+        }
         Task::Plugins => plugins::rebuild(),
         Task::Interop(suite) => interop::run(suite),
     }

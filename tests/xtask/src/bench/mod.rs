@@ -3,14 +3,14 @@
 mod faults;
 mod replay;
 
-use std::path::PathBuf;
+use std::fs;
 use std::process::{Child, Command, Stdio};
-use std::{env, fs};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use tempfile::TempDir;
 
+use crate::programs::release;
 use crate::workspace;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -35,15 +35,6 @@ pub fn run(names: &[Benchmark]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Builds the program that is named after its package.
-fn release(package: &str) -> Result<PathBuf> {
-    let mut build = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    build.args(["build", "--quiet", "--release", "--package", package]).current_dir(workspace());
-    ensure!(build.status()?.success(), "cannot build {package}");
-    let target = env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
-    Ok(workspace().join(target).join("release").join(package))
 }
 
 /// Benchmarks that link the sandbox are in `tests/bench`, so that other tasks need not compile it.

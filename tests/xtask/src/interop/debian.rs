@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::guest::Guest;
+use crate::programs::output;
 use crate::workspace;
 
 pub const NEEDS: &[(&str, &str)] =
@@ -53,10 +54,7 @@ fn apt(state: &Path, folder: &Path, arguments: &[&str]) -> Result<()> {
 }
 
 pub fn succeed(command: &mut Command) -> Result<()> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{command:?} failed: {}", complaint.trim());
-    Ok(())
+    output(command).map(drop)
 }
 
 /// Shows these packages' programs and libraries in a guest's `/usr`. Call it once for a guest.

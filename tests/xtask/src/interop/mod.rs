@@ -26,7 +26,7 @@ use crate::workspace;
 
 #[derive(Subcommand)]
 pub enum Suite {
-    /// Jobs, users and the example unit under a real systemd
+    /// Jobs, users, the unit and the Debian package under a real systemd
     Systemd,
     /// Jobs of several users, while the daemon and its worker are killed at random moments
     Crash(crash::Flags),

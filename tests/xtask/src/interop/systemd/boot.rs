@@ -12,7 +12,11 @@ use crate::workspace;
 const SYSTEMD: &str = "/lib/systemd/systemd";
 const UNITS: &str = "/lib/systemd/system";
 
-pub const NEEDS: &[(&str, &str)] = &[(SYSTEMD, "systemd"), ("/usr/sbin/useradd", "passwd")];
+pub const NEEDS: &[(&str, &str)] = &[
+    (SYSTEMD, "systemd"),
+    ("/usr/sbin/useradd", "passwd"),
+    ("/usr/bin/dpkg-shlibdeps", "dpkg-dev"),
+];
 
 /// Whatever is not there cannot be started by mistake: udev, sysctl, tmpfiles, mounts, shutdown.
 const HIDDEN: &[&str] = &[
@@ -52,7 +56,6 @@ pub fn boot(hostler: &Path) -> Result<Guest> {
     }
     // The kernel's log and its audit settings belong to the machine.
     guest.write("/etc/systemd/journald.conf", "[Journal]\nReadKMsg=no\nAudit=\n")?;
-    install_unit(&guest)?;
 
     guest.boot(&[SYSTEMD, "--system", "--unit=multi-user.target", "--log-target=journal"])?;
     let running =
@@ -61,15 +64,20 @@ pub fn boot(hostler: &Path) -> Result<Guest> {
     Ok(guest)
 }
 
-fn install_unit(guest: &Guest) -> Result<()> {
-    let unit = read(&workspace().join("examples/systemd/hostler.service"))?;
-    let start = unit.lines().find(|line| line.starts_with("ExecStart="));
-    let start = start.context("the example unit has no ExecStart")?;
+/// As its first lines say to.
+pub fn install_unit(guest: &Guest) -> Result<()> {
+    let unit = read(&workspace().join("packaging/hostler.service"))?;
     guest.write("/etc/systemd/system/hostler.service", &unit)?;
+    simulate(guest, "/usr/local/bin/hostler")
+}
+
+/// Gives the unit a simulated node from its next start.
+pub fn simulate(guest: &Guest, program: &str) -> Result<()> {
     guest.write(
         "/etc/systemd/system/hostler.service.d/simulate.conf",
-        &format!("[Service]\nExecStart=\n{start} --simulate dgx1-v100\n"),
-    )
+        &format!("[Service]\nExecStart=\nExecStart={program} daemon --simulate dgx1-v100\n"),
+    )?;
+    guest.run(&["systemctl", "daemon-reload"]).map(drop)
 }
 
 /// The latest lines, to explain a failure.

@@ -2,6 +2,7 @@
 
 mod boot;
 mod node;
+mod package;
 mod units;
 mod users;
 
@@ -26,10 +27,13 @@ pub fn run() -> Result<()> {
     super::require(boot::NEEDS)?;
     let hostler = super::build_hostler()?;
     let mut checks = Checks::default();
+    checks.group("the Debian package", |checks| package::life(&hostler, checks));
     for (pinned, links) in [(true, "pinned links"), (false, "no pinned links")] {
         checks.group(&format!("{links}: boot"), |checks| {
-            let node = Node::start(boot::boot(&hostler)?, pinned)?;
-            checks.check("the example unit starts a daemon that enforces", || {
+            let guest = boot::boot(&hostler)?;
+            boot::install_unit(&guest)?;
+            let node = Node::start(guest, pinned)?;
+            checks.check("the unit starts a daemon that enforces", || {
                 same("isolation", &node.hostler(&["status"])?["isolation"], "confined")
             });
             for (title, group) in GROUPS {
