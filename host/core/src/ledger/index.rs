@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use super::commitments::{Commitments, View};
 use super::{AccountId, Holder, Ledger, Lines, Prospect};
-use crate::{Lease, LeaseId, LeaseState};
+use crate::{FrontEnd, Lease, LeaseId, LeaseState};
 
 impl Ledger {
     /// Adds a lease, or replaces the one with its id.
@@ -91,11 +91,12 @@ impl Ledger {
 
     fn index(&mut self, lease: &Lease) {
         let until = lease.until().filter(|_| lease.outcome.is_none());
+        let manager = FrontEnd::of_queue(&lease.terms.queue);
         for (device, holders) in self.inventory.devices().iter().zip(&mut self.holders) {
             if let Some(share) =
                 lease.devices().iter().filter_map(|held| held.part_of(device)).max()
             {
-                holders.push(Holder { lease: lease.id, pool: lease.within, share, until });
+                holders.push(Holder { lease: lease.id, pool: lease.within, manager, share, until });
             }
         }
         if takes_from_node(lease) {

@@ -52,6 +52,7 @@ pub enum Fitness {
 struct Holder {
     lease: LeaseId,
     pool: Pool,
+    manager: Option<FrontEnd>,
     share: u32,
     /// When its time limit ends it, unless it is over already.
     until: Option<SystemTime>,
@@ -310,12 +311,20 @@ impl Ledger {
 
     /// The thousandths of each device that can be granted now.
     fn room(&self, pool: Pool) -> Vec<u32> {
-        let ready = |at: usize| matches!(self.fitness[at], Fitness::Fit | Fitness::Doubtful);
+        let ready = |at: usize| {
+            matches!(self.fitness[at], Fitness::Fit | Fitness::Doubtful) && !self.changes_hands(at)
+        };
         let room = |at| match pool.is_some() || (!self.paused && ready(at)) {
             true => self.capacity_of(pool, at).saturating_sub(self.booked_in(pool, at)),
             false => 0,
         };
         (0..self.holders.len()).map(room).collect()
+    }
+
+    /// Whether its last owner still has some of a device, so that the next may have none.
+    fn changes_hands(&self, position: usize) -> bool {
+        let owner = self.inventory.owner(position);
+        self.holders[position].iter().any(|holder| holder.pool.is_none() && holder.manager != owner)
     }
 
     fn booked_in(&self, pool: Pool, position: usize) -> u32 {
