@@ -1,8 +1,10 @@
 //! The device plugin, against kubelet's side of its protocols.
 
+mod mishaps;
 mod offering;
 mod owners;
 mod pods;
+mod turnover;
 
 use std::collections::BTreeMap;
 

@@ -2,7 +2,7 @@
 
 use hostler_core::FrontEnd;
 
-use super::{GPU, admit, healthy, holding, kubelet};
+use super::{GPU, admit, healthy, holding, kubelet, lease_of, named, reconciled};
 use crate::rig::{ANY, Job, on, until};
 
 #[test]
@@ -41,7 +41,7 @@ fn device_changes_hands_only_once_its_lease_is_over() {
             holding("train", GPU, &ids[..1]),
             holding("other", GPU, &ids[1..2]),
         ]);
-        let clash = "pod lab/other/main has no lease: its gpu 1 is held by lease 2";
+        let clash = "pod lab/other/main has no lease on its gpu 1, which is held by lease 2";
         rig.until("it is noted", |status| status.notes.iter().any(|note| note.contains(clash)));
         let waiter = rig.submit("--device 0");
         waiter.hears("held by lease 1");
@@ -50,6 +50,45 @@ fn device_changes_hands_only_once_its_lease_is_over() {
         waiter.started();
         job.kill();
         assert_eq!(healthy(&kubelet, GPU, 1), ids[1..2]);
+    });
+}
+
+#[test]
+fn person_gets_no_share_beside_a_pod_on_a_card_that_kubernetes_has_lost() {
+    on(ANY, |rig| {
+        let lines = "kubernetes.devices = [0]\nkubernetes.replicas.gpu = 4\nsharing.allow = true";
+        let kubelet = kubelet(rig, lines);
+        rig.start();
+        admit(rig, &kubelet, "serve", &healthy(&kubelet, GPU, 4)[..1]);
+        rig.config = rig.config.replace("devices = [0]", "devices = [1]");
+        rig.save_config().until("it is followed", |status| status.devices[0].owner.is_none());
+        let share = "run --device 0 --share 0.25";
+        rig.hostler(&format!("{share} --no-wait -- true")).failed(75, "held by lease 1");
+        kubelet.set_holdings(Vec::new());
+        rig.hostler(&format!("{share} -- true")).succeeded();
+    });
+}
+
+#[test]
+fn pod_is_adopted_on_each_device_as_soon_as_nobody_else_has_it() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "kubernetes.exclude = [6, 7]");
+        let ids = Vec::from_iter(rig.start().status().devices.iter().map(|it| it.id.to_string()));
+        let mut job = rig.run("--device 6");
+        kubelet.set_holdings(vec![holding("astray", GPU, &ids[6..])]);
+        // So that the daemon asks soon.
+        kubelet.allocate(GPU, &ids[..1]).unwrap();
+        let first = named(rig, "astray");
+        rig.hostler("run --device 7 --no-wait -- true").failed(75, "held by lease 3");
+        reconciled(&kubelet);
+        assert_eq!(named(rig, "astray").id, first.id);
+
+        job.kill();
+        let status = rig.until("it has both", |status| {
+            lease_of(status, "astray").is_some_and(|lease| lease.devices.len() == 2)
+                && !status.notes.iter().any(|note| note.contains("astray"))
+        });
+        assert!(status.leases.iter().all(|lease| lease.id != first.id));
     });
 }
 

@@ -129,6 +129,21 @@ fn lease_outlasts_a_kubelet_that_restarts_while_the_api_server_is_away() {
 }
 
 #[test]
+fn operator_can_end_a_lease_that_a_kubelet_without_pods_leaves_in_doubt() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "leases.enter-within = '200ms'");
+        rig.start();
+        admit(rig, &kubelet, "train", &healthy(&kubelet, GPU, 8)[..1]);
+        drop(kubelet);
+        let _kubelet = restart_kubelet(rig, &[]);
+        let doubt = "kubelet lists no pod at all, so lease 1 is kept";
+        rig.until("it says so", |status| status.notes.iter().any(|note| note.contains(doubt)));
+        rig.hostler("release 1").succeeded();
+        rig.until_idle();
+    });
+}
+
+#[test]
 fn pods_that_hold_devices_at_the_first_start_are_adopted_whoever_owns_those() {
     on(ANY, |rig| {
         let ids = Vec::from_iter(rig.start().status().devices.iter().map(|it| it.id.to_string()));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_api::Refusal;
-use hostler_core::{FrontEnd, Grant, Lease, LeaseId, Request, Terms, User, Workload};
+use hostler_core::{FrontEnd, Grant, Lease, LeaseId, Outcome, Request, Terms, User, Workload};
 use hostler_linux::boot;
 
 use super::Books;
@@ -16,6 +16,14 @@ impl Books {
     /// Those that have any of these units.
     pub fn pods_with(&self, units: &BTreeSet<String>) -> Vec<LeaseId> {
         self.pods().filter(|it| !it.terms.units.is_disjoint(units)).map(|it| it.id).collect()
+    }
+
+    /// kubelet has these units free, so the pods that had them are gone, whatever the ledger says.
+    pub fn end_pods_with(&mut self, units: &BTreeSet<String>) -> Vec<LeaseId> {
+        let ids = self.pods_with(units);
+        // They end even if the store fails.
+        ids.iter().for_each(|&id| drop(self.release(id, Outcome::Exited)));
+        ids
     }
 
     /// For a container that has yet to start, and to be named.

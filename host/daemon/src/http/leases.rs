@@ -79,7 +79,7 @@ pub async fn release(
         let mut books = node.books();
         let mut lease = books.lease(id)?.clone();
         require_say(&visitor.account, &lease)?;
-        if lease.is_pod() && node.kubernetes.follows_pods() {
+        if node.kubernetes.follows(id) {
             let why = format!("lease {id} ends with its pod, {}; delete that", lease.holder());
             return Err(refuse(Code::Conflict, why).into());
         }

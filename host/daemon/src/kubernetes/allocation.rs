@@ -1,6 +1,6 @@
 //! Makes the lease for what kubelet has chosen, and says what the container needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,10 +26,10 @@ pub async fn allocate(
     ids: &[String],
     reason: String,
 ) -> Result<Delivery, String> {
-    // kubelet has these free, so the pods that had them are gone, whatever the ledger says.
     let earlier = {
-        let books = node.books();
-        books.pods_with(&claim(&books, resource, ids)?.units)
+        let mut books = node.books();
+        let units = claim(&books, resource, ids)?.units;
+        books.end_pods_with(&units)
     };
     for id in earlier {
         outlast(node, id).await?;
@@ -72,11 +72,12 @@ pub async fn allocate(
 
 fn claim(books: &Books, resource: &str, ids: &[String]) -> Result<Claim, String> {
     let catalogue = Catalogue::of(books);
-    for id in ids {
+    let offered = |id: &String| {
         let at = catalogue.locate(resource, id).map(|(at, _)| at);
         let at = at.filter(|at| catalogue.entries.contains_key(at));
-        let at =
-            at.ok_or_else(|| format!("{id} is not one of Kubernetes' devices on this node"))?;
+        at.ok_or_else(|| format!("{id} is not one of Kubernetes' devices on this node"))
+    };
+    for at in ids.iter().map(offered).collect::<Result<BTreeSet<_>, _>>()? {
         if let Some(lease) = catalogue.unknown_holder(books, at) {
             let label = catalogue.inventory.devices()[at].label();
             return Err(format!("{label} is held by lease {} ({})", lease.id, lease.holder()));
@@ -85,13 +86,12 @@ fn claim(books: &Books, resource: &str, ids: &[String]) -> Result<Claim, String>
     Ok(catalogue.claim(resource, ids))
 }
 
-/// Ends a lease, and waits for its last process and its clean-up.
+/// Waits for the last process and the clean-up of a lease that has ended.
 async fn outlast(node: &Node, id: LeaseId) -> Result<(), String> {
-    drop(node.books().release(id, Outcome::Exited));
     let mut stuck = node.kubernetes.stuck.subscribe();
     tokio::select! {
         () = leaves(node, id, LeaseState::Releasing) => Ok(()),
-        _ = stuck.wait_for(|stuck| stuck.contains(&id)) => match node.books().blockers(id) {
+        _ = stuck.wait_for(|stuck| stuck.contains_key(&id)) => match node.books().blockers(id) {
             [] => Ok(()),
             blockers => Err(format!("lease {id} has ended, but {}", views::blocked_by(blockers))),
         },

@@ -86,11 +86,18 @@ impl Catalogue {
     /// A lease on a device that kubelet does not count against the units on offer: a person's, or a
     /// pod's from before the device was partitioned, replicated or renamed.
     pub fn unknown_holder<'a>(&self, books: &'a Books, position: usize) -> Option<&'a Lease> {
-        let resource = &self.entries.get(&position)?.resource;
+        let Entry { resource, replicas, .. } = self.entries.get(&position)?;
+        let whole = unit(resource, self.inventory.devices()[position].id.as_str());
+        let stem = format!("{whole}{REPLICA}");
+        let is_counted = |units: &BTreeSet<String>| {
+            let mut numbers = units.range(stem.clone()..).map_while(|it| it.strip_prefix(&stem));
+            match *replicas {
+                1 => units.contains(&whole),
+                _ => numbers.any(|it| it.parse().is_ok_and(|number: u32| number < *replicas)),
+            }
+        };
         let mut holders = books.ledger().holders(position).filter_map(|id| books.ledger().get(id));
-        holders.find(|lease| {
-            !self.ids(position).iter().any(|id| lease.terms.units.contains(&unit(resource, id)))
-        })
+        holders.find(|lease| !is_counted(&lease.terms.units))
     }
 }
 

@@ -27,11 +27,21 @@ pub struct FrontEnd {
     endpoints: Mutex<BTreeMap<String, Endpoint>>,
     /// Why kubelet has not said which pods there are.
     silence: Mutex<Option<String>>,
-    /// The pods that hold what somebody else does.
-    clashes: Mutex<Vec<String>>,
+    /// The leases that kubelet's last answer had.
+    listed: Mutex<BTreeSet<LeaseId>>,
+    /// Where the ledger and that answer differ.
+    differences: Mutex<Vec<String>>,
     unlabelled: Mutex<Option<String>>,
-    /// Leases whose pod has long gone, while a process still uses their devices.
-    stuck: watch::Sender<BTreeSet<LeaseId>>,
+    stuck: watch::Sender<BTreeMap<LeaseId, Stuck>>,
+}
+
+/// Why a lease stays whose pod has gone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stuck {
+    /// A process has long been using its devices.
+    InUse,
+    /// Its devices are ready for the next pod, but the store fails.
+    Unrecorded,
 }
 
 impl FrontEnd {
@@ -48,13 +58,13 @@ impl FrontEnd {
         });
         let silence = lock(&self.silence).clone();
         let silence = silence.map(|why| format!("leases do not follow their pods: {why}"));
-        let others = lock(&self.clashes).clone().into_iter().chain(lock(&self.unlabelled).clone());
-        unknown.chain(silence).chain(others).collect()
+        let differences = lock(&self.differences).clone();
+        unknown.chain(silence).chain(differences).chain(lock(&self.unlabelled).clone()).collect()
     }
 
-    /// Whether a pod's lease will end by itself when the pod does.
-    pub fn follows_pods(&self) -> bool {
-        lock(&self.silence).is_none()
+    /// Whether kubelet lists a lease's pod, so that the lease will end when the pod does.
+    pub fn follows(&self, id: LeaseId) -> bool {
+        lock(&self.listed).contains(&id)
     }
 }
 
@@ -79,9 +89,7 @@ async fn answer(node: Arc<Node>, mut pods: Pods, mut called: mpsc::Receiver<Call
         // kubelet may have hung up, and then fails the pod. Its lease ends for want of one.
         match call {
             Some(Call::Prefer { resource, question, reply }) => {
-                let books = node.books();
-                preferred =
-                    preference::choose(&books, &Catalogue::of(&books), &resource, &question);
+                preferred = preference::advise(&node, &resource, &question).await;
                 drop(reply.send(preferred.ids.clone()));
             }
             Some(Call::Allocate { resource, ids, reply }) => {

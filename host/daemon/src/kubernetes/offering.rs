@@ -1,6 +1,6 @@
 //! Keeps what kubelet is offered in step with the books.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use hostler_core::{Fitness, LeaseId};
 use hostler_kubelet::{Call, Endpoint, Unit};
 use tokio::sync::mpsc;
 
-use super::{Catalogue, labels};
+use super::{Catalogue, Stuck, labels};
 use crate::books::Books;
 use crate::node::{Node, lock};
 
@@ -50,7 +50,7 @@ pub async fn keep(node: Arc<Node>, calls: mpsc::Sender<Call>) {
 }
 
 /// By resource.
-fn offers(books: &Books, stuck: &BTreeSet<LeaseId>) -> BTreeMap<String, Vec<Unit>> {
+fn offers(books: &Books, stuck: &BTreeMap<LeaseId, Stuck>) -> BTreeMap<String, Vec<Unit>> {
     let (catalogue, mut offers) = (Catalogue::of(books), BTreeMap::<_, Vec<_>>::new());
     for (&at, entry) in &catalogue.entries {
         let holders = || books.ledger().holders(at);
@@ -63,7 +63,7 @@ fn offers(books: &Books, stuck: &BTreeSet<LeaseId>) -> BTreeMap<String, Vec<Unit
         let healthy = fit
             && books.maintenance().is_none()
             && catalogue.unknown_holder(books, at).is_none()
-            && !holders().any(|id| stuck.contains(&id));
+            && !holders().any(|id| stuck.get(&id) == Some(&Stuck::InUse));
         let numa_node = catalogue.inventory.devices()[at].numa_node;
         let units = catalogue.ids(at).into_iter().map(|id| Unit { id, healthy, numa_node });
         offers.entry(entry.resource.clone()).or_default().extend(units);

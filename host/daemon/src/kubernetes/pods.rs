@@ -10,8 +10,8 @@ use hostler_kubelet::{Holding, Instance, Report};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Catalogue;
 use super::catalogue::Claim;
+use super::{Catalogue, Stuck};
 use crate::books::Books;
 use crate::config::Kubernetes;
 use crate::node::{Node, lock};
@@ -75,99 +75,129 @@ impl Pods {
         rules.iter().for_each(|rules| self.folder.clone_from(&rules.kubelet_dir));
         let wanted = rules.is_some() || node.books().pods().next().is_some();
         let report = if wanted { Some(hostler_kubelet::report(&self.folder).await) } else { None };
-        let (mut clashes, mut silence) = (Vec::new(), None);
+        // Held throughout, so that nobody sees a lease with a name before it counts as listed.
+        let mut books = node.books();
+        let (mut agreement, mut silence) = (Agreement::default(), None);
         match report {
-            Some(Ok(report)) => clashes = self.agree(&mut node.books(), report, rules.is_some()),
+            Some(Ok(report)) => agreement = self.agree(&mut books, report, rules.is_some()),
             Some(Err(error)) => silence = Some(error.to_string()),
             None => {}
         }
-        let rests = silence.is_none() && node.books().pods().next().is_none();
+        let rests =
+            silence.is_none() && agreement.differences.is_empty() && books.pods().next().is_none();
         self.due = wanted.then(|| Instant::now() + if rests { SELDOM } else { LOOK_AGAIN });
-        *lock(&node.kubernetes.clashes) = clashes;
+        *lock(&node.kubernetes.listed) = agreement.listed;
+        *lock(&node.kubernetes.differences) = agreement.differences;
         *lock(&node.kubernetes.silence) = silence;
     }
 
-    /// Gives a sentence for each holding that the ledger cannot take.
-    fn agree(&mut self, books: &mut Books, report: Report, adopts: bool) -> Vec<String> {
+    fn agree(&mut self, books: &mut Books, report: Report, adopts: bool) -> Agreement {
         let live = books.pods().filter(|lease| lease.outcome.is_none());
         let mut live = BTreeMap::from_iter(live.map(|lease| (lease.terms.units.clone(), lease.id)));
         if self.kubelet.replace(report.kubelet) != Some(report.kubelet) {
             self.unlisted = live.values().map(|&id| (id, Instant::now())).collect();
         }
-        let (catalogue, mut listed, mut strangers) =
-            (Catalogue::of(books), BTreeSet::new(), Vec::new());
+        let (catalogue, mut agreement, mut claims) =
+            (Catalogue::of(books), Agreement::default(), Vec::new());
         for holding in report.holdings {
             let claim = catalogue.claim(&holding.resource, &holding.ids);
             let workload = workload(holding);
             let named = |id: &LeaseId| books.ledger().get(*id)?.terms.workload.clone();
             let is_its =
                 |id: &LeaseId| named(id).is_some_and(|it| it.pod.is_none() || it == workload);
-            match live.get(&claim.units).copied().filter(is_its) {
-                Some(id) => {
-                    live.remove(&claim.units);
-                    listed.insert(id);
-                    books.name_pod(id, workload);
-                }
-                None if adopts && !claim.shares.is_empty() => strangers.push((claim, workload)),
-                None => {}
+            let own = live.get(&claim.units).copied().filter(is_its);
+            if let Some(id) = own {
+                live.remove(&claim.units);
+                agreement.listed.insert(id);
+                books.name_pod(id, workload.clone());
             }
+            claims.push((claim, workload, own));
         }
         let patience = books.rules().leases.enter_within;
-        // An API server may be away for hours, while the pods run on.
-        let knows_its_pods = report.pods > 0 && report.kubelet.age() >= patience;
+        let has_settled = report.kubelet.age() >= patience;
         self.unlisted.retain(|id, _| live.values().any(|absent| absent == id));
         for id in live.into_values() {
             let workload = books.ledger().get(id).and_then(|it| it.terms.workload.as_ref());
             let had_a_pod = workload.is_some_and(|it| it.pod.is_some());
             let outcome = match self.unlisted.get(&id) {
-                Some(_) if had_a_pod => knows_its_pods.then_some(Outcome::Exited),
+                // An API server may be away for hours, while the pods run on.
+                Some(_) if had_a_pod && has_settled && report.pods == 0 => {
+                    agreement.differences.push(format!(
+                        "kubelet lists no pod at all, so lease {id} is kept; if its pod has gone, \
+                         run `hostler release {id}`"
+                    ));
+                    None
+                }
+                Some(_) if had_a_pod => has_settled.then_some(Outcome::Exited),
                 Some(since) => (since.elapsed() >= patience).then_some(Outcome::Expired),
                 None => Some(Outcome::Exited),
             };
             outcome.map(|outcome| books.release(id, outcome));
         }
-        let mut adopt = |(claim, workload): (Claim, Workload)| {
-            let pod = printable(&workload.to_string()).into_owned();
-            match self.adopt(books, claim, workload, &listed) {
-                Ok(id) => listed.insert(id).then_some(None)?,
-                Err(why) => Some(format!("pod {pod} has no lease: {why}")),
-            }
-        };
-        strangers.into_iter().filter_map(&mut adopt).collect()
+        for (claim, workload, own) in claims.into_iter().filter(|_| adopts) {
+            self.adopt(books, claim, workload, own, &mut agreement);
+        }
+        agreement
     }
 
+    /// Gives a container a lease on each of its devices that nobody else has. If its `own` lease
+    /// lacks one, which was somebody's or not yet found, a new lease takes the place of that.
     fn adopt(
         &self,
         books: &mut Books,
-        Claim { units, shares }: Claim,
+        Claim { units, mut shares }: Claim,
         workload: Workload,
-        listed: &BTreeSet<LeaseId>,
-    ) -> Result<LeaseId, String> {
-        let earlier = books.pods_with(&units);
-        for &at in shares.keys() {
+        own: Option<LeaseId>,
+        Agreement { listed, differences }: &mut Agreement,
+    ) {
+        let lacks = |books: &Books, at| books.ledger().holders(at).all(|id| Some(id) != own);
+        if !shares.keys().any(|&at| lacks(books, at)) {
+            return;
+        }
+        let pod = workload.to_string();
+        let (rivals, earlier): (Vec<_>, Vec<_>) = (books.pods_with(&units).into_iter())
+            .partition(|&id| listed.contains(&id) && Some(id) != own);
+        shares.retain(|&at, _| {
             let mut holders = books.ledger().holders(at).filter_map(|id| books.ledger().get(id));
-            let in_the_way = |id| listed.contains(id) && earlier.contains(id);
-            if let Some(lease) = holders.find(|lease| !lease.is_pod() || in_the_way(&lease.id)) {
-                let label = books.ledger().inventory().devices()[at].label();
-                return Err(format!(
-                    "its {label} is held by lease {} ({})",
-                    lease.id,
-                    lease.holder()
-                ));
+            let Some(other) = holders.find(|it| !it.is_pod() || rivals.contains(&it.id)) else {
+                return true;
+            };
+            differences.push(format!(
+                "pod {pod} has no lease on its {}, which is held by lease {} ({})",
+                books.ledger().inventory().devices()[at].label(),
+                other.id,
+                other.holder()
+            ));
+            false
+        });
+        if !shares.keys().any(|&at| lacks(books, at)) {
+            return;
+        }
+        match books.adopt_pod(units, &shares, workload) {
+            Ok(id) => {
+                listed.insert(id);
+                tokio::spawn(supervise(self.node.clone(), id));
+                // The pod runs already, so it is too late to clean up after those.
+                for id in earlier {
+                    drop(books.release(id, Outcome::Exited).and_then(|()| books.close(id)));
+                }
             }
+            Err(refusal) => differences.push(format!("pod {pod} has no lease: {}", refusal.error)),
         }
-        let id = books.adopt_pod(units, &shares, workload).map_err(|refusal| refusal.error)?;
-        tokio::spawn(supervise(self.node.clone(), id));
-        // The pod runs already, so it is too late to clean up after those.
-        for id in earlier {
-            drop(books.release(id, Outcome::Exited).and_then(|()| books.close(id)));
-        }
-        Ok(id)
     }
 }
 
+/// What came of holding the ledger against one list of pods.
+#[derive(Default)]
+struct Agreement {
+    listed: BTreeSet<LeaseId>,
+    /// For the operator.
+    differences: Vec<String>,
+}
+
 fn workload(Holding { namespace, pod, container, .. }: Holding) -> Workload {
-    let [namespace, pod, container] = [namespace, pod, container].map(Some);
+    let [namespace, pod, container] =
+        [namespace, pod, container].map(|name| Some(printable(&name).into_owned()));
     Workload { namespace, pod, container, ..Workload::unnamed(FrontEnd::Kubernetes) }
 }
 
@@ -176,10 +206,15 @@ async fn supervise(node: Arc<Node>, id: LeaseId) {
     leaves(&node, id, LeaseState::Preparing).await;
     leaves(&node, id, LeaseState::Active).await;
     let Some(lease) = node.books().ledger().get(id).cloned() else { return };
-    let stuck = &node.kubernetes.stuck;
+    let mark = |why| {
+        node.kubernetes.stuck.send_if_modified(|stuck| match why {
+            Some(why) => stuck.insert(id, why) != Some(why),
+            None => stuck.remove(&id).is_some(),
+        });
+    };
     let overdue = async {
         sleep(DYING).await;
-        stuck.send_if_modified(|stuck| stuck.insert(id));
+        mark(Some(Stuck::InUse));
         std::future::pending().await
     };
     // One that failed had no container.
@@ -190,14 +225,15 @@ async fn supervise(node: Arc<Node>, id: LeaseId) {
             () = outlast_outsiders(&node, &lease) => true,
             never = overdue => never,
         };
-    stuck.send_if_modified(|stuck| stuck.remove(&id));
+    mark(None);
     if ran {
+        node.books().set_blockers(id, Vec::new());
         steps::clean_up(&node, &lease).await;
     }
     while node.books().close(id).is_err() {
         // So that no allocation waits for the store.
-        stuck.send_if_modified(|stuck| stuck.insert(id));
+        mark(Some(Stuck::Unrecorded));
         sleep(LOOK_AGAIN).await;
     }
-    stuck.send_if_modified(|stuck| stuck.remove(&id));
+    mark(None);
 }

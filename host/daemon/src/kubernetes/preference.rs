@@ -2,12 +2,20 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use hostler_core::{Demand, Fitness, FrontEnd, Offer, Opening, Request, Terms};
+use hostler_core::{Demand, Fitness, FrontEnd, LeaseState, Offer, Opening, Request, Terms};
 use hostler_kubelet::Question;
+use tokio::time::timeout;
 
 use super::Catalogue;
+use super::catalogue::unit;
 use crate::books::Books;
+use crate::node::Node;
+use crate::supervision::leaves;
+
+/// How long a pod waits for better devices, whose last pods have only just gone.
+const SETTLING: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Preferred {
@@ -23,25 +31,52 @@ impl Preferred {
     }
 }
 
+pub async fn advise(node: &Node, resource: &str, question: &Question) -> Preferred {
+    // Those that are required are the same pod's.
+    let free = &BTreeSet::from_iter(&question.available) - &BTreeSet::from_iter(&question.required);
+    let earlier = node.books().end_pods_with(&free.iter().map(|id| unit(resource, id)).collect());
+    let settled = async {
+        for id in earlier {
+            leaves(node, id, LeaseState::Releasing).await;
+        }
+    };
+    let _ = timeout(SETTLING, settled).await;
+
+    let books = node.books();
+    let catalogue = Catalogue::of(&books);
+    // An allocation of one of these waits for its lease, and fails the pod if that stays.
+    let held = BTreeSet::from_iter(books.pods().flat_map(|lease| &lease.terms.units));
+    let (held, ready) = free.into_iter().partition(|id| held.contains(&unit(resource, id)));
+    let mut preferred = Preferred { ids: question.required.clone(), reason: String::new() };
+    for ids in [ready, held] {
+        fill(&mut preferred, &books, &catalogue, resource, ids, question.count);
+    }
+    preferred
+}
+
 /// Several replicas come from as many cards as they can, and from those with the most left: a pod
 /// cannot ask for a whole card among replicas, so keeping one free would only leave it idle.
-pub fn choose(
+fn fill(
+    preferred: &mut Preferred,
     books: &Books,
     catalogue: &Catalogue,
     resource: &str,
-    question: &Question,
-) -> Preferred {
-    let Question { available, required, count } = question;
+    ids: Vec<&String>,
+    count: usize,
+) {
     let position = |id: &String| catalogue.locate(resource, id).map(|(at, _)| at);
-    let mut preferred = Preferred { ids: required.clone(), reason: String::new() };
     let mut free: BTreeMap<usize, Vec<&String>> = BTreeMap::new();
-    let others = BTreeSet::from_iter(available.iter().filter(|id| !required.contains(id)));
-    for &id in others.iter().rev() {
+    for id in ids.into_iter().rev() {
         position(id).into_iter().for_each(|at| free.entry(at).or_default().push(id));
     }
-    let mut had = BTreeSet::from_iter(required.iter().filter_map(position));
-    while preferred.ids.len() < *count && !free.is_empty() {
-        let (devices, reason) = place(books, &free, &had, count - preferred.ids.len());
+    let mut had = BTreeSet::from_iter(preferred.ids.iter().filter_map(position));
+    while preferred.ids.len() < count && !free.is_empty() {
+        let wanted = count - preferred.ids.len();
+        // The books are locked, so the policy is not asked again for each replica of every card.
+        let (devices, reason) = match wanted >= free.len() && !preferred.reason.is_empty() {
+            true => (free.keys().copied().collect(), String::new()),
+            false => place(books, &free, &had, wanted),
+        };
         for at in devices.into_iter().filter(|at| !had.contains(at)) {
             preferred.ids.extend(free.get_mut(&at).and_then(Vec::pop).cloned());
         }
@@ -51,7 +86,6 @@ pub fn choose(
             preferred.reason = reason;
         }
     }
-    preferred
 }
 
 /// Up to `wanted` different devices, beside those that the container has `had` already.
