@@ -35,6 +35,28 @@ fn each_device_counts_for_one_type() {
 }
 
 #[test]
+fn setting_in_yarns_own_spelling_is_refused_with_ours() {
+    on(ANY, |rig| {
+        let check = |line: &str| {
+            let file = rig.put("migrated.toml", format!("[yarn]\n{line}\n"), 0o644);
+            rig.hostler(&format!("config check {}", file.display()))
+        };
+        for (line, advice) in [
+            ("devices = ['auto']", "leave this key out"),
+            ("devices = ['0:0, 1:1,3:4']", "as in [0, 1, 3]"),
+            ("exclude = [0, '3:4']", "as in [3]"),
+            ("devices = ['0,1']", "as in [0, 1]"),
+            ("exclude = ['yarn.io/fpga']", "the class \"fpga\""),
+            ("types = { cuda = 'yarn.io/gpu' }", "the class \"gpu\""),
+            ("types = { cuda = '' }", "a class or a resource"),
+        ] {
+            check(line).failed(1, advice);
+        }
+        check("devices = [0, '1', 'fpga:0', '06:00.0', '0000:07:00.0']").succeeded();
+    });
+}
+
+#[test]
 fn failed_drained_and_maintained_devices_are_not_offered_until_they_are_back() {
     on(ANY, |rig| {
         let id = lease(serve(rig).start(), "c1", "--resource yarn.io/gpu=2");

@@ -39,7 +39,18 @@ impl Yarn {
 
     pub(super) fn check(&self) -> Result<(), Mistake> {
         let (least, most) = (Duration::from_millis(100), Duration::from_secs(24 * 60 * 60));
-        within(&["yarn", "wait"], self.wait, least, most)
+        within(&["yarn", "wait"], self.wait, least, most)?;
+        let devices = self.devices.iter().flatten().map(|name| ("devices", name));
+        for (key, name) in devices.chain(self.exclude.iter().map(|name| ("exclude", name))) {
+            if let Some(problem) = yarns_list(name).or_else(|| yarns_type(name)) {
+                return Err(Mistake::at(&["yarn", key], problem).item(name));
+            }
+        }
+        self.types.iter().try_for_each(|(kind, meaning)| {
+            let empty = meaning.is_empty().then(|| "it must name a class or a resource".into());
+            let problem = empty.or_else(|| yarns_type(meaning));
+            problem.map_or(Ok(()), |it| Err(Mistake::at(&["yarn", "types", kind], it)))
+        })
     }
 
     /// The class or resource that one of YARN's resource types stands for.
@@ -54,4 +65,24 @@ impl Yarn {
         let meant = |key: &str| types.iter().copied().find(|kind| self.meaning(kind) == key);
         meant(&device.class).or_else(|| meant(&device.resource))
     }
+}
+
+/// What is wrong with a name that was copied from `allowed-gpu-devices`. It would match no device.
+fn yarns_list(name: &str) -> Option<String> {
+    if name == "auto" {
+        return Some("for YARN's \"auto\", leave this key out".into());
+    }
+    let number = |text: &str| text.trim().parse::<u32>().ok();
+    let index = |item: &str| match item.split_once(':') {
+        Some((index, minor)) => number(minor).and(number(index)),
+        None => number(item),
+    };
+    let indexes: Vec<u32> = name.split(',').map(index).collect::<Option<_>>()?;
+    let problem = format!("{name:?} is YARN's spelling; list each GPU's index, as in {indexes:?}");
+    name.contains([',', ':']).then_some(problem)
+}
+
+fn yarns_type(name: &str) -> Option<String> {
+    let (_, class) = BUILT_IN.iter().find(|(kind, _)| *kind == name)?;
+    Some(format!("{name:?} is YARN's name for the class {class:?}; write that"))
 }
