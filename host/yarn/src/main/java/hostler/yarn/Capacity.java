@@ -46,7 +46,8 @@ final class Capacity {
     }
 
     // Hadoop's own settings would try for a quarter of an hour.
-    impatient = new Configuration(conf);
+    // Any other kind of configuration would be read from disk again for each update.
+    impatient = new YarnConfiguration(conf);
     impatient.setLong(YarnConfiguration.RESOURCEMANAGER_CONNECT_MAX_WAIT_MS, timeoutMs);
     impatient.setLong(YarnConfiguration.RESOURCEMANAGER_CONNECT_RETRY_INTERVAL_MS, timeoutMs / 5);
     impatient.setInt(YarnConfiguration.CLIENT_FAILOVER_MAX_ATTEMPTS, 5);

@@ -19,6 +19,7 @@ final class Daemon {
   static final String PROGRAM = "yarn.nodemanager.hostler.program";
   static final String SOCKET = "yarn.nodemanager.hostler.socket";
   static final String TIMEOUT = "yarn.nodemanager.hostler.timeout";
+  static final String WITHDRAW_AFTER = "yarn.nodemanager.hostler.withdraw-after";
 
   /** A variable, because everybody can read a process's arguments. */
   static final String KEY = "HOSTLER_YARN_KEY";
@@ -40,13 +41,27 @@ final class Daemon {
   private final String socket;
   final long timeoutMs;
 
+  /** A daemon that restarts costs no capacity. One that stays away must not attract containers. */
+  final long withdrawAfterMs;
+
   Daemon(Configuration conf) throws IOException {
     program = absolute(conf, PROGRAM, "/usr/local/bin/hostler");
     socket = absolute(conf, SOCKET, "/run/hostler/hostler.sock");
-    timeoutMs = conf.getTimeDuration(TIMEOUT, 10, TimeUnit.SECONDS, TimeUnit.MILLISECONDS);
-    if (timeoutMs <= 0) {
-      throw new IOException(TIMEOUT + " must be more than 0, like 10s");
+    timeoutMs = milliseconds(conf, TIMEOUT, 10);
+    withdrawAfterMs = milliseconds(conf, WITHDRAW_AFTER, 60);
+  }
+
+  private static long milliseconds(Configuration conf, String key, long usual) throws IOException {
+    String why = key + " must be more than 0, like " + usual + "s, not \"" + conf.get(key) + "\"";
+    try {
+      long time = conf.getTimeDuration(key, usual, TimeUnit.SECONDS, TimeUnit.MILLISECONDS);
+      if (time > 0) {
+        return time;
+      }
+    } catch (NumberFormatException e) {
+      throw new IOException(why, e);
     }
+    throw new IOException(why);
   }
 
   /** A relative path would be looked up in a container's folder, which its user fills. */
@@ -93,7 +108,10 @@ final class Daemon {
       return shell.getOutput();
     } catch (IOException e) {
       if (shell.isTimedOut()) {
-        throw new Unavailable(program + " did not end within " + limitMs + " ms");
+        throw new Unavailable(
+            String.format(
+                "the daemon at %s does not answer: %s did not end within %d ms",
+                socket, program, limitMs));
       }
       String why = String.valueOf(e.getMessage()).trim().replaceFirst("^error: ", "");
       throw shell.getExitCode() == EXIT_UNAVAILABLE ? new Unavailable(why) : new IOException(why);

@@ -22,10 +22,7 @@ final class Rounds {
 
   private static final long EVERY_MS = 2_000;
 
-  /** A daemon that restarts costs no capacity. One that stays away must not attract containers. */
-  static final long WITHDRAW_AFTER_MS = 60_000;
-
-  /** A node that is recommissioned gets back its old counts, and is not told. */
+  /** Recommissioning the node, or resizing it by hand, changes its counts without telling us. */
   private static final long REPEAT_AFTER_MS = 600_000;
 
   /** The pause doubles up to this, since each refusal is a line in an audit log. */
@@ -86,14 +83,14 @@ final class Rounds {
       }
       answers = false;
       Offer meanwhile = new Offer();
-      if (now - answeredAt < WITHDRAW_AFTER_MS) {
+      if (now - answeredAt < daemon.withdrawAfterMs) {
         meanwhile.resources = latest.resources;
       }
       return meanwhile;
     }
   }
 
-  private void round() {
+  void round() {
     try {
       // Once it has registered, the NodeManager has also recovered its containers.
       long manager = context.getNodeStatusUpdater().getRMIdentifier();
@@ -102,8 +99,8 @@ final class Rounds {
         offer.containers.forEach(this::releaseIfGone);
         tell(manager, offer.resources);
       }
-    } catch (RuntimeException e) {
-      // Thrown on, it would end the rounds for good.
+    } catch (RuntimeException | Error e) {
+      // Thrown on, it would silently end the rounds for good. Being out of threads is an Error.
       LOG.error("Cannot bring this node in step with Hostler", e);
     }
   }

@@ -1,5 +1,6 @@
 package hostler.yarn;
 
+import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
@@ -8,6 +9,7 @@ import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.yarn.conf.YarnConfiguration;
 import org.apache.hadoop.yarn.server.nodemanager.Context;
 import org.apache.hadoop.yarn.server.nodemanager.NodeManager;
+import org.apache.hadoop.yarn.server.nodemanager.NodeStatusUpdater;
 import org.junit.jupiter.api.Test;
 
 final class AdapterTest {
@@ -29,5 +31,19 @@ final class AdapterTest {
   void norWithSettingsThatMakeNoSense() {
     refuses(Daemon.SOCKET, "hostler.sock");
     refuses(Daemon.TIMEOUT, "0s");
+    refuses(Daemon.TIMEOUT, "1.5s");
+    refuses(Daemon.WITHDRAW_AFTER, "1 minute");
+  }
+
+  @Test
+  void theRoundsOutliveAnError() {
+    Context starved =
+        new NodeManager.NMContext(null, null, null, null, null, false, new Configuration()) {
+          @Override
+          public NodeStatusUpdater getNodeStatusUpdater() {
+            throw new InternalError("unable to create a thread");
+          }
+        };
+    assertDoesNotThrow(new Rounds(starved, null, null)::round);
   }
 }

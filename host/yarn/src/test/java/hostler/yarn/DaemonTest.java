@@ -40,7 +40,8 @@ final class DaemonTest {
   void aProgramThatHangsIsEnded() throws IOException {
     conf.set(Daemon.TIMEOUT, "100ms");
     Daemon hanging = running("exec sleep 600");
-    assertThrows(Daemon.Unavailable.class, () -> hanging.release(1));
+    String why = assertThrows(Daemon.Unavailable.class, () -> hanging.release(1)).getMessage();
+    assertTrue(why.contains("hostler.sock does not answer"), why);
   }
 
   @Test
@@ -56,10 +57,10 @@ final class DaemonTest {
     Rounds rounds = new Rounds(null, daemon, new Capacity(conf, 1000));
     assertEquals(Collections.singletonMap("c", 1L), rounds.ask(0).containers);
     running("exit 69");
-    Offer soon = rounds.ask(Rounds.WITHDRAW_AFTER_MS - 1);
+    Offer soon = rounds.ask(59_999);
     assertEquals(Collections.singletonMap("a", 6L), soon.resources);
     assertEquals(Collections.emptyMap(), soon.containers);
-    assertEquals(Collections.emptyMap(), rounds.ask(Rounds.WITHDRAW_AFTER_MS).resources);
+    assertEquals(Collections.emptyMap(), rounds.ask(60_000).resources);
     assertEquals(Collections.singletonList("n"), rounds.nodes());
   }
 }
