@@ -8,7 +8,7 @@ use hostler_core::Scope;
 use serde_json::Value;
 
 use super::eventually;
-use super::site::{self, CLASSPATH, CONTAINER_LOGS, JVM};
+use super::site::{self, CLASSPATH, CONTAINER_LOGS, JVM, RECOVERING, Settings};
 use crate::interop::checks::same;
 use crate::interop::guest::Guest;
 
@@ -40,10 +40,10 @@ impl Cluster {
         site::configure_daemon(&guest, "off")?;
         let executor =
             container_executor.map_or("DefaultContainerExecutor", |_| "LinuxContainerExecutor");
-        site::configure_yarn(&guest, executor, true, ADMINS)?;
+        site::configure_yarn(&guest, executor, RECOVERING, ADMINS)?;
         let cluster = Self { java_home: site::java(&guest, java_home)?, guest, executor };
         cluster.start_resource_manager()?;
-        cluster.start_node_manager(true)?;
+        cluster.start_node_manager(RECOVERING)?;
         Ok(cluster)
     }
 
@@ -80,23 +80,22 @@ impl Cluster {
     }
 
     pub fn set_admins(&self, admins: &str) -> Result<()> {
-        site::configure_yarn(&self.guest, self.executor, true, admins)?;
+        site::configure_yarn(&self.guest, self.executor, RECOVERING, admins)?;
         let rmadmin = ["org.apache.hadoop.yarn.client.cli.RMAdminCLI", "-refreshAdminAcls"];
         self.start_java("rmadmin", "manager", &rmadmin)?;
         self.await_end("rmadmin")
     }
 
     /// Returns once it has registered.
-    pub fn start_node_manager(&self, recovery: bool) -> Result<()> {
-        site::configure_yarn(&self.guest, self.executor, recovery, ADMINS)?;
+    pub fn start_node_manager(&self, settings: Settings) -> Result<()> {
+        site::configure_yarn(&self.guest, self.executor, settings, ADMINS)?;
         let count = || -> Result<usize> {
             Ok(self.log(NODE_MANAGER)?.matches("Registered with ResourceManager").count())
         };
         let before = count().unwrap_or(0);
         self.start_java(NODE_MANAGER, "yarn", &[&format!("{SERVER}.nodemanager.NodeManager")])?;
-        let registered = || eventually(|| same("registrations", count()?, before + 1));
-        // Two JVMs may be starting on a busy machine.
-        registered().or_else(|_| registered()).inspect_err(|_| eprintln!("{}", self.logs()))
+        eventually(|| same("registered", count()? > before, true))
+            .inspect_err(|_| eprintln!("{}", self.logs()))
     }
 
     pub fn start_daemon(&self) -> Result<()> {

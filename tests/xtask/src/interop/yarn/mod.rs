@@ -93,7 +93,9 @@ fn usual_java_home() -> Result<PathBuf> {
 
 /// Each look starts programs inside, which would take a core from the JVMs if it never paused.
 fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    checks::eventually(|| attempt().inspect_err(|_| sleep(Duration::from_millis(250))))
+    let mut look = || attempt().inspect_err(|_| sleep(Duration::from_millis(250)));
+    // Twice, since several JVMs may be starting, and the adapter may pause for a minute.
+    checks::eventually(&mut look).or_else(|_| checks::eventually(look))
 }
 
 fn leftovers(cluster: &Cluster, checks: &mut Checks) -> Result<()> {

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::application::Application;
 use super::cluster::{Cluster, DAEMON, NODE_MANAGER, RESOURCE_MANAGER};
 use super::eventually;
-use super::site::{self, GPU, SOCKET};
+use super::site::{self, FORGETFUL, GPU, RECOVERING, SOCKET};
 use crate::interop::checks::{Checks, same};
 use crate::interop::probe::{Access, Probe};
 
@@ -19,15 +19,20 @@ pub fn restarts(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
         same("leases", leases, [first.lease.id, second.lease.id])?;
         first.opens_only_its_own(&gpus, 2).and(second.opens_only_its_own(&gpus, 2))
     };
-    checks.check("containers stay confined while the daemon is dead, and are found again", || {
-        cluster.stop(DAEMON, "KILL")?;
-        let confined = first.opens_only_its_own(&gpus, 2);
-        cluster.start_daemon()?;
-        confined.and(undisturbed())
+    cluster.stop(DAEMON, "KILL")?;
+    checks.check("while the daemon stays dead, the NodeManager is up and offers no GPU", || {
+        cluster.capacity_becomes(GPU, 0)?;
+        same("nodes", cluster.figure("activeNodes")?, 1)
+    });
+    checks.check("its containers stay confined", || first.opens_only_its_own(&gpus, 2));
+    cluster.start_daemon()?;
+    checks.check("when the daemon is back, so are the GPUs and the leases", || {
+        cluster.capacity_becomes(GPU, 6)?;
+        undisturbed()
     });
     checks.check("with recovery, a NodeManager that restarts keeps its containers' leases", || {
         cluster.stop(NODE_MANAGER, "TERM")?;
-        cluster.start_node_manager(true)?;
+        cluster.start_node_manager(RECOVERING)?;
         // This takes a round, in which it would have released what it did not know.
         cluster.hostler(&["drain", "5"])?;
         cluster.capacity_becomes(GPU, 5)?;
@@ -48,7 +53,7 @@ pub fn restarts(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
     checks.check("without recovery, what a killed NodeManager left is ended by the next", || {
         cluster.stop(NODE_MANAGER, "KILL")?;
         same("the container outlives it", first.probe.is_alive(), true)?;
-        cluster.start_node_manager(false)?;
+        cluster.start_node_manager(FORGETFUL)?;
         eventually(|| same("leases", application.leases()?.len(), 0))?;
         same("alive", first.probe.is_alive(), false)
     });
@@ -90,11 +95,9 @@ pub fn daemon_down(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
         let probe = Probe::find(&cluster.guest, &id)?;
         gpus.iter().try_for_each(|(_, node)| probe.expect(node, Access::Denied))
     });
-    checks.check("the NodeManager stays up, and after a minute offers no GPU", || {
-        cluster.capacity_becomes(GPU, 0)?;
+    checks.check("the NodeManager stays up, and keeps its GPUs until withdraw-after", || {
+        same(GPU, cluster.capacity(GPU)?, 5)?;
         same("nodes", cluster.figure("activeNodes")?, 1)
     });
-    cluster.start_daemon()?;
-    checks.check("when the daemon is back, so are the GPUs", || cluster.capacity_becomes(GPU, 5));
-    Ok(())
+    cluster.start_daemon()
 }

@@ -39,6 +39,9 @@ const YARN: &[(&str, &str)] = &[
     ("resourcemanager.nodemanagers.heartbeat-interval-ms", "200"),
     ("resourcemanager.connect.retry-interval.ms", "500"),
     ("resourcemanager.am.max-attempts", "1"),
+    // For this long no request is measured against the nodes. A master repeats one that was served,
+    // at its next heartbeat, and would die if the capacity had been lowered by then.
+    ("resourcemanager.work-preserving-recovery.scheduling-wait-ms", "86400000"),
     ("scheduler.minimum-allocation-mb", "128"),
     ("application.classpath", CLASSPATH),
     ("acl.enable", "true"),
@@ -49,6 +52,8 @@ const YARN: &[(&str, &str)] = &[
     ("nodemanager.resource.memory-mb", "8192"),
     ("nodemanager.resource.cpu-vcores", "32"),
     ("nodemanager.resource-type.example.com/licence", "3"),
+    // A disk that is nine tenths full would make the node unhealthy.
+    ("nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage", "100"),
     ("nodemanager.pmem-check-enabled", "false"),
     ("nodemanager.vmem-check-enabled", "false"),
     ("nodemanager.admin-env.JAVA_TOOL_OPTIONS", JVM),
@@ -56,8 +61,22 @@ const YARN: &[(&str, &str)] = &[
     ("nodemanager.linux-container-executor.group", "yarn"),
     ("nodemanager.linux-container-executor.nonsecure-mode.limit-users", "false"),
     ("nodemanager.runtime.linux.allowed-runtimes", "default,docker"),
-    ("nodemanager.hostler.timeout", "5s"),
 ];
+
+/// What differs between the NodeManagers that are started. Each time limit is either one that a
+/// check waits out, or one that a busy machine does not reach.
+pub type Settings = &'static [(&'static str, &'static str)];
+
+pub const RECOVERING: Settings = &[
+    ("nodemanager.recovery.enabled", "true"),
+    ("nodemanager.recovery.supervised", "true"),
+    ("nodemanager.hostler.timeout", "2m"),
+    ("nodemanager.hostler.withdraw-after", "1s"),
+];
+
+/// For starting containers while the daemon is down.
+pub const FORGETFUL: Settings =
+    &[("nodemanager.hostler.timeout", "3s"), ("nodemanager.hostler.withdraw-after", "1d")];
 
 pub fn install(guest: &Guest, built: &Path, executor: Option<&Path>) -> Result<()> {
     guest.run(&["ip", "link", "set", "lo", "up"])?;
@@ -100,21 +119,16 @@ pub fn java(guest: &Guest, home: &Path) -> Result<String> {
     guest.copy_folder(home, COPY).map(|()| COPY.into())
 }
 
-pub fn configure_yarn(guest: &Guest, executor: &str, recovery: bool, admins: &str) -> Result<()> {
-    let (class, recovery) = (format!("hostler.yarn.Hostler{executor}"), recovery.to_string());
-    let own = [
-        ("admin.acl", admins),
-        ("nodemanager.container-executor.class", class.as_str()),
-        ("nodemanager.recovery.enabled", &recovery),
-        ("nodemanager.recovery.supervised", &recovery),
-    ];
-    guest.write(&file("yarn-site.xml"), &xml("yarn.", &[YARN, &own].concat()))
+pub fn configure_yarn(guest: &Guest, executor: &str, more: Settings, admins: &str) -> Result<()> {
+    let class = format!("hostler.yarn.Hostler{executor}");
+    let own = [("admin.acl", admins), ("nodemanager.container-executor.class", class.as_str())];
+    guest.write(&file("yarn-site.xml"), &xml("yarn.", &[YARN, more, &own].concat()))
 }
 
 /// GPUs 6 and 7 stay the people's.
 pub fn configure_daemon(guest: &Guest, fence: &str) -> Result<()> {
     let config = format!(
-        "[yarn]\nusers = ['yarn']\ndevices = ['gpu', 'npu']\nexclude = [6, 7]\n\
+        "[yarn]\nusers = ['yarn']\ndevices = ['gpu', 'npu']\nexclude = [6, 7]\nwait = '1h'\n\
          [fence]\nmode = '{fence}'\ncgroups = ['nodemanager']\n"
     );
     guest.write("/etc/hostler/hostler.toml", &config)
