@@ -12,7 +12,7 @@ use hyper::body::Bytes;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::net::UnixStream;
 
 use crate::{
@@ -58,6 +58,10 @@ pub struct Client {
 impl Client {
     pub fn new(socket: &Path) -> Self {
         Self { socket: socket.into(), connection: None }
+    }
+
+    pub async fn ping(&mut self) -> Result<(), Error> {
+        self.get::<IgnoredAny>("/v1/ping").await.map(drop)
     }
 
     pub async fn status(&mut self) -> Result<Status, Error> {

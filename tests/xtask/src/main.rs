@@ -2,6 +2,7 @@
 
 mod bench;
 mod deb;
+mod fake_nvml;
 mod interop;
 mod plugins;
 mod programs;

@@ -2,45 +2,23 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use hostler_api::{Client, EventFilter, Health};
+use hostler_api::{EventFilter, Health};
 use hostler_core::EventKind;
 
-use super::Daemon;
+use super::daemon::{Daemon, PATIENCE};
+use super::times::Times;
 
 const FAULTS: u32 = 200;
-const PATIENCE: Duration = Duration::from_secs(60);
-
-pub fn run() -> Result<()> {
-    let daemon = Daemon::start("hgx-h100")?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let mut times = runtime.block_on(faults(daemon.folder.path()))?;
-    times.sort_unstable();
-    let at = |percent: usize| times[(times.len() - 1) * percent / 100];
-    println!(
-        "kernel log line to device withheld: p50 {:.2?}, p99 {:.2?}, {FAULTS} faults",
-        at(50),
-        at(99)
-    );
-    Ok(())
-}
 
 /// From the write of a log record until a client that watches has heard of the fault. The daemon
 /// withholds the device before it tells anybody.
-async fn faults(folder: &Path) -> Result<Vec<Duration>> {
-    let (mut client, started) = (Client::new(&folder.join("socket")), Instant::now());
-    let devices = loop {
-        match client.status().await {
-            Ok(status) if !status.devices.is_empty() => break status.devices,
-            _ => tokio::time::sleep(Duration::from_millis(20)).await,
-        }
-        ensure!(started.elapsed() < PATIENCE, "the daemon did not start");
-    };
-    let mut log = File::options().append(true).open(folder.join("state/sim/kmsg"))?;
-    let mut times = Vec::new();
+pub async fn run(daemon: &Daemon) -> Result<()> {
+    let (mut client, devices) = (daemon.client(), daemon.ready().await?.devices);
+    let mut log = File::options().append(true).open(daemon.path("state/sim/kmsg"))?;
+    let mut times = Times::default();
     for (sequence, device) in (0..FAULTS).zip(devices.iter().cycle()) {
         let latest = client.events(&EventFilter { limit: Some(1), ..Default::default() }).await?;
         let next = EventFilter {
@@ -58,7 +36,7 @@ async fn faults(folder: &Path) -> Result<Vec<Duration>> {
         let logged = Instant::now();
         log.write_all(record.as_bytes())?;
         client.events(&next).await?;
-        times.push(logged.elapsed());
+        times.add(logged.elapsed());
 
         let now = client.status().await?.devices;
         let sick = Vec::from_iter(
@@ -70,5 +48,6 @@ async fn faults(folder: &Path) -> Result<Vec<Duration>> {
         );
         client.clear(device.id.as_str()).await?;
     }
-    Ok(times)
+    println!("kernel log line to device withheld: {times}");
+    Ok(())
 }

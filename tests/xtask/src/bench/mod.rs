@@ -1,22 +1,29 @@
 //! Measures a release build on simulated nodes. `docs/performance.md` has the figures.
 
+mod daemon;
 mod faults;
+mod footprint;
+mod leases;
 mod replay;
+mod times;
 
-use std::fs;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use tempfile::TempDir;
 
 use crate::programs::release;
 use crate::workspace;
+use daemon::Daemon;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Benchmark {
     /// From a kernel log line until its device is withheld
     Faults,
+    /// The time to start, and memory and processor time when idle (needs root)
+    Footprint,
+    /// The time to get a lease, to run a job, and to hand on a killed one's devices (needs root)
+    Leases,
     /// The time of a placement policy's answer, through the sandbox
     PlacementCost,
     /// The chosen GPUs' share of the best measured throughput (needs ../shared/data/placement)
@@ -26,9 +33,13 @@ pub enum Benchmark {
 }
 
 pub fn run(names: &[Benchmark]) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let start = |node| Daemon::start(&release("hostler")?, node);
     for name in if names.is_empty() { Benchmark::value_variants() } else { names } {
         match name {
-            Benchmark::Faults => faults::run()?,
+            Benchmark::Faults => runtime.block_on(faults::run(&start(Some("hgx-h100"))?))?,
+            Benchmark::Footprint => runtime.block_on(footprint::run(&mut start(None)?))?,
+            Benchmark::Leases => runtime.block_on(leases::run(&start(Some("dgx1-v100"))?))?,
             Benchmark::PlacementCost => in_process("placement-cost")?,
             Benchmark::PlacementQuality => in_process("placement-quality")?,
             Benchmark::Replay => replay::run(&release("hostler")?)?,
@@ -42,30 +53,4 @@ fn in_process(name: &str) -> Result<()> {
     let mut bench = Command::new(release("hostler-bench")?);
     ensure!(bench.arg(name).current_dir(workspace()).status()?.success(), "{name} failed");
     Ok(())
-}
-
-struct Daemon {
-    process: Child,
-    /// Holds its `socket` and its `state`.
-    folder: TempDir,
-}
-
-impl Daemon {
-    /// It may not answer yet.
-    fn start(node: &str) -> Result<Self> {
-        let folder = tempfile::tempdir()?;
-        let config = folder.path().join("hostler.toml");
-        fs::write(&config, "state-dir = 'state'\nplugin-dir = 'plugins'\nsocket = 'socket'\n")?;
-        let mut daemon = Command::new(release("hostler")?);
-        daemon.args(["daemon", "--simulate", node, "--config"]).arg(config);
-        let process = daemon.env_remove("HOSTLER_SOCKET").stderr(Stdio::null()).spawn()?;
-        Ok(Self { process, folder })
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        // It has no jobs, so nothing is left behind.
-        let _ = (self.process.kill(), self.process.wait());
-    }
 }

@@ -9,9 +9,10 @@ use anyhow::{Result, anyhow};
 use fastrand::Rng;
 
 use super::evidence::{Evidence, Seen};
-use super::node::{GPUS, Node, configure};
+use super::node::{Node, configure};
 use super::users::{Attempt, USERS, login};
 use super::{HOME, SWAPPED, witness};
+use crate::fake_nvml::GPUS;
 
 /// Enough that some always wait.
 const JOBS_AT_ONCE: usize = 7;

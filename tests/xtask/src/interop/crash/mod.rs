@@ -9,7 +9,6 @@ mod users;
 mod witness;
 
 use std::fs;
-use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -17,8 +16,8 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 
 use super::checks::Checks;
-use super::debian::succeed;
 use super::guest::Guest;
+use crate::fake_nvml::FakeNvml;
 use crate::workspace;
 use evidence::{Evidence, Fate};
 
@@ -63,9 +62,7 @@ fn gather(Flags { kills, seed, .. }: &Flags) -> Result<Evidence> {
     // A shell, because it reaps orphans.
     guest.boot(&["bash", "-c", "while sleep 3600; do :; done"])?;
     let files = tempfile::tempdir()?;
-    let mut cc = Command::new("cc");
-    cc.args(["-shared", "-fPIC", "-o"]).arg(files.path().join("libfake-nvml.so"));
-    succeed(cc.arg(workspace().join("tests/fake-nvml/nvml.c")))?;
+    FakeNvml(files.path()).compile()?;
     for file in SWAPPED.map(|name| format!("{name}.wasm")) {
         fs::copy(workspace().join("plugins/dist").join(&file), files.path().join(&file))?;
     }

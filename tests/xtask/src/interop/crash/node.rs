@@ -6,19 +6,18 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::process::{Child, Command};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use procfs::process::{Process, all_processes};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::evidence::now;
 use super::users::USERS;
 use super::{HOME, SWAPPED};
+use crate::fake_nvml::{FakeNvml, GPUS, address};
 use crate::interop::checks::{eventually, same};
-
-pub const GPUS: u32 = 8;
+use crate::programs::output;
 
 const CONFIG: &str = r#"
-discovery.root = "/run/campaign/root"
-nvml.library = "/run/campaign/libfake-nvml.so"
 fence.mode = "enforce"
 sharing.allow = true
 leases.kill-after = "200ms"
@@ -27,18 +26,12 @@ plugins.nvidia.replace-bundled = true
 plugins.topology.replace-bundled = true
 "#;
 
-pub fn node_of(minor: u32) -> String {
-    format!("{HOME}/root/dev/nvidia{minor}")
-}
-
-fn address(minor: u32) -> String {
-    format!("0000:{:02x}:00.0", minor + 1)
+pub fn nvml() -> FakeNvml<'static> {
+    FakeNvml(HOME.as_ref())
 }
 
 fn sh(script: &str) -> Result<String> {
-    let output = Command::new("sh").args(["-ec", script]).current_dir(HOME).output()?;
-    ensure!(output.status.success(), "`{script}`: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?.trim().into())
+    Ok(output(Command::new("sh").args(["-ec", script]).current_dir(HOME))?.trim().into())
 }
 
 /// In one step, so that the daemon never reads half of it.
@@ -58,17 +51,11 @@ pub struct Node {
 
 impl Node {
     pub fn make() -> Result<Self> {
-        sh("mkdir -p told root/dev /etc/hostler/plugins; touch root/dev/kmsg; chmod 755 .")?;
+        sh("mkdir -p told /etc/hostler/plugins; chmod 755 .")?;
         for user in USERS {
             sh(&format!("useradd {user}; mkdir -p /sys/fs/cgroup/user.slice/{user}"))?;
         }
-        for minor in 0..GPUS {
-            let folder = format!("root/proc/driver/nvidia/gpus/{}", address(minor));
-            sh(&format!("mknod -m 666 {} c 63 {minor}; mkdir -p {folder}", node_of(minor)))?;
-            let facts = format!("Model: Fake\nGPU UUID: GPU-{minor}\nDevice Minor: {minor}\n");
-            fs::write(format!("{HOME}/{folder}/information"), facts)?;
-        }
-        tell_nvml(None)?;
+        nvml().plug_in()?;
         configure("topology")?;
         Ok(Self::default())
     }
@@ -78,7 +65,7 @@ impl Node {
             File::options().create(true).append(true).open(format!("{HOME}/daemon.log"))?;
         writeln!(log, "-- started at {}", now())?;
         let mut daemon = Command::new("hostler");
-        daemon.arg("daemon").env("FAKE_NVML", format!("{HOME}/nvml")).stderr(log);
+        daemon.arg("daemon").envs([nvml().variable()]).stderr(log);
         self.daemon = Some(daemon.spawn()?);
         Ok(())
     }
@@ -117,18 +104,18 @@ impl Node {
         self.mend()?;
         self.faulty.insert(minor);
         if !logged {
-            return tell_nvml(Some(minor));
+            return nvml().lose(Some(minor));
         }
         self.logged += 1;
         let (number, address) = (self.logged, address(minor));
         let line =
             format!("3,{number},{},-;NVRM: GPU {address}: GPU has fallen off the bus.\n", now());
-        let mut log = File::options().append(true).open(format!("{HOME}/root/dev/kmsg"))?;
+        let mut log = File::options().append(true).open(nvml().kernel_log())?;
         Ok(log.write_all(line.as_bytes())?)
     }
 
     pub fn mend(&mut self) -> Result<()> {
-        tell_nvml(None)?;
+        nvml().lose(None)?;
         self.faulty.retain(|minor| sh(&format!("hostler clear {minor}")).is_err());
         Ok(())
     }
@@ -153,22 +140,15 @@ impl Node {
 }
 
 pub fn configure(placement: &str) -> Result<()> {
-    replace("/etc/hostler/hostler.toml", format!("scheduling.placement = '{placement}'{CONFIG}"))
-}
-
-fn tell_nvml(lost: Option<u32>) -> Result<()> {
-    let gpu = |minor| {
-        let error = if lost == Some(minor) { "error 15\n" } else { "" };
-        format!("gpu GPU-{minor} {} {minor} Fake\nmemory 16384\n{error}", address(minor))
-    };
-    replace(&format!("{HOME}/nvml"), String::from_iter((0..GPUS).map(gpu)))
+    let config = format!("{}scheduling.placement = '{placement}'{CONFIG}", nvml().config());
+    replace("/etc/hostler/hostler.toml", config)
 }
 
 fn workers() -> Result<Vec<Pid>> {
-    let worker = |entry: fs::DirEntry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let words = fs::read_to_string(entry.path().join("cmdline")).ok()?;
-        (words.split('\0').nth(1) == Some("nvml-worker")).then_some(pid)
-    };
-    Ok(fs::read_dir("/proc")?.flatten().filter_map(worker).collect())
+    let is_worker = |it: &Process| it.cmdline().is_ok_and(|it| it.contains(&"nvml-worker".into()));
+    Ok(all_processes()?
+        .flatten()
+        .filter(is_worker)
+        .filter_map(|it| Pid::from_raw(it.pid))
+        .collect())
 }

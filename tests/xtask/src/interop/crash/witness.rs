@@ -13,7 +13,8 @@ use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 
 use super::evidence::{Gpus, Lease, Seen};
-use super::node::{GPUS, node_of};
+use super::node::nvml;
+use crate::fake_nvml::GPUS;
 
 const PAUSE: Duration = Duration::from_millis(10);
 
@@ -57,7 +58,7 @@ pub fn run(Flags { name, ms, straggler }: &Flags) -> Result<()> {
 fn openable() -> Result<Gpus> {
     let mut gpus = Gpus::new();
     for minor in 0..GPUS {
-        match File::open(node_of(minor)).map_err(|error| Errno::from_io_error(&error)) {
+        match File::open(nvml().node(minor)).map_err(|error| Errno::from_io_error(&error)) {
             // It has no driver, which the kernel finds out after the device filter.
             Err(Some(Errno::NXIO)) => _ = gpus.insert(minor),
             Err(Some(Errno::PERM)) => {}

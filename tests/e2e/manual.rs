@@ -1,0 +1,54 @@
+//! What the manual points to is there.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::rig::Ran;
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+fn pages() -> Vec<PathBuf> {
+    let folders = ["", "docs", "docs/vendors"].map(|folder| Path::new(ROOT).join(folder));
+    let files = folders.iter().flat_map(|folder| fs::read_dir(folder).unwrap());
+    let files = files.map(|file| file.unwrap().path());
+    files.filter(|file| file.extension().is_some_and(|end| end == "md")).collect()
+}
+
+fn anchors(page: &Path) -> Vec<String> {
+    let anchor = |heading: &str| {
+        let kept = heading.replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "");
+        kept.trim().to_lowercase().replace(' ', "-")
+    };
+    let text = fs::read_to_string(page).unwrap();
+    text.lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let (mut links, mut broken) = (0, Vec::new());
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        let all = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in all.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let file = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            if !file.exists() || !anchor.is_empty() && !anchors(&file).contains(&anchor.into()) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+            links += 1;
+        }
+    }
+    assert!(links > 100 && broken.is_empty(), "of {links} links: {broken:#?}");
+}
+
+#[test]
+fn every_test_that_a_guarantee_names_exists() {
+    let listed = Ran::of(Command::new(std::env::current_exe().unwrap()).arg("--list")).stdout;
+    let quoted = include_str!("../../docs/guarantees.md").split('`');
+    let names = Vec::from_iter(quoted.filter(|it| it.contains("::") && it.is_ascii()));
+    assert!(names.len() > 10);
+    for name in names {
+        assert!(listed.lines().any(|line| line == format!("{name}: test")), "{name}");
+    }
+}

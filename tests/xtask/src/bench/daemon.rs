@@ -1,0 +1,100 @@
+//! A release build's daemon, in a folder of its own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use hostler_api::{Client, Status};
+use tempfile::TempDir;
+use tokio::time::sleep;
+
+use crate::fake_nvml::FakeNvml;
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+const PLACES: &str = "state-dir = 'state'\nplugin-dir = 'plugins'\nsocket = 'socket'\n";
+
+pub struct Daemon {
+    command: Command,
+    process: Child,
+    /// Holds its `socket` and its `state`.
+    folder: TempDir,
+}
+
+impl Daemon {
+    /// On a simulated node, or else on the fake NVML library. It may not answer yet.
+    pub fn start(hostler: &Path, node: Option<&str>) -> Result<Self> {
+        // Unlike /tmp, it is rarely `nodev`.
+        let folder = tempfile::tempdir_in("/var/tmp")?;
+        let (file, mut config) = (folder.path().join("hostler.toml"), PLACES.to_owned());
+        let mut command = Command::new(hostler);
+        command.args(["daemon", "--config"]).arg(&file);
+        command.env_remove("HOSTLER_SOCKET").stderr(Stdio::null());
+        if let Some(node) = node {
+            command.args(["--simulate", node]);
+        } else {
+            let nvml = FakeNvml(folder.path());
+            nvml.compile().and_then(|()| nvml.plug_in())?;
+            command.envs([nvml.variable()]);
+            config += &nvml.config();
+        }
+        fs::write(file, config)?;
+        Ok(Self { process: command.spawn()?, command, folder })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn client(&self) -> Client {
+        Client::new(&self.path("socket"))
+    }
+
+    /// `hostler` with these words, as this daemon's client.
+    pub fn hostler(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(self.command.get_program());
+        command.args(words).env("HOSTLER_SOCKET", self.path("socket")).stderr(Stdio::null());
+        command
+    }
+
+    /// Waits until it has devices.
+    pub async fn ready(&self) -> Result<Status> {
+        let began = Instant::now();
+        loop {
+            match self.client().status().await {
+                Ok(status) if !status.devices.is_empty() => return Ok(status),
+                _ => sleep(Duration::from_millis(1)).await,
+            }
+            ensure!(began.elapsed() < PATIENCE, "the daemon did not start");
+        }
+    }
+
+    /// Waits until it has no lease, and so no cgroup that it would leave behind.
+    pub async fn idle(&self) -> Result<()> {
+        let (mut client, began) = (self.client(), Instant::now());
+        while !client.leases().await?.is_empty() {
+            ensure!(began.elapsed() < PATIENCE, "a lease does not end");
+            sleep(Duration::from_millis(2)).await;
+        }
+        Ok(())
+    }
+
+    /// Gives the moment at which the new one was started.
+    pub fn restart(&mut self) -> Result<Instant> {
+        self.process.kill().and_then(|()| self.process.wait())?;
+        let started = Instant::now();
+        self.process = self.command.spawn()?;
+        Ok(started)
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = (self.process.kill(), self.process.wait());
+    }
+}
