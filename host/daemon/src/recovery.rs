@@ -66,15 +66,14 @@ pub fn jobs(
         let job = isolator.adopt(stored.lease, stored.record)?;
         if stored.joined {
             jobs.insert(stored.lease, Arc::new(job));
-        } else if job
-            .disband()
-            .inspect_err(|error| tracing::warn!("{error}"))
-            .is_ok_and(|gone| gone)
-        {
-            store.drop_job(stored.lease)?;
-        } else {
-            half_made.push(job);
+            continue;
         }
+        let disbanded = job.disband().inspect_err(|error| tracing::warn!("{error}"));
+        if disbanded.is_ok_and(|gone| gone) {
+            store.drop_job(stored.lease)?;
+        }
+        // The kernel may show its program for a moment more.
+        half_made.push(job);
     }
     require_all_known(store, isolator, socket, jobs.values().map(Arc::as_ref).chain(&half_made))?;
     isolator.retain(jobs.values().map(Arc::as_ref))?;

@@ -24,10 +24,10 @@ pub struct Daemon {
 
 impl Daemon {
     /// On a simulated node, or else on the fake NVML library. It may not answer yet.
-    pub fn start(hostler: &Path, node: Option<&str>) -> Result<Self> {
+    pub fn start(hostler: &Path, node: Option<&str>, config: &str) -> Result<Self> {
         // Unlike /tmp, it is rarely `nodev`.
         let folder = tempfile::tempdir_in("/var/tmp")?;
-        let (file, mut config) = (folder.path().join("hostler.toml"), PLACES.to_owned());
+        let (file, mut config) = (folder.path().join("hostler.toml"), format!("{PLACES}{config}"));
         let mut command = Command::new(hostler);
         command.args(["daemon", "--config"]).arg(&file);
         command.env_remove("HOSTLER_SOCKET").stderr(Stdio::null());

@@ -34,8 +34,7 @@ pub async fn run(daemon: &mut Daemon) -> Result<()> {
     let (before, began) = (ticks()?, Instant::now());
     sleep(IDLE).await;
     let load = (ticks()? - before).div_duration_f64(began.elapsed()) * 100.0;
-    let mib =
-        family.iter().map(proportional_bytes).sum::<Result<u64>>()? as f64 / f64::from(1 << 20);
+    let mib = family.iter().map(proportional_mib).sum::<Result<f64>>()?;
     println!("idle, with the worker: {mib:.1} MiB PSS, {load:.2}% of a core");
     Ok(())
 }
@@ -46,7 +45,9 @@ fn processor_time(process: &Process) -> Result<Duration> {
     Ok(Duration::from_secs(stat.utime + stat.stime) / u32::try_from(procfs::ticks_per_second())?)
 }
 
-fn proportional_bytes(process: &Process) -> Result<u64> {
+pub fn proportional_mib(process: &Process) -> Result<f64> {
     let sums = process.smaps_rollup()?.memory_map_rollup;
-    sums.iter().find_map(|all| all.extension.map.get("Pss").copied()).context("it has no Pss")
+    let bytes =
+        sums.iter().find_map(|all| all.extension.map.get("Pss")).context("it has no Pss")?;
+    Ok(*bytes as f64 / f64::from(1 << 20))
 }

@@ -5,8 +5,10 @@ mod faults;
 mod footprint;
 mod leases;
 mod replay;
+mod scale;
 mod times;
 
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -30,11 +32,20 @@ pub enum Benchmark {
     PlacementQuality,
     /// The time of a replay, and how the bundled policies do in it (needs ../shared/data/trace)
     Replay,
+    /// Time and memory with many shares, waiters and past leases, and with ten times as many
+    Scale,
 }
 
 pub fn run(names: &[Benchmark]) -> Result<()> {
+    // This program is the daemon's client, and its own time is in every figure.
+    if cfg!(debug_assertions) {
+        return Err(Command::new(release("xtask")?)
+            .args(std::env::args_os().skip(1))
+            .exec()
+            .into());
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let start = |node| Daemon::start(&release("hostler")?, node);
+    let start = |node| Daemon::start(&release("hostler")?, node, "");
     for name in if names.is_empty() { Benchmark::value_variants() } else { names } {
         match name {
             Benchmark::Faults => runtime.block_on(faults::run(&start(Some("hgx-h100"))?))?,
@@ -43,6 +54,10 @@ pub fn run(names: &[Benchmark]) -> Result<()> {
             Benchmark::PlacementCost => in_process("placement-cost")?,
             Benchmark::PlacementQuality => in_process("placement-quality")?,
             Benchmark::Replay => replay::run(&release("hostler")?)?,
+            Benchmark::Scale => {
+                let daemon = Daemon::start(&release("hostler")?, Some("dgx1-v100"), scale::CONFIG)?;
+                runtime.block_on(scale::run(&daemon))?;
+            }
         }
     }
     Ok(())
