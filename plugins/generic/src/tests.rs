@@ -1,3 +1,6 @@
+#[path = "../../../tests/fuzz/mod.rs"]
+mod fuzz;
+
 use hostler_sdk::fake::{self, Machine};
 
 use super::*;
@@ -169,4 +172,18 @@ fn wildcards_match_as_in_a_shell() {
         let pattern = Pattern::parse(pattern).unwrap();
         assert_eq!(Vec::from_iter(names.into_iter().filter(|name| pattern.matches(name))), matched);
     }
+}
+
+#[test]
+fn fuzzing_a_pattern_matches_only_names_that_begin_and_end_as_it_does() {
+    fuzz::run(&["/dev/acme*", "/dev/acme[0-3a]", "/dev/accel/a?c*1"], |mutant| {
+        let text = mutant.text();
+        let Ok(pattern) = Pattern::parse(&text) else { return false };
+        let fixed = Vec::from_iter(text.rsplit('/').next().unwrap().split(['*', '?', '[', ']']));
+        for name in ["acme", "acme1", "accel1", "sda", "..", "é", ""] {
+            let fits = name.starts_with(fixed[0]) && name.ends_with(fixed[fixed.len() - 1]);
+            assert!(fits || !pattern.matches(name), "{name}");
+        }
+        true
+    });
 }

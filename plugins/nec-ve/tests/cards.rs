@@ -4,6 +4,8 @@
 
 #[path = "../../../tests/captures.rs"]
 mod captures;
+#[path = "../../../tests/fuzz/plugin.rs"]
+mod fuzz;
 
 use hostler_plugin_nec_ve::NecVe;
 use hostler_sdk::discovery::{Discovery, Variable};
@@ -124,4 +126,9 @@ fn a_damaged_file_costs_at_most_a_fact_about_its_own_card() {
         assert_eq!(verdict(own).ok(), (!path.ends_with("_state")).then(Verdict::healthy), "{path}");
         assert!(!format!("{own:?}").contains('\\'), "{path}");
     });
+}
+
+#[test]
+fn fuzzing_any_file_gives_distinct_devices_and_reports_that_the_host_takes() {
+    fuzz::each_file::<NecVe>(&two_cards(), || Ok(NecVe::discover()?.topology.devices));
 }

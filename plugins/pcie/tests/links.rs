@@ -4,6 +4,8 @@
 
 #[path = "../../../tests/captures.rs"]
 mod captures;
+#[path = "../../../tests/fuzz/plugin.rs"]
+mod fuzz;
 
 use hostler_plugin_pcie::Pcie;
 use hostler_sdk::fake::{Checkup, Machine};
@@ -180,4 +182,9 @@ fn a_damaged_file_costs_one_reading_and_no_baseline() {
         assert!(report.readings.len() >= 3, "{path}");
         assert!(report.readings.iter().all(|reading| sound.readings.contains(reading)), "{path}");
     });
+}
+
+#[test]
+fn fuzzing_any_file_gives_reports_that_the_host_takes() {
+    fuzz::each_file::<Pcie>(&Slot::new().machine, || Ok(vec![device()]));
 }

@@ -4,6 +4,8 @@
 
 #[path = "../../../tests/captures.rs"]
 mod captures;
+#[path = "../../../tests/fuzz/plugin.rs"]
+mod fuzz;
 
 use hostler_plugin_rdma::Rdma;
 use hostler_sdk::discovery::{Discovery, Variable};
@@ -183,4 +185,9 @@ fn a_damaged_file_costs_at_most_a_fact_about_its_own_nic() {
             );
         }
     });
+}
+
+#[test]
+fn fuzzing_any_file_gives_distinct_devices_and_reports_that_the_host_takes() {
+    fuzz::each_file::<Rdma>(&two_nics(), || Ok(Rdma::discover()?.topology.devices));
 }

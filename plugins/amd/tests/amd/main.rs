@@ -5,6 +5,9 @@
 #[path = "../../../../tests/captures.rs"]
 mod captures;
 mod discovery;
+#[path = "../../../../tests/fuzz/plugin.rs"]
+mod fuzz;
+mod fuzzing;
 mod health;
 mod machine;
 mod real;

@@ -2,6 +2,7 @@
 
 mod checking;
 mod finding;
+mod fuzzing;
 mod loading;
 
 use hostler_sdk::Device;

@@ -1,6 +1,7 @@
 //! The plugin on a fake machine.
 
 mod checks;
+mod fuzzing;
 mod partitions;
 mod xids;
 
