@@ -25,3 +25,17 @@ fn range(text: &str) -> Option<std::ops::RangeInclusive<usize>> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     Some(first.trim().parse().ok()?..=last.trim().parse::<usize>().ok()?.min(CpuSet::MAX_CPU - 1))
 }
+
+#[cfg(test)]
+mod fuzzing {
+    use super::*;
+
+    #[test]
+    fn list_names_no_cpu_that_a_set_cannot_hold() {
+        crate::fuzz::run(&["0-7,16-23", "3", "0-1023\n"], |mutant| {
+            let ranges = Vec::from_iter(mutant.text().split(',').filter_map(range));
+            assert!(ranges.iter().all(|range| *range.end() < CpuSet::MAX_CPU));
+            !ranges.is_empty()
+        });
+    }
+}

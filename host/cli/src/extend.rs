@@ -18,7 +18,7 @@ pub struct Flags {
     lease: Option<u64>,
     /// How much time to add, like 2h
     #[arg(long, visible_alias = "for", value_name = "DURATION")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = hostler_core::duration::parse)]
     by: Duration,
     /// Print the lease as JSON
     #[arg(long)]

@@ -9,6 +9,9 @@ mod demo;
 mod doctor;
 mod events;
 mod extend;
+#[cfg(test)]
+#[path = "../../../tests/fuzz/mod.rs"]
+mod fuzz;
 mod hook;
 mod manual;
 mod opening;

@@ -16,7 +16,7 @@ pub struct Flags {
     lease: u64,
     /// How long to wait for its processes to end; it stays released either way
     #[arg(long, value_name = "DURATION", default_value = "10s")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = hostler_core::duration::parse)]
     wait: Duration,
     /// Do not wait for its processes to end
     #[arg(long, conflicts_with = "wait")]

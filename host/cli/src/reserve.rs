@@ -24,7 +24,7 @@ pub struct Flags {
     wish: wish::Flags,
     /// For how long, like 90m [default: the queue's limit, or else 4h]
     #[arg(long = "for", alias = "time", value_name = "DURATION")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = hostler_core::duration::parse)]
     time: Option<Duration>,
     #[command(flatten)]
     patience: waiting::Flags,

@@ -32,7 +32,7 @@ pub struct Flags {
     #[command(flatten)]
     wish: wish::Flags,
     /// End the job this long after it starts, like 2h [default: the queue's limit, if it has one]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = hostler_core::duration::parse)]
     time: Option<Duration>,
     /// Keep the job to the CPUs near its devices
     #[arg(long)]

@@ -34,7 +34,7 @@ pub struct Flags {
 
 fn moment(text: &str) -> Result<SystemTime, &'static str> {
     let text = text.trim();
-    let ago = humantime::parse_duration(text).map(|ago| {
+    let ago = hostler_core::duration::parse(text).map(|ago| {
         SystemTime::now()
             .checked_sub(ago)
             .unwrap_or(SystemTime::UNIX_EPOCH)

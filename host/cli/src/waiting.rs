@@ -20,7 +20,7 @@ const RESTART: Duration = Duration::from_secs(10);
 #[group(skip)]
 pub struct Flags {
     /// Give up after this long, like 90s or 2h [default: wait for as long as it takes]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = hostler_core::duration::parse)]
     wait: Option<Duration>,
     /// Give up at once if the devices are busy
     #[arg(long, conflicts_with = "wait")]

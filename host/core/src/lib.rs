@@ -7,7 +7,10 @@
 mod activity;
 mod amount;
 mod device;
+pub mod duration;
 mod event;
+#[cfg(test)]
+mod fuzzing;
 mod health;
 mod inventory;
 mod lease;

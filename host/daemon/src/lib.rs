@@ -15,6 +15,8 @@ mod containers;
 mod discovery;
 mod error;
 mod fencing;
+#[cfg(test)]
+mod fuzzing;
 mod hardware;
 mod http;
 mod kubernetes;

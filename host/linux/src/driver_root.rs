@@ -105,7 +105,8 @@ fn loader_folders(root: &Path) -> Vec<PathBuf> {
     files.sort();
     files.push("/etc/ld.so.conf".into());
     let mut folders = Vec::new();
-    for text in files.iter().filter_map(|file| fs::read_to_string(resolve(file)?).ok()) {
+    for bytes in files.iter().filter_map(|file| fs::read(resolve(file)?).ok()) {
+        let text = String::from_utf8_lossy(&bytes);
         let lines = text.lines().filter_map(|line| line.split('#').next()).map(str::trim);
         folders.extend(lines.filter(|line| line.starts_with('/')).map(PathBuf::from));
     }
@@ -159,6 +160,13 @@ mod tests {
         ]);
         assert_eq!(library(&root, "liba.so.1").unwrap(), "opt/a/liba.so.1.2");
         assert_eq!([library(&root, "libout.so"), library(&root, "libloop.so")], [None, None]);
+    }
+
+    #[test]
+    fn comment_in_latin_1_hides_no_folder_of_the_loader() {
+        let root = installed(&["etc/ld.so.conf=", "opt/liba.so="]);
+        fs::write(root.path().join("etc/ld.so.conf"), b"# caf\xe9\n/opt\n").unwrap();
+        assert_eq!(library(&root, "liba.so").unwrap(), "opt/liba.so");
     }
 
     #[test]

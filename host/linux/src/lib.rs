@@ -8,6 +8,8 @@ mod driver_root;
 mod error;
 mod family;
 mod fence;
+#[cfg(test)]
+mod fuzzing;
 pub mod holders;
 mod isolation;
 mod job;

@@ -29,7 +29,7 @@ pub struct Flags {
     watch: bool,
     /// How often to look again
     #[arg(long, short = 'n', value_name = "DURATION", default_value = "1s", requires = "watch")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = hostler_core::duration::parse)]
     interval: Duration,
     /// Print JSON; with --watch, an object on each line
     #[arg(long)]

@@ -14,12 +14,12 @@ const LONGEST: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Idle {
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "hostler_core::duration")]
     pub window: Duration,
     #[serde(deserialize_with = "percentage")]
     pub threshold: f64,
     pub action: IdleAction,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "hostler_core::duration")]
     pub grace: Duration,
     pub exempt_users: Vec<String>,
 }

@@ -20,9 +20,9 @@ pub(crate) struct Scheduling {
     pub placement: String,
     pub ordering: String,
     pub user_placements: Vec<String>,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "hostler_core::duration")]
     half_life: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "hostler_core::duration")]
     patience: Duration,
 }
 
@@ -50,9 +50,9 @@ pub(crate) struct QueueConfig {
     maximum: Amounts,
     #[serde(deserialize_with = "amounts")]
     per_user: Amounts,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "hostler_core::duration")]
     default_time: Option<Duration>,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "hostler_core::duration")]
     max_time: Option<Duration>,
     placement: Option<String>,
     ordering: Option<String>,

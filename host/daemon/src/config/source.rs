@@ -113,7 +113,8 @@ impl Source {
     pub fn error(&self, span: Option<Range<usize>>, problem: impl Display) -> Error {
         let line_at = |at| self.text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
         let line = span.map(|span| line_at(span.start));
-        Error::Config { path: self.path.clone(), line, problem: problem.to_string() }
+        let problem = Vec::from_iter(problem.to_string().split('\n').map(abridged)).join("\n");
+        Error::Config { path: self.path.clone(), line, problem }
     }
 
     /// The keys that one of the two sets and the other does not, or not alike.
@@ -126,6 +127,17 @@ impl Source {
         let keys = ours.keys().chain(theirs.keys());
         keys.filter(|key| ours.get(*key) != theirs.get(*key)).cloned().collect()
     }
+}
+
+/// A message may quote any amount of the file, and says what is wrong before or after that.
+fn abridged(line: &str) -> String {
+    const EACH_END: usize = 400;
+    let line = printable(line);
+    if line.len() <= 2 * EACH_END {
+        return line.into_owned();
+    }
+    let (head, tail) = (EACH_END, line.len() - EACH_END);
+    [&line[..line.floor_char_boundary(head)], &line[line.ceil_char_boundary(tail)..]].join("…")
 }
 
 fn flatten(prefix: &str, table: toml::Table, values: &mut BTreeMap<String, toml::Value>) {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Discovery {
     pub root: PathBuf,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "hostler_core::duration")]
     pub interval: Duration,
 }
 
@@ -60,7 +60,7 @@ pub(super) fn some_names<'de, D: Deserializer<'de>>(
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Health {
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "hostler_core::duration")]
     pub interval: Duration,
     pub clean_checks: NonZeroU32,
     pub evict: bool,
@@ -85,9 +85,9 @@ pub(crate) struct Nvml {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Leases {
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "hostler_core::duration")]
     pub enter_within: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "hostler_core::duration")]
     pub kill_after: Duration,
     pub per_user: usize,
 }
@@ -144,7 +144,7 @@ impl Default for FenceConfig {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct History {
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "hostler_core::duration")]
     pub keep: Duration,
 }
 

@@ -113,3 +113,17 @@ fn path_for_a_shell_or_a_value_for_a_table_is_named() {
         );
     }
 }
+
+#[test]
+fn long_value_is_quoted_only_in_part() {
+    let complaint = complaint(&format!("health.interval = '{}'", "€".repeat(5000)));
+    assert!(complaint.len() < 1000 && complaint.ends_with("expected a duration"), "{complaint}");
+}
+
+#[test]
+fn time_whose_parts_overflow_is_refused_at_its_line() {
+    for key in ["health.interval", "queues.a.max-time"] {
+        let complaint = complaint(&format!("\n{key} = '18446744073709551615s 1000ms'"));
+        assert!(complaint.starts_with(&format!("f, line 2: {key}: invalid value")), "{complaint}");
+    }
+}

@@ -3,6 +3,7 @@
 
 mod answers;
 mod compiling;
+mod fuzzing;
 mod grants;
 mod limits;
 mod loading;

@@ -6,6 +6,7 @@ mod words;
 use std::path::Path;
 
 use crate::Error;
+use crate::recording::excerpt;
 use crate::tree::read_up_to;
 use table::{Table, is_gpu_row, is_header};
 pub use words::Cell;
@@ -36,7 +37,10 @@ impl Matrix {
             return Err(Error::unusable(path, why));
         }
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        let at = |line| move |cause| Error::Line { path: path.into(), line, cause };
+        // A cause quotes words of the file.
+        let at = |line| {
+            move |cause: String| Error::Line { path: path.into(), line, cause: excerpt(&cause) }
+        };
 
         let mut tables: Vec<Table> = Vec::new();
         // A terminal's log may end a line with several returns, and an old Mac with just one.

@@ -159,7 +159,7 @@ fn damaged(error: serde_json::Error) -> String {
     format!("the recording is damaged at line {line}: {what}; get it again, or capture again")
 }
 
-fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     const LONGEST: usize = 200;
     let shown = hostler_core::printable(&text[..text.ceil_char_boundary(LONGEST + 1)]);
     let start = &shown[..shown.floor_char_boundary(LONGEST)];

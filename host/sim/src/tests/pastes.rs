@@ -2,7 +2,7 @@
 
 use super::{Built, pasted};
 
-const PLAIN: &str = "\
+pub const PLAIN: &str = "\
 \tGPU0\tGPU1\tGPU2\tNIC0\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID
 GPU0\t X \tNV4\tSYS\tPIX\t0-7,16-23\t0\t\tN/A
 GPU1\tNV4\t X \tSYS\tPIX\t0-7,16-23\t0\t\tN/A
@@ -10,7 +10,7 @@ GPU2\tSYS\tSYS\t X \tSYS\t8-15,24-31\t1\t\tN/A
 NIC0\tPIX\tPIX\tSYS\t X \t\t\t
 ";
 
-const LEGEND: &str = "
+pub const LEGEND: &str = "
 Legend:
 
   X    = Self
@@ -166,4 +166,11 @@ fn damaged_matrix_is_refused_with_its_file_line_and_cause() {
         let refusal = pasted(text).unwrap_err().to_string();
         assert!(refusal.contains(&format!("topo.txt: {expected}")), "{refusal}");
     }
+}
+
+#[test]
+fn word_that_an_error_quotes_is_escaped_and_cut() {
+    let refusal = |text: String| pasted(text).unwrap_err().to_string();
+    assert!(refusal(PLAIN.replacen("NIC0", "\u{9b}NIC0", 1)).ends_with(r"column, \u{9b}NIC0"));
+    assert!(refusal(PLAIN.replacen(" X ", &format!("NV{:0>5000}", 4), 1)).len() < 400);
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Built, pasted};
 
 /// Never edit this file: every later release must open it.
-const VERSION_1: &str = include_str!("../../../../tests/recordings/version-1.json");
+pub const VERSION_1: &str = include_str!("../../../../tests/recordings/version-1.json");
 
 fn edited(key: &str, value: Value) -> String {
     let mut recording: Value = serde_json::from_str(VERSION_1).unwrap();

@@ -152,3 +152,42 @@ impl Fields<'_> {
         self.row.mistake(column, "is no value; fill it in, or remove the row if it is no task")
     }
 }
+
+#[cfg(test)]
+mod fuzzing {
+    use super::*;
+
+    const TRACES: [&str; 2] = [
+        "user,num_gpu,gpu_milli,creation_time,scheduled_time,deletion_time,time_limit\n\
+         ann,1,500,10,12,90.5,60\n\"b, b\",8,1000,5,,,\nann,2,1000,7,1.2E+01,\"1,000.5\",NA\n",
+        "\u{feff}Week 3\r\nNum GPU;gpu_milli;creation_time;scheduled_time;deletion_time;queue\r\n\
+         1;1000;0,5;1;12.537.496,00;a\r\n0;0;1;2;3;b\r\n",
+    ];
+
+    #[test]
+    fn trace_accounts_for_every_row_or_is_refused_at_a_line() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        crate::fuzz::run(&TRACES, |mutant| {
+            std::fs::write(&file, &mutant.bytes).unwrap();
+            let trace = match Trace::read(file.path()) {
+                Ok(trace) => trace,
+                Err(error) => {
+                    let message = error.to_string();
+                    assert!(message.len() < 1000 && !message.contains('\x1b'), "{message:?}");
+                    if let Some(rest) = message.strip_prefix("line ") {
+                        let line = rest.split([':', ' ']).next().unwrap().parse().unwrap();
+                        assert!((2..=mutant.last_line()).contains(&line), "{message}");
+                    }
+                    return false;
+                }
+            };
+            assert_eq!(trace.tasks.len() + trace.skipped.values().sum::<usize>(), trace.rows);
+            assert!(trace.tasks.is_sorted_by_key(|task| task.arrives));
+            for task in &trace.tasks {
+                assert!(task.gpus > 0 && (1..=WHOLE).contains(&task.share));
+                assert!(task.arrives.max(task.runs).as_secs_f64() <= MOST_SECONDS);
+            }
+            true
+        });
+    }
+}

@@ -1,0 +1,79 @@
+//! Amounts, durations, names and text, mutated. See `docs/fuzzing.md`.
+
+#[path = "../../../tests/fuzz/mod.rs"]
+mod fuzz;
+
+use crate::{Amount, Device, DeviceId, Findings, Inventory, duration, percentage, printable, span};
+
+#[test]
+fn amount_is_never_more_than_was_typed_and_reads_back_as_it_is_shown() {
+    let read = |text: &str| Amount::try_from(text.parse::<f64>().ok()?).ok();
+    fuzz::run(&["2", "0.25", "0.001", "999999.999", "1e3"], |mutant| {
+        let Some(amount) = read(&mutant.text()) else { return false };
+        let lost = mutant.text().parse::<f64>().unwrap() - amount.devices();
+        assert!((-1e-8..0.001).contains(&lost), "{amount}");
+        assert_eq!(read(&amount.to_string()), Some(amount));
+        true
+    });
+}
+
+#[test]
+fn percentage_is_a_ratio() {
+    fuzz::run(&["60%", " 0.5 % ", "100%"], |mutant| {
+        percentage(&mutant.text()).inspect(|ratio| assert!((0.0..=1.0).contains(ratio))).is_some()
+    });
+}
+
+#[test]
+fn device_id_needs_no_quoting_and_its_refusal_is_short() {
+    fuzz::run(&["GPU-5e1f-77", "acme_0000:3b:00.0"], |mutant| {
+        let id = mutant.text().parse::<DeviceId>();
+        match &id {
+            Ok(id) => assert!(!id.as_str().contains(|c| ",/ \"'$%\n".contains(c) || c > '~')),
+            Err(error) => assert!(error.to_string().len() < 2000),
+        }
+        id.is_ok()
+    });
+}
+
+#[test]
+fn name_finds_only_a_device_whose_number_it_has_and_its_refusal_is_one_line() {
+    let device = |(id, index, class): (&str, u32, &str)| Device {
+        pci: Some(format!("0000:{index}b:00.0")),
+        ..Device::new(id.parse().unwrap(), index, &format!("acme.com/{class}"), class)
+    };
+    let devices = [("GPU-3", 3, "gpu"), ("GPU-4", 4, "gpu"), ("nic-5", 5, "nic")].map(device);
+    let findings = Findings { devices: devices.into(), ..Default::default() };
+    let inventory = Inventory::join([("acme", &findings)]);
+    let names = ["GPU-3", "4", "nic 5", "acme.com/gpu:3", "00000000:4B:00.0", "5b:00.0"];
+    fuzz::run(&names, |mutant| {
+        let name = mutant.text();
+        let found = inventory.find(&name);
+        match &found {
+            Ok(device) => assert!(name.contains(&device.index.to_string()), "{}", device.id),
+            Err(error) => assert_eq!(printable(&error.to_string()), error.to_string()),
+        }
+        found.is_ok()
+    });
+}
+
+#[test]
+fn printable_text_has_no_control_character_and_stays_as_it_is() {
+    fuzz::run(&["train.py --lr 3e-4", "é\x1b[2J\n\u{202e}"], |mutant| {
+        let text = mutant.text();
+        let shown = printable(&text);
+        assert!(!shown.contains(|c: char| c.is_control() || c == '\u{202e}'));
+        assert_eq!(printable(&shown), shown);
+        true
+    });
+}
+
+#[test]
+fn duration_reads_back_as_it_is_written() {
+    fuzz::run(&["1h 30m", "2days", "1s 1000ms", "1.5s 500000000ns", "9y3M"], |mutant| {
+        let Ok(time) = duration::parse(&mutant.text()) else { return false };
+        assert_eq!(duration::parse(&humantime::format_duration(time).to_string()), Ok(time));
+        assert!(span(time).len() < 30);
+        true
+    });
+}
