@@ -38,9 +38,8 @@ pub fn unpack(package: &str) -> Result<PathBuf> {
 
 /// With sources and lists of its own, so the machine's are left as they are.
 fn apt(state: &Path, folder: &Path, arguments: &[&str]) -> Result<()> {
-    let source = |release| {
-        format!("deb [signed-by={KEYRING}] http://deb.debian.org/debian {release} main\n")
-    };
+    let archive = archive()?;
+    let source = |release| format!("deb [signed-by={KEYRING}] {archive} {release} main\n");
     fs::write(state.join("sources.list"), RELEASES.map(source).concat())?;
     let state = state.display();
     let options = [
@@ -51,6 +50,15 @@ fn apt(state: &Path, folder: &Path, arguments: &[&str]) -> Result<()> {
     ];
     let options = options.iter().flat_map(|option| ["--option", option]);
     succeed(Command::new("apt-get").args(options).args(arguments).current_dir(folder))
+}
+
+/// The mirror from which this machine gets its own release.
+fn archive() -> Result<String> {
+    let format = ["indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)"];
+    let sources = output(Command::new("apt-get").args(format))?;
+    let mut sources = sources.lines().filter_map(|line| line.split_once(' '));
+    let own = sources.find(|(release, _)| RELEASES.contains(release));
+    Ok(own.context("apt has no source for Debian's bookworm or trixie")?.1.into())
 }
 
 pub fn succeed(command: &mut Command) -> Result<()> {
