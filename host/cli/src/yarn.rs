@@ -24,7 +24,7 @@ const RECONNECT_EVERY: Duration = Duration::from_millis(100);
 #[derive(Args)]
 pub struct Flags {
     /// How long the daemon may take over any one answer
-    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "10s", value_parser = hostler_core::duration::parse)]
     timeout: Duration,
     #[command(subcommand)]
     command: Command,

@@ -23,7 +23,7 @@ pub(crate) struct Yarn {
     #[serde(deserialize_with = "users")]
     pub users: Vec<String>,
     pub types: BTreeMap<String, String>,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "hostler_core::duration")]
     pub wait: Duration,
 }
 
