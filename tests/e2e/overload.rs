@@ -1,12 +1,50 @@
 //! One user, a full disk or a stalled log does not take the daemon from the others.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
+use hostler_api::Status;
 use rustix::process::Signal;
 
 use crate::rig::*;
+
+fn connect_as(rig: &Rig, uid: u32, times: usize) -> Vec<UnixStream> {
+    // Credentials are a thread's own, as far as the kernel is concerned.
+    let connect = || {
+        rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(uid)).unwrap();
+        Vec::from_iter((0..times).map(|_| UnixStream::connect(rig.path("socket")).unwrap()))
+    };
+    std::thread::scope(|scope| scope.spawn(connect).join().unwrap())
+}
+
+#[test]
+fn request_goes_ahead_of_another_users_flood_and_stalled_connections() {
+    const BODY: &str = r#"{"resources": {"gpu": 0}}"#;
+    let head =
+        format!("POST /v1/leases HTTP/1.1\r\nhost: h\r\ncontent-length: {}\r\n\r\n", BODY.len());
+    on(&[Kernel::V2], |rig| {
+        rig.start();
+        let (stalled, flood) = (connect_as(rig, ALICE, 10), connect_as(rig, ALICE, 300));
+        let bobs = connect_as(rig, BOB, 1);
+        stalled.iter().for_each(|mut stream| stream.write_all(head.as_bytes()).unwrap());
+        // After these, the daemon has accepted every connection and looked up both users.
+        for uid in [ALICE, BOB] {
+            rig.hostler_as(uid, "run --gpus 0 -- true").succeeded();
+        }
+
+        signal(rig.daemon_pid(), Signal::STOP);
+        for mut stream in flood.iter().chain(&bobs) {
+            stream.write_all(format!("{head}{BODY}").as_bytes()).unwrap();
+        }
+        signal(rig.daemon_pid(), Signal::CONT);
+        let numbered = |status: &Status| status.leases.iter().any(|lease| lease.id.0 == 303);
+        let leases = rig.until("all are answered", numbered).leases;
+        let his = leases.iter().rfind(|lease| lease.uid == BOB).unwrap();
+        assert!((3..50).contains(&his.id.0), "his is lease {}", his.id);
+    });
+}
 
 #[test]
 fn user_has_a_limited_number_of_leases_and_connections() {
@@ -16,12 +54,7 @@ fn user_has_a_limited_number_of_leases_and_connections() {
         rig.hostler_as(ALICE, "run --gpus 0 -- true")
             .failed(125, "has 2 leases, which is the limit");
 
-        // Credentials are a thread's own, as far as the kernel is concerned.
-        let connect = || {
-            rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(ALICE)).unwrap();
-            Vec::from_iter((0..100).map(|_| UnixStream::connect(rig.path("socket")).unwrap()))
-        };
-        let mut idle = std::thread::scope(|scope| scope.spawn(connect).join().unwrap());
+        let mut idle = connect_as(rig, ALICE, 100);
         let (status, refusal) = exchange(idle.pop().unwrap(), "GET", "/v1/ping", "");
         assert_eq!((status, refusal["code"].as_str()), (429, Some("too-many")));
         rig.hostler_as(BOB, "run --gpus 0 -- true").succeeded();

@@ -1,4 +1,4 @@
-//! Accepts connections, and keeps any one caller from using up the daemon's descriptors.
+//! Accepts connections, and keeps any one caller from using up the daemon's descriptors or time.
 
 use std::collections::HashMap;
 use std::io;
@@ -35,27 +35,44 @@ pub struct Peer {
     pub socket: Arc<OwnedFd>,
 }
 
-/// Open connections by uid.
+/// By uid: how many connections are open, and where their requests line up.
 #[derive(Clone, Default)]
-struct Tally(Arc<Mutex<HashMap<u32, usize>>>);
+struct Tally(Arc<Mutex<HashMap<u32, (usize, Line)>>>);
 
-struct Seat(Tally, u32);
+type Line = Arc<tokio::sync::Mutex<()>>;
+
+struct Seat {
+    tally: Tally,
+    uid: u32,
+    line: Line,
+}
 
 impl Tally {
     fn seat(&self, uid: u32, limit: usize) -> Option<Seat> {
-        let mut counts = lock(&self.0);
-        let count = counts.entry(uid).or_default();
-        (*count < limit).then(|| *count += 1).map(|()| Seat(self.clone(), uid))
+        let mut users = lock(&self.0);
+        let (count, line) = users.entry(uid).or_default();
+        (*count < limit).then(|| *count += 1)?;
+        Some(Seat { tally: self.clone(), uid, line: line.clone() })
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        let mut counts = lock(&self.0.0);
-        if let Some(count) = counts.remove(&self.1).filter(|&count| count > 1) {
-            counts.insert(self.1, count - 1);
+        let mut users = lock(&self.tally.0);
+        if let Some((count, line)) = users.remove(&self.uid).filter(|&(count, _)| count > 1) {
+            users.insert(self.uid, (count - 1, line));
         }
     }
+}
+
+/// Lets one of a user's requests begin for each time that the daemon looks for everybody else's.
+/// The turn does not last until the answer, so a request that stalls or watches holds up nothing.
+async fn take_turn(line: Line) {
+    let turn = line.lock_owned().await;
+    tokio::spawn(async move {
+        tokio::task::yield_now().await;
+        drop(turn);
+    });
 }
 
 /// At most a quarter of the daemon's descriptors go to one user, or to the TCP port.
@@ -110,10 +127,14 @@ fn answer(
     peer: Option<Peer>,
     seat: Seat,
 ) {
-    let routes = TowerToHyperService::new(routes);
+    let (routes, line) = (TowerToHyperService::new(routes), seat.line.clone());
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         peer.iter().for_each(|peer| drop(request.extensions_mut().insert(peer.clone())));
-        routes.call(request)
+        let (turn, answer) = (take_turn(line.clone()), routes.call(request));
+        async {
+            turn.await;
+            answer.await
+        }
     });
     tokio::spawn(async move {
         let mut http = http1::Builder::new();
