@@ -23,7 +23,7 @@ fn bytes(text: &str) -> Bytes {
 fn device(id: &str, model: &str) -> Device {
     let device = json!({
         "id": id, "index": 0, "resource": "example.com/card", "class": "card", "model": model,
-        "nodes": [], "attributes": {}, "steps": hostler_core::Steps::default(),
+        "nodes": [], "absent_nodes": [], "attributes": {}, "steps": hostler_core::Steps::default(),
     });
     serde_json::from_value(device).unwrap()
 }
