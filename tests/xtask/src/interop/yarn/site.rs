@@ -45,6 +45,7 @@ const YARN: &[(&str, &str)] = &[
     ("scheduler.minimum-allocation-mb", "128"),
     ("application.classpath", CLASSPATH),
     ("acl.enable", "true"),
+    ("nodemanager.hostler.program", "/usr/local/bin/hostler"),
     ("nodemanager.address", "localhost:8041"),
     ("nodemanager.local-dirs", "/var/lib/yarn/local"),
     ("nodemanager.log-dirs", CONTAINER_LOGS),

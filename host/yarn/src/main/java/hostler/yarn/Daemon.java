@@ -45,7 +45,7 @@ final class Daemon {
   final long withdrawAfterMs;
 
   Daemon(Configuration conf) throws IOException {
-    program = absolute(conf, PROGRAM, "/usr/local/bin/hostler");
+    program = absolute(conf, PROGRAM, "/usr/bin/hostler");
     socket = absolute(conf, SOCKET, "/run/hostler/hostler.sock");
     timeoutMs = milliseconds(conf, TIMEOUT, 10);
     withdrawAfterMs = milliseconds(conf, WITHDRAW_AFTER, 60);
