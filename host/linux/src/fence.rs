@@ -131,7 +131,7 @@ impl Fence {
         let kept: BTreeSet<u64> = self.cgroups.values().flatten().copied().collect();
         for name in earlier.iter().filter(|name| !self.cgroups.contains_key(*name)) {
             if let Some(cgroup) = self.open(name)?.filter(|cgroup| !kept.contains(&cgroup.id)) {
-                bpf::lift_fence(&cgroup, self.filter.token())?;
+                bpf::fence_lifter(self.filter.token())(&cgroup)?;
             }
         }
         self.filter.retain_pins(Role::Fence, &kept)
@@ -148,15 +148,16 @@ impl Fence {
                 format!("it is not below {}", mount.display()),
             )
         };
-        bpf::lift_fence(&cgroup.ok_or_else(missing)?, "")
+        bpf::fence_lifter("")(&cgroup.ok_or_else(missing)?)
     }
 
     /// Lifts every daemon's fence from every cgroup, and names those that had one.
     pub fn lift_all() -> Result<Vec<String>> {
         let mut lifted = Vec::new();
         let Ok(Hierarchy { mount, .. }) = Hierarchy::find(Version::V2) else { return Ok(lifted) };
+        let lift_from = bpf::fence_lifter("");
         let lift = |cgroup: &Cgroup| {
-            match bpf::lift_fence(cgroup, "") {
+            match lift_from(cgroup) {
                 Ok(false) => {}
                 Ok(true) => {
                     let name = cgroup.path.strip_prefix(&mount).unwrap_or(&cgroup.path);

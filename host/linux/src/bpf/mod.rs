@@ -248,23 +248,28 @@ pub(crate) fn confines(cgroup: &Cgroup, token: &str) -> bool {
     Program::attached(cgroup.as_fd(), &name).is_ok_and(|programs| !programs.is_empty())
 }
 
-/// Takes the fences whose token starts with `token` off a cgroup, and says whether it had any.
-pub(crate) fn lift_fence(cgroup: &Cgroup, token: &str) -> Result<bool> {
+/// Gives what takes the fences whose token starts with `token` off a cgroup, and says whether it had
+/// any. Their pins are listed once, however many cgroups follow.
+pub(crate) fn fence_lifter(token: &str) -> impl Fn(&Cgroup) -> Result<bool> {
     let role = Role::Fence.word();
-    let lift = || -> io::Result<bool> {
-        let fences = Program::attached(cgroup.as_fd(), format!("{role}_{token}").as_bytes())?;
-        fences.iter().try_for_each(|fence| fence.detach(cgroup.as_fd()))?;
-        let (start, end) = (format!("hostler-{token}"), format!("-{role}-{}", cgroup.id));
-        for pin in std::fs::read_dir(BPFFS).into_iter().flatten().flatten() {
-            if pin
-                .file_name()
-                .to_str()
-                .is_some_and(|name| name.starts_with(&start) && name.ends_with(&end))
-            {
-                std::fs::remove_file(pin.path())?;
-            }
-        }
-        Ok(!fences.is_empty())
+    let (name, start, middle) =
+        (format!("{role}_{token}"), format!("hostler-{token}"), format!("-{role}-"));
+    let pin = |entry: std::fs::DirEntry| {
+        let file = entry.file_name();
+        let cgroup: u64 =
+            file.to_str()?.strip_prefix(&start)?.split_once(&middle)?.1.parse().ok()?;
+        Some((cgroup, entry.path()))
     };
-    lift().doing(|| format!("lift the fence from cgroup {}", cgroup.path.display()))
+    let pins =
+        Vec::from_iter(std::fs::read_dir(BPFFS).into_iter().flatten().flatten().filter_map(pin));
+    move |cgroup| {
+        let lift = || -> io::Result<bool> {
+            let fences = Program::attached(cgroup.as_fd(), name.as_bytes())?;
+            fences.iter().try_for_each(|fence| fence.detach(cgroup.as_fd()))?;
+            let mut own = pins.iter().filter(|(id, pin)| *id == cgroup.id && pin.exists());
+            own.try_for_each(|(_, pin)| std::fs::remove_file(pin))?;
+            Ok(!fences.is_empty())
+        };
+        lift().doing(|| format!("lift the fence from cgroup {}", cgroup.path.display()))
+    }
 }
