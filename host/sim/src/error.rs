@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::BUILT_IN;
+use crate::built_in::BUILT_IN;
 
 /// Each message is complete: none needs its source printed after it.
 #[derive(Debug, thiserror::Error)]

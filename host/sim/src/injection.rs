@@ -19,9 +19,9 @@ use crate::work::Work;
 use crate::{Error, Simulation};
 
 const FILE: &str = "injected.json";
-const MAX_LINES: usize = 10_000;
+const MOST_LINES: usize = 10_000;
 /// What `/dev/kmsg` takes in one record.
-const MAX_LINE: usize = 1000;
+const LONGEST_LINE: usize = 1000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Injected {
@@ -45,9 +45,9 @@ impl Simulation {
             .filter(|(time, _)| time.contains(char::is_numeric))
             .map_or(text, |(_, text)| text);
         let mut injected = self.injected();
-        if text.len() > MAX_LINE || injected.log.len() >= MAX_LINES {
+        if text.len() > LONGEST_LINE || injected.log.len() >= MOST_LINES {
             return Err(Error::Injection(format!(
-                "the log takes {MAX_LINES} lines of {MAX_LINE} bytes"
+                "the log takes {MOST_LINES} lines of {LONGEST_LINE} bytes"
             )));
         }
         let record = Record {

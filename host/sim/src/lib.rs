@@ -23,7 +23,6 @@ mod wiring;
 mod work;
 
 pub use anonymous::Replaced;
-pub use built_in::BUILT_IN;
 pub use error::Error;
 pub use node::{Node, Simulation};
 pub use nvml_faults::NvmlFault;

@@ -62,8 +62,7 @@ pub fn square<T>(count: usize, cell: impl Fn(usize, usize) -> T) -> Vec<Vec<T>> 
 
 impl Machine {
     pub fn uuid(&self, gpu: usize) -> String {
-        let digest = Sha256::digest(format!("{}/{gpu}", self.identity));
-        let hex: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+        let hex = hex::encode(Sha256::digest(format!("{}/{gpu}", self.identity)));
         let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]);
         format!("GPU-{}", groups.join("-"))
     }

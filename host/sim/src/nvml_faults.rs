@@ -13,9 +13,8 @@ pub enum NvmlFault {
     Ecc,
 }
 
-/// False if no GPU is at that address.
-pub(crate) fn apply(snapshot: &mut Snapshot, pci: &str, fault: NvmlFault) -> bool {
-    let Some(gpu) = snapshot.gpus.iter_mut().find(|gpu| gpu.pci == pci) else { return false };
+pub(crate) fn apply(snapshot: &mut Snapshot, pci: &str, fault: NvmlFault) {
+    let Some(gpu) = snapshot.gpus.iter_mut().find(|gpu| gpu.pci == pci) else { return };
     let index = gpu.index;
     match fault {
         NvmlFault::Lost => snapshot.fail(index, &Fault::Lost),
@@ -29,5 +28,4 @@ pub(crate) fn apply(snapshot: &mut Snapshot, pci: &str, fault: NvmlFault) -> boo
             }
         }
     }
-    true
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Simulation};
 
-const MAX_WORK: usize = 1000;
+const MOST_PROCESSES: usize = 1000;
 
 /// What a process takes of a device.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -47,8 +47,8 @@ impl Simulation {
                 return Err(refuse("a utilisation is between 0 and 100%".into()));
             } else if load.memory > free {
                 return Err(refuse(format!("it has only {} MiB of memory free", free >> 20)));
-            } else if all.len() >= MAX_WORK {
-                return Err(refuse(format!("the simulation takes {MAX_WORK} processes")));
+            } else if all.len() >= MOST_PROCESSES {
+                return Err(refuse(format!("the simulation takes {MOST_PROCESSES} processes")));
             }
             all.push(Work { device: device.into(), process: process.id(), load });
         }

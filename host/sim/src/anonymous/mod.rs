@@ -28,17 +28,20 @@ impl Recording {
         let aliases = Aliases::new(&serials.found);
         let names = Names::new(host, self, devices);
         let text = |text: &str| aliases.apply(&names.remove(text));
+        let edit = |old: &mut String| *old = text(old);
 
+        self.made_by.iter_mut().for_each(edit);
         self.files.values_mut().flatten().for_each(|bytes| bytes.edit(text));
         for run in &mut self.programs {
-            run.command.iter_mut().for_each(|word| *word = aliases.apply(word));
+            // A replay finds the program by its name, which is the plugin's choice.
+            run.command.iter_mut().skip(1).for_each(edit);
             match &mut run.outcome {
                 Outcome::Ended { stdout, stderr, .. } => {
                     for bytes in [stdout, stderr] {
                         bytes.edit(|printed| text(&names::without_running_processes(printed)));
                     }
                 }
-                Outcome::NotFound(why) | Outcome::Failed(why) => *why = text(why),
+                Outcome::NotFound(why) | Outcome::Failed(why) => edit(why),
             }
         }
         for line in &mut self.kernel_log {
@@ -48,8 +51,8 @@ impl Recording {
             }
         }
         match &mut self.nvml {
-            Nvml::Snapshot(snapshot) => clear_snapshot(snapshot, &aliases),
-            Nvml::Absent(why) | Nvml::Failed(why) => *why = text(why),
+            Nvml::Snapshot(snapshot) => clear_snapshot(snapshot, edit),
+            Nvml::Absent(why) | Nvml::Failed(why) => edit(why),
         }
 
         let path = |path: &String| aliases.apply(path);
@@ -66,34 +69,45 @@ impl Recording {
         keys.chain(self.links.values()).chain(&self.folders)
     }
 
-    /// What the files hold, the programs printed and the kernel logged.
-    fn texts(&self) -> impl Iterator<Item = String> {
-        let printed = self.programs.iter().flat_map(|run| match &run.outcome {
-            Outcome::Ended { stdout, stderr, .. } => vec![stdout, stderr],
-            Outcome::NotFound(_) | Outcome::Failed(_) => Vec::new(),
-        });
+    /// What the files hold, what was said to the programs and by them, the log, and each failure.
+    fn texts(&self) -> Vec<String> {
         let lossy = |bytes: &Bytes| String::from_utf8_lossy(&bytes.0).into_owned();
-        let logged = self.kernel_log.iter().filter_map(|line| Some(Record::parse(line)?.text));
-        self.files.values().flatten().chain(printed).map(lossy).chain(logged)
+        let mut texts = Vec::from_iter(self.files.values().flatten().map(lossy));
+        for run in &self.programs {
+            texts.extend(run.command.iter().skip(1).cloned());
+            match &run.outcome {
+                Outcome::Ended { stdout, stderr, .. } => texts.extend([stdout, stderr].map(lossy)),
+                Outcome::NotFound(why) | Outcome::Failed(why) => texts.push(why.clone()),
+            }
+        }
+        texts.extend(self.kernel_log.iter().filter_map(|line| Some(Record::parse(line)?.text)));
+        match &self.nvml {
+            Nvml::Snapshot(it) => texts.extend(it.failures.iter().map(|it| it.reason.clone())),
+            Nvml::Absent(why) | Nvml::Failed(why) => texts.push(why.clone()),
+        }
+        texts
     }
 }
 
-fn clear_snapshot(snapshot: &mut Snapshot, aliases: &Aliases) {
+fn clear_snapshot(snapshot: &mut Snapshot, edit: impl Fn(&mut String) + Copy) {
     let clear = |uuid: &mut String, attributes: &mut Attributes| {
-        *uuid = aliases.apply(uuid);
+        edit(uuid);
         for value in attributes.values_mut() {
             if let Value::Text(text) = value {
-                *text = aliases.apply(text);
+                edit(text);
             }
         }
     };
-    for gpu in &mut snapshot.gpus {
+    let Snapshot { driver_version, library_version, gpus, failures } = snapshot;
+    library_version.iter_mut().chain([driver_version]).for_each(edit);
+    for gpu in gpus {
+        edit(&mut gpu.name);
         clear(&mut gpu.uuid, &mut gpu.attributes);
         gpu.instances.iter_mut().for_each(|each| clear(&mut each.uuid, &mut each.attributes));
         // Where it is replayed, their numbers would be those of other processes.
         gpu.processes.iter_mut().for_each(Vec::clear);
     }
-    snapshot.failures.iter_mut().for_each(|each| each.reason = aliases.apply(&each.reason));
+    failures.iter_mut().for_each(|failure| edit(&mut failure.reason));
 }
 
 fn pattern(source: &str) -> regex_lite::Regex {

@@ -1,10 +1,11 @@
 //! What a recording must not give away, and what it must keep.
 
-use hostler_core::Device;
+use hostler_core::{Device, Value};
+use hostler_linux::nvml::Failure;
 use serde_json::json;
 
 use crate::Replaced;
-use crate::recording::{Bytes, Outcome, Recording, Run};
+use crate::recording::{Bytes, Nvml, Outcome, Recording, Run};
 
 /// What files with these names and texts hold afterwards, on a host named `orion.lab.example`.
 fn files<const N: usize>(files: [(&str, &str); N], devices: &[Device]) -> ([String; N], Replaced) {
@@ -103,6 +104,28 @@ fn the_host_is_not_named_unless_the_hardware_has_its_name() {
     assert_eq!(after, "host, host mlx5_0, orions");
     let ([after], _) = files([("node_desc", "orion 9")], &[device("a", "orion 9")]);
     assert_eq!(after, "orion 9");
+}
+
+#[test]
+fn arguments_and_failures_name_neither_the_host_nor_a_card() {
+    let said =
+        |n: u32| format!("on orion.lab.example, card 90876b5{n}-93ad-4e61-8f20-5d4a6b3c9e17");
+    let mut snapshot = (*super::named("mixed").nvml.unwrap()).clone();
+    snapshot.failures.push(Failure { index: 0, reason: said(0) });
+    snapshot.driver_version = "1.0-orion".into();
+    snapshot.gpus[0].attributes.insert("note".into(), Value::Text("in ORION".into()));
+    for nvml in [Nvml::Snapshot(snapshot), Nvml::Failed(said(1))] {
+        let mut recording = Recording::default();
+        let command = ["acme-smi", "--node=orion", "serial", "board0", &said(2)].map(String::from);
+        recording.programs.push(Run { command: command.into(), outcome: Outcome::Failed(said(3)) });
+        recording.nvml = nvml;
+
+        recording.anonymise(&[], "orion.lab.example");
+        let text = recording.to_text().unwrap().to_lowercase();
+        assert!(!text.contains("orion") && !text.contains("5d4a6b3c9e17"), "{text}");
+        let command = &recording.programs[0].command;
+        assert_eq!(command[..4], ["acme-smi", "--node=host", "serial", "board0"]);
+    }
 }
 
 #[test]

@@ -9,7 +9,8 @@ use hostler_linux::nvml::Unavailable;
 use tempfile::TempDir;
 
 use super::{Built, named};
-use crate::{BUILT_IN, Node};
+use crate::Node;
+use crate::built_in::BUILT_IN;
 
 fn minors(built: &Built) -> Vec<u32> {
     built.snapshot.gpus.iter().map(|gpu| gpu.minor).collect()
