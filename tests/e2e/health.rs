@@ -3,7 +3,7 @@
 use std::fs;
 
 use hostler_api::{Device, Event, Health};
-use hostler_core::{EventKind, LeaseId, LeaseState, Remedy};
+use hostler_core::{LeaseId, LeaseState, Remedy};
 use rustix::process::Signal;
 
 use crate::rig::*;
@@ -283,11 +283,8 @@ fn history_tells_of_leases_health_and_plugins_and_can_be_followed_through_a_rest
         rig.add_unruly();
         follower.hears("unruly.wasm runs as unruly 0.1.0");
 
-        let kinds = Vec::from_iter(events(rig, "--device 1").iter().map(|event| event.kind));
-        assert_eq!(
-            kinds[..4],
-            [EventKind::Device, EventKind::Lease, EventKind::Lease, EventKind::Health]
-        );
+        let kinds = Vec::from_iter(events(rig, "--device 1").into_iter().map(|event| event.kind));
+        assert_eq!(kinds[..4], ["device", "lease", "lease", "health"]);
         assert_eq!(rig.hostler("events -n 2").stdout.lines().count(), 2);
     });
 }

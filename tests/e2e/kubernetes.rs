@@ -50,7 +50,7 @@ fn holding(pod: &str, resource: &str, ids: &[String]) -> Holding {
 }
 
 fn lease_of<'a>(status: &'a Status, pod: &str) -> Option<&'a Lease> {
-    status.leases.iter().find(|lease| lease.holder() == pod)
+    status.leases.iter().find(|lease| lease.pod_or_user() == pod)
 }
 
 #[track_caller]

@@ -19,6 +19,7 @@ mod generic;
 mod health;
 mod isolation;
 mod kubernetes;
+mod later;
 mod manual;
 mod metrics;
 mod nvidia;

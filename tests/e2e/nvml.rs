@@ -117,7 +117,8 @@ fn job_gets_the_node_of_its_gpus_minor_not_of_its_index() {
 
         assert_eq!(job.ask("echo $HOSTLER_DEVICES $NVIDIA_VISIBLE_DEVICES"), "GPU-a GPU-a");
         assert_eq!(rig.lease_of(&job).devices[0].as_str(), "GPU-a");
-        let held = rig.status().devices.into_iter().find(|device| device.lease.is_some()).unwrap();
+        let held =
+            rig.status().devices.into_iter().find(|device| !device.leases.is_empty()).unwrap();
         assert_eq!(
             (held.id.as_str(), held.index, held.pci.as_deref()),
             ("GPU-a", 0, Some("0000:01:00.0"))

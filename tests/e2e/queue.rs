@@ -82,7 +82,10 @@ fn request_for_several_resources_takes_nothing_until_it_can_have_all() {
         let holder = rig.add_unruly().start().run("--resource fpga=1");
         let both = rig.submit("--gpus 2 --resource acme.com/fpga=1");
         assert_eq!(rig.lease_of(&both).state, LeaseState::Waiting);
-        assert_eq!(rig.status().devices.iter().filter(|device| device.lease.is_some()).count(), 1);
+        assert_eq!(
+            rig.status().devices.iter().filter(|device| !device.leases.is_empty()).count(),
+            1
+        );
         drop(holder);
         let devices = both.ask("echo $HOSTLER_DEVICES");
         assert!(devices.matches("GPU-").count() == 2 && devices.ends_with(",board"), "{devices}");

@@ -45,16 +45,22 @@ fn fifo_and_fair_share_give_the_figures_worked_out_on_paper() {
         let (fifo, fair) = (&report["runs"][0], &report["runs"][1]);
         for run in [fifo, fair] {
             let (booked, touched) = (4800.0 + 4800.0 + 1200.0 + 125.0, 11_300.0);
-            assert_figures(run, &[("/utilisation", booked / 16_000.0), ("/length_s", 2000.0)]);
+            assert_figures(
+                run,
+                &[("/utilisation", booked / 16_000.0), ("/length_seconds", 2000.0)],
+            );
             assert_figures(run, &[("/fragmentation", 375.0 / touched), ("/waits/waited", 0.5)]);
             assert_figures(run, &[("/users/bob/gpu_hours", 1325.0 / 3600.0)]);
         }
-        assert_figures(fifo, &[("/waits/mean_s", 375.0), ("/waits/longest_s", 1000.0)]);
-        assert_figures(fifo, &[("/waits/median_s", 0.0), ("/multi_gpu_waits/mean_s", 500.0)]);
+        assert_figures(fifo, &[("/waits/mean_seconds", 375.0), ("/waits/longest_seconds", 1000.0)]);
+        assert_figures(
+            fifo,
+            &[("/waits/median_seconds", 0.0), ("/multi_gpu_waits/mean_seconds", 500.0)],
+        );
         assert_figures(fifo, &[("/users/ann/slowdown", 17.0 / 12.0)]);
         assert_figures(fifo, &[("/users/bob/slowdown", 8.0 / 3.0), ("/fairness", 2401.0 / 2626.0)]);
         assert_figures(fifo, &[("/utilisation_while_waiting", 1.0)]);
-        assert_figures(fair, &[("/waits/mean_s", 300.0), ("/waits/p95_s", 800.0)]);
+        assert_figures(fair, &[("/waits/mean_seconds", 300.0), ("/waits/p95_seconds", 800.0)]);
         assert_figures(fair, &[("/fairness", 1.0), ("/utilisation_while_waiting", 0.8125)]);
     });
 }
@@ -93,7 +99,7 @@ fn past_use_counts_until_the_configured_half_life_has_worn_it_away() {
         for (config, wait) in [("", 190.0), ("scheduling.half-life = '5m'", 90.0)] {
             let ran =
                 tasks(rig, rows, "--ordering fair-share --placement first-fit --json", config);
-            assert_figures(&ran.succeeded().json(), &[("/runs/0/users/ann/longest_s", wait)]);
+            assert_figures(&ran.succeeded().json(), &[("/runs/0/users/ann/longest_seconds", wait)]);
         }
     });
 }
@@ -107,7 +113,7 @@ fn queues_limit_their_tasks_and_time_limits_end_them_and_let_them_pass() {
              cy,1,1000,20,0,100,small,200\ncy,2,1000,30,0,100,small\ncy,1,1000,30,0,100,gone\n"
         );
         let report = replay(rig, trace, PLAIN, "queues.small.maximum.gpu = 1").succeeded().json();
-        let waits = [("/users/bob/longest_s", 990.0), ("/users/cy/longest_s", 100.0)];
+        let waits = [("/users/bob/longest_seconds", 990.0), ("/users/cy/longest_seconds", 100.0)];
         assert_figures(&report["runs"][0], &waits);
         assert_eq!(report["notes"], json!(["tasks that their time limit ends: 1"]));
         let skipped = json!({
@@ -124,7 +130,7 @@ fn load_can_be_shaped_to_fit_the_node() {
         let rows = "ann,8,500,1000,0,100\nann,8,500,1040,0,100\nann,8,1000,1050,0,7200\n";
         for (flags, wait) in [("", 0.0), ("--whole", 60.0), ("--whole --stretch 2", 20.0)] {
             let report = tasks(rig, rows, &format!("{PLAIN} --longest 1h {flags}"), "").json();
-            assert_figures(&report, &[("/runs/0/waits/longest_s", wait), ("/jobs", 2.0)]);
+            assert_figures(&report, &[("/runs/0/waits/longest_seconds", wait), ("/jobs", 2.0)]);
         }
     });
 }
@@ -136,14 +142,14 @@ fn authors_policy_is_run_from_its_file_and_every_fallback_is_counted() {
         let flags = "--ordering unruly.wasm --placement unruly.wasm --json";
         let config = "plugins.unruly.settings = { order = 'newest', place = 'panic' }";
         let ran = tasks(rig, TASKS, flags, config).succeeded();
-        let figures = [("/waits/mean_s", 300.0), ("/ordering/failures", 0.0)];
+        let figures = [("/waits/mean_seconds", 300.0), ("/ordering/failures", 0.0)];
         assert_figures(&ran.json()["runs"][0], &figures);
         // The last is not even tried: the policy is in quarantine.
         assert!(ran.stderr.contains("warning: unruly.wasm failed 4 of 4 calls"), "{ran:#?}");
         assert!(ran.stderr.contains("asked to panic in place"), "{ran:#?}");
 
         let ran = tasks(rig, TASKS, flags, "plugins.unruly.settings.order = 'twice'").succeeded();
-        assert_figures(&ran.json()["runs"][0], &[("/waits/mean_s", 375.0)]);
+        assert_figures(&ran.json()["runs"][0], &[("/waits/mean_seconds", 375.0)]);
         assert!(ran.stderr.contains("the host took the oldest request"), "{ran:#?}");
 
         tasks(rig, TASKS, "--ordering fare", "").failed(1, "only fifo and fair-share");

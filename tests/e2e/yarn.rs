@@ -175,7 +175,7 @@ fn container_waits_for_a_killed_one_that_is_slow_to_die() {
         dying.kill();
         rig.lease_when(&dying, |lease| lease.state == LeaseState::Releasing);
         let next = container(rig, "c2", 2);
-        next.hears("waits for 2 GPUs: held by lease 1");
+        next.hears("waits for 2 GPUs at position 1: held by lease 1");
         assert_eq!(container(rig, "c3", 0).opens(&nodes), NONE);
         rig.crash_and_restart();
         assert_eq!(rig.lease_of(&next).state, LeaseState::Waiting);

@@ -57,22 +57,3 @@ pub struct Idle {
     #[schemars(with = "Option<crate::Timestamp>")]
     pub reclaim: Option<SystemTime>,
 }
-
-/// Makes a real process compute on a simulated device.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SimUse {
-    pub device: String,
-    pub pid: i32,
-    /// From 0 to 1.
-    #[serde(default)]
-    pub utilisation: f64,
-    /// In bytes.
-    #[serde(default)]
-    pub memory: u64,
-    /// The driver lists the process, but only the device's totals show what it uses.
-    #[serde(default)]
-    pub no_figures: bool,
-    #[serde(default)]
-    pub stop: bool,
-}

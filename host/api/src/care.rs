@@ -14,7 +14,9 @@ pub struct Event {
     #[serde(with = "humantime_serde")]
     #[schemars(with = "crate::Timestamp")]
     pub time: SystemTime,
-    pub kind: EventKind,
+    // As text, since a later daemon may have more kinds.
+    #[schemars(with = "EventKind")]
+    pub kind: String,
     /// A sentence for people.
     pub text: String,
     pub devices: Vec<DeviceId>,
@@ -28,7 +30,7 @@ impl Event {
         Self {
             id: 0,
             time,
-            kind,
+            kind: kind.word().into(),
             text: text.into(),
             devices: Vec::new(),
             lease: None,
@@ -81,21 +83,3 @@ impl fmt::Display for Drain {
 
 /// A drain of the whole node.
 pub type Maintenance = Drain;
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase", deny_unknown_fields)]
-pub enum Injection {
-    Log { line: String },
-    Write { path: String, value: String },
-    Fault { device: String, fault: SimFault },
-    Use(crate::SimUse),
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum SimFault {
-    Lost,
-    Hang,
-    Ecc,
-    Clear,
-}

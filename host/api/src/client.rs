@@ -5,23 +5,23 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hostler_core::{LeaseId, LeaseState};
+use hostler_core::{LeaseId, LeaseState, span};
 use http_body_util::{BodyExt, Full};
 use hyper::Method;
 use hyper::body::Bytes;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::net::UnixStream;
 
 use crate::{
     Device, Event, EventFilter, Extension, Injection, Lease, NewContainer, NewLease, NewPlacement,
-    Note, Placement, Plugin, Refusal, Status, Usage, UsageFilter,
+    NewYarnLease, Note, Placement, Plugin, Refusal, Status, Usage, UsageFilter, YarnKey, YarnOffer,
 };
 
-/// How long a daemon may take over an answer that it is not asked to hold back.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+const MINUTE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -35,8 +35,11 @@ pub enum Error {
     /// The request may or may not have taken effect.
     #[error("lost the connection to the daemon: {0}")]
     Interrupted(Box<dyn StdError + Send + Sync>),
+    /// Likewise.
+    #[error("the daemon at {} does not answer: it said nothing for {}", socket.display(), span(*time))]
+    Silent { socket: PathBuf, time: Duration },
     #[error("cannot read the daemon's answer: {0}")]
-    Unreadable(#[from] serde_json::Error),
+    Unreadable(serde_json::Error),
     #[error(transparent)]
     Refused(Refusal),
 }
@@ -45,19 +48,29 @@ fn interrupted(cause: impl StdError + Send + Sync + 'static) -> Error {
     Error::Interrupted(cause.into())
 }
 
-fn device_route(device: &str, rest: &str) -> String {
-    format!("/v1/devices/{}/{rest}", utf8_percent_encode(device, NON_ALPHANUMERIC))
+fn escaped(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+fn query(filter: &impl Serialize) -> Result<String, Error> {
+    serde_urlencoded::to_string(filter).map_err(interrupted)
 }
 
 #[derive(Debug)]
 pub struct Client {
     socket: PathBuf,
     connection: Option<SendRequest<Full<Bytes>>>,
+    timeout: Duration,
 }
 
 impl Client {
     pub fn new(socket: &Path) -> Self {
-        Self { socket: socket.into(), connection: None }
+        Self { socket: socket.into(), connection: None, timeout: MINUTE }
+    }
+
+    /// How long the daemon may take over an answer, beyond what it is asked to hold it back.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     pub async fn ping(&mut self) -> Result<(), Error> {
@@ -73,11 +86,11 @@ impl Client {
     }
 
     pub async fn lease(&mut self, request: &NewLease) -> Result<Lease, Error> {
-        self.call(Method::POST, "/v1/leases", serde_json::to_vec(request)?, PATIENCE).await
+        self.post("/v1/leases", request).await
     }
 
     pub async fn container(&mut self, container: &NewContainer) -> Result<Lease, Error> {
-        self.call(Method::POST, "/v1/containers", serde_json::to_vec(container)?, PATIENCE).await
+        self.post("/v1/containers", container).await
     }
 
     pub async fn leases(&mut self) -> Result<Vec<Lease>, Error> {
@@ -90,21 +103,20 @@ impl Client {
 
     /// A reservation, with the variables for this process.
     pub async fn environment(&mut self, id: LeaseId) -> Result<Lease, Error> {
-        self.call(Method::POST, &format!("/v1/leases/{id}/environment"), Vec::new(), PATIENCE).await
+        self.bare(Method::POST, &format!("/v1/leases/{id}/environment")).await
     }
 
     pub async fn extend(&mut self, id: LeaseId, time_ms: u64) -> Result<Lease, Error> {
-        let body = serde_json::to_vec(&Extension { time_ms })?;
-        self.call(Method::POST, &format!("/v1/leases/{id}/extend"), body, PATIENCE).await
+        self.post(&format!("/v1/leases/{id}/extend"), &Extension { time_ms }).await
     }
 
     pub async fn place(&mut self, request: &NewPlacement) -> Result<Placement, Error> {
-        self.call(Method::POST, "/v1/placements", serde_json::to_vec(request)?, PATIENCE).await
+        self.post("/v1/placements", request).await
     }
 
     /// Makes this process the job of a lease that has none, or of a new one on a reservation.
     pub async fn enter(&mut self, id: LeaseId) -> Result<Lease, Error> {
-        self.call(Method::POST, &format!("/v1/leases/{id}/enter"), Vec::new(), PATIENCE).await
+        self.bare(Method::POST, &format!("/v1/leases/{id}/enter")).await
     }
 
     /// The lease once it has left `state`, or as it is after `timeout`.
@@ -115,24 +127,22 @@ impl Client {
         timeout: Duration,
     ) -> Result<Lease, Error> {
         let route = format!("/v1/leases/{id}?while={state}&timeout_ms={}", timeout.as_millis());
-        self.call(Method::GET, &route, Vec::new(), timeout + PATIENCE).await
+        self.call(Method::GET, &route, Vec::new(), timeout).await
     }
 
     pub async fn release(&mut self, id: LeaseId) -> Result<Lease, Error> {
-        self.call(Method::DELETE, &format!("/v1/leases/{id}"), Vec::new(), PATIENCE).await
+        self.bare(Method::DELETE, &format!("/v1/leases/{id}")).await
     }
 
     pub async fn events(&mut self, filter: &EventFilter) -> Result<Vec<Event>, Error> {
-        let route =
-            format!("/v1/events?{}", serde_urlencoded::to_string(filter).map_err(interrupted)?);
-        let patience = PATIENCE + Duration::from_millis(filter.timeout_ms.unwrap_or(0));
-        self.call(Method::GET, &route, Vec::new(), patience).await
+        let held = Duration::from_millis(filter.timeout_ms.unwrap_or(0));
+        self.call(Method::GET, &format!("/v1/events?{}", query(filter)?), Vec::new(), held).await
     }
 
     pub async fn usage(&mut self, filter: &UsageFilter) -> Result<Usage, Error> {
-        let query = serde_urlencoded::to_string(filter).map_err(interrupted)?;
+        let route = format!("/v1/usage?{}", query(filter)?);
         // It may have years to read, after other reports.
-        self.call(Method::GET, &format!("/v1/usage?{query}"), Vec::new(), 10 * PATIENCE).await
+        self.call(Method::GET, &route, Vec::new(), 9 * MINUTE).await
     }
 
     pub async fn drain(
@@ -140,44 +150,74 @@ impl Client {
         device: &str,
         note: Option<String>,
     ) -> Result<Vec<Device>, Error> {
-        let body = serde_json::to_vec(&Note { note })?;
-        self.call(Method::POST, &device_route(device, "drain"), body, PATIENCE).await
+        self.post(&format!("/v1/devices/{}/drain", escaped(device)), &Note { note }).await
     }
 
     pub async fn undrain(&mut self, device: &str) -> Result<Vec<Device>, Error> {
-        self.call(Method::DELETE, &device_route(device, "drain"), Vec::new(), PATIENCE).await
+        self.bare(Method::DELETE, &format!("/v1/devices/{}/drain", escaped(device))).await
     }
 
     pub async fn clear(&mut self, device: &str) -> Result<Vec<Device>, Error> {
-        self.call(Method::DELETE, &device_route(device, "faults"), Vec::new(), PATIENCE).await
+        self.bare(Method::DELETE, &format!("/v1/devices/{}/faults", escaped(device))).await
     }
 
     pub async fn begin_maintenance(&mut self, note: Option<String>) -> Result<Status, Error> {
-        self.call(Method::POST, "/v1/maintenance", serde_json::to_vec(&Note { note })?, PATIENCE)
-            .await
+        self.post("/v1/maintenance", &Note { note }).await
     }
 
+    /// The daemon first finds and checks every device.
     pub async fn end_maintenance(&mut self) -> Result<Status, Error> {
-        self.call(Method::DELETE, "/v1/maintenance", Vec::new(), 2 * PATIENCE).await
+        self.call(Method::DELETE, "/v1/maintenance", Vec::new(), MINUTE).await
     }
 
     pub async fn inject(&mut self, injection: &Injection) -> Result<Vec<Device>, Error> {
-        self.call(Method::POST, "/v1/simulation", serde_json::to_vec(injection)?, PATIENCE).await
+        self.post("/v1/simulation", injection).await
     }
 
-    pub(crate) async fn get<T: DeserializeOwned>(&mut self, route: &str) -> Result<T, Error> {
-        self.call(Method::GET, route, Vec::new(), PATIENCE).await
+    pub async fn yarn_offer(&mut self, types: &[String]) -> Result<YarnOffer, Error> {
+        self.get(&format!("/v1/yarn/offer?types={}", escaped(&types.join(",")))).await
     }
 
-    pub(crate) async fn call<T: DeserializeOwned>(
+    pub async fn yarn_lease(&mut self, request: &NewYarnLease) -> Result<Lease, Error> {
+        self.post("/v1/yarn/leases", request).await
+    }
+
+    pub async fn yarn_enter(&mut self, id: LeaseId, key: &str) -> Result<Lease, Error> {
+        self.post(&format!("/v1/yarn/leases/{id}/enter"), &YarnKey { key: key.into() }).await
+    }
+
+    pub async fn yarn_release(&mut self, id: LeaseId) -> Result<Lease, Error> {
+        self.bare(Method::DELETE, &format!("/v1/yarn/leases/{id}")).await
+    }
+
+    async fn get<T: DeserializeOwned>(&mut self, route: &str) -> Result<T, Error> {
+        self.bare(Method::GET, route).await
+    }
+
+    async fn bare<T: DeserializeOwned>(&mut self, method: Method, route: &str) -> Result<T, Error> {
+        self.call(method, route, Vec::new(), Duration::ZERO).await
+    }
+
+    async fn post<T: DeserializeOwned>(
+        &mut self,
+        route: &str,
+        body: &impl Serialize,
+    ) -> Result<T, Error> {
+        let body = serde_json::to_vec(body).map_err(interrupted)?;
+        self.call(Method::POST, route, body, Duration::ZERO).await
+    }
+
+    /// The daemon may take `longer` over this answer than over others.
+    async fn call<T: DeserializeOwned>(
         &mut self,
         method: Method,
         route: &str,
         body: Vec<u8>,
-        patience: Duration,
+        longer: Duration,
     ) -> Result<T, Error> {
         let request = hyper::Request::builder().method(method).uri(route).header("host", "hostler");
         let request = request.body(Full::from(body)).map_err(interrupted)?;
+        let time = self.timeout.saturating_add(longer);
         let exchange = async {
             let mut connection = self.connect().await?;
             let (head, body) =
@@ -185,12 +225,13 @@ impl Client {
             let body = body.collect().await.map_err(interrupted)?.to_bytes();
             self.connection = Some(connection);
             if head.status.is_success() {
-                Ok(serde_json::from_slice(&body)?)
+                serde_json::from_slice(&body).map_err(Error::Unreadable)
             } else {
-                Err(Error::Refused(serde_json::from_slice(&body)?))
+                Err(serde_json::from_slice(&body).map_or_else(Error::Unreadable, Error::Refused))
             }
         };
-        tokio::time::timeout(patience, exchange).await.map_err(interrupted)?
+        let answer = tokio::time::timeout(time, exchange).await;
+        answer.map_err(|_| Error::Silent { socket: self.socket.clone(), time })?
     }
 
     async fn connect(&mut self) -> Result<SendRequest<Full<Bytes>>, Error> {

@@ -2,17 +2,17 @@
 
 use std::time::SystemTime;
 
-use hostler_core::DeviceId;
+use hostler_core::{DeviceId, words};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum FenceMode {
-    Off,
-    /// It records whom it would deny.
-    Audit,
-    Enforce,
+words! {
+    FenceMode {
+        Off = "off",
+        /// It records whom it would deny.
+        Audit = "audit",
+        Enforce = "enforce",
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

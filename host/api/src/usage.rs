@@ -2,22 +2,24 @@
 
 use std::time::SystemTime;
 
+use hostler_core::words;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum UsageBy {
-    #[default]
-    User,
-    Queue,
-    Device,
-    /// A pod's or YARN's container, or one of podman's or Docker's. Other leases are left out.
-    Workload,
-    /// Of pods.
-    Namespace,
-    /// Of YARN's.
-    Application,
+words! {
+    #[derive(Default)]
+    UsageBy {
+        #[default]
+        User = "user",
+        Queue = "queue",
+        Device = "device",
+        /// A pod's or YARN's container, or one of podman's or Docker's. Other leases are left out.
+        Workload = "workload",
+        /// Of pods.
+        Namespace = "namespace",
+        /// Of YARN's.
+        Application = "application",
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]

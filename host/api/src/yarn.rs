@@ -4,13 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use hostler_core::LeaseId;
-use hyper::Method;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::client::PATIENCE;
-use crate::{Client, Error, Lease};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -49,24 +44,4 @@ pub struct NewYarnLease {
 #[serde(deny_unknown_fields)]
 pub struct YarnKey {
     pub key: String,
-}
-
-impl Client {
-    pub async fn yarn_offer(&mut self, types: &[String]) -> Result<YarnOffer, Error> {
-        let types = utf8_percent_encode(&types.join(","), NON_ALPHANUMERIC).to_string();
-        self.get(&format!("/v1/yarn/offer?types={types}")).await
-    }
-
-    pub async fn yarn_lease(&mut self, request: &NewYarnLease) -> Result<Lease, Error> {
-        self.call(Method::POST, "/v1/yarn/leases", serde_json::to_vec(request)?, PATIENCE).await
-    }
-
-    pub async fn yarn_enter(&mut self, id: LeaseId, key: &str) -> Result<Lease, Error> {
-        let body = serde_json::to_vec(&YarnKey { key: key.into() })?;
-        self.call(Method::POST, &format!("/v1/yarn/leases/{id}/enter"), body, PATIENCE).await
-    }
-
-    pub async fn yarn_release(&mut self, id: LeaseId) -> Result<Lease, Error> {
-        self.call(Method::DELETE, &format!("/v1/yarn/leases/{id}"), Vec::new(), PATIENCE).await
-    }
 }

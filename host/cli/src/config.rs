@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use hostler_api::Client;
-use hostler_core::{and_list, printable};
+use hostler_core::and_list;
 
 use crate::output;
 
@@ -34,5 +34,5 @@ pub async fn run(mut client: Client, Command::Check { file }: Command) -> anyhow
             None => format!("no daemon answers; one that runs needs a restart to change {keys}"),
         }
     }));
-    output::print(&String::from_iter(lines.iter().map(|line| format!("{}\n", printable(line)))))
+    output::print(&output::lines(lines))
 }

@@ -24,7 +24,7 @@ pub struct Flags {
     /// Where plugins are dropped in [default: /etc/hostler/plugins]
     #[arg(long, value_name = "DIR")]
     plugin_dir: Option<PathBuf>,
-    /// Also answer on this TCP address, read-only, like 127.0.0.1:9470
+    /// Also answer on this TCP address, read-only, like 127.0.0.1:9477
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// Replace the hardware: dgx1-v100, hgx-h100, dgx2-v100, mixed, a file saved from

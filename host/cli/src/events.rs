@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use hostler_api::{Client, Error, Event, EventFilter};
+use hostler_api::{Client, Event, EventFilter};
 use hostler_core::EventKind;
 
-use crate::output::{self, note};
+use crate::output;
+use crate::waiting::{Daemon, millis};
 
 const WATCH: Duration = Duration::from_secs(60);
-const RECONNECT_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct Flags {
@@ -41,15 +41,10 @@ pub async fn events(mut client: Client, flags: Flags) -> anyhow::Result<()> {
         return output::json(&events);
     }
     if !json {
-        client
-            .status()
-            .await?
-            .simulation
-            .iter()
-            .for_each(|node| note(format!("simulated node: {node}")));
+        output::note_simulation(&client.status().await?);
     }
-    (filter.after, filter.limit, filter.timeout_ms) =
-        (Some(0), None, Some(WATCH.as_millis() as u64));
+    (filter.after, filter.limit, filter.timeout_ms) = (Some(0), None, Some(millis(WATCH)));
+    let mut daemon = Daemon::expected(client, Duration::MAX);
     loop {
         for event in events {
             filter.after = Some(event.id);
@@ -60,13 +55,7 @@ pub async fn events(mut client: Client, flags: Flags) -> anyhow::Result<()> {
         if !follow {
             return Ok(());
         }
-        events = match client.events(&filter).await {
-            Err(Error::Unreachable { .. } | Error::Interrupted(_)) => {
-                tokio::time::sleep(RECONNECT_EVERY).await;
-                Vec::new()
-            }
-            events => events?,
-        };
+        events = daemon.ask(async |client| client.events(&filter).await).await?;
     }
 }
 

@@ -13,6 +13,7 @@ mod extend;
 #[path = "../../../tests/fuzz/mod.rs"]
 mod fuzz;
 mod hook;
+mod maintenance;
 mod manual;
 mod opening;
 mod output;
@@ -20,11 +21,13 @@ mod place;
 mod plugin;
 mod queues;
 mod release;
+mod replacing;
 mod reserve;
 mod rounds;
 mod run;
+mod shell;
 mod show;
-mod sim_use;
+mod sim;
 mod status;
 mod unfence;
 mod usage;
@@ -83,10 +86,10 @@ enum Command {
     Clear(care::Target),
     /// Take the whole node out of use, or put it back
     #[command(subcommand)]
-    Maintenance(care::Maintenance),
+    Maintenance(maintenance::Command),
     /// Inject faults into a simulated node
     #[command(subcommand)]
-    Sim(care::Sim),
+    Sim(sim::Command),
     /// Serve this node's devices
     Daemon(daemon::Flags),
     /// Check a configuration file
@@ -102,14 +105,19 @@ enum Command {
     /// Check this node, and say what to do about each fault
     Doctor(doctor::Flags),
     /// Print a shell's completions
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will read them
+        shell: clap_complete::Shell,
+    },
     /// Write the man pages to a folder
     Man {
+        /// It is made if it is missing
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
     /// Show Hostler at work on a simulated node
     Demo,
+    /// What a container's runtime runs
     #[command(subcommand, hide = true)]
     Hook(hook::Command),
     /// What the adapter in a YARN NodeManager runs
@@ -166,8 +174,8 @@ fn dispatch(command: Command, socket: Option<PathBuf>) -> anyhow::Result<()> {
         Command::Drain(flags) => block_on(care::drain(client(), flags)),
         Command::Undrain(target) => block_on(care::undrain(client(), target)),
         Command::Clear(target) => block_on(care::clear(client(), target)),
-        Command::Maintenance(command) => block_on(care::maintenance(client(), command)),
-        Command::Sim(command) => block_on(care::sim(client(), command)),
+        Command::Maintenance(command) => block_on(maintenance::run(client(), command)),
+        Command::Sim(command) => block_on(sim::run(client(), command)),
         Command::Daemon(flags) => daemon::run(flags, socket),
         Command::Config(command) => block_on(config::run(client(), command)),
         Command::Plugin(command) => plugin::run(command, &path()),

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use hostler_core::printable;
+use hostler_api::Status;
+use hostler_core::{and_list, printable};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
@@ -29,6 +30,10 @@ pub fn note(message: impl Display) {
     to_stderr("hostler", &printable(&message.to_string()));
 }
 
+pub fn note_simulation(status: &Status) {
+    status.simulation.iter().for_each(|node| note(format!("simulated node: {node}")));
+}
+
 pub fn warning(text: &str) {
     to_stderr("warning", &paragraph(text));
 }
@@ -40,6 +45,26 @@ pub fn error(error: &anyhow::Error) {
 /// For Hostler's own text that has lines, such as a `help:` below an error.
 pub fn paragraph(text: &str) -> String {
     Vec::from_iter(text.lines().map(printable)).join("\n")
+}
+
+/// Each on a line of its own.
+pub fn lines(each: impl IntoIterator<Item = String>) -> String {
+    each.into_iter().map(|line| format!("{}\n", printable(&line))).collect()
+}
+
+/// Like `a, b and 3 more`.
+pub fn some_of(names: impl IntoIterator<Item = String>, most: usize) -> String {
+    let mut names = Vec::from_iter(names);
+    if names.len() > most {
+        let more = names.split_off(most).len();
+        names.push(format!("{more} more"));
+    }
+    and_list(names)
+}
+
+/// Like `1 device` or `2 devices`.
+pub fn counted(count: usize, what: &str) -> String {
+    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {
@@ -57,10 +82,13 @@ pub fn table<const N: usize>(
     heading: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> anyhow::Result<String> {
+    aligned([heading.map(String::from)].into_iter().chain(rows).map(Vec::from))
+}
+
+pub fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<String> {
     let mut table = TabWriter::new(Vec::new());
-    writeln!(table, "{}", heading.join("\t"))?;
     for row in rows {
-        writeln!(table, "{}", row.each_ref().map(|cell| printable(cell)).join("\t"))?;
+        writeln!(table, "{}", Vec::from_iter(row.iter().map(|cell| printable(cell))).join("\t"))?;
     }
     let text = String::from_utf8(table.into_inner()?)?;
     Ok(text.lines().flat_map(|line| [line.trim_end(), "\n"]).collect())

@@ -4,7 +4,7 @@ use clap::{ArgGroup, Args};
 use hostler_api::{Client, NewPlacement};
 use hostler_core::printable;
 
-use crate::output::{self, note, or_dash, table};
+use crate::output::{self, or_dash, table};
 use crate::wish;
 
 #[derive(Args)]
@@ -28,7 +28,7 @@ pub async fn place(mut client: Client, flags: Flags) -> anyhow::Result<()> {
         return output::json(&placement);
     }
     let status = client.status().await?;
-    status.simulation.iter().for_each(|node| note(format!("simulated node: {node}")));
+    output::note_simulation(&status);
     let chosen = status.devices.into_iter().filter(|device| placement.devices.contains(&device.id));
     let rows = chosen.map(|it| [it.label, it.model, or_dash(it.numa_node), it.id.to_string()]);
     let list = table(["DEVICE", "MODEL", "NUMA", "ID"], rows)?;

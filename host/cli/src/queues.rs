@@ -5,14 +5,14 @@ use std::time::Duration;
 use hostler_api::{Client, Queue, QueueResource};
 use hostler_core::{Amount, span};
 
-use crate::output::{self, note, or_dash, table};
+use crate::output::{self, or_dash, table};
 
 pub async fn queues(mut client: Client, json: bool) -> anyhow::Result<()> {
     let status = client.status().await?;
     if json {
         return output::json(&status.queues);
     }
-    status.simulation.iter().for_each(|node| note(format!("simulated node: {node}")));
+    output::note_simulation(&status);
     let all = || status.queues.iter();
     let rules = table(["QUEUE", "ORDERING", "PLACEMENT", "MAX TIME", "FOR"], all().map(rules))?;
     let heading = ["QUEUE", "RESOURCE", "HELD", "OF NODE", "GUARANTEED", "MAXIMUM", "PER USER"];

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use clap::{ArgGroup, Args, ValueEnum};
+use clap::{ArgGroup, Args};
 use hostler_api::{Client, Lease, NewLease};
 use hostler_core::{LeaseId, and_list, span};
 
 use crate::output::{self, note};
+use crate::shell::Shell;
 use crate::waiting::{self, Daemon};
 use crate::wish;
 
@@ -23,7 +24,7 @@ pub struct Flags {
     #[command(flatten)]
     wish: wish::Flags,
     /// For how long, like 90m [default: the queue's limit, or else 4h]
-    #[arg(long = "for", alias = "time", value_name = "DURATION")]
+    #[arg(long = "for", visible_alias = "time", value_name = "DURATION")]
     #[arg(value_parser = hostler_core::duration::parse)]
     time: Option<Duration>,
     #[command(flatten)]
@@ -38,30 +39,6 @@ pub struct Flags {
     /// Print the lease as JSON, with the variables in `environment`
     #[arg(long, conflicts_with = "shell")]
     json: bool,
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub enum Shell {
-    /// Also bash and zsh
-    #[default]
-    #[value(alias = "bash", alias = "zsh")]
-    Sh,
-    Fish,
-}
-
-impl Shell {
-    pub fn line(self, name: &str, value: Option<&str>) -> anyhow::Result<String> {
-        let plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        if !name.chars().all(plain) || !name.starts_with(|c: char| !c.is_ascii_digit()) {
-            bail!("a shell cannot set the variable {name:?}; use --json");
-        }
-        Ok(match (self, value.map(shlex::try_quote).transpose()?) {
-            (Self::Sh, Some(value)) => format!("export {name}={value}\n"),
-            (Self::Sh, None) => format!("unset {name}\n"),
-            (Self::Fish, Some(value)) => format!("set -gx {name} {value}\n"),
-            (Self::Fish, None) => format!("set -e {name}\n"),
-        })
-    }
 }
 
 pub async fn reserve(client: Client, flags: &Flags, socket: Option<&Path>) -> anyhow::Result<()> {

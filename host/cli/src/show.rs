@@ -3,10 +3,10 @@
 use std::time::{Duration, SystemTime};
 
 use hostler_api::{Client, Device, Health, Lease, Status};
-use hostler_core::{DeviceId, printable, span};
+use hostler_core::{DeviceId, span};
 
 use crate::care::standing;
-use crate::output::{self, note, or_dash, table};
+use crate::output::{self, lines, note, or_dash, table};
 
 pub async fn devices(mut client: Client, json: bool) -> anyhow::Result<()> {
     let status = client.status().await?;
@@ -30,7 +30,7 @@ pub async fn devices(mut client: Client, json: bool) -> anyhow::Result<()> {
     };
     let rows = status.devices.iter().map(row);
     let list = table(["DEVICE", "RESOURCE", "MODEL", "PCI", "HEALTH", "ID"], rows)?;
-    print_list(&status, &(list + &String::from_iter(faults(&status).into_iter().map(line))))
+    print_list(&status, &(list + &lines(faults(&status))))
 }
 
 pub async fn leases(mut client: Client, json: bool) -> anyhow::Result<()> {
@@ -73,17 +73,13 @@ pub async fn leases(mut client: Client, json: bool) -> anyhow::Result<()> {
 }
 
 fn print_list(status: &Status, list: &str) -> anyhow::Result<()> {
-    let mark = status.simulation.as_ref().map(|node| line(format!("simulated node: {node}")));
-    output::print(&(mark.unwrap_or_default() + list))
+    let mark = status.simulation.iter().map(|node| format!("simulated node: {node}"));
+    output::print(&(lines(mark) + list))
 }
 
 pub fn faults(status: &Status) -> Vec<String> {
     let amiss = |device: &&Device| device.withheld.is_some() || device.reason.is_some();
     status.devices.iter().filter(amiss).map(standing).collect()
-}
-
-fn line(text: String) -> String {
-    format!("{}\n", printable(&text))
 }
 
 pub fn health(device: &Device) -> &'static str {

@@ -21,8 +21,8 @@ pub struct Flags {
     until: Option<SystemTime>,
     /// What a row is
     #[arg(long, default_value = "user")]
-    #[arg(value_parser = PossibleValuesParser::new(["user", "queue", "device", "workload", "namespace", "application"])
-        .try_map(|word| serde_json::from_value::<UsageBy>(word.into())))]
+    #[arg(value_parser = PossibleValuesParser::new(UsageBy::ALL.iter().map(|by| by.word()))
+        .try_map(|word| UsageBy::from_word(&word).ok_or("unknown word")))]
     by: UsageBy,
     /// Print JSON
     #[arg(long)]
@@ -62,17 +62,6 @@ pub async fn usage(mut client: Client, flags: Flags) -> anyhow::Result<()> {
     output::print(&if csv { as_csv(&usage)? } else { as_table(&usage)? })
 }
 
-fn subject(usage: &Usage) -> &'static str {
-    match usage.by {
-        UsageBy::User => "user",
-        UsageBy::Queue => "queue",
-        UsageBy::Device => "device",
-        UsageBy::Workload => "workload",
-        UsageBy::Namespace => "namespace",
-        UsageBy::Application => "application",
-    }
-}
-
 fn as_table(usage: &Usage) -> anyhow::Result<String> {
     let row = |row: &UsageRow| {
         let hours = |hours: f64| format!("{hours:.2}");
@@ -88,7 +77,7 @@ fn as_table(usage: &Usage) -> anyhow::Result<String> {
         ]
     };
     let heading = [
-        &subject(usage).to_uppercase(),
+        &usage.by.word().to_uppercase(),
         "RESOURCE",
         "LEASES",
         "HELD",
@@ -106,7 +95,7 @@ fn as_table(usage: &Usage) -> anyhow::Result<String> {
 fn as_csv(usage: &Usage) -> anyhow::Result<String> {
     let mut csv = csv::Writer::from_writer(Vec::new());
     let hours = ["held_hours", "measured_hours", "used_hours"];
-    csv.write_record([subject(usage), "resource", "leases"].iter().chain(&hours))?;
+    csv.write_record([usage.by.word(), "resource", "leases"].iter().chain(&hours))?;
     for row in &usage.rows {
         let hours = [Some(row.held_hours), Some(row.measured_hours), row.used_hours];
         let hours = hours.map(|hours| hours.map(|hours| format!("{hours:.6}")).unwrap_or_default());

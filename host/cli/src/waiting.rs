@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::bail;
 use clap::Args;
 use hostler_api::{Client, Code, Error, Lease, NewLease, Refusal, Wish};
 use hostler_core::LeaseState;
@@ -46,27 +45,34 @@ impl Flags {
     }
 
     pub fn daemon(&self, client: Client) -> Daemon {
-        Daemon::new(client, if self.no_wait { Some(RESTART) } else { self.wait })
+        if self.no_wait {
+            return Daemon::briefly(client);
+        }
+        let gives_up = self.wait.and_then(|wait| Instant::now().checked_add(wait));
+        Daemon { gives_up, absence: Duration::MAX, ..Daemon::briefly(client) }
     }
 }
 
 /// A daemon that may restart at any moment.
 pub struct Daemon {
     client: Client,
-    /// A daemon that was never there is not waited for.
-    met: bool,
+    /// How long it may stay away, each time.
+    absence: Duration,
     gives_up: Option<Instant>,
+    /// It is known to exist, so its absence is waited out from the first request, and in silence.
+    expected: bool,
+    /// Otherwise a daemon that was never there is not waited for.
+    met: bool,
 }
 
 impl Daemon {
-    fn new(client: Client, patience: Option<Duration>) -> Self {
-        let gives_up = patience.and_then(|patience| Instant::now().checked_add(patience));
-        Self { client, met: false, gives_up }
+    /// For a person's requests that wait for nothing else.
+    pub fn briefly(client: Client) -> Self {
+        Self { client, absence: RESTART, gives_up: None, expected: false, met: false }
     }
 
-    /// For requests that wait for nothing else.
-    pub fn briefly(client: Client) -> Self {
-        Self::new(client, Some(RESTART))
+    pub fn expected(client: Client, absence: Duration) -> Self {
+        Self { absence, expected: true, ..Self::briefly(client) }
     }
 
     /// Each request is safe to send twice.
@@ -74,52 +80,58 @@ impl Daemon {
         &mut self,
         request: impl AsyncFn(&mut Client) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut told = false;
+        let mut lost: Option<Instant> = None;
         loop {
             let answer = request(&mut self.client).await;
             self.met |= !matches!(answer, Err(Error::Unreachable { .. }));
-            let lost = matches!(answer, Err(Error::Unreachable { .. } | Error::Interrupted(_)));
-            if !lost || !self.met || self.gives_up.is_some_and(|time| time <= Instant::now()) {
+            let silence = match answer {
+                Err(Error::Unreachable { .. } | Error::Interrupted(_)) => Duration::ZERO,
+                Err(Error::Silent { time, .. }) => time,
+                _ => return answer,
+            };
+            let away = lost.map_or(silence, |since| since.elapsed());
+            let is_late = self.gives_up.is_some_and(|time| time <= Instant::now());
+            if away >= self.absence || is_late || !(self.met || self.expected) {
                 return answer;
             }
-            if !std::mem::replace(&mut told, true) {
+            if lost.is_none() && !self.expected {
                 note("the daemon has gone; keeping this place until it is back");
             }
+            lost.get_or_insert_with(Instant::now);
             tokio::time::sleep(RECONNECT_EVERY).await;
         }
     }
 
     /// The lease once it is active. Meanwhile the user is told why it is not.
-    pub async fn granted(&mut self, mut lease: Lease) -> anyhow::Result<Lease> {
+    pub async fn granted(&mut self, mut lease: Lease) -> Result<Lease, Error> {
         let (id, mut shown) = (lease.id, None);
-        while let Some(position) = lease.position {
-            if shown.replace((position, lease.stranded)) != Some((position, lease.stranded)) {
-                let standing = if lease.stranded {
-                    ", which cannot be had for now".into()
-                } else {
-                    format!(" at position {position}")
-                };
-                note(format!("lease {id} waits for {}{standing}: {}", lease.request, lease.reason));
+        while matches!(lease.state, LeaseState::Waiting | LeaseState::Preparing) {
+            let standing = (lease.position, lease.stranded);
+            if shown.replace(standing) != Some(standing) {
+                tell(&lease);
             }
             // A grant wakes it at once. This is only how often it hears of its position.
-            let refresh = Duration::from_millis(1000 + 50 * position.min(1000) as u64);
-            lease = self.watch(&lease, refresh).await?;
+            let position = lease.position.unwrap_or(0).min(1000) as u64;
+            let (state, refresh) = (lease.state, Duration::from_millis(1000 + 50 * position));
+            lease = self.ask(async |client| client.watch(id, state, refresh).await).await?;
         }
-        if lease.state == LeaseState::Preparing && !lease.request.options.is_empty() {
-            note(format!("lease {id} has its devices, which are being prepared"));
-        }
-        while lease.state == LeaseState::Preparing {
-            lease = self.watch(&lease, Duration::from_secs(60)).await?;
-        }
-        if let Some(outcome) = lease.outcome {
+        if lease.state == LeaseState::Releasing {
+            let code = lease.outcome.map_or(Code::Ended, Code::from);
             let error = format!("lease {id} has ended: {}", lease.reason);
-            bail!(Error::Refused(Refusal { code: outcome.into(), error }));
+            return Err(Error::Refused(Refusal { code, error }));
         }
         Ok(lease)
     }
+}
 
-    async fn watch(&mut self, lease: &Lease, timeout: Duration) -> Result<Lease, Error> {
-        self.ask(async |client| client.watch(lease.id, lease.state, timeout).await).await
+fn tell(Lease { id, request, reason, position, stranded, .. }: &Lease) {
+    match (position, stranded) {
+        (Some(_), true) => {
+            note(format!("lease {id} waits for {request}, which cannot be had for now: {reason}"));
+        }
+        (Some(at), _) => note(format!("lease {id} waits for {request} at position {at}: {reason}")),
+        (None, _) if request.options.is_empty() => {}
+        (None, _) => note(format!("lease {id} has its devices, which are being prepared")),
     }
 }
 

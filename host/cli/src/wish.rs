@@ -1,5 +1,7 @@
 //! The flags that say which devices are wanted.
 
+use std::str::FromStr;
+
 use anyhow::bail;
 use bytesize::ByteSize;
 use clap::Args;
@@ -38,7 +40,7 @@ pub struct Flags {
     #[arg(long, value_name = "SIZE", value_parser = size)]
     min_memory: Option<u64>,
     /// Only GPUs with this label; repeat it for several
-    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<String>)]
     label: Vec<(String, String)>,
     /// Only GPUs of which every two are joined by NVLink, NVSwitch, XGMI or the like
     #[arg(long, visible_alias = "nvlink")]
@@ -54,7 +56,7 @@ pub struct Flags {
     #[arg(long, value_name = "POLICY")]
     placement: Option<String>,
     /// A wish for the plugins; repeat it for several
-    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<String>)]
     option: Vec<(String, String)>,
     /// The image that its FPGAs must hold, from the operator's folder
     #[arg(long, value_name = "NAME")]
@@ -72,15 +74,15 @@ fn resource(text: &str) -> Result<(String, Amount), String> {
 }
 
 /// A bare number could be bytes, megabytes or gigabytes.
-pub fn size(text: &str) -> Result<u64, String> {
+fn size(text: &str) -> Result<u64, String> {
     let text = Some(text.trim()).filter(|text| text.ends_with(char::is_alphabetic));
     let size = text.and_then(|text| text.parse::<ByteSize>().ok());
     size.map(|size| size.0).ok_or("expected a size with its unit, like 10GiB or 500MB".into())
 }
 
-fn pair(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Ok((name.into(), value.into()))
+pub fn pair<T: FromStr>(text: &str) -> Result<(String, T), &'static str> {
+    let pair = text.split_once('=').and_then(|(name, it)| Some((name.into(), it.parse().ok()?)));
+    pair.ok_or("expected NAME=VALUE")
 }
 
 impl Flags {

@@ -3,23 +3,22 @@
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
-use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail};
 use clap::{ArgGroup, Args, Subcommand};
 use hostler_api::{Client, Error, Lease, NewYarnLease};
-use hostler_core::{LeaseId, LeaseState, span};
+use hostler_core::{LeaseId, span};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
-use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::output::{self, note};
-use crate::reserve::Shell;
+use crate::output;
+use crate::shell::Shell;
+use crate::waiting::Daemon;
+use crate::wish::pair;
 
 /// Not a flag, because everybody can read a process's arguments.
 const KEY: &str = "HOSTLER_YARN_KEY";
-const RECONNECT_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct Flags {
@@ -61,11 +60,6 @@ enum Command {
     },
 }
 
-fn pair<T: FromStr>(text: &str) -> Result<(String, T), &'static str> {
-    let pair = text.split_once('=').and_then(|(name, it)| Some((name.into(), it.parse().ok()?)));
-    pair.ok_or("it must be a name, = and a value")
-}
-
 #[derive(Debug, thiserror::Error)]
 #[error("the daemon at {} does not answer: {why}", socket.display())]
 struct Unavailable {
@@ -78,50 +72,14 @@ pub fn unavailable(error: &anyhow::Error) -> Option<ExitCode> {
     error.is::<Unavailable>().then(|| 69.into())
 }
 
-struct Daemon<'a> {
-    client: Client,
-    socket: &'a Path,
-    timeout: Duration,
-    /// Whether to wait for one that may only be restarting.
-    patient: bool,
-}
-
-impl Daemon<'_> {
-    /// Each request is safe to send twice.
-    async fn ask<T>(
-        &mut self,
-        request: impl AsyncFn(&mut Client) -> Result<T, Error>,
-    ) -> anyhow::Result<T> {
-        let deadline = Instant::now() + self.timeout;
-        let why = loop {
-            let why = match timeout_at(deadline, request(&mut self.client)).await {
-                Ok(Err(Error::Unreachable { cause, .. })) => cause.to_string(),
-                Ok(Err(Error::Interrupted(cause))) => cause.to_string(),
-                Ok(answer) => return Ok(answer?),
-                Err(_) => break format!("it said nothing for {}", span(self.timeout)),
-            };
-            if !self.patient || Instant::now() + RECONNECT_EVERY >= deadline {
-                break why;
-            }
-            sleep(RECONNECT_EVERY).await;
-        };
-        bail!(Unavailable { socket: self.socket.into(), why })
-    }
-
-    /// The daemon bounds the wait, by `yarn.wait` and by the plugin's time for preparing.
-    async fn enter(&mut self, id: LeaseId) -> anyhow::Result<Lease> {
-        let (key, refresh) = (key()?, self.timeout / 2);
-        let mut lease = self.ask(async |client| client.yarn_enter(id, &key).await).await?;
-        if lease.state == LeaseState::Waiting {
-            note(format!("lease {id} waits for {}: {}", lease.request, lease.reason));
-        }
-        while matches!(lease.state, LeaseState::Waiting | LeaseState::Preparing) {
-            let state = lease.state;
-            lease = self.ask(async |client| client.watch(id, state, refresh).await).await?;
-        }
-        ensure!(lease.outcome.is_none(), "lease {id} has ended: {}", lease.reason);
-        Ok(lease)
-    }
+fn explained(error: Error, socket: &Path) -> anyhow::Error {
+    let why = match error {
+        Error::Unreachable { cause, .. } => cause.to_string(),
+        Error::Interrupted(cause) => cause.to_string(),
+        Error::Silent { time, .. } => format!("it said nothing for {}", span(time)),
+        Error::Unreadable(_) | Error::Refused(_) => return error.into(),
+    };
+    Unavailable { socket: socket.into(), why }.into()
 }
 
 fn key() -> anyhow::Result<String> {
@@ -129,26 +87,36 @@ fn key() -> anyhow::Result<String> {
 }
 
 pub async fn run(client: Client, flags: Flags, socket: &Path) -> anyhow::Result<()> {
-    // The adapter asks for the others again by itself.
-    let patient = matches!(flags.command, Command::Lease { .. } | Command::Launch { .. });
-    let mut daemon = Daemon { client, socket, timeout: flags.timeout, patient };
+    let absence = match flags.command {
+        Command::Lease { .. } | Command::Launch { .. } => flags.timeout,
+        // The adapter asks for these again by itself.
+        Command::Offer { .. } | Command::Release { .. } => Duration::ZERO,
+    };
+    let mut daemon = Daemon::expected(client.with_timeout(flags.timeout), absence);
+    let explained = |error| explained(error, socket);
     match flags.command {
         Command::Offer { types } => {
-            output::json(&daemon.ask(async |client| client.yarn_offer(&types).await).await?)
+            let offer = daemon.ask(async |client| client.yarn_offer(&types).await).await;
+            output::json(&offer.map_err(explained)?)
         }
         Command::Lease { container, application, user, resource, variable } => {
             let (resources, variables) =
                 (resource.into_iter().collect(), variable.into_iter().collect());
             let new =
                 NewYarnLease { container, application, user, resources, variables, key: key()? };
-            output::json(&daemon.ask(async |client| client.yarn_lease(&new).await).await?.id)
+            let lease = daemon.ask(async |client| client.yarn_lease(&new).await).await;
+            output::json(&lease.map_err(explained)?.id)
         }
         Command::Release { lease } => {
-            daemon.ask(async |client| client.yarn_release(LeaseId(lease)).await).await.map(drop)
+            let lease = daemon.ask(async |client| client.yarn_release(LeaseId(lease)).await).await;
+            lease.map(drop).map_err(explained)
         }
         Command::Launch { lease, denied, script } => {
             let commands = match lease {
-                Some(id) => daemon.enter(LeaseId(id)).await.and_then(|it| commands(it, socket)),
+                Some(id) => {
+                    let entered = enter(&mut daemon, LeaseId(id), &key()?).await;
+                    entered.map_err(explained).and_then(|lease| commands(lease, socket))
+                }
                 None => unleased(&denied),
             };
             let commands = commands.context("Hostler cannot start this container")?;
@@ -156,6 +124,12 @@ pub async fn run(client: Client, flags: Flags, socket: &Path) -> anyhow::Result<
             Err(bash.arg(script).arg(commands).env_remove(KEY).exec()).context("cannot run bash")
         }
     }
+}
+
+/// The daemon bounds the wait, by `yarn.wait` and by the plugin's time for preparing.
+async fn enter(daemon: &mut Daemon, id: LeaseId, key: &str) -> Result<Lease, Error> {
+    let lease = daemon.ask(async |client| client.yarn_enter(id, key).await).await?;
+    daemon.granted(lease).await
 }
 
 /// For the script to run once it has set its user's variables, and opened its logs.

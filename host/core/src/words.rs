@@ -1,6 +1,7 @@
 //! Enums that are spelt as words.
 
 /// Defines an enum whose variants each have one word, in JSON, the store and sentences alike.
+#[macro_export]
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$doc])*

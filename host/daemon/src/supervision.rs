@@ -278,7 +278,7 @@ pub async fn name(pids: &BTreeSet<i32>, outside: bool) -> Vec<Blocker> {
     let pids: Vec<i32> = pids.iter().copied().take(BLOCKERS_NAMED).collect();
     let blocker = move |pid| {
         let process = describe(pid);
-        Blocker { pid, name: process.name, user: process.uid.map(accounts::name_of), outside }
+        Blocker { pid, program: process.name, user: process.uid.map(accounts::name_of), outside }
     };
     off_thread(move || pids.into_iter().map(blocker).collect()).await
 }

@@ -44,7 +44,10 @@ export interface Lease {
   within: number | null;
   pid: number | null;
   reservation: boolean;
-  workload: Record<"namespace" | "pod" | "application" | "container", string | null> | null;
+  workload: Record<
+    "front_end" | "namespace" | "pod" | "application" | "container",
+    string | null
+  > | null;
   created: string;
   granted: string | null;
   position: number | null;

@@ -1,7 +1,7 @@
 // What every view needs to know of the node: cards, holders, colours and marks.
 
 import { h } from "./dom.js";
-import { by, duration, holder } from "./words.js";
+import { by, duration, holder, podOrUser } from "./words.js";
 
 /**
  * @import { Device, Lease } from "./api.js"
@@ -121,7 +121,7 @@ export class Scene {
         title: `Lease ${lease.id} of ${holder(lease)}`,
       },
       h("b", {}, lease.id),
-      h("span", {}, holder(lease)),
+      h("span", {}, podOrUser(lease)),
       extra && h("small", {}, extra),
     );
   }

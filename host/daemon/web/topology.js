@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { fabric } from "./fabric.js";
 import { CARD, CELL, layout, WIDTH } from "./layout.js";
-import { cut, holder as nameOf } from "./words.js";
+import { cut, holder as nameOf, podOrUser } from "./words.js";
 
 /**
  * @import { Device } from "./api.js"
@@ -67,7 +67,7 @@ function card(scene, { id, label, first, parts }, { side, ...box }) {
     const [holder, ...others] = scene.holders(first);
     const [mark] = scene.marks(first);
     const more = others.length ? ` +${others.length}` : "";
-    const who = holder && cut(`${holder.id} ${nameOf(holder)}`, 14 - more.length) + more;
+    const who = holder && cut(`${holder.id} ${podOrUser(holder)}`, 14 - more.length) + more;
     return device(scene, first, box, [
       h("text.name", { x: x + 8, y: y + 17 }, cut(label.replace(/\.[^/]*/, ""), 12)),
       h("text", { x: x + 8, y: y + 33 }, who ?? mark?.word ?? (scene.isFree(first) && "free")),

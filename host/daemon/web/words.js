@@ -56,8 +56,13 @@ export function names(devices) {
   return [...kinds].map(([prefix, kind]) => prefix + ranges(kind).join(", ")).join("; ");
 }
 
-/** A pod has no user. @param {import("./api.js").Lease} lease */
+/** As the daemon's notes say it. A pod has no user. @param {import("./api.js").Lease} lease */
 export function holder(lease) {
+  return (lease.workload?.front_end === "kubernetes" && workload(lease)) || lease.user;
+}
+
+/** For where there is no room for its holder. @param {import("./api.js").Lease} lease */
+export function podOrUser(lease) {
   return lease.workload?.pod ?? lease.user;
 }
 

@@ -157,7 +157,7 @@ fn pods_that_hold_devices_at_the_first_start_are_adopted_whoever_owns_those() {
         ]);
         let status = rig.launch().status();
         assert_eq!(
-            Vec::from_iter(status.leases.iter().map(|it| it.holder())),
+            Vec::from_iter(status.leases.iter().map(|it| it.pod_or_user())),
             ["old", "sliced", "astray"]
         );
         rig.hostler("run --device 7 --no-wait -- true").failed(75, "held by lease 3");
@@ -202,6 +202,8 @@ fn neither_a_fault_nor_idleness_ends_a_pods_lease() {
         let ids = healthy(&kubelet, GPU, 8);
         let (lease, _) = admit(rig, &kubelet, "train", &ids[..1]);
         rig.until("it is idle", |status| status.leases.iter().any(|lease| lease.idle.is_some()));
+        let findings = rig.hostler("doctor --quiet").stdout;
+        assert!(findings.contains("WARN  leases: lease 1 (lab/train/main) is idle"), "{findings}");
         reconciled(&kubelet);
         rig.hostler("sim fault 0 lost").succeeded();
         healthy(&kubelet, GPU, 7);

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
-use hostler_core::{Device, Findings, and_list, printable};
+use hostler_core::{Device, Findings, and_list};
 use hostler_daemon::Workbench;
 use hostler_linux::boot;
 use hostler_sandbox::{CallError, Hardware, Interface, Plugin};
@@ -19,8 +19,9 @@ use hostler_sim::Replaced;
 use hostler_sim::recording::{Nvml, Outcome, Recording};
 use tempfile::NamedTempFile;
 
+use crate::output::{self, counted};
 use crate::plugin::inspect;
-use crate::{output, rounds, workbench};
+use crate::{rounds, workbench};
 use recorder::{Notes, Recorder};
 
 const HOST_NAME: &str = "/proc/sys/kernel/hostname";
@@ -100,7 +101,7 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
         text.len().div_ceil(1024)
     ));
     lines.push(format!("replay it with: hostler daemon --simulate {file}"));
-    output::print(&String::from_iter(lines.iter().map(|line| format!("{}\n", printable(line)))))
+    output::print(&output::lines(lines))
 }
 
 /// Beside the file, so that it appears whole or not at all.
@@ -241,8 +242,4 @@ fn passed_over(bench: &Workbench, flags: &Flags) -> Option<String> {
     (has_plugins && flags.plugin.is_empty()).then(|| {
         format!("the plugins in {} were not run; name them with --plugin", folder.display())
     })
-}
-
-fn counted(count: usize, what: &str) -> String {
-    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
 }

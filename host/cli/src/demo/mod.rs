@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::opening::{ALLOWED, TRY_OPEN};
 use crate::output::print;
-use crate::plugin::replace;
+use crate::replacing::replace;
 use crate::status::overview;
 use crate::status::screen::Screen;
 use stage::Stage;

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 use crate::output::print;
-use crate::plugin::replace;
+use crate::replacing::replace;
 
 /// A first start compiles the plugins, perhaps in a debug build on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);

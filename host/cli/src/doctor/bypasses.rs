@@ -13,6 +13,7 @@ use rustix::fs::getxattr;
 
 use super::Findings;
 use super::Level::Warning;
+use crate::output::some_of;
 
 /// Whoever can write to one can have a process started as root, outside their own cgroup.
 const ENGINES: [(&str, &str); 8] = [
@@ -99,7 +100,7 @@ fn writers(socket: &Path) -> Option<String> {
             Some(Group { name, mem, .. }) if mem.is_empty() => {
                 format!("any member of group {name}")
             }
-            Some(Group { name, mem, .. }) => format!("group {name} ({})", some_of(mem)),
+            Some(Group { name, mem, .. }) => format!("group {name} ({})", some_of(mem, NAMED)),
             None => format!("group {}", found.gid()),
         });
     }
@@ -139,7 +140,7 @@ fn unfenced(findings: &mut Findings, status: &Status, processes: &[Whereabouts])
         findings.add(
             Warning,
             "bypass",
-            format!("{place} is not fenced, and has {}", some_of(who)),
+            format!("{place} is not fenced, and has {}", some_of(who, NAMED)),
             remedy,
         );
     }
@@ -150,13 +151,4 @@ fn name_of(uid: u32) -> String {
         .ok()
         .flatten()
         .map_or_else(|| format!("user {uid}"), |user| user.name)
-}
-
-fn some_of(names: impl IntoIterator<Item = String>) -> String {
-    let mut names = Vec::from_iter(names);
-    if names.len() > NAMED {
-        let more = names.split_off(NAMED).len();
-        names.push(format!("{more} more"));
-    }
-    and_list(names)
 }

@@ -52,7 +52,7 @@ pub fn check(findings: &mut Findings, status: &Status, plugins: &[Plugin]) {
             (_, Some(_)) => format!("ask its user, or end it with `hostler release {}`", lease.id),
             _ => continue,
         };
-        let about = format!("lease {} ({}) ", lease.id, lease.user);
+        let about = format!("lease {} ({}) ", lease.id, lease.holder());
         let notes = status.notes.iter().filter(|note| note.starts_with(&about));
         notes.for_each(|note| findings.add(Warning, "leases", note, &remedy));
     }

@@ -11,6 +11,7 @@ use tokio::process::Command;
 use super::Level::{Error, Note, Warning};
 use super::{Findings, PATIENCE};
 use crate::opening::{ALLOWED, DENIED, TRY_OPEN};
+use crate::output::counted;
 
 const OLDEST_LINUX: [u32; 2] = [5, 14];
 
@@ -132,10 +133,8 @@ fn fence(findings: &mut Findings, status: &Status) {
             findings.add(Note, "fence", text, "set fence.mode = \"audit\", and later \"enforce\"");
         }
         (FenceMode::Audit, _) => {
-            let text = format!(
-                "it only audits, and has met {} users",
-                fence.denials.len() + fence.unlisted
-            );
+            let met = counted(fence.denials.len() + fence.unlisted, "user");
+            let text = format!("it only audits, and has met {met}");
             findings.add(
                 Note,
                 "fence",

@@ -8,7 +8,7 @@ mod isolation;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use clap::Args;
 use hostler_api::Client;
 use serde::Serialize;
@@ -76,13 +76,10 @@ impl Findings {
 }
 
 pub async fn doctor(socket: &Path, flags: Flags) -> anyhow::Result<()> {
-    let (mut findings, mut client) = (Findings::default(), Client::new(socket));
-    let asked = async { anyhow::Ok((client.status().await?, client.plugins().await?)) };
-    let answer = tokio::time::timeout(PATIENCE, asked).await;
+    let (mut findings, mut client) =
+        (Findings::default(), Client::new(socket).with_timeout(PATIENCE));
     isolation::kernel(&mut findings);
-    match answer
-        .unwrap_or_else(|_| Err(anyhow!("the daemon does not answer at {}", socket.display())))
-    {
+    match async { anyhow::Ok((client.status().await?, client.plugins().await?)) }.await {
         Ok((status, plugins)) => {
             daemon::check(&mut findings, &status, &plugins);
             isolation::check(&mut findings, &status, socket).await;

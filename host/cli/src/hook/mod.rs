@@ -4,7 +4,7 @@ mod runtime;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::{Args, Parser, Subcommand};
@@ -12,14 +12,13 @@ use hostler_api::{Client, Error, NewContainer, short_id};
 use hostler_core::{LeaseId, and_list};
 use hostler_linux::{Life, life};
 use serde::Deserialize;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::Cli;
 use crate::waiting::Daemon;
 
 /// How long a daemon that is not there may take to come, as when it restarts.
 const DAEMON_START: Duration = Duration::from_secs(5);
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
 /// The longest that a stop is held up, for each device.
 const GIVING_BACK: Duration = Duration::from_secs(2);
 
@@ -103,19 +102,14 @@ async fn create_runtime(own: Wanted, socket: &Path) -> anyhow::Result<()> {
         devices: devices.into_iter().collect(),
         lease: leases.first().copied(),
     };
-    let gives_up = Instant::now() + DAEMON_START;
-    let lease = loop {
-        match Client::new(socket).container(&container).await {
-            Err(Error::Unreachable { .. } | Error::Interrupted(_)) if Instant::now() < gives_up => {
-                sleep(LOOK_AGAIN).await;
-            }
-            Err(Error::Unreachable { socket, cause }) => {
-                bail!("no device can be leased while the daemon is down ({socket:?}: {cause})")
-            }
-            answer => break answer?,
+    let mut daemon = Daemon::expected(Client::new(socket), DAEMON_START);
+    let lease = match daemon.ask(async |client| client.container(&container).await).await {
+        Err(Error::Unreachable { socket, cause }) => {
+            bail!("no device can be leased while the daemon is down ({socket:?}: {cause})")
         }
+        answer => answer?,
     };
-    Daemon::briefly(Client::new(socket)).granted(lease).await.map(drop)
+    Ok(daemon.granted(lease).await.map(drop)?)
 }
 
 /// What all of a container's hooks ask of this daemon. The first asks for the whole, so that the

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::Args;
-use hostler_core::{and_list, printable};
+use hostler_core::and_list;
 use hostler_sandbox::{Capabilities, Interface, LoadError, Source};
 use serde_json::json;
 
@@ -68,7 +68,7 @@ pub fn describe(source: &Source) -> String {
     row("size", vec![format!("{} KiB", source.bytes().len().div_ceil(1024))]);
     row("default grant", by_default(source.exports()));
     row("needs a grant", beyond);
-    lines.iter().map(|line| format!("{}\n", printable(line))).collect()
+    output::lines(lines)
 }
 
 fn by_default(exports: &[Interface]) -> Vec<String> {

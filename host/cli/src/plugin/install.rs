@@ -10,8 +10,9 @@ use hostler_sandbox::{BUNDLED, Source};
 use toml_edit::{Array, Item};
 
 use super::inspect::describe;
-use super::site::{Site, Where, replace};
+use super::site::{Site, Where};
 use crate::output::{note, print};
+use crate::replacing::replace;
 
 #[derive(Args)]
 pub struct Install {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use hostler_api::{Client, Plugin, PluginState};
+use hostler_api::{Client, Plugin};
 use hostler_core::printable;
 
 use crate::output::{self, or_dash};
@@ -29,17 +29,10 @@ fn row(plugin: &Plugin) -> [String; 8] {
     let count: u64 = plugin.calls.iter().map(|calls| calls.count).sum();
     let total: u64 = plugin.calls.iter().map(|calls| calls.count * calls.mean_us).sum();
     let time = |micros| format!("{:.1?}", Duration::from_micros(micros));
-    let state = match plugin.state {
-        PluginState::Loading => "loading",
-        PluginState::Active => "active",
-        PluginState::Failing => "failing",
-        PluginState::Quarantined => "quarantined",
-        PluginState::Refused => "refused",
-    };
     [
         plugin.name.clone(),
         or_dash(plugin.version.as_ref()),
-        state.into(),
+        plugin.state.to_string(),
         or_dash(plugin.digest.as_ref().and_then(|digest| digest.get(..12))),
         count.to_string(),
         or_dash(total.checked_div(count).map(time)),

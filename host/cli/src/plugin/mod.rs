@@ -16,19 +16,21 @@ mod replay;
 mod site;
 mod test;
 
-pub use site::replace;
-
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a working project for a new plugin
     New(new::Flags),
     /// Build a project in Rust or C, and print the plugin's path
     Build {
+        /// The project's folder
         #[arg(default_value = ".")]
         dir: PathBuf,
     },
     /// Write the interfaces to a folder, for another language's tools
-    Wit { dir: PathBuf },
+    Wit {
+        /// A new or empty folder
+        dir: PathBuf,
+    },
     /// Make a plugin of a component in any language, by adding its manifest
     Embed(build::EmbedFlags),
     /// Show what a plugin is and what it asks for, without running it

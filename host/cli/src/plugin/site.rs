@@ -1,17 +1,16 @@
 //! The plugin folder and the configuration that `install` and `remove` change.
 
-use std::fs::{self, Permissions};
-use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use clap::Args;
 use hostler_api::{Client, Plugin};
 use hostler_daemon::Options;
 use hostler_sandbox::Source;
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value};
+
+use crate::replacing::replace;
 
 /// Longer than a plugin may take to compile and to be tried.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -155,23 +154,4 @@ impl Site {
         }
         bail!("the daemon has not followed the change; `hostler status` may say why")
     }
-}
-
-/// A reader sees the old content or the new, never a part.
-pub fn replace(file: &Path, content: &[u8]) -> anyhow::Result<()> {
-    let write = || -> std::io::Result<()> {
-        let folder = file.parent().unwrap_or(file);
-        fs::DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(content)?;
-        // Whoever could read the old one can read the new one, and only its owner can write to it.
-        let mode = file.metadata().map_or(0o644, |old| old.permissions().mode() & 0o755);
-        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
-        if let Ok(old) = file.metadata() {
-            std::os::unix::fs::fchown(draft.as_file(), None, Some(old.gid()))?;
-        }
-        draft.as_file().sync_all()?;
-        Ok(draft.persist(file).map(drop)?)
-    };
-    write().with_context(|| format!("cannot write {}", file.display()))
 }

@@ -73,7 +73,7 @@ fn without_brand(model: &str, width: usize) -> &str {
 
 fn row(status: &Status, device: &Device) -> Row {
     let leases = Vec::from_iter(status.leases.iter().filter(|it| device.leases.contains(&it.id)));
-    let user = |lease: &&Lease| lease.holder().to_owned();
+    let user = |lease: &&Lease| lease.pod_or_user().to_owned();
     let strangers = device.occupants.iter().filter_map(|occupant| occupant.user.clone());
     let list = |all: &mut dyn Iterator<Item = String>| {
         let mut items = Vec::new();

@@ -1,6 +1,6 @@
 //! The fence's part of `hostler status`.
 
-use hostler_api::{Denial, FenceMode, Status};
+use hostler_api::{Denial, Status};
 use hostler_core::and_list;
 
 use crate::show::since;
@@ -9,7 +9,7 @@ const USERS_SHOWN: usize = 10;
 const DEVICES_NAMED: usize = 3;
 
 pub fn standing(status: &Status) -> Vec<String> {
-    let mode = if status.fence.mode == FenceMode::Audit { "audit" } else { "enforce" };
+    let mode = status.fence.mode;
     let lines = status.fence.cgroups.iter().map(|fenced| match &fenced.error {
         None => format!("fence: {mode}, on {}", fenced.cgroup),
         Some(error) => format!("fence: {mode}, but not on {}: {error}", fenced.cgroup),

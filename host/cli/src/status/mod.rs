@@ -9,16 +9,16 @@ use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
 use clap::Args;
 use hostler_api::{Client, Device, Lease, Status};
-use hostler_core::{Amount, LeaseState, and_list, printable};
+use hostler_core::{Amount, LeaseState};
 
-use crate::output;
+use crate::output::{self, some_of};
 use crate::reserve::remaining;
 use crate::show::{faults, health, since};
 use screen::Screen;
 
+const TIMEOUT: Duration = Duration::from_secs(10);
 const WAITERS_SHOWN: usize = 20;
 const SHARES_NAMED: usize = 8;
 
@@ -36,19 +36,14 @@ pub struct Flags {
     json: bool,
 }
 
-pub async fn status(mut client: Client, flags: Flags) -> anyhow::Result<()> {
-    let status = ask(&mut client).await?;
+pub async fn status(client: Client, flags: Flags) -> anyhow::Result<()> {
+    let mut client = client.with_timeout(TIMEOUT);
+    let status = client.status().await?;
     match flags {
         Flags { watch: true, .. } => watch(client, status, flags).await,
         Flags { json: true, .. } => output::json(&status),
         _ => output::print(&overview(&status, Screen::of_stdout())),
     }
-}
-
-async fn ask(client: &mut Client) -> anyhow::Result<Status> {
-    const PATIENCE: Duration = Duration::from_secs(10);
-    let answer = tokio::time::timeout(PATIENCE, client.status()).await;
-    Ok(answer.context("the daemon is there, but does not answer")??)
 }
 
 async fn watch(mut client: Client, mut status: Status, flags: Flags) -> anyhow::Result<()> {
@@ -78,7 +73,7 @@ async fn watch(mut client: Client, mut status: Status, flags: Flags) -> anyhow::
             return Ok(());
         }
         tokio::time::sleep(flags.interval.max(SOONEST)).await;
-        match ask(&mut client).await {
+        match client.status().await {
             Ok(latest) => (status, heard, lost) = (latest, SystemTime::now(), false),
             _ => lost = true,
         }
@@ -108,9 +103,9 @@ fn with_rows(status: &Status, screen: Screen, rows: usize) -> String {
 
     let mut remarks = faults(status);
     remarks.extend(status.devices.iter().filter_map(|device| shares(status, device)));
-    for Lease { id, user, reason, state, .. } in &status.leases {
-        let releasing = *state == LeaseState::Releasing;
-        remarks.extend(releasing.then(|| format!("lease {id} ({user}) is releasing: {reason}")));
+    for lease in status.leases.iter().filter(|it| it.state == LeaseState::Releasing) {
+        let Lease { id, reason, .. } = lease;
+        remarks.push(format!("lease {id} ({}) is releasing: {reason}", lease.holder()));
     }
     for lease in status.leases.iter().filter(|it| it.reservation && it.state == LeaseState::Active)
     {
@@ -168,14 +163,9 @@ fn waiters(status: &Status) -> Vec<String> {
 fn shares(status: &Status, device: &Device) -> Option<String> {
     let share = |lease: &Lease| {
         let share = lease.shares.get(&device.id).filter(|_| lease.within.is_none())?;
-        Some(format!("{share} to lease {} ({})", lease.id, printable(lease.holder())))
+        Some(format!("{share} to lease {} ({})", lease.id, lease.holder()))
     };
-    let mut shares = Vec::from_iter(status.leases.iter().filter_map(share));
-    if shares.len() > SHARES_NAMED {
-        let more = shares.split_off(SHARES_NAMED).len();
-        shares.push(format!("{more} more"));
-    }
     let free = Amount(Amount::ONE.0.saturating_sub(device.booked.0));
-    let list = Some(and_list(shares)).filter(|list| !list.is_empty())?;
-    Some(format!("{} is shared: {list}; {free} is free", device.label))
+    let list = some_of(status.leases.iter().filter_map(share), SHARES_NAMED);
+    (!list.is_empty()).then(|| format!("{} is shared: {list}; {free} is free", device.label))
 }

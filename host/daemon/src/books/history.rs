@@ -36,7 +36,7 @@ impl Books {
             let devices = Some(Vec::from_iter(devices.iter().map(|id| id.as_str())).join(","))
                 .filter(|ids| !ids.is_empty());
             tracing::info!(lease = lease.map(|id| id.0), devices, plugin, "{text}");
-            self.unsynced |= *kind != EventKind::Lease;
+            self.unsynced |= kind != EventKind::Lease.word();
             self.history.send_replace(());
         }
         Ok(())

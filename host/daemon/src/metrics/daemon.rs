@@ -56,21 +56,13 @@ pub fn show(sheet: &mut Sheet, node: &Node, books: &Books) {
 
     let fence = node.fencing.view(&node.isolator, books.ledger().inventory());
     let simulation = node.simulation.as_deref().unwrap_or_default();
-    sheet.mark(&NODE, [views::baseline(node).word(), word(fence.mode), simulation]);
+    sheet.mark(&NODE, [views::baseline(node).word(), fence.mode.word(), simulation]);
     for fenced in &fence.cgroups {
         sheet.flag(&FENCED, [&fenced.cgroup], fenced.error.is_none());
     }
     for denial in &fence.denials {
-        let mode = word(if denial.enforced { FenceMode::Enforce } else { FenceMode::Audit });
+        let mode = if denial.enforced { FenceMode::Enforce } else { FenceMode::Audit }.word();
         sheet.set(&DENIALS, [&denial.user, mode], denial.count as f64);
         sheet.time(&LAST_DENIAL, [&denial.user, mode], denial.last);
-    }
-}
-
-fn word(mode: FenceMode) -> &'static str {
-    match mode {
-        FenceMode::Off => "off",
-        FenceMode::Audit => "audit",
-        FenceMode::Enforce => "enforce",
     }
 }

@@ -49,7 +49,7 @@ impl Store {
         self.write(|db| {
             let mut statement =
                 db.prepare_cached("INSERT INTO events (kind, event) VALUES (?1, ?2)")?;
-            Ok(statement.execute(params![event.kind.word(), Json(event)]).map(drop)?)
+            Ok(statement.execute(params![event.kind, Json(event)]).map(drop)?)
         })
     }
 
@@ -113,8 +113,8 @@ mod tests {
         store.prune_events().unwrap();
         let events = store.events(&EventFilter::default(), None, u32::MAX).unwrap();
         assert_eq!(
-            (events.len() as u32, events[0].kind, events[1].id),
-            (EVENTS_KEPT + 1, EventKind::Health, 7)
+            (events.len() as u32, &*events[0].kind, events[1].id),
+            (EVENTS_KEPT + 1, "health", 7)
         );
     }
 }

@@ -114,7 +114,6 @@ pub fn devices(node: &Node, books: &Books) -> Vec<api::Device> {
         labels: inventory.labels(at).clone(),
         owner: inventory.owner(at),
         shareable: inventory.is_shareable(at),
-        lease: books.ledger().holders(at).min(),
         leases: BTreeSet::from_iter(books.ledger().holders(at)).into_iter().collect(),
         booked: Amount(books.ledger().booked(at).min(WHOLE).into()),
         simulated: node.simulation.is_some(),
@@ -234,7 +233,7 @@ pub fn baseline(node: &Node) -> Isolation {
 /// The processes that keep a lease releasing.
 pub fn blocked_by(blockers: &[Blocker]) -> String {
     let name = |blocker: &Blocker| match &blocker.user {
-        Some(user) => format!("{} ({}, {user})", blocker.pid, printable(&blocker.name)),
+        Some(user) => format!("{} ({}, {user})", blocker.pid, printable(&blocker.program)),
         None => blocker.pid.to_string(),
     };
     let (noun, verb) = if blockers.len() == 1 { ("process", "has") } else { ("processes", "have") };

@@ -4,9 +4,7 @@ mod c;
 mod manifest;
 mod rust;
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -15,6 +13,7 @@ use clap::Args;
 use hostler_sandbox::Source;
 
 use crate::output;
+use crate::replacing::replace;
 
 const MANIFEST: &str = "plugin.toml";
 
@@ -64,19 +63,8 @@ fn seal(component: &Path, manifest: Option<&Path>) -> Result<Source> {
     }
 }
 
-/// Replaces the file in one step, since a daemon may be watching it, and prints its path.
 fn publish(source: &Source, path: &Path) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let folder = path::absolute(path)?.with_file_name("");
-        fs::create_dir_all(&folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(source.bytes())?;
-        // Whatever the umask: a daemon refuses a plugin that others can write to.
-        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))?;
+    replace(path, source.bytes())?;
     output::print(&format!("{}\n", path.display()))
 }
 

@@ -1,8 +1,8 @@
 //! `hostler plugin new` and `plugin wit`.
 
+mod filling;
 mod name;
 mod node;
-mod placing;
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -53,7 +53,7 @@ pub fn new(flags: &Flags) -> anyhow::Result<()> {
         None => Name::of_folder(&flags.dir)?,
     };
     let (kind, language) = (word(&flags.kind), word(&flags.lang));
-    placing::fill(&flags.dir, |project| {
+    filling::fill(&flags.dir, |project| {
         render(&[&language, &kind, &format!("{language}-{kind}")], &name, project)?;
         kit::unpack("wit", &project.join("sdk/wit"))?;
         if flags.lang == Language::Rust {
@@ -75,7 +75,7 @@ pub fn new(flags: &Flags) -> anyhow::Result<()> {
 }
 
 pub fn wit(dir: &Path) -> anyhow::Result<()> {
-    placing::fill(dir, |folder| kit::unpack("wit", folder))
+    filling::fill(dir, |folder| kit::unpack("wit", folder))
 }
 
 fn word(value: &impl ValueEnum) -> String {

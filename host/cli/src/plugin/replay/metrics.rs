@@ -16,7 +16,7 @@ const SHORTEST: f64 = 60.0;
 pub struct Metrics {
     pub ordering: Conduct,
     pub placement: Conduct,
-    pub length_s: f64,
+    pub length_seconds: f64,
     pub utilisation: Option<f64>,
     pub utilisation_while_waiting: Option<f64>,
     pub waits: Waits,
@@ -40,10 +40,10 @@ pub struct UserMetrics {
 pub struct Waits {
     pub jobs: usize,
     pub waited: Option<f64>,
-    pub mean_s: Option<f64>,
-    pub median_s: Option<f64>,
-    pub p95_s: Option<f64>,
-    pub longest_s: Option<f64>,
+    pub mean_seconds: Option<f64>,
+    pub median_seconds: Option<f64>,
+    pub p95_seconds: Option<f64>,
+    pub longest_seconds: Option<f64>,
     pub slowdown: Option<f64>,
 }
 
@@ -66,7 +66,7 @@ impl Metrics {
         Self {
             ordering: pair.ordering,
             placement: pair.placement,
-            length_s: history.end.as_secs_f64(),
+            length_seconds: history.end.as_secs_f64(),
             utilisation: ratio(overall.booked, overall.capacity),
             utilisation_while_waiting: ratio(contended.booked, contended.capacity),
             waits: Waits::of(&all),
@@ -93,10 +93,10 @@ impl Waits {
         Self {
             jobs: jobs.len(),
             waited: mean(&waits, |&wait| f64::from(wait > 0.0)),
-            mean_s: mean(&waits, |&wait| wait),
-            median_s: percentile(50),
-            p95_s: percentile(95),
-            longest_s: percentile(100),
+            mean_seconds: mean(&waits, |&wait| wait),
+            median_seconds: percentile(50),
+            p95_seconds: percentile(95),
+            longest_seconds: percentile(100),
             slowdown: mean(jobs, slowdown),
         }
     }

@@ -1,14 +1,10 @@
 //! The runs side by side.
 
-use std::io::Write;
-
-use hostler_core::printable;
 use serde::Serialize;
-use tabwriter::TabWriter;
 
 use super::metrics::{Metrics, Waits};
 use super::trace::Skipped;
-use crate::output::or_dash;
+use crate::output::{self, or_dash};
 
 /// The text lists this many users and reasons, and JSON all.
 const LISTED: usize = 12;
@@ -32,15 +28,15 @@ const FIGURES: &[&[Figure]] = &[
     &[
         ("utilisation", |run| percent(run.utilisation)),
         ("  while jobs wait", |run| percent(run.utilisation_while_waiting)),
-        ("last job ends after", |run| time(Some(run.length_s))),
+        ("last job ends after", |run| time(Some(run.length_seconds))),
     ],
     &[
         ("jobs that waited", |run| percent(run.waits.waited)),
-        ("mean wait", |run| time(run.waits.mean_s)),
-        ("  for several GPUs", |run| time(run.multi_gpu_waits.mean_s)),
-        ("median wait", |run| time(run.waits.median_s)),
-        ("95th percentile", |run| time(run.waits.p95_s)),
-        ("longest wait", |run| time(run.waits.longest_s)),
+        ("mean wait", |run| time(run.waits.mean_seconds)),
+        ("  for several GPUs", |run| time(run.multi_gpu_waits.mean_seconds)),
+        ("median wait", |run| time(run.waits.median_seconds)),
+        ("95th percentile", |run| time(run.waits.p95_seconds)),
+        ("longest wait", |run| time(run.waits.longest_seconds)),
         ("mean slowdown", |run| decimal(run.waits.slowdown, 1)),
         ("fairness", |run| decimal(run.fairness, 3)),
     ],
@@ -64,37 +60,35 @@ impl Report {
         let (jobs, rows, gpus) = (self.jobs, self.rows, self.gpus);
         let mut lines = vec![format!("{jobs} of {rows} tasks, on the {gpus} GPUs of {node}")];
         lines.extend(reasons(&self.skipped).into_iter().chain(self.notes.clone()));
-        let head = String::from_iter(lines.iter().map(|line| format!("{}\n", printable(line))));
-        Ok(format!("{head}\n{}", self.table()?))
+        Ok(format!("{}\n{}", output::lines(lines), self.table()?))
     }
 
     fn table(&self) -> anyhow::Result<String> {
-        let mut table = TabWriter::new(Vec::new());
+        let mut rows = Vec::new();
         let mut row = |label: &str, cell: &dyn Fn(&Metrics) -> String| {
-            let cells = self.runs.iter().map(|run| format!("\t{}", printable(&cell(run))));
-            writeln!(table, "{}{}", printable(label), String::from_iter(cells))
+            rows.push(Vec::from_iter([label.into()].into_iter().chain(self.runs.iter().map(cell))));
         };
         let gap = |_: &Metrics| String::new();
-        row("ORDERING", &|run| run.ordering.policy.clone())?;
-        row("PLACEMENT", &|run| run.placement.policy.clone())?;
+        row("ORDERING", &|run| run.ordering.policy.clone());
+        row("PLACEMENT", &|run| run.placement.policy.clone());
         for group in FIGURES {
-            group.iter().try_for_each(|(label, figure)| row(label, figure))?;
-            row("", &gap)?;
+            group.iter().for_each(|(label, figure)| row(label, figure));
+            row("", &gap);
         }
-        row("MEAN WAIT (SLOWDOWN)", &gap)?;
+        row("MEAN WAIT (SLOWDOWN)", &gap);
         let mut users = Vec::from_iter(self.runs.iter().take(1).flat_map(|run| &run.users));
         users.sort_by(|(_, a), (_, b)| b.gpu_hours.total_cmp(&a.gpu_hours));
         for &(name, user) in users.iter().take(LISTED) {
             let label =
                 format!("{name}: {} jobs, {:.1} GPU-hours", user.waits.jobs, user.gpu_hours);
-            let cell = |it: &Waits| format!("{} ({})", time(it.mean_s), decimal(it.slowdown, 1));
-            row(&label, &|run| or_dash(run.users.get(name).map(|user| cell(&user.waits))))?;
+            let cell =
+                |it: &Waits| format!("{} ({})", time(it.mean_seconds), decimal(it.slowdown, 1));
+            row(&label, &|run| or_dash(run.users.get(name).map(|user| cell(&user.waits))));
         }
         if users.len() > LISTED {
-            row(&format!("{} more in --json", users.len() - LISTED), &gap)?;
+            row(&format!("{} more in --json", users.len() - LISTED), &gap);
         }
-        let text = String::from_utf8(table.into_inner()?)?;
-        Ok(text.lines().flat_map(|line| [line.trim_end(), "\n"]).collect())
+        output::aligned(rows)
     }
 }
 

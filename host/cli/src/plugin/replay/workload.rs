@@ -18,7 +18,7 @@ pub const GPU: &str = "gpu";
 #[group(skip)]
 pub struct Shape {
     /// Skip the tasks that ran for longer, like 12h
-    #[arg(long, value_name = "TIME", value_parser = hostler_core::duration::parse)]
+    #[arg(long, value_name = "DURATION", value_parser = hostler_core::duration::parse)]
     longest: Option<Duration>,
     /// Multiply the times between arrivals: 2 halves the load
     #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = factor)]

@@ -5,7 +5,7 @@ use hostler_daemon::Workbench;
 use hostler_linux::boot;
 use hostler_sandbox::Plugin;
 
-use super::policy;
+use super::placement;
 use super::report::{Examination, Report, Verdict};
 use crate::rounds;
 
@@ -57,7 +57,7 @@ fn judged(plugin: &Plugin, bench: &Workbench, report: &Report) -> anyhow::Result
     if plugin.manifest().capabilities.judge {
         let mut vendors = bench.bundled_vendors()?;
         vendors.retain(|vendor| vendor.manifest().name != report.name);
-        let found = policy::discover(&vendors, &bench.hardware);
+        let found = placement::discover(&vendors, &bench.hardware);
         devices.extend(found.into_iter().flat_map(|(_, found)| found.devices));
     }
     Ok(devices)

@@ -1,11 +1,11 @@
 //! `hostler plugin test`: runs a plugin in the daemon's sandbox, and checks what it answers.
 
+mod discovery;
 mod health;
 mod log;
 mod ordering;
-mod policy;
+mod placement;
 mod report;
-mod vendor;
 
 use std::path::PathBuf;
 
@@ -65,8 +65,8 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
 fn try_all(plugin: &Plugin, bench: &Workbench, report: &mut Report) -> anyhow::Result<()> {
     for interface in Interface::ALL.into_iter().filter(|&interface| plugin.exports(interface)) {
         match interface {
-            Interface::Discovery => vendor::try_out(plugin, &bench.hardware, report),
-            Interface::Placement => policy::try_out(plugin, bench, report)?,
+            Interface::Discovery => discovery::try_out(plugin, &bench.hardware, report),
+            Interface::Placement => placement::try_out(plugin, bench, report)?,
             Interface::Health => health::try_out(plugin, bench, report)?,
             Interface::Ordering => ordering::try_out(plugin, report),
         }

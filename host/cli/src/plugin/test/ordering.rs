@@ -7,6 +7,7 @@ use hostler_core::{Account, Quantities, Ranking, Situation, Waiter};
 use hostler_sandbox::{Orderer, Plugin};
 
 use super::report::{Queue, Report, Turn, Verdict};
+use crate::output::counted;
 
 const GPU: &str = "example.com/gpu";
 const NIC: &str = "example.com/nic";
@@ -33,11 +34,7 @@ pub fn try_out(plugin: &Plugin, report: &mut Report) {
 /// Stops at the first wrong answer. The first answer of all is shown.
 fn ask(orderer: &mut Orderer, cases: &[Case], shown: &mut Option<Queue>) -> Verdict {
     for (about, situation) in cases {
-        let waiters = match situation.waiters.len() {
-            1 => "1 waiter".into(),
-            count => format!("{count} waiters"),
-        };
-        let asked = format!("asked about {about} ({waiters})");
+        let asked = format!("asked about {about} ({})", counted(situation.waiters.len(), "waiter"));
         match orderer.order(situation) {
             Ok(ranking) if shown.is_none() => *shown = Some(describe(about, situation, ranking)),
             Ok(_) => {}

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use hostler_core::{Condition, Device, Findings, Reading, and_list, printable};
+use hostler_api::Calls;
+use hostler_core::{Condition, Device, Findings, Reading, and_list};
 use hostler_sandbox::{CallError, Fault, Plugin, Standing};
 use serde::Serialize;
 
 use super::log::Line;
-use crate::output::{or_dash, table};
+use crate::output::{lines, or_dash, table};
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -30,7 +31,7 @@ pub struct Report {
     pub ranking: Option<Queue>,
     log: Vec<Line>,
     denied: Vec<String>,
-    calls: Vec<Timing>,
+    calls: Vec<Calls>,
     checks: Vec<Check>,
 }
 
@@ -70,14 +71,6 @@ pub struct Turn {
     pub waiter: usize,
     pub request: String,
     pub reason: String,
-}
-
-#[derive(Serialize)]
-struct Timing {
-    function: &'static str,
-    count: u64,
-    mean_ms: f64,
-    longest_ms: f64,
 }
 
 #[derive(Serialize)]
@@ -134,10 +127,13 @@ impl Report {
     }
 
     pub fn finish(&mut self, standing: Standing, log: Vec<Line>) {
-        let ms = |time: Duration| time.as_micros() as f64 / 1000.0;
-        let calls = standing.calls.into_iter().map(|(function, calls)| {
-            let mean_ms = ms(calls.time.div_f64(calls.count.max(1) as f64));
-            Timing { function, count: calls.count, mean_ms, longest_ms: ms(calls.longest) }
+        let micros = |time: Duration| time.as_micros() as u64;
+        let calls = standing.calls.into_iter().map(|(function, calls)| Calls {
+            function: function.into(),
+            count: calls.count,
+            failures: calls.failures,
+            mean_us: micros(calls.time) / calls.count.max(1),
+            max_us: micros(calls.longest),
         });
         (self.calls, self.denied, self.log) = (calls.collect(), standing.denied, log);
         self.passed = self.failed().is_empty();
@@ -168,10 +164,10 @@ impl Report {
         parts.push(section("Log", self.log.iter().map(|l| format!("{:<6}{}", l.level, l.message))));
         parts.push(section("Denied", self.denied.iter().cloned()));
         if !self.calls.is_empty() {
-            let row = |call: &Timing| {
-                let [mean, longest] =
-                    [call.mean_ms, call.longest_ms].map(|ms| format!("{ms:.2} ms"));
-                [call.function.into(), call.count.to_string(), mean, longest]
+            let row = |calls: &Calls| {
+                let time = |micros| format!("{:.2} ms", micros as f64 / 1000.0);
+                let Calls { function, count, mean_us, max_us, .. } = calls.clone();
+                [function, count.to_string(), time(mean_us), time(max_us)]
             };
             parts.push(table(["CALL", "TIMES", "MEAN", "LONGEST"], self.calls.iter().map(row))?);
         }
@@ -262,10 +258,6 @@ impl Check {
             }
         }
     }
-}
-
-fn lines(each: impl IntoIterator<Item = String>) -> String {
-    each.into_iter().map(|line| format!("{}\n", printable(&line))).collect()
 }
 
 /// Nothing, if there are no items.

@@ -7,10 +7,6 @@ use hostler_sandbox::{Discoverer, Hardware, Plugin};
 
 use super::report::{Environment, Report, Verdict};
 
-/// The kinds of link that say how near two devices are over PCIe, as `wit/types.wit` lists them.
-const PCIE_PATHS: [&str; 6] =
-    ["same-board", "pcie-switch", "pcie-switches", "host-bridge", "numa-node", "system"];
-
 pub fn try_out(plugin: &Plugin, hardware: &Hardware, report: &mut Report) {
     let discoverer = || plugin.discoverer(hardware.clone());
     let (Some(mut first), Some(mut fresh)) = (discoverer(), discoverer()) else { return };
@@ -95,7 +91,7 @@ fn rivals(found: &Findings) -> Vec<String> {
 fn repeated_links(found: &Findings) -> Vec<String> {
     let mut seen = BTreeSet::new();
     let repeated = found.links.iter().filter_map(|link| {
-        let kind = if PCIE_PATHS.contains(&link.kind.as_str()) { "PCIe" } else { &link.kind };
+        let kind = if link.is_fabric() { &link.kind } else { "PCIe" };
         let (a, b) = (link.a.min(link.b), link.a.max(link.b));
         let pair = and_list([a, b].map(|at| found.devices[at].label()));
         (!seen.insert((a, b, kind))).then(|| format!("{pair} have a second {kind} link"))

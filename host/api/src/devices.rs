@@ -1,0 +1,64 @@
+//! Devices, as the API shows them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+pub use hostler_core::Condition as Health;
+use hostler_core::{Amount, Attributes, DeviceId, FrontEnd, Labels, LeaseId, Remedy, Scope};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Drain;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Device {
+    pub id: DeviceId,
+    pub index: u32,
+    /// Its name in sentences, like `gpu 3`.
+    pub label: String,
+    pub resource: String,
+    pub class: String,
+    pub model: String,
+    pub pci: Option<String>,
+    pub numa_node: Option<u32>,
+    pub parent: Option<DeviceId>,
+    pub plugin: String,
+    pub health: Health,
+    /// Why it is not healthy.
+    pub reason: Option<String>,
+    /// The plugin that says so.
+    pub health_source: Option<String>,
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<crate::Timestamp>")]
+    pub health_since: Option<SystemTime>,
+    /// What ends its fault.
+    #[serde(deserialize_with = "crate::later::if_known")]
+    pub remedy: Option<Remedy>,
+    pub drain: Option<Drain>,
+    /// Why it cannot be leased, to follow "it is".
+    pub withheld: Option<String>,
+    /// The first few processes that compute on it without a lease. It is not leased meanwhile.
+    pub occupants: Vec<crate::Occupant>,
+    /// From its last check. One that could not be taken is absent.
+    pub readings: BTreeMap<String, f64>,
+    pub nodes: Vec<DeviceNode>,
+    pub attributes: Attributes,
+    /// The node's, and its own.
+    pub labels: Labels,
+    /// The cluster manager that has it to itself. Null if it is the people's.
+    #[serde(deserialize_with = "crate::later::if_known")]
+    pub owner: Option<FrontEnd>,
+    pub shareable: bool,
+    /// Those that have it, or a share of it.
+    pub leases: Vec<LeaseId>,
+    /// How much of it they have together.
+    pub booked: Amount,
+    pub simulated: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DeviceNode {
+    pub path: PathBuf,
+    pub scope: Scope,
+}

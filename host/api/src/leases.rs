@@ -1,0 +1,108 @@
+//! Leases, as the API shows them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use hostler_core::{
+    Amount, DeviceId, FrontEnd, Isolation, LeaseId, LeaseState, Outcome, Request, Workload,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Holds back the answer about a lease for as long as it stays in a state.
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Watch {
+    #[serde(rename = "while")]
+    pub state: Option<LeaseState>,
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Lease {
+    pub id: LeaseId,
+    pub state: LeaseState,
+    pub user: String,
+    pub uid: u32,
+    pub isolation: Isolation,
+    pub devices: Vec<DeviceId>,
+    /// How much it has of each device that it does not have whole.
+    pub shares: BTreeMap<DeviceId, Amount>,
+    /// The CPUs near its devices, each list like `0-7,16-23`.
+    pub cpus: Vec<String>,
+    #[serde(deserialize_with = "crate::later::request")]
+    pub request: Request,
+    pub queue: String,
+    /// It is for all of its user's processes, and has no job.
+    pub reservation: bool,
+    /// Set if a pod or a container has it.
+    #[serde(deserialize_with = "crate::later::if_known")]
+    pub workload: Option<Workload>,
+    /// How long it may last from its grant.
+    pub time_ms: Option<u64>,
+    /// When that ends it.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<crate::Timestamp>")]
+    pub ends: Option<SystemTime>,
+    /// Why it waits, why it got these devices, or why it still has them.
+    pub reason: String,
+    /// The lease whose job asked for this one.
+    pub within: Option<LeaseId>,
+    /// The job's first process, once one has entered.
+    pub pid: Option<i32>,
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "crate::Timestamp")]
+    pub created: SystemTime,
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<crate::Timestamp>")]
+    pub granted: Option<SystemTime>,
+    /// While it is releasing: why it ended.
+    #[serde(deserialize_with = "crate::later::if_known")]
+    pub outcome: Option<Outcome>,
+    /// While it waits: from 1, among the waiters that want any of the same devices.
+    pub position: Option<usize>,
+    /// While it waits: the devices that are in use now could not meet it.
+    pub stranded: bool,
+    /// While it waits: the leases that have devices which it could use.
+    pub holders: Vec<LeaseId>,
+    /// While it is releasing: the first few processes that keep it so.
+    pub blockers: Vec<Blocker>,
+    /// For each of its devices.
+    pub usage: Vec<crate::DeviceUse>,
+    pub idle: Option<crate::Idle>,
+    /// What its job should be told, such as that nothing is enforced.
+    pub warnings: Vec<String>,
+    /// Only for the process that is to use it, once it is active. Null removes a variable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<BTreeMap<String, Option<String>>>,
+    /// With `environment`: the guarded nodes that the job should be able to open.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<PathBuf>,
+    pub simulated: bool,
+}
+
+impl Lease {
+    /// Who has it, in a sentence, as the daemon says it too. A pod has no user.
+    pub fn holder(&self) -> String {
+        match &self.workload {
+            Some(pod) if pod.front_end == FrontEnd::Kubernetes => pod.to_string(),
+            _ => self.user.clone(),
+        }
+    }
+
+    /// For where there is no room for its holder.
+    pub fn pod_or_user(&self) -> &str {
+        self.workload.as_ref().and_then(|it| it.pod.as_ref()).unwrap_or(&self.user)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Blocker {
+    pub pid: i32,
+    /// As the process names itself.
+    pub program: String,
+    pub user: Option<String>,
+    /// It is no part of the job, but has one of its devices open. It is never signalled.
+    pub outside: bool,
+}

@@ -1,0 +1,60 @@
+//! How the node and its daemon stand.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use hostler_core::{Isolation, Labels};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Device, Fence, Lease, Maintenance, Queue};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Status {
+    pub version: String,
+    /// The file that the daemon follows. It need not exist.
+    pub config: PathBuf,
+    pub configuration: Configuration,
+    pub plugin_dir: PathBuf,
+    /// The simulated node, if the hardware is not real.
+    pub simulation: Option<String>,
+    /// What a lease has at least. A fence can make it `fenced`.
+    pub isolation: Isolation,
+    /// The kernel's mechanism, or why there is none.
+    pub isolation_reason: String,
+    pub maintenance: Option<Maintenance>,
+    pub fence: Fence,
+    /// What the operator should know, such as why a plugin found nothing.
+    pub notes: Vec<String>,
+    /// Why the latest write to the store failed, if it did.
+    pub store_error: Option<String>,
+    /// The version of each vendor's library that the daemon has loaded.
+    pub libraries: BTreeMap<String, String>,
+    pub devices: Vec<Device>,
+    pub leases: Vec<Lease>,
+    pub queues: Vec<Queue>,
+    /// The node's.
+    pub labels: Labels,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Configuration {
+    /// When the one in force was read.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "crate::Timestamp")]
+    pub loaded: SystemTime,
+    /// Why the file as it is now is not in force.
+    pub error: Option<ConfigError>,
+    /// The keys that have changed in the file, and keep their old values until a restart.
+    pub needs_restart: Vec<String>,
+    /// The values of the keys that are read only at start, except those that a flag overrides.
+    pub fixed: BTreeMap<String, serde_json::Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ConfigError {
+    /// From 1. Null if it is about the whole file.
+    pub line: Option<usize>,
+    pub message: String,
+}
