@@ -1,21 +1,13 @@
 //! Processes that compute without a lease, and what leases really use.
 
-pub mod idle;
+mod idle;
 mod shares;
 
 use hostler_api::{Occupant, Status};
 use hostler_core::LeaseState;
 use rustix::process::Signal;
 
-use crate::rig::{ALICE, ANY, BOB, EVERY, FakeGpu, Job, Kernel, Rig, gpu, on};
-
-fn stranger(rig: &Rig, user: Option<u32>) -> Job {
-    Job::spawn(rig.shell(user, "sh")).started()
-}
-
-fn compute(rig: &Rig, device: u32, pid: i32, flags: &str) {
-    rig.hostler(&format!("sim use {device} --pid {pid} {flags}")).succeeded();
-}
+use crate::rig::*;
 
 fn occupants(status: &Status, device: usize) -> Vec<i32> {
     status.devices[device].occupants.iter().map(|occupant| occupant.pid).collect()
@@ -23,7 +15,7 @@ fn occupants(status: &Status, device: usize) -> Vec<i32> {
 
 /// With the fake library's line for a process on GPU 0.
 fn listing(pid: i32) -> [FakeGpu; 1] {
-    [FakeGpu { extra: format!("process {pid} 100"), ..gpu("a", 1, 0) }]
+    [gpu("a", 1, 0).with(&format!("process {pid} 100"))]
 }
 
 #[test]
@@ -31,8 +23,8 @@ fn occupied_device_is_named_passed_over_and_served_when_its_process_ends() {
     on(&[Kernel::V2], |rig| {
         // So that nothing but the end of the process can free the device.
         rig.configure("health.interval = '1d'\ndiscovery.interval = '1d'").start();
-        let mut outsider = stranger(rig, Some(BOB));
-        compute(rig, 0, outsider.pid(), "");
+        let mut outsider = rig.login(Some(BOB));
+        rig.compute(0, outsider.pid(), "");
         let (user, program) = (Some(BOB.to_string()), Some("sh".into()));
         assert_eq!(
             rig.status().devices[0].occupants,
@@ -56,13 +48,13 @@ fn occupied_device_is_named_passed_over_and_served_when_its_process_ends() {
 #[test]
 fn first_grant_after_a_start_already_avoids_running_work() {
     on(ANY, |rig| {
-        let outsider = stranger(rig.start(), None);
-        compute(rig, 0, outsider.pid(), "--utilisation 0% --no-figures");
+        let outsider = rig.start().login(None);
+        rig.compute(0, outsider.pid(), "--utilisation 0% --no-figures");
         let waiter = rig.submit("--device 0");
         rig.stop(Signal::KILL);
         assert_eq!(rig.launch().lease_of(&waiter).state, LeaseState::Waiting);
         assert_eq!(occupants(&rig.status(), 0), [outsider.pid()]);
-        compute(rig, 0, outsider.pid(), "--stop");
+        rig.compute(0, outsider.pid(), "--stop");
         waiter.started();
     });
 }
@@ -70,17 +62,17 @@ fn first_grant_after_a_start_already_avoids_running_work() {
 #[test]
 fn jobs_processes_are_its_own_on_its_device_and_strangers_on_another() {
     on(EVERY, |rig| {
-        let (job, outsider) = (rig.start().run("--device 1"), stranger(rig, None));
+        let (job, outsider) = (rig.start().run("--device 1"), rig.login(None));
         let child = job.detach("sleep 600");
-        compute(rig, 1, job.pid(), "--utilisation 25% --memory 1GiB");
-        compute(rig, 1, child, "--utilisation 50% --memory 2GiB");
+        rig.compute(1, job.pid(), "--utilisation 25% --memory 1GiB");
+        rig.compute(1, child, "--utilisation 50% --memory 2GiB");
         assert_eq!(
             (occupants(&rig.status(), 1), rig.lease_of(&job).usage[0].utilisation),
             (vec![], Some(0.75))
         );
 
-        compute(rig, 1, outsider.pid(), "--utilisation 10% --memory 4GiB");
-        compute(rig, 2, child, "");
+        rig.compute(1, outsider.pid(), "--utilisation 10% --memory 4GiB");
+        rig.compute(2, child, "");
         let (status, lease) = (rig.status(), rig.lease_of(&job));
         assert_eq!([occupants(&status, 1), occupants(&status, 2)], [[outsider.pid()], [child]]);
         assert_eq!(status.devices[1].readings["utilisation"], 0.85);
@@ -111,15 +103,13 @@ fn jobs_that_come_and_go_are_never_taken_for_strangers() {
 fn monitor_occupies_a_device_only_where_the_driver_lists_no_processes() {
     on(&[Kernel::V2], |rig| {
         let _terminal = rig.use_fake_nvml().make_openable_node();
-        let monitor = stranger(rig, Some(BOB));
+        let monitor = rig.login(Some(BOB));
         assert_eq!(monitor.ask(&format!("exec 7<{}", rig.nvidia(0).display())), "");
         rig.configure("health.interval = '50ms'").plug_in(&[gpu("a", 1, 0)]).start();
         rig.hostler("run --gpus 1 --no-wait -- true").succeeded();
         rig.until_idle();
 
-        let unlisted = "gpu-fail nvmlDeviceGetComputeRunningProcesses_v2 3\n\
-                        gpu-fail nvmlDeviceGetComputeRunningProcesses_v3 3";
-        rig.plug_in(&[FakeGpu { extra: unlisted.into(), ..gpu("a", 1, 0) }]);
+        rig.plug_in(&[gpu("a", 1, 0).with(UNLISTED)]);
         rig.until("it counts", |status| occupants(status, 0) == [monitor.pid()]);
         let waiter = rig.submit("--gpus 1");
         assert_eq!(rig.lease_of(&waiter).state, LeaseState::Waiting);
@@ -132,7 +122,7 @@ fn monitor_occupies_a_device_only_where_the_driver_lists_no_processes() {
 fn process_that_the_daemon_cannot_see_occupies_and_a_system_service_does_not() {
     on(&[Kernel::V2], |rig| {
         // The largest pid there can be.
-        let (hidden, service) = ((1 << 22) - 1, stranger(rig, None));
+        let (hidden, service) = ((1 << 22) - 1, rig.login(None));
         let program = std::fs::read_link(format!("/proc/{}/exe", service.pid())).unwrap();
         rig.configure(&format!("isolation.system-services = [{:?}]", program.file_name().unwrap()));
         rig.configure("health.interval = '50ms'").use_fake_nvml().plug_in(&listing(hidden)).start();
@@ -144,7 +134,7 @@ fn process_that_the_daemon_cannot_see_occupies_and_a_system_service_does_not() {
         assert!(refused.contains(&format!("{hidden} (not visible to the daemon)")), "{refused}");
 
         rig.plug_in(&listing(service.pid())).run("--gpus 1");
-        let namesake = stranger(rig, Some(ALICE));
+        let namesake = rig.login(Some(ALICE));
         rig.plug_in(&listing(namesake.pid()));
         rig.until("a user's counts", |status| occupants(status, 0) == [namesake.pid()]);
     });
@@ -154,7 +144,7 @@ fn process_that_the_daemon_cannot_see_occupies_and_a_system_service_does_not() {
 fn use_is_tallied_without_figures_by_process_and_outlasts_the_daemon_and_the_lease() {
     on(ANY, |rig| {
         let job = rig.configure("health.interval = '20ms'").start().run("--device 0");
-        compute(rig, 0, job.pid(), "--utilisation 50% --no-figures");
+        rig.compute(0, job.pid(), "--utilisation 50% --no-figures");
         let tally = |more_than: f64| {
             rig.lease_when(&job, |lease| lease.usage[0].used_seconds > more_than).usage.remove(0)
         };

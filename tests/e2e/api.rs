@@ -117,15 +117,15 @@ fn placement_shows_a_choice_without_making_it() {
 #[test]
 fn tcp_port_only_reads_and_the_log_can_be_json() {
     on(ANY, |rig| {
-        rig.flags.extend(["--listen", "127.0.0.1:0", "--log-format", "json"].map(String::from));
-        let _job = rig.start().run("--gpus 1");
+        let address = rig.listen();
+        let _job = rig.run("--gpus 1");
         let log: Vec<Value> =
             rig.logged("granted").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         assert!(log.iter().any(|line| line["lease"] == 1 && line["level"] == "INFO"));
 
-        let address = log.iter().find_map(|line| line["address"].as_str()).unwrap();
-        let tcp =
-            |method, route| exchange(TcpStream::connect(address).unwrap(), method, route, TWO_GPUS);
+        let tcp = |method, route| {
+            exchange(TcpStream::connect(&address).unwrap(), method, route, TWO_GPUS)
+        };
         let (status, leases) = tcp("GET", "/v1/leases");
         assert_eq!(
             (status, &leases[0]["id"], leases[0].get("environment")),

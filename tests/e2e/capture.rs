@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -43,23 +42,15 @@ fn recording(rig: &Rig, file: &str) -> String {
     fs::read_to_string(rig.path(file)).unwrap()
 }
 
-fn may_make_nodes() -> bool {
-    let root = rustix::process::geteuid().is_root();
-    if !root {
-        skip("it needs root, to make device nodes");
-    }
-    root
-}
-
 #[test]
 fn recorded_gpus_replay_as_they_were_under_other_uuids_and_serve_leases() {
-    if !may_make_nodes() {
+    if !has_root() {
         return;
     }
     on(ANY, |rig| {
-        let extra = "memory 81559\nprocess 4242 100".into();
-        let lost = FakeGpu { extra: "error 15".into(), ..gpu(UUIDS[1], 2, 0) };
-        rig.use_fake_nvml().plug_in(&[FakeGpu { extra, ..gpu(UUIDS[0], 1, 1) }, lost]);
+        let extra = "memory 81559\nprocess 4242 100";
+        let lost = gpu(UUIDS[1], 2, 0).with("error 15");
+        rig.use_fake_nvml().plug_in(&[gpu(UUIDS[0], 1, 1).with(extra), lost]);
         rig.put("nvidia.wasm", hostler_sandbox::BUNDLED[0].1, 0o644);
         let log = format!(
             "6,1,10,-;usb 1-1: new device\n\
@@ -94,14 +85,13 @@ fn recorded_gpus_replay_as_they_were_under_other_uuids_and_serve_leases() {
 
 #[test]
 fn given_plugin_replays_with_its_nodes_and_its_programs_output() {
-    if !may_make_nodes() {
+    if !has_root() {
         return;
     }
     on(ANY, |rig| {
         rig.use_fake_nvml().tell_nvml("init-error 9").fit_boards(&TAGS);
         // The second board has no node, so it is withheld.
-        let (node, number) = (rig.path("root/dev/board0"), makedev(63, 100));
-        mknodat(CWD, node, FileType::CharacterDevice, Mode::RUSR, number).unwrap();
+        make_node(&rig.path("root/dev/board0"), 63, 100);
         rig.install_boardctl(&format!("echo {} passed", TAGS[1]));
         rig.configure("plugins.boards.settings = { run = 'diagnose', stat = 'yes' }");
         rig.put("root/dev/kmsg", "6,1,10,-;boardd: loaded\n6,2,20,-;keyboardd: loaded\n", 0o644);

@@ -13,11 +13,6 @@ use rustix::process::Signal;
 use crate::rig::*;
 use runtime::{Container, serving};
 
-fn fenced(rig: &mut Rig) -> &mut Rig {
-    let name = rig.arena().name.clone();
-    serving(rig).configure(&format!("fence.mode = 'enforce'\nfence.cgroups = ['{name}']"))
-}
-
 #[test]
 fn container_has_one_lease_of_all_its_devices_until_it_stops() {
     on(EVERY, |rig| {

@@ -1,8 +1,6 @@
 //! A damaged store or cache, a read-only disk and a wrong clock grant nothing twice and delete nothing.
 
 use std::fs;
-use std::path::Path;
-use std::process::Command;
 
 use rustix::mount::{MountFlags, mount_bind, mount_remount};
 use rustix::process::Signal;
@@ -99,9 +97,7 @@ fn read_only_state_folder_is_named_and_jobs_stay_confined() {
 
 #[test]
 fn clock_that_jumps_by_years_ends_no_lease_and_drops_no_history() {
-    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libfake-clock.so");
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fake-clock/clock.c");
-    Ran::of(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library)).succeeded();
+    let library = shared_library("fake-clock", "clock.c");
     on(ANY, |rig| {
         rig.variables = vec![("LD_PRELOAD", library.clone()), ("FAKE_CLOCK", rig.path("clock"))];
         rig.start().hostler("run --gpus 1 -- true").succeeded();

@@ -1,4 +1,4 @@
-//! `hostler doctor`, and the generated manual.
+//! `hostler doctor`.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -118,33 +118,9 @@ fn ways_around_isolation_are_named() {
         finds(rig, 0, "warning fence: it is not on no-such.slice");
 
         // No other test has this user, and the lowest uid is named first.
-        let login = Job::spawn(rig.shell(Some(10_001), "sh")).started();
+        let login = rig.login(Some(10_001));
         finds(rig, 0, "user 10001");
         fenced.write("cgroup.procs", login.pid());
         assert!(!examine(rig, "").1.contains("user 10001"));
-    });
-}
-
-#[test]
-fn completions_and_man_pages_have_every_command_but_the_hidden_ones() {
-    on(ANY, |rig| {
-        for shell in ["bash", "zsh", "fish"] {
-            let script = rig.hostler(&format!("completions {shell}")).succeeded().stdout;
-            assert!(script.contains("gpu-memory") && !script.contains("nvml-worker"), "{shell}");
-        }
-        let complete = "source <(hostler completions bash); COMP_WORDS=(hostler run --gpu-); COMP_CWORD=2; \
-                        _hostler hostler --gpu- run; echo $COMPREPLY";
-        assert_eq!(
-            Ran::of(&mut rig.shell(None, &format!("bash -c '{complete}'"))).stdout,
-            "--gpu-memory\n"
-        );
-
-        rig.hostler("man pages").succeeded();
-        let page = |name: &str| fs::read_to_string(rig.path("pages").join(name)).ok();
-        assert!(
-            page("hostler-run.1").unwrap().contains(r"\-\-gpus")
-                && page("hostler-plugin-new.1").is_some()
-        );
-        assert_eq!(page("hostler-nvml-worker.1"), None);
     });
 }

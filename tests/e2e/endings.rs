@@ -87,10 +87,7 @@ fn waiter_starts_only_after_the_killed_job_is_gone() {
     on(ENFORCING, |rig| {
         let mut job = rig.configure("leases.kill-after = '0s'").start().run("--device 0");
         let stuck = job.detach("sleep 600");
-        let freezer = match Freezer::hold(stuck) {
-            Ok(freezer) => freezer,
-            Err(why) => return skip(&why),
-        };
+        let Some(freezer) = Freezer::hold(stuck) else { return };
         job.kill();
         let dying = rig.lease_when(&job, |lease| lease.blockers.iter().map(|b| b.pid).eq([stuck]));
         assert_eq!(dying.state, LeaseState::Releasing);
@@ -112,10 +109,7 @@ fn waiter_starts_only_after_the_killed_job_is_gone() {
 fn first_process_that_is_killed_but_will_not_die_is_named_too() {
     on(ENFORCING, |rig| {
         let mut job = rig.start().run("--device 0");
-        let freezer = match Freezer::hold(job.pid()) {
-            Ok(freezer) => freezer,
-            Err(why) => return skip(&why),
-        };
+        let Some(freezer) = Freezer::hold(job.pid()) else { return };
         job.kill();
         let dying = rig.lease_when(&job, |lease| !lease.blockers.is_empty());
         assert_eq!((dying.state, dying.blockers[0].pid), (LeaseState::Releasing, job.pid()));
@@ -128,9 +122,7 @@ fn first_process_that_is_killed_but_will_not_die_is_named_too() {
 fn process_that_left_the_job_with_a_device_open_is_named_and_never_killed() {
     on(ENFORCING, |rig| {
         let _terminal = rig.use_fake_nvml().make_openable_node();
-        let unlisted = "gpu-fail nvmlDeviceGetComputeRunningProcesses_v2 3\n\
-                        gpu-fail nvmlDeviceGetComputeRunningProcesses_v3 3";
-        rig.plug_in(&[FakeGpu { extra: unlisted.into(), ..gpu("a", 1, 0) }]).start();
+        rig.plug_in(&[gpu("a", 1, 0).with(UNLISTED)]).start();
         rig.arena().delegate(ALICE);
         let mut job = rig.run_as(ALICE, "--gpus 1");
         assert_eq!(job.ask(&format!("exec 7<{}", rig.nvidia(0).display())), "");
@@ -164,10 +156,7 @@ fn monitor_that_has_a_device_open_counts_only_once_it_computes() {
         rig.until_idle();
 
         let mut job = rig.run("--gpus 1");
-        rig.plug_in(&[FakeGpu {
-            extra: format!("process {} 100", outsider.pid()),
-            ..gpu("a", 1, 0)
-        }]);
+        rig.plug_in(&[gpu("a", 1, 0).with(&format!("process {} 100", outsider.pid()))]);
         job.kill();
         let blocks =
             |lease: &hostler_api::Lease| lease.blockers.iter().any(|b| b.pid == outsider.pid());
@@ -187,7 +176,7 @@ fn system_service_that_has_a_device_open_does_not_count_but_a_users_namesake_doe
         until("both run", || (runs(&service) && runs(&namesake)).then_some(()));
         let extra = format!("process {} 1\nprocess {} 1", service.pid(), namesake.pid());
         let mut job = rig.plug_in(&[gpu("a", 1, 0)]).start().run("--gpus 1");
-        rig.plug_in(&[FakeGpu { extra, ..gpu("a", 1, 0) }]);
+        rig.plug_in(&[gpu("a", 1, 0).with(&extra)]);
 
         job.kill();
         let status = rig.until("one is named", |s| {

@@ -8,31 +8,17 @@ use rustix::process::Signal;
 
 use crate::rig::*;
 
-const NONE: [usize; 0] = [];
 const ALL: [usize; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
-
-fn fence(rig: &mut Rig, cgroup: &str) {
-    rig.configure(&format!("fence.mode = 'enforce'\nfence.cgroups = ['{cgroup}']"));
-}
-
-fn fence_the_arena(rig: &mut Rig) {
-    let name = rig.arena().name.clone();
-    fence(rig, &name);
-}
-
-fn login(rig: &Rig, user: Option<u32>) -> Job {
-    Job::spawn(rig.shell(user, "sh")).started()
-}
 
 #[test]
 fn fence_denies_all_but_leases_root_and_exempt_users() {
     on(V2, |rig| {
-        let earlier = login(rig, Some(ALICE));
-        fence_the_arena(rig);
+        let earlier = rig.login(Some(ALICE));
+        rig.fence_arena();
         let nodes = rig.configure(&format!("fence.exempt-users = ['{BOB}']")).start().nodes();
         assert_eq!(earlier.opens(&nodes), NONE);
-        assert_eq!(login(rig, None).opens(&nodes), ALL);
-        assert_eq!(login(rig, Some(BOB)).opens(&nodes), ALL);
+        assert_eq!(rig.login(None).opens(&nodes), ALL);
+        assert_eq!(rig.login(Some(BOB)).opens(&nodes), ALL);
 
         let (fenced, exempt) = (rig.run_as(ALICE, "--device 4"), rig.run_as(BOB, "--device 5"));
         assert_eq!((fenced.opens(&nodes), exempt.opens(&nodes)), (vec![4], vec![5]));
@@ -52,7 +38,7 @@ fn process_that_leaves_its_job_gains_devices_only_where_the_lease_admits_it() {
         assert_eq!(rig.lease_of(&job).isolation, Isolation::Confined);
         assert_eq!(job.opens_under(&leave, &rig.nodes()), ALL);
 
-        fence_the_arena(rig);
+        rig.fence_arena();
         rig.crash_and_restart();
         assert_eq!(rig.lease_of(&job).isolation, Isolation::Fenced);
         assert_eq!(job.opens_under(&leave, &rig.nodes()), NONE);
@@ -65,7 +51,7 @@ fn fence_that_its_user_can_climb_out_of_does_not_make_a_lease_fenced() {
     on(V2, |rig| {
         rig.arena().delegate(ALICE);
         let inner = rig.arena().child("inner");
-        fence(rig, &inner.name);
+        rig.fence(&inner.name);
         let mut command = rig.start().shell(Some(ALICE), "hostler run --gpus 1 -- sh");
         inner.start_in(&mut command);
         assert_eq!(rig.lease_of(&Job::spawn(command).started()).isolation, Isolation::Confined);
@@ -75,7 +61,7 @@ fn fence_that_its_user_can_climb_out_of_does_not_make_a_lease_fenced() {
 #[test]
 fn cgroup_inside_a_job_keeps_its_devices_where_the_kernel_can_tell() {
     on(V2, |rig| {
-        fence_the_arena(rig);
+        rig.fence_arena();
         let job = rig.start().run_as(ALICE, "--device 6");
         let inner = rig.arena().children()[0].join("inner");
         std::fs::create_dir(&inner).unwrap();
@@ -91,8 +77,8 @@ fn cgroup_inside_a_job_keeps_its_devices_where_the_kernel_can_tell() {
 fn fence_outlives_the_daemon_and_is_lifted_when_turned_off() {
     on(V2, |rig| {
         let unfenced = rig.config.clone();
-        fence_the_arena(rig);
-        let (nodes, user) = (rig.start().nodes(), login(rig, Some(ALICE)));
+        rig.fence_arena();
+        let (nodes, user) = (rig.start().nodes(), rig.login(Some(ALICE)));
         rig.crash_and_restart();
         rig.stop(Signal::TERM);
         assert_eq!(user.opens(&nodes), NONE);
@@ -106,11 +92,11 @@ fn fence_outlives_the_daemon_and_is_lifted_when_turned_off() {
 fn cgroup_that_appears_later_or_again_is_fenced() {
     on(V2, |rig| {
         let name = format!("{}/late", rig.arena().name);
-        fence(rig, &name);
+        rig.fence(&name);
         assert!(rig.start().shown().contains("late: it does not exist"));
         for _ in 0..2 {
             let late = rig.arena().child("late");
-            let user = login(rig, Some(ALICE));
+            let user = rig.login(Some(ALICE));
             late.write("cgroup.procs", user.pid());
             until("it is fenced", || user.opens(&rig.nodes()).is_empty().then_some(()));
             late.destroy();
@@ -121,7 +107,7 @@ fn cgroup_that_appears_later_or_again_is_fenced() {
 #[test]
 fn daemon_that_cannot_fence_does_not_start() {
     on(&[Kernel::V1, Kernel::Advisory], |rig| {
-        fence(rig, "no-such.slice");
+        rig.fence("no-such.slice");
         Ran::of(&mut rig.daemon()).failed(1, "cannot put up the fence: it needs cgroup v2");
     });
 }
@@ -130,7 +116,7 @@ fn daemon_that_cannot_fence_does_not_start() {
 fn fence_of_a_lost_store_is_pointed_out_and_can_be_lifted() {
     on(V2, |rig| {
         let unfenced = rig.config.clone();
-        fence_the_arena(rig);
+        rig.fence_arena();
         rig.start().stop(Signal::TERM);
         std::fs::remove_dir_all(rig.path("state")).unwrap();
         rig.config = unfenced;

@@ -1,9 +1,6 @@
 //! The `generic` plugin, on a simulated node and on a `/dev` of the test's own.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-
-use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
+use std::fs;
 
 use crate::rig::*;
 
@@ -29,9 +26,7 @@ fn make_nodes(rig: &mut Rig) -> &mut Rig {
     rig.put_link("root/dev/stdin", "/proc/self/fd/0");
     for (name, major, minor) in [("dsp0", 63, 7100), ("dsp1", 63, 7101), ("dsp2", 1, 3)] {
         let node = rig.path(&format!("root/dev/{name}"));
-        mknodat(CWD, &node, FileType::CharacterDevice, Mode::empty(), makedev(major, minor))
-            .unwrap();
-        fs::set_permissions(node, Permissions::from_mode(0o666)).unwrap();
+        make_node(&node, major, minor);
     }
     rig.flags.clear();
     manage(rig, "dsp", "/dev/dsp*").configure("discovery.root = 'root'")

@@ -59,7 +59,7 @@ fn control_nodes_and_other_devices_stay_open_and_a_copy_of_a_node_does_not() {
         assert_eq!(job.opens(&open).len(), open.len());
 
         assert_eq!(job.ask(&format!("cp -a {} copy", rig.nodes()[1].display())), "");
-        assert_eq!(job.opens(&[rig.path("copy")]), [0; 0]);
+        assert_eq!(job.opens(&[rig.path("copy")]), NONE);
     });
 }
 
@@ -86,7 +86,7 @@ fn run_inside_a_lease_can_only_narrow_it() {
             job.opens_under("hostler run --gpus 2 -- hostler run --device 2 --", &nodes),
             [2]
         );
-        assert_eq!(job.opens_under("hostler run --gpus 0 --", &nodes), [0; 0]);
+        assert_eq!(job.opens_under("hostler run --gpus 0 --", &nodes), NONE);
         assert!(
             job.ask("hostler run --gpus 3 -- true").contains("lease 1, which this runs in, has 2")
         );

@@ -12,7 +12,7 @@ use hostler_api::{Lease, Status};
 use hostler_kubelet::fake::Kubelet;
 use hostler_kubelet::{Delivery, Holding};
 
-use crate::rig::{Rig, until};
+use crate::rig::*;
 
 const GPU: &str = "nvidia.com/gpu";
 

@@ -1,10 +1,10 @@
-//! What the manual points to is there.
+//! The manual's links, and the pages that the binary writes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::rig::Ran;
+use crate::rig::*;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
@@ -51,4 +51,28 @@ fn every_test_that_a_guarantee_names_exists() {
     for name in names {
         assert!(listed.lines().any(|line| line == format!("{name}: test")), "{name}");
     }
+}
+
+#[test]
+fn completions_and_man_pages_have_every_command_but_the_hidden_ones() {
+    on(ANY, |rig| {
+        for shell in ["bash", "zsh", "fish"] {
+            let script = rig.hostler(&format!("completions {shell}")).succeeded().stdout;
+            assert!(script.contains("gpu-memory") && !script.contains("nvml-worker"), "{shell}");
+        }
+        let complete = "source <(hostler completions bash); COMP_WORDS=(hostler run --gpu-); COMP_CWORD=2; \
+                        _hostler hostler --gpu- run; echo $COMPREPLY";
+        assert_eq!(
+            Ran::of(&mut rig.shell(None, &format!("bash -c '{complete}'"))).stdout,
+            "--gpu-memory\n"
+        );
+
+        rig.hostler("man pages").succeeded();
+        let page = |name: &str| fs::read_to_string(rig.path("pages").join(name)).ok();
+        assert!(
+            page("hostler-run.1").unwrap().contains(r"\-\-gpus")
+                && page("hostler-plugin-new.1").is_some()
+        );
+        assert_eq!(page("hostler-nvml-worker.1"), None);
+    });
 }

@@ -9,10 +9,6 @@ use crate::rig::*;
 const SHARING: &str = "sharing.allow = true";
 const GIB: f64 = (1 << 30) as f64;
 
-fn compute(rig: &Rig, device: &str, job: &Job, flags: &str) {
-    rig.hostler(&format!("sim use {device} --pid {} {flags}", job.pid())).succeeded();
-}
-
 #[track_caller]
 fn totals(scrape: &Scrape, of: &str) -> [f64; 3] {
     let total = |what| scrape.sum(&format!("resource_{what}_devices {of}")).unwrap();
@@ -32,8 +28,8 @@ fn totals_follow_leases_shares_faults_drains_strangers_and_maintenance() {
 
         rig.hostler("sim fault 3 lost").succeeded();
         rig.hostler("drain 0").succeeded();
-        let stranger = Job::spawn(rig.shell(None, "sh")).started();
-        compute(rig, "4", &stranger, "");
+        let stranger = rig.login(None);
+        rig.compute(4, stranger.pid(), "");
         assert_eq!(gpus(), [5.0, 2.25, 2.75]);
         let scrape = rig.scrape();
         scrape.has(&[
@@ -62,8 +58,8 @@ fn two_jobs_on_one_gpu_each_read_their_own_use_or_nothing() {
     on(ANY, |rig| {
         rig.configure(SHARING).start();
         let [light, heavy] = [(); 2].map(|()| rig.run("--device 0 --share 0.5"));
-        compute(rig, "0", &light, "--utilisation 10% --memory 1GiB");
-        compute(rig, "0", &heavy, "--utilisation 60% --memory 2GiB");
+        rig.compute(0, light.pid(), "--utilisation 10% --memory 1GiB");
+        rig.compute(0, heavy.pid(), "--utilisation 60% --memory 2GiB");
         rig.scrape().has(&[
             ("device_utilisation_ratio index=0", 0.7),
             ("resource_utilisation_ratio", 0.7 / 8.0),
@@ -73,8 +69,8 @@ fn two_jobs_on_one_gpu_each_read_their_own_use_or_nothing() {
             ("lease_memory_booked_bytes lease=2", 16.0 * GIB),
         ]);
 
-        compute(rig, "0", &light, "--utilisation 10% --no-figures");
-        compute(rig, "0", &heavy, "--utilisation 60% --no-figures");
+        rig.compute(0, light.pid(), "--utilisation 10% --no-figures");
+        rig.compute(0, heavy.pid(), "--utilisation 60% --no-figures");
         rig.scrape()
             .has(&[("device_utilisation_ratio index=0", 0.7), ("lease_held_ratio", 1.0)])
             .lacks(&["lease_utilisation_ratio", "lease_memory_used_bytes"]);
@@ -101,7 +97,7 @@ fn every_vendors_resource_has_its_totals_and_one_with_no_capacity_spoils_none() 
 fn partitions_count_in_place_of_their_card() {
     on(&[Kernel::V2], |rig| {
         let extra = format!("memory 40960\npower 70500\n{TWO_INSTANCES}");
-        rig.use_fake_nvml().plug_in(&[FakeGpu { extra, ..gpu("a", 1, 0) }, gpu("b", 2, 1)]);
+        rig.use_fake_nvml().plug_in(&[gpu("a", 1, 0).with(&extra), gpu("b", 2, 1)]);
         make_capabilities(rig, 0);
         let _job = rig.start().run("--device MIG-x");
         let scrape = rig.scrape();
@@ -176,7 +172,7 @@ fn queues_use_outlasts_its_leases_and_an_idle_one_is_marked() {
         rig.configure("health.interval = '20ms'\nidle.window = '400ms'").configure(SHARING).start();
         let job = rig.run("--device 0 --share 0.5");
         rig.scrape_when("lease_idle lease=1", 1.0).has(&[("queue_used_seconds_total", 0.0)]);
-        compute(rig, "0", &job, "--utilisation 40%");
+        rig.compute(0, job.pid(), "--utilisation 40%");
         rig.lease_when(&job, |lease| lease.usage[0].used_seconds > 0.1);
         let scrape = rig.scrape();
         let of_lease = |what| scrape.sum(&format!("lease_{what}_seconds_total")).unwrap();

@@ -1,22 +1,15 @@
 //! NVIDIA's faults and partitions, from the fake library and the kernel log to a refused lease.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use hostler_api::Health::{self, Degraded, Healthy, Unhealthy};
 use hostler_api::Status;
-use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 
 use crate::rig::*;
 
-const V2: &[Kernel] = &[Kernel::V2];
 pub const TWO_INSTANCES: &str = "mig on\ninstance MIG-x 1 0 10240\ninstance MIG-y 2 0 10240";
-
-fn with(extra: &str, gpu: FakeGpu) -> FakeGpu {
-    FakeGpu { extra: extra.into(), ..gpu }
-}
 
 fn watch<'a>(rig: &'a mut Rig, gpus: &[FakeGpu]) -> &'a mut Rig {
     rig.use_fake_nvml().plug_in(gpus).configure("health.interval = '50ms'");
@@ -51,8 +44,7 @@ pub fn make_capabilities(rig: &Rig, card: u32) -> Vec<PathBuf> {
     let make = |(name, minor)| {
         writeln!(table, "gpu{card}/{name}/access {minor}").unwrap();
         let node = nodes.join(format!("nvidia-cap{minor}"));
-        mknodat(CWD, &node, FileType::CharacterDevice, Mode::empty(), makedev(62, minor)).unwrap();
-        fs::set_permissions(&node, Permissions::from_mode(0o666)).unwrap();
+        make_node(&node, 62, minor);
         node
     };
     ["gi1", "gi1/ci0", "gi2", "gi2/ci0"].into_iter().zip(card * 10..).map(make).collect()
@@ -80,11 +72,11 @@ fn history_with(rig: &Rig, text: &str) -> String {
 
 #[test]
 fn drivers_event_withholds_a_gpu_between_checks_and_its_log_line_adds_no_entry() {
-    on(V2, |rig| {
+    on(&[Kernel::V2], |rig| {
         let events = rig.path("events");
-        let gpus = [gpu("a", 1, 0), with(&format!("events {}", events.display()), gpu("b", 2, 1))];
+        let gpus = [gpu("a", 1, 0), gpu("b", 2, 1).with(&format!("events {}", events.display()))];
         watch(rig, &gpus);
-        rig.config = rig.config.replace("'50ms'", "'1h'");
+        rig.reconfigure("'50ms'", "'1h'");
         rig.start();
         append(&events, "8 31");
         history_with(rig, "XID 31");
@@ -103,7 +95,7 @@ fn drivers_event_withholds_a_gpu_between_checks_and_its_log_line_adds_no_entry()
 /// Scenario 11.
 #[test]
 fn one_line_of_configuration_changes_an_xids_action_without_a_restart() {
-    on(V2, |rig| {
+    on(&[Kernel::V2], |rig| {
         watch(rig, &[gpu("a", 1, 0), gpu("b", 2, 1)]).start();
         log_xid(rig, "01:00", 119);
         until_it_is(rig, "GPU-a", Unhealthy, "XID 119");
@@ -123,9 +115,9 @@ fn one_line_of_configuration_changes_an_xids_action_without_a_restart() {
 /// Scenario 12.
 #[test]
 fn cards_fault_withholds_all_its_instances_and_an_instances_fault_only_itself() {
-    on(V2, |rig| {
+    on(&[Kernel::V2], |rig| {
         let others = TWO_INSTANCES.replace("MIG-x", "MIG-v").replace("MIG-y", "MIG-w");
-        watch(rig, &[with(&others, gpu("a", 1, 0)), with(TWO_INSTANCES, gpu("b", 2, 1))]);
+        watch(rig, &[gpu("a", 1, 0).with(&others), gpu("b", 2, 1).with(TWO_INSTANCES)]);
         (0..2).for_each(|card| _ = make_capabilities(rig, card));
         rig.start();
         log_xid(rig, "02:00 GPU-I:01", 95);
@@ -140,16 +132,16 @@ fn cards_fault_withholds_all_its_instances_and_an_instances_fault_only_itself() 
 /// Scenario 14.
 #[test]
 fn gpu_whose_call_never_returns_is_unresponsive_alone_and_comes_back() {
-    on(V2, |rig| {
+    on(&[Kernel::V2], |rig| {
         let marker = rig.path("hang");
-        let a = || with(&format!("hang {}", marker.display()), gpu("a", 1, 0));
+        let a = || gpu("a", 1, 0).with(&format!("hang {}", marker.display()));
         watch(rig, &[a(), gpu("b", 2, 1)]).start();
         fs::write(&marker, "").unwrap();
         let status = until_it_is(rig, "GPU-a", Unhealthy, "unresponsive");
         assert_eq!(condition(&status, "GPU-b").0, Healthy);
         assert_eq!(rig.run("--gpus 1").ask("echo $HOSTLER_DEVICES"), "GPU-b");
 
-        rig.plug_in(&[a(), with("field 144 1", gpu("b", 2, 1))]);
+        rig.plug_in(&[a(), gpu("b", 2, 1).with("field 144 1")]);
         until_it_is(rig, "GPU-b", Degraded, "remapped at the next reset");
         assert_eq!(fs::read_to_string(&marker).unwrap(), ".", "only one call has been made");
 
@@ -161,7 +153,7 @@ fn gpu_whose_call_never_returns_is_unresponsive_alone_and_comes_back() {
 /// Scenario 15.
 #[test]
 fn versions_that_differ_are_named_and_cost_no_lease() {
-    on(V2, |rig| {
+    on(&[Kernel::V2], |rig| {
         let gpus = [gpu("a", 1, 0), gpu("b", 2, 1)];
         let nodes = [rig.nvidia(0), rig.nvidia(1)];
         watch(rig, &gpus).configure("discovery.interval = '100ms'");
@@ -180,7 +172,7 @@ fn versions_that_differ_are_named_and_cost_no_lease() {
 
         upgrade(rig);
         until_both_are_named(rig.start());
-        assert_eq!(rig.run("--gpus 0").opens(&nodes), [0; 0], "denied from the first start");
+        assert_eq!(rig.run("--gpus 0").opens(&nodes), NONE, "denied from the first start");
         until_it_is(rig.plug_in(&gpus), "GPU-a", Healthy, "");
 
         let job = rig.run("--device 0");
@@ -197,7 +189,7 @@ fn versions_that_differ_are_named_and_cost_no_lease() {
 #[test]
 fn job_keeps_its_instance_while_versions_differ() {
     on(ENFORCING, |rig| {
-        let gpus = [with(TWO_INSTANCES, gpu("a", 1, 0))];
+        let gpus = [gpu("a", 1, 0).with(TWO_INSTANCES)];
         watch(rig, &gpus).configure("discovery.interval = '100ms'");
         let nodes = [vec![rig.nvidia(0)], make_capabilities(rig, 0)].concat();
         let job = rig.start().run("--device MIG-x");
@@ -214,9 +206,9 @@ fn job_keeps_its_instance_while_versions_differ() {
 /// Scenario 16.
 #[test]
 fn card_that_supports_next_to_nothing_is_usable_and_its_readings_are_absent() {
-    on(V2, |rig| {
+    on(&[Kernel::V2], |rig| {
         let full = "memory 1024\nused 1\npower 70500\ntemperature 40\nuncorrected 0";
-        watch(rig, &[with("temperature 55", gpu("bare", 1, 0)), with(full, gpu("full", 2, 1))])
+        watch(rig, &[gpu("bare", 1, 0).with("temperature 55"), gpu("full", 2, 1).with(full)])
             .start();
         let devices = until("both have been read", || {
             let devices = rig.http("GET", "/v1/devices", "").1;
@@ -239,7 +231,7 @@ fn whole_gpu_and_instances_are_offered_and_a_mig_card_without_any_says_so() {
     on(ENFORCING, |rig| {
         watch(
             rig,
-            &[gpu("a", 1, 1), with("mig on", gpu("b", 2, 2)), with(TWO_INSTANCES, gpu("c", 3, 0))],
+            &[gpu("a", 1, 1), gpu("b", 2, 2).with("mig on"), gpu("c", 3, 0).with(TWO_INSTANCES)],
         );
         let nodes =
             [[0, 1, 2].map(|minor| rig.nvidia(minor)).to_vec(), make_capabilities(rig, 0)].concat();

@@ -25,7 +25,7 @@ fn daemon_without_a_driver_starts_and_says_why_it_has_no_gpus() {
         rig.hostler("run --gpus 0 -- true").succeeded();
 
         rig.stop(Signal::TERM);
-        rig.config = rig.config.replace("libfake-nvml.so", "libmissing.so");
+        rig.reconfigure("libfake-nvml.so", "libmissing.so");
         let missing = rig.start().hostler("devices --json").succeeded();
         assert_eq!(missing.stdout, "[]\n");
         assert!(
@@ -38,8 +38,8 @@ fn daemon_without_a_driver_starts_and_says_why_it_has_no_gpus() {
 #[test]
 fn job_that_asked_for_no_device_can_open_none_sick_ones_included() {
     on(ENFORCING, |rig| {
-        let lost = FakeGpu { extra: "error 15".into(), ..gpu("lost", 2, 1) };
-        let partitioned = FakeGpu { extra: "mig on".into(), ..gpu("mig", 3, 2) };
+        let lost = gpu("lost", 2, 1).with("error 15");
+        let partitioned = gpu("mig", 3, 2).with("mig on");
         rig.use_fake_nvml().plug_in(&[gpu("well", 1, 0), lost, partitioned]).start();
         let health = Vec::from_iter(rig.status().devices.iter().map(|device| device.health));
         assert_eq!(health, [Health::Healthy, Health::Unhealthy, Health::Unhealthy]);
@@ -47,7 +47,7 @@ fn job_that_asked_for_no_device_can_open_none_sick_ones_included() {
 
         let job =
             Job::spawn(rig.shell(None, "env CUDA_VISIBLE_DEVICES=0 hostler run --gpus 0 -- sh"));
-        assert_eq!(job.opens(&minors(rig, &[0, 1, 2])), [0; 0]);
+        assert_eq!(job.opens(&minors(rig, &[0, 1, 2])), NONE);
         assert_eq!(job.ask("echo \"[${CUDA_VISIBLE_DEVICES-unset}] [$HOSTLER_DEVICES]\""), "[] []");
         assert_eq!(rig.run("--gpus 1").opens(&minors(rig, &[0, 1, 2])), [0]);
     });
@@ -145,7 +145,7 @@ fn minors_with_gaps_are_granted_exactly() {
 fn job_runs_on_the_card_it_leased_whatever_order_it_inherited() {
     on(ENFORCING, |rig| {
         // The fastest card, which CUDA would put first, is last on the bus.
-        let fastest = FakeGpu { extra: "capability 9.0".into(), ..gpu("fast", 0xc1, 0) };
+        let fastest = gpu("fast", 0xc1, 0).with("capability 9.0");
         rig.use_fake_nvml().plug_in(&[gpu("a", 0x01, 2), gpu("b", 0x41, 1), fastest]).start();
         let inherited =
             "env CUDA_VISIBLE_DEVICES=2 CUDA_DEVICE_ORDER=FASTEST_FIRST NVIDIA_VISIBLE_DEVICES=all";
@@ -170,7 +170,7 @@ fn gpu_that_vanishes_with_its_driver_stays_denied() {
         rig.tell_nvml("init-error 9").until("it is gone", |status| status.devices.is_empty());
         rig.crash_and_restart();
         for job in [earlier, rig.run("--gpus 0")] {
-            assert_eq!(job.opens(&minors(rig, &[0])), [0; 0]);
+            assert_eq!(job.opens(&minors(rig, &[0])), NONE);
         }
     });
 }

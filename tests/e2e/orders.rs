@@ -67,7 +67,7 @@ fn excluded_devices_are_listed_and_denied_but_never_leased() {
         assert_eq!(withheld(rig), [1, 3, 4, 5, 6, 7]);
         assert!(rig.shown().contains("names \"GPU-typo\", which this node does not have"));
         rig.hostler("run --device 1 -- true").failed(125, "gpu 1 is excluded by devices.exclude");
-        assert_eq!(rig.run("--gpus 0").opens(&rig.nodes()), [0; 0]);
+        assert_eq!(rig.run("--gpus 0").opens(&rig.nodes()), NONE);
         assert_eq!(rig.run("--gpus 2").opens(&rig.nodes()), [0, 2]);
     });
 }
@@ -114,7 +114,7 @@ fn in_maintenance_no_process_of_ours_has_the_driver() {
             number: None,
         };
         let with_driver = || hostler_linux::holders::find(&[vec![node.clone()]]).unwrap()[0].len();
-        let holding = FakeGpu { extra: format!("hold {}", held.display()), ..gpu("a", 1, 0) };
+        let holding = gpu("a", 1, 0).with(&format!("hold {}", held.display()));
         briskly(rig)
             .configure("discovery.interval = '100ms'")
             .use_fake_nvml()

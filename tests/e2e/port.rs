@@ -5,19 +5,10 @@ use std::net::TcpStream;
 
 use hostler_api::{Overview, Topology, UtilisationHistory};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::rig::*;
 
 const API: &str = include_str!("../../docs/api.md");
-
-/// Starts the daemon, and gives the port's address.
-fn listen(rig: &mut Rig) -> String {
-    rig.flags.extend(["--listen", "127.0.0.1:0", "--log-format", "json"].map(String::from));
-    let log = rig.start().logged("listening");
-    let mut lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    lines.find_map(|line| line["address"].as_str().map(String::from)).unwrap()
-}
 
 /// The whole response.
 fn fetch(address: &str, host: &str, route: &str) -> String {
@@ -42,7 +33,7 @@ fn routes() -> Vec<String> {
 #[test]
 fn no_route_shows_arguments_or_environment() {
     on(ANY, |rig| {
-        let address = listen(rig);
+        let address = rig.listen();
         let submit = |flags: &str| {
             let line = format!("env TOKEN=sesame hostler run {flags} -- sh -s sesame");
             Job::spawn(rig.shell(None, &line))
@@ -51,7 +42,7 @@ fn no_route_shows_arguments_or_environment() {
         let waiter = submit("--device 0");
         let stranger = Job::spawn(rig.shell(None, "env TOKEN=sesame sh -s sesame")).started();
         for (device, job) in [(0, &holder), (1, &stranger)] {
-            rig.hostler(&format!("sim use {device} --pid {}", job.pid())).succeeded();
+            rig.compute(device, job.pid(), "");
         }
         rig.lease_of(&waiter);
         rig.until("gpu 1 is occupied", |status| !status.devices[1].occupants.is_empty());
@@ -67,7 +58,7 @@ fn no_route_shows_arguments_or_environment() {
 #[test]
 fn every_route_refuses_a_name_that_a_stranger_could_own() {
     on(ANY, |rig| {
-        let address = listen(rig.configure("listen-names = ['gpu1.lab.example']"));
+        let address = rig.configure("listen-names = ['gpu1.lab.example']").listen();
         let status = |host: &str, route: &str| fetch(&address, host, route)[9..12].to_owned();
         for route in routes() {
             assert_eq!(status("other.example:80", &route), "403", "{route}");
@@ -102,7 +93,7 @@ fn topology_has_the_links_and_history_has_the_readings() {
         let nvlinks = links.iter().filter(|link| link.kind == "nvlink");
         assert_eq!((devices.len(), nvlinks.map(|link| link.count).sum::<u32>()), (8, 24));
 
-        rig.hostler(&format!("sim use 3 --pid {} --utilisation 60%", job.pid())).succeeded();
+        rig.compute(3, job.pid(), "--utilisation 60%");
         let sampled = |wanted: Option<f32>| {
             until("it is sampled", || {
                 let history: UtilisationHistory = get(rig, "/v1/utilisation?last=1");

@@ -152,8 +152,8 @@ fn program_that_never_stops_printing_is_killed() {
 
 #[test]
 fn root_runs_no_program_that_others_could_replace() {
-    if !rustix::process::geteuid().is_root() {
-        return skip("it needs root");
+    if !has_root() {
+        return;
     }
     on(ANY, |rig| {
         prepare(rig, ECHO);

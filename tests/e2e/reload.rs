@@ -6,15 +6,11 @@ use std::io::Write;
 use hostler_api::{ConfigError, Status};
 use rustix::process::Signal;
 
-use crate::health::events;
+use crate::health::{events, withheld};
 use crate::rig::*;
 
-fn withheld(status: &Status) -> Vec<u32> {
-    status.devices.iter().filter(|d| d.withheld.is_some()).map(|d| d.index).collect()
-}
-
-fn until_withheld(rig: &Rig, indices: &[u32]) -> Status {
-    rig.until("the device list is followed", |status| withheld(status) == indices)
+fn until_withheld(rig: &Rig, indexes: &[usize]) -> Status {
+    until("the device list is followed", || (withheld(rig) == indexes).then(|| rig.status()))
 }
 
 #[track_caller]
@@ -44,7 +40,7 @@ fn broken_configuration_leaves_the_old_in_force_and_status_gives_its_line() {
         ] {
             rig.config = format!("{base}devices.exclude = [2]\n{mistake}\n");
             assert_eq!(refused(rig.save_config(), why).line, Some(line));
-            assert_eq!(withheld(&rig.status()), [1]);
+            assert_eq!(withheld(rig), [1]);
             let place = format!("hostler.toml, line {line}: ");
             assert!(rig.shown().contains(&place));
             rig.hostler("config check").failed(1, &place);
@@ -83,14 +79,14 @@ fn half_written_file_is_not_taken_and_an_empty_one_only_on_sighup() {
         let mut file = File::create(rig.path("hostler.toml")).unwrap();
         file.write_all(base.as_bytes()).unwrap();
         refused(rig, "open for writing");
-        assert_eq!(withheld(&rig.status()), [1]);
+        assert_eq!(withheld(rig), [1]);
         drop(file);
         until_withheld(rig, &[]);
 
         until_withheld(rig.save_config(), &[1]);
         fs::write(rig.path("hostler.toml"), "").unwrap();
         refused(rig, "it is empty");
-        assert_eq!(withheld(&rig.status()), [1]);
+        assert_eq!(withheld(rig), [1]);
         signal(rig.daemon_pid(), Signal::HUP);
         until_withheld(rig, &[]);
     });
@@ -137,7 +133,7 @@ fn shortened_interval_does_not_wait_for_the_long_one() {
             nvidia.calls.iter().find(|calls| calls.function == function).unwrap().count
         };
         let before = (calls(rig, "discover"), calls(rig, "check"));
-        rig.config = rig.config.replace("1h", "100ms");
+        rig.reconfigure("1h", "100ms");
         rig.save_config();
         until("both are called again and again", || {
             (calls(rig, "discover") > before.0 + 3 && calls(rig, "check") > before.1 + 24)

@@ -10,17 +10,6 @@ use rustix::process::Signal;
 
 use crate::rig::*;
 
-const NONE: [usize; 0] = [];
-
-fn fenced(rig: &mut Rig) -> &mut Rig {
-    let name = rig.arena().name.clone();
-    rig.configure(&format!("fence.mode = 'enforce'\nfence.cgroups = ['{name}']"))
-}
-
-fn login(rig: &Rig, user: Option<u32>) -> Job {
-    Job::spawn(rig.shell(user, "sh")).started()
-}
-
 /// Gives what the user is told.
 fn eval(shell: &Job, flags: &str) -> String {
     shell.ask(&format!("eval \"$(hostler reserve {flags})\""))
@@ -34,15 +23,11 @@ fn lease(rig: &Rig, id: u64) -> Lease {
     serde_json::from_value(rig.http("GET", &format!("/v1/leases/{id}"), "").1).unwrap()
 }
 
-fn compute(rig: &Rig, device: u32, pid: i32, flags: &str) {
-    rig.hostler(&format!("sim use {device} --pid {pid} {flags}")).succeeded();
-}
-
 #[test]
 fn fence_opens_to_every_process_of_the_user_and_closes_at_release() {
     on(V2, |rig| {
-        let nodes = fenced(rig).start().nodes();
-        let [shell, earlier, other] = [ALICE, ALICE, BOB].map(|uid| login(rig, Some(uid)));
+        let nodes = rig.fence_arena().start().nodes();
+        let [shell, earlier, other] = [ALICE, ALICE, BOB].map(|uid| rig.login(Some(uid)));
         let job = rig.run_as(ALICE, "--device 0");
         assert!(eval(&shell, "--device 3,5").contains("for another 4h"));
         assert_eq!([shell.opens(&nodes), earlier.opens(&nodes)], [[3, 5]; 2]);
@@ -61,9 +46,10 @@ fn fence_opens_to_every_process_of_the_user_and_closes_at_release() {
 #[test]
 fn variables_count_from_zero_only_while_the_fence_shows_these_devices_alone() {
     on(&[Kernel::V2], |rig| {
-        let devices = fenced(rig).configure(&format!("fence.exempt-users = ['{BOB}']")).start();
+        let devices =
+            rig.fence_arena().configure(&format!("fence.exempt-users = ['{BOB}']")).start();
         let ids = Vec::from_iter(devices.status().devices.iter().map(|it| it.id.to_string()));
-        let [first, second, exempt] = [ALICE, ALICE, BOB].map(|uid| login(rig, Some(uid)));
+        let [first, second, exempt] = [ALICE, ALICE, BOB].map(|uid| rig.login(Some(uid)));
         eval(&first, "--device 4,6");
         eval(&second, "--show");
         assert!(eval(&exempt, "--device 7").contains("this reservation is advisory"));
@@ -79,7 +65,7 @@ fn variables_count_from_zero_only_while_the_fence_shows_these_devices_alone() {
         rig.hostler("release 3").succeeded();
         eval(&first, "--show");
         assert_eq!(visible(&first), "0,1");
-        rig.config = rig.config.replace("'enforce'", "'audit'");
+        rig.reconfigure("'enforce'", "'audit'");
         rig.save_config().logged("because the fence no longer hides the others");
         assert_eq!(lease(rig, 1).isolation, Isolation::Advisory);
         eval(&first, "--show");
@@ -90,10 +76,10 @@ fn variables_count_from_zero_only_while_the_fence_shows_these_devices_alone() {
 #[test]
 fn user_is_told_when_the_fence_moves_off_the_shell_that_was_given_numbers() {
     on(&[Kernel::V2], |rig| {
-        let shell = login(fenced(rig).start(), Some(ALICE));
+        let shell = rig.fence_arena().start().login(Some(ALICE));
         eval(&shell, "--device 5");
         let (arena, other) = (rig.arena().name.clone(), rig.arena().child("other").name);
-        rig.config = rig.config.replace(&format!("'{arena}'"), &format!("'{other}'"));
+        rig.reconfigure(&format!("'{arena}'"), &format!("'{other}'"));
         rig.save_config().logged("because the fence no longer hides the others");
 
         rig.hostler("maintenance begin").succeeded();
@@ -105,7 +91,7 @@ fn user_is_told_when_the_fence_moves_off_the_shell_that_was_given_numbers() {
 fn shell_outside_the_fenced_cgroups_gets_ids_and_is_told_why() {
     on(&[Kernel::V2], |rig| {
         let name = rig.arena().child("elsewhere").name;
-        rig.configure(&format!("fence.mode = 'enforce'\nfence.cgroups = ['{name}']")).start();
+        rig.fence(&name).start();
         let shown = rig.hostler_as(ALICE, "reserve --device 1 --json").succeeded();
         assert!(shown.stderr.contains("the fence does not hold this process"));
         let lease = shown.json();

@@ -26,8 +26,7 @@ fn each_device_has_one_line_with_its_use_and_holder_and_then_come_the_waiters() 
     on(ANY, |rig| {
         let job = rig.configure("sharing.allow = true").start().run("--device 0 --time 4h");
         let _shares = [(); 2].map(|()| rig.run("--device 1 --share 0.25"));
-        rig.hostler(&format!("sim use 0 --pid {} --utilisation 93% --memory 12GiB", job.pid()))
-            .succeeded();
+        rig.compute(0, job.pid(), "--utilisation 93% --memory 12GiB");
         let _waiter = rig.submit("--gpus 8");
         let shown = rig.hostler("status").succeeded().stdout;
         let (first, user) = (cells(&shown, "gpu 0"), rig.lease_of(&job).user);

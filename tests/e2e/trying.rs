@@ -15,7 +15,7 @@ fn put_bundled(rig: &Rig) {
 fn inspect_shows_what_a_plugin_is_and_what_needs_a_grant() {
     on(ANY, |rig| {
         put_bundled(rig.fit_boards(&[]));
-        let sum = Ran::of(&mut rig.shell(None, "sha256sum boards.wasm")).stdout[..64].to_owned();
+        let sum = rig.digest("boards.wasm");
         rig.hostler("plugin inspect boards.wasm").succeeded().printed(&[
             "boards 0.1.0: Finds made-up boards\n",
             "exports discovery and ordering\n",
@@ -201,8 +201,8 @@ fn wrong_ranking_fails_with_the_queue_that_it_was_asked_about() {
 
 #[test]
 fn another_user_tests_a_plugin_beside_a_running_daemon() {
-    if !rustix::process::geteuid().is_root() {
-        return skip("it needs root");
+    if !has_root() {
+        return;
     }
     on(ANY, |rig| {
         let job = rig.fit_boards(&["A1"]).start().run("--gpus 1");

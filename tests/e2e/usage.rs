@@ -14,7 +14,7 @@ fn held_hours_are_set_against_used_ones_by_user_queue_and_device() {
         rig.configure("health.interval = '50ms'\nqueues.-lab = {}").start();
         let (busy, _idle) =
             (rig.run_as(ALICE, "--device 0 --queue=-lab"), rig.run_as(BOB, "--device 1,2"));
-        rig.hostler(&format!("sim use 0 --pid {} --utilisation 60%", busy.pid())).succeeded();
+        rig.compute(0, busy.pid(), "--utilisation 60%");
         let rate = |row: &UsageRow| Some(row.used_hours? / row.measured_hours);
         let row =
             |flags, name: &str| usage(rig, flags).rows.into_iter().find(|row| row.name == name);

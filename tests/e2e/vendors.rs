@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use hostler_api::{Device, Health};
 use serde_json::{Value, json};
 
-use crate::rig::{ANY, ENFORCING, Rig, on};
+use crate::rig::*;
 
 const KFD: &str = "class/kfd/kfd/topology/nodes";
 
@@ -192,7 +192,7 @@ fn exclusive_nics_are_denied_to_other_jobs() {
 /// Scenario 9.
 #[test]
 fn id_drain_and_history_follow_a_card_whose_render_node_moves() {
-    on(&[crate::rig::Kernel::V2], |rig| {
+    on(&[Kernel::V2], |rig| {
         let node = |device: &Device| device.nodes[0].path.file_name().unwrap().to_owned();
         let before = two_gpus_and_two_nics(rig).start().status().devices.remove(0);
         rig.hostler("drain 0 --note fan").succeeded();

@@ -7,7 +7,6 @@ use rustix::process::Signal;
 
 use crate::rig::*;
 
-const NONE: [usize; 0] = [];
 const KEY: &str = "env HOSTLER_YARN_KEY=0123456789abcdef";
 const NODE_MANAGER: u32 = 61003;
 
@@ -168,10 +167,7 @@ fn container_waits_for_a_killed_one_that_is_slow_to_die() {
     on(ENFORCING, |rig| {
         let nodes = serve(rig).start().nodes();
         let mut dying = container(rig, "c1", 6).started();
-        let freezer = match Freezer::hold(dying.pid()) {
-            Ok(freezer) => freezer,
-            Err(why) => return skip(&why),
-        };
+        let Some(freezer) = Freezer::hold(dying.pid()) else { return };
         dying.kill();
         rig.lease_when(&dying, |lease| lease.state == LeaseState::Releasing);
         let next = container(rig, "c2", 2);
@@ -229,8 +225,7 @@ fn without_the_daemon_a_container_starts_only_behind_the_fence() {
         rig.stop(Signal::KILL);
         unleased(rig).hears("no fence keeps this container from");
 
-        let fence = format!("fence.mode = 'enforce'\nfence.cgroups = ['{}']", rig.arena().name);
-        rig.configure(&fence).start();
+        rig.fence_arena().start();
         let leased = launch(rig, Some(BOB), lease(rig, "c1", "--resource yarn.io/gpu=1")).started();
         assert_eq!(rig.lease_of(&leased).isolation, Isolation::Fenced);
         rig.stop(Signal::KILL);

@@ -2,15 +2,13 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::fs::{OpenOptionsExt, fchown};
+use std::os::unix::fs::fchown;
 use std::time::SystemTime;
 
 use hostler_core::LeaseState;
 use rustix::process::Signal;
 
-use super::compute;
-use crate::rig::{ALICE, ANY, BOB, Job, Kernel, Rig, on, until};
+use crate::rig::*;
 
 const QUICK: &str = "health.interval = '20ms'\nidle.window = '400ms'";
 
@@ -20,33 +18,16 @@ fn watch(rig: &Rig, job: &Job) {
     rig.lease_when(job, |lease| lease.usage[0].measured_seconds > enough);
 }
 
-/// Its master, which never blocks, and the terminal.
-#[allow(unsafe_code)]
-pub fn pseudo_terminal() -> (File, File) {
-    let mut options = File::options();
-    options.read(true).write(true).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK);
-    let master = options.open("/dev/ptmx").unwrap();
-    let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
-    // SAFETY: both calls take a descriptor that is open, and the second gives a new one.
-    let terminal = unsafe {
-        assert_eq!(libc::unlockpt(master.as_raw_fd()), 0);
-        let terminal = libc::ioctl(master.as_raw_fd(), libc::TIOCGPTPEER, flags);
-        assert!(terminal >= 0);
-        File::from_raw_fd(terminal)
-    };
-    (master, terminal)
-}
-
 /// Scenario 24.
 #[test]
 fn job_that_stopped_working_and_one_that_never_started_are_idle_and_keep_their_devices() {
     on(ANY, |rig| {
         rig.configure(QUICK).configure("idle.grace = '0s'").start();
         let (worker, sleeper) = (rig.run("--device 0"), rig.run("--device 1"));
-        compute(rig, 0, worker.pid(), "--utilisation 90%");
+        rig.compute(0, worker.pid(), "--utilisation 90%");
         watch(rig, &worker);
         assert!(rig.lease_of(&worker).idle.is_none());
-        compute(rig, 0, worker.pid(), "--utilisation 0%");
+        rig.compute(0, worker.pid(), "--utilisation 0%");
         for job in [&worker, &sleeper] {
             let lease = rig.lease_when(job, |lease| lease.idle.is_some());
             assert!(lease.warnings.iter().any(|warning| warning.starts_with("this lease is idle")));
@@ -61,7 +42,7 @@ fn job_that_stopped_working_and_one_that_never_started_are_idle_and_keep_their_d
         let warnings =
             events.lines().filter(|line| line.contains("lease 2 ") && line.contains(said));
         assert_eq!(warnings.count(), 1, "{events}");
-        compute(rig, 1, sleeper.pid(), "--utilisation 10%");
+        rig.compute(1, sleeper.pid(), "--utilisation 10%");
         assert!(rig.lease_of(&sleeper).idle.is_none());
     });
 }
@@ -72,7 +53,7 @@ fn only_a_lease_that_is_known_to_be_idle_and_not_exempt_is_reclaimed() {
         rig.configure(QUICK).start();
         let (mut idle, exempt) = (rig.run_as(ALICE, "--device 0"), rig.run_as(BOB, "--device 1"));
         let (half_busy, unknown) = (rig.run("--device 2 --device 3"), rig.run("--device 4"));
-        compute(rig, 3, half_busy.pid(), "");
+        rig.compute(3, half_busy.pid(), "");
         rig.hostler("sim fault 4 hang").succeeded();
         let (waiter, id) = (rig.submit("--device 0"), rig.lease_of(&idle).id);
         rig.lease_when(&idle, |lease| lease.idle.is_some());

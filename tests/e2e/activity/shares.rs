@@ -2,8 +2,8 @@
 
 use hostler_core::LeaseState;
 
-use super::{compute, occupants, stranger};
-use crate::rig::{ANY, FakeGpu, Job, Kernel, Rig, gpu, on};
+use super::occupants;
+use crate::rig::*;
 
 const QUARTER: &str = "--gpus 0.25 --device 0";
 
@@ -17,8 +17,8 @@ fn each_share_shows_its_own_use_or_none_and_the_card_their_sum() {
     on(ANY, |rig| {
         let jobs = two_shares(rig);
         let figures = |flags: &str| {
-            compute(rig, 0, jobs[0].pid(), &format!("--utilisation 10% {flags}"));
-            compute(rig, 0, jobs[1].pid(), &format!("--utilisation 60% {flags}"));
+            rig.compute(0, jobs[0].pid(), &format!("--utilisation 10% {flags}"));
+            rig.compute(0, jobs[1].pid(), &format!("--utilisation 60% {flags}"));
             let card = rig.status().devices[0].readings["utilisation"];
             (card, jobs.each_ref().map(|job| rig.lease_of(job).usage[0].utilisation))
         };
@@ -32,7 +32,7 @@ fn idle_share_is_found_beside_a_busy_one() {
     on(ANY, |rig| {
         let [busy, idle] =
             two_shares(rig.configure("health.interval = '20ms'\nidle.window = '400ms'"));
-        compute(rig, 0, busy.pid(), "");
+        rig.compute(0, busy.pid(), "");
         let since = rig.lease_of(&idle).usage[0].measured_seconds;
         rig.lease_when(&idle, |it| it.usage[0].measured_seconds > since + 1.0 && it.idle.is_some());
         assert!(rig.lease_of(&busy).idle.is_none());
@@ -42,8 +42,8 @@ fn idle_share_is_found_beside_a_busy_one() {
 #[test]
 fn stranger_on_a_shared_card_blocks_further_shares() {
     on(ANY, |rig| {
-        let (jobs, mut outsider) = (two_shares(rig), stranger(rig, None));
-        jobs.iter().chain([&outsider]).for_each(|job| compute(rig, 0, job.pid(), ""));
+        let (jobs, mut outsider) = (two_shares(rig), rig.login(None));
+        jobs.iter().chain([&outsider]).for_each(|job| rig.compute(0, job.pid(), ""));
         assert_eq!(occupants(&rig.status(), 0), [outsider.pid()]);
         let waiter = rig.submit(QUARTER);
         assert_eq!(rig.lease_of(&waiter).state, LeaseState::Waiting);
@@ -60,18 +60,18 @@ fn share_that_overruns_is_flagged_or_by_choice_ended_and_its_neighbour_is_not() 
         let Some(hostler_core::Value::Integer(card)) = card else { panic!("{card:?}") };
         let (id, booked) = (rig.lease_of(&greedy).id, card / 4);
         let overruns = |rig: &Rig, job| rig.lease_of(job).usage[0].overrun;
-        compute(rig, 0, modest.pid(), &format!("--memory {booked}"));
-        compute(rig, 0, greedy.pid(), &format!("--memory {}", booked + 1));
+        rig.compute(0, modest.pid(), &format!("--memory {booked}"));
+        rig.compute(0, greedy.pid(), &format!("--memory {}", booked + 1));
         assert_eq!([overruns(rig, &greedy), overruns(rig, &modest)], [true, false]);
         let mib = booked >> 20;
         let said = format!("uses {} MiB of gpu 0 where its share is {mib} MiB", mib + 1);
         assert!(rig.lease_of(&greedy).warnings.contains(&format!("this lease {said}")));
         assert!(rig.hostler("status").stdout.contains(&said));
-        compute(rig, 0, greedy.pid(), "--memory 1GiB");
+        rig.compute(0, greedy.pid(), "--memory 1GiB");
         assert!(!overruns(rig, &greedy));
         assert_eq!(rig.hostler("events").stdout.matches(&said).count(), 1);
 
-        compute(rig, 0, greedy.pid(), &format!("--memory {}", booked + 1));
+        rig.compute(0, greedy.pid(), &format!("--memory {}", booked + 1));
         rig.configure("sharing.overrun = 'end'").save_config();
         assert!(rig.fate(id).ends_with(&format!("overran its share: it {said}")));
         assert!(!greedy.ended().success());
@@ -86,7 +86,7 @@ fn share_ends_while_its_neighbour_has_the_card_open() {
         let [first, second] = two_shares(rig.plug_in(&[gpu("a", 1, 0)]));
         assert_eq!(second.ask(&format!("exec 7<{}", rig.nvidia(0).display())), "");
         let extra = format!("process {} 100", second.pid());
-        let id = rig.plug_in(&[FakeGpu { extra, ..gpu("a", 1, 0) }]).lease_of(&first).id;
+        let id = rig.plug_in(&[gpu("a", 1, 0).with(&extra)]).lease_of(&first).id;
         drop(first);
         assert!(rig.fate(id).ends_with("it finished"));
         assert_eq!(rig.lease_of(&second.started()).state, LeaseState::Active);

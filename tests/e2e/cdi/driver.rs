@@ -5,7 +5,6 @@ use std::io::Read;
 use std::path::Path;
 use std::process::Command;
 
-use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 
 use super::{Edits, ON, container_notes, edits, edits_when, remedy_for, specs};
@@ -36,9 +35,9 @@ fn uninstall(rig: &Rig, version: &str) {
     fs::remove_dir_all(rig.path(&format!("driver/lib/firmware/nvidia/{version}"))).unwrap();
 }
 
-fn make_node(rig: &Rig, name: &str, major: u32, minor: u32) {
+fn replace_node(rig: &Rig, name: &str, major: u32, minor: u32) {
     let new = rig.path("root/dev/new");
-    mknodat(CWD, &new, FileType::CharacterDevice, Mode::RUSR, makedev(major, minor)).unwrap();
+    make_node(&new, major, minor);
     fs::rename(new, rig.path(&format!("root/dev/{name}"))).unwrap();
 }
 
@@ -64,7 +63,7 @@ fn spec_is_replaced_whole_and_unasked_when_the_version_or_a_major_number_changes
         let (old, new) = ("570.86.15", "575.51.03");
         rig.use_fake_nvml().plug_in(&[gpu("a", 1, 0)]).configure(ON);
         rig.configure("driver.root = 'driver'\ndiscovery.interval = '100ms'");
-        make_node(rig, "nvidia-uvm", 61, 7000);
+        replace_node(rig, "nvidia-uvm", 61, 7000);
         install(rig, old);
         load(rig, old);
         rig.start();
@@ -86,7 +85,7 @@ fn spec_is_replaced_whole_and_unasked_when_the_version_or_a_major_number_changes
         let after = edits_when(rig, "gpu=0", |edits| is_of(edits, new));
         assert!(!format!("{after:?}").contains(old));
 
-        make_node(rig, "nvidia-uvm", 62, 7000);
+        replace_node(rig, "nvidia-uvm", 62, 7000);
         let after = edits_when(rig, "gpu=0", |it| major_of(it, "/dev/nvidia-uvm") == Some(62));
         assert!(is_of(&after, new));
 
@@ -117,7 +116,7 @@ fn missing_control_node_and_library_are_reported_until_they_are_there() {
         rig.use_fake_nvml().plug_in(&[gpu("a", 1, 0)]).configure(ON);
         rig.configure("driver.root = 'driver'\ndiscovery.interval = '100ms'");
         for (minor, name) in (7001..).zip(["nvidiactl", "nvidia-modeset", "nvidia-uvm-tools"]) {
-            make_node(rig, name, 61, minor);
+            replace_node(rig, name, 61, minor);
         }
         rig.start();
         assert!(remedy_for(rig, "will lack /dev/nvidia-uvm, which").contains("kernel modules"));
@@ -127,7 +126,7 @@ fn missing_control_node_and_library_are_reported_until_they_are_there() {
         let lacking = edits(rig, "gpu=0");
         assert_eq!((lacking.list("deviceNodes").len(), lacking.list("mounts").len()), (4, 0));
 
-        make_node(rig, "nvidia-uvm", 61, 7000);
+        replace_node(rig, "nvidia-uvm", 61, 7000);
         install(rig, "580.65.06");
         until("nothing is noted", || container_notes(rig).is_empty().then_some(()));
         assert_eq!(major_of(&edits(rig, "gpu=0"), "/dev/nvidia-uvm"), Some(61));
@@ -140,7 +139,7 @@ fn daemon_in_a_container_loads_nvml_from_the_driver_root_and_names_files_as_the_
         rig.use_fake_nvml().plug_in(&[gpu("a", 1, 0)]);
         let named =
             rig.config.lines().find(|it| it.starts_with("nvml.library")).unwrap().to_owned();
-        rig.config = rig.config.replace(&named, "");
+        rig.reconfigure(&named, "");
         rig.configure("driver = { root = '/opt/on-host', seen-at = 'driver' }");
         rig.configure("discovery.interval = '100ms'").configure(ON).start();
         assert!(rig.shown().contains("is not in the driver root"), "{}", rig.shown());

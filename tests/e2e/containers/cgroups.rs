@@ -2,11 +2,8 @@
 
 use hostler_core::Isolation;
 
-use super::fenced;
 use super::runtime::{Container, enter, new_id, serving};
 use crate::rig::*;
-
-const NONE: [usize; 0] = [];
 
 fn warns_of_exec(rig: &Rig, container: &Container) -> bool {
     container.lease(rig).warnings.iter().any(|warning| warning.contains("`exec`"))
@@ -15,7 +12,7 @@ fn warns_of_exec(rig: &Rig, container: &Container) -> bool {
 #[test]
 fn container_and_what_is_started_in_it_later_pass_the_fence() {
     on(V2, |rig| {
-        let nodes = fenced(rig).start().nodes();
+        let nodes = serving(rig).fence_arena().start().nodes();
         let container = Container::create(rig);
         assert_eq!(container.shell.opens(&nodes), NONE);
         let container = container.start(rig, &["--device 2"]);
@@ -27,7 +24,7 @@ fn container_and_what_is_started_in_it_later_pass_the_fence() {
 #[test]
 fn cgroup_that_others_are_or_may_be_in_is_neither_granted_nor_killed() {
     on(V2, |rig| {
-        let nodes = fenced(rig).start().nodes();
+        let nodes = serving(rig).fence_arena().start().nodes();
         for (case, engine) in [("shared", None), ("unnamed", None), ("not delegated", Some(ALICE))]
         {
             let id = new_id();
@@ -54,7 +51,7 @@ fn rootless_container_under_a_subordinate_uid_is_its_users_and_fenced() {
         if Ran::of(&mut rig.shell(Some(ALICE), "unshare --user true")).code != Some(0) {
             return skip("users may not make user namespaces");
         }
-        let nodes = fenced(rig).start().nodes();
+        let nodes = serving(rig).fence_arena().start().nodes();
         let id = new_id();
         let cgroup = rig.arena().child(&id);
         cgroup.delegate(ALICE);

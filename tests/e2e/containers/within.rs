@@ -2,7 +2,6 @@
 
 use hostler_core::{LeaseId, LeaseState};
 
-use super::fenced;
 use super::runtime::{Container, enter, serving};
 use crate::rig::*;
 
@@ -75,7 +74,7 @@ fn job_outlasts_its_container() {
 #[test]
 fn container_on_a_reservation_passes_the_fence_and_ends_with_it() {
     on(V2, |rig| {
-        fenced(rig).start().hostler_as(BOB, "reserve --device 2,3").succeeded();
+        serving(rig).fence_arena().start().hostler_as(BOB, "reserve --device 2,3").succeeded();
         let mut container = Container::create(rig).start(rig, &["--lease 1"]);
         assert_eq!(container.shell.opens(&rig.nodes()), [2, 3]);
         assert_eq!(container.lease(rig).uid, BOB);

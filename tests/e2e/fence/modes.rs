@@ -6,12 +6,12 @@ use hostler_api::{Denial, FenceMode};
 use hostler_core::Isolation;
 use rustix::process::Signal;
 
-use super::{ALL, NONE, fence, fence_the_arena, login};
+use super::ALL;
 use crate::reload::refused;
 use crate::rig::*;
 
 fn switch(rig: &mut Rig, from: &str, to: &str, mode: FenceMode) {
-    rig.config = rig.config.replace(&format!("mode = '{from}'"), &format!("mode = '{to}'"));
+    rig.reconfigure(&format!("mode = '{from}'"), &format!("mode = '{to}'"));
     rig.save_config().until("the mode is followed", |status| status.fence.mode == mode);
 }
 
@@ -25,9 +25,9 @@ fn denial(rig: &Rig, uid: u32, wanted: impl Fn(&Denial) -> bool) -> Denial {
 #[test]
 fn fence_goes_from_off_through_audit_to_enforce_and_back_under_running_work() {
     on(V2, |rig| {
-        fence_the_arena(rig);
-        rig.config = rig.config.replace("'enforce'", "'off'");
-        let (nodes, user) = (rig.start().nodes(), login(rig, Some(ALICE)));
+        rig.fence_arena();
+        rig.reconfigure("'enforce'", "'off'");
+        let (nodes, user) = (rig.start().nodes(), rig.login(Some(ALICE)));
         let job = rig.run_as(BOB, "--device 5");
         assert_eq!(user.opens(&nodes), ALL);
 
@@ -61,9 +61,9 @@ fn fence_goes_from_off_through_audit_to_enforce_and_back_under_running_work() {
 #[test]
 fn audit_goes_on_while_the_daemon_is_down_and_names_the_process_where_the_kernel_can() {
     on(V2, |rig| {
-        fence_the_arena(rig);
-        rig.config = rig.config.replace("'enforce'", "'audit'");
-        let (nodes, user) = (rig.start().nodes(), login(rig, Some(ALICE)));
+        rig.fence_arena();
+        rig.reconfigure("'enforce'", "'audit'");
+        let (nodes, user) = (rig.start().nodes(), rig.login(Some(ALICE)));
         rig.stop(Signal::KILL);
         let said = user.ask(&format!("true < {}", nodes[3].display()));
         assert!(said.contains("No such device"), "{said}");
@@ -76,12 +76,12 @@ fn audit_goes_on_while_the_daemon_is_down_and_names_the_process_where_the_kernel
 #[test]
 fn flood_from_one_user_takes_one_entry_and_hides_nobody() {
     on(V2, |rig| {
-        fence_the_arena(rig);
+        rig.fence_arena();
         let nodes = rig.start().nodes();
-        assert_eq!(login(rig, Some(BOB)).opens(&nodes[..1]), NONE);
+        assert_eq!(rig.login(Some(BOB)).opens(&nodes[..1]), NONE);
         let paths = Vec::from_iter(nodes.iter().map(|node| node.to_str().unwrap())).join(" ");
         let flood = format!("for _ in $(seq 2500); do echo {paths}; done | xargs -P2 -n2000 cat");
-        login(rig, Some(ALICE)).ask(&format!("{flood} 2>/dev/null"));
+        rig.login(Some(ALICE)).ask(&format!("{flood} 2>/dev/null"));
         denial(rig, ALICE, |denial| denial.count == 20_000);
         let listed = rig.status().fence.denials.into_iter().map(|d| (d.uid, d.count));
         assert_eq!(Vec::from_iter(listed), [(ALICE, 20_000), (BOB, 1)]);
@@ -92,7 +92,7 @@ fn flood_from_one_user_takes_one_entry_and_hides_nobody() {
 #[test]
 fn list_of_denials_is_bounded_and_says_how_many_it_leaves_out() {
     on(&[Kernel::V2], |rig| {
-        fence_the_arena(rig);
+        rig.fence_arena();
         let try_it = format!("cat {}", rig.start().nodes()[0].display());
         for uid in 62_000..62_070 {
             Ran::of(&mut rig.shell(Some(uid), &try_it)).failed(1, "not permitted");
@@ -114,9 +114,9 @@ fn admin_group_passes_the_fence_for_as_long_as_one_is_a_member() {
         for file in ["passwd", "group"] {
             rustix::mount::mount_bind(rig.path(file), format!("/etc/{file}")).unwrap();
         }
-        fence_the_arena(rig);
+        rig.fence_arena();
         let nodes = rig.start().nodes();
-        let (alice, bob) = (login(rig, Some(ALICE)), login(rig, Some(BOB)));
+        let (alice, bob) = (rig.login(Some(ALICE)), rig.login(Some(BOB)));
         let job = rig.run_as(ALICE, "--gpus 1");
 
         rig.configure("admin-group = 'keepers'").save_config().logged("changes admin-group");
@@ -135,14 +135,14 @@ fn admin_group_passes_the_fence_for_as_long_as_one_is_a_member() {
 fn fence_moves_to_other_cgroups_and_takes_new_exemptions_live() {
     on(V2, |rig| {
         let (first, second) = (rig.arena().child("first"), rig.arena().child("second"));
-        fence(rig, &first.name);
+        rig.fence(&first.name);
         let nodes = rig.start().nodes();
-        let (alice, bob) = (login(rig, Some(ALICE)), login(rig, Some(BOB)));
+        let (alice, bob) = (rig.login(Some(ALICE)), rig.login(Some(BOB)));
         first.write("cgroup.procs", alice.pid());
         second.write("cgroup.procs", bob.pid());
         assert_eq!((alice.opens(&nodes), bob.opens(&nodes)), (NONE.into(), ALL.into()));
 
-        rig.config = rig.config.replace("/first", "/second");
+        rig.reconfigure("/first", "/second");
         rig.save_config().logged("changes fence.cgroups");
         assert_eq!(bob.opens(&nodes), NONE);
         until("the old fence is lifted", || (alice.opens(&nodes) == ALL).then_some(()));
@@ -155,18 +155,18 @@ fn fence_moves_to_other_cgroups_and_takes_new_exemptions_live() {
 #[test]
 fn fence_that_cannot_go_up_leaves_all_as_it_was() {
     on(V2, |rig| {
-        fence_the_arena(rig);
-        let (nodes, user) = (rig.start().nodes(), login(rig, Some(ALICE)));
-        rig.config = rig.config.replace("'enforce'", "'audit'");
-        rig.config =
-            rig.config.replace(&rig.arena().name, &format!("{}/cgroup.procs", rig.arena().name));
+        rig.fence_arena();
+        let (nodes, user) = (rig.start().nodes(), rig.login(Some(ALICE)));
+        rig.reconfigure("'enforce'", "'audit'");
+        let arena = rig.arena().name.clone();
+        rig.reconfigure(&arena, &format!("{arena}/cgroup.procs"));
         refused(rig.configure("devices.exclude = [0]").save_config(), "cgroup.procs");
         assert_eq!(user.opens(&nodes), NONE);
         let status = rig.status();
         assert_eq!((status.fence.mode, &status.devices[0].withheld), (FenceMode::Enforce, &None));
     });
     on(&[Kernel::V1], |rig| {
-        fence(rig.start(), "no-such.slice");
+        rig.start().fence("no-such.slice");
         refused(rig.save_config(), "it needs cgroup v2, but cgroup v1 is in use");
         rig.hostler("config check").failed(1, "line 2: fence.mode: cannot put up the fence");
     });

@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_core::{DeviceNumber, Uptime};
 use hostler_linux::{Feature, Fence, Isolator, Version};
-use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 
-use super::{NONE, login};
 use crate::rig::*;
 
 fn numbers(minors: &[u32]) -> BTreeSet<DeviceNumber> {
@@ -18,15 +16,14 @@ fn fence_is_open_to_a_user_for_the_given_nodes_alone() {
     on(V2, |rig| {
         let nodes = [0, 1, 2].map(|minor| {
             let node = rig.path(&format!("node{minor}"));
-            mknodat(CWD, &node, FileType::CharacterDevice, Mode::RUSR, makedev(60, minor)).unwrap();
-            rustix::fs::chmod(&node, Mode::from_raw_mode(0o666)).unwrap();
+            make_node(&node, 60, minor);
             node
         });
         let old = [Feature::AncestorCgroupId, Feature::CurrentProcess, Feature::PinnedLinks];
         let disabled = if rig.kernel == Kernel::OldV2 { &old[..] } else { &[] };
         let token = format!("{:07x}{}", std::process::id(), disabled.len());
         let start = || Isolator::probe(Version::V2, &token, disabled).unwrap();
-        let (alice, bob) = (login(rig, Some(ALICE)), login(rig, Some(BOB)));
+        let (alice, bob) = (rig.login(Some(ALICE)), rig.login(Some(BOB)));
         let opened = || (alice.opens(&nodes), bob.opens(&nodes));
 
         let isolator = start();

@@ -4,7 +4,7 @@ use hostler_core::LeaseState;
 use rustix::process::Signal;
 
 use super::{GPU, healthy, holding, kubelet, named, reconciled};
-use crate::rig::{Kernel, on, until};
+use crate::rig::*;
 
 const UNRULY: &str = "example.com/unruly";
 const ONE_DEVICE: &str =
@@ -26,7 +26,7 @@ fn device_goes_to_the_next_pod_after_the_daemon_died_in_an_allocation() {
             first.join().unwrap().unwrap_err();
         });
         until("kubelet has noticed", || kubelet.units().is_empty().then_some(()));
-        rig.config = rig.config.replace(SLOW, "");
+        rig.reconfigure(SLOW, "");
         rig.start();
         assert_eq!(healthy(&kubelet, UNRULY, 1), ids);
         assert_eq!(kubelet.allocate(UNRULY, &ids).unwrap().variables["HOSTLER_LEASE"], "2");

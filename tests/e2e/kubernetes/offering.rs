@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{GPU, admit, healthy, holding, kubelet, labels, named, reconciled, restart_kubelet};
 use crate::nvidia::{TWO_INSTANCES, make_capabilities};
-use crate::rig::{ANY, FakeGpu, Kernel, gpu, on, until};
+use crate::rig::*;
 
 #[test]
 fn container_gets_the_best_pair_with_its_nodes_and_variables() {
@@ -52,12 +52,11 @@ fn devices_can_go_by_cdi_name_or_by_the_vendors_variable() {
         assert_eq!(delivery.variables["NVIDIA_VISIBLE_DEVICES"], ids[0]);
         assert!(delivery.nodes.is_empty() && delivery.cdi_devices.is_empty());
         // Another resource of the same container has an answer of its own, which must not undo this.
-        for (resource, units) in kubelet.units().into_iter().filter(|it| it.0 == "amd.com/gpu") {
-            let other = kubelet.allocate(&resource, &[units[0].id.clone()]).unwrap();
-            assert!(!other.variables.contains_key("NVIDIA_VISIBLE_DEVICES"), "{other:?}");
-        }
+        let amd = "amd.com/gpu";
+        let other = kubelet.allocate(amd, &healthy(&kubelet, amd, 2)[..1]).unwrap();
+        assert!(!other.variables.contains_key("NVIDIA_VISIBLE_DEVICES"), "{other:?}");
 
-        rig.config = rig.config.replace("'variables'", "'cdi'");
+        rig.reconfigure("'variables'", "'cdi'");
         rig.save_config();
         let allocate = || kubelet.allocate(GPU, &ids[..1]).unwrap();
         let delivery =
@@ -120,7 +119,7 @@ fn replicas_come_from_different_cards_and_the_least_used() {
 fn partitions_have_their_own_resource_or_their_cards() {
     on(&[Kernel::V2], |rig| {
         let kubelet = kubelet(rig, "");
-        let cut = FakeGpu { extra: TWO_INSTANCES.into(), ..gpu("b", 2, 1) };
+        let cut = gpu("b", 2, 1).with(TWO_INSTANCES);
         make_capabilities(rig.use_fake_nvml().plug_in(&[gpu("a", 1, 0), cut]), 1);
         rig.start();
         assert_eq!(healthy(&kubelet, "nvidia.com/mig-1g.10gb", 2), ["MIG-x", "MIG-y"]);

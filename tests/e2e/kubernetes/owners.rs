@@ -3,7 +3,7 @@
 use hostler_core::FrontEnd;
 
 use super::{GPU, admit, healthy, holding, kubelet, lease_of, named, reconciled};
-use crate::rig::{ANY, Job, on, until};
+use crate::rig::*;
 
 #[test]
 fn people_get_only_what_kubernetes_is_not_given() {
@@ -31,7 +31,7 @@ fn device_changes_hands_only_once_its_lease_is_over() {
         admit(rig, &kubelet, "train", &ids[..1]);
         let mut job = rig.run("--device 1");
 
-        rig.config = rig.config.replace("devices = [0]", "devices = [1]");
+        rig.reconfigure("devices = [0]", "devices = [1]");
         rig.save_config().until("it is followed", |status| status.devices[0].owner.is_none());
         healthy(&kubelet, GPU, 0);
         assert!(
@@ -60,7 +60,7 @@ fn person_gets_no_share_beside_a_pod_on_a_card_that_kubernetes_has_lost() {
         let kubelet = kubelet(rig, lines);
         rig.start();
         admit(rig, &kubelet, "serve", &healthy(&kubelet, GPU, 4)[..1]);
-        rig.config = rig.config.replace("devices = [0]", "devices = [1]");
+        rig.reconfigure("devices = [0]", "devices = [1]");
         rig.save_config().until("it is followed", |status| status.devices[0].owner.is_none());
         let share = "run --device 0 --share 0.25";
         rig.hostler(&format!("{share} --no-wait -- true")).failed(75, "held by lease 1");
@@ -96,7 +96,7 @@ fn pod_is_adopted_on_each_device_as_soon_as_nobody_else_has_it() {
 fn device_that_a_stranger_computes_on_is_not_offered() {
     on(ANY, |rig| {
         let kubelet = kubelet(rig, "");
-        let mut stranger = Job::spawn(rig.shell(None, "sh")).started();
+        let mut stranger = rig.login(None);
         rig.start().hostler(&format!("sim use 3 --pid {}", stranger.pid())).succeeded();
         healthy(&kubelet, GPU, 7);
         stranger.kill();
@@ -112,7 +112,7 @@ fn device_that_two_managers_name_goes_to_neither() {
         healthy(&kubelet, GPU, 7);
         assert!(rig.shown().contains("gives it to both [kubernetes] and [yarn]"));
 
-        rig.config = rig.config.replace("kubernetes.devices = ['gpu']", "");
+        rig.reconfigure("kubernetes.devices = ['gpu']", "");
         let status =
             rig.save_config().until("it is followed", |it| it.devices[7].withheld.is_none());
         let owners = [0, 7].map(|at| status.devices[at].owner);

@@ -3,7 +3,7 @@
 use hostler_core::LeaseState;
 
 use super::{GPU, admit, healthy, holding, kubelet, lease_of, named, reconciled, restart_kubelet};
-use crate::rig::{ANY, FakeGpu, Job, Kernel, Ran, gpu, on, until};
+use crate::rig::*;
 
 #[test]
 fn lease_shows_its_pod_everywhere_and_ends_with_it() {
@@ -12,8 +12,8 @@ fn lease_shows_its_pod_everywhere_and_ends_with_it() {
         rig.start();
         let ids = healthy(&kubelet, GPU, 8);
         let (lease, _) = admit(rig, &kubelet, "train", &ids[..1]);
-        let mut process = Job::spawn(rig.shell(None, "sh")).started();
-        rig.hostler(&format!("sim use 0 --pid {} --utilisation 60%", process.pid())).succeeded();
+        let mut process = rig.login(None);
+        rig.compute(0, process.pid(), "--utilisation 60%");
         let series = "lease_utilisation_ratio namespace=lab pod=train container=main";
         rig.scrape_when(series, 0.6);
         assert!(rig.status().devices[0].occupants.is_empty());
@@ -56,13 +56,13 @@ fn next_pod_waits_for_a_process_that_is_slow_to_die() {
     on(&[Kernel::V2], |rig| {
         let kubelet = kubelet(rig, "kubernetes.devices = ['GPU-a']");
         let _master = rig.use_fake_nvml().make_openable_node();
-        let mut process = Job::spawn(rig.shell(None, "sh")).started();
+        let mut process = rig.login(None);
         let extra = format!("process {} 100", process.pid());
         rig.plug_in(&[gpu("a", 1, 0)]).start();
         let ids = healthy(&kubelet, GPU, 1);
         admit(rig, &kubelet, "first", &ids);
         process.ask(&format!("exec 7<{}; echo", rig.nvidia(0).display()));
-        rig.plug_in(&[FakeGpu { extra, ..gpu("a", 1, 0) }]);
+        rig.plug_in(&[gpu("a", 1, 0).with(&extra)]);
         kubelet.set_holdings(Vec::new());
         std::thread::scope(|scope| {
             let next = scope.spawn(|| kubelet.allocate(GPU, &ids));
@@ -222,7 +222,7 @@ fn pod_is_refused_a_device_that_was_not_prepared_or_not_cleaned() {
         let ids = healthy(&kubelet, UNRULY, 1);
         assert!(kubelet.allocate(UNRULY, &ids).unwrap_err().contains("could not start"));
 
-        rig.config = rig.config.replace("settings.prepare", "settings.clean-up");
+        rig.reconfigure("settings.prepare", "settings.clean-up");
         rig.save_config();
         until("it is prepared", || {
             kubelet.units().get(UNRULY).and_then(|_| kubelet.allocate(UNRULY, &ids).ok())

@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 
 use super::{GPU, admit, healthy, holding, kubelet, named, reconciled};
-use crate::rig::{ANY, FakeGpu, Job, Kernel, gpu, mount, on, until};
+use crate::rig::*;
 
 #[test]
 fn pod_is_advised_the_best_pair_although_the_ledger_still_has_its_last_pod() {
@@ -29,14 +29,14 @@ fn pod_is_advised_against_a_device_whose_last_pod_is_slow_to_die() {
     on(&[Kernel::V2], |rig| {
         let kubelet = kubelet(rig, "kubernetes.devices = ['GPU-a', 'GPU-b']");
         let _master = rig.use_fake_nvml().make_openable_node();
-        let process = Job::spawn(rig.shell(None, "sh")).started();
+        let process = rig.login(None);
         rig.plug_in(&[gpu("a", 1, 0), gpu("b", 2, 1)]).start();
         let ids = healthy(&kubelet, GPU, 2);
         assert_eq!(kubelet.prefer(GPU, [&ids, &[]], 1), ids[..1]);
         admit(rig, &kubelet, "forced", &ids[..1]);
         process.ask(&format!("exec 7<{}; echo", rig.nvidia(0).display()));
         let extra = format!("process {} 100", process.pid());
-        rig.plug_in(&[FakeGpu { extra, ..gpu("a", 1, 0) }, gpu("b", 2, 1)]);
+        rig.plug_in(&[gpu("a", 1, 0).with(&extra), gpu("b", 2, 1)]);
 
         kubelet.set_holdings(Vec::new());
         assert_eq!(kubelet.prefer(GPU, [&ids, &[]], 1), ids[1..]);

@@ -8,7 +8,7 @@ use std::process::Command;
 use rusqlite::Connection;
 use rustix::process::Signal;
 
-use super::{SHARING, compute};
+use super::SHARING;
 use crate::rig::*;
 
 const MANUAL: &str = include_str!("../../../docs/metrics.md");
@@ -54,12 +54,11 @@ fn lint(rig: &Rig, scrape: &Scrape) {
 #[test]
 fn manual_lists_exactly_the_metrics_of_a_busy_node_and_promtool_finds_no_fault() {
     on(&[Kernel::V2], |rig| {
-        let arena = rig.arena().name.clone();
-        rig.configure(&format!("fence = {{ mode = 'enforce', cgroups = ['{arena}'] }}"));
+        rig.fence_arena();
         rig.configure("health.interval = '100ms'\nlabels.rack = 7").configure(SHARING);
         rig.configure("[queues.default]\nguaranteed.gpu = 1\nmaximum.gpu = 8\nper-user.gpu = 4");
         let job = rig.start().run_as(ALICE, "--device 0 --share 0.5");
-        compute(rig, "0", &job, "");
+        rig.compute(0, job.pid(), "");
         rig.lease_when(&job, |lease| lease.usage[0].measured_seconds > 0.0);
         Job::spawn(rig.shell(Some(BOB), "sh")).opens(&rig.nodes());
         rig.hostler("sim fault 7 ecc").succeeded();
@@ -100,10 +99,7 @@ fn text_from_plugins_and_operators_stays_a_labels_value() {
 #[test]
 fn tcp_port_serves_the_text_format_and_marks_a_simulation() {
     on(ANY, |rig| {
-        rig.flags.extend(["--listen", "127.0.0.1:0"].map(String::from));
-        let log = rig.start().logged("listening");
-        let address = log.split_whitespace().find_map(|word| word.strip_prefix("address="));
-        let scrape = Scrape::from(TcpStream::connect(address.unwrap()).unwrap());
+        let scrape = Scrape::from(TcpStream::connect(rig.listen()).unwrap());
         assert!(scrape.head.contains("content-type: text/plain; version=0.0.4"), "{}", scrape.head);
         scrape.has(&[("devices", 8.0), ("node_info simulation=dgx1-v100 isolation=advisory", 1.0)]);
     });

@@ -43,7 +43,7 @@ fn reading_that_no_check_renews_goes_absent() {
         unruly(rig, "discover = 'crowd'\ncount = 16\nreadings.power = 5\ncheck = 'measure'");
         rig.start().scrape_when("device_power_watts resource=example.com/unruly", 80.0);
         // At ten seconds for each device, the last is not reached while the test waits.
-        rig.config = rig.config.replace("'measure'", "'sleep'");
+        rig.reconfigure("'measure'", "'sleep'");
         rig.save_config();
         let last = "device_power_watts device=unruly-15";
         let scrape =

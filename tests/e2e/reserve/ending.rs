@@ -4,12 +4,11 @@ use std::io::Read;
 use std::os::unix::fs::fchown;
 
 use super::*;
-use crate::activity::idle::pseudo_terminal;
 
 #[test]
 fn expiry_is_announced_on_the_terminal_and_closes_the_fence() {
     on(V2, |rig| {
-        let (nodes, shell) = (fenced(rig).start().nodes(), login(rig, Some(ALICE)));
+        let (nodes, shell) = (rig.fence_arena().start().nodes(), rig.login(Some(ALICE)));
         let (mut master, terminal) = pseudo_terminal();
         fchown(&terminal, Some(ALICE), None).unwrap();
         let mut reserve = rig.shell(Some(ALICE), "hostler reserve --device 1 --for 8s");
@@ -31,15 +30,15 @@ fn expiry_is_announced_on_the_terminal_and_closes_the_fence() {
 fn release_ends_what_the_user_computes_there_and_nothing_else() {
     on(ENFORCING, |rig| {
         rig.configure("leases.kill-after = '300ms'").start();
-        let [mut worker, shell, elsewhere] = [ALICE; 3].map(|uid| login(rig, Some(uid)));
-        let (stranger, job) = (login(rig, Some(BOB)), rig.run_as(ALICE, "--device 5"));
+        let [mut worker, shell, elsewhere] = [ALICE; 3].map(|uid| rig.login(Some(uid)));
+        let (stranger, job) = (rig.login(Some(BOB)), rig.run_as(ALICE, "--device 5"));
         eval(&shell, "--device 1");
         worker.ask("trap '' TERM");
-        compute(rig, 1, worker.pid(), "--utilisation 40%");
+        rig.compute(1, worker.pid(), "--utilisation 40%");
         assert_eq!(lease(rig, 2).usage[0].utilisation, Some(0.4));
         assert!(rig.status().devices[1].occupants.is_empty());
         for (device, process) in [(2, &elsewhere), (1, &stranger), (1, &job)] {
-            compute(rig, device, process.pid(), "");
+            rig.compute(device, process.pid(), "");
         }
 
         let waiter = rig.submit("--device 1");
@@ -51,7 +50,7 @@ fn release_ends_what_the_user_computes_there_and_nothing_else() {
         });
         for process in [&job, &stranger] {
             assert_eq!(rig.lease_of(&waiter).state, LeaseState::Waiting);
-            compute(rig, 1, process.pid(), "--stop");
+            rig.compute(1, process.pid(), "--stop");
         }
         drop([waiter, shell, elsewhere, stranger, job].map(Job::started));
     });
@@ -60,8 +59,8 @@ fn release_ends_what_the_user_computes_there_and_nothing_else() {
 #[test]
 fn open_descriptor_keeps_the_device_from_the_next_owner() {
     on(V2, |rig| {
-        let _terminal = fenced(rig).use_fake_nvml().make_openable_node();
-        let shell = login(rig.plug_in(&[gpu("a", 1, 0)]).start(), Some(ALICE));
+        let _terminal = rig.fence_arena().use_fake_nvml().make_openable_node();
+        let shell = rig.plug_in(&[gpu("a", 1, 0)]).start().login(Some(ALICE));
         eval(&shell, "--gpus 1");
         assert_eq!(shell.ask(&format!("command exec 7<{}", rig.nvidia(0).display())), "");
         // So that the driver cannot say who computes.
@@ -77,9 +76,9 @@ fn open_descriptor_keeps_the_device_from_the_next_owner() {
 #[test]
 fn shares_of_one_card_each_have_their_own_processes() {
     on(&[Kernel::V2], |rig| {
-        let nodes = fenced(rig).configure("sharing.allow = true").start().nodes();
+        let nodes = rig.fence_arena().configure("sharing.allow = true").start().nodes();
         let mut workers = [ALICE, ALICE, BOB].map(|uid| {
-            let shell = login(rig, Some(uid));
+            let shell = rig.login(Some(uid));
             eval(&shell, "--device 0 --share 0.25");
             shell.tell("exec sh -c 'echo ready >&2; exec sh'");
             shell.hears("ready");
@@ -87,7 +86,7 @@ fn shares_of_one_card_each_have_their_own_processes() {
         });
         let job = rig.run_as(ALICE, "--device 0 --share 0.25");
         for (size, process) in (1..).zip(workers.iter().chain([&job])) {
-            compute(rig, 0, process.pid(), &format!("--memory {size}MiB"));
+            rig.compute(0, process.pid(), &format!("--memory {size}MiB"));
         }
         let used = [1, 2, 3, 4].map(|id| lease(rig, id).usage[0].memory.unwrap() >> 20);
         assert_eq!(used, [1, 2, 3, 4]);
@@ -101,9 +100,9 @@ fn shares_of_one_card_each_have_their_own_processes() {
 #[test]
 fn reservation_that_nobody_uses_is_reclaimed_if_the_operator_chooses() {
     on(ANY, |rig| {
-        let worker = login(rig.configure("health.interval = '20ms'").start(), None);
+        let worker = rig.configure("health.interval = '20ms'").start().login(None);
         rig.hostler("reserve --device 0").succeeded();
-        compute(rig, 0, worker.pid(), "");
+        rig.compute(0, worker.pid(), "");
         rig.hostler("reserve --device 1").succeeded();
         rig.configure("idle = { window = '400ms', action = 'reclaim', grace = '300ms' }");
         assert!(rig.save_config().fate(LeaseId(2)).contains("was reclaimed"));

@@ -7,7 +7,7 @@ const HOUR: u64 = 3_600_000;
 #[test]
 fn extension_keeps_within_the_queues_limit_unless_an_admin_gives_it() {
     on(&[Kernel::V2], |rig| {
-        let shell = login(rig.configure("queues.default.max-time = '4h'").start(), Some(ALICE));
+        let shell = rig.configure("queues.default.max-time = '4h'").start().login(Some(ALICE));
         rig.hostler_as(ALICE, "extend --by 1h").failed(1, "you have no reservation");
         eval(&shell, "--gpus 1 --for 1h");
         shell.ask("hostler extend --by 1h");

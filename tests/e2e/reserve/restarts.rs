@@ -12,7 +12,7 @@ fn age(rig: &Rig, id: u32, minutes: u32) {
 #[test]
 fn fence_stays_open_through_a_crash() {
     on(V2, |rig| {
-        let (nodes, shell) = (fenced(rig).start().nodes(), login(rig, Some(ALICE)));
+        let (nodes, shell) = (rig.fence_arena().start().nodes(), rig.login(Some(ALICE)));
         eval(&shell, "--device 6");
         let before = lease(rig, 1);
         rig.stop(Signal::KILL);
@@ -27,7 +27,7 @@ fn fence_stays_open_through_a_crash() {
 fn reboot_keeps_the_same_cards_under_new_numbers_for_the_time_that_is_left() {
     on(V2, |rig| {
         let cards = [gpu("a", 1, 0), gpu("b", 2, 1), gpu("c", 3, 2), gpu("d", 4, 3)];
-        fenced(rig).configure("discovery.interval = '100ms'").use_fake_nvml().plug_in(&cards);
+        rig.fence_arena().configure("discovery.interval = '100ms'").use_fake_nvml().plug_in(&cards);
         rig.start().hostler_as(ALICE, "reserve --device GPU-a,GPU-d --for 4h").succeeded();
         rig.hostler_as(BOB, "reserve --device GPU-b --for 30m").succeeded();
         rig.hostler_as(BOB, "reserve --device GPU-c --for 65m").succeeded();
@@ -41,7 +41,7 @@ fn reboot_keeps_the_same_cards_under_new_numbers_for_the_time_that_is_left() {
         rig.reboot().plug_in(&cards).start();
 
         let nodes = [0, 1, 2, 3].map(|minor| rig.nvidia(minor));
-        let (alice, bob) = (login(rig, Some(ALICE)), login(rig, Some(BOB)));
+        let (alice, bob) = (rig.login(Some(ALICE)), rig.login(Some(BOB)));
         // The node that no card has now is not guarded.
         assert_eq!([alice.opens(&nodes), bob.opens(&nodes)], [[1, 2], [0, 1]]);
         assert!(rig.fate(LeaseId(2)).contains("reached its time limit"));

@@ -2,17 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
-
-use super::{Ran, Rig, mount};
+use super::{Rig, make_node, mount, shared_library};
 
 pub struct FakeGpu {
     pub uuid: String,
@@ -27,12 +24,17 @@ pub fn gpu(name: &str, bus: u8, minor: u32) -> FakeGpu {
     FakeGpu { uuid: format!("GPU-{name}"), bus, minor, extra: String::new() }
 }
 
-static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libfake-nvml.so");
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fake-nvml/nvml.c");
-    Ran::of(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library)).succeeded();
-    library
-});
+impl FakeGpu {
+    pub fn with(self, lines: &str) -> Self {
+        Self { extra: lines.into(), ..self }
+    }
+}
+
+/// For a GPU whose driver cannot say which processes compute on it.
+pub const UNLISTED: &str = "gpu-fail nvmlDeviceGetComputeRunningProcesses_v2 3\n\
+                            gpu-fail nvmlDeviceGetComputeRunningProcesses_v3 3";
+
+static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| shared_library("fake-nvml", "nvml.c"));
 
 impl Rig {
     /// Gives the daemon the fake library, on a machine that has no device nodes yet.
@@ -50,9 +52,7 @@ impl Rig {
     /// Makes a driverless node for each GPU that has none, and tells the library and `/proc`.
     pub fn plug_in(&mut self, gpus: &[FakeGpu]) -> &mut Self {
         for gpu in gpus.iter().filter(|gpu| !self.nvidia(gpu.minor).exists()) {
-            let (node, number) = (self.nvidia(gpu.minor), makedev(63, gpu.minor));
-            mknodat(CWD, &node, FileType::CharacterDevice, Mode::empty(), number).unwrap();
-            fs::set_permissions(node, Permissions::from_mode(0o666)).unwrap();
+            make_node(&self.nvidia(gpu.minor), 63, gpu.minor);
         }
         let mut lines = String::new();
         for FakeGpu { uuid, bus, minor, extra } in gpus {

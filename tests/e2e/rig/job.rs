@@ -7,6 +7,8 @@ use std::sync::mpsc::{Receiver, channel};
 
 use super::{PATIENCE, until};
 
+/// What [`Job::opens`] gives when every node is denied.
+pub const NONE: [usize; 0] = [];
 const DONE: &str = "-- done --";
 
 pub struct Job {

@@ -44,6 +44,15 @@ pub fn skip(why: &str) {
     std::io::stderr().write_all(format!("skipped {test}: {why}\n").as_bytes()).unwrap();
 }
 
+/// If not, it says that the test is skipped.
+pub fn has_root() -> bool {
+    let root = rustix::process::geteuid().is_root();
+    if !root {
+        skip("it needs root");
+    }
+    root
+}
+
 /// Runs a test on each of these kernels that this machine and user can provide.
 pub fn on(kernels: &[Kernel], test: impl Fn(&mut Rig) + Sync) {
     for &kernel in kernels {
@@ -171,13 +180,14 @@ impl Cgroup {
 pub struct Freezer(Cgroup);
 
 impl Freezer {
-    pub fn hold(pid: i32) -> Result<Self, String> {
-        let cgroup = Cgroup::below_own("freezer")?;
+    /// If it cannot, it says that the test is skipped.
+    pub fn hold(pid: i32) -> Option<Self> {
+        let cgroup = Cgroup::below_own("freezer").inspect_err(|why| skip(why)).ok()?;
         cgroup.write("cgroup.procs", pid);
         cgroup.write("freezer.state", "FROZEN");
         let state = || fs::read_to_string(cgroup.path.join("freezer.state")).unwrap();
         until("the process is frozen", || (state() == "FROZEN\n").then_some(()));
-        Ok(Self(cgroup))
+        Some(Self(cgroup))
     }
 }
 

@@ -1,39 +1,41 @@
 //! A daemon in a scratch folder, and the means to be its users.
 
+mod api;
 mod boards;
 mod components;
 mod fake_gpus;
+mod files;
 mod job;
 mod kernel;
+mod ran;
 mod scrape;
+mod terminal;
+mod users;
 
 use std::fs::{self, File, Permissions};
-use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use hostler_api::{Device, Lease, Plugin, Status};
-use hostler_core::{LeaseId, Scope};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use api::exchange;
 pub use components::{UNRULY, grafted, replaced, unruly_as};
-pub use fake_gpus::{FakeGpu, gpu};
-pub use job::Job;
-pub use kernel::{ANY, Cgroup, ENFORCING, EVERY, Freezer, Kernel, V2, mount, on, skip};
+pub use fake_gpus::{FakeGpu, UNLISTED, gpu};
+pub use files::{make_node, shared_library};
+pub use job::{Job, NONE};
+pub use kernel::{ANY, Cgroup, ENFORCING, EVERY, Freezer, Kernel, V2, has_root, mount, on, skip};
+pub use ran::Ran;
 pub use scrape::Scrape;
+pub use terminal::pseudo_terminal;
+pub use users::{ALICE, BOB};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
-
-/// Users that need not exist.
-pub const ALICE: u32 = 61001;
-pub const BOB: u32 = 61002;
 
 pub struct Rig {
     pub kernel: Kernel,
@@ -47,40 +49,6 @@ pub struct Rig {
     pub config: String,
     daemon: Option<Child>,
     folder: TempDir,
-}
-
-/// What a command that has ended printed.
-#[derive(Debug)]
-pub struct Ran {
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Ran {
-    pub fn of(command: &mut Command) -> Self {
-        let output = command.output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self {
-            code: output.status.code(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
-        }
-    }
-
-    #[track_caller]
-    pub fn succeeded(self) -> Self {
-        assert_eq!(self.code, Some(0), "{self:#?}");
-        self
-    }
-
-    #[track_caller]
-    pub fn failed(self, code: i32, message: &str) {
-        assert!(
-            self.code == Some(code) && self.stderr.contains(message),
-            "{code} {message:?}: {self:#?}"
-        );
-    }
 }
 
 #[track_caller]
@@ -136,22 +104,24 @@ impl Rig {
         self
     }
 
-    pub fn simulate(&mut self, node: &str) -> &mut Self {
-        self.flags = vec!["--simulate".into(), node.into()];
+    /// Changes what is configured so far.
+    #[track_caller]
+    pub fn reconfigure(&mut self, old: &str, new: &str) -> &mut Self {
+        assert!(self.config.contains(old), "no {old:?} in:\n{}", self.config);
+        self.config = self.config.replace(old, new);
         self
     }
 
-    /// Drops the plugin that misbehaves on request into the plugin folder.
-    pub fn add_unruly(&mut self) -> &mut Self {
-        self.add_plugin("unruly.wasm", UNRULY)
+    pub fn fence(&mut self, cgroup: &str) -> &mut Self {
+        self.configure(&format!("fence.mode = 'enforce'\nfence.cgroups = ['{cgroup}']"))
     }
 
-    pub fn add_plugin(&mut self, file: &str, bytes: &[u8]) -> &mut Self {
-        let (folder, file) = (self.path("plugins"), self.path("plugins").join(file));
-        fs::create_dir_all(&folder).unwrap();
-        fs::write(&file, bytes).unwrap();
-        fs::set_permissions(folder, Permissions::from_mode(0o755)).unwrap();
-        fs::set_permissions(file, Permissions::from_mode(0o644)).unwrap();
+    pub fn fence_arena(&mut self) -> &mut Self {
+        self.fence(&self.arena().name.clone())
+    }
+
+    pub fn simulate(&mut self, node: &str) -> &mut Self {
+        self.flags = vec!["--simulate".into(), node.into()];
         self
     }
 
@@ -197,6 +167,14 @@ impl Rig {
         self
     }
 
+    /// Starts it with a TCP port and a log in JSON, and gives the port's address.
+    pub fn listen(&mut self) -> String {
+        self.flags.extend(["--listen", "127.0.0.1:0", "--log-format", "json"].map(String::from));
+        let log = self.start().logged("listening");
+        let mut lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        lines.find_map(|line| line["address"].as_str().map(String::from)).unwrap()
+    }
+
     pub fn daemon_pid(&self) -> i32 {
         self.daemon.as_ref().unwrap().id() as i32
     }
@@ -237,123 +215,6 @@ impl Rig {
         command.current_dir(&self.folder).stdin(Stdio::null());
         command
     }
-
-    /// A shell command that starts in the arena, as this user or as the one who runs the tests.
-    pub fn shell(&self, user: Option<u32>, line: &str) -> Command {
-        let mut command = self.outside("sh".as_ref());
-        command.arg("-c").arg(format!("exec {line}"));
-        if let Some(uid) = user {
-            command.uid(uid).gid(uid);
-        }
-        if let Some(arena) = &self.arena {
-            arena.start_in(&mut command);
-        }
-        command
-    }
-
-    /// Runs `hostler` to its end.
-    pub fn hostler(&self, arguments: &str) -> Ran {
-        Ran::of(&mut self.shell(None, &format!("hostler {arguments}")))
-    }
-
-    /// What `hostler status` prints, with each sentence on one line.
-    pub fn shown(&self) -> String {
-        self.hostler("status").succeeded().stdout.replace("\n    ", " ")
-    }
-
-    pub fn hostler_as(&self, uid: u32, arguments: &str) -> Ran {
-        Ran::of(&mut self.shell(Some(uid), &format!("hostler {arguments}")))
-    }
-
-    /// `hostler run FLAGS -- sh`, once its lease is listed.
-    pub fn submit(&self, flags: &str) -> Job {
-        self.submit_as(None, flags)
-    }
-
-    pub fn submit_as(&self, user: Option<u32>, flags: &str) -> Job {
-        let job = Job::spawn(self.shell(user, &format!("hostler run {flags} -- sh")));
-        self.until("the job's lease is listed", |s| {
-            s.leases.iter().any(|l| l.pid == Some(job.pid()))
-        });
-        job
-    }
-
-    /// The same, once it runs.
-    pub fn run(&self, flags: &str) -> Job {
-        self.submit(flags).started()
-    }
-
-    pub fn run_as(&self, uid: u32, flags: &str) -> Job {
-        self.submit_as(Some(uid), flags).started()
-    }
-
-    /// The status code and the body.
-    pub fn http(&self, method: &str, route: &str, body: &str) -> (u16, Value) {
-        exchange(UnixStream::connect(self.path("socket")).unwrap(), method, route, body)
-    }
-
-    pub fn plugins(&self) -> Vec<Plugin> {
-        serde_json::from_value(self.http("GET", "/v1/plugins", "").1).unwrap()
-    }
-
-    pub fn status(&self) -> Status {
-        serde_json::from_value(self.http("GET", "/v1/status", "").1).unwrap()
-    }
-
-    #[track_caller]
-    pub fn until(&self, what: &str, reached: impl Fn(&Status) -> bool) -> Status {
-        until(what, || Some(self.status()).filter(&reached))
-    }
-
-    #[track_caller]
-    pub fn until_idle(&self) {
-        self.until("no lease is left", |status| status.leases.is_empty());
-    }
-
-    /// The job's first lease, once it is as wanted.
-    #[track_caller]
-    pub fn lease_when(&self, job: &Job, wanted: impl Fn(&Lease) -> bool) -> Lease {
-        let find = || self.status().leases.into_iter().find(|lease| lease.pid == Some(job.pid()));
-        until("the job's lease is as wanted", || find().filter(&wanted))
-    }
-
-    #[track_caller]
-    pub fn lease_of(&self, job: &Job) -> Lease {
-        self.lease_when(job, |_| true)
-    }
-
-    /// The sentence that says how a lease ended, once it has.
-    #[track_caller]
-    pub fn fate(&self, id: LeaseId) -> String {
-        let ask = || {
-            Some(self.http("GET", &format!("/v1/leases/{id}"), "")).filter(|answer| answer.0 == 410)
-        };
-        until("the lease has ended", ask).1["error"].as_str().unwrap().into()
-    }
-
-    /// Each device's own node, by index.
-    pub fn nodes(&self) -> Vec<PathBuf> {
-        let own =
-            |device: Device| device.nodes.into_iter().find(|node| node.scope == Scope::Exclusive);
-        self.status().devices.into_iter().map(|device| own(device).unwrap().path).collect()
-    }
-}
-
-pub fn exchange(
-    mut stream: impl Read + Write,
-    method: &str,
-    route: &str,
-    body: &str,
-) -> (u16, Value) {
-    let head = format!("Host: test\r\nConnection: close\r\nContent-Length: {}", body.len());
-    let request = format!("{method} {route} HTTP/1.1\r\n{head}\r\n\r\n{body}");
-    // The daemon may refuse a long body, and hang up, before it is all sent.
-    let _ = stream.write_all(request.as_bytes());
-    let mut response = Vec::new();
-    let _ = stream.read_to_end(&mut response);
-    let response = String::from_utf8(response).unwrap();
-    let (head, body) = response.split_once("\r\n\r\n").unwrap();
-    (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap())
 }
 
 impl Drop for Rig {

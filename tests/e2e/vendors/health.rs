@@ -3,12 +3,11 @@
 use std::fs;
 use std::io::Write;
 
-use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use rustix::process::Signal;
 use serde_json::Value;
 
 use super::{list_gpu, two_gpus_and_two_nics, write};
-use crate::rig::{ANY, Kernel, Rig, on, until};
+use crate::rig::*;
 
 /// The GPUs of [`two_gpus_and_two_nics`], and the first one's folder.
 const FIRST: &str = "GPU-0000000000000011";
@@ -22,8 +21,7 @@ fn on_live_tree(test: impl Fn(&mut Rig) + Sync) {
         fs::create_dir_all(rig.path("root/dev/dri")).unwrap();
         fs::write(rig.path("root/dev/kmsg"), "").unwrap();
         for (minor, name) in (200..).zip(["kfd", "dri/renderD128", "dri/renderD129"]) {
-            let (path, number) = (rig.path("root/dev").join(name), makedev(63, minor));
-            mknodat(CWD, path, FileType::CharacterDevice, Mode::RUSR, number).unwrap();
+            make_node(&rig.path("root/dev").join(name), 63, minor);
         }
         rig.configure("discovery.root = 'root'\nhealth.interval = '50ms'").start();
         // The first checks take the baselines.

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{captures, indexes, placed};
-use crate::rig::{ANY, Rig, on, until};
+use crate::rig::*;
 
 /// The indexes that `count` GPUs get when those with the indexes `free` are.
 fn chosen(rig: &Rig, count: usize, free: &[u32]) -> Vec<u32> {
