@@ -84,6 +84,11 @@ impl Hierarchy {
     }
 }
 
+/// The cgroup versions that could filter devices here.
+pub fn mounted_versions() -> Vec<Version> {
+    [Version::V2, Version::V1].into_iter().filter(|&it| Hierarchy::find(it).is_ok()).collect()
+}
+
 /// The ids of the cgroups, from the root down towards this one, that only root can take a
 /// process out of. They end with the first that is delegated: inside it, its user moves freely.
 pub(crate) fn bounds(cgroup: &Path) -> Vec<u64> {

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use crate::ProcessId;
 use crate::error::{Doing, Result};
+use crate::{ProcessId, variable_of};
 
 /// The variable that carries the mark.
 pub const MARK: &str = "HOSTLER_JOB";
@@ -15,15 +15,6 @@ pub const MARK: &str = "HOSTLER_JOB";
 /// The mark that a process started with.
 pub(crate) fn mark_of(pid: i32) -> Option<String> {
     variable_of(pid, MARK)
-}
-
-/// A variable that a process started with. It may block.
-pub fn variable_of(pid: i32, name: &str) -> Option<String> {
-    let environment = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
-    let mut variables = environment.split(|&byte| byte == 0);
-    let value =
-        variables.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-    String::from_utf8(value.to_vec()).ok()
 }
 
 /// The living members of the job that `first` started, given those `known` from earlier.

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::bpf::Filter;
 use crate::cgroup::{Cgroup, Version};
 use crate::container::Loan;
+use crate::description::is_exiting;
 use crate::error::{Error, Result};
-use crate::process::is_exiting;
 use crate::rules::Rules;
 use crate::{Process, ProcessId, family};
 

@@ -3,12 +3,12 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use procfs::process::StatFlags;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
+use crate::describe;
 use crate::error::{Doing, Error, Result};
 
 /// Names a process for the length of a boot.
@@ -24,19 +24,6 @@ pub struct ProcessId {
 pub struct Process {
     pidfd: OwnedFd,
     id: ProcessId,
-}
-
-/// A process as people know it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Description {
-    pub pid: i32,
-    /// Chosen by the process itself. Empty if it cannot be seen from here.
-    pub name: String,
-    pub uid: Option<u32>,
-    /// By Ctrl-Z, for instance.
-    pub stopped: bool,
-    /// It has been sent SIGKILL, and has not ended yet.
-    pub killed: bool,
 }
 
 impl Process {
@@ -115,62 +102,6 @@ impl AsFd for Process {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.pidfd.as_fd()
     }
-}
-
-/// Reads nothing that needs the process's memory, so one that is stuck cannot block it.
-pub fn describe(pid: i32) -> Description {
-    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
-    let uid = field("Uid:").split_whitespace().nth(1).and_then(|effective| effective.parse().ok());
-    let pending = u64::from_str_radix(field("ShdPnd:").trim(), 16).unwrap_or(0);
-    Description {
-        pid,
-        killed: pending >> (libc::SIGKILL - 1) & 1 == 1,
-        name: field("Name:").trim().to_owned(),
-        uid,
-        stopped: field("State:").trim().starts_with('T'),
-    }
-}
-
-pub fn parent_of(pid: i32) -> Option<i32> {
-    Some(procfs::process::Process::new(pid).ok()?.stat().ok()?.ppid)
-}
-
-/// Empty if they cannot be read. It may block.
-pub fn arguments_of(pid: i32) -> Vec<String> {
-    procfs::process::Process::new(pid).and_then(|process| process.cmdline()).unwrap_or_default()
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Life {
-    Running,
-    /// All its threads are exiting. A driver may take seconds to let it go.
-    Ending,
-    /// It has ended, or cannot be seen from here.
-    Gone,
-}
-
-pub fn life(pid: i32) -> Life {
-    let Ok(Some(_process)) = Process::open(pid) else { return Life::Gone };
-    let runs = |task: procfs::process::Task| {
-        task.stat().is_ok_and(|stat| stat.flags & StatFlags::PF_EXITING.bits() == 0)
-    };
-    match procfs::process::Process::new(pid).and_then(|process| process.tasks()) {
-        Ok(tasks) => {
-            if tasks.flatten().any(runs) {
-                Life::Running
-            } else {
-                Life::Ending
-            }
-        }
-        Err(_) => Life::Gone,
-    }
-}
-
-pub(crate) fn is_exiting(pid: i32) -> bool {
-    let stat = procfs::process::Process::new(pid).and_then(|process| process.stat());
-    stat.map_or(true, |stat| stat.flags & StatFlags::PF_EXITING.bits() != 0)
 }
 
 fn ended(pidfd: &OwnedFd) -> bool {

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use crate::cgroup::{Hierarchy, Version};
 use crate::holders::FIRST_PERSON;
 
 /// The uid of processes that belong to nobody.
@@ -32,9 +31,4 @@ pub fn whereabouts() -> Vec<Whereabouts> {
         })
     };
     procfs::process::all_processes().into_iter().flatten().flatten().filter_map(locate).collect()
-}
-
-/// The cgroup versions that could filter devices here.
-pub fn mounted_versions() -> Vec<Version> {
-    [Version::V2, Version::V1].into_iter().filter(|&it| Hierarchy::find(it).is_ok()).collect()
 }

@@ -42,6 +42,11 @@ impl Role {
             Self::Fence => "fence",
         }
     }
+
+    /// Of its program, for the store of this token.
+    fn name(self, token: &str) -> Name {
+        sys::name(&format!("{}_{token}", self.word()))
+    }
 }
 
 #[derive(Debug)]
@@ -219,7 +224,7 @@ impl Filter {
     }
 
     fn name(&self, role: Role) -> Name {
-        sys::name(&format!("{}_{}", role.word(), self.token))
+        role.name(&self.token)
     }
 
     fn pin_prefix(&self, role: Role) -> String {
@@ -244,8 +249,8 @@ fn keys_of<'a>(
 
 /// Whether the cgroup has a lease's program from the store of this token. One that has gone has not.
 pub(crate) fn confines(cgroup: &Cgroup, token: &str) -> bool {
-    let name = sys::name(&format!("{}_{token}", Role::Lease.word()));
-    Program::attached(cgroup.as_fd(), &name).is_ok_and(|programs| !programs.is_empty())
+    Program::attached(cgroup.as_fd(), &Role::Lease.name(token))
+        .is_ok_and(|programs| !programs.is_empty())
 }
 
 /// Gives what takes the fences whose token starts with `token` off a cgroup, and says whether it had
