@@ -131,7 +131,10 @@ impl Inventory {
             }
         }
         for (parent, count) in partitions {
-            let reason = || format!("its {count} partitions are leased in its place");
+            let reason = || match count {
+                1 => "its partition is leased in its place".into(),
+                _ => format!("its {count} partitions are leased in its place"),
+            };
             self.devices[parent].withheld.get_or_insert_with(reason);
         }
     }
