@@ -1,15 +1,13 @@
 //! Calls to a plugin's `discovery` interface.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use hostler_core::{Device, DeviceNode, Findings, Options, Scope};
+use hostler_core::{Device, Findings, Options};
 
 use crate::instance::{Call, Instance};
 use crate::plugin::Loaded;
 use crate::standing::Role;
-use crate::wit::{self, discovery, types};
+use crate::wit::{self, discovery};
 use crate::{CallError, Hardware, Needs, Objections, answers};
 
 /// Asks a plugin about hardware. Its calls block, so use it on a thread outside any tokio runtime.
@@ -42,7 +40,7 @@ fn processes(
     device: &Device,
 ) -> Result<Option<Vec<u32>>, CallError> {
     let plugin = instance.plugin();
-    let device = plugin.claims.show(device);
+    let device = wit::device(device);
     instance.call(
         Call { function: "processes", budget: plugin.limits.patient(), preparatory: false },
         async |store, guest| guest.call_processes(store, &device).await,
@@ -72,7 +70,6 @@ impl Discoverer {
             |answer, complaint| {
                 let name = &plugin.manifest.name;
                 let checked = answers::findings(answer, name, &plugin.grant, &self.hardware)?;
-                plugin.claims.replace(checked.claims);
                 *complaint = checked.flaw.or(complaint.take());
                 self.objections = checked.objections;
                 Ok(checked.findings)
@@ -93,7 +90,7 @@ impl Discoverer {
         options: &Options,
     ) -> Result<(), CallError> {
         let plugin = self.instance.plugin();
-        let devices = devices.iter().map(|device| plugin.claims.show(device)).collect();
+        let devices = devices.iter().map(wit::device).collect();
         let options = wit::options(options);
         let job = discovery::Job { devices, isolated, in_container: false, options };
         self.instance.call(
@@ -106,7 +103,7 @@ impl Discoverer {
     /// Removes what a job left on a device.
     pub fn clean_up(&mut self, device: &Device) -> Result<(), CallError> {
         let plugin = self.instance.plugin();
-        let device = plugin.claims.show(device);
+        let device = wit::device(device);
         self.instance.call(
             Call { function: "clean-up", budget: plugin.limits.step(), preparatory: false },
             async |store, guest| guest.call_clean_up(store, &device).await,
@@ -149,7 +146,7 @@ impl Environment {
         let plugin = Arc::clone(self.0.plugin());
         // Copying the devices in is on the plugin's clock.
         let budget = plugin.limits.prompt().stretched(1 + devices.len() as u32 / 64);
-        let devices = devices.iter().map(|device| plugin.claims.show(device)).collect();
+        let devices = devices.iter().copied().map(wit::device).collect();
         let job =
             discovery::Job { devices, isolated, in_container, options: wit::options(options) };
         self.0.call(
@@ -157,29 +154,5 @@ impl Environment {
             async |store, guest| guest.call_environment(store, &job).await,
             |answer, _| Ok(answers::needs(answer, &plugin.grant)?),
         )
-    }
-}
-
-/// The path that the plugin claimed, for each path that the host made of one.
-#[derive(Default)]
-pub(crate) struct Claims(Mutex<HashMap<PathBuf, String>>);
-
-impl Claims {
-    fn replace(&self, claims: HashMap<PathBuf, String>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = claims;
-    }
-
-    /// A device as its plugin knows it. A node that it no longer claims is left out.
-    pub fn show(&self, device: &Device) -> types::Device {
-        let claims = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let node = |node: &DeviceNode| {
-            let scope = match node.scope {
-                Scope::Exclusive => types::Scope::Exclusive,
-                Scope::Shared => types::Scope::Shared,
-                Scope::Control => types::Scope::Control,
-            };
-            Some(types::DeviceNode { path: claims.get(&node.path)?.clone(), scope })
-        };
-        wit::device(device, device.nodes.iter().filter_map(node).collect())
     }
 }

@@ -27,7 +27,7 @@ impl Examiner {
         state: &[u8],
     ) -> Result<Report, CallError> {
         let plugin = self.0.plugin();
-        let (device, budget) = (plugin.claims.show(device), plugin.limits.patient());
+        let (device, budget) = (wit::device(device), plugin.limits.patient());
         let occasion = health::Occasion {
             trigger: match &occasion.trigger {
                 Trigger::Timer => health::Trigger::Timer,

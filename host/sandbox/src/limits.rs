@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
+use hostler_linux::boot;
 use serde::Deserialize;
 use wasmtime::ResourceLimiter;
 
@@ -173,7 +173,7 @@ impl Meter {
             Time::Wall(limit) if self.began.elapsed() > limit => Err(Breach::Deadline(limit)),
             Time::Wall(_) => Ok(()),
             Time::Cpu(limit) => {
-                let now = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
+                let now = boot::thread_time();
                 let began = *self.cpu_began.get_or_insert(now);
                 if now.saturating_sub(began) > limit { Err(Breach::Cpu(limit)) } else { Ok(()) }
             }

@@ -19,7 +19,7 @@ pub struct Manifest {
     pub version: String,
     #[serde(default)]
     pub description: String,
-    /// If there are any, it is not run unless one of these paths exists, or it has settings.
+    /// If there are any, it is not run unless one of these paths exists, or it is configured.
     #[serde(default)]
     pub hardware: Vec<String>,
     #[serde(default)]

@@ -11,14 +11,13 @@ use wasmtime::component::{InstancePre, Linker};
 
 use crate::answers::shown;
 use crate::compile::{self, Cache};
-use crate::discovery::Claims;
 use crate::grant::Grant;
 use crate::imports::{self, ProgramConfig, State};
 use crate::standing::Conduct;
 use crate::ticker::Ticker;
 use crate::{
-    Compiler, Discoverer, Environment, Examiner, Fault, Hardware, Interface, Limits, LoadError,
-    Manifest, Orderer, Policy, SandboxError, Source, Standing, signatures, wit,
+    Census, Compiler, Discoverer, Environment, Examiner, Fault, Hardware, Interface, Limits,
+    LoadError, Manifest, Orderer, Policy, SandboxError, Source, Standing, signatures, wit,
 };
 
 /// The operator's `[plugins.NAME]` table.
@@ -71,18 +70,16 @@ pub struct Plugin(Arc<Loaded>);
 pub(crate) struct Loaded {
     pub manifest: Manifest,
     digest: String,
-    config: PluginConfig,
+    pub config: PluginConfig,
     exports: Vec<Interface>,
     pub grant: Grant,
     pub limits: Limits,
     pub settings: Vec<wit::types::Attribute>,
-    pub programs: BTreeMap<String, ProgramConfig>,
     linked: OnceLock<Result<InstancePre<State>, String>>,
     /// What makes `linked` at the first call.
     dormant: Option<(Sandbox, Source)>,
     pub ticker: Arc<Ticker>,
     pub conduct: Conduct,
-    pub claims: Claims,
 }
 
 impl Sandbox {
@@ -123,12 +120,10 @@ impl Sandbox {
             grant,
             limits: config.limits,
             settings: imports::flatten(&config.settings),
-            programs: config.programs.clone(),
             linked,
             dormant,
             ticker: Arc::clone(&self.0.ticker),
             conduct: Conduct::default(),
-            claims: Claims::default(),
         })))
     }
 
@@ -161,7 +156,7 @@ impl Loaded {
         let paths = &self.manifest.hardware;
         !paths.is_empty()
             && self.settings.is_empty()
-            && self.programs.is_empty()
+            && self.config.programs.is_empty()
             && paths.iter().all(|path| hardware.locate(path).is_err())
     }
 }
@@ -189,8 +184,8 @@ impl Plugin {
         self.exporting(Interface::Discovery).map(|plugin| Discoverer::new(plugin, hardware))
     }
 
-    pub fn census(&self, hardware: Hardware) -> Option<crate::Census> {
-        self.exporting(Interface::Discovery).map(|plugin| crate::Census::new(plugin, hardware))
+    pub fn census(&self, hardware: Hardware) -> Option<Census> {
+        self.exporting(Interface::Discovery).map(|plugin| Census::new(plugin, hardware))
     }
 
     pub fn environment(&self) -> Option<Environment> {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use hostler_core::{
-    Attributes, Device, Inventory, Offer, Options, Quantities, Situation, Value, WHOLE,
+    Attributes, Device, DeviceNode, Inventory, Offer, Options, Quantities, Scope, Situation, Value,
+    WHOLE,
 };
 use wasmtime::Store;
 use wasmtime::component::{Instance, InstancePre};
@@ -82,8 +83,16 @@ pub(crate) fn attributes(attributes: &Attributes) -> Vec<types::Attribute> {
     attributes.iter().map(attribute).collect()
 }
 
-/// `nodes` replace the device's own, whose paths are the host's business.
-pub(crate) fn device(device: &Device, nodes: Vec<types::DeviceNode>) -> types::Device {
+/// Its nodes go by the paths that its plugin claimed, since a simulation has them elsewhere.
+pub(crate) fn device(device: &Device) -> types::Device {
+    let node = |node: &DeviceNode| types::DeviceNode {
+        path: node.claim.to_string_lossy().into(),
+        scope: match node.scope {
+            Scope::Exclusive => types::Scope::Exclusive,
+            Scope::Shared => types::Scope::Shared,
+            Scope::Control => types::Scope::Control,
+        },
+    };
     types::Device {
         id: device.id.to_string(),
         index: device.index,
@@ -94,7 +103,7 @@ pub(crate) fn device(device: &Device, nodes: Vec<types::DeviceNode>) -> types::D
         numa_node: device.numa_node,
         parent: device.parent.as_ref().map(ToString::to_string),
         withheld: device.withheld.clone(),
-        nodes,
+        nodes: device.nodes.iter().map(node).collect(),
         attributes: attributes(&device.attributes),
     }
 }
@@ -108,7 +117,7 @@ pub(crate) fn topology(inventory: &Inventory) -> types::Topology {
         bandwidth: link.bandwidth,
     });
     let devices = inventory.devices().iter().enumerate().map(|(at, each)| {
-        let mut shown = device(each, Vec::new());
+        let mut shown = types::Device { nodes: Vec::new(), ..device(each) };
         // Only the operator gives labels.
         shown.attributes.retain(|attribute| !attribute.name.starts_with("label-"));
         shown.attributes.extend(

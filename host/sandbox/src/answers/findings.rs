@@ -2,8 +2,7 @@
 //!
 //! An offence against the grant or a count fails all of it. Anything else costs one device or link.
 
-use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 
 use hostler_core::{DeviceNode, Findings, Link, Scope, Steps};
 
@@ -22,8 +21,6 @@ const MAX_NOTES: usize = 32;
 #[derive(Default)]
 pub(crate) struct Checked {
     pub findings: Findings,
-    /// What the plugin called each node.
-    pub claims: HashMap<PathBuf, String>,
     /// The first thing that the plugin got wrong.
     pub flaw: Option<String>,
     pub objections: Objections,
@@ -73,7 +70,6 @@ pub(crate) fn findings(
             };
             match nodes.realise(&claim) {
                 Ok((path, number)) => {
-                    checked.claims.insert(path.clone(), claim.clone());
                     device.nodes.push(DeviceNode { path, claim: claim.into(), scope, number });
                 }
                 Err(why) if scope == Scope::Control => {

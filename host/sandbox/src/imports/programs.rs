@@ -83,7 +83,7 @@ impl programs::Host for State {
             }
         };
         let executable = filled.pattern.executable();
-        let config = plugin.programs.get(executable).cloned().unwrap_or_default();
+        let config = plugin.config.programs.get(executable).cloned().unwrap_or_default();
         let run = Run { key: key(&plugin.manifest, executable), filled, config, deadline };
         let answer = run.on(&hardware.programs);
         hardware.report(|| Seen::Program { command: run.filled.portable(), answer: &answer });

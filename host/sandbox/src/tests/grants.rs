@@ -152,13 +152,11 @@ fn a_missing_node_costs_its_device_and_a_missing_control_node_only_a_note() {
 }
 
 #[test]
-fn a_plugin_is_shown_the_paths_that_it_claimed() {
-    let machine = sysfs();
-    let plugin =
-        unruly(&format!("environment = 'nodes'\n{}", claiming("/dev/acme0", "0000:01:00.0")));
-    let device = discover(&plugin, machine.simulated()).unwrap().devices.remove(0);
-    let shown =
-        plugin.environment().unwrap().variables(&[&device], true, &Default::default()).unwrap_err();
+fn a_plugin_is_shown_the_paths_that_it_claimed_even_before_it_has_discovered_again() {
+    let (machine, before) = (sysfs(), unruly(&claiming("/dev/acme0", "0000:01:00.0")));
+    let device = discover(&before, machine.simulated()).unwrap().devices.remove(0);
+    let mut reloaded = unruly("environment = 'nodes'").environment().unwrap();
+    let shown = reloaded.variables(&[&device], true, &Default::default()).unwrap_err();
     assert_eq!(shown.fault.to_string(), "/dev/acme0");
 }
 
