@@ -52,7 +52,7 @@ pub fn run() -> Result<Vec<Row>, programs::Error> {
         output.status,
         last.unwrap_or("it printed nothing")
     );
-    Err(programs::Error { name: name.into(), cause: programs::Cause::Failed(why) })
+    Err(programs::Error::new(name, programs::Cause::Failed(why)))
 }
 
 pub fn parse(printed: &str) -> Vec<Row> {

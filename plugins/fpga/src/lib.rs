@@ -13,30 +13,29 @@ use hostler_sdk::discovery::{Discovery, Findings, Job, Needs, Variable};
 use hostler_sdk::health::{Health, Occasion, Report, Verdict};
 use hostler_sdk::{Device, Result};
 
-hostler_sdk::manifest!(concat!(
-    "version = \"",
-    env!("CARGO_PKG_VERSION"),
-    r#""
-    name = "fpga"
-    description = "Finds, checks and programs FPGA boards through aocl"
-    # Each board package builds the driver under a name of its own.
-    hardware = [
-        "/sys/class/aclpci",
-        "/sys/class/aclpci_a10_1150_sg1",
-        "/sys/class/aclpci_a10_1150_sg2",
-        "/sys/class/aclpci_a10_ref",
-        "/sys/class/aclpci_nalla_pcie",
-        "/sys/class/aclpci_s10_ref",
-        "/sys/class/aclpci_s5_ref",
-    ]
+hostler_sdk::manifest!(
+    r#"
+name = "fpga"
+version = "0.1.0"
+description = "Finds, checks and programs FPGA boards through aocl"
+# Each board package builds the driver under a name of its own.
+hardware = [
+    "/sys/class/aclpci",
+    "/sys/class/aclpci_a10_1150_sg1",
+    "/sys/class/aclpci_a10_1150_sg2",
+    "/sys/class/aclpci_a10_ref",
+    "/sys/class/aclpci_nalla_pcie",
+    "/sys/class/aclpci_s10_ref",
+    "/sys/class/aclpci_s5_ref",
+]
 
-    [capabilities]
-    # The driver does not tie its nodes to their PCI functions.
-    nodes = ["/dev/acl*"]
-    run.diagnose = ["/opt/intelFPGA_pro/hld/bin/aocl", "diagnose"]
-    run.program = ["/opt/intelFPGA_pro/hld/bin/aocl", "program", "{board}", "{file:images}"]
-    "#
-));
+[capabilities]
+# The driver does not tie its nodes to their PCI functions.
+nodes = ["/dev/acl*"]
+run.diagnose = ["/opt/intelFPGA_pro/hld/bin/aocl", "diagnose"]
+run.program = ["/opt/intelFPGA_pro/hld/bin/aocl", "program", "{board}", "{file:images}"]
+"#
+);
 hostler_sdk::export_discovery!(Fpga);
 hostler_sdk::export_health!(Fpga);
 

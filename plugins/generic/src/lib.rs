@@ -21,10 +21,9 @@ macro_rules! manifest_with_folders {
     ($($folder:literal),*) => {
         const FOLDERS: &[&str] = &[$($folder),*];
         hostler_sdk::manifest!(concat!(
-            "version = \"",
-            env!("CARGO_PKG_VERSION"),
-            r#""
+            r#"
             name = "generic"
+            version = "0.1.0"
             description = "Makes devices of the character nodes that the operator names"
             # This cannot exist, so only settings wake the plugin.
             hardware = ["/dev/null/none"]

@@ -1,7 +1,7 @@
 //! The GPUs that the kernel driver knows, which needs no NVML.
 
 use hostler_sdk::nvml::Snapshot;
-use hostler_sdk::{Result, files};
+use hostler_sdk::{Fields, Result, files};
 
 const GPUS: &str = "/proc/driver/nvidia/gpus";
 
@@ -44,18 +44,16 @@ pub fn module_version() -> Option<String> {
 
 impl Card {
     fn parse(pci: String, information: &str) -> Self {
-        let field = |name: &str| {
-            let mut fields = information.lines().filter_map(|line| line.split_once(':'));
-            fields.find(|(key, _)| *key == name).map(|(_, value)| value.trim_ascii())
-        };
+        let fields = Fields::new(information, ':');
         Self {
             pci,
-            model: field("Model").map(String::from),
+            model: fields.text("Model").map(String::from),
             // The driver prints question marks for a GPU that it could not start.
-            uuid: field("GPU UUID")
+            uuid: fields
+                .text("GPU UUID")
                 .filter(|id| !id.is_empty() && !id.contains('?'))
                 .map(Into::into),
-            minor: field("Device Minor").and_then(|minor| minor.parse().ok()),
+            minor: fields.parse("Device Minor"),
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use hostler_sdk::health::{Baselines, Remedy, Report, Verdict};
 use hostler_sdk::pci::Function;
-use hostler_sdk::{Attributes, Result, Value, settings};
+use hostler_sdk::{Attribute, Result, Value, settings};
 
 /// Corrected errors between two checks. A sound link has one now and then.
 const BURST: u64 = 10;
+const SETTING: &str = "correctable-burst";
 
 /// A file, the line of its total, and its word.
 const COUNTS: [(&str, &str, &str); 3] = [
@@ -43,9 +44,9 @@ pub fn faults(
 }
 
 fn burst() -> Result<u64> {
-    match settings::all().value("correctable-burst") {
-        None => Ok(BURST),
-        Some(Value::Integer(errors @ 1..)) => Ok(errors.unsigned_abs()),
-        Some(_) => Err("the setting `correctable-burst` must be a whole number above 0".into()),
-    }
+    settings::all().into_iter().try_fold(BURST, |_, Attribute { name, value }| match value {
+        _ if name != SETTING => Err(format!("it has no setting {name}, only {SETTING}")),
+        Value::Integer(errors @ 1..) => Ok(errors.unsigned_abs()),
+        _ => Err(format!("the setting `{SETTING}` must be a whole number above 0")),
+    })
 }

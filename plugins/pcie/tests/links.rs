@@ -129,6 +129,14 @@ fn the_operator_says_how_many_corrected_errors_are_too_many() {
 }
 
 #[test]
+fn a_misspelt_setting_is_named() {
+    let Slot { machine, mut card } = Slot::new();
+    machine.setting("correctable_burst", 1000);
+    let error = card.tick().unwrap_err();
+    assert_eq!(error, "it has no setting correctable_burst, only correctable-burst");
+}
+
+#[test]
 fn a_fatal_error_counts_at_its_log_line_and_stays_until_maintenance_or_a_reboot() {
     let cures: [fn(&mut Checkup<Pcie>); 2] =
         [Checkup::reboot, |card| card.occasion.maintenances += 1];

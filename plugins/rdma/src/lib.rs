@@ -21,6 +21,7 @@ variables = ["NCCL_IB_HCA", "UCX_NET_DEVICES"]
 hostler_sdk::export_discovery!(Rdma);
 hostler_sdk::export_health!(Rdma);
 
+const EXCLUSIVE: &str = "exclusive";
 const NCCL: &str = "NCCL_IB_HCA";
 const UCX: &str = "UCX_NET_DEVICES";
 
@@ -28,7 +29,11 @@ pub struct Rdma;
 
 impl Discovery for Rdma {
     fn discover() -> Result<Findings> {
-        Ok(Findings::new(nics::list(is_exclusive()?)?, Vec::new()))
+        let unknown = settings::all().into_iter().filter(|setting| setting.name != EXCLUSIVE);
+        let notes = unknown
+            .map(|it| format!("the setting {} is ignored: there is only {EXCLUSIVE}", it.name))
+            .collect();
+        Ok(Findings { notes, ..Findings::new(nics::list(is_exclusive()?)?, Vec::new()) })
     }
 
     fn environment(job: &Job) -> Result<Needs> {
@@ -45,7 +50,7 @@ impl Discovery for Rdma {
 
 /// Off by default, because a job that asks only for GPUs still expects to reach other nodes.
 fn is_exclusive() -> Result<bool> {
-    match settings::all().value("exclusive") {
+    match settings::all().value(EXCLUSIVE) {
         None => Ok(false),
         Some(Value::Flag(exclusive)) => Ok(*exclusive),
         Some(_) => Err("the setting `exclusive` must be true or false".into()),

@@ -107,6 +107,13 @@ fn a_job_without_nics_keeps_them_all_unless_they_are_made_exclusive() {
 }
 
 #[test]
+fn a_misspelt_setting_gets_a_note() {
+    two_nics().setting("exclusive", false).setting("exclusiv", true);
+    let notes = Rdma::discover().unwrap().notes;
+    assert_eq!(notes, ["the setting exclusiv is ignored: there is only exclusive"]);
+}
+
+#[test]
 fn an_exclusive_nic_that_cannot_be_guarded_is_withheld() {
     let machine = two_nics();
     machine

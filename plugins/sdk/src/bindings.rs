@@ -1,5 +1,7 @@
 //! Code generated from `wit/`. Each world has its own module, so that a plugin exports only the
 //! interfaces that it names, and all of them share one set of types.
+//!
+//! It is public only for the macros, and may change in any release.
 
 use std::marker::PhantomData;
 

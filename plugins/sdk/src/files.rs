@@ -9,6 +9,7 @@ use crate::host::files as host;
 
 /// Names its path, and turns into a plugin's error with `?`.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Error {
     pub path: String,
     pub cause: Cause,

@@ -57,8 +57,9 @@ pub mod bindings;
 
 /// What NVIDIA's management library last said.
 pub mod nvml {
-    pub use crate::bindings::imports::hostler::plugin::nvml::*;
-    #[cfg(not(target_arch = "wasm32"))]
+    pub use crate::bindings::imports::hostler::plugin::nvml::{
+        Error, Failure, Gpu, Instance, Nvlink, Peer, Process, Snapshot,
+    };
     pub use crate::host::nvml::latest;
 }
 

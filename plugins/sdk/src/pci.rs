@@ -6,6 +6,7 @@ const DEVICES: &str = "/sys/bus/pci/devices";
 
 /// A PCI function. What sysfs does not know about it is `None`.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Function {
     /// As sysfs writes it: `0000:3b:00.0`.
     pub address: String,

@@ -7,10 +7,17 @@ use crate::host;
 
 /// Why a program gave no output. It turns into a plugin's error with `?`.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Error {
     /// As the manifest has it.
     pub name: String,
     pub cause: Cause,
+}
+
+impl Error {
+    pub fn new(name: &str, cause: Cause) -> Self {
+        Self { name: name.into(), cause }
+    }
 }
 
 impl fmt::Display for Error {
@@ -35,7 +42,7 @@ impl From<Error> for String {
 /// that ran and failed is no error here.
 pub fn run(name: &str, arguments: &[&str]) -> Result<Output, Error> {
     let arguments: Vec<String> = arguments.iter().map(|&argument| argument.into()).collect();
-    host::programs::run(name, &arguments).map_err(|cause| Error { name: name.into(), cause })
+    host::programs::run(name, &arguments).map_err(|cause| Error::new(name, cause))
 }
 
 /// What a program printed. If it failed, the error has its status and its last line.
@@ -50,5 +57,5 @@ pub fn text(name: &str, arguments: &[&str]) -> Result<String, Error> {
         Some(line) => format!("{name} ended with status {status}: {line}"),
         None => format!("{name} ended with status {status}"),
     };
-    Err(Error { name: name.into(), cause: Cause::Failed(why) })
+    Err(Error::new(name, Cause::Failed(why)))
 }

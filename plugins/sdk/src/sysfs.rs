@@ -9,6 +9,7 @@ use crate::{Device, DeviceNode, Fields, Scope, files, pci};
 /// A file that is missing, empty or garbled reads as `None`, so that it costs one fact and not the
 /// whole discovery. To learn why, give [`Entry::file`] to [`files`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Entry {
     pub path: String,
 }

@@ -65,7 +65,8 @@ impl Discovery for Unruly {
     }
 
     /// `escape` sets `LD_AUDIT`, `variable` sets the settings `name` to `value`, `mount` asks for
-    /// `/`, `library` for the settings `name` and `alias`, and `nodes` fails with the paths that it was shown.
+    /// `/`, `library` for the settings `name` and `alias`, and `nodes` fails with the paths that
+    /// it was shown.
     fn environment(job: &Job) -> Result<Needs> {
         let mut needs = Needs::variables([]);
         match misbehave("environment")?.as_str() {
