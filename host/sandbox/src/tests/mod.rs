@@ -10,6 +10,7 @@ mod loading;
 mod nvidia;
 mod ordering;
 mod policies;
+mod released;
 
 use std::fs;
 use std::path::{Path, PathBuf};
