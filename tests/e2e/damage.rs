@@ -97,14 +97,12 @@ fn read_only_state_folder_is_named_and_jobs_stay_confined() {
 
 #[test]
 fn clock_that_jumps_by_years_ends_no_lease_and_drops_no_history() {
-    let library = shared_library("fake-clock", "clock.c");
     on(ANY, |rig| {
-        rig.variables = vec![("LD_PRELOAD", library.clone()), ("FAKE_CLOCK", rig.path("clock"))];
-        rig.start().hostler("run --gpus 1 -- true").succeeded();
+        rig.move_clock(0).start().hostler("run --gpus 1 -- true").succeeded();
         let job = rig.run("--gpus 7 --time 1h");
         let waiter = rig.submit("--gpus 8 --wait 1h");
         for years in [3, -3] {
-            fs::write(rig.path("clock"), (years * YEAR).to_string()).unwrap();
+            rig.move_clock(years * YEAR);
             rig.hostler("run --gpus 0 -- true").succeeded();
             rig.until("that lease has ended", |status| status.leases.len() == 2);
             // A daemon tidies the history when it starts.

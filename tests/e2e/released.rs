@@ -1,5 +1,7 @@
 //! Components that were built against a released WIT load in every later daemon, and serve leases.
 
+mod stored;
+
 use hostler_api::{Health, PluginState};
 
 use crate::health::{becomes, xid};

@@ -17,6 +17,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -26,7 +27,8 @@ use tempfile::TempDir;
 pub use api::exchange;
 pub use components::{UNRULY, grafted, replaced, unruly_as};
 pub use fake_gpus::{FakeGpu, UNLISTED, gpu};
-pub use files::{make_node, shared_library};
+pub use files::make_node;
+use files::shared_library;
 pub use job::{Job, NONE};
 pub use kernel::{ANY, Cgroup, ENFORCING, EVERY, Freezer, Kernel, V2, has_root, mount, on, skip};
 pub use ran::Ran;
@@ -44,7 +46,7 @@ pub struct Rig {
     /// The daemon's flags, beside those for its folders.
     pub flags: Vec<String>,
     /// For the daemon.
-    pub variables: Vec<(&'static str, PathBuf)>,
+    variables: Vec<(&'static str, PathBuf)>,
     /// Dotted keys, so that lines can be added in any order.
     pub config: String,
     daemon: Option<Child>,
@@ -186,8 +188,21 @@ impl Rig {
 
     /// Gives the next daemon another boot id. It needs the test's own namespace.
     pub fn reboot(&mut self) -> &mut Self {
-        fs::write(self.path("boot_id"), "0b5e55ed-0000-4000-8000-000000000002\n").unwrap();
+        self.boot_as("0b5e55ed-0000-4000-8000-000000000002")
+    }
+
+    pub fn boot_as(&mut self, id: &str) -> &mut Self {
+        fs::write(self.path("boot_id"), format!("{id}\n")).unwrap();
         rustix::mount::mount_bind(self.path("boot_id"), "/proc/sys/kernel/random/boot_id").unwrap();
+        self
+    }
+
+    /// Sets the daemon's wall clock so many seconds ahead. The first call needs a restart.
+    pub fn move_clock(&mut self, seconds: i64) -> &mut Self {
+        static LIBRARY: LazyLock<PathBuf> =
+            LazyLock::new(|| shared_library("fake-clock", "clock.c"));
+        let clock = self.put("clock", seconds.to_string(), 0o644);
+        self.variables = vec![("LD_PRELOAD", LIBRARY.clone()), ("FAKE_CLOCK", clock)];
         self
     }
 
