@@ -66,11 +66,15 @@ pub fn lock_state(folder: &Path) -> Result<File, Error> {
     }
 }
 
-/// In one step, for everybody to read. The draft's name starts with a dot.
-pub fn replace_file(file: &Path, text: &str) -> io::Result<()> {
+/// In one step, unless it has this content already. The draft's name starts with a dot, and has no
+/// ending, so programs that read the folder pass it over.
+pub fn replace_file(file: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    if fs::read(file).is_ok_and(|old| old == content) {
+        return Ok(());
+    }
     let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    draft.write_all(content)?;
+    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
     Ok(draft.persist(file).map(drop)?)
 }
 

@@ -92,7 +92,6 @@ fn require_all_known<'a>(
 ) -> Result<(), Error> {
     // Beside the socket, it outlasts the state folder.
     let (file, token, boot) = (socket.with_added_extension("store"), store.token()?, boot::id()?);
-    let mark = format!("{boot} {token}");
     let last = fs::read_to_string(&file).unwrap_or_default();
     let tokens = match last.split_once(' ') {
         Some((then, _)) if then != boot => BTreeSet::new(),
@@ -112,12 +111,9 @@ fn require_all_known<'a>(
             String::from_iter(strays.iter().map(line))
         )));
     }
-    if last == mark {
-        return Ok(());
-    }
     let write = || {
         fs::create_dir_all(socket.parent().unwrap_or(socket))?;
-        replace_file(&file, &mark)
+        replace_file(&file, format!("{boot} {token}").as_bytes(), 0o644)
     };
     write().map_err(Error::file("write", &file))
 }

@@ -8,11 +8,10 @@ use std::path::{Path, PathBuf};
 
 use hostler_core::FrontEnd;
 
-use crate::premises::is_protected;
+use crate::premises::{is_protected, replace_file};
 
 /// Runtimes read only files that end in `.json` or `.yaml`.
-const SPEC: &str = "json";
-const UNFINISHED: &str = "tmp";
+const ENDING: &str = ".json";
 
 pub struct Folder {
     pub place: (FrontEnd, PathBuf),
@@ -29,17 +28,9 @@ impl Folder {
 
     /// A runtime sees the old spec or the new one, and nothing happens if they are the same.
     pub fn put(&mut self, name: &str, text: &str) -> Result<(), String> {
-        let (file, unfinished) = (self.file(name, SPEC), self.file(name, UNFINISHED));
-        let mut put = || {
-            self.claim()?;
-            if fs::read(&file).is_ok_and(|old| old == text.as_bytes()) {
-                return Ok(());
-            }
-            remove(&unfinished)?;
-            File::create_new(&unfinished)?.write_all(text.as_bytes())?;
-            fs::rename(&unfinished, &file)
-        };
-        put().map_err(|error| self.note(&error))
+        let file = self.place.1.join(format!("{}{name}{ENDING}", self.prefix()));
+        let put = self.claim().and_then(|()| replace_file(&file, text.as_bytes(), 0o644));
+        put.map_err(|error| self.note(&error))
     }
 
     /// Removes our other files.
@@ -67,10 +58,8 @@ impl Folder {
         let prefix = self.prefix();
         for entry in fs::read_dir(&self.place.1)? {
             let file = entry?.file_name();
-            let ours = file.to_str().and_then(|file| file.strip_prefix(&prefix)?.rsplit_once('.'));
-            if ours
-                .is_some_and(|(name, end)| end == UNFINISHED || end == SPEC && !kept.contains(name))
-            {
+            let ours = file.to_str().and_then(|it| it.strip_prefix(&prefix)?.strip_suffix(ENDING));
+            if ours.is_some_and(|name| !kept.contains(name)) {
                 remove(&self.place.1.join(file))?;
             }
         }
@@ -109,10 +98,6 @@ impl Folder {
 
     fn prefix(&self) -> String {
         format!("hostler-{}.", self.place.0)
-    }
-
-    fn file(&self, name: &str, end: &str) -> PathBuf {
-        self.place.1.join(format!("{}{name}.{end}", self.prefix()))
     }
 
     fn lock_file(&self) -> PathBuf {

@@ -46,10 +46,7 @@ pub async fn keep(node: Arc<Node>) {
 
 fn write(file: &Path, text: &str) -> io::Result<()> {
     let is_read = file.parent().is_some_and(Path::is_dir);
-    if !is_read || fs::read(file).is_ok_and(|now| now == text.as_bytes()) {
-        return Ok(());
-    }
-    replace_file(file, text)
+    if is_read { replace_file(file, text.as_bytes(), 0o644) } else { Ok(()) }
 }
 
 /// Where the devices of one resource differ, the first speaks for all.

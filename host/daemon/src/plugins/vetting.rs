@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,6 +13,7 @@ use hostler_sandbox::{BUNDLED, Hardware, Plugin, Sandbox, Source};
 use super::roster::Origin;
 use super::{folder, trial};
 use crate::config::PluginRules;
+use crate::premises::replace_file;
 
 pub struct Vetting {
     pub sandbox: Sandbox,
@@ -140,14 +140,9 @@ impl Vetting {
 
     pub fn keep(&self, file: &OsStr, bytes: &[u8]) -> std::io::Result<()> {
         let copy = self.kept.join(file);
-        if std::fs::read(&copy).is_ok_and(|kept| kept == bytes) {
-            return Ok(());
-        }
         std::fs::create_dir_all(&self.kept)?;
-        let mut draft = tempfile::NamedTempFile::new_in(&self.kept)?;
-        draft.write_all(bytes)?;
-        draft.as_file().sync_all()?;
-        Ok(draft.persist(copy).map(drop)?)
+        replace_file(&copy, bytes, 0o600)?;
+        std::fs::File::open(copy)?.sync_all()
     }
 
     /// Removes the copies of files that are not these.
