@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::accounts::Accounts;
 use crate::books::Books;
-use crate::config::{Config, Mistake};
+use crate::config::Config;
 use crate::discovery::{self, Report, Scouts};
 use crate::fencing::Fencing;
 use crate::hardware::Machine;
@@ -37,9 +37,7 @@ pub fn run(options: &Options) -> Result<(), Error> {
     config.check_accounts().map_err(|mistake| source.blame(mistake))?;
     let accounts = Accounts::new(&config)?;
     if simulated.is_none() {
-        let root = &config.discovery.root;
-        let unusable = |cause| Mistake::at(&["discovery", "root"], Error::file("use", root)(cause));
-        std::fs::read_dir(root).map_err(|cause| source.blame(unusable(cause)))?;
+        config.check_root().map_err(|mistake| source.blame(mistake))?;
     }
 
     // It holds the grants, and so says what root runs.

@@ -31,7 +31,7 @@ pub struct Workbench {
 impl Workbench {
     /// Of the options, only `config` and `simulate` matter.
     pub fn open(options: &Options) -> Result<Self, Error> {
-        let (config, places, _) = Config::load(options)?;
+        let (config, places, source) = Config::load(options)?;
         let simulated = options.simulate.as_deref().map(Node::parse).transpose()?;
         let private = Permissions::from_mode(0o700);
         let scratch = tempfile::Builder::new().prefix("hostler-").permissions(private).tempdir();
@@ -47,8 +47,7 @@ impl Workbench {
         let machine = match simulated {
             Some(node) => Machine::Simulated(Arc::new(node.build(&scratch.path().join("sim"))?)),
             None => {
-                let root = &config.discovery.root;
-                std::fs::read_dir(root).map_err(Error::file("use discovery.root", root))?;
+                config.check_root().map_err(|mistake| source.blame(mistake))?;
                 Machine::real(&config)
             }
         };

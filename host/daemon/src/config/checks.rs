@@ -5,7 +5,7 @@ use std::time::Duration;
 use hostler_linux::Fence;
 
 use super::{Config, FenceMode, IsolationMode, Kubernetes, Mistake, Yarn};
-use crate::accounts;
+use crate::{Error, accounts};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -44,6 +44,13 @@ impl Config {
             return Err(Mistake::at(&["fence", "mode"], problem));
         }
         Ok(())
+    }
+
+    /// For real hardware only. It may block.
+    pub fn check_root(&self) -> Result<(), Mistake> {
+        let root = &self.discovery.root;
+        let unusable = |cause| Mistake::at(&["discovery", "root"], Error::file("use", root)(cause));
+        std::fs::read_dir(root).map(drop).map_err(unusable)
     }
 
     /// Whether this machine knows the users and groups. It may block.

@@ -28,10 +28,8 @@ pub fn review(
     let source = file.map_or_else(|| Source::read_if_present(&followed), Source::read)?;
     let config = source.parse()?;
     config.check_accounts().map_err(|mistake| source.blame(mistake))?;
-    let root = &config.discovery.root;
-    if daemon.is_none_or(|status| status.simulation.is_none()) && !root.is_dir() {
-        let problem = format!("{} is not a folder", root.display());
-        return Err(source.blame(Mistake::at(&["discovery", "root"], problem)));
+    if daemon.is_none_or(|status| status.simulation.is_none()) {
+        config.check_root().map_err(|mistake| source.blame(mistake))?;
     }
     let obstacle = daemon.and_then(|status| status.fence.unavailable.as_ref());
     let running = daemon.map(|status| status.configuration.fixed.clone());
