@@ -94,13 +94,16 @@ fn require_all_known<'a>(
     let (file, token, boot) = (socket.with_added_extension("store"), store.token()?, boot::id()?);
     let last = fs::read_to_string(&file).unwrap_or_default();
     let tokens = match last.split_once(' ') {
-        Some((then, _)) if then != boot => BTreeSet::new(),
-        Some((_, last)) => BTreeSet::from([last, &token]),
-        None => BTreeSet::from([&*token]),
+        // No daemon has got further than this in this boot, so there is no job to look for.
+        Some((then, _)) if then != boot => None,
+        Some((_, last)) => Some(BTreeSet::from([last, &token])),
+        None => Some(BTreeSet::from([&*token])),
     };
     // Users shape part of the tree, and must not be able to keep the daemon down.
-    let strays = isolator.strays(&tokens, known).inspect_err(|error| tracing::warn!("{error}"));
-    let strays = strays.unwrap_or_default();
+    let search = |tokens| {
+        isolator.strays(&tokens, known).inspect_err(|error| tracing::warn!("{error}")).ok()
+    };
+    let strays = tokens.and_then(search).unwrap_or_default();
     if !strays.is_empty() {
         let line = |it: &Stray| {
             format!("\n  process {} in {}", it.pid, printable(&it.cgroup.to_string_lossy()))

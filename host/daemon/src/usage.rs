@@ -75,15 +75,13 @@ pub async fn keep_history(node: Arc<Node>) {
     loop {
         // A clock that jumps ahead is believed only bit by bit, so there is time to put it right.
         let now = boot::wall_clock().min(tidied + BELIEVED_AT_ONCE + 2 * began.elapsed());
-        let keep = node.config().history.keep;
-        let dropped = {
-            let books = node.books();
-            let noted = books.store().set_json_fact(TIDIED, &now.max(tidied));
-            noted.and_then(|()| books.store().drop_old_leases(keep, now))
-        };
-        let more = dropped.map_err(failed).unwrap_or(false);
+        drop(node.books().store().set_json_fact(TIDIED, &now.max(tidied)).map_err(failed));
+        let drop_some = || node.books().store().drop_old_leases(node.config().history.keep, now);
+        while drop_some().map_err(failed).unwrap_or(false) {
+            sleep(BREATH).await;
+        }
         tokio::select! {
-            () = sleep(if more { BREATH } else { TIDY_EVERY }) => {}
+            () = sleep(TIDY_EVERY) => {}
             _ = reloads.changed() => {}
         }
     }

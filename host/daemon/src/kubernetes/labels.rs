@@ -1,5 +1,6 @@
 //! The node's labels, as a file for Node Feature Discovery.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -51,10 +52,15 @@ fn write(file: &Path, text: &str) -> io::Result<()> {
 
 /// Where the devices of one resource differ, the first speaks for all.
 fn labels(catalogue: &Catalogue) -> BTreeMap<String, String> {
-    let mut labels = BTreeMap::new();
-    for (&at, entry) in catalogue.entries.iter().rev() {
+    let (mut labels, mut resources) = (BTreeMap::new(), BTreeMap::new());
+    for (&at, entry) in &catalogue.entries {
+        resources.entry(&entry.plain_resource).or_insert((at, entry, 0)).2 += 1;
+    }
+    let mut firsts = Vec::from_iter(resources.into_values());
+    // Resources of one vendor share its own labels.
+    firsts.sort_by_key(|&(at, ..)| Reverse(at));
+    for (at, entry, count) in firsts {
         let (device, resource) = (&catalogue.inventory.devices()[at], &entry.plain_resource);
-        let count = catalogue.entries.values().filter(|it| it.plain_resource == *resource).count();
         // Without a resource of their own, this is how a pod tells replicas from whole devices.
         let mark = if entry.replicas > 1 && entry.resource == *resource { "-SHARED" } else { "" };
         let sharing = if entry.replicas > 1 { "time-slicing" } else { "none" };
