@@ -26,8 +26,8 @@ impl Books {
     /// For when a lease has gone, and before any waiter is served.
     pub(super) fn withhold_unclean(&mut self) {
         if self.to_clean().is_some() {
-            let events = self.assess();
-            drop(self.chronicle(&events, |_| Ok(())));
+            let events = self.assess(None);
+            self.announce(&events);
         }
     }
 

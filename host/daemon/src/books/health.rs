@@ -1,14 +1,13 @@
-//! What the plugins' verdicts and the operator's orders make of each device.
+//! The plugins' verdicts and readings, and what comes of a fault.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use hostler_api::Event;
 use hostler_core::{
-    Condition, Device, DeviceId, EventKind, Fitness, Health, Judgement, LeaseId, Outcome, Reading,
-    Remedy, Report, Verdict,
+    Condition, Device, DeviceId, EventKind, Health, Judgement, LeaseId, Outcome, Reading, Remedy,
+    Report, Verdict,
 };
 use hostler_linux::boot;
-use tokio::sync::watch;
 
 use super::Books;
 
@@ -29,11 +28,6 @@ impl Books {
     /// Whether a plugin has had its first whole look at a device.
     pub fn is_checked(&self, device: &DeviceId, source: &str) -> bool {
         self.readings.get(device).is_some_and(|by| by.contains_key(source))
-    }
-
-    /// Wakes whenever a device has become more or less fit to be leased.
-    pub fn fitness_changes(&self) -> watch::Receiver<()> {
-        self.fitness.subscribe()
     }
 
     /// A sentence, if the device at a position may still hold its last job's data.
@@ -118,7 +112,7 @@ impl Books {
         };
         self.amend(&device.id, source, judgement, events.iter().map(event).collect());
         if first {
-            self.reassess();
+            self.reassess_in(Some(&device.id));
         }
     }
 
@@ -143,114 +137,10 @@ impl Books {
         if !changed && events.is_empty() {
             return;
         }
-        events.extend(self.assess());
+        events.extend(self.assess(Some(device)));
         // Together, so that a restart neither repeats an event nor loses one.
         drop(self.chronicle(&events, |store| store.save_judgement(device, source, &judgement)));
         self.act_on_health();
-    }
-
-    /// Works out every device's health and fitness again, and gives an event for each change.
-    pub(super) fn assess(&mut self) -> Vec<Event> {
-        let inventory = self.ledger.inventory().clone();
-        let own = |at: usize| {
-            let judgements = self.judgements.get(&inventory.devices()[at].id).into_iter().flatten();
-            Health::of(
-                inventory.plugin(at),
-                judgements.map(|(source, judgement)| (source.as_str(), judgement)),
-            )
-        };
-        let unchecked = |at: usize| {
-            let (owner, id) = (inventory.plugin(at), &inventory.devices()[at].id);
-            self.advisers.judges(owner)
-                && !self.readings.get(id).is_some_and(|by| by.contains_key(owner))
-        };
-        let parents = BTreeSet::from_iter(
-            inventory.devices().iter().filter_map(|device| device.parent.as_ref()),
-        );
-        let listed = |names: &[String]| {
-            BTreeSet::from_iter(names.iter().flat_map(|name| inventory.all_named(name)))
-        };
-        let (allowed, excluded) =
-            (self.rules.devices.allow.as_deref().map(listed), listed(&self.rules.devices.exclude));
-
-        let (mut healths, mut fitness, mut events) = (Vec::new(), Vec::new(), Vec::new());
-        for (at, device) in inventory.devices().iter().enumerate() {
-            let parent = device.parent.as_ref().and_then(|id| inventory.position(id));
-            let mut health = own(at);
-            if let Some(parents) =
-                parent.map(own).filter(|parents| parents.condition > health.condition)
-            {
-                health = Health {
-                    reason: parents.reason.as_ref().map(|reason| format!("on its card: {reason}")),
-                    ..parents
-                };
-            }
-            let said = (health.condition, health.reason.clone());
-            let before = self.said.insert(device.id.clone(), said.clone());
-            // The first look after a start only repeats what is stored.
-            if before.is_some_and(|before| before != said) {
-                let text = format!(
-                    "{} is {}{}",
-                    device.label(),
-                    said.0,
-                    said.1.map(|why| format!(": {why}")).unwrap_or_default()
-                );
-                events.push(
-                    Event::new(EventKind::Health, boot::wall_clock(), text)
-                        .on([&device.id])
-                        .by(health.source.as_deref()),
-                );
-            }
-
-            let family = || [at].into_iter().chain(parent);
-            let drain = family().find_map(|at| self.drains.get(&inventory.devices()[at].id));
-            let reason = health.reason.as_deref().unwrap_or_default();
-            fitness.push(match (health.condition, &device.withheld, drain) {
-                (Condition::Unhealthy, ..) => Fitness::Out(format!("unhealthy ({reason})")),
-                (_, Some(why), _) => Fitness::Out(format!("withheld ({why})")),
-                (.., Some(drain)) => Fitness::Out(drain.to_string()),
-                _ if family().any(|at| excluded.contains(&at)) => {
-                    Fitness::Out("excluded by devices.exclude".into())
-                }
-                _ if allowed
-                    .as_ref()
-                    .is_some_and(|allowed| !family().any(|at| allowed.contains(&at))) =>
-                {
-                    Fitness::Out("not in devices.allow".into())
-                }
-                _ if let Some(by) = self.occupation(&device.id) => Fitness::Occupied(by),
-                _ if family().any(unchecked)
-                    || !self.occupants.contains_key(&device.id)
-                    || self.awaits_clean_up(at) =>
-                {
-                    Fitness::Unchecked
-                }
-                (Condition::Healthy, ..) => Fitness::Fit,
-                _ => Fitness::Doubtful,
-            });
-            // Nothing is wrong with a card whose partitions are leased in its place.
-            if let Some(why) = device.withheld.clone().filter(|_| !parents.contains(&device.id))
-                && health.condition != Condition::Unhealthy
-            {
-                let source = Some(inventory.plugin(at).into());
-                health = Health {
-                    condition: Condition::Unhealthy,
-                    reason: Some(why),
-                    source,
-                    ..Default::default()
-                };
-            }
-            healths.push(health);
-        }
-        self.healths = healths;
-        if self.to_clean().is_some() {
-            self.cleaning_bell.notify_one();
-        }
-        if self.ledger.set_fitness(fitness) {
-            self.fitness.send_replace(());
-            self.wake_waiters();
-        }
-        events
     }
 
     /// Evicts, if the operator has chosen that, and serves whoever can be served now.

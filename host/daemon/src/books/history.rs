@@ -42,6 +42,13 @@ impl Books {
         Ok(())
     }
 
+    /// Stores events that go with no change. They are lost if the store fails.
+    pub(super) fn announce(&mut self, events: &[Event]) {
+        if !events.is_empty() {
+            drop(self.chronicle(events, |_| Ok(())));
+        }
+    }
+
     /// The event for a lease that is about to change its state.
     pub(super) fn lease_event(&self, lease: &Lease, gone: bool) -> Option<Event> {
         let label = |held: &hostler_core::Held| {

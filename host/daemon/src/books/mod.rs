@@ -6,6 +6,7 @@
 mod cleaning;
 mod ending;
 mod extending;
+mod fitness;
 mod granting;
 mod health;
 mod history;

@@ -109,7 +109,7 @@ impl Books {
             parts.extend(found.into_iter().map(|(lease, part)| (lease, device.clone(), part)));
         }
         if changed {
-            drop(self.chronicle(&events, |_| Ok(())));
+            self.announce(&events);
             self.reassess();
         }
         if measured { self.measure(parts) } else { Vec::new() }

@@ -97,12 +97,6 @@ impl Books {
         Event::new(EventKind::Operator, boot::wall_clock(), format!("{name} {what}")).on([id])
     }
 
-    pub(super) fn reassess(&mut self) {
-        let events = self.assess();
-        drop(self.chronicle(&events, |_| Ok(())));
-        self.act_on_health();
-    }
-
     pub fn maintenance(&self) -> Option<&Maintenance> {
         self.maintenance.as_ref()
     }
@@ -138,6 +132,10 @@ impl Books {
         self.readings.clear();
         self.occupants.clear();
         self.ledger.pause(true);
+        if self.maintenance.is_none() {
+            // No device is fit until it has been checked again.
+            self.reassess();
+        }
         self.wake_waiters();
         Ok(())
     }

@@ -20,7 +20,6 @@ impl Books {
     }
 
     pub fn config_event(&mut self, text: String) {
-        let event = Event::new(EventKind::Config, boot::wall_clock(), text);
-        drop(self.chronicle(&[event], |_| Ok(())));
+        self.announce(&[Event::new(EventKind::Config, boot::wall_clock(), text)]);
     }
 }

@@ -174,7 +174,7 @@ impl Books {
     pub fn tell(&mut self, lease: &Lease, what: &str) -> String {
         let event = self.event_about(lease, what);
         let text = event.text.clone();
-        drop(self.chronicle(&[event], |_| Ok(())));
+        self.announce(&[event]);
         text
     }
 
