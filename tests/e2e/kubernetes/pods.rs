@@ -129,6 +129,23 @@ fn lease_outlasts_a_kubelet_that_restarts_while_the_api_server_is_away() {
 }
 
 #[test]
+fn clock_that_jumps_ahead_does_not_make_a_new_kubelet_count_as_settled() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "leases.enter-within = '1d'");
+        rig.start();
+        let (lease, _) = admit(rig, &kubelet, "train", &healthy(&kubelet, GPU, 8)[..1]);
+        drop(kubelet);
+        let kubelet = restart_kubelet(rig, &[holding("static", "example.com/nic", &[])]);
+        // So its socket looks after the jump.
+        let mut age = rig.shell(None, "touch --date='2 days ago' kubelet/pod-resources/*");
+        Ran::of(&mut age).succeeded();
+        (0..2).for_each(|_| reconciled(&kubelet));
+        let leases = rig.status().leases;
+        assert_eq!((leases[0].id, leases[0].state), (lease.id, LeaseState::Active));
+    });
+}
+
+#[test]
 fn operator_can_end_a_lease_that_a_kubelet_without_pods_leaves_in_doubt() {
     on(ANY, |rig| {
         let kubelet = kubelet(rig, "leases.enter-within = '200ms'");

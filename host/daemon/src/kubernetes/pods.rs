@@ -30,6 +30,8 @@ pub struct Pods {
     /// Kept when the front end is turned off, for the leases that are left.
     folder: PathBuf,
     kubelet: Option<Instance>,
+    /// How long that had run when it was first seen, and when that was.
+    met: (Duration, Instant),
     /// The leases that this kubelet has not listed yet, and since when. It lists no pod until it has
     /// heard from the API server, and never an init container, so their absence proves little.
     unlisted: BTreeMap<LeaseId, Instant>,
@@ -46,6 +48,7 @@ impl Pods {
             node: node.clone(),
             folder: Kubernetes::default().kubelet_dir,
             kubelet: None,
+            met: (Duration::ZERO, Instant::now()),
             unlisted: BTreeMap::new(),
             due: Some(Instant::now()),
             stock: node.books().stock_changes(),
@@ -94,7 +97,11 @@ impl Pods {
     fn agree(&mut self, books: &mut Books, report: Report, adopts: bool) -> Agreement {
         let live = books.pods().filter(|lease| lease.outcome.is_none());
         let mut live = BTreeMap::from_iter(live.map(|lease| (lease.terms.units.clone(), lease.id)));
-        if self.kubelet.replace(report.kubelet) != Some(report.kubelet) {
+        let earlier = self.kubelet.replace(report.kubelet);
+        if earlier != Some(report.kubelet) {
+            // The wall clock may jump, so it is asked only of a kubelet from before the daemon.
+            let age = if earlier.is_none() { report.kubelet.age() } else { Duration::ZERO };
+            self.met = (age, Instant::now());
             self.unlisted = live.values().map(|&id| (id, Instant::now())).collect();
         }
         let (catalogue, mut agreement, mut claims) =
@@ -114,7 +121,7 @@ impl Pods {
             claims.push((claim, workload, own));
         }
         let patience = books.rules().leases.enter_within;
-        let has_settled = report.kubelet.age() >= patience;
+        let has_settled = self.met.0 + self.met.1.elapsed() >= patience;
         self.unlisted.retain(|id, _| live.values().any(|absent| absent == id));
         for id in live.into_values() {
             let workload = books.ledger().get(id).and_then(|it| it.terms.workload.as_ref());
