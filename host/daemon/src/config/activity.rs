@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::Mistake;
 use super::checks::within;
+use super::tables::users;
 
 const SHORTEST: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -21,6 +22,7 @@ pub(crate) struct Idle {
     pub action: IdleAction,
     #[serde(with = "hostler_core::duration")]
     pub grace: Duration,
+    #[serde(deserialize_with = "users")]
     pub exempt_users: Vec<String>,
 }
 

@@ -23,7 +23,16 @@ impl Config {
         self.check_owners()?;
         self.kubernetes.iter().try_for_each(Kubernetes::check)?;
         self.yarn.iter().try_for_each(Yarn::check)?;
+        self.check_device_names()?;
+        self.check_listen_names()?;
         self.check_fence()
+    }
+
+    fn check_listen_names(&self) -> Result<(), Mistake> {
+        self.listen_names.iter().find(|name| name.contains([':', '/'])).map_or(Ok(()), |name| {
+            let problem = format!("{name:?} is more than a name; leave out the scheme and port");
+            Err(Mistake::at(&["listen-names"], problem).item(name))
+        })
     }
 
     fn check_fence(&self) -> Result<(), Mistake> {

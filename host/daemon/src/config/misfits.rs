@@ -1,31 +1,18 @@
 //! What a valid configuration names that this node does not have. That is no error, since a device
 //! or a plugin may be yet to come, but it is more often a slip that leaves a limit without effect.
 
-use hostler_core::{FrontEnd, Inventory};
+use hostler_core::Inventory;
 
 use super::Config;
 
 impl Config {
     pub fn unknown_devices(&self, inventory: &Inventory) -> Vec<String> {
-        let Self { devices, sharing, device_labels, .. } = self;
-        let lists = devices.allow.iter().flatten().chain(&devices.exclude);
-        let names = lists.map(|name| ("devices", name));
-        let names = names.chain(sharing.devices.iter().flatten().map(|name| ("sharing", name)));
-        let names = names.chain(device_labels.keys().map(|name| ("device-labels", name)));
-        let selected = |&it: &FrontEnd| {
-            self.selection(it)
-                .into_iter()
-                .flat_map(|all| all.names())
-                .map(move |name| (it.word(), name))
-        };
-        let replicated = self.kubernetes.iter().flat_map(|it| it.replicas.keys());
-        let names = names.chain(FrontEnd::ALL.iter().flat_map(selected));
-        let names = names.chain(replicated.map(|name| ("kubernetes.replicas", name)));
         let lacking =
             |who, name: &str| format!("{who} names {name:?}, which this node does not have");
-        let unknown = names.filter(|(_, name)| inventory.all_named(name).is_empty());
+        let mut unknown = self.device_names();
+        unknown.retain(|(_, name)| inventory.all_named(name).is_empty());
         let mut notes =
-            Vec::from_iter(unknown.map(|(table, name)| lacking(format!("[{table}]"), name)));
+            Vec::from_iter(unknown.iter().map(|(key, name)| lacking(key.join("."), name)));
         for queue in self.queues().iter() {
             let mut limits =
                 [&queue.guaranteed, &queue.maximum, &queue.per_user].into_iter().flatten();

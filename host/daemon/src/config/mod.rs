@@ -7,6 +7,7 @@ mod driver;
 mod keys;
 mod kubernetes;
 mod misfits;
+mod naming;
 mod owners;
 mod restart;
 mod review;

@@ -13,7 +13,7 @@ pub(crate) struct Selection<'a> {
     pub exclude: &'a [String],
 }
 
-impl<'a> Selection<'a> {
+impl Selection<'_> {
     /// Partitions go with their card.
     pub fn positions(self, inventory: &Inventory) -> BTreeSet<usize> {
         let named = |names: &[String]| {
@@ -21,10 +21,6 @@ impl<'a> Selection<'a> {
         };
         &self.devices.map_or_else(|| (0..inventory.devices().len()).collect(), named)
             - &named(self.exclude)
-    }
-
-    pub fn names(self) -> impl Iterator<Item = &'a String> {
-        self.devices.into_iter().flatten().chain(self.exclude)
     }
 }
 

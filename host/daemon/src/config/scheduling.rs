@@ -7,7 +7,7 @@ use hostler_core::{Amount, Amounts, Inventory, Labels, Members, Queue, Queues, p
 use serde::{Deserialize, Deserializer, de};
 
 use super::checks::{known_groups, known_users, within};
-use super::tables::{names, some_names};
+use super::tables::{some_names, some_users};
 use super::{Config, Mistake};
 
 const MOST_QUEUES: usize = 64;
@@ -41,7 +41,7 @@ impl Default for Scheduling {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct QueueConfig {
-    #[serde(deserialize_with = "users")]
+    #[serde(deserialize_with = "some_users")]
     users: Option<Vec<String>>,
     groups: Option<Vec<String>>,
     #[serde(deserialize_with = "amounts")]
@@ -99,11 +99,6 @@ impl<'de> Deserialize<'de> for LabelValue {
             )),
         }
     }
-}
-
-fn users<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
-    let wrong = |_| de::Error::custom("expected a list of names or uids");
-    Option::<toml::Value>::deserialize(from)?.map(names).transpose().map_err(wrong)
 }
 
 /// A table like `{ gpu = 4 }`, or YARN's `"[yarn.io/gpu=4]"`.

@@ -31,7 +31,7 @@ impl Mistake {
         Self { key, item: None, problem: problem.to_string() }
     }
 
-    /// Narrows it to one item of a list.
+    /// Narrows it to one item of a list, or one key of a table.
     pub fn item(self, item: &str) -> Self {
         Self { item: Some(item.into()), ..self }
     }
@@ -106,6 +106,7 @@ impl Source {
         }
         let mut items = value.as_array().into_iter().flat_map(|items| items.iter());
         let listed = items.find(|it| item.is_some() && it.get_ref().as_str() == item.as_deref());
+        let listed = listed.or_else(|| value.get(item.as_deref()?));
         let key = key.join(".");
         self.error(listed.map(|it| it.span()).or(span), format!("{}: {problem}", printable(&key)))
     }

@@ -57,6 +57,14 @@ pub(super) fn some_names<'de, D: Deserializer<'de>>(
     Ok(Option::<Names>::deserialize(from)?.map(|names| names.0))
 }
 
+pub(super) fn some_users<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<Vec<String>>, D::Error> {
+    #[derive(Deserialize)]
+    struct Users(#[serde(deserialize_with = "users")] Vec<String>);
+    Ok(Option::<Users>::deserialize(from)?.map(|users| users.0))
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Health {

@@ -14,8 +14,12 @@ fn documented() -> Vec<[&'static str; 3]> {
     rows.map(cells).map(|cells| [cells[0].trim_matches('`'), cells[1], cells[2]]).collect()
 }
 
+fn parse(text: &str) -> Result<Config, crate::Error> {
+    Source { path: "f".into(), text: text.into() }.parse()
+}
+
 fn complaint(text: &str) -> String {
-    Source { path: "f".into(), text: text.into() }.parse().unwrap_err().to_string()
+    parse(text).unwrap_err().to_string()
 }
 
 #[test]
@@ -125,5 +129,31 @@ fn time_whose_parts_overflow_is_refused_at_its_line() {
     for key in ["health.interval", "queues.a.max-time", "yarn.wait"] {
         let complaint = complaint(&format!("\n{key} = '18446744073709551615s 1000ms'"));
         assert!(complaint.starts_with(&format!("f, line 2: {key}: invalid value")), "{complaint}");
+    }
+}
+
+#[test]
+fn name_that_could_match_nothing_is_refused_with_its_cause() {
+    for (text, start) in [
+        ("[kubernetes]\ndevices = [4,\n'0-3']", r#"3: kubernetes.devices: "0-3" is a range"#),
+        ("devices.exclude = ['gpu:0 – 3']", r#"1: devices.exclude: "gpu:0 – 3" is a range"#),
+        ("devices.allow = ['0,1']", r#"1: devices.allow: "0,1" is a list"#),
+        ("sharing.devices = ['all']", r#"1: sharing.devices: "all" names no device"#),
+        ("[kubernetes.replicas]\n4 = 2\n'0..3' = 2", r#"3: kubernetes.replicas: "0..3" is a"#),
+        ("\n[device-labels.0-3]\na = 1", r#"2: device-labels: "0-3" is a range"#),
+        ("listen-names = ['a.example:9477']", r#"1: listen-names: "a.example:9477" is more"#),
+    ] {
+        let complaint = complaint(text);
+        assert!(complaint.starts_with(&format!("f, line {start}")), "{complaint}");
+    }
+    parse("devices.exclude = ['fpga-0', 'GPU-12-34', '0000:01:00.0-1', 'nvidia.com/mig-1g.5gb']")
+        .unwrap();
+}
+
+#[test]
+fn uid_needs_no_quotes_in_any_list_of_users() {
+    for key in ["idle.exempt-users", "fence.exempt-users", "yarn.users", "queues.a.users"] {
+        let list = |uid| parse(&format!("{key} = [{uid}]")).unwrap();
+        assert_eq!(list("1000"), list("'1000'"));
     }
 }
