@@ -31,7 +31,7 @@ impl Default for Kubernetes {
             devices: None,
             exclude: Vec::new(),
             kubelet_dir: "/var/lib/kubelet".into(),
-            pass: Pass::Specs,
+            pass: Pass::DeviceSpecs,
             spec_dir: "/var/run/cdi".into(),
             partitions: Partitions::Mixed,
             replicas: BTreeMap::new(),
@@ -46,7 +46,7 @@ impl Default for Kubernetes {
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Pass {
     /// kubelet is told each node and mount.
-    Specs,
+    DeviceSpecs,
     Cdi,
     /// A vendor's own container runtime acts on the vendor's variables.
     Variables,

@@ -103,7 +103,7 @@ async fn deliver(
     lease: Option<LeaseId>,
     devices: &[DeviceId],
 ) -> Result<Delivery, String> {
-    let pass = node.config().kubernetes.as_ref().map_or(Pass::Specs, |rules| rules.pass);
+    let pass = node.config().kubernetes.as_ref().map_or(Pass::DeviceSpecs, |rules| rules.pass);
     let mut delivery = Delivery::default();
     if pass == Pass::Variables {
         delivery.variables = vendors_variables(&mut node.books(), devices)?;
