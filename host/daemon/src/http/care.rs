@@ -31,17 +31,15 @@ pub async fn events(
     State(node): Shared,
     Asked(filter): Asked<EventFilter>,
 ) -> Answer<Vec<api::Event>> {
-    let device = filter.device.as_deref().map(|name| node.books().named(name)).transpose()?;
+    let devices = filter.device.as_deref().map(|name| node.books().named(name)).transpose()?;
     let limit = filter.limit.unwrap_or(USUAL_EVENTS).min(MOST_EVENTS);
     let until = tokio::time::Instant::now()
         + Duration::from_millis(filter.timeout_ms.unwrap_or(0)).min(LONGEST_WATCH);
     let mut changes = node.books().history_changes();
     loop {
-        let (node, filter, device) = (node.clone(), filter.clone(), device.clone());
+        let (node, filter, devices) = (node.clone(), filter.clone(), devices.clone());
         // A filter may have to read the whole history.
-        let read = move || {
-            node.second_store().events(&filter, device.as_ref().and_then(|ids| ids.first()), limit)
-        };
+        let read = move || node.second_store().events(&filter, devices.as_deref(), limit);
         let events = off_thread(read).await.map_err(failed)?;
         if !events.is_empty() || tokio::time::timeout_at(until, changes.changed()).await.is_err() {
             return Ok(Json(events));

@@ -57,20 +57,25 @@ impl Store {
     pub fn events(
         &self,
         filter: &EventFilter,
-        device: Option<&DeviceId>,
+        devices: Option<&[DeviceId]>,
         limit: u32,
     ) -> Result<Vec<Event>, Error> {
         self.attempt("read", |db| {
             let order = if filter.after.is_some() { "ASC" } else { "DESC" };
             let mut query = db.prepare_cached(&format!(
                 "SELECT id, event FROM events WHERE id > ?1 AND (?2 IS NULL OR kind = ?2)
-                 AND (?3 IS NULL OR EXISTS (SELECT 1 FROM json_each(event, '$.devices') WHERE value = ?3))
+                 AND (?3 IS NULL OR EXISTS (SELECT 1 FROM json_each(event, '$.devices')
+                     WHERE value IN (SELECT value FROM json_each(?3))))
                  ORDER BY id {order} LIMIT ?4"
             ))?;
             let after = filter.after.map_or(0, |id| i64::try_from(id).unwrap_or(i64::MAX));
-            let wanted = params![after, filter.kind.map(|kind| kind.word()), device.map(DeviceId::as_str), limit];
+            let wanted =
+                params![after, filter.kind.map(|kind| kind.word()), devices.map(Json), limit];
             let rows = query.query_map(wanted, |row| {
-                Ok(Event { id: row.get::<_, i64>(0)?.cast_unsigned(), ..row.get::<_, Json<Event>>(1)?.0 })
+                Ok(Event {
+                    id: row.get::<_, i64>(0)?.cast_unsigned(),
+                    ..row.get::<_, Json<Event>>(1)?.0
+                })
             })?;
             let mut events: Vec<Event> = rows.collect::<Result<_, _>>()?;
             events.sort_by_key(|event| event.id);
@@ -98,6 +103,19 @@ mod tests {
     use hostler_core::EventKind;
 
     use super::*;
+
+    #[test]
+    fn filter_finds_the_events_of_each_of_its_devices() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path(), true).unwrap();
+        let ids = ["a", "b", "c"].map(|id| id.parse::<DeviceId>().unwrap());
+        for id in &ids {
+            let event = Event::new(EventKind::Health, std::time::UNIX_EPOCH, id.as_str());
+            store.record(&event.on([id])).unwrap();
+        }
+        let events = store.events(&EventFilter::default(), Some(&ids[1..]), 9).unwrap();
+        assert_eq!(Vec::from_iter(events.iter().map(|event| &event.text)), ["b", "c"]);
+    }
 
     #[test]
     fn busy_jobs_do_not_push_out_the_history_of_faults() {
