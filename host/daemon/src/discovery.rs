@@ -1,11 +1,12 @@
 //! A thread for each discovery plugin, so that a slow one holds up only itself.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
-use hostler_core::{Device, Findings};
+use hostler_core::{DeviceId, Findings};
 use hostler_sandbox::{CallError, Discoverer, Plugin};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -125,9 +126,13 @@ pub async fn ask<T: Send + 'static>(
 }
 
 /// The processes that compute on a device, if its plugin can say so promptly.
-pub async fn processes(node: &Node, plugin: &str, device: Device) -> Option<Vec<u32>> {
-    let asked = ask(node, plugin, move |vendor| vendor.processes(&device));
-    tokio::time::timeout(ANSWER_WITHIN, asked).await.ok()?.ok()?
+pub async fn processes(node: &Node, id: &DeviceId) -> Option<BTreeSet<i32>> {
+    let inventory = node.books().ledger().inventory().clone();
+    let at = inventory.position(id)?;
+    let device = inventory.devices()[at].clone();
+    let asked = ask(node, inventory.plugin(at), move |vendor| vendor.processes(&device));
+    let pids = tokio::time::timeout(ANSWER_WITHIN, asked).await.ok()?.ok()??;
+    Some(pids.into_iter().map(u32::cast_signed).collect())
 }
 
 /// Brings the scouts' reports to the books.

@@ -1,6 +1,4 @@
 //! Follows the configuration file: a change is taken whole, or not at all.
-//!
-//! The file is polled, for the same reason as the [plugin folder](crate::plugins::folder).
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,8 +13,8 @@ use tokio::time::sleep;
 use crate::accounts::Accounts;
 use crate::config::{Config, Source};
 use crate::node::{Node, off_thread};
-use crate::plugins::folder::Stamp;
 use crate::premises::require_protected_file;
+use crate::stamp::Stamp;
 use crate::{Error, fencing};
 
 /// A change counts once it has stood this long, since a script may write in several goes.

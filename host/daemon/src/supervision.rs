@@ -5,11 +5,8 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hostler_api::Blocker;
-use hostler_core::{
-    DeviceNode, Held, Lease, LeaseId, LeaseState, Outcome, Scope, WHOLE, printable,
-};
-use hostler_linux::{Description, Job, Process, describe, holders, terminal};
+use hostler_core::{LeaseId, LeaseState, Outcome, printable};
+use hostler_linux::{Description, Job, Process, describe, terminal};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{sleep, timeout};
@@ -17,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use crate::books::fate;
 use crate::containers::is_containers;
 use crate::node::{Node, off_thread};
-use crate::{accounts, activity, discovery, steps, views};
+use crate::{outsiders, steps, views};
 
 /// Ends of processes wake the supervisor. This is for what does not, and for trying again.
 pub const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -29,7 +26,6 @@ const SLOW_TO_DIE: Duration = Duration::from_secs(2);
 /// processes, and has to see them end.
 const CLEARING_UP: Duration = Duration::from_secs(3);
 const LOOK_IN: Duration = Duration::from_secs(1);
-const BLOCKERS_NAMED: usize = 8;
 
 pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
     let over = async {
@@ -77,7 +73,7 @@ pub async fn supervise(node: Arc<Node>, id: LeaseId, job: Arc<Job>) {
     }
     // The outer job may open an inner lease's devices, and is searched for when it ends.
     if ready && lease.within.is_none() {
-        outlast_outsiders(&node, &lease).await;
+        outsiders::outlast(&node, &lease).await;
         steps::clean_up(&node, &lease).await;
     }
     while node.books().close(id).is_err() {
@@ -175,7 +171,7 @@ async fn evict(node: &Node, id: LeaseId, job: &Arc<Job>, kill_after: Duration) {
             attempt(id, job, Job::kill).await;
         }
         let pids = attempt(id, job, Job::pids).await;
-        let blockers = name(&pids, false).await;
+        let blockers = outsiders::name(&pids, false).await;
         if !warned && !blockers.is_empty() && kill_at.elapsed() > SLOW_TO_DIE {
             tracing::warn!(lease = id.0, "killed, but {}", views::blocked_by(&blockers));
             warned = true;
@@ -185,100 +181,4 @@ async fn evict(node: &Node, id: LeaseId, job: &Arc<Job>, kill_after: Duration) {
         wait = if progress { A_MOMENT } else { LOOK_AGAIN.min(wait * 2) };
     }
     node.books().set_blockers(id, Vec::new());
-}
-
-/// Waits for processes that left the job, or never were in it, to close its devices.
-pub async fn outlast_outsiders(node: &Node, lease: &Lease) {
-    loop {
-        let pids = match outsiders(node, lease).await {
-            Ok(pids) if pids.is_empty() => return,
-            Ok(pids) => pids,
-            Err(error) => {
-                tracing::warn!(lease = lease.id.0, "{error}");
-                BTreeSet::new()
-            }
-        };
-        let blockers = name(&pids, true).await;
-        if node.books().blockers(lease.id) != blockers {
-            tracing::warn!(lease = lease.id.0, "{}", views::blocked_by(&blockers));
-            node.books().set_blockers(lease.id, blockers);
-        }
-        pause(&pids, LOOK_AGAIN).await;
-    }
-}
-
-async fn outsiders(node: &Node, lease: &Lease) -> hostler_linux::Result<BTreeSet<i32>> {
-    let (devices, mut outsiders) = (lease.devices(), BTreeSet::new());
-    if devices.is_empty() {
-        return Ok(outsiders);
-    }
-    let exclusive = |held: &Held| -> Vec<DeviceNode> {
-        held.nodes.iter().filter(|node| node.scope == Scope::Exclusive).cloned().collect()
-    };
-    let nodes: Vec<_> = devices.iter().map(exclusive).collect();
-    let open = off_thread(move || holders::find(&nodes)).await?;
-    for (held, open) in devices.iter().zip(open) {
-        let open = untrusted(node, open).await;
-        if open.is_empty() {
-            continue;
-        }
-        // A monitor has every device open, and is in nobody's way.
-        let inventory = node.books().ledger().inventory().clone();
-        let computing = match inventory.position(&held.id) {
-            Some(at) => {
-                discovery::processes(node, inventory.plugin(at), inventory.devices()[at].clone())
-                    .await
-            }
-            None => None,
-        };
-        let pids = match computing {
-            Some(pids) => untrusted(node, pids.into_iter().map(u32::cast_signed).collect()).await,
-            None => open,
-        };
-        outsiders.extend(if held.share < WHOLE {
-            unleased(node, lease, held, pids).await
-        } else {
-            pids
-        });
-    }
-    Ok(outsiders)
-}
-
-/// Leaves out the processes of the other leases on a shared device.
-pub async fn unleased(
-    node: &Node,
-    lease: &Lease,
-    held: &Held,
-    pids: BTreeSet<i32>,
-) -> BTreeSet<i32> {
-    let claimants = node.books().claimants(&held.id);
-    let own = claimants.iter().position(|it| it.lease == lease.id);
-    let pids = pids.into_iter().map(i32::cast_unsigned).collect();
-    let mut sorted = off_thread(move || activity::sort(&pids, &claimants)).await;
-    // A reservation still has processes of its own, beside those of the jobs on it.
-    let mut strangers = own.map(|at| sorted.own.remove(at)).unwrap_or_default();
-    strangers.retain(|pid| sorted.own.iter().all(|other| !other.contains(pid)));
-    strangers.extend(sorted.strangers);
-    strangers.into_iter().map(u32::cast_signed).collect()
-}
-
-pub async fn untrusted(node: &Node, mut pids: BTreeSet<i32>) -> BTreeSet<i32> {
-    if pids.is_empty() {
-        return pids;
-    }
-    let services = node.config().isolation.system_services.clone();
-    off_thread(move || {
-        pids.retain(|&pid| !holders::is_trusted(pid, &services));
-        pids
-    })
-    .await
-}
-
-pub async fn name(pids: &BTreeSet<i32>, outside: bool) -> Vec<Blocker> {
-    let pids: Vec<i32> = pids.iter().copied().take(BLOCKERS_NAMED).collect();
-    let blocker = move |pid| {
-        let process = describe(pid);
-        Blocker { pid, program: process.name, user: process.uid.map(accounts::name_of), outside }
-    };
-    off_thread(move || pids.into_iter().map(blocker).collect()).await
 }

@@ -28,7 +28,7 @@ use hostler_sandbox::PluginConfig;
 use serde::Deserialize;
 
 use crate::Error;
-use crate::plugins::folder::Stamp;
+use crate::stamp::Stamp;
 pub(crate) use activity::*;
 pub(crate) use driver::Driver;
 pub(crate) use kubernetes::*;

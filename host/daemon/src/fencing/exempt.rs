@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::{Group, Uid, User, getgrouplist};
 
 use super::Wish;
-use crate::plugins::folder::Stamp;
+use crate::stamp::Stamp;
 use crate::{Error, accounts};
 
 const PASSWD: &str = "/etc/passwd";

@@ -15,8 +15,8 @@ use super::{Catalogue, Stuck};
 use crate::books::Books;
 use crate::config::Kubernetes;
 use crate::node::{Node, lock};
-use crate::steps;
-use crate::supervision::{LOOK_AGAIN, leaves, outlast_outsiders};
+use crate::supervision::{LOOK_AGAIN, leaves};
+use crate::{outsiders, steps};
 
 /// kubelet lists an allocation a moment after it has the answer.
 const SOON: Duration = Duration::from_millis(100);
@@ -229,7 +229,7 @@ async fn supervise(node: Arc<Node>, id: LeaseId) {
         && tokio::select! {
             biased;
             () = leaves(&node, id, LeaseState::Releasing) => false,
-            () = outlast_outsiders(&node, &lease) => true,
+            () = outsiders::outlast(&node, &lease) => true,
             never = overdue => never,
         };
     mark(None);

@@ -1,37 +1,15 @@
 //! What is in the plugin folder.
-//!
-//! The folder is polled. Notifications would miss a link that is repointed above or below it,
-//! which is how Kubernetes and most deployment tools swap files.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use hostler_sandbox::Source;
 
 use crate::Error;
 use crate::premises::{require_protected, require_protected_file};
-
-/// Changes whenever a file's content, owner or mode does, or a link to it leads elsewhere.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp([i128; 5]);
-
-impl Stamp {
-    /// `None` if nothing is there.
-    pub fn of(path: &Path) -> Option<Self> {
-        let file = path.metadata().ok()?;
-        let (changed, size) = ((file.ctime(), file.ctime_nsec()), file.size());
-        Some(Self([
-            file.dev().into(),
-            file.ino().into(),
-            size.into(),
-            changed.0.into(),
-            changed.1.into(),
-        ]))
-    }
-}
+use crate::stamp::Stamp;
 
 /// The plugins' files. Editors' leftovers are hidden or end otherwise, and are passed over.
 pub fn list(folder: &Path) -> Result<BTreeMap<OsString, Option<Stamp>>, Error> {

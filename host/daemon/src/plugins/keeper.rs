@@ -9,14 +9,14 @@ use hostler_sandbox::BUNDLED;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 
-use super::folder::{self, Stamp};
 use super::roster::{Basis, Entry, Origin};
 use super::vetting::Verdict;
-use super::{Advisers, Vetting};
+use super::{Advisers, Vetting, folder};
 use crate::config::PluginRules;
 use crate::discovery::Awaited;
 use crate::node::{Node, lock, off_thread};
 use crate::reload::InForce;
+use crate::stamp::Stamp;
 
 /// A change counts once it has stood for one round, so that a copy is rarely seen half done.
 const ROUND: Duration = Duration::from_millis(300);

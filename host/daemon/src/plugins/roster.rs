@@ -8,7 +8,7 @@ use hostler_api::{self as api, PluginState};
 use hostler_core::{Inventory, printable};
 use hostler_sandbox::{BUNDLED, Interface, Plugin};
 
-use super::folder::Stamp;
+use crate::stamp::Stamp;
 
 /// Where a plugin comes from. Earlier ones keep a device that two claim.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,7 +9,8 @@ use hostler_core::Lease;
 use hostler_linux::{Job, Process, describe};
 
 use crate::node::{Node, off_thread};
-use crate::supervision::{LOOK_AGAIN, name, pause, unleased, untrusted};
+use crate::outsiders::{name, unleased, untrusted};
+use crate::supervision::{LOOK_AGAIN, pause};
 use crate::{activity, discovery};
 
 /// Lets a driver notice that a process has ended.
@@ -53,12 +54,9 @@ pub async fn end(node: &Node, lease: &Lease) {
 
 /// Those of its user that a vendor lists on its devices, and that no other lease there has.
 async fn computing(node: &Node, lease: &Lease) -> BTreeSet<i32> {
-    let (inventory, mut all) = (node.books().ledger().inventory().clone(), BTreeSet::new());
+    let mut all = BTreeSet::new();
     for held in lease.devices() {
-        let Some(at) = inventory.position(&held.id) else { continue };
-        let device = inventory.devices()[at].clone();
-        let listed = discovery::processes(node, inventory.plugin(at), device).await;
-        let listed = listed.into_iter().flatten().map(u32::cast_signed).collect();
+        let listed = discovery::processes(node, &held.id).await.unwrap_or_default();
         all.extend(unleased(node, lease, held, listed).await);
     }
     let uid = lease.user.uid;

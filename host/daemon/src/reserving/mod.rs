@@ -12,8 +12,8 @@ use tokio::time::{sleep, timeout};
 use crate::books::fate;
 use crate::error::failed;
 use crate::node::Node;
-use crate::supervision::{LOOK_AGAIN, changes, ends, leaves, outlast_outsiders, release};
-use crate::{steps, views};
+use crate::supervision::{LOOK_AGAIN, changes, ends, leaves, release};
+use crate::{outsiders, steps, views};
 
 const LOOK_IN: Duration = Duration::from_secs(1);
 
@@ -42,7 +42,7 @@ pub async fn supervise(node: Arc<Node>, id: LeaseId) {
     };
     if lease.grant.as_ref().is_some_and(|grant| !grant.preparing) {
         tokio::join!(jobs, leftovers::end(&node, &lease));
-        outlast_outsiders(&node, &lease).await;
+        outsiders::outlast(&node, &lease).await;
         steps::clean_up(&node, &lease).await;
     } else {
         jobs.await;
