@@ -67,16 +67,20 @@ impl Accounts {
 
 fn look_up(uid: u32, groups: &[(Gid, String)]) -> Account {
     let entry = unistd::User::from_uid(Uid::from_raw(uid)).ok().flatten();
-    let own = entry.as_ref().filter(|_| !groups.is_empty()).and_then(|entry| {
-        unistd::getgrouplist(&CString::new(entry.name.as_str()).ok()?, entry.gid).ok()
-    });
-    let groups = groups.iter().filter(|(gid, _)| own.iter().flatten().any(|own| own == gid));
+    let own = entry.as_ref().filter(|_| !groups.is_empty()).map(groups_of).unwrap_or_default();
+    let groups = groups.iter().filter(|(gid, _)| own.contains(gid));
     Account {
         groups: groups.map(|(_, name)| name.clone()).collect(),
         user: User { uid, name: entry.map_or_else(|| uid.to_string(), |entry| entry.name) },
         // Whoever runs the daemon could stop it, too.
         admin: uid == 0 || uid == unistd::geteuid().as_raw(),
     }
+}
+
+/// It may block.
+pub fn groups_of(user: &unistd::User) -> Vec<Gid> {
+    let name = CString::new(user.name.as_str()).unwrap_or_default();
+    unistd::getgrouplist(&name, user.gid).unwrap_or_default()
 }
 
 /// A user's name, or the number if it has none. It may block.

@@ -16,6 +16,7 @@ use crate::discovery::{Awaited, Scouts};
 use crate::fencing::Fencing;
 use crate::hardware::Machine;
 use crate::http::LatestOverview;
+use crate::kubernetes::DevicePlugin;
 use crate::news::News;
 use crate::plugins::Roster;
 use crate::reload::InForce;
@@ -41,7 +42,7 @@ pub struct Node {
     pub isolator: Arc<Isolator>,
     pub fencing: Fencing,
     pub cdi: Cdi,
-    pub kubernetes: crate::kubernetes::FrontEnd,
+    pub kubernetes: DevicePlugin,
     pub utilisation: Mutex<Samples>,
     pub overview: Mutex<LatestOverview>,
     pub yarn: Mutex<Stragglers>,

@@ -22,8 +22,8 @@ use crate::plugins::{self, Advisers, Roster, Vetting};
 use crate::reload::{self, InForce};
 use crate::store::Store;
 use crate::{
-    Error, Options, fencing, hardware, http, premises, recovery, reserving, steps, supervision,
-    upkeep,
+    Error, Options, cdi, fencing, hardware, http, kubernetes, premises, recovery, reserving, steps,
+    supervision, upkeep, usage, utilisation,
 };
 
 /// How long the first answer waits for the first discovery, so that it is not an empty list.
@@ -60,7 +60,7 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let isolator = Arc::new(recovery::isolator(&config, &store.token()?, unenforceable)?);
     let rebooted = recovery::close_earlier_boots(&store)?;
     let jobs = recovery::jobs(&store, &isolator, &places.socket)?;
-    let cdi = crate::cdi::Cdi::new(&store, simulation.is_some())?;
+    let cdi = cdi::Cdi::new(&store, simulation.is_some())?;
     let (to_prepare, preparing) = mpsc::unbounded_channel();
     let mut books = Books::restore(store, isolator.clone(), advisers, jobs, &config, to_prepare)?;
     books.charge_ended(&rebooted)?;
@@ -165,7 +165,7 @@ async fn serve(
     tokio::spawn(upkeep::keep_deadlines(node.clone()));
     tokio::spawn(upkeep::keep_store(node.clone()));
     tokio::spawn(upkeep::keep_tallies(node.clone()));
-    tokio::spawn(crate::usage::keep_history(node.clone()));
+    tokio::spawn(usage::keep_history(node.clone()));
     tokio::spawn(steps::prepare_all(node.clone(), preparing));
     tokio::spawn(steps::clean_shared(node.clone()));
     tokio::spawn(fencing::keep_up(node.clone()));
@@ -177,11 +177,11 @@ async fn serve(
         tracing::info!("a plugin is still looking for devices");
     }
     node.check_now(FIRST_DISCOVERY).await;
-    crate::cdi::settle(&node).await;
-    tokio::spawn(crate::cdi::keep(node.clone()));
-    crate::kubernetes::start(&node, FIRST_DISCOVERY).await;
+    cdi::settle(&node).await;
+    tokio::spawn(cdi::keep(node.clone()));
+    kubernetes::start(&node, FIRST_DISCOVERY).await;
     node.books().resume();
-    tokio::spawn(crate::utilisation::keep(node.clone()));
+    tokio::spawn(utilisation::keep(node.clone()));
 
     if *node.undiscovered.borrow() == 0 {
         node.books().missing_policy().iter().for_each(|why| tracing::warn!("{why}"));

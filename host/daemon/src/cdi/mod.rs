@@ -27,7 +27,7 @@ use folder::Folder;
 use spec::Hooks;
 
 /// Holds the name of a job's own devices.
-pub const VARIABLE: &str = "HOSTLER_CDI_DEVICE";
+const VARIABLE: &str = "HOSTLER_CDI_DEVICE";
 
 /// How often the files that the specs name are looked at. Packages replace them and tell nobody.
 const ROUND: Duration = Duration::from_secs(2);

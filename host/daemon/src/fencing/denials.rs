@@ -13,7 +13,7 @@ const KEPT_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 const LISTED: usize = 64;
 
 #[derive(Clone, Default)]
-pub struct Tally {
+pub struct Denials {
     /// Latest first.
     listed: Vec<Tries>,
     unlisted: usize,
@@ -29,7 +29,7 @@ struct Tries {
     count: u64,
 }
 
-impl Tally {
+impl Denials {
     /// As it is now. A user who is new to it is looked up, which may block, and logged.
     pub fn next(&self, fence: &Fence) -> Result<Self, Error> {
         let (now, wall_clock) = (boot::uptime().0, boot::wall_clock());

@@ -1,12 +1,11 @@
 //! Who passes the fence. The kernel's program sees only a uid, so groups are spelt out for it.
 
 use std::collections::BTreeSet;
-use std::ffi::CString;
 use std::time::{Duration, Instant};
 
-use nix::unistd::{Group, Uid, User, getgrouplist};
+use nix::unistd::{Group, Uid, User};
 
-use super::Wish;
+use super::Rules;
 use crate::stamp::Stamp;
 use crate::{Error, accounts};
 
@@ -33,12 +32,12 @@ impl Exemptions {
 
 /// The named users and the admin group's members. A group does not list those whose primary group
 /// it is, so these are looked for among the local users and the `candidates`. It may block.
-pub fn users(wish: &Wish, candidates: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> {
+pub fn users(rules: &Rules, candidates: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> {
     let named = |names: &[String]| {
         BTreeSet::from_iter(names.iter().filter_map(|name| accounts::uid_of(name)))
     };
-    let mut exempt = named(&wish.fence.exempt_users);
-    let group = wish.admin_group.as_deref().map(Group::from_name).transpose();
+    let mut exempt = named(&rules.fence.exempt_users);
+    let group = rules.admin_group.as_deref().map(Group::from_name).transpose();
     let group =
         group.map_err(|cause| Error::Unusable(format!("cannot look up admin-group: {cause}")))?;
     let Some(group) = group.flatten() else { return Ok(exempt) };
@@ -50,11 +49,11 @@ pub fn users(wish: &Wish, candidates: &BTreeSet<u32>) -> Result<BTreeSet<u32>, E
         let (uid, gid) = (ids.next()??, ids.next()??);
         (gid == group.gid.as_raw()).then_some(uid)
     }));
-    let is_member = |uid: u32| {
-        let user = User::from_uid(Uid::from_raw(uid)).ok()??;
-        Some(getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()?.contains(&group.gid))
+    let is_member = |&uid: &u32| {
+        let user = User::from_uid(Uid::from_raw(uid)).ok().flatten();
+        user.is_some_and(|user| accounts::groups_of(&user).contains(&group.gid))
     };
     let others = candidates - &exempt;
-    exempt.extend(others.into_iter().filter(|&uid| is_member(uid) == Some(true)));
+    exempt.extend(others.into_iter().filter(is_member));
     Ok(exempt)
 }

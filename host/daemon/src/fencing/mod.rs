@@ -16,14 +16,14 @@ use crate::Error;
 use crate::config::{Config, FenceConfig, Mistake, Source};
 use crate::node::{Node, lock, off_thread};
 use crate::store::Store;
-use denials::Tally;
+use denials::Denials;
 use exempt::Exemptions;
 
 const ROUND: Duration = Duration::from_secs(1);
 
 /// What the configuration says of the fence.
 #[derive(Clone, Default, PartialEq)]
-struct Wish {
+struct Rules {
     fence: FenceConfig,
     admin_group: Option<String>,
 }
@@ -31,9 +31,9 @@ struct Wish {
 #[derive(Default)]
 pub struct Fencing {
     /// Held by whoever changes the fence. They work on a copy, so that no request waits for them.
-    wish: Mutex<Wish>,
+    rules: Mutex<Rules>,
     fence: Mutex<Option<Fence>>,
-    tally: Mutex<Tally>,
+    denials: Mutex<Denials>,
 }
 
 impl Fencing {
@@ -49,33 +49,33 @@ impl Fencing {
         store: &Mutex<Store>,
         isolator: &Isolator,
     ) -> Result<(), Error> {
-        let wanted = Wish { fence: config.fence.clone(), admin_group: config.admin_group.clone() };
+        let wanted = Rules { fence: config.fence.clone(), admin_group: config.admin_group.clone() };
         let before = self.fence().clone();
         let exempt_before = before.iter().flat_map(Fence::exempt_users).copied().collect();
         let exempt = match wanted.fence.mode {
             FenceMode::Off => BTreeSet::new(),
             _ => exempt::users(&wanted, &exempt_before)?,
         };
-        let mut wish = lock(&self.wish);
-        if let Some(fence) = self.fence().as_mut().filter(|_| *wish == wanted) {
+        let mut rules = lock(&self.rules);
+        if let Some(fence) = self.fence().as_mut().filter(|_| *rules == wanted) {
             return Ok(fence.exempt(&exempt)?);
         }
         let store = lock(store);
         let fence = put_up(&wanted.fence, &exempt, &store, isolator).inspect_err(|_| {
             if before.is_some()
-                && let Err(error) = put_up(&wish.fence, &exempt_before, &store, isolator)
+                && let Err(error) = put_up(&rules.fence, &exempt_before, &store, isolator)
             {
                 tracing::error!("{error}");
             }
         })?;
-        fence.iter().filter(|_| wish.fence != wanted.fence).for_each(log);
-        (*wish, *self.fence()) = (wanted, fence);
+        fence.iter().filter(|_| rules.fence != wanted.fence).for_each(log);
+        (*rules, *self.fence()) = (wanted, fence);
         Ok(())
     }
 
     /// A slice comes and goes with its first and last user, and a fence goes with its cgroup.
     fn mend(&self) {
-        let _turn = lock(&self.wish);
+        let _turn = lock(&self.rules);
         let Some(mut fence) = self.fence().clone() else { return };
         if fence.mend() {
             log(&fence);
@@ -85,21 +85,21 @@ impl Fencing {
 
     /// Reads who was denied, and follows the user database, which may keep it waiting.
     fn follow_people(&self, exemptions: &mut Exemptions) -> Result<(), Error> {
-        let wish = lock(&self.wish).clone();
+        let rules = lock(&self.rules).clone();
         let Some(fence) = self.fence().clone() else {
-            *lock(&self.tally) = Tally::default();
+            *lock(&self.denials) = Denials::default();
             return Ok(());
         };
-        let before = lock(&self.tally).clone();
-        let tally = before.next(&fence)?;
-        let denied = tally.uids();
-        *lock(&self.tally) = tally;
+        let before = lock(&self.denials).clone();
+        let denials = before.next(&fence)?;
+        let denied = denials.uids();
+        *lock(&self.denials) = denials;
         if !exemptions.are_due(!denied.is_subset(&before.uids())) {
             return Ok(());
         }
-        let exempt = exempt::users(&wish, &(&denied | fence.exempt_users()))?;
-        let turn = lock(&self.wish);
-        let current = self.fence().clone().filter(|_| *turn == wish);
+        let exempt = exempt::users(&rules, &(&denied | fence.exempt_users()))?;
+        let turn = lock(&self.rules);
+        let current = self.fence().clone().filter(|_| *turn == rules);
         if let Some(mut fence) = current {
             fence.exempt(&exempt)?;
             *self.fence() = Some(fence);
@@ -108,12 +108,13 @@ impl Fencing {
     }
 
     pub fn view(&self, isolator: &Isolator, inventory: &Inventory) -> api::Fence {
-        let (fence, tally) = (self.fence(), lock(&self.tally));
+        let (fence, denials) = (self.fence(), lock(&self.denials));
         let cgroup = |(cgroup, error): (&str, Option<&str>)| api::FencedCgroup {
             cgroup: cgroup.into(),
             error: error.map(Into::into),
         };
-        let (denials, unlisted) = fence.as_ref().map(|_| tally.view(inventory)).unwrap_or_default();
+        let (denials, unlisted) =
+            fence.as_ref().map(|_| denials.view(inventory)).unwrap_or_default();
         api::Fence {
             mode: match fence.as_ref().map(Fence::enforces) {
                 None => FenceMode::Off,

@@ -22,7 +22,7 @@ use catalogue::Catalogue;
 use pods::Pods;
 
 #[derive(Default)]
-pub struct FrontEnd {
+pub struct DevicePlugin {
     /// By resource.
     endpoints: Mutex<BTreeMap<String, Endpoint>>,
     /// Why kubelet has not said which pods there are.
@@ -44,7 +44,7 @@ enum Stuck {
     Unrecorded,
 }
 
-impl FrontEnd {
+impl DevicePlugin {
     /// What the operator should know.
     pub fn notes(&self) -> Vec<String> {
         let mut unknown: BTreeMap<String, Vec<String>> = BTreeMap::new();
