@@ -1,8 +1,12 @@
 //! The API, as a program that speaks HTTP uses it.
 
 use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use hostler_core::{LeaseId, LeaseState};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -30,6 +34,24 @@ fn lease_made_through_the_api_is_entered_with_run() {
         rig.hostler("run --lease 1 -- true").failed(125, "another process has entered lease 1");
         drop(job);
         rig.until_idle();
+    });
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn caller_that_has_ended_is_refused_and_is_no_error_of_the_nodes() {
+    on(ANY, |rig| {
+        let address = SocketAddrUnix::new(rig.start().path("socket")).unwrap();
+        let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None).unwrap();
+        let (theirs, mut caller) = (socket.try_clone().unwrap(), Command::new("true"));
+        // SAFETY: between fork and exec it makes one `connect` call, and allocates nothing.
+        unsafe { caller.pre_exec(move || Ok(rustix::net::connect(&theirs, &address)?)) };
+        Ran::of(&mut caller).succeeded();
+        let body = r#"{"resources": {"gpu": 1}, "enter": true}"#;
+        let (_, refusal) = exchange(UnixStream::from(socket), "POST", "/v1/leases", body);
+        assert!(refusal["error"].as_str().unwrap().starts_with("cannot identify the caller"));
+        rig.hostler("run --gpus 8 -- true").succeeded();
+        assert!(!rig.logged("is granted").contains("ERROR"));
     });
 }
 

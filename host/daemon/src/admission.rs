@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use hostler_api::{Code, NewLease, NewPlacement, Placement, Refusal};
 use hostler_core::{DeviceId, Lease, LeaseId, Request, Reservation, User};
-use hostler_linux::{Caller, Job, boot};
+use hostler_linux::{Caller, Job, Process, boot};
 use tokio::time::{sleep, timeout};
 
 use crate::accounts::Account;
 use crate::books::Books;
-use crate::error::{failed, refuse};
+use crate::error::{failed, failed_on, refuse};
 use crate::node::{Node, off_thread};
 use crate::wishes::{self, MAX_NAME};
 use crate::{reserving, supervision};
@@ -200,8 +200,8 @@ pub async fn place(
 }
 
 pub async fn identify(node: &Node, socket: Arc<OwnedFd>) -> Result<Caller, Refusal> {
-    let isolator = node.isolator.clone();
-    off_thread(move || isolator.caller(socket.as_fd())).await.map_err(failed)
+    let (isolator, pid) = (node.isolator.clone(), Process::peer_pid(socket.as_fd()));
+    off_thread(move || isolator.caller(socket.as_fd())).await.map_err(|error| failed_on(pid, error))
 }
 
 /// The innermost lease that the caller runs in.
@@ -225,12 +225,12 @@ pub async fn join(
     let guarded = node.books().plan_job(id, &node.isolator.plan(&caller, id))?;
     // A task of its own, so that it is seen through even if the caller hangs up.
     let task = tokio::spawn(async move {
-        let isolator = node.isolator.clone();
+        let (isolator, pid) = (node.isolator.clone(), caller.process().id().pid);
         let job = match off_thread(move || isolator.confine(caller, id, &guarded)).await {
             Ok(job) => Arc::new(job),
             Err(error) => {
                 node.books().drop_job(id);
-                return Err(failed(error));
+                return Err(failed_on(Some(pid), error));
             }
         };
         let taken = take_on(&mut node.books(), job.clone());

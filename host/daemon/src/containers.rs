@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use crate::accounts::Account;
 use crate::admission::{self, enclosing, require_room, require_say};
 use crate::books::{Books, ended};
-use crate::error::{failed, refuse};
+use crate::error::{failed_on, refuse};
 use crate::node::{Node, off_thread};
 use crate::supervision::{LOOK_AGAIN, changes};
 use crate::wishes::{self, MAX_NAME};
@@ -103,7 +103,7 @@ async fn identify(
     caller.map_err(|error| match error.cause.kind() {
         ErrorKind::PermissionDenied => refuse(Code::Forbidden, error),
         ErrorKind::NotFound => refuse(Code::NotFound, error),
-        _ => failed(error),
+        _ => failed_on(Some(pid), error),
     })
 }
 

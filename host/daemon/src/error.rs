@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use hostler_api::{Code, Refusal};
 use hostler_core::printable;
+use hostler_linux::Process;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -39,4 +40,12 @@ pub(crate) fn failed(cause: impl Display) -> Refusal {
     let refusal = refuse(Code::Failed, cause);
     tracing::error!("{refusal}");
     refusal
+}
+
+/// The same for work on a process, unless that has ended meanwhile, as any process may.
+pub(crate) fn failed_on(pid: Option<i32>, cause: impl Display) -> Refusal {
+    match pid.map(Process::open) {
+        Some(Ok(None)) => refuse(Code::Failed, cause),
+        _ => failed(cause),
+    }
 }

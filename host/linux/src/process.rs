@@ -63,6 +63,11 @@ impl Process {
         process.ok_or_else(|| Error::new(action(), "it has ended"))
     }
 
+    /// The number that [`peer`](Self::peer) had, if it had one here.
+    pub fn peer_pid(socket: BorrowedFd<'_>) -> Option<i32> {
+        Some(peer_option::<libc::ucred>(socket, libc::SO_PEERCRED).ok()?.pid).filter(|&pid| pid != 0)
+    }
+
     fn identify(pidfd: OwnedFd, pid: i32) -> Result<Option<Self>> {
         let stat = procfs::process::Process::new(pid).and_then(|process| process.stat());
         // Asked afterwards: while it lives, the number was its own.

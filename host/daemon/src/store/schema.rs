@@ -5,6 +5,7 @@ pub const APPLICATION_ID: i64 = 0x4873_746c;
 
 /// A released step never changes: add another. Times are milliseconds since 1970, unless noted.
 pub const STEPS: &[&str] = &["
+    -- JSON, but for token, hardware and boot. The code that reads a fact says what it holds.
     CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
     INSERT INTO facts VALUES ('token', lower(hex(randomblob(4))));
 
