@@ -102,6 +102,13 @@ impl Kubelet {
         self.shared.state().lists
     }
 
+    /// The call that asks least of a plugin.
+    pub fn ask_options(&self, resource: &str) {
+        let mut client = self.client(resource);
+        let answer = self.runtime.block_on(client.get_device_plugin_options(Nothing {}));
+        answer.expect("it answered when it registered");
+    }
+
     pub fn prefer(
         &self,
         resource: &str,

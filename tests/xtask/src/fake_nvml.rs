@@ -28,11 +28,16 @@ impl FakeNvml<'_> {
         output(cc.arg(workspace().join("tests/fake-nvml/nvml.c"))).map(drop)
     }
 
-    /// Makes the GPUs' driverless nodes, and an empty kernel log. It needs root.
     pub fn plug_in(self) -> Result<()> {
+        self.make_nodes(GPUS)?;
+        self.lose(None)
+    }
+
+    /// Makes the GPUs' driverless nodes, and an empty kernel log. It needs root.
+    pub fn make_nodes(self, gpus: u32) -> Result<()> {
         fs::create_dir_all(self.0.join("root/dev"))?;
         fs::write(self.kernel_log(), "")?;
-        for minor in 0..GPUS {
+        for minor in 0..gpus {
             let (node, number) = (self.node(minor), makedev(63, minor));
             mknodat(CWD, &node, FileType::CharacterDevice, Mode::empty(), number)?;
             fs::set_permissions(node, Permissions::from_mode(0o666))?;
@@ -41,7 +46,7 @@ impl FakeNvml<'_> {
             let facts = format!("Model: Fake\nGPU UUID: GPU-{minor}\nDevice Minor: {minor}\n");
             fs::write(folder.join("information"), facts)?;
         }
-        self.lose(None)
+        Ok(())
     }
 
     /// Makes this the one GPU that has fallen off the bus.
@@ -74,7 +79,7 @@ impl FakeNvml<'_> {
         self.0.join("root/dev/kmsg")
     }
 
-    fn library(self) -> PathBuf {
+    pub fn library(self) -> PathBuf {
         self.0.join("libfake-nvml.so")
     }
 }

@@ -8,6 +8,7 @@ mod plugins;
 mod programs;
 
 use std::path::Path;
+use std::process::Command;
 
 use clap::Parser;
 
@@ -23,15 +24,24 @@ enum Task {
     Bench {
         /// The benchmarks to run [default: all]
         names: Vec<bench::Benchmark>,
+        #[command(flatten)]
+        peers: bench::Peers,
     },
     /// Run Hostler with real programs around it, in private namespaces (needs root)
     #[command(subcommand)]
     Interop(interop::Suite),
+    /// Print a program's time in nanoseconds, for a benchmark that runs it in a guest
+    #[command(hide = true)]
+    Stopwatch {
+        program: String,
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
-        Task::Bench { names } => bench::run(&names),
+        Task::Bench { names, peers } => bench::run(&names, &peers),
         Task::Deb => {
             let binary = programs::release("hostler")?;
             let file = deb::pack(&binary, deb::VERSION, binary.parent().unwrap_or(&binary))?;
@@ -40,6 +50,10 @@ fn main() -> anyhow::Result<()> {
         }
         Task::Plugins => plugins::rebuild(),
         Task::Interop(suite) => interop::run(suite),
+        Task::Stopwatch { program, arguments } => {
+            println!("{}", bench::stopwatch(Command::new(program).args(arguments))?.as_nanos());
+            Ok(())
+        }
     }
 }
 

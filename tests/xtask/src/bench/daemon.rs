@@ -25,21 +25,29 @@ pub struct Daemon {
 impl Daemon {
     /// On a simulated node, or else on the fake NVML library. It may not answer yet.
     pub fn start(hostler: &Path, node: Option<&str>, config: &str) -> Result<Self> {
-        // Unlike /tmp, it is rarely `nodev`.
-        let folder = tempfile::tempdir_in("/var/tmp")?;
-        let (file, mut config) = (folder.path().join("hostler.toml"), format!("{PLACES}{config}"));
-        let mut command = Command::new(hostler);
-        command.args(["daemon", "--config"]).arg(&file);
-        command.env_remove("HOSTLER_SOCKET").stderr(Stdio::null());
-        if let Some(node) = node {
-            command.args(["--simulate", node]);
-        } else {
-            let nvml = FakeNvml(folder.path());
+        Self::prepare(hostler, |folder, command| {
+            if let Some(node) = node {
+                command.args(["--simulate", node]);
+                return Ok(config.into());
+            }
+            let nvml = FakeNvml(folder);
             nvml.compile().and_then(|()| nvml.plug_in())?;
             command.envs([nvml.variable()]);
-            config += &nvml.config();
-        }
-        fs::write(file, config)?;
+            Ok(format!("{config}{}", nvml.config()))
+        })
+    }
+
+    /// `furnish` fills its folder, adds to its command, and gives its settings.
+    pub fn prepare(
+        hostler: &Path,
+        furnish: impl FnOnce(&Path, &mut Command) -> Result<String>,
+    ) -> Result<Self> {
+        // Unlike /tmp, it is rarely `nodev`.
+        let folder = tempfile::tempdir_in("/var/tmp")?;
+        let (file, mut command) = (folder.path().join("hostler.toml"), Command::new(hostler));
+        command.args(["daemon", "--config"]).arg(&file);
+        command.env_remove("HOSTLER_SOCKET").stderr(Stdio::null());
+        fs::write(file, format!("{PLACES}{}", furnish(folder.path(), &mut command)?))?;
         Ok(Self { process: command.spawn()?, command, folder })
     }
 

@@ -1,4 +1,4 @@
-//! What a lease costs: over the socket, for a whole job, and from one job to the next.
+//! What a lease costs: over the socket, and from one job to the next.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
@@ -19,7 +19,6 @@ pub async fn run(daemon: &Daemon) -> Result<()> {
     let isolation = daemon.ready().await?.isolation;
     ensure!(isolation != Isolation::Advisory, "leases are advisory here; run it as root");
     acquiring(daemon).await?;
-    running(daemon).await?;
     handing_over(daemon).await
 }
 
@@ -44,20 +43,6 @@ async fn acquiring(daemon: &Daemon) -> Result<()> {
     }
     let ratio = leases.percentile(50).div_duration_f64(pings.percentile(50));
     println!("ping: {pings}\nacquiring a lease: {leases}; its p50 is {ratio:.1} pings");
-    daemon.idle().await
-}
-
-async fn running(daemon: &Daemon) -> Result<()> {
-    let mut times = Times::default();
-    for _ in 0..JOBS {
-        // The kernel moves a process faster just after it has moved another.
-        sleep(Duration::from_millis(100)).await;
-        let began = Instant::now();
-        let ran = daemon.hostler(&["run", "--gpus", "1", "--", "true"]).status()?;
-        times.add(began.elapsed());
-        ensure!(ran.success(), "the job failed");
-    }
-    println!("hostler run --gpus 1 -- true: {times}");
     daemon.idle().await
 }
 

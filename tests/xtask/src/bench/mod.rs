@@ -1,22 +1,29 @@
 //! Measures a release build on simulated nodes. `docs/performance.md` has the figures.
 
+mod cube_mesh;
 mod daemon;
 mod faults;
 mod footprint;
+mod jobs;
+mod kubelet;
 mod leases;
+mod nvidia_plugin;
 mod replay;
 mod scale;
+mod slurm;
 mod times;
 
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
-use clap::ValueEnum;
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
 
 use crate::programs::release;
 use crate::workspace;
 use daemon::Daemon;
+pub use jobs::stopwatch;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Benchmark {
@@ -24,7 +31,11 @@ pub enum Benchmark {
     Faults,
     /// The time to start, and memory and processor time when idle (needs root)
     Footprint,
-    /// The time to get a lease, to run a job, and to hand on a killed one's devices (needs root)
+    /// The time of `hostler run`, beside that of Slurm's `srun` (needs root)
+    Jobs,
+    /// The time of kubelet's calls, beside that of NVIDIA's device plugin (needs root)
+    Kubelet,
+    /// The time to get a lease, and to hand on a killed job's devices (needs root)
     Leases,
     /// The time of a placement policy's answer, through the sandbox
     PlacementCost,
@@ -36,7 +47,21 @@ pub enum Benchmark {
     Scale,
 }
 
-pub fn run(names: &[Benchmark]) -> Result<()> {
+/// Without these, Hostler is measured alone.
+#[derive(Args)]
+pub struct Peers {
+    /// NVIDIA's k8s-device-plugin, for `kubelet`
+    #[arg(long, value_name = "FILE", requires = "nvml")]
+    nvidia_plugin: Option<PathBuf>,
+    /// The mock NVML library of NVIDIA's k8s-test-infra, with room for 16 GPUs, for `kubelet`
+    #[arg(long, value_name = "FILE")]
+    nvml: Option<PathBuf>,
+    /// Debian 12's packages of Slurm and MUNGE, unpacked, for `jobs` (needs cgroup v1 beside v2)
+    #[arg(long, value_name = "FOLDER")]
+    slurm: Option<PathBuf>,
+}
+
+pub fn run(names: &[Benchmark], peers: &Peers) -> Result<()> {
     // This program is the daemon's client, and its own time is in every figure.
     if cfg!(debug_assertions) {
         return Err(Command::new(release("xtask")?)
@@ -50,6 +75,11 @@ pub fn run(names: &[Benchmark]) -> Result<()> {
         match name {
             Benchmark::Faults => runtime.block_on(faults::run(&start(Some("hgx-h100"))?))?,
             Benchmark::Footprint => runtime.block_on(footprint::run(&mut start(None)?))?,
+            Benchmark::Jobs => {
+                let slurm = existing(&peers.slurm)?;
+                runtime.block_on(jobs::run(&start(Some("dgx1-v100"))?, slurm.as_deref()))?;
+            }
+            Benchmark::Kubelet => kubelet::run(&runtime, &release("hostler")?, peers)?,
             Benchmark::Leases => runtime.block_on(leases::run(&start(Some("dgx1-v100"))?))?,
             Benchmark::PlacementCost => in_process("placement-cost")?,
             Benchmark::PlacementQuality => in_process("placement-quality")?,
@@ -61,6 +91,13 @@ pub fn run(names: &[Benchmark]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn existing(path: &Option<PathBuf>) -> Result<Option<PathBuf>> {
+    let find = |path: &PathBuf| {
+        path.canonicalize().with_context(|| format!("cannot find {}", path.display()))
+    };
+    path.as_ref().map(find).transpose()
 }
 
 /// Benchmarks that link the sandbox are in `tests/bench`, so that other tasks need not compile it.

@@ -1,7 +1,7 @@
 //! Many measurements of one thing.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 pub struct Times(Vec<Duration>);
@@ -9,6 +9,18 @@ pub struct Times(Vec<Duration>);
 impl Times {
     pub fn add(&mut self, time: Duration) {
         self.0.insert(self.0.partition_point(|&it| it < time), time);
+    }
+
+    pub fn time<T>(&mut self, operation: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let result = operation();
+        self.add(began.elapsed());
+        result
+    }
+
+    /// Of the medians.
+    pub fn ratio(&self, other: &Self) -> f64 {
+        self.percentile(50).div_duration_f64(other.percentile(50))
     }
 
     /// Zero if there are none.

@@ -65,17 +65,21 @@ pub fn succeed(command: &mut Command) -> Result<()> {
     output(command).map(drop)
 }
 
-/// Shows these packages' programs and libraries in a guest's `/usr`. Call it once for a guest.
-/// A program hides the machine's own, and a library does not.
 pub fn install(guest: &Guest, packages: &[&str]) -> Result<()> {
+    show(guest, &packages.iter().copied().map(unpack).collect::<Result<Vec<_>>>()?)
+}
+
+/// Shows unpacked packages' programs and libraries in a guest's `/usr`. Call it once for a guest.
+/// A program hides the machine's own, and a library does not.
+pub fn show(guest: &Guest, folders: &[PathBuf]) -> Result<()> {
     const INSIDE: &str = "/var/lib/debian";
     let merged = format!(
         "mkdir -p {INSIDE} && cd {INSIDE} && \
          for d in bin sbin lib; do mkdir -p usr/$d && ln -s usr/$d $d; done"
     );
     guest.run(&["sh", "-c", &merged])?;
-    for package in packages {
-        guest.copy_folder(&unpack(package)?, INSIDE)?;
+    for folder in folders {
+        guest.copy_folder(folder, INSIDE)?;
     }
     for (folder, layers) in [
         ("/usr/bin", format!("{INSIDE}/usr/bin:/usr/bin")),

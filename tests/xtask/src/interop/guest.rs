@@ -28,6 +28,13 @@ pub struct Guest {
 impl Guest {
     /// Makes the namespaces, with `hostler` and `xtask` on their PATH. PID 1 waits for `boot`.
     pub fn new(hostler: &Path) -> Result<Self> {
+        let guest = Self::empty()?;
+        guest.install(hostler, "hostler")?;
+        Ok(guest)
+    }
+
+    /// The same without `hostler`.
+    pub fn empty() -> Result<Self> {
         let mut keeper = Command::new(myself())
             .args(["interop", "keeper"])
             .stdin(Stdio::piped())
@@ -38,7 +45,6 @@ impl Guest {
         BufReader::new(keeper.stdout.take().context("no pipe")?).read_line(&mut line)?;
         let init = line.trim().parse().context("cannot make the private namespaces")?;
         let guest = Self { keeper, init, cgroup: cgroup_of(init)? };
-        guest.install(hostler, "hostler")?;
         guest.install(&myself(), "xtask")?;
         guest.hide(&["/etc/hostler"])?;
         Ok(guest)
@@ -47,6 +53,11 @@ impl Guest {
     /// Makes this command PID 1.
     pub fn boot(&self, command: &[&str]) -> Result<()> {
         self.write(BOOT, &serde_json::to_string(command)?)
+    }
+
+    /// Gives it a PID 1 that only reaps orphans.
+    pub fn boot_idle(&self) -> Result<()> {
+        self.boot(&["bash", "-c", "while sleep 3600; do :; done"])
     }
 
     /// Runs a command inside as root, and gives its trimmed output.

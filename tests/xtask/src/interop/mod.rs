@@ -1,14 +1,14 @@
 //! Suites that run Hostler with the real programs around it, each in private namespaces.
 
 mod browser;
-mod checks;
+pub mod checks;
 mod crash;
-mod debian;
-mod guest;
+pub mod debian;
+pub mod guest;
 mod guests;
 mod image;
 mod kubernetes;
-mod namespaces;
+pub mod namespaces;
 mod podman;
 mod probe;
 mod prometheus;
@@ -68,8 +68,8 @@ pub fn run(suite: Suite) -> Result<()> {
 }
 
 /// Names what is missing. Each need is a file and the Debian package that has it.
-fn require(needs: &[(&str, &str)]) -> Result<()> {
-    ensure!(rustix::process::geteuid().is_root(), "the suite needs root, to make namespaces");
+pub fn require(needs: &[(&str, &str)]) -> Result<()> {
+    ensure!(rustix::process::geteuid().is_root(), "this needs root, to make namespaces");
     let needs = guest::NEEDS.iter().chain(needs);
     let missing = needs.filter(|(file, _)| !std::fs::exists(file).unwrap_or(false));
     let (files, mut packages): (Vec<&str>, Vec<&str>) = missing.copied().unzip();

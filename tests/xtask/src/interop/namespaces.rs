@@ -96,7 +96,8 @@ fn host(cgroup: &Path) -> Result<()> {
     waited.map(drop).context("cannot wait for the suite")
 }
 
-fn remove(cgroup: &Path) -> io::Result<()> {
+/// With those below it.
+pub fn remove(cgroup: &Path) -> io::Result<()> {
     for entry in fs::read_dir(cgroup)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {

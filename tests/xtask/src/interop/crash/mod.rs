@@ -59,8 +59,7 @@ pub fn run(flags: &Flags) -> Result<()> {
 fn gather(Flags { kills, seed, .. }: &Flags) -> Result<Evidence> {
     super::require(&NEEDS)?;
     let guest = Guest::new(&super::build_hostler()?)?;
-    // A shell, because it reaps orphans.
-    guest.boot(&["bash", "-c", "while sleep 3600; do :; done"])?;
+    guest.boot_idle()?;
     let files = tempfile::tempdir()?;
     FakeNvml(files.path()).compile()?;
     for file in SWAPPED.map(|name| format!("{name}.wasm")) {

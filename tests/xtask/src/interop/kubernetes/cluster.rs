@@ -22,8 +22,7 @@ pub struct Cluster {
 impl Cluster {
     pub fn start(hostler: &Path) -> Result<Self> {
         let guest = Guest::new(hostler)?;
-        // A shell, because it reaps orphans.
-        guest.boot(&["bash", "-c", "while sleep 3600; do :; done"])?;
+        guest.boot_idle()?;
         guest.hide(&[
             "/etc/containers",
             "/etc/cdi",

@@ -84,8 +84,7 @@ pub struct Node {
 impl Node {
     pub fn start(hostler: &Path) -> Result<Self> {
         let guest = Guest::new(hostler)?;
-        // A shell, because it reaps orphans.
-        guest.boot(&["bash", "-c", "while sleep 3600; do :; done"])?;
+        guest.boot_idle()?;
         debian::install(&guest, &PACKAGES)?;
         guest.hide(&["/etc/containers", "/etc/cdi", "/etc/docker", "/var/cache"])?;
         guest.write("/etc/containers/containers.conf", CONTAINERS_CONF)?;

@@ -34,8 +34,7 @@ impl Cluster {
         container_executor: Option<&Path>,
     ) -> Result<Self> {
         let guest = Guest::new(hostler)?;
-        // It only reaps.
-        guest.boot(&["bash", "-c", "while :; do sleep 3600; done"])?;
+        guest.boot_idle()?;
         site::install(&guest, adapter, container_executor)?;
         site::configure_daemon(&guest, "off")?;
         let executor =
