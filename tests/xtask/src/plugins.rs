@@ -3,11 +3,12 @@
 use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
+use crate::programs::{built, cargo, output};
 use crate::workspace;
 
 const TARGET: &str = "wasm32-wasip2";
@@ -62,22 +63,9 @@ impl Component {
     fn build(&self, remaps: &[String]) -> Result<PathBuf> {
         let package = format!("hostler-plugin-{}", self.name);
         // The crate type is given here, so that native builds link no shared library.
-        let output = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-            .args(["rustc", "--package", &package, "--crate-type", "cdylib"])
-            .args(["--profile", "plugin", "--target", TARGET])
-            .arg("--message-format=json-render-diagnostics")
-            .env("CARGO_ENCODED_RUSTFLAGS", remaps.join("\x1f"))
-            .current_dir(workspace())
-            .stderr(Stdio::inherit())
-            .output()
-            .context("cannot run cargo")?;
-        ensure!(output.status.success(), "cannot build {package}");
-        let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
-        let files = messages.filter_map(|message: serde_json::Result<serde_json::Value>| {
-            message.ok()?["filenames"][0].as_str().map(PathBuf::from)
-        });
-        let built = files.filter(|file| file.extension() == Some("wasm".as_ref())).last();
-        built.with_context(|| format!("cargo built no component for {package}"))
+        let mut rustc = cargo("rustc", &package);
+        rustc.args(["--crate-type", "cdylib", "--profile", "plugin", "--target", TARGET]);
+        built(rustc.env("CARGO_ENCODED_RUSTFLAGS", remaps.join("\x1f")))
     }
 
     /// One digest over the component and its sources.
@@ -137,9 +125,7 @@ fn remaps() -> Result<Vec<String>> {
 
 fn rustc_print(what: &[&str]) -> Result<PathBuf> {
     let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
-    let output = rustc.arg("--print").args(what).output().context("cannot run rustc")?;
-    ensure!(output.status.success(), "rustc failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?.trim_end().into())
+    Ok(output(rustc.arg("--print").args(what))?.trim_end().into())
 }
 
 /// Leaves an unchanged file alone, so that what embeds it is not rebuilt.

@@ -2,11 +2,21 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use crate::workspace;
+
+/// Killed when dropped.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
 
 /// Fails with the program's complaint.
 pub fn output(command: &mut Command) -> Result<String> {
@@ -16,11 +26,23 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 
-/// Builds the program that is named after its package.
+/// A command that builds a package, for `built`.
+pub fn cargo(verb: &str, package: &str) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.args([verb, "--package", package, "--message-format=json-render-diagnostics"]);
+    cargo.current_dir(workspace()).stderr(Stdio::inherit());
+    cargo
+}
+
+/// Runs cargo, and gives the file that it was asked for, which is the last that it reports.
+pub fn built(cargo: &mut Command) -> Result<PathBuf> {
+    let messages = output(cargo)?;
+    let mut messages = messages.lines().rev().flat_map(serde_json::from_str::<Value>);
+    let file = messages.find_map(|message| message["filenames"][0].as_str().map(PathBuf::from));
+    file.with_context(|| format!("{cargo:?} built nothing"))
+}
+
+/// Builds the program of a package.
 pub fn release(package: &str) -> Result<PathBuf> {
-    let mut build = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    build.args(["build", "--quiet", "--release", "--package", package]).current_dir(workspace());
-    ensure!(build.status()?.success(), "cannot build {package}");
-    let target = env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
-    Ok(workspace().join(target).join("release").join(package))
+    built(cargo("build", package).args(["--quiet", "--release"]))
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -11,13 +11,14 @@ use tempfile::TempDir;
 use tokio::time::sleep;
 
 use crate::fake_nvml::FakeNvml;
+use crate::programs::Running;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 const PLACES: &str = "state-dir = 'state'\nplugin-dir = 'plugins'\nsocket = 'socket'\n";
 
 pub struct Daemon {
     command: Command,
-    process: Child,
+    process: Running,
     /// Holds its `socket` and its `state`.
     folder: TempDir,
 }
@@ -48,7 +49,7 @@ impl Daemon {
         command.args(["daemon", "--config"]).arg(&file);
         command.env_remove("HOSTLER_SOCKET").stderr(Stdio::null());
         fs::write(file, format!("{PLACES}{}", furnish(folder.path(), &mut command)?))?;
-        Ok(Self { process: command.spawn()?, command, folder })
+        Ok(Self { process: Running(command.spawn()?), command, folder })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -56,7 +57,7 @@ impl Daemon {
     }
 
     pub fn pid(&self) -> u32 {
-        self.process.id()
+        self.process.0.id()
     }
 
     pub fn client(&self) -> Client {
@@ -94,15 +95,9 @@ impl Daemon {
 
     /// Gives the moment at which the new one was started.
     pub fn restart(&mut self) -> Result<Instant> {
-        self.process.kill().and_then(|()| self.process.wait())?;
+        self.process.0.kill().and_then(|()| self.process.0.wait())?;
         let started = Instant::now();
-        self.process = self.command.spawn()?;
+        self.process.0 = self.command.spawn()?;
         Ok(started)
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = (self.process.kill(), self.process.wait());
     }
 }

@@ -35,7 +35,8 @@ pub async fn run(daemon: &Daemon, slurm: Option<&Path>) -> Result<()> {
     for _ in 0..JOBS {
         ours.add(stopwatch(daemon.hostler(&RUN).arg("true"))?);
         if let Some(slurm) = &slurm {
-            let nanoseconds = slurm.run(&[&["xtask", "stopwatch"], &SRUN[..], &["true"]].concat())?;
+            let nanoseconds =
+                slurm.run(&[&["xtask", "stopwatch"], &SRUN[..], &["true"]].concat())?;
             theirs.add(Duration::from_nanos(nanoseconds.parse()?));
         }
     }

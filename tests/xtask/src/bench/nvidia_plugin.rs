@@ -3,19 +3,20 @@
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use crate::interop::namespaces::PATH;
+use crate::programs::Running;
 
 /// It always serves in `/var/lib/kubelet`.
 const PRIVATELY: &str = r#"mount -t tmpfs tmpfs /run && mount -t tmpfs tmpfs /var/lib &&
     mkdir /var/lib/kubelet && mount --bind "$0" /var/lib/kubelet && exec "$1""#;
 
 pub struct NvidiaPlugin {
-    process: Child,
+    _process: Running,
     folder: TempDir,
 }
 
@@ -37,16 +38,10 @@ impl NvidiaPlugin {
             .stderr(File::create(folder.path().join("log"))?)
             .spawn()
             .context("cannot run unshare")?;
-        Ok(Self { process, folder })
+        Ok(Self { _process: Running(process), folder })
     }
 
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
-    }
-}
-
-impl Drop for NvidiaPlugin {
-    fn drop(&mut self) {
-        let _ = (self.process.kill(), self.process.wait());
     }
 }

@@ -27,9 +27,8 @@ impl Slurm {
         slurm.guest.boot_idle()?;
         slurm.run(&["sh", "-c", include_str!("slurm.sh"), &name])?;
         let state = || slurm.run(&["sinfo", "--noheader", "--format=%T"]);
-        eventually(|| same("the state of Slurm's node", state()?, "idle")).with_context(|| {
-            slurm.run(&["sh", "-c", "tail /var/log/slurm*"]).unwrap_or_default()
-        })?;
+        eventually(|| same("the state of Slurm's node", state()?, "idle"))
+            .with_context(|| slurm.guest.sh("tail /var/log/slurm*").unwrap_or_default())?;
         Ok(slurm)
     }
 

@@ -36,6 +36,20 @@ impl Checks {
         }
     }
 
+    /// The same, and shows `log` if any of it failed.
+    pub fn logged_group(
+        &mut self,
+        title: &str,
+        log: impl FnOnce() -> String,
+        group: impl FnOnce(&mut Self) -> Result<()>,
+    ) {
+        let before = self.failed;
+        self.group(title, group);
+        if self.failed > before {
+            eprintln!("{}", log());
+        }
+    }
+
     fn fail(&mut self, claim: &str, error: &anyhow::Error) {
         self.failed += 1;
         println!("FAIL  {claim}: {}", format!("{error:#}").replace('\n', " "));

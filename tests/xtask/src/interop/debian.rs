@@ -31,7 +31,7 @@ pub fn unpack(package: &str) -> Result<PathBuf> {
     download().or_else(|_| apt(&home.join("apt"), &home, &["update"]).and_then(|()| download()))?;
     let file = fs::read_dir(&scratch)?.next().context("apt-get fetched nothing")??.path();
     let unpacked = scratch.path().join("root");
-    succeed(Command::new("dpkg-deb").arg("--extract").arg(file).arg(&unpacked))?;
+    output(Command::new("dpkg-deb").arg("--extract").arg(file).arg(&unpacked))?;
     fs::rename(unpacked, &folder)?;
     Ok(folder)
 }
@@ -49,7 +49,7 @@ fn apt(state: &Path, folder: &Path, arguments: &[&str]) -> Result<()> {
         format!("Dir::Cache={state}"),
     ];
     let options = options.iter().flat_map(|option| ["--option", option]);
-    succeed(Command::new("apt-get").args(options).args(arguments).current_dir(folder))
+    output(Command::new("apt-get").args(options).args(arguments).current_dir(folder)).map(drop)
 }
 
 /// The mirror from which this machine gets its own release.
@@ -59,10 +59,6 @@ fn archive() -> Result<String> {
     let mut sources = sources.lines().filter_map(|line| line.split_once(' '));
     let own = sources.find(|(release, _)| RELEASES.contains(release));
     Ok(own.context("apt has no source for Debian's bookworm or trixie")?.1.into())
-}
-
-pub fn succeed(command: &mut Command) -> Result<()> {
-    output(command).map(drop)
 }
 
 pub fn install(guest: &Guest, packages: &[&str]) -> Result<()> {
@@ -77,7 +73,7 @@ pub fn show(guest: &Guest, folders: &[PathBuf]) -> Result<()> {
         "mkdir -p {INSIDE} && cd {INSIDE} && \
          for d in bin sbin lib; do mkdir -p usr/$d && ln -s usr/$d $d; done"
     );
-    guest.run(&["sh", "-c", &merged])?;
+    guest.sh(&merged)?;
     for folder in folders {
         guest.copy_folder(folder, INSIDE)?;
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use hostler_api::Status;
 
 use super::checks::PATIENCE;
 use super::namespaces::{BOOT, PATH, RESTRAINED, cgroup_of, myself};
@@ -16,6 +17,7 @@ pub const NEEDS: &[(&str, &str)] = &[
     ("/usr/bin/setpriv", "util-linux"),
     ("/bin/mount", "mount"),
 ];
+const LOG: &str = "/var/log/interop";
 
 /// Dropping it ends every process inside, and removes the cgroups.
 pub struct Guest {
@@ -63,6 +65,25 @@ impl Guest {
     /// Runs a command inside as root, and gives its trimmed output.
     pub fn run(&self, command: &[&str]) -> Result<String> {
         self.run_with(command, Stdio::null())
+    }
+
+    pub fn sh(&self, script: &str) -> Result<String> {
+        self.run(&["sh", "-c", script])
+    }
+
+    /// Starts a command line in the background, and gives its pid. Its output goes to `log`.
+    pub fn spawn(&self, line: &str) -> Result<String> {
+        self.sh(&format!("{line} >>{LOG} 2>&1 & echo $!"))
+    }
+
+    /// The latest lines, to explain a failure.
+    pub fn log(&self) -> String {
+        self.run(&["tail", "-n", "40", LOG]).unwrap_or_default()
+    }
+
+    /// That of the daemon on the usual socket.
+    pub fn status(&self) -> Result<Status> {
+        Ok(serde_json::from_str(&self.run(&["hostler", "status", "--json"])?)?)
     }
 
     fn run_with(&self, command: &[&str], input: Stdio) -> Result<String> {
@@ -130,8 +151,8 @@ impl Guest {
         folders.iter().try_for_each(|folder| self.run(&["sh", "-c", script, folder]).map(drop))
     }
 
-    /// Where the suite can connect to a socket that is inside.
-    pub fn socket(&self, path: &str) -> PathBuf {
+    /// Where the suite finds a socket or a file that is inside.
+    pub fn path(&self, path: &str) -> PathBuf {
         format!("/proc/{}/root{path}", self.init).into()
     }
 }

@@ -10,8 +10,9 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::debian::{self, succeed};
+use super::debian;
 use super::guest::Guest;
+use crate::programs::output;
 
 /// Its command sleeps until it gets SIGTERM.
 pub struct Image {
@@ -23,7 +24,7 @@ impl Image {
         let image = Self { root: tempfile::tempdir()? };
         let busybox = debian::unpack("busybox-static/bookworm")?.join("bin/busybox");
         image.add(&busybox, "/bin/busybox")?;
-        let applets = String::from_utf8(Command::new(&busybox).arg("--list").output()?.stdout)?;
+        let applets = output(Command::new(&busybox).arg("--list"))?;
         for applet in applets.lines().filter(|&applet| applet != "busybox") {
             symlink("busybox", image.inside("/bin").join(applet))?;
         }
@@ -48,7 +49,7 @@ impl Image {
 
     /// A program's loader, and those of its libraries that this machine has.
     pub fn add_libraries(&self, program: &Path) -> Result<()> {
-        let listed = String::from_utf8(Command::new("ldd").arg(program).output()?.stdout)?;
+        let listed = output(Command::new("ldd").arg(program))?;
         for library in listed.split_whitespace().filter(|word| word.starts_with('/')) {
             self.add(library.as_ref(), library)?;
         }
@@ -61,7 +62,7 @@ impl Image {
         let parts = tempfile::tempdir()?;
         let layer = parts.path().join("layer.tar");
         let pack = ["--create", "--owner=0", "--group=0", "--mode=a+rX", "--file"];
-        succeed(Command::new("tar").args(pack).arg(&layer).arg(".").current_dir(&self.root))?;
+        output(Command::new("tar").args(pack).arg(&layer).arg(".").current_dir(&self.root))?;
         let config = json!({
             "architecture": match std::env::consts::ARCH {
                 "x86_64" => "amd64",
@@ -73,7 +74,7 @@ impl Image {
                 "Env": ["PATH=/usr/local/bin:/usr/bin:/bin"],
                 "Cmd": ["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"],
             },
-            "rootfs": {"type": "layers", "diff_ids": [digest(&layer)?]},
+            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{:x}", Sha256::digest(fs::read(&layer)?))]},
         });
         fs::write(parts.path().join("config.json"), config.to_string())?;
         let manifest =
@@ -86,10 +87,4 @@ impl Image {
         guest.run(&["sh", "-c", pack, &folder])?;
         Ok(format!("{folder}.tar"))
     }
-}
-
-fn digest(file: &Path) -> Result<String> {
-    let bytes = fs::read(file)?;
-    let hex = String::from_iter(Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")));
-    Ok(format!("sha256:{hex}"))
 }

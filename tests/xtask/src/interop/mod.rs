@@ -5,9 +5,9 @@ pub mod checks;
 mod crash;
 pub mod debian;
 pub mod guest;
-mod guests;
 mod image;
 mod kubernetes;
+mod languages;
 pub mod namespaces;
 mod podman;
 mod probe;
@@ -15,14 +15,12 @@ mod prometheus;
 mod systemd;
 mod yarn;
 
-use std::env;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Subcommand;
 
-use crate::workspace;
+use crate::programs::{built, cargo};
 
 #[derive(Subcommand)]
 pub enum Suite {
@@ -31,7 +29,7 @@ pub enum Suite {
     /// Jobs of several users, while the daemon and its worker are killed at random moments
     Crash(crash::Flags),
     /// Plugins in C and Python, serving leases on a simulated node
-    Guests,
+    Languages,
     /// Three simulated nodes under a real Prometheus, with the example rules and dashboard
     Prometheus,
     /// Containers of podman, as root and rootless, and of Docker
@@ -55,7 +53,7 @@ pub fn run(suite: Suite) -> Result<()> {
     match suite {
         Suite::Systemd => systemd::run(),
         Suite::Crash(flags) => crash::run(&flags),
-        Suite::Guests => guests::run(),
+        Suite::Languages => languages::run(),
         Suite::Prometheus => prometheus::run(),
         Suite::Podman => podman::run(),
         Suite::Kubernetes => kubernetes::run(),
@@ -85,16 +83,5 @@ pub fn require(needs: &[(&str, &str)]) -> Result<()> {
 
 /// Builds the debug binary, and says where it is.
 fn build_hostler() -> Result<PathBuf> {
-    let output = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-        .args(["build", "--bin", "hostler", "--message-format=json-render-diagnostics"])
-        .current_dir(workspace())
-        .stderr(Stdio::inherit())
-        .output()
-        .context("cannot run cargo")?;
-    ensure!(output.status.success(), "cannot build hostler");
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
-    let binaries = messages.filter_map(|message: serde_json::Result<serde_json::Value>| {
-        message.ok()?["executable"].as_str().map(PathBuf::from)
-    });
-    binaries.last().context("cargo built no hostler")
+    built(&mut cargo("build", "hostler"))
 }

@@ -61,7 +61,7 @@ impl Probe {
 
     /// Waits until it has started.
     pub fn find(guest: &Guest, name: &str) -> Result<Self> {
-        let mut probe = Self { name: name.into(), socket: guest.socket(&socket(name)), pid: 0 };
+        let mut probe = Self { name: name.into(), socket: guest.path(&socket(name)), pid: 0 };
         probe.pid = eventually(|| probe.ask(&["pid"]))?.parse()?;
         Ok(probe)
     }

@@ -15,8 +15,8 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
 
-use super::node::Running;
 use crate::interop::checks::{PATIENCE, eventually, same};
+use crate::programs::Running;
 use crate::workspace;
 
 pub const TAB: &str = "\u{e004}";

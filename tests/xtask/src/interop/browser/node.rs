@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use hostler_api::{Client, NewLease};
@@ -12,19 +12,11 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::interop::checks::eventually;
-
-/// Killed when dropped.
-pub struct Running(pub Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
-    }
-}
+use crate::programs::{Running, output};
 
 pub struct Node {
     /// It keeps its port across a restart.
-    pub address: String,
+    address: String,
     daemon: Option<Running>,
     jobs: Vec<Running>,
     binary: PathBuf,
@@ -41,7 +33,7 @@ impl Node {
         Ok(node)
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
+    fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
@@ -130,10 +122,7 @@ impl Node {
 
     /// `more` are arguments that may have spaces.
     pub fn hostler(&self, arguments: &str, more: &[&str]) -> Result<String> {
-        let output = self.command(arguments).args(more).output()?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "hostler {arguments}: {complaint}");
-        Ok(String::from_utf8(output.stdout)?)
+        output(self.command(arguments).args(more))
     }
 
     /// Starts a job, and gives its pid once it has a lease.

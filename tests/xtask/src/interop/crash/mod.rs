@@ -69,8 +69,8 @@ fn gather(Flags { kills, seed, .. }: &Flags) -> Result<Evidence> {
 
     let campaign = format!("xtask interop crash --kills {kills} --seed {seed} campaign");
     let start = format!("cd {HOME}; ({campaign}; echo $? >status) >output 2>&1 &");
-    guest.run(&["sh", "-c", &start])?;
-    let read = |name| fs::read_to_string(guest.socket(&format!("{HOME}/{name}")));
+    guest.sh(&start)?;
+    let read = |name| fs::read_to_string(guest.path(&format!("{HOME}/{name}")));
     let mut shown = 0;
     let status = loop {
         let status = read("status").ok().filter(|status| !status.is_empty());

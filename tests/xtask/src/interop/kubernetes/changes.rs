@@ -48,7 +48,7 @@ pub fn driver(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
             .replace("seen-at = \"/host\"", &format!("seen-at = \"/host{DRIVER_ROOT}\""))
     })?;
     checks.check("status says that a new driver root needs a restart", || {
-        let keys = sorted(cluster.status()?.configuration.needs_restart);
+        let keys = sorted(cluster.guest.status()?.configuration.needs_restart);
         same("keys", keys, ["driver.root", "driver.seen-at"])
     });
     cluster.roll_daemon()?;
@@ -84,7 +84,7 @@ pub fn passing(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
     });
     cluster.edit_config_map(|text| format!("{text}pass = 'parcel'\n"))?;
     checks.check("a mistake in the ConfigMap is shown, and changes nothing", || {
-        let error = eventually(|| cluster.status()?.configuration.error.context("no error"))?;
+        let error = eventually(|| cluster.guest.status()?.configuration.error.context("no error"))?;
         let checked = cluster.hostler_in_pod(&["config", "check"]).err().context("it passes")?;
         for text in [error.message, checked.to_string()] {
             ensure!(text.contains("parcel"), "it is not named: {text}");
@@ -156,7 +156,7 @@ pub fn new_vendor(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
     });
     checks.check("with the plugin, the resource goes", || {
         cluster.sh("rm /etc/hostler/plugins/acme.wasm")?;
-        eventually(|| same("devices", cluster.status()?.devices.len(), 8))?;
+        eventually(|| same("devices", cluster.guest.status()?.devices.len(), 8))?;
         cluster.until_allocatable(0, ACME)
     });
     Ok(())

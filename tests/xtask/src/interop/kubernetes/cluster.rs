@@ -49,7 +49,7 @@ impl Cluster {
     }
 
     pub fn sh(&self, script: &str) -> Result<String> {
-        self.guest.run(&["sh", "-c", script])
+        self.guest.sh(script)
     }
 
     fn spawn(&self, program: &str, flags: &str) -> Result<()> {
@@ -119,7 +119,7 @@ impl Cluster {
     pub fn remove_pods(&self) -> Result<()> {
         self.kubectl(&["delete", "pods", "--all"])?;
         eventually(|| {
-            let leases = self.status()?.leases;
+            let leases = self.guest.status()?.leases;
             ensure!(leases.is_empty(), "leases are left: {leases:?}");
             Ok(())
         })

@@ -1,7 +1,7 @@
 //! The DaemonSet's one pod, and the daemon in it as the node's operator sees it.
 
 use anyhow::{Context, Result, bail, ensure};
-use hostler_api::{Device, Status};
+use hostler_api::Device;
 use hostler_core::Scope;
 use serde_json::{Value, json};
 
@@ -63,7 +63,9 @@ impl Cluster {
             ensure!(container["ready"] == true, "its container is {}", container["state"]);
             Ok(())
         })?;
-        eventually(|| self.status().and_then(|it| same("devices", it.devices.is_empty(), false)))
+        eventually(|| {
+            self.guest.status().and_then(|it| same("devices", it.devices.is_empty(), false))
+        })
     }
 
     pub fn edit_config_map(&self, edit: impl FnOnce(&str) -> String) -> Result<()> {
@@ -75,10 +77,10 @@ impl Cluster {
 
     /// Changes the ConfigMap's text, and waits until the running daemon has read it.
     pub fn edit_config(&self, edit: impl FnOnce(&str) -> String) -> Result<()> {
-        let before = self.status()?.configuration.loaded;
+        let before = self.guest.status()?.configuration.loaded;
         self.edit_config_map(edit)?;
         eventually(|| {
-            let now = self.status()?.configuration;
+            let now = self.guest.status()?.configuration;
             ensure!(now.loaded != before, "it is not reloaded; its error is {:?}", now.error);
             Ok(())
         })
@@ -98,13 +100,9 @@ impl Cluster {
         self.kubectl(&[&["exec", SYSTEM, "daemonset/hostler", "--", "hostler"], arguments].concat())
     }
 
-    pub fn status(&self) -> Result<Status> {
-        Ok(serde_json::from_str(&self.hostler(&["status", "--json"])?)?)
-    }
-
     /// By index.
     pub fn gpus(&self) -> Result<Vec<Gpu>> {
-        let devices = self.status()?.devices;
+        let devices = self.guest.status()?.devices;
         devices.iter().filter(|device| device.class == "gpu").map(Gpu::of).collect()
     }
 }

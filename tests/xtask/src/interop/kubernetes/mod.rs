@@ -54,12 +54,8 @@ pub fn run() -> Result<()> {
         cluster.deploy().inspect_err(|_| eprintln!("{}", cluster.logs()))?;
         deployed(&cluster, checks);
         for (title, group) in GROUPS {
-            let failed = checks.failed();
-            checks.group(title, |checks| group(&cluster, checks));
+            checks.logged_group(title, || cluster.logs(), |checks| group(&cluster, checks));
             checks.check("no lease outlasts the pods", || cluster.remove_pods());
-            if checks.failed() > failed {
-                eprintln!("{}", cluster.logs());
-            }
         }
         checks.group("what is left", |checks| leftovers(&cluster, checks));
         Ok(())

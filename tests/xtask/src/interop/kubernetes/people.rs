@@ -51,7 +51,7 @@ pub fn sharing_the_node(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
         [0, 6].iter().try_for_each(|&index| shell.expect(&gpus[index].node, Access::Denied))
     };
     let listed = || {
-        let lease = cluster.status()?.leases.pop().context("there is no lease")?;
+        let lease = cluster.guest.status()?.leases.pop().context("there is no lease")?;
         same("user", lease.user, "alice")?;
         same("isolation", lease.isolation.word(), "fenced")?;
         same("pid", lease.pid, Some(job.pid as i32))
@@ -61,7 +61,7 @@ pub fn sharing_the_node(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
     cluster.roll_daemon()?;
     checks.check("all of that outlasts the daemon's pod", || listed().and(enforced()));
     checks.check("its user can end it", || {
-        let lease = cluster.status()?.leases.pop().context("there is no lease")?;
+        let lease = cluster.guest.status()?.leases.pop().context("there is no lease")?;
         as_alice(cluster, &format!("hostler release {}", lease.id))?;
         eventually(|| same("the job runs", job.is_alive(), false))
     });

@@ -97,7 +97,7 @@ impl<'a> Pod<'a> {
     pub fn lease(&self, container: &str) -> Result<Lease> {
         let name = format!("default/{}/{container}", self.name);
         eventually(|| {
-            let mut leases = self.cluster.status()?.leases;
+            let mut leases = self.cluster.guest.status()?.leases;
             leases.retain(|lease| lease.workload.as_ref().is_some_and(|it| it.to_string() == name));
             same(&format!("leases of {name}"), leases.len(), 1)?;
             Ok(leases.remove(0))

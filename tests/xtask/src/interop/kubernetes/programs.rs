@@ -5,9 +5,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::interop::debian::{self, succeed};
+use crate::interop::debian;
 use crate::interop::guest::Guest;
 use crate::interop::image::Image;
+use crate::programs::output;
 use crate::workspace;
 
 /// Busybox and glibc: the pods' image, and the base of the daemon's.
@@ -44,7 +45,7 @@ fn from_conda() -> Result<PathBuf> {
         eprintln!("fetching Kubernetes {VERSION}");
         let parts = ["node", "server", "client"].map(|part| format!("kubernetes-{part}={VERSION}"));
         let create = ["create", "--yes", "--override-channels", "--channel=conda-forge", "etcd"];
-        succeed(Command::new(micromamba).args(create).args(parts).arg("--prefix").arg(prefix))?;
+        output(Command::new(micromamba).args(create).args(parts).arg("--prefix").arg(prefix))?;
     }
     Ok(folder)
 }
@@ -68,5 +69,5 @@ pub fn load_images(guest: &Guest, hostler: &Path, containerfile: &str) -> Result
          for image in {archive} /tmp/hostler.tar; do ctr -n k8s.io images import $image; done
          rm /tmp/hostler.tar"
     );
-    guest.run(&["sh", "-c", &script]).map(drop)
+    guest.sh(&script).map(drop)
 }

@@ -66,7 +66,7 @@ pub fn restarts(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
                 same("restarts", &status["containerStatuses"][0]["restartCount"], &Value::from(1))
             })?;
             cluster.until_daemon_is_ready()?;
-            eventually(|| same("leases", cluster.status()?.leases.len(), 1))
+            eventually(|| same("leases", cluster.guest.status()?.leases.len(), 1))
         },
     );
     checks.check("the running pod and its lease are as they were", || witness.is_undisturbed());
@@ -92,7 +92,7 @@ pub fn adoption(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
     cluster.deploy()?;
     checks.check("a daemon with no store gives each running pod a lease of its GPUs", || {
         pods.iter().try_for_each(|pod| pod.runs_on().map(drop))?;
-        same("leases", cluster.status()?.leases.len(), 2)
+        same("leases", cluster.guest.status()?.leases.len(), 2)
     });
     checks.check("a new pod gets a GPU", || serves(cluster, "new"));
     Ok(())

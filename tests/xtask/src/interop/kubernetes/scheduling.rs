@@ -57,7 +57,7 @@ pub fn life(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
     });
     checks.check("its lease ends with it, and the other pod's does not", || {
         pod.delete()?;
-        eventually(|| same("leases", cluster.status()?.leases.len(), 1))?;
+        eventually(|| same("leases", cluster.guest.status()?.leases.len(), 1))?;
         first.holds(1).map(drop)
     });
     checks.check("usage still names it", || {
@@ -85,7 +85,7 @@ pub fn turnover(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
         pod.until("Running")?;
         let (lease, inherited) = (pod.holds(2)?, pod.log("init")?);
         ensure!(sorted(&lease.devices).contains(&inherited), "init had {inherited:?}: {lease:?}");
-        eventually(|| same("leases", cluster.status()?.leases.len(), 1))
+        eventually(|| same("leases", cluster.guest.status()?.leases.len(), 1))
     });
     checks.check("a sidecar has a lease of its own", || {
         let mut sidecar = container("sidecar", 1, GPU);
@@ -96,7 +96,7 @@ pub fn turnover(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
         let (sidecar, main) = (pod.lease("sidecar")?, pod.lease("main")?);
         ensure!(sidecar.devices != main.devices, "both have {:?}", main.devices);
         pod.delete()?;
-        eventually(|| same("leases", cluster.status()?.leases.len(), 1))
+        eventually(|| same("leases", cluster.guest.status()?.leases.len(), 1))
     });
     let spec = json!({"containers": [container("main", 3, GPU), container("second", 2, GPU)]});
     let twins = Pod::submit(cluster, "twins", spec)?;
@@ -105,7 +105,7 @@ pub fn turnover(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
         twins.holds(3)?;
         same("devices of the second", twins.lease("second")?.devices.len(), 2)
     });
-    let held = sorted(cluster.status()?.leases.iter().flat_map(|lease| &lease.devices));
+    let held = sorted(cluster.guest.status()?.leases.iter().flat_map(|lease| &lease.devices));
     let last =
         sorted(cluster.gpus()?.into_iter().map(|gpu| gpu.id).filter(|id| !held.contains(id)));
     checks.check("four short pods use the last GPU back to back, and none fails", || {
@@ -119,7 +119,7 @@ pub fn turnover(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
         Ok(())
     });
     checks.check("a completed pod has no lease, though it is not deleted", || {
-        eventually(|| same("leases", cluster.status()?.leases.len(), 3))
+        eventually(|| same("leases", cluster.guest.status()?.leases.len(), 3))
     });
     checks.check("a pod that does not fit waits, and starts when another has gone", || {
         let pod =

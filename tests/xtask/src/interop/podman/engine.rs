@@ -113,7 +113,7 @@ impl Engine<'_> {
         let is_its = |lease: &Lease| {
             lease.workload.as_ref().is_some_and(|it| it.container.as_ref() == Some(&id))
         };
-        match &Vec::from_iter(self.node.status()?.leases.into_iter().filter(is_its))[..] {
+        match &Vec::from_iter(self.node.guest.status()?.leases.into_iter().filter(is_its))[..] {
             [lease] => Ok(lease.clone()),
             leases => bail!("container {name} ({id}) has {} leases", leases.len()),
         }

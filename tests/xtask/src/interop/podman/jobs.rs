@@ -26,12 +26,12 @@ pub fn in_a_job(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
     });
 
     let client =
-        node.spawn(&job(engine, &engine.run_line(&format!("--name inner {PASSED}"), ""))?)?;
+        node.guest.spawn(&job(engine, &engine.run_line(&format!("--name inner {PASSED}"), ""))?)?;
     let inner = eventually(|| engine.lease("inner"))?;
     let pid = inner.pid.context("no pid")?;
     checks.check("its lease is within the job's, for which its use counts", || {
         node.sh(&format!("hostler sim use 4 --pid {pid} --utilisation 50%"))?;
-        let status = node.status()?;
+        let status = node.guest.status()?;
         let outer =
             status.leases.iter().find(|it| Some(it.id) == inner.within).context("no job")?;
         same("the job's pid", outer.pid, client.parse().ok())?;
@@ -52,7 +52,7 @@ pub fn in_a_job(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
         "when the job is released, the engine sees the container end and removes it",
         || {
             let line = engine.run_line(&format!("--rm --name released {PASSED}"), "sleep 600");
-            node.spawn(&job(engine, &line)?)?;
+            node.guest.spawn(&job(engine, &line)?)?;
             let outer = eventually(|| engine.lease("released"))?.within.context("no job")?;
             engine.sh(&format!("hostler release {outer}"))?;
             eventually(|| same("left", engine.ask("ps --all --quiet --filter name=released")?, ""))

@@ -30,7 +30,7 @@ pub fn life(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
 
     let lease = engine.start("first", &gpus(&[0, 1]))?;
     checks.check("two devices make one lease, with the container's user and name", || {
-        let devices = node.status()?.devices;
+        let devices = node.guest.status()?.devices;
         same("devices", &lease.devices[..], [0, 1].map(|at| devices[at].id.clone()))?;
         same("user", &lease.user, engine.user())?;
         let name = lease.workload.clone().context("no workload")?.application;
@@ -80,7 +80,7 @@ pub fn refusals(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
     checks.check("a device that is held refuses the whole container, and says by whom", || {
         let words = format!("held by lease {} ({}", holder.id, holder.user);
         engine.is_refused(&gpus(&[0, 1]), &words)?;
-        same("leases", node.status()?.leases.len(), 1)
+        same("leases", node.guest.status()?.leases.len(), 1)
     });
     checks.check("an unhealthy device is refused", || {
         node.sh("hostler sim fault 3 ecc")?;
@@ -97,7 +97,7 @@ pub fn refusals(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
 pub fn deaths(engine: &Engine<'_>, checks: &mut Checks) -> Result<()> {
     let node = engine.node;
     let attached = engine.run_line(&format!("--name orphan {}", gpus(&[0])), "");
-    let client = node.spawn(&format!("{} {attached}", engine.login()))?;
+    let client = node.guest.spawn(&format!("{} {attached}", engine.login()))?;
     let lease = eventually(|| engine.lease("orphan"))?;
     let pid = lease.pid.context("no pid")?;
     checks.check("a container that outlives its client and its monitor keeps its lease", || {

@@ -38,16 +38,13 @@ pub fn run() -> Result<()> {
     let mut checks = Checks::default();
     checks.group("the node", |checks| {
         let node = Node::start(&hostler)?;
-        node.start_docker().inspect_err(|_| eprintln!("{}", node.log()))?;
+        node.start_docker().inspect_err(|_| eprintln!("{}", node.guest.log()))?;
         for (name, kind) in ENGINES {
             let engine = Engine { node: &node, kind };
             engine.ask(&format!("load --input {}", node.archive))?;
             for (title, group) in GROUPS {
-                let failed = checks.failed();
-                checks.group(&format!("{name}: {title}"), |checks| group(&engine, checks));
-                if checks.failed() > failed {
-                    eprintln!("{}", node.log());
-                }
+                let title = format!("{name}: {title}");
+                checks.logged_group(&title, || node.guest.log(), |checks| group(&engine, checks));
                 engine.remove_all()?;
             }
         }

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use hostler_api::Status;
 use hostler_core::Scope;
 
 use crate::interop::checks::{eventually, same};
-use crate::interop::debian::{self, succeed};
+use crate::interop::debian;
 use crate::interop::guest::Guest;
 use crate::interop::image::Image;
+use crate::programs::output;
 
 pub const IMAGE: &str = "localhost/busybox:1";
 /// The client is always told this, so it can reach no other engine.
@@ -99,7 +99,7 @@ impl Node {
         node.sh(USERS)?;
         node.start_daemon()?;
         // As on a real node: rootless runtimes bind them from here, and `--privileged` copies them.
-        for device in node.status()?.devices {
+        for device in node.guest.status()?.devices {
             for it in &device.nodes {
                 let name = it.path.file_name().context("no name")?.display();
                 if it.scope == Scope::Exclusive || device.index == 0 {
@@ -111,44 +111,33 @@ impl Node {
     }
 
     pub fn sh(&self, script: &str) -> Result<String> {
-        self.guest.run(&["sh", "-c", script])
-    }
-
-    /// Starts a command in the background, and gives its pid.
-    pub fn spawn(&self, command: &str) -> Result<String> {
-        self.sh(&format!("{command} >>/var/log/interop 2>&1 & echo $!"))
+        self.guest.sh(script)
     }
 
     pub fn start_daemon(&self) -> Result<()> {
-        let pid = self.spawn("hostler daemon --simulate dgx1-v100")?;
+        let pid = self.guest.spawn("hostler daemon --simulate dgx1-v100")?;
         self.guest.write("/run/daemon.pid", &pid)?;
-        eventually(|| self.sh("grep -l hostler.local/gpu /run/cdi/*").and(self.status()).map(drop))
+        eventually(|| {
+            self.sh("grep -l hostler.local/gpu /run/cdi/*").and(self.guest.status()).map(drop)
+        })
     }
 
     pub fn kill_daemon(&self) -> Result<()> {
         self.sh("kill -KILL $(cat /run/daemon.pid)")?;
-        eventually(|| same("the daemon answers", self.status().is_ok(), false))
+        eventually(|| same("the daemon answers", self.guest.status().is_ok(), false))
     }
 
     pub fn start_docker(&self) -> Result<()> {
         self.sh("ip link set lo up")?;
-        self.spawn(&format!(
+        self.guest.spawn(&format!(
             "dockerd --host {DOCKER} --data-root /var/lib/interop-docker --storage-driver vfs \
              --bridge none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false"
         ))?;
         eventually(|| self.sh(&format!("docker --host {DOCKER} version")).map(drop))
     }
 
-    pub fn status(&self) -> Result<Status> {
-        Ok(serde_json::from_str(&self.sh("hostler status --json")?)?)
-    }
-
     pub fn until_idle(&self) -> Result<()> {
-        eventually(|| same("leases", self.status()?.leases.len(), 0))
-    }
-
-    pub fn log(&self) -> String {
-        self.sh("tail -n 40 /var/log/interop").unwrap_or_default()
+        eventually(|| same("leases", self.guest.status()?.leases.len(), 0))
     }
 }
 
@@ -166,7 +155,7 @@ fn install_driver(guest: &Guest, image: &Image) -> Result<()> {
          && ln -s lib$name.so.{DRIVER_VERSION} lib$name.so.1; done \
          && cc -o ../../../program ../../../program.c libcuda.so.1 && chmod -R a+rX ../.."
     );
-    succeed(Command::new("sh").args(["-c", &build]).current_dir(&folder))?;
+    output(Command::new("sh").args(["-c", &build]).current_dir(&folder))?;
     guest.copy_folder(&folder.path().join("root"), "/var/lib/driver")?;
     image.add_program(&folder.path().join("program"), "/bin/driver-version")
 }

@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::super::checks::eventually;
-use super::super::guest::Guest;
 use super::example;
+use crate::interop::checks::eventually;
+use crate::interop::guest::Guest;
 
 pub const FOLDER: &str = "/etc/prometheus-interop";
 const PROMETHEUS: &str = "127.0.0.1:9090";
@@ -36,7 +36,7 @@ impl Cluster {
         for program in programs {
             guest.install(program, &program.file_name().context("no name")?.to_string_lossy())?;
         }
-        guest.boot(&["sleep", "infinity"])?;
+        guest.boot_idle()?;
         guest.run(&["ip", "link", "set", "lo", "up"])?;
         let mut cluster = Self { guest, daemons: BTreeMap::new() };
         // In turn, so that the plugins are compiled once.
@@ -49,7 +49,7 @@ impl Cluster {
         }
         let targets = serde_json::json!([{ "targets": NODES.map(|node| node.address) }]);
         cluster.guest.write(&format!("{FOLDER}/nodes.yml"), &targets.to_string())?;
-        cluster.spawn(&format!(
+        cluster.guest.spawn(&format!(
             "prometheus --config.file={FOLDER}/prometheus.yml --web.listen-address={PROMETHEUS} \
              --storage.tsdb.path=/var/lib/prometheus"
         ))?;
@@ -64,29 +64,24 @@ impl Cluster {
         );
         self.guest.write(&format!("/etc/hostler/{name}.toml"), &config)?;
         let command = format!("hostler daemon --simulate {name} --config /etc/hostler/{name}.toml");
-        self.daemons.insert(name, self.spawn(&command)?);
+        self.daemons.insert(name, self.guest.spawn(&command)?);
         eventually(|| self.hostler(node, "status").map(drop))
     }
 
     pub fn stop_node(&mut self, node: Node) -> Result<()> {
         let pid = self.daemons.remove(node.name).context("it does not run")?;
-        self.guest.run(&["sh", "-c", &format!("kill {pid}")]).map(drop)
-    }
-
-    /// Starts a command in the background, and gives its pid.
-    fn spawn(&self, command: &str) -> Result<String> {
-        self.guest.run(&["sh", "-c", &format!("{command} >>/var/log/interop 2>&1 & echo $!")])
+        self.guest.sh(&format!("kill {pid}")).map(drop)
     }
 
     pub fn hostler(&self, node: Node, arguments: &str) -> Result<String> {
         let line = format!("HOSTLER_SOCKET=/run/{}.sock hostler {arguments}", node.name);
-        self.guest.run(&["sh", "-c", &line])
+        self.guest.sh(&line)
     }
 
     /// Starts a job that lasts, and gives its pid.
     pub fn submit(&self, node: Node, flags: &str) -> Result<String> {
         let socket = format!("HOSTLER_SOCKET=/run/{}.sock", node.name);
-        self.spawn(&format!("{socket} hostler run {flags} -- sleep infinity"))
+        self.guest.spawn(&format!("{socket} hostler run {flags} -- sleep infinity"))
     }
 
     /// The `data` of an answer of Prometheus's API.

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::super::checks::{Checks, eventually};
 use super::cluster::Cluster;
 use super::example;
+use crate::interop::checks::{Checks, eventually};
 
 const DASHBOARD: &str = "grafana/hostler.json";
 

@@ -12,7 +12,7 @@ use crate::workspace;
 use cluster::{Cluster, FOLDER, H100, MIXED, NODES, V100};
 use dashboard::items;
 
-const NEEDS: &[(&str, &str)] = &[("/usr/bin/curl", "curl"), ("/bin/ip", "iproute2")];
+const NEEDS: &[(&str, &str)] = &[("/usr/bin/curl", "curl"), ("/usr/sbin/ip", "iproute2")];
 
 const CAPACITY: &str = r#"cluster:hostler_capacity_devices:sum{resource="nvidia.com/gpu"}"#;
 const ALLOCATED: &str = r#"cluster:hostler_allocated_devices:sum{resource="nvidia.com/gpu"}"#;
@@ -32,7 +32,7 @@ pub fn run() -> Result<()> {
     checks.group("a node leaves", |checks| departure(checks, &mut cluster));
     checks.group("promtool", |checks| promtool(checks, &cluster));
     if checks.failed() > 0 {
-        eprintln!("{}", cluster.guest.run(&["tail", "-n", "40", "/var/log/interop"])?);
+        eprintln!("{}", cluster.guest.log());
     }
     drop(cluster);
     checks.finish()
@@ -143,13 +143,14 @@ fn departure(checks: &mut Checks, cluster: &mut Cluster) -> Result<()> {
 }
 
 fn promtool(checks: &mut Checks, cluster: &Cluster) -> Result<()> {
-    let shell = |line: &str| cluster.guest.run(&["sh", "-c", line]);
     for node in NODES {
         checks.check(&format!("it finds no fault in the metrics of {}", node.name), || {
             let scrape = format!("curl -sSf -o /tmp/scrape http://{}/metrics", node.address);
             same(
                 "it says",
-                shell(&format!("{scrape} && promtool check metrics </tmp/scrape 2>&1"))?,
+                cluster
+                    .guest
+                    .sh(&format!("{scrape} && promtool check metrics </tmp/scrape 2>&1"))?,
                 "",
             )
         });
@@ -161,7 +162,7 @@ fn promtool(checks: &mut Checks, cluster: &Cluster) -> Result<()> {
                 ensure!(tests.contains(name), "{name} has no test");
             }
         }
-        shell(&format!("promtool test rules {FOLDER}/tests.yml >&2")).map(drop)
+        cluster.guest.sh(&format!("promtool test rules {FOLDER}/tests.yml >&2")).map(drop)
     });
     checks.check("Prometheus could evaluate every rule", || {
         let groups = cluster.api("rules", &[])?;

@@ -37,11 +37,8 @@ pub fn run() -> Result<()> {
                 same("isolation", &node.hostler(&["status"])?["isolation"], "confined")
             });
             for (title, group) in GROUPS {
-                let failed = checks.failed();
-                checks.group(&format!("{links}: {title}"), |checks| group(&node, checks));
-                if checks.failed() > failed {
-                    eprintln!("{}", boot::journal(&node.guest));
-                }
+                let (title, log) = (format!("{links}: {title}"), || boot::journal(&node.guest));
+                checks.logged_group(&title, log, |checks| group(&node, checks));
                 node.stop_jobs()?;
             }
             Ok(())
@@ -63,9 +60,7 @@ fn leftovers(node: &Node, checks: &mut Checks) -> Result<()> {
     checks.check("with a bad configuration, systemctl restart fails", || {
         node.guest.write(node::CONFIG, "no-such-key = true\n")?;
         same("restarted", node.systemctl(&["restart", "hostler"]).is_ok(), false)?;
-        eventually(|| {
-            node.guest.run(&["sh", "-c", "journalctl --unit=hostler | grep no-such-key"]).map(drop)
-        })?;
+        eventually(|| node.guest.sh("journalctl --unit=hostler | grep no-such-key").map(drop))?;
         node.configure(false)
     });
     Ok(())

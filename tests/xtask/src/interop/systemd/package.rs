@@ -34,7 +34,7 @@ pub fn life(hostler: &Path, checks: &mut Checks) -> Result<()> {
     let guest = boot::boot(hostler)?;
     guest.copy_folder(packages.path(), "/run/packages")?;
     guest.copy_folder("/var/lib/dpkg".as_ref(), "/var/lib/dpkg")?;
-    guest.run(&["sh", "-c", WRITABLE])?;
+    guest.sh(WRITABLE)?;
 
     guest.run(&["dpkg", "--install", &first])?;
     installed(&guest, checks);
@@ -90,8 +90,7 @@ fn installed(guest: &Guest, checks: &mut Checks) {
     let sh = |script: &str| guest.run(&["sh", "-ec", script]);
     checks.check("it starts a daemon for the real hardware, now and at boot", || {
         same("unit", sh("systemctl is-enabled hostler")?, "enabled")?;
-        let status: hostler_api::Status = serde_json::from_str(&sh("hostler status --json")?)?;
-        same("simulation", status.simulation, None::<String>)?;
+        same("simulation", guest.status()?.simulation, None::<String>)?;
         sh("hostler run --gpus 0 -- grep hostler- /proc/self/cgroup").map(drop)
     });
     checks.check("every setting that its configuration suggests is valid", || {

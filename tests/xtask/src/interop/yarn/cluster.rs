@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use hostler_api::{Lease, Status};
+use hostler_api::Lease;
 use hostler_core::Scope;
 use serde_json::Value;
 
@@ -99,7 +99,7 @@ impl Cluster {
 
     pub fn start_daemon(&self) -> Result<()> {
         self.start(DAEMON, "root", &["hostler", "daemon", "--simulate", "dgx1-v100"])?;
-        eventually(|| same("has GPUs", self.status()?.devices.len() >= 8, true))
+        eventually(|| same("has GPUs", self.guest.status()?.devices.len() >= 8, true))
     }
 
     /// Signals that program alone, and returns when it has ended.
@@ -125,17 +125,13 @@ impl Cluster {
         self.guest.run(&[&["hostler"], arguments].concat())
     }
 
-    pub fn status(&self) -> Result<Status> {
-        Ok(serde_json::from_str(&self.hostler(&["status", "--json"])?)?)
-    }
-
     pub fn leases(&self) -> Result<Vec<Lease>> {
-        Ok(self.status()?.leases)
+        Ok(self.guest.status()?.leases)
     }
 
     /// Each GPU's id and own node, by index.
     pub fn gpus(&self) -> Result<Vec<(String, String)>> {
-        let gpus = self.status()?.devices.into_iter().filter(|device| device.class == "gpu");
+        let gpus = self.guest.status()?.devices.into_iter().filter(|device| device.class == "gpu");
         let named = gpus.map(|gpu| {
             let node = gpu.nodes.iter().find(|node| node.scope == Scope::Exclusive);
             Ok((gpu.id.to_string(), node.context("a GPU has no node")?.path.display().to_string()))

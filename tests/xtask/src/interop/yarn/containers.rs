@@ -111,7 +111,7 @@ pub fn isolation(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
         cluster.signal(&apart.probe.pid.to_string(), "USR1")?;
         eventually(|| same("leases", spread.leases()?.len(), 0))?;
         let left = r"cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' ' ' | grep -c 'sleep 359[9]'";
-        same("left", cluster.guest.run(&["sh", "-c", &format!("{left} || true")])?, "0")
+        same("left", cluster.guest.sh(&format!("{left} || true"))?, "0")
     });
     if cluster.has_linux_executor() {
         checks.check("a Docker container that wants a GPU is refused, with why", || {

@@ -60,11 +60,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         let executor = flags.container_executor.as_deref();
         let cluster = Cluster::boot(&hostler, &adapter, &java_home, executor)?;
         for (title, group) in GROUPS {
-            let failed = checks.failed();
-            checks.group(title, |checks| group(&cluster, checks));
-            if checks.failed() > failed {
-                eprintln!("{}", cluster.logs());
-            }
+            checks.logged_group(title, || cluster.logs(), |checks| group(&cluster, checks));
             cluster.kill_applications()?;
         }
         Ok(())

@@ -19,7 +19,10 @@ pub fn at_start(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
     });
     checks.check("a plugin that is dropped in brings its resource", || {
         same(ACME, cluster.capacity(ACME)?, 0)?;
-        site::drop_in_plugin(&cluster.guest, &cluster.status()?.plugin_dir.to_string_lossy())?;
+        site::drop_in_plugin(
+            &cluster.guest,
+            &cluster.guest.status()?.plugin_dir.to_string_lossy(),
+        )?;
         cluster.capacity_becomes(ACME, 1)
     });
     checks.check("memory, cores and the site's own resource stay as they were", || {
@@ -31,7 +34,7 @@ pub fn at_start(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
 }
 
 pub fn failures(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
-    let pci = cluster.status()?.devices[2].pci.clone().unwrap_or_default();
+    let pci = cluster.guest.status()?.devices[2].pci.clone().unwrap_or_default();
     checks.check("a GPU that falls off the bus leaves the capacity (YARN-10616)", || {
         cluster.hostler(&[
             "sim",

@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use super::build_hostler;
 use super::checks::{Checks, eventually, same};
+use crate::programs::{Running, output};
 use crate::workspace;
 
 const COMPONENTIZE_PY: &str = "componentize-py==0.25.1";
@@ -102,20 +103,11 @@ fn install_componentize_py(hostler: &Path) -> Result<PathBuf> {
     Ok(program)
 }
 
-fn output(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
-}
-
 /// A simulated node with cards of the kernel's `accel` class, and the folders of its daemon.
 struct Node {
     binary: PathBuf,
     folder: TempDir,
 }
-
-/// Ends the daemon when dropped.
-struct Daemon(Child);
 
 impl Node {
     fn new(binary: PathBuf) -> Result<Self> {
@@ -159,12 +151,12 @@ impl Node {
     }
 
     /// Returns once `plugin` is active and the cards are listed.
-    fn start(&self, config: &str, plugin: &str) -> Result<Daemon> {
+    fn start(&self, config: &str, plugin: &str) -> Result<Running> {
         // So that the suite needs no root, and touches no cgroup.
         fs::write(self.path("hostler.toml"), format!("isolation.mode = 'advisory'\n{config}"))?;
         let flags = "--config hostler.toml --state-dir state --plugin-dir plugins --simulate node";
         let mut command = self.hostler(&format!("daemon {flags}"));
-        let mut daemon = Daemon(command.stderr(File::create(self.path("log"))?).spawn()?);
+        let mut daemon = Running(command.stderr(File::create(self.path("log"))?).spawn()?);
         let deadline = Instant::now() + Duration::from_secs(4 * COMPILE_SECONDS);
         loop {
             let plugins = self.json("plugin list").unwrap_or_default();
@@ -185,11 +177,5 @@ impl Node {
     fn cards_of_job(&self, flags: &str) -> Result<String> {
         let mut job = self.hostler(&format!("run {flags} -- printenv ACCEL_VISIBLE_DEVICES"));
         Ok(output(job.env("ACCEL_VISIBLE_DEVICES", "inherited"))?.trim_end().into())
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
     }
 }
