@@ -82,6 +82,11 @@ impl Kubelet {
         Ok(Self { runtime: handle, thread: Some((stop, thread)), shared })
     }
 
+    /// Takes on a plugin that serves at this name in the plugins' folder, but does not register.
+    pub fn discover(&self, resource: &str, socket_name: &str) -> Result<(), Status> {
+        self.runtime.block_on(self.shared.follow(resource.into(), socket_name))
+    }
+
     /// The latest list of each resource whose stream is open.
     pub fn units(&self) -> BTreeMap<String, Vec<Unit>> {
         self.shared.state().units.clone()
@@ -156,18 +161,14 @@ impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
 
-#[tonic::async_trait]
-impl Registration for Shared {
-    async fn register(&self, request: Request<Introduction>) -> tonic::Result<Response<Nothing>> {
-        let Introduction { version, socket_name, resource, .. } = request.into_inner();
+    async fn follow(&self, resource: String, socket_name: &str) -> tonic::Result<()> {
         let channel = socket::connect(&self.folder.join(PLUGINS).join(socket_name), PATIENCE).await;
         let channel = channel.map_err(|error| Status::unavailable(error.to_string()))?;
         let mut client = DevicePluginClient::new(channel);
         let options = client.get_device_plugin_options(Nothing {}).await?.into_inner();
-        if version != "v1beta1" || !options.has_preferences {
-            return Err(Status::invalid_argument("wrong version or options"));
+        if !options.has_preferences {
+            return Err(Status::invalid_argument("wrong options"));
         }
         let (mut stream, shared) = (client.list_and_watch(Nothing {}).await?, self.clone());
         let mut state = self.state();
@@ -184,7 +185,18 @@ impl Registration for Shared {
             }
             shared.state().units.remove(&resource);
         });
-        Ok(Response::new(Nothing {}))
+        Ok(())
+    }
+}
+
+#[tonic::async_trait]
+impl Registration for Shared {
+    async fn register(&self, request: Request<Introduction>) -> tonic::Result<Response<Nothing>> {
+        let Introduction { version, socket_name, resource, .. } = request.into_inner();
+        if version != "v1beta1" {
+            return Err(Status::invalid_argument("wrong version"));
+        }
+        self.follow(resource, &socket_name).await.map(|()| Response::new(Nothing {}))
     }
 }
 

@@ -5,14 +5,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hostler_core::LeaseState;
+use hostler_core::{LeaseId, LeaseState};
 use hostler_kubelet::Delivery;
 use hostler_kubelet::fake::Kubelet;
 use tokio::runtime::Runtime;
 
 use super::cube_mesh::{self, DRIVER, neighbours, uuid};
 use super::daemon::Daemon;
-use super::nvidia_plugin::NvidiaPlugin;
+use super::nvidia_plugin::{self, NvidiaPlugin};
 use super::times::Times;
 use super::{Peers, existing};
 use crate::fake_nvml::FakeNvml;
@@ -23,7 +23,7 @@ const MOCK_CONFIG: &str = "MOCK_NVML_CONFIG";
 const WANTED: usize = 4;
 /// The two take turns, so that the machine's moods touch both alike.
 const TURNS: usize = 5;
-const PODS_A_TURN: usize = 400;
+const PODS_A_TURN: usize = 200;
 
 struct Case {
     gpus: u32,
@@ -50,7 +50,9 @@ pub fn run(runtime: &Runtime, hostler: &Path, peers: &Peers) -> Result<()> {
             let (folder, file) = (daemon.path("peers-kubelet"), daemon.path("mock.json"));
             let subject = Subject::new(&folder, case.gpus)?;
             let peer = NvidiaPlugin::start(plugin, &folder, nvml, (MOCK_CONFIG, &file))?;
-            subject.ready().with_context(|| format!("NVIDIA's plugin, after:\n{}", peer.log()))?;
+            eventually(|| Ok(subject.kubelet.discover(GPU, nvidia_plugin::SOCKET)?))
+                .and_then(|()| subject.ready())
+                .with_context(|| format!("NVIDIA's plugin, after:\n{}", peer.log()))?;
             theirs = Some((subject, peer));
         }
         for _ in 0..TURNS {
@@ -107,7 +109,7 @@ fn start(hostler: &Path, case: &Case, mock: Option<&Path>) -> Result<Daemon> {
 async fn release(daemon: &Daemon, ids: &[String], delivery: &Delivery) -> Result<()> {
     let mut client = daemon.client();
     let id = delivery.variables.get("HOSTLER_LEASE").context("the pod has no lease")?;
-    let lease = client.lease_by_id(id.parse()?).await?;
+    let lease = client.lease_by_id(LeaseId(id.parse()?)).await?;
     same("the lease's state", lease.state, LeaseState::Active)?;
     let leased = BTreeSet::from_iter(lease.devices.iter().map(|id| id.as_str()));
     same("the leased GPUs", leased, BTreeSet::from_iter(ids.iter().map(String::as_str)))?;

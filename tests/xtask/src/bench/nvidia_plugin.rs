@@ -11,9 +11,11 @@ use tempfile::TempDir;
 use crate::interop::namespaces::PATH;
 use crate::programs::Running;
 
-/// It always serves in `/var/lib/kubelet`.
+pub const SOCKET: &str = "nvidia-gpu.sock";
+/// It always serves in `/var/lib/kubelet`. It must not register: it would send a path as the
+/// request's authority, which our HTTP/2 library refuses.
 const PRIVATELY: &str = r#"mount -t tmpfs tmpfs /run && mount -t tmpfs tmpfs /var/lib &&
-    mkdir /var/lib/kubelet && mount --bind "$0" /var/lib/kubelet && exec "$1""#;
+    mkdir /var/lib/kubelet && mount --bind "$0" /var/lib/kubelet && exec "$1" --kubelet-socket="#;
 
 pub struct NvidiaPlugin {
     _process: Running,
@@ -33,6 +35,7 @@ impl NvidiaPlugin {
         let process = Command::new("unshare")
             .args(["--mount", "--net", "--propagation=private", "sh", "-c", PRIVATELY])
             .args([kubelet, program])
+            .current_dir(kubelet)
             .env_clear()
             .envs([("PATH", PATH.as_ref()), ("LD_LIBRARY_PATH", folder.path()), variable])
             .stderr(File::create(folder.path().join("log"))?)

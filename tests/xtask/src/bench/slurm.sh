@@ -22,6 +22,7 @@ SlurmdParameters=config_overrides
 ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup
 SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
 GresTypes=gpu
 NodeName=node CPUs=8 Gres=gpu:8
 PartitionName=all Nodes=node Default=YES
@@ -29,9 +30,13 @@ END
 echo 'Name=gpu File=/dev/nvidia[0-7]' >/etc/slurm/gres.conf
 printf 'CgroupPlugin=cgroup/v1\nConstrainDevices=yes\n' >/etc/slurm/cgroup.conf
 
+# Each finds out from its name what it is, and only an installation would link them.
+for daemon in slurmctld slurmd slurmstepd; do
+    ln -s /usr/sbin/$daemon-wlm /usr/local/bin/$daemon
+done
 mungekey --create --force
 munged
-slurmctld-wlm
+slurmctld
 
 for controller in devices freezer; do
     mkdir /run/$controller
@@ -46,4 +51,4 @@ exec unshare --cgroup --mount sh -euc '
         mkdir /sys/fs/cgroup/$controller
         mount -t cgroup -o $controller cgroup /sys/fs/cgroup/$controller
     done
-    exec slurmd-wlm -d /usr/sbin/slurmstepd-wlm'
+    exec slurmd -d /usr/local/bin/slurmstepd'
