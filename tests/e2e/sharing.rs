@@ -55,6 +55,19 @@ fn shares_fill_one_card_before_the_next_and_open_only_that() {
     });
 }
 
+#[test]
+fn waiter_lists_the_oldest_sixteen_holders_and_counts_the_rest() {
+    on(ANY, |rig| {
+        rig.configure(ALLOW).start();
+        for _ in 0..20 {
+            rig.http("POST", "/v1/leases", r#"{"resources": {"gpu": 0.01}}"#);
+        }
+        let waiter = rig.lease_of(&rig.submit("--gpus 8"));
+        assert_eq!(waiter.holders, Vec::from_iter((1..=16).map(hostler_core::LeaseId)));
+        assert!(waiter.reason.ends_with(" and 16 more"), "{}", waiter.reason);
+    });
+}
+
 /// Scenario 20.
 #[test]
 fn two_shares_come_from_two_cards_or_wait() {

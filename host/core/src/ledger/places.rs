@@ -17,10 +17,10 @@ const OVERTAKERS: usize = 16;
 pub struct Place {
     /// From 1, among the waiters that want any of the same devices, as the order is now.
     pub position: usize,
-    /// The leases that hold devices which it could use.
-    pub holders: Vec<LeaseId>,
+    /// The leases that hold devices which it could use, oldest first.
+    pub holders: Arc<[LeaseId]>,
     /// The positions of the devices that it could use.
-    pub reach: Vec<usize>,
+    pub reach: Arc<[usize]>,
     pub limited: Option<Limited>,
     /// If enough is free: an earlier waiter that it is kept for.
     pub keeper: Option<LeaseId>,
@@ -59,6 +59,9 @@ impl Interest<'_> {
         (!self.aside || later.aside) && !self.reach.is_disjoint(later.reach)
     }
 }
+
+/// A [`Place`]'s `reach` and `holders`. Waiters for the same devices share them.
+type Field = (Arc<[usize]>, Arc<[LeaseId]>);
 
 struct Ranked {
     id: LeaseId,
@@ -175,7 +178,7 @@ impl<'a> LineUp<'a> {
                 }
                 None => {
                     return (!prospect.ways.is_empty())
-                        .then(|| self.describe(id, prospect, step, ahead));
+                        .then(|| self.describe(id, prospect, self.field(prospect), step, ahead));
                 }
             }
         }
@@ -184,6 +187,7 @@ impl<'a> LineUp<'a> {
 
     fn places(&self) -> Vec<(LeaseId, Place)> {
         let (mut places, mut passed) = (Vec::new(), BTreeMap::<Interest<'_>, usize>::new());
+        let mut fields = BTreeMap::new();
         for (step, ranges) in self.between.iter().enumerate() {
             let waiters =
                 ranges.iter().flat_map(|(waiting, range)| waiting.all.range(range.clone()));
@@ -198,19 +202,29 @@ impl<'a> LineUp<'a> {
                     .filter(|(other, _)| other.rivals(own))
                     .map(|(_, count)| count)
                     .sum();
-                places.push((id, self.describe(id, prospect, step, ahead)));
+                let field = fields.entry(own.reach).or_insert_with(|| self.field(prospect));
+                places.push((id, self.describe(id, prospect, field.clone(), step, ahead)));
                 *passed.entry(own).or_default() += 1;
             }
         }
         places
     }
 
+    fn field(&self, Prospect { reach, .. }: &Prospect) -> Field {
+        let holders = reach.iter().flat_map(|&at| self.ledger.holders_in(self.pool, at));
+        (reach.iter().copied().collect(), BTreeSet::from_iter(holders).into_iter().collect())
+    }
+
     /// `step` of the ranked waiters come before it.
-    fn describe(&self, id: LeaseId, prospect: &Arc<Prospect>, step: usize, ahead: usize) -> Place {
-        let (own, reach) =
-            (self.interest(Some(id), prospect), Vec::from_iter(prospect.reach.iter().copied()));
-        let holders =
-            BTreeSet::from_iter(reach.iter().flat_map(|&at| self.ledger.holders_in(self.pool, at)));
+    fn describe(
+        &self,
+        id: LeaseId,
+        prospect: &Arc<Prospect>,
+        (reach, holders): Field,
+        step: usize,
+        ahead: usize,
+    ) -> Place {
+        let own = self.interest(Some(id), prospect);
         let overtakes = |other: &&Ranked| {
             other.id > id && self.interest(Some(other.id), &other.prospect).rivals(own)
         };
@@ -219,7 +233,7 @@ impl<'a> LineUp<'a> {
             self.hold(Some(id), prospect).cloned().unwrap_or_default();
         Place {
             position: ahead + 1,
-            holders: holders.into_iter().collect(),
+            holders,
             overtaken: overtaken.map(|other| (other.id, other.reason.clone())),
             reach,
             limited,

@@ -21,6 +21,9 @@ pub use queues::queues;
 pub use reservations::alerts;
 pub use waiting::obstacles;
 
+/// How many a waiter lists, or the list of leases would grow as waiters times holders.
+const HOLDERS: usize = 16;
+
 pub fn status(node: &Node, books: &Books) -> api::Status {
     status_with(node, books, leases(node, books))
 }
@@ -215,7 +218,7 @@ fn view(node: &Node, books: &Books, lease: &Lease, place: Option<Place>) -> api:
         outcome: lease.outcome,
         position: place.as_ref().map(|place| place.position),
         stranded: stranded.is_some(),
-        holders: place.map(|place| place.holders).unwrap_or_default(),
+        holders: place.iter().flat_map(|it| it.holders.iter().take(HOLDERS)).copied().collect(),
         blockers: blockers.to_vec(),
         usage: books.usage(lease),
         idle: books.idle(lease),

@@ -58,12 +58,12 @@ pub fn alerts(node: &Node, books: &Books, lease: &Lease) -> Vec<String> {
 
 /// For a job that waits for devices which its own user has reserved.
 pub fn reminder(books: &Books, waiter: &Lease, place: &Place) -> Option<String> {
-    let mut holders = place.holders.iter().filter_map(|&id| books.ledger().get(id));
     let own = |it: &&Lease| {
-        it.is_reservation()
-            && it.user.uid == waiter.user.uid
+        it.user.uid == waiter.user.uid
+            && place.holders.binary_search(&it.id).is_ok()
             && books.ledger().admit(&waiter.request, Some(it.id), None).is_ok()
     };
-    let Lease { id, user, .. } = holders.find(own).filter(|_| !waiter.is_reservation())?;
+    let Lease { id, user, .. } =
+        books.reservations().find(own).filter(|_| !waiter.is_reservation())?;
     Some(format!("{} has a reservation, on which `hostler run --lease {id}` starts now", user.name))
 }

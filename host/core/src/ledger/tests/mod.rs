@@ -120,7 +120,7 @@ fn impossible_requests_are_refused_with_the_cause() {
         refusal("gpu=5")
             .contains("4 a.com/gpu and 2 b.com/gpu, but a job gets them from only one of those")
     );
-    assert!(refusal("fpga=1").contains("has none, only a.com/gpu (gpu), b.com/gpu (gpu) and"));
+    assert!(refusal("fpga=1").contains("has no fpga, only a.com/gpu (gpu), b.com/gpu (gpu) and"));
     assert!(refusal("a3").ends_with("a.com/gpu:3 is withheld (fell off the bus)"));
     assert!(refusal("gone").ends_with("this node does not have gone"));
     assert!(refusal("gpu=1 a0 a1").ends_with("it asks for 1 GPU but names 2"));

@@ -196,7 +196,7 @@ fn grant_and_compare(ledger: &mut Ledger, model: &mut Model) {
         let holders = model.entries.iter().filter(blocks).map(|e| LeaseId(e.id)).collect();
         let place = places.get(&LeaseId(entry.id)).cloned().unwrap_or_default();
         assert_eq!(ledger.place(ledger.get(LeaseId(entry.id)).unwrap(), START, &mut fifo), place);
-        assert_eq!((place.position, place.holders), (ahead + 1, holders));
+        assert_eq!((place.position, place.holders.to_vec()), (ahead + 1, holders));
     }
 }
 
