@@ -41,10 +41,10 @@ pub async fn request(
     }
     let (lease, caller) = {
         let mut books = node.books();
-        let same = |lease: &&Lease| lease.key == new.key && lease.user.uid == user.uid;
-        if let Some(sent_before) = new.key.as_ref().and_then(|_| books.ledger().leases().find(same))
+        if let Some(sent_before) =
+            new.key.as_ref().and_then(|it| books.ledger().keyed(user.uid, it))
         {
-            return Ok(sent_before.id);
+            return Ok(sent_before);
         }
         require_room(&books, &account)?;
         let within = caller.as_ref().and_then(|caller| enclosing(&books, caller, user));

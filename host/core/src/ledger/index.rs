@@ -106,6 +106,7 @@ impl Ledger {
         self.nested.extend(lease.within.map(|outer| (outer, lease.id)));
         self.deadlines.extend(lease.deadline().map(|(time, _)| (time, lease.id)));
         *self.by_user.entry(lease.user.uid).or_default() += 1;
+        self.keys.extend(lease.key.clone().map(|key| (lease.user.uid, key, lease.id)));
     }
 
     fn line_up_waiter(&mut self, lease: &Lease) {
@@ -130,6 +131,7 @@ impl Ledger {
             }
         }
         self.by_user.entry(lease.user.uid).and_modify(|count| *count -= 1);
+        lease.key.clone().map(|key| self.keys.remove(&(lease.user.uid, key, id)));
         lease.within.map(|outer| self.nested.remove(&(outer, id)));
         lease.deadline().map(|(time, _)| self.deadlines.remove(&(time, id)));
     }

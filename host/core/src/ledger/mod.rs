@@ -81,6 +81,8 @@ pub struct Ledger {
     nested: BTreeSet<(LeaseId, LeaseId)>,
     deadlines: BTreeSet<(Uptime, LeaseId)>,
     by_user: BTreeMap<u32, usize>,
+    /// Of each lease that has a key: its uid, that key and its id.
+    keys: BTreeSet<(u32, String, LeaseId)>,
 }
 
 impl Ledger {
@@ -164,6 +166,12 @@ impl Ledger {
     /// How many leases a user has, in any state.
     pub fn count_for(&self, uid: u32) -> usize {
         self.by_user.get(&uid).copied().unwrap_or(0)
+    }
+
+    /// The lease that a user asked for with this key.
+    pub fn keyed(&self, uid: u32, key: &str) -> Option<LeaseId> {
+        let [first, last] = [0, u64::MAX].map(|id| (uid, key.to_owned(), LeaseId(id)));
+        self.keys.range(first..=last).next().map(|&(.., id)| id)
     }
 
     pub fn has_waiters(&self) -> bool {
