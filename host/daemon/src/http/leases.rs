@@ -7,7 +7,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use hostler_api::{self as api, Code, NewContainer, NewLease, NewPlacement, Watch};
-use hostler_core::{LeaseId, LeaseState, Outcome};
+use hostler_core::{Lease, LeaseId, LeaseState, Outcome};
 
 use super::inputs::{Asked, LeasePath, Sent, Shared};
 use super::{Answer, LONGEST_WATCH, Refused, Visitor, reserving};
@@ -26,9 +26,12 @@ pub async fn request(
 ) -> Result<(StatusCode, Json<api::Lease>), Refused> {
     let (account, socket) = (visitor.account.clone(), visitor.socket.clone());
     let id = admission::request(node.clone(), account, socket, new).await?;
-    let lease = reserving::settled(&node, show(&node, &visitor, id).await?.0).await?;
+    reserving::settled(&node, show(&node, &visitor, id).await?.0).await.map(made)
+}
+
+pub fn made(lease: Json<api::Lease>) -> (StatusCode, Json<api::Lease>) {
     let waits = matches!(lease.state, LeaseState::Waiting | LeaseState::Preparing);
-    Ok((if waits { StatusCode::ACCEPTED } else { StatusCode::CREATED }, lease))
+    (if waits { StatusCode::ACCEPTED } else { StatusCode::CREATED }, lease)
 }
 
 pub async fn enter(
@@ -75,20 +78,21 @@ pub async fn release(
     visitor: Visitor,
     LeasePath { id }: LeasePath,
 ) -> Answer<api::Lease> {
-    let shown = {
-        let mut books = node.books();
-        let mut lease = books.lease(id)?.clone();
-        require_say(&visitor.account, &lease)?;
-        if node.kubernetes.follows(id) {
-            let why = format!("lease {id} ends with its pod, {}; delete that", lease.holder());
-            return Err(refuse(Code::Conflict, why).into());
-        }
-        books.release(id, Outcome::Released)?;
-        // One that had no process is gone already.
-        lease.outcome.get_or_insert(Outcome::Released);
-        views::lease(&node, &books, &lease)
-    };
-    reserving::settled(&node, shown).await
+    let lease = node.books().lease(id)?.clone();
+    require_say(&visitor.account, &lease)?;
+    if node.kubernetes.follows(id) {
+        let why = format!("lease {id} ends with its pod, {}; delete that", lease.holder());
+        return Err(refuse(Code::Conflict, why).into());
+    }
+    end(&node, lease).await
+}
+
+pub async fn end(node: &Arc<Node>, mut lease: Lease) -> Answer<api::Lease> {
+    node.books().release(lease.id, Outcome::Released)?;
+    // One that had no process is gone already.
+    lease.outcome.get_or_insert(Outcome::Released);
+    let shown = views::lease(node, &node.books(), &lease);
+    reserving::settled(node, shown).await
 }
 
 pub async fn place(

@@ -4,16 +4,16 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use hostler_api::{self as api, Code, NewYarnLease, Refusal, YarnKey, YarnOffer, YarnTypes};
-use hostler_core::{Lease, LeaseId, LeaseState, Outcome};
+use hostler_core::{Lease, LeaseId};
 
 use super::inputs::{Asked, LeasePath, Sent, Shared};
-use super::leases::describe;
+use super::leases::{describe, end, made};
 use super::{Answer, Refused, Visitor};
 use crate::books::Books;
 use crate::config::Yarn;
 use crate::error::refuse;
 use crate::node::Node;
-use crate::{admission, views, yarn};
+use crate::{admission, yarn};
 
 pub async fn offer(
     State(node): Shared,
@@ -32,9 +32,7 @@ pub async fn request(
 ) -> Result<(StatusCode, Json<api::Lease>), Refused> {
     let settings = require_node_manager(&node, &visitor).await?;
     let id = yarn::request(&node, &settings, &visitor.account.user, new).await?;
-    let lease = describe(&node, &visitor, id)?;
-    let waits = matches!(lease.state, LeaseState::Waiting | LeaseState::Preparing);
-    Ok((if waits { StatusCode::ACCEPTED } else { StatusCode::CREATED }, lease))
+    describe(&node, &visitor, id).map(made)
 }
 
 /// The key is what counts: a container may run as its user, as the NodeManager or as nobody.
@@ -57,11 +55,8 @@ pub async fn release(
     LeasePath { id }: LeasePath,
 ) -> Answer<api::Lease> {
     require_node_manager(&node, &visitor).await?;
-    let mut books = node.books();
-    let mut lease = containers_lease(&books, id)?.clone();
-    books.release(id, Outcome::Released)?;
-    lease.outcome.get_or_insert(Outcome::Released);
-    Ok(Json(views::lease(&node, &books, &lease)))
+    let lease = containers_lease(&node.books(), id)?.clone();
+    end(&node, lease).await
 }
 
 /// Under Hadoop's default executor every container has the NodeManager's account too.
