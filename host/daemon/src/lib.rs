@@ -7,6 +7,7 @@
 mod accounts;
 mod activity;
 mod admission;
+mod beat;
 mod books;
 mod cdi;
 mod checks;

@@ -8,9 +8,9 @@ use hostler_api::{ConfigError, Configuration};
 use hostler_core::{and_list, printable};
 use hostler_linux::Unwritten;
 use tokio::signal::unix::Signal;
-use tokio::time::sleep;
 
 use crate::accounts::Accounts;
+use crate::beat::rest;
 use crate::config::{Config, Source};
 use crate::node::{Node, off_thread};
 use crate::premises::require_protected_file;
@@ -71,9 +71,9 @@ pub async fn follow(node: Arc<Node>, mut hangup: Signal) {
             Some(()) = hangup.recv() => {
                 asked = true;
                 last = Stamp::of(&node.places.config);
-                sleep(ROUND).await;
+                rest(ROUND).await;
             }
-            () = sleep(ROUND) => {}
+            () = rest(ROUND) => {}
         }
         let stamp = Stamp::of(&node.places.config);
         let settled = std::mem::replace(&mut last, stamp) == stamp;

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use hostler_api::Refusal;
 use tokio::time::{sleep, timeout};
 
+use crate::beat::{NEARLY_A_SECOND, rest};
 use crate::error::failed;
 use crate::node::{Node, off_thread};
 
-const ROUND: Duration = Duration::from_secs(1);
 /// About four megabytes of log.
 const CHANGES_PER_CHECKPOINT: u64 = 400;
 const CHECKPOINT_WITHIN: Duration = Duration::from_secs(60);
@@ -37,7 +37,7 @@ pub async fn keep_tallies(node: Arc<Node>) {
 pub async fn keep_store(node: Arc<Node>) {
     let (mut tidied, mut tidied_at) = (0, Instant::now());
     loop {
-        sleep(ROUND).await;
+        rest(NEARLY_A_SECOND).await;
         let (changes, urgent) = {
             let mut books = node.books();
             // On a full disk, a log that has been moved can be written over.

@@ -5,21 +5,18 @@ mod exempt;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
 
 use hostler_api::{self as api, FenceMode};
 use hostler_core::Inventory;
 use hostler_linux::{Fence, Isolator, Version};
-use tokio::time::sleep;
 
 use crate::Error;
+use crate::beat::{NEARLY_A_SECOND, rest};
 use crate::config::{Config, FenceConfig, Mistake, Source};
 use crate::node::{Node, lock, off_thread};
 use crate::store::Store;
 use denials::Denials;
 use exempt::Exemptions;
-
-const ROUND: Duration = Duration::from_secs(1);
 
 /// What the configuration says of the fence.
 #[derive(Clone, Default, PartialEq)]
@@ -86,10 +83,7 @@ impl Fencing {
     /// Reads who was denied, and follows the user database, which may keep it waiting.
     fn follow_people(&self, exemptions: &mut Exemptions) -> Result<(), Error> {
         let rules = lock(&self.rules).clone();
-        let Some(fence) = self.fence().clone() else {
-            *lock(&self.denials) = Denials::default();
-            return Ok(());
-        };
+        let Some(fence) = self.fence().clone() else { return Ok(()) };
         let before = lock(&self.denials).clone();
         let denials = before.next(&fence)?;
         let denied = denials.uids();
@@ -169,7 +163,7 @@ pub fn blame(source: &Source, error: Error) -> Error {
 
 pub async fn keep_up(node: Arc<Node>) {
     loop {
-        sleep(ROUND).await;
+        rest(NEARLY_A_SECOND).await;
         if node.fence().is_some() {
             let node = node.clone();
             off_thread(move || node.fencing.mend()).await;
@@ -181,7 +175,11 @@ pub async fn keep_up(node: Arc<Node>) {
 pub async fn keep_people(shared: Arc<Node>) {
     let (mut exemptions, mut trouble) = (Exemptions::default(), None);
     loop {
-        sleep(ROUND).await;
+        rest(NEARLY_A_SECOND).await;
+        if shared.fence().is_none() {
+            (*lock(&shared.fencing.denials), trouble) = (Denials::default(), None);
+            continue;
+        }
         let node = shared.clone();
         let outcome;
         (outcome, exemptions) =

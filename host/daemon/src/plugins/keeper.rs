@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use tokio::task::JoinSet;
 use super::roster::{Basis, Entry, Origin};
 use super::vetting::Verdict;
 use super::{Advisers, Vetting, folder};
+use crate::beat::rest;
 use crate::config::PluginRules;
 use crate::discovery::Awaited;
 use crate::node::{Node, lock, off_thread};
@@ -73,15 +75,16 @@ pub async fn keep(node: Arc<Node>, vetting: Vetting, bundled: oneshot::Sender<()
         .for_each(|progress| progress.awaited = Some(Awaited::new(&keeper.node.undiscovered)));
 
     let mut bundled = Some(bundled);
-    let mut rounds = tokio::time::interval(ROUND);
-    rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut round = pin!(rest(ROUND));
+    keeper.send_due();
     loop {
         tokio::select! {
             Some(Ok((origin, basis, verdict))) = keeper.verdicts.join_next() => {
                 keeper.apply(origin, basis, verdict).await;
             }
             Ok(()) = reloads.changed() => keeper.follow_config(),
-            _ = rounds.tick() => {
+            () = &mut round => {
+                round.set(rest(ROUND));
                 let sight = keeper.look();
                 keeper.follow_folder(&last, &sight);
                 last = sight;
