@@ -45,7 +45,7 @@ pub use source::{Interface, Source};
 pub use standing::{Calls, Standing};
 
 /// The components that ship inside the binary, by name. `cargo xtask plugins` rebuilds them.
-pub const BUNDLED: &[(&str, &[u8])] = &[
+pub static BUNDLED: &[(&str, &[u8])] = &[
     ("nvidia", include_bytes!("../../../plugins/dist/nvidia.wasm")),
     ("amd", include_bytes!("../../../plugins/dist/amd.wasm")),
     ("nec-ve", include_bytes!("../../../plugins/dist/nec-ve.wasm")),

@@ -21,7 +21,7 @@ macro_rules! files {
     };
 }
 
-const FILES: &[(&str, &str, &str)] = files! {
+static FILES: &[(&str, &str, &str)] = files! {
     "image/svg+xml": "icon.svg",
     "text/css; charset=utf-8": "page.css" "devices.css",
     "text/javascript; charset=utf-8": "chart.js" "details.js" "devices.js" "dom.js" "fabric.js"
