@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use hostler_api::{Client, Status};
+use hostler_core::Isolation;
 use tempfile::TempDir;
 use tokio::time::sleep;
 
@@ -81,6 +82,14 @@ impl Daemon {
             }
             ensure!(began.elapsed() < PATIENCE, "the daemon did not start");
         }
+    }
+
+    /// Waits until it has devices, and fails if it would confine no job.
+    pub async fn enforcing(&self) -> Result<()> {
+        let status = self.ready().await?;
+        let why = status.isolation_reason;
+        ensure!(status.isolation != Isolation::Advisory, "leases are advisory: {why}");
+        Ok(())
     }
 
     /// Waits until it has no lease, and so no cgroup that it would leave behind.

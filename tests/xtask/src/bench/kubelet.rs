@@ -36,7 +36,7 @@ struct Case {
 const CASES: [Case; 3] = [
     Case { gpus: 8, pass: "variables", peers_pods: PODS_A_TURN },
     Case { gpus: 16, pass: "variables", peers_pods: 1 },
-    Case { gpus: 8, pass: "specs", peers_pods: 0 },
+    Case { gpus: 8, pass: "device-specs", peers_pods: 0 },
 ];
 
 pub fn run(runtime: &Runtime, hostler: &Path, peers: &Peers) -> Result<()> {

@@ -1,29 +1,50 @@
-//! What a lease costs: over the socket, and from one job to the next.
+//! What a lease costs over the socket: alone, and while another user floods the daemon.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::fs::{Permissions, set_permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use hostler_api::NewLease;
-use hostler_core::{Isolation, LeaseState};
-use tokio::time::sleep;
+use anyhow::{Result, anyhow, ensure};
+use hostler_api::{Client, NewLease};
+use hostler_core::LeaseState;
+use rustix::process::Uid;
+use tokio::task::JoinSet;
 
-use super::daemon::{Daemon, PATIENCE};
+use super::daemon::Daemon;
 use super::times::Times;
 
 const REQUESTS: usize = 5000;
-const JOBS: usize = 300;
+/// Of the flood. Each takes and releases leases as fast as it is answered.
+const CONNECTIONS: usize = 500;
+const NOBODY: u32 = 65534;
 
 pub async fn run(daemon: &Daemon) -> Result<()> {
-    let isolation = daemon.ready().await?.isolation;
-    ensure!(isolation != Isolation::Advisory, "leases are advisory here; run it as root");
-    acquiring(daemon).await?;
-    handing_over(daemon).await
+    daemon.enforcing().await?;
+    let (pings, leases) = acquiring(daemon).await?;
+    let ratio = leases.ratio(&pings);
+    println!("ping: {pings}\nacquiring a lease: {leases}; its p50 is {ratio:.1} pings");
+
+    set_permissions(daemon.path(""), Permissions::from_mode(0o755))?;
+    let (socket, over) = (daemon.path("socket"), Arc::new(AtomicBool::new(false)));
+    let (told, began) = (over.clone(), Instant::now());
+    let flood = std::thread::spawn(move || flood(&socket, &told));
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    let flooded = acquiring(daemon).await;
+    over.store(true, Relaxed);
+    let served = flood.join().map_err(|_| anyhow!("the flood panicked"))??;
+    let rate = served as f64 / began.elapsed().as_secs_f64();
+    println!(
+        "… while another user gets {rate:.0} leases a second on {CONNECTIONS} connections: {}",
+        flooded?.1
+    );
+    daemon.idle().await
 }
 
-/// In turn on one connection, so that the machine's moods touch both alike.
-async fn acquiring(daemon: &Daemon) -> Result<()> {
+/// Pings and leases in turn on one connection, so that the machine's moods touch both alike.
+async fn acquiring(daemon: &Daemon) -> Result<(Times, Times)> {
     let request: NewLease = serde_json::from_str(r#"{"resources": {"gpu": 2}}"#)?;
     let (mut client, mut pings, mut leases) = (daemon.client(), Times::default(), Times::default());
     for _ in 0..REQUESTS {
@@ -41,42 +62,24 @@ async fn acquiring(daemon: &Daemon) -> Result<()> {
         );
         client.release(lease.id).await?;
     }
-    let ratio = leases.percentile(50).div_duration_f64(pings.percentile(50));
-    println!("ping: {pings}\nacquiring a lease: {leases}; its p50 is {ratio:.1} pings");
-    daemon.idle().await
+    Ok((pings, leases))
 }
 
-/// Each job takes every GPU, and becomes the next one's victim.
-async fn handing_over(daemon: &Daemon) -> Result<()> {
-    let words = ["run", "--gpus", "8", "--", "sh", "-c", "echo; exec cat"];
-    let submit = || daemon.hostler(&words).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-    let (mut client, mut times, mut holder) = (daemon.client(), Times::default(), submit()?);
-    for _ in 0..JOBS {
-        until_started(&mut holder)?;
-        let (waiter, submitted) = (submit()?, Instant::now());
-        let waiting = loop {
-            match client.leases().await?.pop().filter(|it| it.state == LeaseState::Waiting) {
-                Some(lease) => break lease.id,
-                None => ensure!(submitted.elapsed() < PATIENCE, "the job does not queue"),
-            }
-            sleep(Duration::from_millis(5)).await;
-        };
-        let began = Instant::now();
-        holder.kill()?;
-        let granted = client.watch(waiting, LeaseState::Waiting, PATIENCE).await?;
-        times.add(began.elapsed());
-        ensure!(granted.devices.len() == 8, "the waiter was not granted");
-        std::mem::replace(&mut holder, waiter).wait()?;
-    }
-    holder.wait()?;
-    let processes = procfs::process::all_processes()?.count();
-    println!("a kill to the waiter's grant, searching {processes} processes: {times}");
-    daemon.idle().await
-}
-
-fn until_started(job: &mut Child) -> Result<()> {
-    let mut line = String::new();
-    BufReader::new(job.stdout.as_mut().context("no pipe")?).read_line(&mut line)?;
-    ensure!(!line.is_empty(), "the job did not start");
-    Ok(())
+/// Gives the number of leases that it got. They have no device, so that they take none away.
+fn flood(socket: &Path, over: &Arc<AtomicBool>) -> Result<usize> {
+    rustix::thread::set_thread_uid(Uid::from_raw(NOBODY))?;
+    let connection = async |mut client: Client, over: Arc<AtomicBool>| -> Result<usize> {
+        let request: NewLease = serde_json::from_str(r#"{"resources": {"gpu": 0}}"#)?;
+        let mut served = 0;
+        while !over.load(Relaxed) {
+            let lease = client.lease(&request).await?;
+            client.release(lease.id).await?;
+            served += 1;
+        }
+        Ok(served)
+    };
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let all = (0..CONNECTIONS).map(|_| connection(Client::new(socket), over.clone()));
+        JoinSet::from_iter(all).join_all().await.into_iter().sum()
+    })
 }

@@ -4,6 +4,7 @@ mod cube_mesh;
 mod daemon;
 mod faults;
 mod footprint;
+mod handover;
 mod jobs;
 mod kubelet;
 mod leases;
@@ -31,11 +32,13 @@ pub enum Benchmark {
     Faults,
     /// The time to start, and memory and processor time when idle (needs root)
     Footprint,
+    /// From a job's death until its waiter has the devices (needs root)
+    Handover,
     /// The time of `hostler run`, beside that of Slurm's `srun` (needs root)
     Jobs,
     /// The time of kubelet's calls, beside that of NVIDIA's device plugin (needs root)
     Kubelet,
-    /// The time to get a lease, and to hand on a killed job's devices (needs root)
+    /// The time to get a lease, alone and during another user's flood (needs root)
     Leases,
     /// The time of a placement policy's answer, through the sandbox
     PlacementCost,
@@ -75,6 +78,7 @@ pub fn run(names: &[Benchmark], peers: &Peers) -> Result<()> {
         match name {
             Benchmark::Faults => runtime.block_on(faults::run(&start(Some("hgx-h100"))?))?,
             Benchmark::Footprint => runtime.block_on(footprint::run(&mut start(None)?))?,
+            Benchmark::Handover => runtime.block_on(handover::run(&start(Some("dgx1-v100"))?))?,
             Benchmark::Jobs => {
                 let slurm = existing(&peers.slurm)?;
                 runtime.block_on(jobs::run(&start(Some("dgx1-v100"))?, slurm.as_deref()))?;

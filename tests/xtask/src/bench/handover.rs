@@ -1,0 +1,71 @@
+//! From a job's death until its devices are the next one's.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use hostler_core::LeaseState;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::time::sleep;
+
+use super::daemon::{Daemon, PATIENCE};
+use super::times::Times;
+
+const JOBS: usize = 300;
+const CROWD: usize = 1000;
+
+pub async fn run(daemon: &Daemon) -> Result<()> {
+    daemon.enforcing().await?;
+    // Only the outermost lease's devices are searched for outside holders.
+    let within = measure(daemon, daemon.hostler(&["run", "--gpus", "8", "--", "sh"])).await?;
+    println!("a kill to the waiter's grant, inside a lease, with no search: {within}");
+    searching(daemon).await?;
+
+    // Each ends when its input closes.
+    let idler = || Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
+    let crowd = (0..CROWD).map(|_| idler()).collect::<Result<Vec<_>, _>>()?;
+    searching(daemon).await?;
+    crowd.into_iter().try_for_each(|mut idler| Ok(idler.wait().map(drop)?))
+}
+
+async fn searching(daemon: &Daemon) -> Result<()> {
+    let times = measure(daemon, Command::new("sh")).await?;
+    let processes = procfs::process::all_processes()?.count();
+    println!("a kill to the waiter's grant, searching {processes} processes: {times}");
+    Ok(())
+}
+
+/// Each job that the shell starts takes every GPU, and becomes the next one's victim.
+async fn measure(daemon: &Daemon, mut shell: Command) -> Result<Times> {
+    shell.env("HOSTLER", daemon.hostler(&[]).get_program());
+    shell.env("HOSTLER_SOCKET", daemon.path("socket")).stderr(Stdio::null());
+    let mut shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let (mut orders, said) = shell.stdin.take().zip(shell.stdout.take()).context("no pipe")?;
+    let mut submit =
+        || writeln!(orders, "\"$HOSTLER\" run --gpus 8 -- sh -c 'echo $$; exec sleep 60' &");
+    let mut pids = BufReader::new(said).lines();
+    let mut started = || Pid::from_raw(pids.next()?.ok()?.parse().ok()?);
+    let (mut client, mut times) = (daemon.client(), Times::default());
+    submit()?;
+    for _ in 0..JOBS {
+        let (holder, submitted) = (started().context("the job did not start")?, Instant::now());
+        submit()?;
+        let waiting = loop {
+            sleep(Duration::from_millis(5)).await;
+            match client.leases().await?.pop().filter(|it| it.state == LeaseState::Waiting) {
+                Some(lease) => break lease.id,
+                None => ensure!(submitted.elapsed() < PATIENCE, "the job does not queue"),
+            }
+        };
+        let began = Instant::now();
+        kill_process(holder, Signal::KILL)?;
+        let granted = client.watch(waiting, LeaseState::Waiting, PATIENCE).await?;
+        times.add(began.elapsed());
+        ensure!(granted.devices.len() == 8, "the waiter was not granted");
+    }
+    kill_process(started().context("the job did not start")?, Signal::KILL)?;
+    drop(orders);
+    shell.wait()?;
+    daemon.idle().await.map(|()| times)
+}
