@@ -62,7 +62,7 @@ fn impossible_request_is_refused_at_once() {
         let _holder = rig.start().run("--gpus 8");
         for (flags, cause) in [
             ("--gpus 9", "error: cannot lease 9 GPUs: this node has 8\n"),
-            ("--gpus 1 --resource fpga=1", "this node has none, only nvidia.com/gpu (gpu)"),
+            ("--gpus 1 --resource fpga=1", "this node has no fpga, only nvidia.com/gpu (gpu)"),
             ("--device 8", "no device has the id, index or PCI address \"8\""),
             ("--gpus 1 --device 0,1", "it asks for 1 GPU but names 2"),
         ] {

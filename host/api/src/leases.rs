@@ -64,7 +64,7 @@ pub struct Lease {
     pub position: Option<usize>,
     /// While it waits: the devices that are in use now could not meet it.
     pub stranded: bool,
-    /// While it waits: the leases that have devices which it could use.
+    /// While it waits: the oldest 16 of the leases that have devices which it could use.
     pub holders: Vec<LeaseId>,
     /// While it is releasing: the first few processes that keep it so.
     pub blockers: Vec<Blocker>,

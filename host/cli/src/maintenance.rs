@@ -39,8 +39,9 @@ async fn begin(mut client: Client, wait: bool, why: Option<String>) -> anyhow::R
     let (mut left, mut told) = (holding(client.begin_maintenance(why).await?), 0);
     while let Some(first) = left.first() {
         if std::mem::replace(&mut told, left.len()) != left.len() {
-            let leases = and_list(left.iter().map(|it| format!("{} ({})", it.id, it.holder())));
-            note(format!("maintenance has begun, but devices are still held by lease {leases}"));
+            let leases =
+                and_list(left.iter().map(|it| format!("lease {} ({})", it.id, it.holder())));
+            note(format!("maintenance has begun, but devices are still held by {leases}"));
         }
         if !wait {
             return Ok(());

@@ -70,7 +70,7 @@ fn shortage(key: &str, count: usize, pool: &[Member<'_>], owner: &str) -> Option
             let known = BTreeSet::from_iter(
                 devices().map(|device| format!("{} ({})", device.resource, device.class)),
             );
-            format!("{owner} has none, only {}", and_list(known))
+            format!("{owner} has no {key}, only {}", and_list(known))
         }
         [resource] => format!("{owner} has {}", all(resource)),
         _ => {

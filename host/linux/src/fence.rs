@@ -62,8 +62,10 @@ impl Fence {
 
     fn means(isolator: &Isolator) -> Result<(&Arc<Filter>, &Hierarchy)> {
         isolator.filter.as_ref().zip(isolator.hierarchy.as_ref().ok()).ok_or_else(|| {
-            let instead =
-                isolator.version().map_or_else(str::to_owned, |v| format!("{v} is in use"));
+            let instead = match isolator.version() {
+                Ok(version) => format!("{version} is in use"),
+                Err(why) => format!("leases are advisory ({why})"),
+            };
             Error::new("put up the fence", format!("it needs cgroup v2, but {instead}"))
         })
     }

@@ -65,7 +65,8 @@ impl Process {
 
     /// The number that [`peer`](Self::peer) had, if it had one here.
     pub fn peer_pid(socket: BorrowedFd<'_>) -> Option<i32> {
-        Some(peer_option::<libc::ucred>(socket, libc::SO_PEERCRED).ok()?.pid).filter(|&pid| pid != 0)
+        Some(peer_option::<libc::ucred>(socket, libc::SO_PEERCRED).ok()?.pid)
+            .filter(|&pid| pid != 0)
     }
 
     fn identify(pidfd: OwnedFd, pid: i32) -> Result<Option<Self>> {

@@ -170,4 +170,8 @@ fn fence_that_cannot_go_up_leaves_all_as_it_was() {
         refused(rig.save_config(), "it needs cgroup v2, but cgroup v1 is in use");
         rig.hostler("config check").failed(1, "line 2: fence.mode: cannot put up the fence");
     });
+    on(&[Kernel::Advisory], |rig| {
+        rig.start().configure("fence.mode = 'enforce'");
+        refused(rig.save_config(), "v2, but leases are advisory (the configuration says so)");
+    });
 }

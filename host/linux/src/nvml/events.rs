@@ -8,11 +8,11 @@ use hostler_core::{Attributes, Value};
 use nvml_wrapper::Device;
 use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::error::NvmlError;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::Event;
 use super::answer::{integer, present};
 use super::raw::{self, Happening};
+use crate::boot;
 
 /// Corrected errors are only counted, because they can come in storms.
 const WANTED: EventTypes = EventTypes::CRITICAL_XID_ERROR.union(EventTypes::DOUBLE_BIT_ECC_ERROR);
@@ -42,7 +42,7 @@ impl Watch {
                     _ if wanted.strong_count() == 0 => return,
                     Ok(happening) => sink(Event {
                         pci: pci.clone(),
-                        microseconds: now(),
+                        microseconds: boot::monotonic().as_micros() as u64,
                         attributes: attributes(&happening),
                     }),
                     Err(NvmlError::Timeout) => {}
@@ -67,9 +67,4 @@ fn attributes(happening: &Happening) -> Attributes {
         ("gpu-instance", happening.gpu_instance.and_then(integer)),
         ("compute-instance", happening.compute_instance.and_then(integer)),
     ])
-}
-
-fn now() -> u64 {
-    let time = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
-    time.as_micros().try_into().unwrap_or(u64::MAX)
 }

@@ -255,11 +255,11 @@ impl Shared {
                     return Ending::Died;
                 }
             }
-            let event = match deadline {
+            let signal = match deadline {
                 Some(at) => signals.recv_timeout(at.saturating_duration_since(Instant::now())),
                 None => signals.recv().map_err(RecvTimeoutError::from),
             };
-            match event {
+            match signal {
                 Ok(Signal::Wanted) => {}
                 Ok(Signal::Answered(Ok(snapshot))) => {
                     deadline = None;
