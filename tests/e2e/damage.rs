@@ -46,6 +46,30 @@ fn store_that_has_lost_a_running_job_grants_nothing_until_that_has_ended() {
 }
 
 #[test]
+fn store_that_knows_a_running_job_only_as_a_waiter_grants_nothing_until_that_has_ended() {
+    on(ENFORCING, |rig| {
+        let holder = rig.start().run("--gpus 8");
+        let mut job = rig.submit_as(Some(ALICE), "--gpus 2");
+        rig.stop(Signal::TERM);
+        rusqlite::Connection::open(rig.path(STORE)).unwrap().execute("VACUUM", []).unwrap();
+        let backup = fs::read(rig.path(STORE)).unwrap();
+        let nodes = rig.start().nodes();
+        drop(holder);
+        let (pid, held) = (job.ask("echo $$"), job.opens(&nodes));
+        rig.stop(Signal::KILL);
+        remove_log(rig);
+        fs::write(rig.path(STORE), backup).unwrap();
+        for _ in 0..2 {
+            Ran::of(&mut rig.daemon()).failed(1, &format!("process {pid} in "));
+        }
+        assert_eq!(job.opens(&nodes), held);
+        job.kill();
+        job.ended();
+        assert_eq!(rig.start().run("--gpus 8").opens(&nodes).len(), 8);
+    });
+}
+
+#[test]
 fn cgroup_that_a_user_names_like_a_job_does_not_keep_the_daemon_from_starting() {
     on(ENFORCING, |rig| {
         let job = rig.start().run_as(ALICE, "--gpus 1");

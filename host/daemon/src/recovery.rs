@@ -12,7 +12,7 @@ use hostler_linux::{Isolator, Job, Stray, Version, boot};
 use crate::Error;
 use crate::config::{Config, IsolationMode};
 use crate::premises::replace_file;
-use crate::store::Store;
+use crate::store::{Store, StoredJob};
 
 /// Gives each lease that it has closed, with when that ended.
 pub fn close_earlier_boots(store: &Store) -> Result<Vec<(Lease, SystemTime)>, Error> {
@@ -61,21 +61,27 @@ pub fn jobs(
     isolator: &Isolator,
     socket: &Path,
 ) -> Result<HashMap<LeaseId, Arc<Job>>, Error> {
-    let (mut jobs, mut half_made) = (HashMap::new(), Vec::new());
-    for stored in store.jobs()? {
-        let job = isolator.adopt(stored.lease, stored.record)?;
-        if stored.joined {
-            jobs.insert(stored.lease, Arc::new(job));
-            continue;
+    let adopt = |stored: StoredJob| {
+        Ok((stored.lease, stored.joined, isolator.adopt(stored.lease, stored.record)?))
+    };
+    let found = store.jobs()?.into_iter().map(adopt).collect::<Result<Vec<_>, Error>>()?;
+    let granted = store.live_leases()?.into_iter().filter(|lease| lease.grant.is_some());
+    let granted = BTreeSet::from_iter(granted.map(|lease| lease.id));
+    // A grant is stored before the kernel hears of it. So a store that lacks one has lost it, and
+    // knows that job only from before.
+    let known = found
+        .iter()
+        .filter(|(id, joined, job)| *joined && granted.contains(id) || !job.was_granted());
+    require_all_known(store, isolator, socket, known.map(|(.., job)| job))?;
+
+    let mut jobs = HashMap::new();
+    for (id, joined, job) in found {
+        if joined {
+            jobs.insert(id, Arc::new(job));
+        } else if job.disband().inspect_err(|error| tracing::warn!("{error}")).unwrap_or(false) {
+            store.drop_job(id)?;
         }
-        let disbanded = job.disband().inspect_err(|error| tracing::warn!("{error}"));
-        if disbanded.is_ok_and(|gone| gone) {
-            store.drop_job(stored.lease)?;
-        }
-        // The kernel may show its program for a moment more.
-        half_made.push(job);
     }
-    require_all_known(store, isolator, socket, jobs.values().map(Arc::as_ref).chain(&half_made))?;
     isolator.retain(jobs.values().map(Arc::as_ref))?;
     if !jobs.is_empty() {
         tracing::info!(jobs = jobs.len(), "took over from the last daemon");

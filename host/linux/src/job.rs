@@ -13,7 +13,7 @@ use crate::cgroup::{Cgroup, Version};
 use crate::container::Loan;
 use crate::description::is_exiting;
 use crate::error::{Error, Result};
-use crate::rules::Rules;
+use crate::rules::{self, Rules};
 use crate::{Process, ProcessId, family};
 
 /// What finds a job again after a restart.
@@ -125,6 +125,15 @@ impl Job {
                 rules.lock().unwrap_or_else(PoisonError::into_inner).apply(cgroup, guarded, allowed)
             }
             Keeper::Family { .. } | Keeper::Removed => Ok(()),
+        }
+    }
+
+    /// Whether the kernel shows that it has been given devices, whatever a store says.
+    pub fn was_granted(&self) -> bool {
+        match &self.keeper {
+            Keeper::V2 { cgroup, filter: Some(filter) } => filter.grants_any(cgroup.id),
+            Keeper::V1 { cgroup, .. } => rules::grant_any(cgroup),
+            _ => false,
         }
     }
 

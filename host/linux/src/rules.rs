@@ -3,10 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_core::DeviceNumber;
+use rustix::fs::{XattrFlags, fgetxattr, fsetxattr};
 use rustix::io::Errno;
 
 use crate::cgroup::Cgroup;
-use crate::error::{Error, Result};
+use crate::error::{Doing, Error, Result};
+
+/// An attribute of each cgroup that has been allowed a node. Only root can set it.
+const GRANTED: &str = "trusted.hostler.granted";
 
 /// What has been written to one cgroup, since denials cannot be read back.
 #[derive(Debug, Default)]
@@ -19,6 +23,10 @@ impl Rules {
         guarded: &BTreeSet<DeviceNumber>,
         allowed: &BTreeSet<DeviceNumber>,
     ) -> Result<()> {
+        if !allowed.is_empty() {
+            fsetxattr(cgroup, GRANTED, b"1", XattrFlags::empty())
+                .doing(|| format!("mark cgroup {}", cgroup.path.display()))?;
+        }
         for &node in guarded.union(allowed) {
             let allow = allowed.contains(&node);
             if self.0.get(&node) == Some(&allow) {
@@ -43,6 +51,11 @@ impl Rules {
             None => Ok(()),
         }
     }
+}
+
+/// Whether this or an earlier daemon has allowed the cgroup a node.
+pub(crate) fn grant_any(cgroup: &Cgroup) -> bool {
+    fgetxattr(cgroup, GRANTED, &mut [0_u8]).is_ok()
 }
 
 /// In a cgroup that lists what it allows, a denial removes only a rule for that very node. The

@@ -22,6 +22,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use care::Judgements;
+pub use leases::StoredJob;
 
 pub const FILE: &str = "hostler.db";
 

@@ -120,16 +120,20 @@ impl Filter {
         self.replace(cgroup..=cgroup, &keys_of(cgroup, nodes.iter().chain([&MARK])).collect())
     }
 
+    /// Whether a job's cgroup may open any guarded node.
+    pub fn grants_any(&self, cgroup: u64) -> bool {
+        let marks = BTreeSet::from_iter(keys_of(cgroup, [&MARK]));
+        self.keys().range(span(cgroup..=cgroup)).any(|key| !marks.contains(key))
+    }
+
     fn allow(&self, holder: u64, nodes: &BTreeSet<DeviceNumber>) -> Result<()> {
         self.replace(holder..=holder, &keys_of(holder, nodes).collect())
     }
 
     /// Makes these the only keys of these holders.
     fn replace(&self, holders: RangeInclusive<u64>, wanted: &BTreeSet<Key>) -> Result<()> {
-        let first = Key { holder: *holders.start(), major: 0, minor: 0 };
-        let last = Key { holder: *holders.end(), major: u32::MAX, minor: u32::MAX };
         let mut keys = self.keys();
-        let present: BTreeSet<Key> = keys.range(first..=last).copied().collect();
+        let present: BTreeSet<Key> = keys.range(span(holders)).copied().collect();
         let action = || "update the device filter's map".to_owned();
         // In this order, a node that passes from one user to another is never open to both.
         for key in present.difference(wanted) {
@@ -238,6 +242,12 @@ impl Filter {
     fn keys(&self) -> MutexGuard<'_, BTreeSet<Key>> {
         self.keys.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Every key that these holders could have.
+fn span(holders: RangeInclusive<u64>) -> RangeInclusive<Key> {
+    let first = Key { holder: *holders.start(), major: 0, minor: 0 };
+    first..=Key { holder: *holders.end(), major: u32::MAX, minor: u32::MAX }
 }
 
 fn keys_of<'a>(
