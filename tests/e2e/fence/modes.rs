@@ -172,6 +172,6 @@ fn fence_that_cannot_go_up_leaves_all_as_it_was() {
     });
     on(&[Kernel::Advisory], |rig| {
         rig.start().configure("fence.mode = 'enforce'");
-        refused(rig.save_config(), "v2, but leases are advisory (the configuration says so)");
+        refused(rig.save_config(), "it needs cgroup v2, which isolation.mode rules out");
     });
 }
