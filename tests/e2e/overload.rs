@@ -57,6 +57,9 @@ fn user_has_a_limited_number_of_leases_and_connections() {
         let mut idle = connect_as(rig, ALICE, 100);
         let (status, refusal) = exchange(idle.pop().unwrap(), "GET", "/v1/ping", "");
         assert_eq!((status, refusal["code"].as_str()), (429, Some("too-many")));
+        let turned_away = rig.hostler_as(ALICE, "run --gpus 0 -- true");
+        assert!(!turned_away.stderr.contains("has gone"), "{}", turned_away.stderr);
+        turned_away.failed(125, "66 connections are open already");
         rig.hostler_as(BOB, "run --gpus 0 -- true").succeeded();
         drop(idle);
         until("she is served again", || {

@@ -80,7 +80,7 @@ impl Daemon {
         &mut self,
         request: impl AsyncFn(&mut Client) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut lost: Option<Instant> = None;
+        let (mut lost, mut told) = (None::<Instant>, self.expected);
         loop {
             let answer = request(&mut self.client).await;
             self.met |= !matches!(answer, Err(Error::Unreachable { .. }));
@@ -94,7 +94,9 @@ impl Daemon {
             if away >= self.absence || is_late || !(self.met || self.expected) {
                 return answer;
             }
-            if lost.is_none() && !self.expected {
+            // A daemon that is there drops a connection too, when it turns one away.
+            if !told && !matches!(answer, Err(Error::Interrupted(_))) {
+                told = true;
                 note("the daemon has gone; keeping this place until it is back");
             }
             lost.get_or_insert_with(Instant::now);
