@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use crate::beat::{NEARLY_A_SECOND, rest};
 use crate::error::failed;
 use crate::node::{Node, off_thread};
+use crate::store;
 
 /// About four megabytes of log.
 const CHANGES_PER_CHECKPOINT: u64 = 400;
@@ -47,13 +48,19 @@ pub async fn keep_store(node: Arc<Node>) {
         if urgent || stale || changes - tidied >= CHANGES_PER_CHECKPOINT {
             drop(node.books().store().prune_events().map_err(failed));
             (tidied, tidied_at) = (node.books().store().changes(), Instant::now());
-            drop(sync(&node).await);
+            drop(checkpoint(&node).await.map_err(failed));
         }
     }
 }
 
 /// Returns once all that has been stored is on the disk.
 pub async fn sync(node: &Arc<Node>) -> Result<(), Refusal> {
+    let unsafe_yet =
+        |error| failed(format!("that is done, but a power cut could undo it: {error}"));
+    checkpoint(node).await.map_err(unsafe_yet)
+}
+
+async fn checkpoint(node: &Arc<Node>) -> Result<(), store::Error> {
     let node = node.clone();
-    off_thread(move || node.second_store().checkpoint()).await.map_err(failed)
+    off_thread(move || node.second_store().checkpoint()).await
 }
