@@ -37,18 +37,25 @@ fn lease_made_through_the_api_is_entered_with_run() {
     });
 }
 
-#[test]
+/// A connection that is the command's, once that has started.
 #[allow(unsafe_code)]
+fn connection_of(rig: &Rig, command: &mut Command) -> UnixStream {
+    let address = SocketAddrUnix::new(rig.path("socket")).unwrap();
+    let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None).unwrap();
+    let theirs = socket.try_clone().unwrap();
+    // SAFETY: between fork and exec it makes one `connect` call, and allocates nothing.
+    unsafe { command.pre_exec(move || Ok(rustix::net::connect(&theirs, &address)?)) };
+    socket.into()
+}
+
+#[test]
 fn caller_that_has_ended_is_refused_and_is_no_error_of_the_nodes() {
     on(ANY, |rig| {
-        let address = SocketAddrUnix::new(rig.start().path("socket")).unwrap();
-        let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None).unwrap();
-        let (theirs, mut caller) = (socket.try_clone().unwrap(), Command::new("true"));
-        // SAFETY: between fork and exec it makes one `connect` call, and allocates nothing.
-        unsafe { caller.pre_exec(move || Ok(rustix::net::connect(&theirs, &address)?)) };
+        let mut caller = Command::new("true");
+        let socket = connection_of(rig.start(), &mut caller);
         Ran::of(&mut caller).succeeded();
         let body = r#"{"resources": {"gpu": 1}, "enter": true}"#;
-        let (_, refusal) = exchange(UnixStream::from(socket), "POST", "/v1/leases", body);
+        let (_, refusal) = exchange(socket, "POST", "/v1/leases", body);
         assert!(refusal["error"].as_str().unwrap().starts_with("cannot identify the caller"));
         rig.hostler("run --gpus 8 -- true").succeeded();
         assert!(!rig.logged("is granted").contains("ERROR"));
@@ -102,6 +109,27 @@ fn request_sent_twice_with_one_key_makes_one_lease() {
         let again = send(rig);
         assert!(["id", "devices", "granted"].iter().all(|key| again[key] == first[key]), "{again}");
         assert_eq!(rig.status().leases.len(), 1);
+    });
+}
+
+#[test]
+fn callers_that_enter_at_once_with_one_key_make_one_lease() {
+    on(ANY, |rig| {
+        rig.start();
+        let callers = [(); 4].map(|()| {
+            let mut shell = rig.shell(None, "sh");
+            (connection_of(rig, &mut shell), Job::spawn(shell).started())
+        });
+        let body = r#"{"resources": {"gpu": 1}, "enter": true, "key": "k"}"#;
+        let answers = std::thread::scope(|scope| {
+            let sockets = callers.each_ref().map(|(socket, _)| socket);
+            let asking =
+                sockets.map(|it| scope.spawn(move || exchange(it, "POST", "/v1/leases", body)));
+            asking.map(|thread| thread.join().unwrap().1)
+        });
+        let leases = rig.status().leases;
+        assert_eq!(leases.len(), 1);
+        assert!(answers.iter().all(|answer| answer["id"] == leases[0].id.0), "{answers:?}");
     });
 }
 

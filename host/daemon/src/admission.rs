@@ -73,11 +73,18 @@ pub async fn request(
         (lease, caller)
     };
     let id = lease.id;
-    // Others of the user's may have come in during the move.
+    let (uid, key) = (user.uid, lease.key.clone());
+    let twin = move |books: &Books| books.ledger().keyed(uid, key.as_ref()?);
+    let twin_now = twin.clone();
+    // Others of the user's may have come in during the move, even with this key.
     let open = move |books: &mut Books, job| {
+        if let Some(twin) = twin_now(books) {
+            return Err(refuse(Code::Conflict, format!("lease {twin} has this key")));
+        }
         require_room(books, &account).and_then(|()| books.open(lease, wait, Some(job)))
     };
-    join(node, id, caller, open).await.map(|()| id)
+    let joined = join(node.clone(), id, caller, open).await;
+    joined.map(|()| id).or_else(|refusal| twin(&node.books()).ok_or(refusal))
 }
 
 /// A device that has only just appeared is no reason to be turned away. A request that the others
