@@ -7,6 +7,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use hostler_core::printable;
+use tempfile::NamedTempFile;
 
 use crate::Error;
 
@@ -66,16 +67,22 @@ pub fn lock_state(folder: &Path) -> Result<File, Error> {
     }
 }
 
-/// In one step, unless it has this content already. The draft's name starts with a dot, and has no
-/// ending, so programs that read the folder pass it over.
+/// In one step, unless it has this content already.
 pub fn replace_file(file: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    draft_for(file, content, mode)?.map_or(Ok(()), |draft| Ok(draft.persist(file).map(drop)?))
+}
+
+/// What could take a file's place, unless that has this content already. It has the file's name
+/// between a dot and a random ending, so programs that read the folder pass it over.
+pub fn draft_for(file: &Path, content: &[u8], mode: u32) -> io::Result<Option<NamedTempFile>> {
     if fs::read(file).is_ok_and(|old| old == content) {
-        return Ok(());
+        return Ok(None);
     }
-    let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
+    let name = format!(".{}.", file.file_name().unwrap_or_default().display());
+    let mut draft = NamedTempFile::with_prefix_in(name, file.parent().unwrap_or(file))?;
     draft.write_all(content)?;
     draft.as_file().set_permissions(Permissions::from_mode(mode))?;
-    Ok(draft.persist(file).map(drop)?)
+    Ok(Some(draft))
 }
 
 /// Removes the socket's file when dropped.

@@ -73,8 +73,10 @@ fn restart_keeps_the_name_of_a_running_job_and_removes_that_of_an_ended_one() {
         rig.stop(Signal::KILL);
         ending.kill();
         assert!(names(rig).contains_key("lease=2"));
+        let draft = rig.put("cdi/.hostler-containers.lease-3.json.aB3dE6", "{", 0o644);
         rig.start();
         until_gone(rig, "lease=2");
+        until("the killed daemon's draft is gone", || (!draft.exists()).then_some(()));
         assert_eq!(names(rig)["lease=1"], before);
     });
 }

@@ -58,8 +58,11 @@ impl Folder {
         let prefix = self.prefix();
         for entry in fs::read_dir(&self.place.1)? {
             let file = entry?.file_name();
-            let ours = file.to_str().and_then(|it| it.strip_prefix(&prefix)?.strip_suffix(ENDING));
-            if ours.is_some_and(|name| !kept.contains(name)) {
+            let text = file.to_str().unwrap_or_default();
+            let spec = text.strip_prefix(&prefix).and_then(|it| it.strip_suffix(ENDING));
+            // Left by a daemon that was killed while it wrote.
+            let is_draft = text.starts_with(&format!(".{prefix}")) && text.contains(ENDING);
+            if is_draft || spec.is_some_and(|name| !kept.contains(name)) {
                 remove(&self.place.1.join(file))?;
             }
         }

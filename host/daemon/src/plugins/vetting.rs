@@ -13,7 +13,7 @@ use hostler_sandbox::{BUNDLED, Hardware, Plugin, Sandbox, Source};
 use super::roster::Origin;
 use super::{folder, trial};
 use crate::config::PluginRules;
-use crate::premises::replace_file;
+use crate::premises::draft_for;
 
 pub struct Vetting {
     pub sandbox: Sandbox,
@@ -141,8 +141,10 @@ impl Vetting {
     pub fn keep(&self, file: &OsStr, bytes: &[u8]) -> std::io::Result<()> {
         let copy = self.kept.join(file);
         std::fs::create_dir_all(&self.kept)?;
-        replace_file(&copy, bytes, 0o600)?;
-        std::fs::File::open(copy)?.sync_all()
+        let Some(draft) = draft_for(&copy, bytes, 0o600)? else { return Ok(()) };
+        // First, or a power cut could leave neither copy.
+        draft.as_file().sync_all()?;
+        Ok(draft.persist(copy).map(drop)?)
     }
 
     /// Removes the copies of files that are not these.
