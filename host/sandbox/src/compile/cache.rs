@@ -8,7 +8,6 @@ use std::path::Path;
 
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
-use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 
 use crate::SandboxError;
@@ -53,7 +52,7 @@ impl Cache {
         // Anything else was put there while the folder was open to others.
         self.folder.symlink_metadata(&name).ok().filter(|m| m.is_file() && is_ours(m))?;
         let mut file = self.folder.open(&name).ok()?;
-        let (mut stored, mut code) = ([0; 32], Vec::new());
+        let (mut stored, mut code) = ([0; 4], Vec::new());
         let read = file.read_exact(&mut stored).and_then(|()| file.read_to_end(&mut code));
         if read.is_err() || stored != checksum(&name, &code) {
             tracing::warn!("the cached plugin {name} is damaged, and is compiled again");
@@ -105,7 +104,11 @@ fn is_ours(metadata: &Metadata) -> bool {
         && metadata.mode() & 0o022 == 0
 }
 
-/// It covers the name, so that one plugin's code never runs with another's grant.
-fn checksum(name: &str, code: &[u8]) -> [u8; 32] {
-    Sha256::new().chain_update(name).chain_update(code).finalize().into()
+/// It covers the name, so that one plugin's code never runs with another's grant. It need catch
+/// only accidents: whoever can write an entry can write its checksum too.
+fn checksum(name: &str, code: &[u8]) -> [u8; 4] {
+    let mut sum = crc32fast::Hasher::new();
+    sum.update(name.as_bytes());
+    sum.update(code);
+    sum.finalize().to_le_bytes()
 }
