@@ -1,6 +1,7 @@
 //! Finds the processes that have a device open. An open descriptor outlives any grant.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use hostler_core::DeviceNode;
@@ -68,7 +69,7 @@ pub fn find_among(
             Ok(!open_files.is_empty())
         };
         // Once its first thread has ended, a process's descriptors show only under the others.
-        if !search(&folder)? {
+        if !search(&folder)? && has_other_threads(&folder) {
             for task in std::fs::read_dir(folder.join("task")).into_iter().flatten().flatten() {
                 if Some(&*task.file_name()) != folder.file_name() && search(&task.path())? {
                     break;
@@ -77,6 +78,12 @@ pub fn find_among(
         }
     }
     Ok(holders)
+}
+
+/// Cheaper than listing them, which counts: a large machine has thousands of kernel threads.
+fn has_other_threads(process: &Path) -> bool {
+    // Each thread is a link, beside the two that every folder has.
+    process.join("task").metadata().is_ok_and(|tasks| tasks.nlink() > 3)
 }
 
 fn open_files(task: &Path) -> Result<Vec<(String, Identity)>> {
@@ -89,11 +96,13 @@ fn open_files(task: &Path) -> Result<Vec<(String, Identity)>> {
     let mut entries = Dir::new(folder).doing(action)?;
     let mut files = Vec::new();
     while let Some(Ok(entry)) = entries.read() {
-        let Ok(fd) = entry.file_name().to_str() else { continue };
+        let Some(fd) = entry.file_name().to_str().ok().filter(|it| !it.starts_with('.')) else {
+            continue;
+        };
         // Without asking the file's server, which may be a dead NFS mount or a user's FUSE.
         let fields = StatxFlags::TYPE | StatxFlags::INO;
         let stat = statx(entries.fd().doing(action)?, fd, AtFlags::STATX_DONT_SYNC, fields);
-        if let Some(stat) = stat.ok().filter(|_| !fd.starts_with('.')) {
+        if let Ok(stat) = stat {
             files.push((fd.to_owned(), Identity::of(&stat)));
         }
     }
@@ -126,26 +135,51 @@ pub fn is_trusted(pid: i32, services: &[String]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
+    use std::process::Command;
+
     use hostler_core::Scope;
 
     use super::*;
+
+    fn stand_in(path: &Path) -> [Vec<DeviceNode>; 1] {
+        std::fs::write(path, "").unwrap();
+        let (path, claim) = (path.into(), path.into());
+        [vec![DeviceNode { path, claim, scope: Scope::Exclusive, number: None }]]
+    }
+
+    #[test]
+    fn process_whose_first_thread_has_ended_is_still_a_holder() {
+        const SOURCE: &str = "#include <pthread.h>\n#include <unistd.h>
+            void *rest(void *none) { sleep(60); return none; }
+            int main() { pthread_t it; pthread_create(&it, 0, rest, 0); pthread_exit(0); }";
+        let folder = tempfile::tempdir().unwrap();
+        let [source, program, node] = ["it.c", "it", "node"].map(|it| folder.path().join(it));
+        std::fs::write(&source, SOURCE).unwrap();
+        let compiled =
+            Command::new("cc").args(["-pthread", "-o"]).args([&program, &source]).status();
+        assert!(compiled.unwrap().success());
+        let nodes = stand_in(&node);
+        let mut holder = Command::new(program).stdin(File::open(node).unwrap()).spawn().unwrap();
+        let pid = holder.id().cast_signed();
+        while procfs::process::Process::new(pid).unwrap().stat().unwrap().state != 'Z' {
+            std::thread::yield_now();
+        }
+        let found = find_among(&nodes, [pid]).unwrap();
+        holder.kill().and(holder.wait()).unwrap();
+        assert_eq!(found, [BTreeSet::from([pid])]);
+    }
 
     #[test]
     fn only_a_descriptor_that_gives_access_makes_a_holder() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("node");
-        std::fs::write(&path, "").unwrap();
-        let nodes = [vec![DeviceNode {
-            path: path.clone(),
-            claim: path.clone(),
-            scope: Scope::Exclusive,
-            number: None,
-        }]];
+        let nodes = stand_in(&path);
         let holds = || find(&nodes).unwrap()[0].contains(&(std::process::id() as i32));
 
         let _handle = open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).unwrap();
         assert!(!holds());
-        let _file = std::fs::File::open(&path).unwrap();
+        let _file = File::open(&path).unwrap();
         assert!(holds());
     }
 }
