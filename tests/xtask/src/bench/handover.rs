@@ -17,16 +17,18 @@ const CROWD: usize = 1000;
 
 pub async fn run(daemon: &Daemon) -> Result<()> {
     daemon.enforcing().await?;
-    // Only the outermost lease's devices are searched for outside holders.
-    let within = measure(daemon, daemon.hostler(&["run", "--gpus", "8", "--", "sh"])).await?;
-    println!("a kill to the waiter's grant, inside a lease, with no search: {within}");
     searching(daemon).await?;
 
     // Each ends when its input closes.
     let idler = || Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
     let crowd = (0..CROWD).map(|_| idler()).collect::<Result<Vec<_>, _>>()?;
     searching(daemon).await?;
-    crowd.into_iter().try_for_each(|mut idler| Ok(idler.wait().map(drop)?))
+    crowd.into_iter().try_for_each(|mut idler| idler.wait().map(drop))?;
+
+    // Only the outermost lease's devices are searched for outside holders.
+    let within = measure(daemon, daemon.hostler(&["run", "--gpus", "8", "--", "sh"])).await?;
+    println!("a kill to the waiter's grant, inside a lease, with no search: {within}");
+    Ok(())
 }
 
 async fn searching(daemon: &Daemon) -> Result<()> {
