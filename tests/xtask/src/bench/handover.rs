@@ -14,6 +14,8 @@ use super::times::Times;
 
 const JOBS: usize = 300;
 const CROWD: usize = 1000;
+/// dash would keep every ended job as a zombie, for the search to visit.
+const SHELL: &str = "bash";
 
 pub async fn run(daemon: &Daemon) -> Result<()> {
     daemon.enforcing().await?;
@@ -26,13 +28,13 @@ pub async fn run(daemon: &Daemon) -> Result<()> {
     crowd.into_iter().try_for_each(|mut idler| idler.wait().map(drop))?;
 
     // Only the outermost lease's devices are searched for outside holders.
-    let within = measure(daemon, daemon.hostler(&["run", "--gpus", "8", "--", "sh"])).await?;
+    let within = measure(daemon, daemon.hostler(&["run", "--gpus", "8", "--", SHELL])).await?;
     println!("a kill to the waiter's grant, inside a lease, with no search: {within}");
     Ok(())
 }
 
 async fn searching(daemon: &Daemon) -> Result<()> {
-    let times = measure(daemon, Command::new("sh")).await?;
+    let times = measure(daemon, Command::new(SHELL)).await?;
     let processes = procfs::process::all_processes()?.count();
     println!("a kill to the waiter's grant, searching {processes} processes: {times}");
     Ok(())
