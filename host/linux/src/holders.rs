@@ -59,10 +59,9 @@ pub fn find_among(
         let mut search = |task: &Path| -> Result<bool> {
             let open_files = open_files(task)?;
             for (wanted, holders) in wanted.iter().zip(&mut holders) {
-                if open_files
-                    .iter()
-                    .any(|(fd, file)| wanted.contains(file) && gives_access(task, fd))
-                {
+                if open_files.iter().any(|(fd, file)| {
+                    file.as_ref().is_some_and(|it| wanted.contains(it)) && gives_access(task, fd)
+                }) {
                     holders.insert(pid);
                 }
             }
@@ -86,7 +85,9 @@ fn has_other_threads(process: &Path) -> bool {
     process.join("task").metadata().is_ok_and(|tasks| tasks.nlink() > 3)
 }
 
-fn open_files(task: &Path) -> Result<Vec<(String, Identity)>> {
+/// Also those that the daemon may not look at, so that a process with only such does not pass for
+/// one whose first thread has ended.
+fn open_files(task: &Path) -> Result<Vec<(String, Option<Identity>)>> {
     let action = || format!("list {}/fd", task.display());
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let folder = match open(task.join("fd"), flags, Mode::empty()) {
@@ -102,9 +103,7 @@ fn open_files(task: &Path) -> Result<Vec<(String, Identity)>> {
         // Without asking the file's server, which may be a dead NFS mount or a user's FUSE.
         let fields = StatxFlags::TYPE | StatxFlags::INO;
         let stat = statx(entries.fd().doing(action)?, fd, AtFlags::STATX_DONT_SYNC, fields);
-        if let Ok(stat) = stat {
-            files.push((fd.to_owned(), Identity::of(&stat)));
-        }
+        files.push((fd.to_owned(), stat.ok().as_ref().map(Identity::of)));
     }
     Ok(files)
 }
