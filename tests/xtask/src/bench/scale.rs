@@ -60,6 +60,7 @@ pub async fn run(daemon: &Daemon) -> Result<()> {
         for id in live.into_iter().rev() {
             client.release(id).await?;
         }
+        println!("with all of them released: {}", footprint()?);
     }
     Ok(())
 }
