@@ -11,18 +11,19 @@ use syn::visit::{self, Visit};
 use syn::{Attribute, ImplItemFn, Item, ItemMacro, ItemMod, ItemUse, UseTree};
 
 /// Each crate under `host/` and those that it may depend on, all without the prefix `hostler-`.
-const LAYERS: [(&str, &str); 12] = [
+const LAYERS: [(&str, &str); 13] = [
     ("core", ""),
     ("api", "core"),
     ("linux", "core"),
     ("sandbox", "core linux"),
     ("sim", "core linux"),
     ("engine", "core linux sandbox sim"),
+    ("batch", "core api linux engine"),
     ("cdi", "core api linux engine"),
     ("kubernetes", "core api linux engine cdi"),
     ("containers", "core api linux engine cdi"),
     ("yarn", "core api linux engine cdi"),
-    ("daemon", "core api linux sandbox sim engine cdi kubernetes containers yarn"),
+    ("daemon", "core api linux sandbox sim engine batch cdi kubernetes containers yarn"),
     ("hostler", "core api linux sandbox sim engine daemon"),
 ];
 

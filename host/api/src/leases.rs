@@ -42,6 +42,12 @@ pub struct Lease {
     pub queue: String,
     /// True if the lease is for all of its user's processes, and has no job.
     pub reservation: bool,
+    /// The name of its job.
+    #[serde(default)]
+    pub job_name: Option<String>,
+    /// The submitted job that it is an attempt of.
+    #[serde(default)]
+    pub job: Option<LeaseId>,
     /// Set if a pod or a container has it.
     #[serde(deserialize_with = "crate::compat::if_known")]
     pub workload: Option<Workload>,

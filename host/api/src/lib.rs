@@ -9,6 +9,7 @@ mod devices;
 mod events;
 mod fence;
 mod front_ends;
+mod jobs;
 mod leases;
 mod maintenance;
 mod overview;
@@ -31,6 +32,7 @@ pub use hostler_core::{
     Blocker, Code, DeviceUse, Drain, EventDetails, FenceMode, Idle, Maintenance, Obstacle,
     Occupant, Refusal, RequestSpec, UsageBy, UsageRow,
 };
+pub use jobs::*;
 pub use leases::*;
 pub use maintenance::*;
 pub use overview::*;

@@ -15,6 +15,7 @@ mod events;
 mod extend;
 mod health_check;
 mod hook;
+mod jobs;
 mod launchers;
 mod limits;
 mod list;
@@ -70,6 +71,8 @@ struct Cli {
 enum Command {
     /// Run a command on leased devices
     Run(run::Flags),
+    #[command(flatten)]
+    Jobs(jobs::Command),
     /// Reserve devices for all of your processes, and print the variables to export
     Reserve(reserve::Flags),
     /// Extend a reservation, or a job that has a time limit
@@ -179,6 +182,7 @@ fn dispatch(command: Command, socket: &Socket) -> anyhow::Result<ExitCode> {
             let environment = block_on(run::acquire(client(), &flags))?;
             Err(run::exec(&flags, environment, socket).into())
         }
+        Command::Jobs(command) => return jobs::run(command, socket),
         Command::Status(flags) => block_on(status::status(client(), flags)),
         Command::Reserve(flags) => block_on(reserve::reserve(&flags, socket)),
         Command::Extend(flags) => block_on(extend::extend(client(), &flags)),

@@ -19,6 +19,7 @@ mod fuzzing;
 mod health;
 mod impossible;
 mod inventory;
+mod job;
 mod lease;
 mod ledger;
 mod lifecycle;
@@ -55,6 +56,7 @@ pub use health::{
 };
 pub use impossible::Impossible;
 pub use inventory::{Findings, Inventory, Link, UnknownDevice};
+pub use job::{Exit, JobId, JobState};
 pub use lease::{
     Allocation, Claim, Ending, Grant, Isolation, Lease, LeaseId, LeaseKind, LeaseState, Outcome,
     Reservation, Terms, Uptime, User,

@@ -15,6 +15,7 @@ impl Display for Ending {
         f.write_str(match self.outcome {
             Outcome::Exited => "finished",
             Outcome::Released => "was released",
+            Outcome::Withdrawn => "was withdrawn",
             Outcome::Expired => "expired with no process",
             Outcome::TimedOut => "was still waiting when its time ran out",
             Outcome::Moved => "lost its process to another cgroup",

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hostler_api::{Code, Problem, Refusal};
+use hostler_batch::Batch;
 use hostler_containers::Containers;
 use hostler_core::Lease;
 use hostler_engine::{Engine, Error};
@@ -14,6 +15,7 @@ use hostler_yarn::Yarn;
 use crate::config::Config;
 
 pub struct FrontEnds {
+    pub batch: Arc<Batch>,
     pub containers: Containers,
     kubernetes: Arc<DevicePlugin>,
     pub yarn: Arc<Yarn>,
@@ -22,6 +24,7 @@ pub struct FrontEnds {
 impl FrontEnds {
     pub fn new(engine: &Arc<Engine>) -> Result<Self, Error> {
         Ok(Self {
+            batch: Arc::new(Batch),
             containers: Containers::new(engine)?,
             kubernetes: DevicePlugin::new(engine)?,
             yarn: Yarn::new(engine),

@@ -14,8 +14,8 @@ use crate::inventory::nodes_clash;
 use crate::request::subjects;
 use crate::words::words;
 use crate::{
-    Amount, Choice, Device, DeviceId, DeviceNode, DeviceNumber, Holdings, Inventory, Portion,
-    Request, Scope, Steps, WHOLE, Workload,
+    Amount, Choice, Device, DeviceId, DeviceNode, DeviceNumber, Exit, Holdings, Inventory, JobId,
+    Portion, Request, Scope, Steps, WHOLE, Workload,
 };
 
 /// Rises with each request and is never used again, so it is also the order of the queue.
@@ -76,6 +76,8 @@ words! {
         Exited = "exited",
         /// Somebody released it, or the lease around it ended.
         Released = "released",
+        /// Its submitted job was held, or had no runner, and went back to waiting without a lease.
+        Withdrawn = "withdrawn",
         /// No process entered it, or asked after it, in time.
         Expired = "expired",
         /// It waited as long as it was asked to.
@@ -191,6 +193,12 @@ pub struct Terms {
     pub placement: Option<String>,
     /// Set if another system starts its processes.
     pub workload: Option<Workload>,
+    /// The name of its job, which everybody may see.
+    pub name: Option<String>,
+    /// Its job's command line. It may hold secrets, so only its user and admins may see it.
+    pub command: Vec<String>,
+    /// The submitted job that it is an attempt of.
+    pub job: Option<JobId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -260,6 +268,8 @@ pub struct Lease {
     pub outcome: Option<Outcome>,
     /// What went wrong, if it failed or was evicted.
     pub detail: Option<String>,
+    /// How its job's first process ended, if that is known.
+    pub exit: Option<Exit>,
 }
 
 impl Lease {
@@ -285,6 +295,7 @@ impl Lease {
             grant: None,
             outcome: None,
             detail: None,
+            exit: None,
         }
     }
 
@@ -362,6 +373,8 @@ impl Lease {
     /// When time alone ends it, and how.
     pub(crate) fn deadline(&self) -> Option<(Uptime, Outcome)> {
         let needs_process = match &self.kind {
+            // A submitted job gets its process only after the grant.
+            LeaseKind::Job { .. } if self.terms.job.is_some() && self.grant.is_none() => false,
             LeaseKind::Job { attached, .. } => !attached,
             // A reservation needs a process only while it waits.
             LeaseKind::Reservation(it) => it.requester.is_none() && self.grant.is_none(),

@@ -8,6 +8,7 @@ mod events;
 mod exchange;
 mod host_names;
 mod inputs;
+mod jobs;
 mod leases;
 mod operator;
 mod overview;

@@ -16,8 +16,8 @@ use super::anonymous::{self, Anonymous};
 use super::inputs::{EngineState, QueryParams};
 use super::table::{Describe, Operation, Table};
 use super::{
-    Answer, Refused, backup, events, host_names, leases, operator, overview, page, reservations,
-    yarn,
+    Answer, Refused, backup, events, host_names, jobs, leases, operator, overview, page,
+    reservations, yarn,
 };
 use crate::daemon::Daemon;
 use crate::{metrics, views};
@@ -61,7 +61,7 @@ fn read_only_table() -> Table {
 
 #[rustfmt::skip]
 fn full_table() -> Table {
-    read_only_table()
+    jobs::routes(read_only_table())
         .post("/v1/leases", "createLease", "Ask for a lease", leases::request)
         .get("/v1/leases/{id}", "getLease", "A lease, or its next change", leases::watch)
         .delete("/v1/leases/{id}", "releaseLease", "End a lease and its processes", leases::release)

@@ -93,6 +93,8 @@ pub(super) fn view(
         cpus: BTreeSet::from_iter(lease.devices().iter().filter_map(cpus)).into_iter().collect(),
         queue: queue.to_string(),
         reservation: lease.is_reservation(),
+        job_name: lease.terms.name.clone(),
+        job: lease.terms.job,
         workload: lease.terms.workload.clone().and_then(workload),
         time_ms: lease.terms.time.map(|time| time.as_millis() as u64),
         ends: lease.until().map(clock::shown),

@@ -186,7 +186,7 @@ pub fn draft(
     };
     let placement = placement(state, account.admin, spec, queue)?;
     outer.map(|outer| options::require_prepared(state, spec, outer)).transpose()?;
-    let terms = Terms { queue: queue.name.to_string(), time, placement, workload: None };
+    let terms = Terms { queue: queue.name.to_string(), time, placement, ..Terms::default() };
     let (user, request) = (account.user.clone(), request.clone());
     Ok(Lease { within, ..Lease::new(state.next_id(), user, request, terms, clock::now()) })
 }

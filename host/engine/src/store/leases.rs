@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use hostler_core::{
-    AccountId, DeviceId, Grant, Lease, LeaseId, Outcome, PastUse, Tally, Uptime, User,
+    AccountId, DeviceId, Exit, Grant, Lease, LeaseId, Outcome, PastUse, Tally, Uptime, User,
 };
 use hostler_linux::JobRecord;
 use rusqlite::{Connection, OptionalExtension, Row, params};
@@ -12,7 +12,7 @@ use super::rows::TermsRow;
 use super::{Cause, Error, Json, Store};
 
 const SKIPPED: &str = "skipped-through";
-const SELECT: &str =
+pub(super) const SELECT: &str =
     "SELECT *, EXISTS (SELECT 1 FROM jobs WHERE lease = id AND joined) AS attached FROM leases";
 
 pub struct StoredJob {
@@ -83,7 +83,7 @@ impl Store {
 
     pub fn save_use(&self, lease: LeaseId, device: &DeviceId, tally: Tally) -> Result<(), Error> {
         let row = params![key(lease), device.as_str(), tally.used_seconds, tally.measured_seconds];
-        self.execute("REPLACE INTO uses VALUES (?1, ?2, ?3, ?4)", row)
+        self.execute("REPLACE INTO uses (lease, device, used, measured) VALUES (?1, ?2, ?3, ?4)", row)
     }
 
     /// What each live lease has used of each device.
@@ -123,10 +123,10 @@ pub(super) fn write_lease(
 ) -> Result<(), Cause> {
     let mut statement = db.prepare_cached(
         "INSERT INTO leases VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15,
-             ?16, ?17, ?18)
+             ?16, ?17, ?18, ?19, ?20)
          ON CONFLICT DO UPDATE SET request = ?4, devices = ?9, reason = ?10, granted = ?11,
              outcome = ?12, ended = ?13, ready = ?14, detail = ?15, terms = ?16, ends = ?17,
-             passed = ?18",
+             passed = ?18, exit_code = ?19, signal = ?20",
     )?;
     let grant = lease.grant.as_ref();
     statement.execute(params![
@@ -148,11 +148,13 @@ pub(super) fn write_lease(
         Json(&TermsRow::of(lease)),
         grant.and_then(|grant| grant.ends).map(|Uptime(time)| duration_millis(time)),
         grant.map(|grant| grant.backfilled),
+        lease.exit.and_then(Exit::code),
+        lease.exit.and_then(Exit::signal),
     ])?;
     Ok(())
 }
 
-fn read_lease(row: &Row<'_>) -> rusqlite::Result<Lease> {
+pub(super) fn read_lease(row: &Row<'_>) -> rusqlite::Result<Lease> {
     let duration = |millis: i64| Duration::from_millis(millis.unsigned_abs());
     let time = |column| row.get(column).map(|millis| SystemTime::UNIX_EPOCH + duration(millis));
     let uptime = |column| row.get(column).map(|ms: Option<i64>| ms.map(duration).map(Uptime));
@@ -182,6 +184,7 @@ fn read_lease(row: &Row<'_>) -> rusqlite::Result<Lease> {
         expires: None,
         grant,
         detail: row.get("detail")?,
+        exit: Exit::of(row.get("exit_code")?, row.get("signal")?),
         outcome: outcome.map(|word| Outcome::from_word(&word).unwrap_or(Outcome::Failed)),
     })
 }
@@ -201,7 +204,7 @@ pub(super) fn key(id: LeaseId) -> i64 {
     id.0.cast_signed()
 }
 
-fn id(key: i64) -> LeaseId {
+pub(super) fn id(key: i64) -> LeaseId {
     LeaseId(key.cast_unsigned())
 }
 

@@ -205,17 +205,26 @@ pub struct TermsRow {
     units: BTreeSet<String>,
     #[serde(skip_serializing_if = "is_default")]
     pod_confined: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    name: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    command: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    job: Option<LeaseId>,
 }
 
 impl TermsRow {
     pub fn of(lease: &Lease) -> Self {
-        let Terms { queue, time, placement, workload } = lease.terms.clone();
+        let Terms { queue, time, placement, workload, name, command, job } = lease.terms.clone();
         let Claim { units, confined } = lease.claim().cloned().unwrap_or_default();
         Self {
             queue,
             time,
             placement,
             units,
+            name,
+            command,
+            job,
             workload: workload.to_row(),
             reservation: lease.reservation().map(Stored::to_row),
             container: lease.is_container(),
@@ -235,7 +244,8 @@ impl TermsRow {
             }
             None => LeaseKind::Job { attached, container: self.container || is_of("containers") },
         };
-        let Self { queue, time, placement, workload, .. } = self;
-        (Terms { queue, time, placement, workload: Stored::from_row(workload) }, kind)
+        let Self { queue, time, placement, workload, name, command, job, .. } = self;
+        let workload = Stored::from_row(workload);
+        (Terms { queue, time, placement, workload, name, command, job }, kind)
     }
 }

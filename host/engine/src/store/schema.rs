@@ -75,4 +75,38 @@ pub const STEPS: &[&str] = &[
     CREATE TABLE stamp (mark BLOB NOT NULL, previous BLOB NOT NULL, latest BLOB NOT NULL) STRICT;
     INSERT INTO stamp VALUES (x'ff7374616d70fffe', zeroblob(8), randomblob(8));
 ",
+    "
+    -- How the job's first process ended. Both are null if that is unknown.
+    ALTER TABLE leases ADD COLUMN exit_code INTEGER;
+    ALTER TABLE leases ADD COLUMN signal INTEGER;
+    ALTER TABLE uses ADD COLUMN peak_memory INTEGER;  -- bytes
+
+    -- What one `hostler submit` asked for: a job, or an array of jobs.
+    CREATE TABLE submissions (
+        id      INTEGER PRIMARY KEY,
+        uid     INTEGER NOT NULL,
+        created INTEGER NOT NULL,
+        plan    TEXT NOT NULL,  -- JSON
+        closed  INTEGER         -- set once its runner has heard that every job has ended
+    ) STRICT;
+    CREATE INDEX open_submissions ON submissions (id) WHERE closed IS NULL;
+
+    CREATE TABLE batch_jobs (
+        id          INTEGER PRIMARY KEY,
+        submission  INTEGER NOT NULL,
+        array_index INTEGER,
+        line        TEXT,              -- its line of the user's file
+        state       TEXT NOT NULL,
+        lease       INTEGER,           -- its current, last or next lease
+        attempts    INTEGER NOT NULL,
+        excused     INTEGER NOT NULL,  -- how many of those used up no retry
+        reason      TEXT,
+        exit_code   INTEGER,
+        signal      INTEGER,
+        started     INTEGER,
+        ended       INTEGER
+    ) STRICT;
+    CREATE INDEX batch_jobs_by_submission ON batch_jobs (submission, array_index);
+    CREATE INDEX batch_jobs_by_end ON batch_jobs (ended);
+",
 ];

@@ -138,7 +138,7 @@ impl Yarn {
                 container: Some(new.container),
                 ..Workload::unnamed(MANAGER.name)
             }),
-            time: None,
+            ..Terms::default()
         };
         let id = state.next_id();
         let lease = Lease {

@@ -1,0 +1,7 @@
+//! The routes of jobs.
+
+use super::table::Table;
+
+pub fn routes(table: Table) -> Table {
+    table
+}
