@@ -23,10 +23,10 @@ type Member<'a> = (&'a Device, Option<String>);
 const NAMED: usize = 3;
 
 impl Impossible {
-    pub(crate) fn undecided(request: &Request) -> Self {
+    pub(crate) fn undecided(request: &Request, inventory: &Inventory) -> Self {
         let cause = "the search for a linked set gave up, so there may still be one; name some of \
                      its devices with --device, or ask for fewer";
-        Self { request: request.to_string(), cause: cause.into(), undecided: true }
+        Self { request: inventory.describe(request), cause: cause.into(), undecided: true }
     }
 
     /// `owner` names the pool.
@@ -50,7 +50,7 @@ impl Impossible {
             .unwrap_or_else(|| {
                 format!("{owner} has enough for each part, but not for all at once")
             });
-        Self { request: request.to_string(), cause, undecided: false }
+        Self { request: inventory.describe(request), cause, undecided: false }
     }
 }
 

@@ -62,7 +62,8 @@ pub use lease::{
     Reservation, Terms, Uptime, User,
 };
 pub use ledger::{
-    AccountId, Competitor, Ledger, Limited, Obstacle, Order, QueuePosition, WaitReason, WaitReasons,
+    AccountId, Competitor, Estimate, EstimateContext, LaterJobs, Ledger, Limited, NoEstimate,
+    Obstacle, Order, QueuePosition, WaitReason, WaitReasons,
 };
 pub use lifecycle::{
     Change, Context, Executor, ExtensionDenied, Input, Now, Policies, ProcessStatus, Rejection,

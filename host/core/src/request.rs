@@ -6,7 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Amounts, Device, DeviceId, Portion, Selector, and_list, bytes};
+use crate::{Amount, Amounts, Device, DeviceId, Inventory, Portion, Selector, and_list, bytes};
 
 /// Met whole or not at all.
 #[derive(
@@ -76,8 +76,33 @@ pub(crate) fn resources_of<'a>(
     resources
 }
 
+/// This names devices by their ids. People are shown [`Request::labelled`].
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(f, &and_list(&self.devices))
+    }
+}
+
+impl Inventory {
+    /// A request in words, with the labels of the devices that it names.
+    pub fn describe(&self, request: &Request) -> String {
+        request.labelled(|id| Some((self.position(id)?, self.label_of(id))))
+    }
+}
+
+impl Request {
+    /// The request in words. `find` gives a device's place in the node's list, and its label.
+    pub fn labelled(&self, find: impl Fn(&DeviceId) -> Option<(usize, String)>) -> String {
+        let label = |id| find(id).unwrap_or_else(|| (usize::MAX, id.to_string()));
+        let labels = BTreeSet::from_iter(self.devices.iter().map(label));
+        let named = and_list(labels.into_iter().map(|(_, label)| label));
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = self.write(&mut text, &named);
+        text
+    }
+
+    fn write(&self, f: &mut impl fmt::Write, named: &str) -> fmt::Result {
         let several = self.counts().any(|(_, count)| count > 1) || self.devices.len() > 1;
         let each = if several { "each of " } else { "" };
         match self.part {
@@ -89,8 +114,8 @@ impl fmt::Display for Request {
         match (counts.is_empty(), self.devices.is_empty()) {
             (true, true) => f.write_str("no device"),
             (false, true) => f.write_str(&counts),
-            (true, false) => f.write_str(&and_list(&self.devices)),
-            (false, false) => write!(f, "{counts} with {}", and_list(&self.devices)),
+            (true, false) => f.write_str(named),
+            (false, false) => write!(f, "{counts} with {named}"),
         }?;
         match &self.select.conditions()[..] {
             [] => Ok(()),

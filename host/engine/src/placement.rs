@@ -1,12 +1,21 @@
 //! Asks the policy plugins whose turn it is, and which devices a lease gets.
 
-use hostler_core::{
-    Choice, Device, EligibleDevices, Lease, Ledger, Policies, Queue, Ranking, Request, Situation,
-    Terms,
-};
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
+use hostler_core::{
+    Choice, Device, EligibleDevices, Estimate, EstimateContext, LaterJobs, Lease, LeaseId, Ledger,
+    Now, Policies, Queue, Ranking, Request, Situation, Terms,
+};
+use hostler_linux::boot::thread_time;
+
+use crate::clock;
 use crate::plugins::InlinePlugins;
 use crate::preparations::Preparations;
+
+/// The processor time that the policies may use for one set of estimates.
+const ESTIMATE_TIME: Duration = Duration::from_millis(50);
 
 pub struct Placement<'a> {
     pub plugins: &'a InlinePlugins,
@@ -24,6 +33,22 @@ impl Policies for Placement<'_> {
 }
 
 impl Placement<'_> {
+    pub fn estimates(&self, ledger: &Ledger, later: &[LaterJobs]) -> BTreeMap<LeaseId, Estimate> {
+        let (Now { time, uptime }, used) = (clock::read(), Cell::new(Duration::ZERO));
+        // A fallback that decides nothing real is not counted.
+        let fallbacks = self.plugins.policies.borrow().fallbacks.clone();
+        let cx = EstimateContext {
+            now: time,
+            uptime,
+            order: &mut |queue, situation| timed(&used, || self.rank(queue, situation)),
+            place: &mut |ledger, it, lease| timed(&used, || self.choose(ledger, it, lease)),
+            has_time: &|| used.get() < ESTIMATE_TIME,
+        };
+        let estimates = ledger.estimates(later, cx);
+        self.plugins.policies.borrow_mut().fallbacks = fallbacks;
+        estimates
+    }
+
     /// Devices that are already prepared with the request's options come first.
     pub fn place(
         &self,
@@ -54,4 +79,11 @@ impl Placement<'_> {
         }
         choice
     }
+}
+
+/// Adds the processor time of a call to `used`.
+fn timed<T>(used: &Cell<Duration>, call: impl FnOnce() -> T) -> T {
+    let (before, answer) = (thread_time(), call());
+    used.set(used.get() + thread_time().saturating_sub(before));
+    answer
 }

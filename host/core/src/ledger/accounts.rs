@@ -1,5 +1,6 @@
 //! What each user holds in each queue, and has held.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use super::{AccountId, Ledger};
@@ -29,6 +30,24 @@ impl Ledger {
         for (at, device) in self.inventory.devices().iter().enumerate() {
             if self.capacity_for(None, None, at) > 0 {
                 capacity.add(&device.resource, &device.class, Amount::ONE);
+            }
+        }
+        capacity
+    }
+
+    /// The [`capacity`](Self::capacity), and the other devices that users still hold, such as those
+    /// that were drained or have gone. Users never hold more than this.
+    pub fn capacity_with_held(&self) -> Holdings {
+        let (mut capacity, mut added) = (self.capacity(), BTreeSet::new());
+        let users = self.granted.keys().filter(|it| self.queues.manager_of(&it.queue).is_none());
+        for held in users.flat_map(|account| self.grants(account)).flat_map(|it| &it.devices) {
+            let is_counted = self.inventory.position(&held.id).is_some_and(|at| {
+                let device = &self.inventory.devices()[at];
+                self.capacity_for(None, None, at) > 0
+                    && (&device.resource, &device.class) == (&held.resource, &held.class)
+            });
+            if !is_counted && added.insert(&held.id) {
+                capacity.add(&held.resource, &held.class, Amount::ONE);
             }
         }
         capacity

@@ -15,15 +15,17 @@ impl Ledger {
         within: Pool,
         queue: Option<&str>,
     ) -> Result<(), Impossible> {
-        let refuse =
-            |cause| Err(Impossible { request: request.to_string(), cause, undecided: false });
+        let refuse = |cause| {
+            Err(Impossible { request: self.inventory.describe(request), cause, undecided: false })
+        };
         if let Some(outer) = within.filter(|&id| self.state(id) != Some(LeaseState::Active)) {
             return refuse(format!("it comes from within lease {outer}, which is not active"));
         }
         let manager = queue.and_then(|queue| self.queues.manager_of(queue));
         let capacity = |at| self.capacity_for(within, manager, at);
         let alternatives = request.search_alternatives(&self.inventory, &capacity);
-        let alternatives = alternatives.map_err(|_| Impossible::undecided(request))?;
+        let alternatives =
+            alternatives.map_err(|_| Impossible::undecided(request, &self.inventory))?;
         if !alternatives.is_empty() {
             let (Some(queue), None) = (queue, within) else { return Ok(()) };
             // One alternative within the queue's limits is enough.

@@ -12,6 +12,7 @@ impl Ledger {
     /// Adds a lease, or replaces the one with its id.
     pub fn put(&mut self, lease: Lease) {
         let id = lease.id;
+        self.revision += 1;
         let before = self.leases.remove(&id).inspect(|before| self.unindex(before));
         if let Some(grant) = &lease.grant
             && before.is_none_or(|before| before.grant.is_none())
@@ -73,6 +74,7 @@ impl Ledger {
 
     /// Frees a lease's devices. Its processes, and every lease within it, must be gone.
     pub fn remove(&mut self, id: LeaseId) -> Option<Lease> {
+        self.revision += 1;
         self.passed_over.remove(&id);
         self.lingering.remove(&id);
         self.stopped.remove(&id);
@@ -80,6 +82,7 @@ impl Ledger {
     }
 
     pub(super) fn reindex(&mut self) {
+        self.revision += 1;
         self.holders = vec![Vec::new(); self.inventory.devices().len()];
         self.lines.clear();
         self.granted.clear();

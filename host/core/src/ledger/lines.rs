@@ -9,7 +9,7 @@ use crate::alternatives::Alternative;
 use crate::{Lease, LeaseId, Quantities, Request};
 
 /// How many of an account's oldest waiters are considered, whatever they want.
-const OLDEST: usize = 4;
+pub(super) const OLDEST: usize = 4;
 /// Of how many of an account's lines the head is considered, oldest first.
 const HEADS: usize = 16;
 /// How many further heads are considered, if they fit on the free devices.

@@ -6,7 +6,9 @@ mod accounts;
 mod admission;
 mod capacity;
 mod commitments;
+mod estimates;
 mod index;
+mod later;
 mod lines;
 mod positions;
 mod precedence;
@@ -23,6 +25,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 pub use commitments::Limited;
+pub use estimates::{Estimate, EstimateContext, NoEstimate};
+pub use later::LaterJobs;
 pub use lines::AccountId;
 use lines::{Lines, Requirements};
 pub use positions::QueuePosition;
@@ -81,9 +85,15 @@ pub struct Ledger {
     by_user: BTreeMap<u32, usize>,
     /// The uid, key and id of each lease that has a key.
     keys: BTreeSet<(u32, String, LeaseId)>,
+    revision: u64,
 }
 
 impl Ledger {
+    /// A number that rises whenever the leases, the devices or the queues change.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
     pub fn inventory(&self) -> &Arc<Inventory> {
         &self.inventory
     }
@@ -106,7 +116,9 @@ impl Ledger {
         if !before.iter().map(out).eq(self.availability.iter().map(out)) {
             self.reindex();
         }
-        before != self.availability
+        let changed = before != self.availability;
+        self.revision += u64::from(changed);
+        changed
     }
 
     pub fn queues(&self) -> &Queues {
@@ -144,11 +156,13 @@ impl Ledger {
     /// Stops granting the node's devices until [`resume`](Self::resume).
     pub fn pause(&mut self, maintenance: Option<Maintenance>) {
         (self.paused, self.maintenance) = (true, maintenance);
+        self.revision += 1;
     }
 
     /// Grants again, unless the node is in maintenance.
     pub fn resume(&mut self) {
         self.paused = self.maintenance.is_some();
+        self.revision += 1;
     }
 
     pub fn get(&self, id: LeaseId) -> Option<&Lease> {
@@ -226,7 +240,9 @@ impl Ledger {
     /// Records whether an outside process still uses the devices of a lease that is over. Returns
     /// whether that is a change.
     pub fn set_lingering(&mut self, id: LeaseId, lingers: bool) -> bool {
-        if lingers { self.lingering.insert(id) } else { self.lingering.remove(&id) }
+        let changed = if lingers { self.lingering.insert(id) } else { self.lingering.remove(&id) };
+        self.revision += u64::from(changed);
+        changed
     }
 
     /// The thousandths of a device that the node has leased.

@@ -58,7 +58,7 @@ impl Ledger {
     pub fn decide_among(&self, request: &Request, among: &[usize]) -> Result<(), Impossible> {
         let alternatives =
             request.search_alternatives(&self.inventory, &self.capacity_among(among));
-        alternatives.map(drop).map_err(|_| Impossible::undecided(request))
+        alternatives.map(drop).map_err(|_| Impossible::undecided(request, &self.inventory))
     }
 
     fn capacity_among(&self, among: &[usize]) -> impl Fn(usize) -> u32 {

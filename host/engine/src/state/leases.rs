@@ -1,10 +1,11 @@
 //! Queries about leases, and the changes that take more than one input.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use hostler_core::{
-    Blocker, Choice, Code, EligibleDevices, Event, EventDetails, Input, Lease, LeaseId, Outcome,
-    Policies, QueuePosition, Refusal, Rejection, Request, Terms, WaitReasons,
+    Blocker, Choice, Code, EligibleDevices, Event, EventDetails, Input, LaterJobs, Lease, LeaseId,
+    NoEstimate, Outcome, Policies, QueuePosition, Refusal, Rejection, Request, Terms, WaitReasons,
 };
 use tokio::sync::watch;
 
@@ -77,6 +78,20 @@ impl NodeState {
 
     pub fn positions(&self) -> BTreeMap<LeaseId, QueuePosition> {
         self.ledger().positions(clock::now(), &mut |queue, it| self.placement().rank(queue, it))
+    }
+
+    /// When each waiting lease and each of the `later` jobs will start, on the engine's clock, if
+    /// every job runs to its time limit. With a long queue this takes some tens of milliseconds.
+    pub fn estimates(
+        &self,
+        later: &[LaterJobs],
+    ) -> BTreeMap<LeaseId, Result<SystemTime, NoEstimate>> {
+        let mut estimates = self.placement().estimates(self.ledger(), later);
+        if self.journal.store_error().is_some() {
+            let known = estimates.values_mut().filter(|estimate| estimate.is_ok());
+            known.for_each(|estimate| *estimate = Err(NoEstimate::StoreFailing));
+        }
+        estimates
     }
 
     pub fn wait_reasons(&self, lease: &Lease, position: &QueuePosition) -> WaitReasons {

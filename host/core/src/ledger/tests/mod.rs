@@ -1,3 +1,4 @@
+mod estimates;
 mod linked;
 mod model;
 mod promises;
