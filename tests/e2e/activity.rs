@@ -100,6 +100,24 @@ fn jobs_processes_are_its_own_on_its_device_and_strangers_on_another() {
 }
 
 #[test]
+fn peak_memory_outlasts_a_restart_and_is_stored_when_a_short_job_ends() {
+    on(ANY, |rig| {
+        let job = rig.start().run("--device 1");
+        rig.compute(1, job.pid(), "--memory 3GiB");
+        rig.compute(1, job.pid(), "--memory 1GiB");
+        rig.stop(Signal::TERM);
+        let lease = rig.start().lease_when(&job, |lease| lease.usage[0].memory.is_some());
+        let used = &lease.usage[0];
+        assert_eq!((used.memory, used.peak_memory), (Some(1 << 30), Some(3 << 30)));
+
+        rig.hostler("run --device 0 -- sh -c 'hostler sim use 0 --pid $$ --memory 2GiB'");
+        rig.outcome(hostler_core::LeaseId(2));
+        let query = "SELECT peak_memory FROM uses WHERE lease = 2";
+        assert_eq!(rig.open_store().query_row(query, [], |row| row.get(0)), Ok(2_i64 << 30));
+    });
+}
+
+#[test]
 fn jobs_that_come_and_go_are_never_taken_for_strangers() {
     on(&[Kernel::V2, Kernel::V1], |rig| {
         rig.configure("health.interval = '10ms'").start();

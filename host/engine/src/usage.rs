@@ -167,6 +167,7 @@ impl Usage {
                 device: held.id.clone(),
                 utilisation: now.and_then(|meter| meter.latest.utilisation),
                 memory: now.and_then(|meter| meter.latest.memory),
+                peak_memory: tally.peak_memory,
                 used_seconds: tally.used_seconds,
                 measured_seconds: tally.measured_seconds,
                 idle: now.is_some_and(|meter| meter.window.is_idle()),

@@ -87,6 +87,8 @@ pub struct Tally {
     pub used_seconds: f64,
     /// For how long its load was known.
     pub measured_seconds: f64,
+    /// The most memory that any reading showed, in bytes.
+    pub peak_memory: Option<u64>,
 }
 
 /// Follows one lease on one device.
@@ -108,6 +110,7 @@ impl Meter {
     pub fn record(&mut self, now: Uptime, part: LeaseShare, longest_gap: Duration, rule: IdleRule) {
         let span = self.age(now).filter(|&span| span <= longest_gap);
         (self.latest, self.read_at) = (part, Some(now));
+        self.tally.peak_memory = self.tally.peak_memory.max(part.memory);
         let Some((span, load)) = span.zip(part.load) else {
             self.window = Window::default();
             return;

@@ -18,6 +18,9 @@ pub struct DeviceUse {
     /// The memory that the lease's own processes use, in bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<u64>,
+    /// The highest `memory` of any reading so far.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_memory: Option<u64>,
     /// The time weighted by utilisation: a minute at 50% counts as 30 seconds.
     pub used_seconds: f64,
     /// For how long its utilisation was known.

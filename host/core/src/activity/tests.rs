@@ -40,7 +40,7 @@ fn job_that_stopped_working_and_one_that_never_started_are_both_idle() {
     assert!(!worked.run(60 * MINUTE, 1.0));
     assert!(!worked.run(28 * MINUTE, 0.0));
     assert!(worked.run(2 * MINUTE, 0.0));
-    let tally = Tally { used_seconds: 3595.0, measured_seconds: 5395.0 };
+    let tally = Tally { used_seconds: 3595.0, measured_seconds: 5395.0, peak_memory: None };
     assert_eq!(worked.meter.tally, tally);
 
     let (mut unopened, nothing) = (Clocked::default(), part(&[], Some(&[]), &[], true).load);
@@ -77,6 +77,18 @@ fn time_that_was_not_measured_is_neither_idle_nor_tallied() {
     job.seconds += 600 * MINUTE;
     assert!(!job.run(29 * MINUTE, 0.0));
     assert_eq!(job.meter.tally.measured_seconds, (89 * MINUTE - TICK) as f64);
+}
+
+#[test]
+fn peak_memory_counts_from_the_first_reading_and_outlasts_lower_and_unknown_ones() {
+    let mut meter = Meter::default();
+    let peaks = [None, Some(5), Some(9), None, Some(2)].map(|memory| {
+        meter = Meter::resume(meter.tally);
+        let part = LeaseShare { memory, ..LeaseShare::default() };
+        meter.record(Uptime(Duration::ZERO), part, Duration::ZERO, RULE);
+        meter.tally.peak_memory
+    });
+    assert_eq!(peaks, [None, Some(5), Some(9), Some(9), Some(9)]);
 }
 
 #[test]

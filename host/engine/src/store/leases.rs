@@ -82,16 +82,21 @@ impl Store {
     }
 
     pub fn save_use(&self, lease: LeaseId, device: &DeviceId, tally: Tally) -> Result<(), Error> {
-        let row = params![key(lease), device.as_str(), tally.used_seconds, tally.measured_seconds];
-        self.execute("REPLACE INTO uses (lease, device, used, measured) VALUES (?1, ?2, ?3, ?4)", row)
+        let sql = "REPLACE INTO uses (lease, device, used, measured, peak_memory)
+                   VALUES (?1, ?2, ?3, ?4, ?5)";
+        let peak = tally.peak_memory.map(|bytes| i64::try_from(bytes).unwrap_or(i64::MAX));
+        let (used, measured) = (tally.used_seconds, tally.measured_seconds);
+        self.execute(sql, params![key(lease), device.as_str(), used, measured, peak])
     }
 
     /// What each live lease has used of each device.
     pub fn live_uses(&self) -> Result<Vec<(LeaseId, DeviceId, Tally)>, Error> {
-        let sql = "SELECT lease, device, used, measured FROM uses
+        let sql = "SELECT lease, device, used, measured, peak_memory FROM uses
                    WHERE lease IN (SELECT id FROM leases WHERE ended IS NULL)";
         let rows: Vec<_> = self.select(sql, |row| {
-            let tally = Tally { used_seconds: row.get(2)?, measured_seconds: row.get(3)? };
+            let peak_memory = row.get::<_, Option<i64>>(4)?.map(i64::unsigned_abs);
+            let tally =
+                Tally { used_seconds: row.get(2)?, measured_seconds: row.get(3)?, peak_memory };
             let lease = id(row.get(0)?);
             Ok(row.get::<_, String>(1)?.parse().ok().map(|device| (lease, device, tally)))
         })?;

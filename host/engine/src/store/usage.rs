@@ -170,7 +170,8 @@ mod tests {
         let lease = Lease { grant: Some(grant), within: within.map(LeaseId), ..lease };
         to.map_or_else(|| store.save(&lease, None), |to| store.close(&lease, hour(to))).unwrap();
         for &(device, _, used, measured) in devices.iter().filter(|device| device.3 > 0.0) {
-            let tally = Tally { used_seconds: 3600.0 * used, measured_seconds: 3600.0 * measured };
+            let (used_seconds, measured_seconds) = (3600.0 * used, 3600.0 * measured);
+            let tally = Tally { used_seconds, measured_seconds, peak_memory: None };
             store.save_use(lease.id, &device.parse().unwrap(), tally).unwrap();
         }
     }
