@@ -39,7 +39,8 @@ fn container_has_one_lease_of_all_its_devices_until_it_stops() {
         assert_eq!(rig.lease_of(&waiter).state, LeaseState::Waiting);
         container.stop();
         waiter.started();
-        assert!(rig.outcome(lease.id).ends_with("it finished"));
+        let ended = rig.outcome(lease.id);
+        assert!(ended.ends_with("(SIGKILL)") || ended.ends_with("unknown exit status"), "{ended}");
     });
 }
 

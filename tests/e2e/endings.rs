@@ -1,5 +1,7 @@
 //! A device is free again when every process of its lease is gone, and not before.
 
+mod exit_status;
+
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 

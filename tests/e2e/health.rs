@@ -288,7 +288,7 @@ fn history_tells_of_leases_health_and_plugins_and_can_be_followed_through_a_rest
         rig.start().hostler("run --device 1 -- true").succeeded();
         rig.until_idle();
         let follower = Job::spawn(rig.shell(None, "hostler events --follow --json >&2"));
-        follower.await_stderr("has ended: it finished");
+        follower.await_stderr("has ended: it ");
         rig.crash_and_restart();
         xid(rig, 1, 79);
         follower.await_stderr("gpu 1 is unhealthy");

@@ -43,7 +43,10 @@ fn job_that_ended_while_the_daemon_was_down_is_cleared_up() {
         job.kill();
         job.ended();
         rig.start().until_idle();
-        assert_eq!(rig.outcome(LeaseId(1)), "lease 1 has ended: it finished");
+        assert_eq!(
+            rig.outcome(LeaseId(1)),
+            "lease 1 has ended: it ended with an unknown exit status"
+        );
         assert!(
             !is_alive(orphan)
                 && rig

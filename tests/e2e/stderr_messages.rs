@@ -182,8 +182,9 @@ fn leftovers_are_named_on_their_stderr_in_events_and_in_the_log() {
         rig.put("job", format!("{child}\nuntil [ -e ready ]; do sleep 0.01; done\n"), 0o644);
         let ran = rig.hostler("run --gpus 1 -- sh job").succeeded();
         let named = format!(r"{} (a\u{{1b}}[2Jb)", ran.stdout.trim());
-        let line = "hostler: lease 1 (root) finished, so its leftover processes ";
+        let line = ", so its leftover processes ";
         assert_eq!(ran.stderr.matches(line).count(), 1, "{ran:?}");
+        assert!(ran.stderr.contains("hostler: lease 1 (root) "), "{ran:?}");
         assert!(ran.stderr.contains(&named) && ran.stderr.contains(" (sleep)"), "{ran:?}");
         rig.hostler("events").printed(&[&named]);
         rig.logged("so its leftover processes");

@@ -4,16 +4,41 @@ use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
 use crate::{
-    Availability, Blocker, Code, Competitor, Drain, Ending, Event, EventDetails, ExtensionDenied,
-    Limited, Occupant, Outcome, Refusal, Rejection, WaitReason, WaitReasons, and_list, printable,
-    short_list, span,
+    Availability, Blocker, Code, Competitor, Drain, Ending, Event, EventDetails, Exit,
+    ExtensionDenied, Limited, Occupant, Outcome, Refusal, Rejection, WaitReason, WaitReasons,
+    and_list, printable, short_list, span,
 };
 
+/// The signals from 1 up, as Linux numbers them on x86, Arm, POWER and RISC-V.
+const SIGNALS: [&str; 31] = [
+    "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
+    "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG",
+    "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS",
+];
+
 /// The text is worded to follow "it".
+impl Display for Exit {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::SUCCESS => f.write_str("finished"),
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => {
+                write!(f, "was killed by signal {signal}")?;
+                let name = SIGNALS.get(usize::from(signal).wrapping_sub(1));
+                name.iter().try_for_each(|name| write!(f, " (SIG{name})"))
+            }
+        }
+    }
+}
+
+/// The text is worded to follow "it". For a job that was cut short it gives the cause, and not the
+/// exit status that came of it.
 impl Display for Ending {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let exit = Exit::of(self.exit_code, self.signal).map(|exit| exit.to_string());
         f.write_str(match self.outcome {
-            Outcome::Exited => "finished",
+            Outcome::Exited if self.abandoned => "was abandoned before it started",
+            Outcome::Exited => exit.as_deref().unwrap_or("ended with an unknown exit status"),
             Outcome::Released => "was released",
             Outcome::Withdrawn => "was withdrawn",
             Outcome::Expired => "expired with no process",

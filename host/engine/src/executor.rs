@@ -43,7 +43,13 @@ impl hostler_core::Executor for Executor<'_> {
                 self.usage.save(lease.id, store)?;
                 store.close(lease, clock::now())
             }
-            _ => store.save(lease, self.joining.as_deref().map(Job::record)),
+            _ => {
+                // Its figures are final, and the daemon may die during the teardown.
+                if lease.outcome.is_some() {
+                    self.usage.save(lease.id, store)?;
+                }
+                store.save(lease, self.joining.as_deref().map(Job::record))
+            }
         });
         stored.map_err(|refusal| refusal.error)
     }
@@ -70,6 +76,13 @@ impl hostler_core::Executor for Executor<'_> {
     ) {
         if before != ledger.state(lease.id) {
             self.wakers.leases.remove(&lease.id);
+        }
+        // The client has not heard of its grant yet, so its command cannot have started.
+        if lease.job_has_run()
+            && lease.exit.is_none()
+            && let Some(job) = self.isolation.job(lease.id)
+        {
+            job.listen_for_exit();
         }
         self.journal.unsynced |= lease.is_reservation() && *change != Change::InMemory;
         match change {

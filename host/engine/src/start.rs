@@ -52,6 +52,7 @@ pub fn open(setup: Setup) -> Result<(Arc<Engine>, Tasks), Error> {
     let unenforceable = simulation.as_ref().and_then(|simulation| simulation.unenforceable());
     let isolator =
         Arc::new(recovery::isolator(&settings, must_enforce, &store.token()?, unenforceable)?);
+    isolator.probe_exit_sources();
 
     let rebooted = recovery::close_earlier_boots(&store)?;
     recovery::skip_lost_ids(&store, &paths.socket)?;

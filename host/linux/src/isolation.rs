@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use hostler_core::{DeviceNumber, LeaseId};
 use serde::{Deserialize, Serialize};
@@ -12,10 +12,11 @@ use crate::borrowed::{BorrowGuard, BorrowedCgroups};
 use crate::bpf::{Access, Filter, Role};
 use crate::cgroup::{Cgroup, Hierarchy, Version, inescapable_ancestors};
 use crate::error::{Error, Result};
+use crate::exit::{ExitSources, ExitWatch};
 use crate::job::{CgroupRecord, Containment};
 use crate::{Job, JobRecord, Process, describe, process_tree};
 
-/// Something that only newer kernels have. Each is probed, and can be turned off.
+/// Something that not every kernel offers. Each is probed, and can be turned off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Feature {
@@ -23,7 +24,10 @@ pub enum Feature {
     CgroupKill,
     CurrentProcess,
     PeerPidfd,
+    PidfdExit,
     PinnedLinks,
+    ProcessEvents,
+    ZombieExit,
 }
 
 #[derive(Debug)]
@@ -35,6 +39,7 @@ pub struct Isolator {
     pub(crate) hierarchy: std::result::Result<Hierarchy, String>,
     pub(crate) filter: Option<Arc<Filter>>,
     pub(crate) borrowed: BorrowedCgroups,
+    exit_sources: OnceLock<Arc<ExitSources>>,
 }
 
 /// A process that wants a lease, and the cgroup that it is in.
@@ -97,6 +102,7 @@ impl Isolator {
             hierarchy: Err(reason),
             filter: None,
             borrowed: BorrowedCgroups::default(),
+            exit_sources: OnceLock::new(),
         }
     }
 
@@ -111,6 +117,15 @@ impl Isolator {
 
     pub(crate) fn uses(&self, feature: Feature) -> bool {
         !self.disabled.contains(&feature)
+    }
+
+    /// Finds out now, and not for the first job, how this kernel can give a job's exit status.
+    pub fn probe_exit_sources(&self) {
+        self.exit_sources();
+    }
+
+    fn exit_sources(&self) -> &Arc<ExitSources> {
+        self.exit_sources.get_or_init(|| Arc::new(ExitSources::probe(&self.disabled)))
     }
 
     /// Makes these the nodes that need a lease. On cgroup v1 each job must be told as well.
@@ -268,7 +283,17 @@ impl Isolator {
         };
         let use_cgroup_kill = self.uses(Feature::CgroupKill);
         let stderr = process.as_ref().and_then(crate::stderr::Origin::of);
-        Job { record, process, containment, inescapable, use_cgroup_kill, stderr, _borrow: borrow }
+        let exit = ExitWatch::new(self.exit_sources().clone(), record.process);
+        Job {
+            record,
+            process,
+            exit,
+            containment,
+            inescapable,
+            use_cgroup_kill,
+            stderr,
+            _borrow: borrow,
+        }
     }
 
     fn job_name(&self, lease: LeaseId) -> String {

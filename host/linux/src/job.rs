@@ -13,6 +13,7 @@ use crate::bpf::Filter;
 use crate::cgroup::{Cgroup, Version};
 use crate::description::{is_exiting, stat_of};
 use crate::error::{Error, Result};
+use crate::exit::{ExitStatus, ExitWatch};
 use crate::rules::{self, Rules};
 use crate::stderr::Origin;
 use crate::{Process, ProcessId, process_tree};
@@ -59,12 +60,13 @@ pub(crate) enum Containment {
     Removed,
 }
 
-/// Its methods may block, except `allow` and the accessors.
+/// Its methods may block, except `allow`, those for its exit status, and the accessors.
 #[derive(Debug)]
 pub struct Job {
     pub(crate) record: JobRecord,
     /// `None` if it ended while the daemon was down.
     pub(crate) process: Option<Process>,
+    pub(crate) exit: ExitWatch,
     pub(crate) containment: Containment,
     /// The ids of the cgroups above it that its user cannot leave.
     pub(crate) inescapable: Vec<u64>,
@@ -90,6 +92,16 @@ impl Job {
 
     pub fn has_ended(&self) -> bool {
         self.process().is_none_or(Process::has_ended)
+    }
+
+    /// Call it before the command starts. Older kernels tell only those who were listening.
+    pub fn listen_for_exit(&self) {
+        self.exit.listen();
+    }
+
+    /// How the first process ended. It stays pending for at most a moment after that.
+    pub fn exit_status(&self) -> ExitStatus {
+        self.exit.status(self.process())
     }
 
     pub fn cgroup_id(&self) -> Option<u64> {

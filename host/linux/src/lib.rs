@@ -12,6 +12,7 @@ mod description;
 pub mod desktop;
 mod driver_root;
 mod error;
+mod exit;
 mod fence;
 #[cfg(test)]
 mod fuzzing;
@@ -41,6 +42,7 @@ pub use cgroup::{Version, mounted_versions};
 pub use description::{Description, arguments_of, describe, parent_of, variable_of};
 pub use driver_root::{DriverRoot, FileKind};
 pub use error::{Error, Result};
+pub use exit::ExitStatus;
 pub use fence::{Fence, FencePlan, FenceRule};
 pub use isolation::{Caller, Feature, Isolator};
 pub use job::{CgroupRecord, Job, JobRecord};

@@ -87,7 +87,7 @@ fn share_ends_while_its_neighbour_has_the_card_open() {
         let extra = format!("process {} 100", second.pid());
         let id = rig.plug_in(&[gpu("a", 1, 0).with(&extra)]).lease_of(&first).id;
         drop(first);
-        assert!(rig.outcome(id).ends_with("it finished"));
+        assert!(rig.outcome(id).ends_with("it was killed by signal 9 (SIGKILL)"));
         assert_eq!(rig.lease_of(&second.started()).state, LeaseState::Active);
     });
 }

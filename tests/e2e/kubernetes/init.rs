@@ -76,7 +76,7 @@ fn device_that_only_an_init_container_has_stays_leased() {
         (0..3).for_each(|_| reconciled(&kubelet));
         assert_eq!(leases(rig), [("kubernetes".into(), ids[..1].to_vec())]);
         kubelet.set_holdings(Vec::new());
-        assert!(rig.outcome(hostler_core::LeaseId(1)).contains("finished"));
+        assert!(rig.outcome(hostler_core::LeaseId(1)).contains("unknown exit status"));
     });
 }
 

@@ -26,7 +26,7 @@ fn lease_shows_its_pod_everywhere_and_ends_with_it() {
 
         process.kill();
         kubelet.set_holdings(Vec::new());
-        assert!(rig.outcome(lease.id).contains("finished"));
+        assert!(rig.outcome(lease.id).contains("unknown exit status"));
         for (by, name) in
             [("workload", "lab/train/main"), ("namespace", "lab"), ("queue", "kubernetes")]
         {
@@ -49,7 +49,7 @@ fn next_pod_gets_a_device_although_the_ledger_still_has_the_last() {
         let (first, _) = admit(rig, &kubelet, "first", &ids[..2]);
         kubelet.set_holdings(Vec::new());
         let (second, _) = admit(rig, &kubelet, "second", &ids[1..3]);
-        assert!(rig.outcome(first.id).contains("finished"));
+        assert!(rig.outcome(first.id).contains("unknown exit status"));
         assert_eq!(Vec::from_iter(rig.status().leases.iter().map(|it| it.id)), [second.id]);
     });
 }
@@ -107,7 +107,7 @@ fn lease_of_a_pod_that_went_while_the_daemon_was_down_ends_at_once() {
         kubelet.allocate(GPU, &ids[1..2]).unwrap();
         rig.stop(rustix::process::Signal::KILL);
         kubelet.set_holdings(vec![holding("other", "example.com/nic", &[])]);
-        assert!(rig.launch().outcome(gone.id).contains("finished"));
+        assert!(rig.launch().outcome(gone.id).contains("unknown exit status"));
         // This one's pod may be yet to come.
         assert_eq!(rig.status().leases[0].devices[0].as_str(), ids[1]);
     });
@@ -138,7 +138,7 @@ fn lease_outlasts_a_kubelet_that_knows_only_its_static_pods_whatever_the_clock_s
         is_kept(rig);
 
         kubelet.set_holdings(vec![holding("other", "example.com/nic", &[])]);
-        assert!(rig.outcome(lease.id).contains("finished"));
+        assert!(rig.outcome(lease.id).contains("unknown exit status"));
     });
 }
 
@@ -150,7 +150,7 @@ fn lease_of_a_pod_that_went_while_kubelet_was_down_ends_though_no_pod_is_left() 
         let (lease, _) = admit(rig, &kubelet, "train", &healthy(&kubelet, GPU, 8)[..1]);
         drop(kubelet);
         let _kubelet = restart_kubelet(rig, &[]);
-        assert!(rig.outcome(lease.id).contains("finished"));
+        assert!(rig.outcome(lease.id).contains("unknown exit status"));
     });
 }
 
@@ -164,7 +164,7 @@ fn checkpoint_of_an_unknown_format_ends_no_lease_and_the_operator_can() {
         let (first, _) = admit(rig, &kubelet, "train", &ids[..1]);
         kubelet.allocate(GPU, &ids[1..2]).unwrap();
         kubelet.set_holdings(Vec::new());
-        assert!(rig.outcome(first.id).contains("finished"));
+        assert!(rig.outcome(first.id).contains("unknown exit status"));
         let doubt = "so lease 2 is kept";
         rig.until_noted(doubt);
         rig.hostler("release 2").succeeded();

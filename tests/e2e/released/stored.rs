@@ -72,7 +72,7 @@ fn store_of_0_1_0_keeps_its_history_orders_and_reservation_after_a_reboot() {
             has(&events[at], &event);
         }
 
-        let ends = [(1, "it finished"), (2, "it was released"), (4, "reboot"), (5, "reboot")];
+        let ends = [(1, "exit status"), (2, "it was released"), (4, "reboot"), (5, "reboot")];
         for (id, end) in ends {
             assert!(rig.outcome(hostler_core::LeaseId(id)).ends_with(end), "lease {id}");
         }
@@ -111,7 +111,7 @@ fn store_of_0_1_0_keeps_its_fault_waiter_and_past_use_through_an_upgrade() {
     on(NEW_V2, |rig| {
         with_store(rig.boot_as(BOOT));
         // That job's process and cgroup are not on this machine.
-        assert!(rig.outcome(hostler_core::LeaseId(4)).ends_with("it finished"));
+        assert!(rig.outcome(hostler_core::LeaseId(4)).ends_with("unknown exit status"));
         rig.hostler("maintenance end").succeeded();
         let fault = json!({"health": "unhealthy", "reason": "XID 79, fell off the bus"});
         has(&get(rig, "devices")[2], &fault);

@@ -104,6 +104,13 @@ pub struct Ending {
     pub outcome: Outcome,
     /// What went wrong, or who ended it.
     pub detail: Option<String>,
+    /// The code with which its job's first process exited. Null, like `signal`, if that is unknown.
+    pub exit_code: Option<u8>,
+    /// The signal that killed that process.
+    pub signal: Option<u8>,
+    /// True if the process that asked for it went away before it started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub abandoned: bool,
 }
 
 /// A device as it was when granted. The inventory may change under a lease.
@@ -367,7 +374,14 @@ impl Lease {
     }
 
     pub fn ending(&self) -> Ending {
-        Ending { outcome: self.outcome.unwrap_or(Outcome::Exited), detail: self.detail.clone() }
+        let outcome = self.outcome.unwrap_or(Outcome::Exited);
+        Ending {
+            outcome,
+            detail: self.detail.clone(),
+            exit_code: self.exit.and_then(Exit::code),
+            signal: self.exit.and_then(Exit::signal),
+            abandoned: outcome == Outcome::Exited && !self.was_usable(),
+        }
     }
 
     /// When time alone ends it, and how.

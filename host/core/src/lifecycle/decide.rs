@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Context, ExtensionDenied, Now, Policies, Rejection, State, Teardown};
 use crate::{
-    AccountId, EligibleDevices, Event, EventDetails, Grant, Lease, LeaseId, LeaseKind, LeaseState,
-    Options, Outcome, PastUse, Queue, QueuePosition, Request, Situation,
+    AccountId, EligibleDevices, Event, EventDetails, Exit, Grant, Lease, LeaseId, LeaseKind,
+    LeaseState, Options, Outcome, PastUse, Queue, QueuePosition, Request, Situation,
 };
 
 /// One change to one lease.
@@ -249,6 +249,17 @@ impl State {
         } else {
             self.close(lease, now)
         })
+    }
+
+    pub(super) fn exit(&self, id: LeaseId, exit: Option<Exit>, now: Now) -> Option<Transition> {
+        let lease = self.ledger.get(id)?;
+        // Until the command runs, the process is the client, whose status says nothing of the job.
+        let is_news = lease.has_job() && lease.job_has_run() && lease.exit.is_none();
+        if !is_news || exit.is_none() {
+            return self.ending(id, Outcome::Exited, None, now);
+        }
+        let outcome = lease.outcome.or(Some(Outcome::Exited));
+        Some(Transition::new(Change::Force, Lease { outcome, exit, ..lease.clone() }, None))
     }
 
     pub(super) fn closing(&self, id: LeaseId, now: Now) -> Option<Transition> {

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use super::Transition;
 use crate::{
-    Choice, EligibleDevices, Ending, EventDetails, Impossible, Lease, LeaseId, LeaseState, Ledger,
-    Maintenance, Outcome, Queue, Ranking, Request, Situation, Uptime, WaitReasons,
+    Choice, EligibleDevices, Ending, EventDetails, Exit, Impossible, Lease, LeaseId, LeaseState,
+    Ledger, Maintenance, Outcome, Queue, Ranking, Request, Situation, Uptime, WaitReasons,
 };
 
 #[derive(Debug)]
@@ -27,6 +27,9 @@ pub enum Input {
     Correct(Lease),
     /// Ends a lease, perhaps with a cause for its user to read.
     End(LeaseId, Outcome, Option<String>),
+    /// A job's first process has ended, which ends its lease. A lease that has ended already keeps
+    /// its outcome, and gains the exit status if it has none.
+    Exited(LeaseId, Option<Exit>),
     /// Frees the devices of a lease that has ended, without the rest of its teardown.
     Discard(LeaseId),
     /// The result of [`Step::Prepare`].

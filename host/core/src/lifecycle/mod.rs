@@ -89,6 +89,7 @@ impl State {
             Input::Update(lease, details) => Some(self.update(lease, details)?),
             Input::Correct(lease) => Some(Transition::new(Change::Force, lease, None)),
             Input::End(id, outcome, detail) => self.ending(id, outcome, detail, cx.now),
+            Input::Exited(id, exit) => self.exit(id, exit, cx.now),
             Input::Discard(id) => self.closing(id, cx.now),
             Input::Prepared(id, result) => return self.finish_preparing(id, result, cx),
             Input::Finished(id, step) => {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hostler_core::{Lease, LeaseId, LeaseState, Outcome, blocked_by, printable, span};
-use hostler_linux::{Description, Job, describe};
+use hostler_core::{Exit, Input, Lease, LeaseId, LeaseState, Outcome, blocked_by, printable, span};
+use hostler_linux::{Description, ExitStatus, Job, describe};
 use tokio::time::{sleep, timeout};
 
 use crate::Engine;
@@ -45,12 +45,31 @@ pub async fn watch(engine: &Engine, id: LeaseId, job: Arc<Job>) {
     };
     tokio::select! {
         () = while_live => {}
-        () = async { if let Some(process) = job.process() { ends(process).await } } => {}
+        () = first_process_ends(&job) => {}
     }
+    let has_run = engine.state().ledger().get(id).is_some_and(Lease::job_has_run);
+    let exit = if has_run { exit_of(&job).await } else { None };
     let mut state = engine.state();
     state.notes.set_warning(id, None);
     // A job's lease ends even if the store fails.
-    drop(state.release(id, Outcome::Exited));
+    state.send(Input::Exited(id, exit));
+}
+
+async fn first_process_ends(job: &Job) {
+    if let Some(process) = job.process() {
+        ends(process).await;
+    }
+}
+
+/// `None` if the first process still runs, or the kernel cannot say how it ended.
+async fn exit_of(job: &Job) -> Option<Exit> {
+    loop {
+        match job.exit_status() {
+            ExitStatus::Known(exit) => return Some(exit),
+            ExitStatus::Pending if job.has_ended() => sleep(FIRST_POLL).await,
+            ExitStatus::Pending | ExitStatus::Unknown => return None,
+        }
+    }
 }
 
 /// Tells a job that still runs why it is about to be ended, and with it the jobs within it, which
@@ -79,10 +98,31 @@ pub async fn notify(engine: &Engine, lease: &Lease, job: &Job) {
 
 /// Returns when the kernel agrees that nothing is left of a job.
 pub async fn terminate(engine: &Engine, lease: &Lease, job: &Arc<Job>) {
-    let id = lease.id;
     if !lease.job_has_run() {
-        return unconfine(id, job).await;
+        return unconfine(lease.id, job).await;
     }
+    if lease.exit.is_some() {
+        return clear(engine, lease, job).await;
+    }
+    let record_exit = async || {
+        let exit = exit_of(job).await;
+        engine.state().send(Input::Exited(lease.id, exit));
+    };
+    // The other processes may take long to go, and a restart meanwhile would lose the status.
+    let record_early = async {
+        first_process_ends(job).await;
+        record_exit().await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = clear(engine, lease, job) => record_exit().await,
+        () = record_early => {}
+    }
+}
+
+/// Ends the processes of a job that has run, unless they go by themselves.
+async fn clear(engine: &Engine, lease: &Lease, job: &Arc<Job>) {
+    let id = lease.id;
     let has_container = {
         let state = engine.state();
         state.ledger().inner(id).any(|it| state.ledger().get(it).is_some_and(Lease::is_container))

@@ -1,5 +1,6 @@
 //! The state machine on a virtual clock, with a store, a kernel and processes that the test controls.
 
+mod exits;
 mod kinds;
 mod random;
 

@@ -42,6 +42,11 @@ pub fn two_users(vm: &mut Vm, checks: &mut Checks) -> Result<()> {
         first.end()?;
         vm.opens_only(&bob.job(&format!("--device {}", GPUS[0].address()))?, &[GPUS[0]])
     });
+    checks.check("the events give the exit code of a job that failed", || {
+        same("exit code", alice.sh("hostler run --gpus 0 -- sh -c 'exit 3' || echo $?")?, "3")?;
+        let find = "hostler events | grep '(alice) has ended: it exited with code 3'";
+        eventually(|| alice.sh(find).map(drop))
+    });
     Ok(())
 }
 
