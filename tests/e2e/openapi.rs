@@ -38,6 +38,14 @@ fn every_operation_answers_as_it_is_described_and_no_other_does() {
                 "getBackup" => continue,
                 // These need a NodeManager's leases, and have their own tests.
                 "enterYarnLease" | "releaseYarnLease" => continue,
+                // It would make this process a job too.
+                "startJob" => continue,
+                "submitJobs" => {
+                    r#"{"resources": {"gpu": 1}, "name": "a", "runner": "r", "key": "k", "array": [1]}"#
+                }
+                "cancelJobs" | "holdJobs" | "resumeJobs" => r#"{"name": "a"}"#,
+                "getWork" => r#"{"runner": "none"}"#,
+                "reportWork" => r#"{"closed": [9]}"#,
                 "createYarnLease" => {
                     r#"{"container": "c", "application": "a", "user": "u", "key": "0123456789abcdef"}"#
                 }

@@ -24,7 +24,7 @@ use crate::leases::Lease;
 use crate::maintenance::{MaintenanceEnd, Note};
 use crate::overview::Topology;
 use crate::plugins::Plugin;
-use crate::requests::{Extension, NewLease, NewPlacement, Placement};
+use crate::requests::{Entry, Extension, NewLease, NewPlacement, Placement};
 use crate::simulation::Injection;
 use crate::status::Status;
 use crate::usage::{Usage, UsageFilter};
@@ -70,7 +70,11 @@ fn escaped(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
-fn query(filter: &impl Serialize) -> Result<String, Error> {
+pub(crate) fn to_json(body: &impl Serialize) -> Result<Vec<u8>, Error> {
+    serde_json::to_vec(body).map_err(interrupted)
+}
+
+pub(crate) fn query(filter: &impl Serialize) -> Result<String, Error> {
     serde_urlencoded::to_string(filter).map_err(interrupted)
 }
 
@@ -118,6 +122,10 @@ impl Client {
         self.get("/v1/status").await
     }
 
+    pub async fn devices(&mut self) -> Result<Vec<Device>, Error> {
+        self.get("/v1/devices").await
+    }
+
     pub async fn plugins(&mut self) -> Result<Vec<Plugin>, Error> {
         self.get("/v1/plugins").await
     }
@@ -156,8 +164,8 @@ impl Client {
     }
 
     /// Makes this process the job of a lease that has none. On a reservation, it makes a new lease.
-    pub async fn enter(&mut self, id: LeaseId) -> Result<Lease, Error> {
-        self.without_body(Method::POST, &format!("/v1/leases/{id}/enter")).await
+    pub async fn enter(&mut self, id: LeaseId, entry: &Entry) -> Result<Lease, Error> {
+        self.post(&format!("/v1/leases/{id}/enter"), entry).await
     }
 
     /// The lease once it has left `state`, or as it is after `timeout`.
@@ -251,7 +259,7 @@ impl Client {
         self.without_body(Method::DELETE, &format!("/v1/yarn/leases/{id}")).await
     }
 
-    async fn get<T: DeserializeOwned>(&mut self, route: &str) -> Result<T, Error> {
+    pub(crate) async fn get<T: DeserializeOwned>(&mut self, route: &str) -> Result<T, Error> {
         self.without_body(Method::GET, route).await
     }
 
@@ -263,17 +271,16 @@ impl Client {
         self.call(method, route, Vec::new(), Duration::ZERO).await
     }
 
-    async fn post<T: DeserializeOwned>(
+    pub(crate) async fn post<T: DeserializeOwned>(
         &mut self,
         route: &str,
         body: &impl Serialize,
     ) -> Result<T, Error> {
-        let body = serde_json::to_vec(body).map_err(interrupted)?;
-        self.call(Method::POST, route, body, Duration::ZERO).await
+        self.call(Method::POST, route, to_json(body)?, Duration::ZERO).await
     }
 
     /// The daemon may take `extra_time` longer for this answer than for others.
-    async fn call<T: DeserializeOwned>(
+    pub(crate) async fn call<T: DeserializeOwned>(
         &mut self,
         method: Method,
         route: &str,

@@ -1,6 +1,8 @@
 //! Requests for leases and placements.
 
-use hostler_core::{Amount, Amounts, Code, DeviceId, Options, Refusal, RequestSpec, Selector};
+use hostler_core::{
+    Amount, Amounts, Code, DeviceId, JobId, Options, Refusal, RequestSpec, Selector,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -67,10 +69,46 @@ requests! {
         /// An idempotency key. If this user has a live lease with the same key, that lease is
         /// returned.
         pub key: Option<String>,
+        /// The job's name, which every user can see.
+        pub name: Option<String>,
+        /// The job's command line, which only its user and admins can see.
+        pub command: Vec<String>,
+    }
+    NewJobs {
+        /// End each job this long after its lease is granted.
+        pub time_ms: Option<u64>,
+        /// The jobs' name, which every user can see.
+        pub name: String,
+        /// Only for showing. The runner takes the command from the user's own files.
+        pub command: Vec<String>,
+        /// The indexes of an array, in rising order. Without any, this is a single job.
+        pub array: Vec<u32>,
+        /// Only for showing: what each job of the array adds to `command`.
+        pub lines: Vec<String>,
+        /// The path of each job's output, in which `%j` is the job's id, `%A` the array's and `%a`
+        /// the index.
+        pub output: String,
+        /// The most jobs of the array that run at a time.
+        pub max_running: Option<u32>,
+        /// How many more times a job that fails is run.
+        pub retries: u32,
+        /// The jobs and arrays that must succeed first.
+        pub after: Vec<JobId>,
+        /// The jobs and arrays that must end first.
+        pub after_any: Vec<JobId>,
+        pub hold: bool,
+        /// The caller's name for the runner that is to start the jobs.
+        pub runner: String,
+        /// The runner's name for this submission. Sending the same key twice queues it once.
+        pub key: String,
     }
     NewPlacement {
         /// Choose as if only these devices were free.
         pub among: Option<Vec<String>>,
+        /// The job's time limit, on which its estimated start may depend.
+        pub time_ms: Option<u64>,
+        /// If too few devices are free, answer with no devices and an estimate, and do not refuse.
+        pub wait: bool,
     }
 }
 
@@ -94,7 +132,25 @@ pub fn with_topo_policy(mut spec: RequestSpec) -> Result<RequestSpec, Refusal> {
 pub struct Placement {
     pub devices: Vec<DeviceId>,
     pub reason: String,
+    /// Whether a job that was submitted now would not start at once. Always false with `among`.
+    #[serde(default)]
+    pub waits: bool,
+    /// If it `waits`: when it would start if every job before it ran to its time limit.
+    #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<hostler_core::Timestamp>")]
+    pub estimated_start: Option<std::time::SystemTime>,
+    /// If it `waits`: why there is no `estimated_start`.
+    #[serde(default)]
+    pub no_estimate: Option<String>,
     pub simulated: bool,
+}
+
+/// What the job is, if entering a reservation makes one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Entry {
+    pub name: Option<String>,
+    pub command: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]

@@ -20,6 +20,10 @@ pub struct Socket {
 }
 
 impl Socket {
+    pub fn at(path: PathBuf) -> Self {
+        Self { socket: Some(path) }
+    }
+
     /// The path that the user gave, if any.
     pub fn named(&self) -> Option<&Path> {
         self.socket.as_deref()

@@ -14,7 +14,9 @@ const JAVA: &str = "JAVA_TOOL_OPTIONS";
 const IGNORE_UNKNOWN: &str = "-XX:+IgnoreUnrecognizedVMOptions";
 
 /// Returns the variables for the job's command. This process must already be in the job's cgroup.
-pub fn variables() -> Vec<(&'static str, OsString)> {
+pub fn variables(
+    inherited: impl Fn(&'static str) -> Option<OsString>,
+) -> Vec<(&'static str, OsString)> {
     let HiddenLimits { cpus, memory } = HiddenLimits::of_this_process();
     let allowed = sched_getaffinity(None).map_or(u64::MAX, |set| set.count().into());
     let installed = rustix::system::sysinfo();
@@ -23,7 +25,7 @@ pub fn variables() -> Vec<(&'static str, OsString)> {
         cpus: cpus.filter(|&cpus| cpus < allowed),
         memory: memory.filter(|&bytes| u128::from(bytes) < installed),
     };
-    limit_variables(binding, std::env::var_os)
+    limit_variables(binding, inherited)
 }
 
 /// Never overrides what the user or an outer job has set.

@@ -11,10 +11,12 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::{ArgGroup, Args};
-use hostler_api::{Client, Code, Error, Refusal};
-use hostler_core::{LeaseId, LeaseState, and_list, span};
+use hostler_api::{Code, Entry, Error, NewLease, Refusal};
+use hostler_core::{LeaseId, LeaseState, and_list, shortened_command, span};
 
 use crate::connection::{RetryingClient, SOCKET_VARIABLE, Socket};
+use crate::jobs::name;
+use crate::jobs::notify::{self, Watcher};
 use crate::output::note;
 use crate::waiting::{self, until_granted};
 use crate::{cpus, request};
@@ -32,6 +34,8 @@ pub type Environment = BTreeMap<String, Option<String>>;
 pub struct Flags {
     #[command(flatten)]
     request: request::Flags,
+    #[command(flatten)]
+    name: name::Flags,
     /// End the job this long after it starts, like 2h or 1:30:00 [default: the queue's limit]
     #[arg(long, value_name = "DURATION", value_parser = hostler_core::duration::parse)]
     time: Option<Duration>,
@@ -39,11 +43,13 @@ pub struct Flags {
     #[arg(long)]
     bind_cpus: bool,
     /// Run on the devices of this reservation, or of this lease that was made through the API
-    #[arg(long, value_name = "LEASE", group = request::REQUIRED_GROUP)]
+    #[arg(long, value_name = "LEASE", value_parser = request::id, group = request::REQUIRED_GROUP)]
     #[arg(conflicts_with_all = [request::ALL_GROUP, "time", "wait", "no_wait"])]
     lease: Option<u64>,
     #[command(flatten)]
     waiting: waiting::Flags,
+    #[command(flatten)]
+    notify: notify::Flags,
     /// Say which devices were granted, and why
     #[arg(long, short)]
     verbose: bool,
@@ -53,10 +59,11 @@ pub struct Flags {
 }
 
 /// Returns once this process holds the devices.
-pub async fn acquire(client: Client, flags: &Flags) -> anyhow::Result<Environment> {
-    let mut daemon = flags.waiting.client(client);
+pub async fn acquire(flags: &Flags, socket: &Socket) -> anyhow::Result<Environment> {
+    let mut daemon = flags.waiting.client(socket.client());
     loop {
-        let acquired = try_acquire(&mut daemon, flags).await;
+        let watcher = flags.notify.notifier()?.map(|it| Watcher::start(&it, socket)).transpose()?;
+        let acquired = try_acquire(&mut daemon, flags, watcher).await;
         // A launcher may put this process under limits of its own just as it starts.
         match acquired.as_ref().map_err(anyhow::Error::downcast_ref) {
             Err(Some(Error::Refused(Refusal { code: Code::Moved, .. })))
@@ -69,12 +76,20 @@ pub async fn acquire(client: Client, flags: &Flags) -> anyhow::Result<Environmen
     }
 }
 
-async fn try_acquire(daemon: &mut RetryingClient, flags: &Flags) -> anyhow::Result<Environment> {
-    let request = flags.waiting.request(flags.request.spec()?, flags.time);
+async fn try_acquire(
+    daemon: &mut RetryingClient,
+    flags: &Flags,
+    watcher: Option<Watcher>,
+) -> anyhow::Result<Environment> {
+    let (name, command) = (Some(flags.name.name_of(&flags.command)), shown_command(&flags.command));
+    let entry = Entry { name: name.clone(), command: command.clone() };
+    let request =
+        NewLease { name, command, ..flags.waiting.request(flags.request.spec()?, flags.time) };
     let lease = match flags.lease {
-        Some(id) => daemon.send(async |client| client.enter(LeaseId(id)).await).await?,
+        Some(id) => daemon.send(async |client| client.enter(LeaseId(id), &entry).await).await?,
         None => daemon.send(async |client| client.lease(&request).await).await?,
     };
+    watcher.map(|watcher| watcher.follow(lease.id)).transpose()?;
     let waited = lease.state == LeaseState::Waiting;
     if waited {
         // A typing mistake should not surface after hours in the queue.
@@ -103,16 +118,21 @@ async fn try_acquire(daemon: &mut RetryingClient, flags: &Flags) -> anyhow::Resu
     })
 }
 
+/// The command line as `hostler jobs` shows it.
+pub fn shown_command(command: &[OsString]) -> Vec<String> {
+    shortened_command(command.iter().map(|word| word.to_string_lossy()))
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot run {}: {cause}", program.display())]
 pub struct CannotRun {
-    program: OsString,
-    cause: io::Error,
+    pub program: OsString,
+    pub cause: io::Error,
 }
 
 /// Checks only the names that are looked up on the `PATH`. A file that is named by its path may be
 /// built while the job waits.
-fn require_program(program: &OsString) -> Result<(), CannotRun> {
+pub fn require_program(program: &OsString) -> Result<(), CannotRun> {
     let searched =
         !program.as_encoded_bytes().contains(&b'/') && std::env::var_os("PATH").is_some();
     if searched && which::which(program).is_err() {
@@ -125,7 +145,7 @@ fn require_program(program: &OsString) -> Result<(), CannotRun> {
 /// Returns only if it fails.
 pub fn exec(flags: &Flags, environment: Environment, socket: &Socket) -> CannotRun {
     let mut command = Command::new(&flags.command[0]);
-    command.args(&flags.command[1..]).envs(crate::limits::variables());
+    command.args(&flags.command[1..]).envs(crate::limits::variables(std::env::var_os));
     set_variables(&mut command, environment);
     // A `hostler run` inside the job must find the same daemon, from any folder.
     command.envs(socket.absolute().map(|path| (SOCKET_VARIABLE, path)));

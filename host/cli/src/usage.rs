@@ -33,7 +33,7 @@ pub struct Flags {
     csv: bool,
 }
 
-fn parse_time(text: &str) -> Result<SystemTime, String> {
+pub fn parse_time(text: &str) -> Result<SystemTime, String> {
     const EXPECTED: &str =
         "expected a time ago like 7d, or a date in UTC like 2030-01-31 or 2030-01-31T12:00:00";
     let text = text.trim();

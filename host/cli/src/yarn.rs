@@ -124,7 +124,7 @@ pub async fn run(flags: Flags, socket: &Path) -> anyhow::Result<()> {
             };
             let commands = commands.context("Hostler cannot start this container")?;
             let mut bash = process::Command::new("/bin/bash");
-            bash.arg(script).arg(commands).envs(crate::limits::variables());
+            bash.arg(script).arg(commands).envs(crate::limits::variables(std::env::var_os));
             Err(bash.env_remove(KEY_VARIABLE).exec()).context("cannot run bash")
         }
     }

@@ -4,10 +4,37 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::words::words;
-use crate::{Lease, LeaseId, LeaseState, Outcome};
+use crate::{Lease, LeaseId, LeaseState, Outcome, printable};
 
 /// Jobs and leases draw on one series of ids. A job has the id of its first lease.
 pub type JobId = LeaseId;
+
+/// The most characters in a job's name.
+pub const LONGEST_JOB_NAME: usize = 100;
+/// The most bytes of a command line that are kept for showing.
+const LONGEST_COMMAND: usize = 8 << 10;
+
+pub fn is_job_name(name: &str) -> bool {
+    (1..=LONGEST_JOB_NAME).contains(&name.chars().count()) && printable(name) == name
+}
+
+/// Cuts a command line to the length that is kept, and marks the cut with an ellipsis.
+pub fn shortened_command(words: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
+    let (mut kept, mut left) = (Vec::new(), LONGEST_COMMAND);
+    for word in words {
+        let word = word.as_ref();
+        // JSON spends up to six bytes on a control character, and three between two words.
+        let size = |text: &str| text.len() + 5 * text.matches(char::is_control).count() + 3;
+        let Some(rest) = left.checked_sub(size(word)) else {
+            let end = word.floor_char_boundary(left / 6);
+            kept.push(format!("{}…", &word[..end]));
+            break;
+        };
+        kept.push(word.into());
+        left = rest;
+    }
+    kept
+}
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -83,6 +110,17 @@ impl JobState {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn long_command_line_is_cut_and_marked() {
+        assert_eq!(shortened_command(["a", "", "b"]), ["a", "", "b"]);
+        for words in [vec!["é".repeat(9000)], vec![String::new(); 9000], vec!["\u{1}".repeat(4000)]]
+        {
+            let kept = shortened_command(words);
+            assert!(serde_json::to_vec(&kept).unwrap().len() < LONGEST_COMMAND + 10);
+            assert!(kept.last().unwrap().ends_with('…'));
+        }
+    }
 
     #[test]
     fn only_a_command_that_ran_and_exited_by_itself_with_zero_has_succeeded() {

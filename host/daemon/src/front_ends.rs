@@ -24,7 +24,7 @@ pub struct FrontEnds {
 impl FrontEnds {
     pub fn new(engine: &Arc<Engine>) -> Result<Self, Error> {
         Ok(Self {
-            batch: Arc::new(Batch),
+            batch: Batch::new(engine)?,
             containers: Containers::new(engine)?,
             kubernetes: DevicePlugin::new(engine)?,
             yarn: Yarn::new(engine),
@@ -40,6 +40,7 @@ impl FrontEnds {
 
     /// Returns once the engine may grant devices.
     pub async fn start(&self) {
+        self.batch.start_tasks();
         self.containers.start().await;
         hostler_kubernetes::start(&self.kubernetes).await;
         tokio::spawn(self.yarn.clone().refuse_waiters());
@@ -52,6 +53,7 @@ impl FrontEnds {
 
     /// Refuses to let a process enter a lease that has to be entered through its front end.
     pub fn check_enter(&self, lease: &Lease) -> Result<(), Refusal> {
+        hostler_batch::require_not_submitted(lease)?;
         hostler_yarn::require_not_container(lease)
     }
 

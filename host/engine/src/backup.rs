@@ -87,6 +87,7 @@ pub fn restore(file: &Path, state: &Path) -> Result<Restored, Error> {
     let scratch = scratch.map_err(Error::file("write to", state))?;
     let copy = Store::open_copy(file, scratch.path())?;
     copy.forget_preparations()?;
+    copy.hold_batch_jobs(&boot::id()?)?;
     let unreadable = match merge_current_state(state, &copy) {
         Ok(Some(why)) => {
             return Err(Error::Unusable(format!("cannot restore {}: {why}", file.display())));

@@ -45,6 +45,7 @@ mod wakers;
 
 pub use engine::Engine;
 pub use error::{Error, InvalidSetting};
+pub use processes::ends;
 pub use processes::stderr::{STDERR_WORKER, stderr_worker};
 pub use start::{Setup, Tasks, open};
 pub use state::NodeState;

@@ -6,6 +6,7 @@ mod components;
 mod fake_gpus;
 mod files;
 mod job;
+mod jobs;
 mod kernel;
 mod polling;
 mod ran;

@@ -14,6 +14,9 @@ impl Rig {
     pub fn shell(&self, user: Option<u32>, line: &str) -> Command {
         let mut command = self.command("sh".as_ref());
         command.arg("-c").arg(format!("exec {line}"));
+        // A runner keeps its files here, and must leave the machine's systemd alone.
+        let state = self.path(&format!("homes/{}", user.unwrap_or(0)));
+        command.env("XDG_STATE_HOME", state).env("HOSTLER_LINGER", "no");
         if let Some(uid) = user {
             command.uid(uid).gid(uid);
         }

@@ -7,7 +7,7 @@ use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::http::Method;
 use axum::response::{IntoResponse, Response};
-use hostler_api::{Code, Refusal};
+use hostler_api::{Code, LARGEST_SUBMISSION, Refusal};
 use hostler_engine::error::failed;
 use hostler_engine::throttle::Kind;
 use hyper::Request;
@@ -30,6 +30,8 @@ const MAX_HEAD: usize = 16 << 10;
 const MAX_BODY: usize = 64 << 10;
 /// The one route whose answer is a stream.
 const BACKUP: &str = "/v1/backup";
+/// The one route whose request may be large, since it can list a line for each job.
+const JOBS: &str = "/v1/jobs";
 
 pub async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -83,10 +85,13 @@ async fn respond(
     connection: &Connection,
 ) -> Result<Response, Refused> {
     let (head, body) = request.into_parts();
-    let size = body.size_hint().exact().map_or(MAX_BODY, |it| it.min(MAX_BODY as u64) as usize);
+    // Only the socket takes submissions, and only it names a peer.
+    let submits = head.uri.path() == JOBS && head.extensions.get::<Peer>().is_some();
+    let limit = if submits { LARGEST_SUBMISSION } else { MAX_BODY };
+    let size = body.size_hint().exact().map_or(limit, |it| it.min(limit as u64) as usize);
     let _counted = connection.count_body(size);
     // The body is read before the throttle, so that a stalled request delays no other.
-    let body = timeout(REQUEST_TIMEOUT, read(body, size)).await;
+    let body = timeout(REQUEST_TIMEOUT, read(body, size, limit)).await;
     let body =
         body.map_err(|_| Refusal::new(Code::Invalid, "the body did not come within a minute"))??;
     let kind = kind_of(&head.method, head.uri.path());
@@ -102,19 +107,20 @@ fn kind_of(method: &Method, path: &str) -> Kind {
         "/v1/placements" => Kind::Report,
         _ if !method.is_safe() => Kind::Change,
         _ if path.starts_with("/v1/leases/") => Kind::Lookup,
+        _ if path.starts_with("/v1/runners") => Kind::Lookup,
         _ => Kind::Report,
     }
 }
 
 /// Copies each piece, since many small ones would each keep a whole buffer of hyper's alive.
-async fn read(mut body: Incoming, size: usize) -> Result<Vec<u8>, Refusal> {
+async fn read(mut body: Incoming, size: usize, limit: usize) -> Result<Vec<u8>, Refusal> {
     let mut bytes = Vec::with_capacity(size);
     while let Some(frame) = std::future::poll_fn(|it| Pin::new(&mut body).poll_frame(it)).await {
         let unreadable =
             |error| Refusal::new(Code::Invalid, format!("cannot read the body: {error}"));
         let piece = frame.map_err(unreadable)?.into_data().unwrap_or_default();
-        if bytes.len() + piece.len() > MAX_BODY {
-            let why = format!("a request's body may have at most {MAX_BODY} bytes");
+        if bytes.len() + piece.len() > limit {
+            let why = format!("a request's body may have at most {limit} bytes");
             return Err(Refusal::new(Code::TooLarge, why));
         }
         bytes.extend_from_slice(&piece);

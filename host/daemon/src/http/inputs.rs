@@ -6,7 +6,7 @@ use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request, State};
 use axum::http::request::Parts;
-use hostler_api::{Code, Note, Refusal};
+use hostler_api::{Code, Refusal};
 use hostler_core::LeaseId;
 use hostler_engine::Engine;
 use schemars::JsonSchema;
@@ -32,7 +32,9 @@ impl<S: Send + Sync> FromRequestParts<S> for LeasePath {
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refused> {
         let path = Path::from_request_parts(parts, state).await;
-        Ok(path.map_err(|_| Refusal::new(Code::Invalid, "a lease's id is a number"))?.0)
+        Ok(path
+            .map_err(|_| Refusal::new(Code::Invalid, "the id of a lease or a job is a number"))?
+            .0)
     }
 }
 
@@ -98,20 +100,20 @@ impl<T: JsonSchema> Describe for JsonBody<T> {
 }
 
 /// A body that may be left out.
-pub struct OptionalNote(pub Note);
+pub struct OptionalBody<T>(pub T);
 
-impl<S: Send + Sync> FromRequest<S> for OptionalNote {
+impl<S: Send + Sync, T: DeserializeOwned + Default> FromRequest<S> for OptionalBody<T> {
     type Rejection = Refused;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refused> {
         let body = body(request).await?;
-        Ok(Self(if body.is_empty() { Note::default() } else { parse(&body)? }))
+        Ok(Self(if body.is_empty() { T::default() } else { parse(&body)? }))
     }
 }
 
-impl Describe for OptionalNote {
+impl<T: JsonSchema> Describe for OptionalBody<T> {
     fn describe(operation: &mut Operation<'_>) {
-        operation.takes::<Note>(false);
+        operation.takes::<T>(false);
     }
 }
 

@@ -14,7 +14,7 @@ use hostler_engine::throttle::long_poll;
 use hostler_engine::{Engine, plugin_variables};
 use tokio::time::timeout;
 
-use super::inputs::{EngineState, JsonBody, LeasePath, QueryParams};
+use super::inputs::{JsonBody, LeasePath, OptionalBody, QueryParams};
 use super::{Answer, MAX_LONG_POLL, PeerIdentity, Refused};
 use crate::daemon::Daemon;
 use crate::views;
@@ -33,6 +33,8 @@ pub async fn request(
         enter: new.enter,
         reserve: new.reserve,
         key: new.key,
+        name: new.name,
+        command: new.command,
     };
     let engine = &daemon.engine;
     let id =
@@ -49,11 +51,13 @@ pub async fn enter(
     State(daemon): State<Daemon>,
     peer: PeerIdentity,
     LeasePath { id }: LeasePath,
+    OptionalBody(api::Entry { name, command }): OptionalBody<api::Entry>,
 ) -> Answer<api::Lease> {
     let engine = &daemon.engine;
     authorize(&peer.account, engine.state().lease(id)?)?;
     daemon.front_ends.check_enter(engine.state().lease(id)?)?;
-    let id = admission::enter(engine, &peer.account, peer.socket.clone(), id).await?;
+    let id =
+        admission::enter(engine, &peer.account, peer.socket.clone(), id, (name, command)).await?;
     show(&daemon, &peer, id).await
 }
 
@@ -116,13 +120,24 @@ pub async fn end(
 }
 
 pub async fn place(
-    State(engine): EngineState,
+    State(daemon): State<Daemon>,
     peer: PeerIdentity,
     JsonBody(new): JsonBody<NewPlacement>,
 ) -> Answer<api::Placement> {
-    let (devices, reason) =
-        admission::place(&engine, &peer.account, &new.spec()?, new.among).await?;
-    Ok(Json(api::Placement { devices, reason, simulated: engine.simulation.is_some() }))
+    let (engine, spec) = (&daemon.engine, new.spec()?);
+    let time = new.time_ms.map(Duration::from_millis);
+    let later = |state: &hostler_engine::NodeState| daemon.front_ends.batch.later(state);
+    let placed =
+        admission::place(engine, &peer.account, &spec, new.among, time, new.wait, later).await?;
+    let start = placed.start.map(|start| start.map(hostler_engine::clock::shown));
+    Ok(Json(api::Placement {
+        devices: placed.devices,
+        reason: placed.reason,
+        waits: start.is_some(),
+        estimated_start: start.clone().and_then(Result::ok),
+        no_estimate: start.and_then(Result::err),
+        simulated: engine.simulation.is_some(),
+    }))
 }
 
 /// Holds back the answer about a reservation until a power cut could not undo it.
@@ -134,7 +149,7 @@ pub async fn sync_reservation(engine: &Arc<Engine>, lease: api::Lease) -> Answer
 }
 
 /// The lease, with its environment if the peer is the process that is to become the command.
-async fn show(daemon: &Daemon, peer: &PeerIdentity, id: LeaseId) -> Answer<api::Lease> {
+pub async fn show(daemon: &Daemon, peer: &PeerIdentity, id: LeaseId) -> Answer<api::Lease> {
     let mut shown = show_without_cdi(&daemon.engine, peer, id).await?;
     daemon.front_ends.containers.add_variable(id, &mut shown).await;
     Ok(shown)

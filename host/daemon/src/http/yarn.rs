@@ -44,7 +44,7 @@ pub async fn enter(
         let why = format!("that is not the key to lease {id}");
         return Err(Refusal::new(Code::Forbidden, why).into());
     }
-    admission::enter(&engine, &peer.account, peer.socket.clone(), id).await?;
+    admission::enter(&engine, &peer.account, peer.socket.clone(), id, Default::default()).await?;
     show_without_cdi(&engine, &peer, id).await
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 pub use dry_run::place;
 use hostler_core::{
     Code, Input, Lease, LeaseId, LeaseKind, Refusal, Rejection, Request, RequestSpec, Reservation,
-    User,
+    User, shortened_command,
 };
 use hostler_linux::{Caller, Process, boot};
 pub use recount::recount_for;
@@ -44,6 +44,8 @@ pub struct Submission {
     pub reserve: bool,
     /// If the user has a live lease with this key, that is the answer.
     pub key: Option<String>,
+    pub name: Option<String>,
+    pub command: Vec<String>,
 }
 
 /// Grants or queues a new lease. `socket` is the caller's connection.
@@ -53,7 +55,8 @@ pub async fn submit(
     socket: Arc<OwnedFd>,
     new: Submission,
 ) -> Result<LeaseId, Refusal> {
-    let Submission { spec, time, wait, enter, reserve, key } = new;
+    let Submission { spec, time, wait, enter, reserve, key, name, command } = new;
+    name.as_deref().map(spec::check_job_name).transpose()?;
     if key.as_ref().is_some_and(|key| key.len() > MAX_NAME) {
         return spec::invalid(format!("a key may have at most {MAX_NAME} bytes"));
     }
@@ -92,6 +95,7 @@ pub async fn submit(
         }
         require_room(&state, &account)?;
         let mut lease = Lease { key, wait_deadline, ..draft(&state)? };
+        (lease.terms.name, lease.terms.command) = (name, shortened_command(command));
         match caller {
             Some(caller) if reserve => {
                 require_outside(&state, &caller, user, "reserve devices")?;
@@ -123,13 +127,16 @@ pub async fn submit(
     joined.map(|()| id).or_else(|refusal| lease_with_key(&engine.state()).ok_or(refusal))
 }
 
-/// Makes the caller the job of a lease that has no process yet, or of a new one on a reservation.
+/// Makes the caller the job of a lease that has no process yet, or of a new one on a reservation,
+/// which gets this name and command line.
 pub async fn enter(
     engine: &Arc<Engine>,
     account: &Account,
     socket: Arc<OwnedFd>,
     id: LeaseId,
+    (name, command): (Option<String>, Vec<String>),
 ) -> Result<LeaseId, Refusal> {
+    name.as_deref().map(spec::check_job_name).transpose()?;
     let caller = identify(engine, socket).await?;
     let inner = {
         let state = engine.state();
@@ -156,7 +163,8 @@ pub async fn enter(
     let input = move |state: &NodeState| match inner {
         // The lease is built again, since the reservation may have ended during the move.
         Some(inner) => {
-            let lease = Lease { kind: ATTACHED, ..state.lease_on(id, inner)? };
+            let mut lease = Lease { kind: ATTACHED, ..state.lease_on(id, inner)? };
+            (lease.terms.name, lease.terms.command) = (name, shortened_command(command));
             Ok(Input::Submit { lease, wait: false })
         }
         None => Ok(Input::Attach(id)),

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use hostler_core::{
-    Amount, Code, DeviceId, Inventory, Lease, LeaseId, Portion, Queue, Refusal, Request,
-    RequestSpec, Selector, Terms, and_list, is_option_name, printable,
+    Amount, Code, DeviceId, Inventory, LONGEST_JOB_NAME, Lease, LeaseId, Portion, Queue, Refusal,
+    Request, RequestSpec, Selector, Terms, and_list, is_job_name, is_option_name, printable,
 };
 
 use super::options;
@@ -64,6 +64,13 @@ pub fn is_line(text: &str) -> bool {
     (1..=MAX_NAME).contains(&text.len()) && printable(text) == text
 }
 
+pub fn check_job_name(name: &str) -> Result<(), Refusal> {
+    if !is_job_name(name) {
+        return invalid(format!("a job's name is one line of 1 to {LONGEST_JOB_NAME} characters"));
+    }
+    Ok(())
+}
+
 fn check_sizes(spec: &RequestSpec) -> Result<(), Refusal> {
     let RequestSpec { resources, devices, options, .. } = spec;
     let Selector { models, labels, .. } = &spec.select;
@@ -104,9 +111,14 @@ fn check_sizes(spec: &RequestSpec) -> Result<(), Refusal> {
 fn part(spec: &RequestSpec) -> Result<Option<Portion>, Refusal> {
     let fractions = spec.resources.iter().filter(|(_, amount)| amount.whole().is_none());
     if let Some((key, amount)) = fractions.clone().find(|(_, amount)| **amount > Amount::ONE) {
+        let count = amount.0.div_ceil(Amount::ONE.0);
+        let flag = if key == "gpu" { "--gpus ".into() } else { format!("--resource {key}=") };
         return invalid(format!(
-            "cannot lease {}: ask for part of one, or for several with a share of each",
-            amount.named(key)
+            "cannot lease {}, because a lease has the same share of each of its devices: ask for \
+             part of one, or for several with a share of each, like `{flag}{count} --share {}`; \
+             for whole ones, write `{flag}{count}`",
+            amount.named(key),
+            Amount(amount.0 / count)
         ));
     }
     let shares = fractions.map(|(_, amount)| *amount).chain(spec.share).map(Portion::Share);

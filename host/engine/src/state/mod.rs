@@ -5,6 +5,7 @@
 mod devices;
 mod environment;
 mod inventory;
+mod jobs;
 mod leases;
 mod operator;
 
@@ -118,12 +119,30 @@ impl NodeState {
     ) -> Result<(), Refusal> {
         let handled = self.run(job, |machine, cx| machine.handle(input, cx));
         let handled = handled.map_err(|rejection| self.refusal(rejection));
+        self.settle();
+        handled
+    }
+
+    /// Gives the state machine several inputs, and serves no waiter until it has had them all.
+    pub fn handle_all(&mut self, inputs: Vec<Input>) -> Result<(), Refusal> {
+        if inputs.is_empty() {
+            return Ok(());
+        }
+        let mut handled = Ok(());
+        for input in inputs {
+            handled = handled.and(self.run(None, |machine, cx| machine.handle(input, cx)));
+        }
+        let handled = handled.map_err(|rejection| self.refusal(rejection));
+        self.settle();
+        handled
+    }
+
+    fn settle(&mut self) {
         self.run(None, State::settle);
         let due = self.leases.next_tick(boot::uptime());
         if due.is_some_and(|due| self.wakers.timer_due.is_none_or(|set| due < set)) {
             self.wakers.timer.notify_one();
         }
-        handled
     }
 
     /// Handles an input whose result nobody needs. The state machine retries failed writes.

@@ -21,7 +21,7 @@ pub(super) struct BootClock {
     stepped: i64,
     noted: i64,
     /// Leases with a higher id began in this boot.
-    last_earlier: i64,
+    pub last_earlier: i64,
     /// The leases that were live when this clock started.
     carried: Vec<i64>,
 }

@@ -3,11 +3,13 @@
 //! A commit reaches the kernel but is not synced. That is enough for jobs, which end with the boot
 //! anyway, and a power cut cannot corrupt the database. [`Disk`] syncs everything else.
 
+mod batch;
 mod copies;
 mod dating;
 mod events;
 mod files;
 mod health;
+mod jobs;
 mod leases;
 mod log;
 mod merge;
@@ -22,11 +24,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use batch::{BatchJob, Plan, Submission};
 pub use events::{EventQuery, StoredEvent};
 pub use files::Disk;
 use files::Files;
 pub use health::HealthRecords;
 use hostler_core::{DeviceNumber, Findings, Lease, Outcome, Uptime};
+pub use jobs::{FoundJob, JobOrigin, JobQuery};
 pub use leases::StoredJob;
 use log::Pairing;
 pub use log::is_backup;
@@ -256,7 +260,9 @@ impl Store {
                 }
                 let began = lease.grant.as_ref().map_or(lease.created, |grant| grant.time);
                 let ended = until.unwrap_or(began.max(seen.min(now)));
+                // A job that had exited keeps that outcome, or its success would read as a failure.
                 let outcome = Some(until.map_or(Outcome::Reboot, |_| Outcome::OutOfTime));
+                let outcome = if lease.exit.is_some() { lease.outcome.or(outcome) } else { outcome };
                 let lease = Lease { outcome, ..lease };
                 leases::write_lease(db, &lease, Some(ended))?;
                 closed.push((lease, ended));

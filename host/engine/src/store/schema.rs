@@ -89,17 +89,19 @@ pub const STEPS: &[&str] = &[
         plan    TEXT NOT NULL,  -- JSON
         closed  INTEGER         -- set once its runner has heard that every job has ended
     ) STRICT;
-    CREATE INDEX open_submissions ON submissions (id) WHERE closed IS NULL;
+    CREATE INDEX submissions_by_closing ON submissions (closed);
 
     CREATE TABLE batch_jobs (
         id          INTEGER PRIMARY KEY,
         submission  INTEGER NOT NULL,
         array_index INTEGER,
-        line        TEXT,              -- its line of the user's file
+        line        TEXT,     -- its line of the user's file
         state       TEXT NOT NULL,
-        lease       INTEGER,           -- its current, last or next lease
-        attempts    INTEGER NOT NULL,
-        excused     INTEGER NOT NULL,  -- how many of those used up no retry
+        lease       INTEGER,  -- its current, last or next lease
+        attempts    INTEGER NOT NULL DEFAULT 0,
+        excused     INTEGER NOT NULL DEFAULT 0,  -- how many of those used up no retry
+        cancelled   INTEGER NOT NULL DEFAULT 0,  -- 1 if it is to end with its present lease
+        pid         INTEGER,
         reason      TEXT,
         exit_code   INTEGER,
         signal      INTEGER,

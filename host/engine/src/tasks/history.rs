@@ -7,7 +7,7 @@ use hostler_linux::boot;
 use tokio::time::sleep;
 
 use crate::error::failed;
-use crate::{Engine, clock};
+use crate::{Engine, clock, store};
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60 * 60);
 const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(20);
@@ -27,8 +27,11 @@ pub async fn prune(engine: Arc<Engine>) {
         let now = now.min(pruned + MAX_CLOCK_JUMP + 2 * began.elapsed());
         let stored = engine.state().journal.store().set_json_fact(PRUNED_FACT, &now.max(pruned));
         drop(stored.map_err(failed));
-        let prune_batch =
-            || engine.state().journal.store().drop_old_leases(engine.settings().history.keep, now);
+        let prune_batch = || {
+            let state = engine.state();
+            let (store, keep) = (state.journal.store(), state.settings.history.keep);
+            Ok::<_, store::Error>(store.drop_old_leases(keep, now)? || store.drop_old_submissions()?)
+        };
         while prune_batch().map_err(failed).unwrap_or(false) {
             sleep(PAUSE_BETWEEN_BATCHES).await;
         }

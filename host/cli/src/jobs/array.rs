@@ -1,0 +1,117 @@
+//! Reads the two forms of an array: a list of indexes, and a file with a job on each line.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use hostler_api::{LARGEST_SUBMISSION, MOST_JOBS_PER_USER};
+
+/// Leaves room for the escapes and the other fields of a submission.
+const LARGEST_FILE: usize = LARGEST_SUBMISSION / 2;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Indexes {
+    pub indexes: BTreeSet<u32>,
+    pub max_running: Option<u32>,
+}
+
+/// Reads Slurm's form, like `0-99`, `1,3,10-20:2` or `0-99%4`.
+pub fn parse_indexes(text: &str) -> Result<Indexes, String> {
+    let number = |text: &str| {
+        let expected = "expected indexes like 0-99, 1,3,5 or 0-99:10, and %4 to run 4 at a time";
+        text.trim().parse::<u32>().or(Err(expected))
+    };
+    let (list, most) = text.split_once('%').map_or((text, None), |(list, most)| (list, Some(most)));
+    let max_running = most.map(number).transpose()?;
+    if max_running == Some(0) {
+        return Err("%0 would let no job run; leave it out for no limit".into());
+    }
+    let mut indexes = BTreeSet::new();
+    for part in list.split(',') {
+        let (range, step) = part.split_once(':').unwrap_or((part, "1"));
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (first, last, step) = (number(first)?, number(last)?, number(step)?);
+        if first > last || step == 0 {
+            return Err(format!("{} has no index; write a range like 0-99", part.trim()));
+        }
+        indexes.extend((first..=last).step_by(step as usize).take(MOST_JOBS_PER_USER + 1));
+        if indexes.len() > MOST_JOBS_PER_USER {
+            return Err(format!("an array has at most {MOST_JOBS_PER_USER} jobs"));
+        }
+    }
+    Ok(Indexes { indexes, max_running })
+}
+
+/// Returns each job's line by its number. `-` is the standard input.
+pub fn read_lines(file: &Path) -> anyhow::Result<BTreeMap<u32, String>> {
+    let read = || {
+        let source: Box<dyn Read> =
+            if file == "-" { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
+        let mut bytes = Vec::new();
+        source.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
+        parse_lines(&bytes)
+    };
+    read().with_context(|| format!("cannot read the jobs in {}", file.display()))
+}
+
+fn parse_lines(bytes: &[u8]) -> anyhow::Result<BTreeMap<u32, String>> {
+    if bytes.len() > LARGEST_FILE {
+        bail!("it is larger than {} MiB", LARGEST_FILE >> 20);
+    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed || text.contains('\0') {
+        bail!("it is not UTF-8 text; save it as UTF-8");
+    }
+    let text = text.replace("\r\n", "\n");
+    let (mut jobs, mut continued) = (BTreeMap::<u32, String>::new(), None);
+    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+        if line.trim().is_empty() || continued.is_none() && line.trim_start().starts_with('#') {
+            continued = None;
+            continue;
+        }
+        let first = continued.take().unwrap_or(number);
+        let mut line = if first == number { line.trim() } else { line.trim_end() };
+        if (line.len() - line.trim_end_matches('\\').len()) % 2 == 1 {
+            (line, continued) = (&line[..line.len() - 1], Some(first));
+        }
+        *jobs.entry(first).or_default() += line;
+    }
+    match jobs.len() {
+        0 => bail!("it has only blank lines and comments"),
+        count if count > MOST_JOBS_PER_USER => {
+            bail!("it has {count} jobs, and an array has at most {MOST_JOBS_PER_USER}")
+        }
+        _ => Ok(jobs),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn indexes_are_read_as_slurm_reads_them() {
+        let expected = Indexes { indexes: [1, 3, 10, 14, 18].into(), max_running: Some(4) };
+        assert_eq!(parse_indexes("3, 1,10-20:4,3%4"), Ok(expected));
+        for bad in ["", "9-1", "1-5:0", "1-5%0", "-3", "a", "1,,2", "0-4294967295"] {
+            assert!(parse_indexes(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn file_gives_the_same_jobs_however_it_was_saved() {
+        let text = "# rates\n--lr 1 é\n\n  --lr 2 \\\n --seed 3  \n--dir a\\\\\n";
+        let jobs = [(2, "--lr 1 é"), (4, "--lr 2  --seed 3"), (6, r"--dir a\\")];
+        let jobs = BTreeMap::from(jobs.map(|(number, line)| (number, line.to_owned())));
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let wide = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
+        for bytes in
+            [text.as_bytes(), windows.as_bytes(), &wide, text.replace('\n', "\r").as_bytes()]
+        {
+            assert_eq!(parse_lines(bytes).unwrap(), jobs);
+        }
+        assert!(parse_lines(b"caf\xe9").unwrap_err().to_string().contains("UTF-8"));
+    }
+}

@@ -1,0 +1,146 @@
+//! A user's runner: the process of their own that starts their submitted jobs.
+
+mod launch;
+mod link;
+mod login;
+mod serve;
+mod settings;
+mod spool;
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{Read, Seek};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, bail};
+pub use launch::{LAUNCH_WORKER, launch};
+use nix::unistd::{Gid, Group};
+pub use serve::serve;
+pub use settings::Settings;
+pub use spool::{Spool, Spooled};
+
+use crate::connection::Socket;
+use crate::output::{self, note};
+
+/// The hidden command that is the runner.
+pub const RUNNER_WORKER: &str = "runner-worker";
+/// The file in a runner's folder that says what will end the runner early, if anything will.
+const WARNING: &str = "warning";
+const LARGEST_LOG: u64 = 1 << 20;
+
+/// Starts the runner unless it is running, and says if it will not outlive a logout.
+pub async fn ensure(spool: &Spool, socket: &Socket) -> anyhow::Result<()> {
+    let runners = socket.client().runners().await?;
+    if runners.iter().any(|it| it.runner == spool.runner() && it.pid.is_none()) {
+        start(spool, socket)?;
+    }
+    warn(spool);
+    Ok(())
+}
+
+/// `hostler runner`: starts each of the user's runners that has work and is not running, or that
+/// can now be kept alive past a logout.
+pub async fn revive(socket: &Socket) -> anyhow::Result<()> {
+    let runners = if Spool::any_has_work() { socket.client().runners().await? } else { Vec::new() };
+    if runners.is_empty() {
+        note("no runner is needed, because you have no submitted job left");
+    }
+    for runner in runners {
+        let Some(spool) = Spool::named(&runner.runner) else {
+            let root = Spool::root();
+            note(format!(
+                "runner {} is not in {}, so it is not started here",
+                runner.runner,
+                root.display()
+            ));
+            continue;
+        };
+        let can_be_safer = spool.folder.join(WARNING).exists() && login::lingers();
+        match runner.pid.filter(|_| !can_be_safer) {
+            Some(pid) => note(format!("runner {} is running as process {pid}", runner.runner)),
+            None => {
+                start(&spool, socket)?;
+                note(format!("started runner {}", runner.runner));
+            }
+        }
+        warn(&spool);
+    }
+    Ok(())
+}
+
+/// Starts the user's missing runners on the way to something else. If that fails, the jobs
+/// themselves say that they have no runner.
+pub async fn revive_quietly(socket: &Socket) {
+    if !Spool::any_has_work() || std::env::var_os("HOSTLER_LEASE").is_some() {
+        return;
+    }
+    let runners = socket.client().runners().await.unwrap_or_default();
+    for runner in runners.iter().filter(|runner| runner.pid.is_none()) {
+        if let Some(Err(error)) = Spool::named(&runner.runner).map(|it| start(&it, socket)) {
+            output::warning(&format!("{error:#}"));
+        }
+    }
+}
+
+fn warn(spool: &Spool) {
+    fs::read_to_string(spool.folder.join(WARNING)).iter().for_each(|text| output::warning(text));
+}
+
+/// Returns once the daemon knows the new runner.
+fn start(spool: &Spool, socket: &Socket) -> anyhow::Result<()> {
+    let socket = std::path::absolute(socket.path())?;
+    let login::Start { prefix, warning } = login::prepare(&socket);
+    let own = [
+        std::env::current_exe()?,
+        RUNNER_WORKER.into(),
+        spool.folder.clone(),
+        "--socket".into(),
+        socket,
+    ];
+    let words = Vec::from_iter(prefix.into_iter().map(OsString::from).chain(own.map(Into::into)));
+    let words = in_group_of(spool, words);
+
+    let path = spool.log();
+    if path.metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
+        fs::rename(&path, path.with_extension("old"))?;
+    }
+    let log = File::options().create(true).read(true).append(true).open(&path);
+    let mut log = log.with_context(|| format!("cannot write to {}", path.display()))?;
+    let start_of_log = log.seek(std::io::SeekFrom::End(0))?;
+    let mut command = Command::new(&words[0]);
+    // The runner outlives this submission, and must not pass its secrets on to later ones.
+    command.args(&words[1..]).env_clear().envs([login::runtime_folder()]);
+    command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log.try_clone()?);
+    let mut runner = command.spawn().context("cannot start your runner")?;
+    let mut answer = Vec::new();
+    if let Some(output) = runner.stdout.take() {
+        output.take(serve::READY.len() as u64).read_to_end(&mut answer)?;
+    }
+    if answer != serve::READY.as_bytes() {
+        log.seek(std::io::SeekFrom::Start(start_of_log))?;
+        let said = std::io::read_to_string(log)?;
+        bail!("cannot start your runner: {}", said.trim().trim_start_matches("error: "));
+    }
+    match warning {
+        Some(text) => fs::write(spool.folder.join(WARNING), text)?,
+        None => drop(fs::remove_file(spool.folder.join(WARNING))),
+    }
+    Ok(())
+}
+
+/// Has `sg` start a runner whose jobs were submitted after `newgrp`, if it is started from elsewhere.
+fn in_group_of(spool: &Spool, words: Vec<OsString>) -> Vec<OsString> {
+    let wrapped = || {
+        let gid = spool.read(&spool.keys().next()?).ok()?.settings.gid;
+        let is_member = rustix::process::getgroups().ok()?.iter().any(|it| it.as_raw() == gid);
+        if gid == rustix::process::getegid().as_raw() || !is_member {
+            return None;
+        }
+        let group = Group::from_gid(Gid::from_raw(gid)).ok()??.name;
+        let words: Vec<&str> = words.iter().map(|word| word.to_str()).collect::<Option<_>>()?;
+        let line = format!("exec {}", shlex::try_join(words).ok()?);
+        Some(vec![which::which("sg").ok()?.into(), group.into(), "-c".into(), line.into()])
+    };
+    wrapped().unwrap_or(words)
+}

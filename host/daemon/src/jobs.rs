@@ -1,0 +1,188 @@
+//! The list of jobs: the store's rows, with what only the running daemon knows of the live ones.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use hostler_api::{self as api, JobFilter, MOST_JOBS_LISTED, output_path};
+use hostler_core::{
+    Code, Exit, JobId, JobState, Lease, LeaseId, LeaseState, NoEstimate, Refusal, and_list,
+};
+use hostler_engine::accounts::Account;
+use hostler_engine::clock;
+use hostler_engine::runtime::off_thread;
+use hostler_engine::store::{FoundJob, JobOrigin, JobQuery};
+
+use crate::daemon::Daemon;
+use crate::views;
+
+/// An array repeats its command for each job. Beyond this many bytes, commands and paths are left out.
+const PRIVATE_BYTES: usize = 8 << 20;
+
+#[derive(Default)]
+struct Live {
+    leases: BTreeMap<LeaseId, api::Lease>,
+    /// By submission: why its jobs have no lease yet.
+    backlog: BTreeMap<JobId, String>,
+    /// By waiting lease, and by job for those that have no lease yet.
+    estimates: BTreeMap<JobId, Result<SystemTime, NoEstimate>>,
+}
+
+pub async fn list(
+    daemon: &Daemon,
+    account: Account,
+    filter: JobFilter,
+) -> Result<Vec<api::Job>, Refusal> {
+    let (query, stepped) = (query(filter)?, clock::measure_steps());
+    let found = daemon.engine.read_store(move |store| store.find_jobs(&query, stepped)).await?;
+    let any_live = found.iter().any(|job| !job.state.is_over());
+    let live = if any_live { Live::of(daemon) } else { Live::default() };
+    Ok(off_thread(move || {
+        let mut left = PRIVATE_BYTES;
+        let show = |found| {
+            let mut job = view(found, &live)?;
+            let texts = job.command.iter().flatten().chain(&job.output);
+            let size: usize = texts.map(|text| text.len() + size_of::<String>()).sum();
+            if (account.admin || account.user.uid == job.uid) && size <= left {
+                left -= size;
+            } else {
+                (job.command, job.output) = (None, None);
+            }
+            Some(job)
+        };
+        found.into_iter().filter_map(show).collect()
+    })
+    .await)
+}
+
+fn query(filter: JobFilter) -> Result<JobQuery, Refusal> {
+    let JobFilter { id, array_index, user, name, state, since_ms, until_ms, limit } = filter;
+    let states = state.iter().flat_map(|list| list.split(',')).map(|word| {
+        let why = || format!("there is no state {word:?}, only {}", and_list(JobState::ALL));
+        JobState::from_word(word.trim()).ok_or_else(|| Refusal::new(Code::Invalid, why()))
+    });
+    let time = |millis| SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
+    Ok(JobQuery {
+        states: states.collect::<Result<_, _>>()?,
+        since: since_ms.map(time),
+        until: until_ms.map(time),
+        limit: limit.unwrap_or(MOST_JOBS_LISTED).min(MOST_JOBS_LISTED) as usize,
+        id,
+        array_index,
+        user,
+        name,
+    })
+}
+
+impl Live {
+    fn of(daemon: &Daemon) -> Self {
+        let (state, batch) = (daemon.engine.state(), &daemon.front_ends.batch);
+        let leases = views::leases(&daemon.engine, &state);
+        Self {
+            leases: leases.into_iter().map(|lease| (lease.id, lease)).collect(),
+            backlog: batch.backlog(&state).into_iter().map(|it| (it.id, it.reason)).collect(),
+            estimates: state.estimates(&batch.later(&state)),
+        }
+    }
+}
+
+fn view(found: FoundJob, live: &Live) -> Option<api::Job> {
+    let FoundJob { id, state, created, started, ended, origin, lease, utilisation, peak_memory } =
+        found;
+    let draft;
+    let terms: &Lease = match (&lease, &origin) {
+        (Some(lease), _) => lease,
+        (None, JobOrigin::Batch { submission, .. }) => {
+            draft = submission.lease(id, id, created);
+            &draft
+        }
+        (None, JobOrigin::Lease) => return None,
+    };
+    let held = if started.is_some() { terms.devices() } else { &[] };
+    let workload = terms.terms.workload.as_ref().map(ToString::to_string);
+    let mut job = api::Job {
+        id,
+        name: terms.terms.name.clone().or(workload).unwrap_or_default(),
+        user: terms.user.name.clone(),
+        uid: terms.user.uid,
+        state,
+        reason: format!("it {}", terms.ending()),
+        exit_code: None,
+        signal: None,
+        command: Some(terms.terms.command.clone()).filter(|words| !words.is_empty()),
+        output: None,
+        batch: false,
+        array: None,
+        array_index: None,
+        attempts: started.is_some().into(),
+        lease: lease.as_ref().map(|lease| lease.id),
+        within: terms.within,
+        queue: terms.terms.queue.clone(),
+        request: terms.request.clone(),
+        time_ms: terms.terms.time.map(|time| time.as_millis() as u64),
+        devices: held.iter().map(|held| held.id.clone()).collect(),
+        created,
+        started,
+        ended,
+        estimated_start: None,
+        no_estimate: None,
+        utilisation,
+        peak_memory,
+    };
+    let mut exit = if started.is_some() { terms.exit } else { None };
+    let mut last_attempt = None;
+    if let JobOrigin::Batch { submission, job: row, line } = origin {
+        let plan = &submission.plan;
+        job.command = Some(plan.command.iter().cloned().chain(line).collect());
+        job.output = Some(output_path(&plan.output, id, submission.id, row.array_index));
+        job.array = row.array_index.map(|_| submission.id);
+        (job.batch, job.array_index, job.attempts) = (true, row.array_index, row.attempts);
+        exit = row.exit;
+        job.reason = match state {
+            JobState::Waiting => {
+                last_attempt = row.reason;
+                live.backlog.get(&submission.id).cloned().unwrap_or_default()
+            }
+            JobState::Held => row.reason.unwrap_or_else(|| "it was submitted as held".into()),
+            _ => row.reason.unwrap_or_default(),
+        };
+    }
+    if state.is_over() {
+        (job.exit_code, job.signal) = (exit.and_then(Exit::code), exit.and_then(Exit::signal));
+    } else {
+        add_live(&mut job, live);
+    }
+    job.reason.extend(last_attempt.map(|last| format!("; {last}")));
+    Some(job)
+}
+
+fn add_estimate(job: &mut api::Job, estimate: Option<&Result<SystemTime, NoEstimate>>) {
+    match estimate {
+        Some(Ok(time)) => job.estimated_start = Some(clock::shown(*time)),
+        Some(Err(why)) => job.no_estimate = Some(why.to_string()),
+        None => job.no_estimate = Some(job.reason.clone()),
+    }
+}
+
+fn add_live(job: &mut api::Job, live: &Live) {
+    match (job.state, job.lease.and_then(|id| live.leases.get(&id))) {
+        (JobState::Held, _) => job.no_estimate = Some("it is held".into()),
+        (JobState::Waiting, Some(lease)) if lease.state == LeaseState::Waiting => {
+            job.reason.clone_from(&lease.reason);
+            add_estimate(job, live.estimates.get(&lease.id));
+        }
+        (JobState::Waiting, Some(lease)) => {
+            job.reason = "it has its devices, and is about to start".into();
+            job.estimated_start = lease.granted;
+        }
+        (JobState::Waiting, None) => add_estimate(job, live.estimates.get(&job.id)),
+        (_, Some(lease)) => {
+            job.reason.clone_from(&lease.reason);
+            let sum = |seconds: fn(&api::DeviceUse) -> f64| lease.usage.iter().map(seconds).sum();
+            let (used, measured): (f64, f64) =
+                (sum(|it| it.used_seconds), sum(|it| it.measured_seconds));
+            job.utilisation = (measured > 0.0).then(|| used / measured);
+            job.peak_memory = lease.usage.iter().filter_map(|it| it.peak_memory).max();
+        }
+        (_, None) => job.reason = "its process has just ended".into(),
+    }
+}

@@ -1,0 +1,246 @@
+//! Keeps the jobs' leases in step with the jobs: it judges the leases that have closed, ends those
+//! that are no longer wanted, and gives the next jobs theirs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use hostler_core::{Code, Input, JobId, JobState, Lease, LeaseId, LeaseState, Outcome, Refusal};
+use hostler_engine::store::BatchJob;
+use hostler_engine::{NodeState, clock};
+use hostler_linux::boot;
+
+use crate::attempts;
+use crate::queue::{Group, Queue, RunnerId};
+
+/// How many equal jobs of one user wait as leases. That is enough for the ledger to fill devices
+/// that become free together, and it keeps a large array from costing a lease for each job.
+const WAITING_LEASES: usize = 8;
+/// How many leases one pass makes, so that requests are answered in between.
+const LEASED_AT_ONCE: usize = 32;
+/// How long a runner has to report an exit status that the kernel did not give.
+const REPORT_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Scheduler {
+    pub queue: Queue,
+    /// The process of each runner that is running.
+    pub runners: BTreeMap<RunnerId, i32>,
+    /// The runners that may have outlived the last daemon, and have yet to call this one.
+    pub expected: BTreeSet<RunnerId>,
+    /// When the latest finished health check began.
+    pub checked: Option<Instant>,
+    /// When each job that has yet to be judged was first seen with its lease closed.
+    closed: BTreeMap<JobId, Instant>,
+    false_starts: BTreeMap<JobId, u32>,
+}
+
+/// What a pass has left undone.
+#[derive(Default)]
+pub struct Pending {
+    /// More jobs can have leases now.
+    pub leases: bool,
+    /// A job has failed, and its devices must be checked before it is judged.
+    pub check: bool,
+    /// A job's exit status may still be reported.
+    pub report: bool,
+}
+
+impl Scheduler {
+    pub fn load(state: &mut NodeState) -> Result<Self, Refusal> {
+        let mut this = Self::default();
+        let submissions = state.read(|store| store.open_submissions())?;
+        if !submissions.is_empty() {
+            state.write(|store| store.forget_old_lease_ids())?;
+        }
+        for submission in submissions {
+            let states = state.read(|store| store.job_states(submission.id))?;
+            let ended = || states.iter().map(|&(state, _)| state).filter(|it| it.is_over());
+            let group = this.queue.open(submission);
+            group.has_started = ended().any(|state| state != JobState::Cancelled);
+            group.has_failure = ended().any(|state| state != JobState::Succeeded);
+        }
+        for mut job in state.read(|store| store.unfinished_batch_jobs())? {
+            let lease = job.lease.map(|id| state.read(|store| store.lease(id))).transpose()?;
+            let is_leased = lease.flatten().is_some_and(|it| it.terms.job == Some(job.id));
+            // The last daemon may have died before it used an id, which is then not kept for the job.
+            if !is_leased && job.lease != Some(job.id) {
+                job.lease = None;
+            }
+            let is_leased = is_leased || job.state == JobState::Running;
+            this.queue.put(job, is_leased);
+        }
+        this.expected = this.queue.runners().cloned().collect();
+        let is_orphan = |lease: &&Lease| {
+            let job = lease.terms.job.map(|job| this.queue.job(job));
+            job.is_some_and(|job| job.is_none_or(|(_, job)| job.lease != Some(lease.id)))
+        };
+        let orphans = state.ledger().leases().filter(is_orphan).filter(|it| !it.has_job());
+        let ends = orphans.map(|lease| Input::End(lease.id, Outcome::Withdrawn, None)).collect();
+        state.handle_all(ends).map(|()| this)
+    }
+
+    /// Stores jobs, each with whether it has a lease, and then applies them.
+    pub fn save(
+        &mut self,
+        state: &mut NodeState,
+        jobs: Vec<(BatchJob, bool)>,
+    ) -> Result<(), Refusal> {
+        if !jobs.is_empty() {
+            let (jobs, leased): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
+            state.write(|store| store.save_batch_jobs(&jobs))?;
+            jobs.into_iter().zip(leased).for_each(|(job, leased)| self.queue.put(job, leased));
+        }
+        Ok(())
+    }
+
+    pub fn pass(&mut self, state: &mut NodeState) -> Result<Pending, Refusal> {
+        let ends = self.unwanted_leases(state, None);
+        state.handle_all(ends)?;
+        let mut pending = self.judge_closed(state)?;
+        self.resolve_dependencies(state)?;
+        pending.leases = self.lease_next(state)?;
+        Ok(pending)
+    }
+
+    /// The inputs that end the leases of jobs that are cancelled or held, or that nobody could start.
+    pub fn unwanted_leases(&self, state: &NodeState, cancellation: Option<&str>) -> Vec<Input> {
+        let end = |(group, job): (&Group, &BatchJob)| {
+            let lease = state.ledger().get(job.lease?).filter(|it| it.outcome.is_none())?;
+            if job.cancelled {
+                return Some(Input::End(lease.id, Outcome::Released, cancellation.map(Into::into)));
+            }
+            let is_stranded = job.state == JobState::Waiting
+                && !lease.has_job()
+                && !self.runners.contains_key(&group.runner)
+                && !self.expected.contains(&group.runner);
+            (job.state == JobState::Held || is_stranded).then_some(Input::End(
+                lease.id,
+                Outcome::Withdrawn,
+                None,
+            ))
+        };
+        self.queue.leased().filter_map(end).collect()
+    }
+
+    fn judge_closed(&mut self, state: &mut NodeState) -> Result<Pending, Refusal> {
+        let (mut pending, mut judged, now) = (Pending::default(), Vec::new(), boot::wall_clock());
+        for (group, job) in self.queue.leased() {
+            if job.lease.is_some_and(|id| state.ledger().get(id).is_some()) {
+                continue;
+            }
+            let id = job.lease.unwrap_or(job.id);
+            // A short `history.keep` may have dropped the lease.
+            let lease = state.read(|store| store.lease(id))?.unwrap_or_else(|| Lease {
+                outcome: Some(Outcome::Exited),
+                ..group.submission.lease(job.id, id, now)
+            });
+            if job.state != JobState::Running {
+                if lease.outcome == Some(Outcome::Expired) {
+                    // The runner is stopped or stuck. It counts as running again when it next calls.
+                    self.runners.remove(&group.runner);
+                }
+                let count = self.false_starts.entry(job.id).or_default();
+                *count += u32::from(attempts::is_false_start(&lease));
+                judged.push((attempts::after_no_attempt(job, &lease, *count, now), false));
+                continue;
+            }
+            let closed = *self.closed.entry(job.id).or_insert_with(Instant::now);
+            match attempts::state_after(job, &lease) {
+                JobState::Ended if closed.elapsed() < REPORT_TIME => pending.report = true,
+                JobState::Failed if self.checked.is_none_or(|at| at < closed) => {
+                    pending.check = true;
+                }
+                _ => {
+                    let (retries, fault) =
+                        (group.submission.plan.retries, state.fault_under(&lease));
+                    let ended = state.read(|store| store.lease_end(id))?.unwrap_or(now);
+                    let ended = ended.max(job.started.unwrap_or(ended));
+                    judged
+                        .push((attempts::after_attempt(job, &lease, retries, fault, ended), false));
+                }
+            }
+        }
+        self.save(state, judged)?;
+        self.closed.retain(|&id, _| self.queue.is_leased(id));
+        self.false_starts.retain(|&id, count| {
+            *count > 0 && self.queue.job(id).is_some_and(|(_, it)| it.state != JobState::Running)
+        });
+        Ok(pending)
+    }
+
+    /// Returns true if it has stopped early.
+    fn lease_next(&mut self, state: &mut NodeState) -> Result<bool, Refusal> {
+        let mut waiting = BTreeMap::<usize, usize>::new();
+        for (group, job) in self.queue.leased() {
+            let lease_state = job.lease.and_then(|id| state.ledger().state(id));
+            *waiting.entry(group.line).or_default() +=
+                usize::from(lease_state == Some(LeaseState::Waiting));
+        }
+        let has_room = |waiting: &BTreeMap<_, _>, group: &Group, state: &NodeState| {
+            waiting.get(&group.line).is_none_or(|&count| count < WAITING_LEASES)
+                && !group.ready.is_empty()
+                && !group.awaits_others()
+                && !group.is_at_its_limit()
+                && group.refusal.is_none()
+                && has_spare_lease(state, group)
+        };
+        let groups = self.queue.groups().filter(|group| has_room(&waiting, group, state));
+        let groups = groups.filter(|group| self.runners.contains_key(&group.runner));
+        let mut made = 0;
+        for id in Vec::from_iter(groups.map(|group| group.submission.id)) {
+            while let Some(group) = self.queue.group(id).filter(|it| has_room(&waiting, it, state))
+            {
+                if made == LEASED_AT_ONCE {
+                    return Ok(true);
+                }
+                made += 1;
+                let line = group.line;
+                let lease = self.lease_first(state, id)?;
+                if lease.and_then(|id| state.ledger().state(id)) == Some(LeaseState::Waiting) {
+                    *waiting.entry(line).or_default() += 1;
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Makes a lease for the first ready job of a group, or notes why the node refuses one.
+    fn lease_first(
+        &mut self,
+        state: &mut NodeState,
+        group: JobId,
+    ) -> Result<Option<LeaseId>, Refusal> {
+        let first = self.queue.group(group).and_then(|it| self.queue.job(*it.ready.first()?));
+        let Some((found, job)) = first else { return Ok(None) };
+        let (mut job, id) = (job.clone(), job.lease.unwrap_or_else(|| state.next_id()));
+        let lease = found.submission.lease(job.id, id, clock::now());
+        if job.lease.replace(id).is_none() {
+            self.save(state, vec![(job.clone(), false)])?;
+            state.reserve_ids_through(id);
+        }
+        match state.handle(Input::Submit { lease, wait: true }) {
+            Ok(()) => self.queue.put(job, true),
+            Err(refusal) if refusal.code == Code::Failed => return Err(refusal),
+            Err(refusal) => {
+                self.queue.group_mut(group).into_iter().for_each(|group| {
+                    group.refusal = Some(refusal.error.clone());
+                });
+                return Ok(None);
+            }
+        }
+        Ok(Some(id))
+    }
+
+    /// Has the next pass try again the jobs that the node could not serve.
+    pub fn forget_refusals(&mut self) {
+        let refused = self.queue.groups().filter(|group| group.refusal.is_some());
+        for id in Vec::from_iter(refused.map(|group| group.submission.id)) {
+            self.queue.group_mut(id).into_iter().for_each(|group| group.refusal = None);
+        }
+    }
+}
+
+/// Submitted jobs leave half of a user's leases for `hostler run`.
+fn has_spare_lease(state: &NodeState, group: &Group) -> bool {
+    state.ledger().count_for(group.submission.user.uid) < state.settings.leases.per_user.div_ceil(2)
+}
