@@ -98,32 +98,27 @@ impl<'a, 'c> Simulation<'a, 'c> {
     }
 
     fn run_to_end(&mut self) -> Result<(), OutOfBudget> {
-        self.pass_deadlines(false)?;
         loop {
+            self.end_what_is_due();
+            self.serve()?;
             // A waiter goes first once it has been passed over for long enough.
             let patience = self.ledger.queues.patience;
-            let overdue =
-                self.ledger.passed_over.values().filter_map(|it| it.checked_add(patience));
-            let overdue = overdue.filter(|&time| time > self.time).min();
+            let passed = self.ledger.passed_over.values();
+            let overdue = passed.filter_map(|it| it.checked_add(patience));
             let deadline = self.deadlines.first().map(|&(time, _)| time);
-            let next = deadline.into_iter().chain(overdue).min();
-            let Some(time) = next.filter(|_| !self.pending.is_empty()) else { return Ok(()) };
-            self.time = time;
-            self.pass_deadlines(overdue == Some(time))?;
+            match overdue.filter(|&time| time > self.time).chain(deadline).min() {
+                Some(time) if !self.pending.is_empty() => self.time = time,
+                _ => return Ok(()),
+            }
         }
     }
 
-    /// Ends whatever is due, and serves the waiters. As in the state machine, a waiter leaves at
-    /// once, whereas a holder's devices are free only a moment later.
-    fn pass_deadlines(&mut self, mut order_has_changed: bool) -> Result<(), OutOfBudget> {
+    fn end_what_is_due(&mut self) {
         let mut ending = Vec::new();
         while let Some(&(_, id)) = self.deadlines.first().filter(|it| it.0 <= self.time) {
             self.deadlines.pop_first();
             match self.ledger.state(id) {
-                Some(LeaseState::Waiting) => {
-                    self.turn_away(id, NoEstimate::GivesUp);
-                    order_has_changed = true;
-                }
+                Some(LeaseState::Waiting) => self.turn_away(id, NoEstimate::GivesUp),
                 Some(_) => ending.push(id),
                 None => {}
             }
@@ -136,9 +131,6 @@ impl<'a, 'c> Simulation<'a, 'c> {
                 }
             }
         }
-        if order_has_changed && !ending.is_empty() {
-            self.serve(&ending)?;
-        }
         for &id in ending.iter().rev() {
             let Some(lease) = self.ledger.remove(id) else { continue };
             if let Some((account, past)) = self.ledger.use_after(&lease, self.time) {
@@ -146,14 +138,13 @@ impl<'a, 'c> Simulation<'a, 'c> {
             }
             self.pending.ends(id);
         }
-        self.serve(&[])
     }
 
-    /// Starts every waiter that can start now. Those within the `ending` leases cannot.
-    fn serve(&mut self, ending: &[LeaseId]) -> Result<(), OutOfBudget> {
+    /// Starts every waiter that can start now.
+    fn serve(&mut self) -> Result<(), OutOfBudget> {
         loop {
             while let Some(waiter) = self.pending.next() {
-                self.add_waiter(waiter, ending)?;
+                self.add_waiter(waiter)?;
             }
             self.spend(PASS + self.ledger.leases.len())?;
             let turn = self.ledger.next_turn(self.time, self.cx.order);
@@ -169,11 +160,9 @@ impl<'a, 'c> Simulation<'a, 'c> {
         if self.work <= BUDGET && (self.cx.has_time)() { Ok(()) } else { Err(OutOfBudget) }
     }
 
-    fn add_waiter(&mut self, waiter: Lease, ending: &[LeaseId]) -> Result<(), OutOfBudget> {
+    fn add_waiter(&mut self, waiter: Lease) -> Result<(), OutOfBudget> {
         let (id, gives_up) = (waiter.id, self.gives_up(&waiter));
-        let has_ended =
-            |outer: &LeaseId| ending.contains(outer) || self.ledger.get(*outer).is_none();
-        let ended_outer = waiter.within.filter(has_ended);
+        let ended_outer = waiter.within.filter(|&outer| self.ledger.get(outer).is_none());
         let request = &waiter.request;
         if request.counts().next().is_none() && request.devices.is_empty() {
             // A request for no device never waits.

@@ -26,10 +26,9 @@ impl Policies for Site {
     }
 }
 
-/// Processes that end as soon as they are told to.
+/// No lease has a process, so those that end together free their devices together.
 #[derive(Default)]
 struct World {
-    steps: Vec<(LeaseId, Step)>,
     started: BTreeMap<LeaseId, SystemTime>,
 }
 
@@ -46,7 +45,7 @@ impl Executor for World {
     fn applied(&mut self, _: &mut Ledger, _: &Transition, _: Option<LeaseState>) {}
 
     fn start(&mut self, id: LeaseId, step: Step) {
-        self.steps.extend((step != Step::Watch).then_some((id, step)));
+        panic!("nothing finishes {step:?} of lease {id}");
     }
 
     fn process_status(&self, _: &Lease) -> ProcessStatus {
@@ -67,16 +66,12 @@ impl Node {
         Self { state, world: World::default(), clock: Duration::ZERO }
     }
 
-    /// A teardown takes no time, so the devices of leases that end together are free together.
     fn handle(&mut self, input: Input) {
         let now = Now { uptime: Uptime(self.clock), time: START + self.clock };
-        let mut inputs = vec![input];
-        while !inputs.is_empty() {
-            let cx = &mut Context { now, policies: &Site, executor: &mut self.world };
-            inputs.into_iter().for_each(|input| drop(self.state.handle(input, cx)));
-            self.state.settle(cx);
-            inputs = self.world.steps.drain(..).map(|(id, it)| Input::Finished(id, it)).collect();
-        }
+        let cx = &mut Context { now, policies: &Site, executor: &mut self.world };
+        // A random request may be impossible.
+        drop(self.state.handle(input, cx));
+        self.state.settle(cx);
     }
 
     fn tick(&mut self) {
