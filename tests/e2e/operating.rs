@@ -1,6 +1,7 @@
 //! Dropping plugins in, upgrading and removing them, while jobs run.
 
 mod commands;
+mod notifications;
 mod renaming;
 mod shortage;
 mod trust;

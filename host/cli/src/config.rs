@@ -15,10 +15,14 @@ pub enum Command {
         /// The file to check [default: the running daemon's, or else the one that a daemon would
         /// read]
         file: Option<PathBuf>,
+        /// Also send a test message to the file's [notify.NAME]
+        #[arg(long, value_name = "NAME")]
+        notify: Option<String>,
     },
 }
 
-pub async fn run(mut client: Client, Command::Check { file }: Command) -> anyhow::Result<()> {
+pub async fn run(mut client: Client, command: Command) -> anyhow::Result<()> {
+    let Command::Check { file, notify } = command;
     let daemon = client.status().await.ok();
     let plugins = if daemon.is_some() { client.plugins().await? } else { Vec::new() };
     let review = hostler_daemon::review(file.as_deref(), daemon.as_ref(), &plugins)?;
@@ -37,5 +41,10 @@ pub async fn run(mut client: Client, Command::Check { file }: Command) -> anyhow
             }
         });
     }
-    output::print(&output::lines(lines))
+    output::print(&output::lines(lines))?;
+    if let Some(name) = notify {
+        review.notify(&name)?;
+        output::print(&format!("notify.{name} took the test\n"))?;
+    }
+    Ok(())
 }

@@ -7,7 +7,9 @@ mod front_ends;
 #[cfg(test)]
 mod fuzzing;
 mod http;
+mod jobs;
 mod metrics;
+mod notify;
 mod own_files;
 mod reload;
 mod socket;

@@ -17,6 +17,7 @@ use tokio::signal::unix::Signal;
 
 use crate::config::{ActiveConfig, Source};
 use crate::daemon::Daemon;
+use crate::notify;
 
 /// A file must stay unchanged this long, because a script may write it in several steps.
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
@@ -32,6 +33,14 @@ enum ReloadError {
     Refused(Error),
     /// The cause may be temporary, such as a lack of descriptors or an unreachable user directory.
     Failed(Error),
+}
+
+/// All that applying a file needs.
+struct Prepared {
+    next: ActiveConfig,
+    accounts: Accounts,
+    /// New targets of notifications get the events after this one.
+    last_event: u64,
 }
 
 /// When a file that has not changed is tried again.
@@ -85,18 +94,14 @@ pub async fn follow(daemon: Daemon, mut hangup: Signal) {
                 let after = due.map_or(FIRST_RETRY, |last| (2 * last.after).min(MAX_RETRY));
                 retry = Some(Retry { since: Instant::now(), after, forced });
             }
-            Ok((next, accounts)) => apply(&daemon, next, accounts, stamp, forced),
+            Ok(prepared) => apply(&daemon, prepared, stamp, forced),
         }
         (forced, being_written) = (false, false);
     }
 }
 
 /// Does all that can fail or block. The fence comes last, as the one step that changes anything.
-fn prepare(
-    daemon: &Daemon,
-    stamp: Option<Stamp>,
-    forced: bool,
-) -> Result<(ActiveConfig, Accounts), ReloadError> {
+fn prepare(daemon: &Daemon, stamp: Option<Stamp>, forced: bool) -> Result<Prepared, ReloadError> {
     let (path, running) = (&daemon.engine.paths.config, daemon.config().clone());
     // A missing file is fine only if there never was one, so deleting it lifts no pin or fence.
     let never_had_one = stamp.is_none() && running.source.text.is_empty();
@@ -120,9 +125,12 @@ fn prepare(
     config.restore_fixed(&running.config);
     let settings = config.settings();
     let accounts = settings.accounts()?;
+    let last_event = notify::starting_point(&daemon.engine, &config.notify)?;
     let fenced = daemon.engine.fence.follow(&settings);
     fenced.map_err(|error| source.locate(InvalidSetting::at(&["fence", "mode"], error)))?;
-    Ok((ActiveConfig { config: Arc::new(config), source: Arc::new(source), status }, accounts))
+    let (config, source) = (Arc::new(config), Arc::new(source));
+    let next = ActiveConfig { config, source, status, notifier: running.notifier };
+    Ok(Prepared { next, accounts, last_event })
 }
 
 fn read(path: &Path) -> Result<Source, ReloadError> {
@@ -134,8 +142,7 @@ fn read(path: &Path) -> Result<Source, ReloadError> {
 /// Nothing here can fail, and no request is answered in between.
 fn apply(
     daemon: &Daemon,
-    next: ActiveConfig,
-    accounts: Accounts,
+    Prepared { next, accounts, last_event }: Prepared,
     stamp: Option<Stamp>,
     forced: bool,
 ) {
@@ -148,6 +155,7 @@ fn apply(
         announce(daemon, EventDetails::ConfigReloaded { changed, needs_restart });
     }
     engine.set_accounts(accounts);
+    next.notifier.configure(engine, &next.config.notify, last_event);
     if next.config != before.config {
         daemon.front_ends.configure(&next.config);
         engine.configure(next.config.settings());

@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::config::{ActiveConfig, Config, Loaded, Options};
 use crate::daemon::Daemon;
 use crate::front_ends::FrontEnds;
-use crate::{http, own_files, reload, socket, utilisation};
+use crate::{http, notify, own_files, reload, socket, utilisation};
 
 /// Serves until SIGTERM or SIGINT. Jobs keep running, and stay confined, however it ends.
 pub fn run(options: &Options) -> Result<(), Error> {
@@ -50,7 +50,8 @@ pub fn run(options: &Options) -> Result<(), Error> {
     fixed.retain(|key, _| !options.overrides(key));
     let status =
         Configuration { loaded: SystemTime::now(), error: None, needs_restart: Vec::new(), fixed };
-    let config = ActiveConfig { config: Arc::new(config), source: Arc::new(source), status };
+    let (config, source) = (Arc::new(config), Arc::new(source));
+    let config = ActiveConfig { config, source, status, notifier: Arc::default() };
     let daemon = Daemon::new(engine.clone(), front_ends, config);
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -90,6 +91,9 @@ async fn serve(
         (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let (hangup, engine) = (listen(SignalKind::hangup())?, &daemon.engine);
 
+    // This comes first, so that a new target hears of the faults that the first checks find.
+    let ActiveConfig { config, notifier, .. } = daemon.config().clone();
+    notifier.configure(engine, &config.notify, notify::starting_point(engine, &config.notify)?);
     tasks.start(engine).await;
     tokio::spawn(reload::follow(daemon.clone(), hangup));
     daemon.front_ends.start().await;

@@ -6,12 +6,15 @@ use hostler_api::Configuration;
 use hostler_core::awaits_restart;
 
 use super::{Config, Source};
+use crate::notify::Notifier;
 
 #[derive(Clone)]
 pub struct ActiveConfig {
     pub config: Arc<Config>,
     pub source: Arc<Source>,
     pub status: Configuration,
+    /// Serves the `[notify]` tables. A reload hands it on.
+    pub notifier: Arc<Notifier>,
 }
 
 impl ActiveConfig {

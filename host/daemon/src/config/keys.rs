@@ -48,6 +48,13 @@ fn below(path: Vec<&'static str>) -> Vec<Vec<&'static str>> {
 /// Suggests the known keys that are most similar to an unknown one.
 pub(super) fn suggestion(table: &[&str], unknown: &str, known: &[&str]) -> String {
     const MIN_SIMILARITY: f64 = 0.8;
+    /// A key that more tables have says nothing about which of them was meant.
+    const MAX_SUGGESTIONS: usize = 2;
+    if let (["queues", _], "devices" | "gpus") = (table, unknown) {
+        return "a queue has amounts, not particular devices; write `maximum = { gpu = 4 }` or \
+                `guaranteed = { gpu = 4 }`"
+            .into();
+    }
     let normalize = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
     // No key is longer, and comparing costs the product of the lengths.
     let wanted: String = normalize(unknown).chars().take(64).collect();
@@ -74,7 +81,7 @@ pub(super) fn suggestion(table: &[&str], unknown: &str, known: &[&str]) -> Strin
         (None, _) => String::new(),
     };
     let nearest = Vec::from_iter(candidates.iter().filter(|(to, _)| *to == best).map(spell));
-    if nearest.is_empty() {
+    if nearest.is_empty() || nearest.len() > MAX_SUGGESTIONS {
         format!("the keys here are {}", hostler_core::and_list(known))
     } else {
         format!("did you mean {}?", nearest.join(" or "))

@@ -24,6 +24,8 @@ pub use review::{Review, review};
 use serde::Deserialize;
 pub(crate) use source::Source;
 
+use crate::notify;
+
 /// The daemon's flags.
 #[derive(Debug, Default)]
 pub struct Options {
@@ -92,6 +94,7 @@ pub struct Config {
     pub yarn: Option<hostler_yarn::Config>,
     pub containers: Option<hostler_containers::Config>,
     pub plugins: BTreeMap<String, PluginConfig>,
+    pub notify: notify::Targets,
 }
 
 /// Returns the paths that a daemon with these flags would use.
@@ -194,6 +197,7 @@ impl Config {
         self.kubernetes.iter().try_for_each(|it| it.check())?;
         self.yarn.iter().try_for_each(|it| it.check())?;
         self.settings().check()?;
+        notify::check(&self.notify)?;
         self.check_listen_names()
     }
 
@@ -233,7 +237,12 @@ impl Config {
             paths.push(("kubernetes.spec-dir", Some(spec_dir)));
             paths.push(("kubernetes.labels-file", Some(labels_file)));
         }
-        for (key, path) in paths.into_iter().filter_map(|(key, path)| Some((key, path?))) {
+        let paths = paths.into_iter().map(|(key, path)| (Vec::from_iter(key.split('.')), path));
+        let of_targets = self.notify.iter_mut().flat_map(|(name, target)| {
+            [("program", target.program.as_mut()), ("url-file", target.url_file.as_mut())]
+                .map(|(key, path)| (vec!["notify", name, key], path))
+        });
+        for (key, path) in paths.chain(of_targets).filter_map(|(key, path)| Some((key, path?))) {
             let problem = match path.as_os_str().as_encoded_bytes() {
                 [] => "it is empty",
                 [b'~', ..] => "only a shell knows ~; write the whole path",
@@ -242,7 +251,7 @@ impl Config {
                     continue;
                 }
             };
-            return Err(InvalidSetting::at(&Vec::from_iter(key.split('.')), problem));
+            return Err(InvalidSetting::at(&key, problem));
         }
         Ok(())
     }

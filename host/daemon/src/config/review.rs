@@ -10,14 +10,29 @@ use hostler_engine::settings::Settings;
 use hostler_engine::{Error, InvalidSetting};
 
 use super::{Config, Source, default_file, defaults};
+use crate::notify;
 
 pub struct Review {
     pub file: PathBuf,
     pub exists: bool,
     /// The restart-only keys that differ from the running daemon's, or else from the defaults.
     pub needs_restart: Vec<String>,
-    /// Reports unsafe permissions on a draft, and names that match nothing on this node.
+    /// Reports unsafe permissions on a draft, names that match nothing on this node, and targets
+    /// of notifications that cannot work.
     pub warnings: Vec<String>,
+    targets: notify::Targets,
+    simulation: Option<String>,
+}
+
+impl Review {
+    /// Sends a test message to one of the file's `[notify]` targets.
+    pub fn notify(&self, name: &str) -> Result<(), Error> {
+        // The file decides what this process runs.
+        if self.file.is_file() {
+            require_protected_file(&self.file)?;
+        }
+        notify::send_test(&self.targets, name, self.simulation.as_deref())
+    }
 }
 
 /// Without a `file`, it checks the file that the daemon uses, or that a new daemon would use.
@@ -54,8 +69,15 @@ pub fn review(
     };
     let unknown_names =
         daemon.map(|status| unknown_names(&config.settings(), status, plugins)).unwrap_or_default();
-    let warnings = warning.into_iter().chain(unknown_names).collect();
-    Ok(Review { exists: source.path.exists(), file: source.path, needs_restart, warnings })
+    let of_targets = notify::warnings(&config.notify, &source.path);
+    Ok(Review {
+        exists: source.path.exists(),
+        file: source.path,
+        needs_restart,
+        warnings: warning.into_iter().chain(unknown_names).chain(of_targets).collect(),
+        targets: config.notify,
+        simulation: daemon.and_then(|status| status.simulation.clone()),
+    })
 }
 
 fn unknown_names(config: &Settings, status: &Status, plugins: &[Plugin]) -> Vec<String> {

@@ -104,7 +104,8 @@ impl Source {
     pub fn error(&self, span: Option<Range<usize>>, problem: impl Display) -> Error {
         let line_at = |at| self.text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
         let line = span.map(|span| line_at(span.start));
-        let problem = Vec::from_iter(problem.to_string().split('\n').map(abridged)).join("\n");
+        let problem =
+            Vec::from_iter(without_urls(&problem.to_string()).split('\n').map(abridged)).join("\n");
         Error::Config { path: self.path.clone(), line, problem }
     }
 
@@ -118,6 +119,17 @@ impl Source {
         let keys = ours.keys().chain(theirs.keys());
         keys.filter(|key| ours.get(*key) != theirs.get(*key)).cloned().collect()
     }
+}
+
+/// Every user sees why a file was refused, and a webhook's URL is a secret even under the wrong key.
+fn without_urls(message: &str) -> String {
+    let mut parts = message.split("://");
+    let mut shown = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let end = part.find(|c: char| c.is_whitespace() || "\"`".contains(c)).unwrap_or(part.len());
+        shown.extend([if end == 0 { "://" } else { "://…" }, &part[end..]]);
+    }
+    shown
 }
 
 /// Cuts the middle from a long line. A message may quote much of the file, and states the problem
@@ -170,6 +182,13 @@ fn first_unknown(table: &DeTable<'_>, path: &[&str]) -> Option<(Range<usize>, St
         let name: &str = spanned.get_ref();
         let key = [path, &[name]].concat();
         let Some(known) = known.filter(|known| !known.contains(&name)) else {
+            if let ["notify", _] = key[..]
+                && !value.get_ref().is_table()
+            {
+                let problem = "notify: each target has a table with a name of your choice, like \
+                               [notify.chat]";
+                return Some((value.span(), problem.into()));
+            }
             let wants_table = matches!(keys::shape(&key), Shape::Table(_));
             return match value.get_ref().as_table() {
                 Some(table) => first_unknown(table, &key),

@@ -80,6 +80,35 @@ fn unknown_key_gets_the_nearest_known_one() {
 }
 
 #[test]
+fn key_that_many_other_tables_have_gets_advice_for_this_table() {
+    assert!(error_of("queues.default.devices = [0]").contains("write `maximum = { gpu = 4 }`"));
+    assert!(error_of("idle.devices = [0]").contains("the keys here are window, "));
+}
+
+#[test]
+fn mistake_in_a_target_is_named_and_never_shows_its_url() {
+    for (text, cause) in [
+        ("notify = 'https://a/secret'", "notify: invalid type"),
+        ("notify.url = 'https://a/secret'", "like [notify.chat]"),
+        ("notify.a.webhook = 'https://a/secret'", "unknown key notify.a.webhook"),
+        ("notify.a.url = 'a/secret'", "begins with https:// or http://"),
+        ("notify.a.url = 'file:///secret'", "begins with https:// or http://"),
+        ("notify.a.url = \"https://a/\\nsecret\"", "a line break"),
+        ("notify.a.program = 'https://a/secret'", "give a webhook's address as `url`"),
+        ("notify.a.events = ['https://a/secret']", "expected one of `fault`, `idle`"),
+        ("notify.a = { url = 'https://a/secret', program = 'p' }", "give only one of"),
+        ("notify.a = { url = 'https://a/secret', events = [] }", "notify.a.events: it is empty"),
+        ("notify.a = { url = 'https://a/secret', retry = '0s' }", "notify.a.retry: it must be"),
+        ("notify.'https://a/secret'.program = 'p'", "a name has 1 to 64"),
+        ("notify.a.program = '~/p'", "notify.a.program: only a shell"),
+        ("[notify.a]", "with `url`, `url-file` or `program`"),
+    ] {
+        let message = error_of(text);
+        assert!(message.contains(cause) && !message.contains("secret"), "{message}");
+    }
+}
+
+#[test]
 fn space_or_quote_that_only_looks_right_is_named() {
     assert!(error_of("\nlisten\u{a0}= 'x'").contains("the line has U+00A0"));
     assert!(error_of("admin-group = \u{201c}x\u{201d}").contains("the line has U+201C"));
