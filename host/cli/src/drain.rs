@@ -1,7 +1,7 @@
 //! `hostler drain`, `undrain` and `clear`.
 
 use clap::{Args, Subcommand};
-use hostler_api::Client;
+use hostler_api::{Client, Note};
 
 use crate::describe;
 use crate::output::note;
@@ -18,8 +18,10 @@ pub enum Command {
     Drain {
         #[command(flatten)]
         target: Target,
-        /// The reason, which `hostler status` shows
         #[arg(long, value_name = "TEXT")]
+        #[arg(help = format!(
+            "The reason, which `hostler status` shows; at most {} characters", Note::MAX_LENGTH
+        ))]
         note: Option<String>,
     },
     /// Let a drained device be leased again

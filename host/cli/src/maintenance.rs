@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Subcommand;
-use hostler_api::{Client, Device, EventDetails, EventFilter, Status};
+use hostler_api::{Client, Device, EventDetails, EventFilter, Note, Status};
 use hostler_core::{EventKind, Remedy, and_list};
 
 use crate::describe;
@@ -17,8 +17,10 @@ pub enum Command {
         /// Wait until no lease holds a device
         #[arg(long)]
         wait: bool,
-        /// The reason, which waiting users are shown
         #[arg(long, value_name = "TEXT")]
+        #[arg(help = format!(
+            "The reason, which waiting users are shown; at most {} characters", Note::MAX_LENGTH
+        ))]
         note: Option<String>,
     },
     /// Discover and check the devices again, and resume granting leases

@@ -18,12 +18,11 @@ use hostler_engine::runtime::off_thread;
 use hostler_linux::boot;
 use hostler_sim::{Load, NvmlFault};
 
-use super::inputs::{DevicePath, EngineState, JsonBody, OptionalNote, QueryParams};
+use super::inputs::{DevicePath, EngineState, JsonBody, OptionalBody, QueryParams};
 use super::{Answer, PeerIdentity};
 use crate::daemon::Daemon;
 use crate::views;
 
-const MAX_NOTE: usize = 256;
 /// How long an answer waits for the plugins to refresh the devices.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -31,7 +30,7 @@ pub async fn drain(
     State(engine): EngineState,
     peer: PeerIdentity,
     DevicePath { device }: DevicePath,
-    OptionalNote(note): OptionalNote,
+    OptionalBody(note): OptionalBody<hostler_api::Note>,
 ) -> Answer<Vec<api::Device>> {
     let (user, devices) = (require_admin(&peer)?, devices_named(&engine, &device)?);
     let drain = Drain { user: user.into(), note: checked_note(note)?, since: boot::wall_clock() };
@@ -63,7 +62,7 @@ pub async fn clear(
 pub async fn begin_maintenance(
     State(daemon): State<Daemon>,
     peer: PeerIdentity,
-    OptionalNote(note): OptionalNote,
+    OptionalBody(note): OptionalBody<hostler_api::Note>,
 ) -> Answer<api::Status> {
     let (user, engine) = (require_admin(&peer)?, daemon.engine.clone());
     let maintenance =
@@ -181,8 +180,9 @@ pub(super) fn devices_named(engine: &Engine, name: &str) -> Result<Vec<DeviceId>
 }
 
 fn checked_note(Note { note }: Note) -> Result<Option<String>, Refusal> {
-    if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE) {
-        let why = format!("a note may have at most {MAX_NOTE} bytes");
+    let (length, most) = (note.as_ref().map_or(0, |note| note.chars().count()), Note::MAX_LENGTH);
+    if length > most {
+        let why = format!("a note may have at most {most} characters, and this one has {length}");
         return Err(Refusal::new(Code::Invalid, why));
     }
     Ok(note.filter(|note| !note.trim().is_empty()).map(|note| printable(&note).into_owned()))
