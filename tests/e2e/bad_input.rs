@@ -19,7 +19,14 @@ fn bad_flags_are_named() {
             ("run --gpus 1 --wait 5s --no-wait -- true", 2, "--no-wait"),
             ("run --gpus 1 --resource gpu=2 -- true", 125, "gpu is asked for twice"),
             ("run --resource =1 -- true", 125, "has 1 to 128 bytes"),
-            ("release one", 2, "LEASE"),
+            ("run --gpus 1.5 -- true", 125, "`--gpus 2 --share 0.75`"),
+            ("run --gpus a100:2 -- true", 2, "write --gpus 2 --model a100"),
+            ("run --gpus 1 --gres gpu:1 -- true", 125, "gpu is asked for twice"),
+            ("run --gres gpu:a100:2 -- true", 125, "of model a100"),
+            ("run --gpus 1 --partition=long -- true", 2, "Slurm's; write --queue NAME"),
+            ("reserve --gpus 1 -t 90", 2, "Slurm's; write --time 1h30m"),
+            ("release one", 2, "that is not an id"),
+            ("release ''", 2, "the id is empty"),
             ("release 7", 1, "there is no lease 7"),
         ] {
             rig.hostler(arguments).failed(code, cause);
@@ -55,6 +62,32 @@ fn time_with_two_readings_is_refused_everywhere_and_slurms_forms_work() {
         for (time, minutes) in [("1:30:00", 90), ("2-00:00:00", 48 * 60)] {
             let job = rig.run(&format!("--gpus 1 --time {time}"));
             assert_eq!(rig.lease_of(&job).time_ms, Some(minutes * 60_000));
+        }
+    });
+}
+
+#[test]
+fn gres_asks_for_what_our_own_flags_would() {
+    on(ANY, |rig| {
+        rig.start();
+        let request = |flags| {
+            let job = rig.run(flags);
+            rig.lease_of(&job).request
+        };
+        assert_eq!(request("--gres=gpu:v100:2"), request("--gpus 2 --model v100"));
+    });
+}
+
+#[test]
+fn limit_of_a_note_counts_characters_and_is_stated() {
+    on(ANY, |rig| {
+        rig.start();
+        for command in ["drain 0", "maintenance begin"] {
+            rig.hostler(&format!("{command} --help")).printed(&["at most 256 characters"]);
+            let with_note =
+                |length| rig.hostler(&format!("{command} --note {}", "é".repeat(length)));
+            with_note(257).failed(1, "at most 256 characters, and this one has 257");
+            with_note(256).succeeded();
         }
     });
 }

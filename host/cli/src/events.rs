@@ -18,9 +18,9 @@ pub struct Flags {
     /// Keep printing events as they happen, even if the daemon restarts
     #[arg(long, short)]
     follow: bool,
-    /// How many of the latest events to print
+    /// How many of the latest events to print, up to 1000; with --follow, 0 prints only new ones
     #[arg(long, short = 'n', value_name = "N", default_value = "100")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=1000))]
+    #[arg(value_parser = clap::value_parser!(u32).range(0..=1000))]
     last: u32,
     /// Print only events about this device
     #[arg(long)]
@@ -37,15 +37,18 @@ pub struct Flags {
 
 pub async fn events(mut client: Client, flags: Flags) -> anyhow::Result<()> {
     let Flags { follow, last, device, kind, json } = flags;
-    let mut filter = EventFilter { limit: Some(last), device, kind, ..Default::default() };
+    // Even if none is printed, the latest event says where the new ones begin.
+    let mut filter = EventFilter { limit: Some(last.max(1)), device, kind, ..Default::default() };
     let mut events = client.events(&filter).await?;
+    let latest = events.last().map_or(0, |event| event.id);
+    events.truncate(last as usize);
     if json && !follow {
         return output::json(&events);
     }
     if !json {
         output::note_simulation(&client.status().await?);
     }
-    (filter.after, filter.limit, filter.timeout_ms) = (Some(0), None, Some(millis(LONG_POLL)));
+    (filter.after, filter.limit, filter.timeout_ms) = (Some(latest), None, Some(millis(LONG_POLL)));
     let mut daemon = RetryingClient::silent(client, Duration::MAX);
     loop {
         for event in events {

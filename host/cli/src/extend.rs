@@ -10,13 +10,14 @@ use hostler_core::LeaseId;
 use crate::connection::RetryingClient;
 use crate::describe::remaining;
 use crate::output::{self, note};
+use crate::request;
 use crate::reserve::only_reservation;
 use crate::waiting::millis;
 
 #[derive(Args)]
 pub struct Flags {
     /// A reservation, or a job with a time limit [default: your reservation, if you have just one]
-    #[arg(value_name = "LEASE", env = "HOSTLER_LEASE")]
+    #[arg(value_name = "LEASE", env = "HOSTLER_LEASE", value_parser = request::id)]
     lease: Option<u64>,
     /// How much time to add, like 2h
     #[arg(long, visible_alias = "for", value_name = "DURATION")]

@@ -13,6 +13,7 @@ mod doctor;
 mod drain;
 mod events;
 mod extend;
+mod gres;
 mod health_check;
 mod hook;
 mod jobs;
@@ -36,6 +37,7 @@ mod screen;
 mod selftest;
 mod shell;
 mod sim;
+mod slurm_flags;
 mod status;
 mod try_open;
 mod unfence;
@@ -84,7 +86,7 @@ enum Command {
     /// List the devices
     Devices(Format),
     /// List the current leases
-    Leases(Format),
+    Leases(list::LeaseFlags),
     /// List the queues, with their limits and users
     Queues(Format),
     /// Show which devices a request would get, and why, without leasing them
@@ -162,7 +164,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { socket, command } = Cli::parse();
+    if std::env::args_os().nth(1).is_some_and(|first| first == jobs::LAUNCH_WORKER) {
+        return jobs::launch(std::env::args_os().skip(2));
+    }
+    let Cli { socket, command } =
+        Cli::try_parse().unwrap_or_else(|error| slurm_flags::explain(error, Cli::command()).exit());
     let runs_a_job = matches!(command, Command::Run(_));
     let waits = matches!(command, Command::Run(_) | Command::Reserve(_));
     let error = match dispatch(command, &socket) {
@@ -179,7 +185,7 @@ fn dispatch(command: Command, socket: &Socket) -> anyhow::Result<ExitCode> {
     let client = || socket.client();
     let done = match command {
         Command::Run(flags) => {
-            let environment = block_on(run::acquire(client(), &flags))?;
+            let environment = block_on(run::acquire(&flags, socket))?;
             Err(run::exec(&flags, environment, socket).into())
         }
         Command::Jobs(command) => return jobs::run(command, socket),
@@ -188,7 +194,7 @@ fn dispatch(command: Command, socket: &Socket) -> anyhow::Result<ExitCode> {
         Command::Extend(flags) => block_on(extend::extend(client(), &flags)),
         Command::Ping => block_on(async { Ok(client().ping().await?) }),
         Command::Devices(format) => block_on(list::devices(client(), format.json)),
-        Command::Leases(format) => block_on(list::leases(client(), format.json)),
+        Command::Leases(flags) => block_on(list::leases(client(), flags)),
         Command::Queues(format) => block_on(queues::queues(client(), format.json)),
         Command::Place(flags) => block_on(place::place(client(), flags)),
         Command::Release(flags) => block_on(release::release(client(), &flags)),

@@ -8,11 +8,12 @@ use hostler_api::{Client, Code, Error, Refusal};
 use hostler_core::{LeaseId, LeaseState};
 
 use crate::output::note;
+use crate::request;
 
 #[derive(Args)]
 pub struct Flags {
     /// The lease's id, as `hostler leases` shows it
-    #[arg(value_name = "LEASE")]
+    #[arg(value_name = "LEASE", value_parser = request::id)]
     lease: u64,
     /// How long to wait for its processes to end; the lease stays released if they take longer
     #[arg(long, value_name = "DURATION", default_value = "10s")]

@@ -7,6 +7,8 @@ use clap::Args;
 use hostler_api::{RequestSpec, TOPO_POLICY};
 use hostler_core::{Amount, Amounts, Selector, size};
 
+use crate::gres::{self, Gres};
+
 /// The group of flags from which a command needs at least one.
 pub const REQUIRED_GROUP: &str = "devices-wanted";
 /// The group of all these flags.
@@ -15,15 +17,19 @@ pub const ALL_GROUP: &str = "request";
 #[derive(Args)]
 #[group(id = ALL_GROUP, multiple = true)]
 #[group(args = ["gpus", "resource", "device", "share", "gpu_memory", "model", "min_memory", "label",
-    "linked", "same_numa", "queue", "placement", "option", "image"])]
+    "linked", "same_numa", "queue", "placement", "option", "image", "gres"])]
 pub struct Flags {
     /// The number of GPUs: 0 for none, or a fraction like 0.25 to share one
     #[arg(long, value_name = "N", group = REQUIRED_GROUP)]
-    #[arg(allow_negative_numbers = true, value_parser = amount)]
+    #[arg(allow_negative_numbers = true, value_parser = gpus)]
     gpus: Option<Amount>,
     /// The number of devices of a resource or class, like nvidia.com/gpu=2; may be repeated
     #[arg(long, value_name = "NAME=N", group = REQUIRED_GROUP, value_parser = resource)]
     resource: Vec<(String, Amount)>,
+    /// The same in Slurm's spelling, like gpu:2 or gpu:a100:2; repeat it or use commas
+    #[arg(long, value_name = "NAME[:MODEL][:N]", group = REQUIRED_GROUP, value_delimiter = ',')]
+    #[arg(value_parser = gres::parse)]
+    gres: Vec<Gres>,
     /// A device that the lease must include, by id, index or PCI address; repeat it or use commas
     #[arg(long, value_name = "ID", group = REQUIRED_GROUP, value_delimiter = ',')]
     device: Vec<String>,
@@ -68,9 +74,32 @@ fn amount(text: &str) -> Result<Amount, String> {
     text.trim().parse::<f64>().ok().and_then(|n| n.try_into().ok()).ok_or(expected.into())
 }
 
+/// Answers the forms that Slurm's and Docker's `--gpus` take with ours.
+fn gpus(text: &str) -> Result<Amount, String> {
+    amount(text).map_err(|expected| match text.trim().split_once(':') {
+        Some(("gpu", _)) => format!("that is the form of --gres; write --gres {}", text.trim()),
+        Some((model, count)) if amount(count).is_ok() => {
+            format!("the model has its own flag; write --gpus {count} --model {model}")
+        }
+        _ if text.contains(',') || text.contains("device=") => {
+            format!("{expected}; to name devices, write --device 0,1")
+        }
+        _ => expected,
+    })
+}
+
 fn resource(text: &str) -> Result<(String, Amount), String> {
     let (name, number) = text.split_once('=').ok_or("expected NAME=N, like nvidia.com/gpu=2")?;
     Ok((name.trim().into(), amount(number)?))
+}
+
+/// Reads the id of a lease or a job.
+pub fn id(text: &str) -> Result<u64, String> {
+    let expected = "give a number from `hostler jobs` or `hostler leases`, like 12";
+    match text.trim() {
+        "" => Err(format!("the id is empty, perhaps because a variable is not set; {expected}")),
+        number => number.parse().map_err(|_| format!("that is not an id; {expected}")),
+    }
 }
 
 pub fn pair<T: FromStr>(text: &str) -> Result<(String, T), &'static str> {
@@ -80,16 +109,23 @@ pub fn pair<T: FromStr>(text: &str) -> Result<(String, T), &'static str> {
 
 impl Flags {
     pub fn spec(&self) -> anyhow::Result<RequestSpec> {
-        let implied = self.resource.is_empty() && self.device.is_empty();
+        let implied = self.resource.is_empty() && self.gres.is_empty() && self.device.is_empty();
         let gpus = self.gpus.or(implied.then_some(Amount::ONE));
         let mut resources = Amounts::from_iter(gpus.map(|amount| ("gpu".to_owned(), amount)));
-        for (name, amount) in &self.resource {
-            if resources.insert(name.clone(), *amount).is_some() {
+        let of_gres = self.gres.iter().map(|gres| (gres.name.clone(), gres.amount));
+        for (name, amount) in self.resource.iter().cloned().chain(of_gres) {
+            if resources.insert(name.clone(), amount).is_some() {
                 bail!("{name} is asked for twice; give its amount only once");
             }
         }
+        let model = self.gres.iter().find_map(|gres| gres.model.as_ref());
+        if model.is_some() && !self.model.is_empty() {
+            bail!(
+                "--gres and --model both name a model; to allow several, write --model a100,h100"
+            );
+        }
         let mut select = Selector {
-            models: self.model.iter().map(|name| name.trim().into()).collect(),
+            models: self.model.iter().chain(model).map(|name| name.trim().into()).collect(),
             min_memory: self.min_memory,
             linked: self.linked,
             same_numa: self.same_numa,

@@ -33,6 +33,7 @@ pub struct Flags {
     /// Print the variables of an existing reservation [default: your reservation, if you have just
     /// one]
     #[arg(long, value_name = "LEASE", group = request::REQUIRED_GROUP)]
+    #[arg(value_parser = request::id)]
     #[arg(conflicts_with_all = [request::ALL_GROUP, "time", "wait", "no_wait"])]
     show: Option<Option<u64>>,
     /// The shell that will read the variables

@@ -14,10 +14,15 @@ const DAY: u64 = 24 * HOUR;
 pub enum InvalidDuration {
     #[error("M could be minutes or months; write {0}m or {0}months")]
     CapitalM(String),
-    #[error("{0} needs a unit; write {0}s, {0}m, {0}h or {0}d")]
+    #[error("{0} needs a unit (Slurm would assume minutes); write {0}s, {0}m, {0}h or {0}d")]
     NoUnit(u64),
-    #[error("it could be hours and minutes or minutes and seconds; write {0}h{1}m or {0}m{1}s")]
+    #[error(
+        "it could be hours and minutes or, as in Slurm, minutes and seconds; write {0}h{1}m or \
+         {0}m{1}s"
+    )]
     TwoFields(u64, u64),
+    #[error("a time has to be finite; leave it out to get the default, or write it like 30d")]
+    Unlimited,
     #[error("it is too long, or its fraction is too fine; write it like 90s, 1h30m or 2d")]
     OutOfRange,
     #[error("expected a time like 90s, 1h30m or 2d, or as in Slurm 1:30:00 or 2-00:00:00")]
@@ -26,6 +31,9 @@ pub enum InvalidDuration {
 
 pub fn parse(text: &str) -> Result<Duration, InvalidDuration> {
     let text = text.trim();
+    if ["unlimited", "infinite"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
+        return Err(InvalidDuration::Unlimited);
+    }
     if text.contains([':', '-']) { with_colons(text) } else { with_units(text) }
 }
 
@@ -162,6 +170,7 @@ mod tests {
 
     #[test]
     fn what_is_no_time_is_refused() {
+        assert_eq!(parse("UNLIMITED"), Err(InvalidDuration::Unlimited));
         let texts = ["", "h", "1 30m", "1,5h", "-5m", "+1:00:00", "1::1", "1:2:3:4", "2-", "1-2-3"];
         for text in texts.into_iter().chain(["5 parsecs", "1.5", "1h 30:00"]) {
             assert_eq!(parse(text), Err(InvalidDuration::Malformed), "{text}");
