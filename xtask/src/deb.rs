@@ -1,4 +1,6 @@
-//! Packs a binary for Debian, with its unit, configuration, manual and completions.
+//! Packs a binary for Debian, with its unit, configuration, manual, examples and completions.
+
+mod manual;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -70,12 +72,12 @@ fn pack(binary: &Path, version: &str, folder: &Path) -> Result<PathBuf> {
     for (shell, path) in COMPLETIONS {
         put(path, 0o644, output(Command::new(binary).args(["completions", shell]))?.as_bytes())?;
     }
-    let (pages, manual) = (root.join("usr/share/man/man1"), root.join("usr/share/doc/hostler"));
+    let pages = root.join("usr/share/man/man1");
     fs::create_dir_all(&pages)?;
     output(Command::new(binary).arg("man").arg(&pages))?;
     output(Command::new("gzip").args(["--best", "--no-name", "--recursive"]).arg(pages))?;
     put("usr/share/doc/hostler/copyright", 0o644, read("LICENSE")?.as_bytes())?;
-    output(Command::new("cp").arg("--recursive").arg(source("docs/.")).arg(manual))?;
+    manual::copy(workspace(), &root.join("usr/share/doc/hostler"))?;
 
     // dpkg-shlibdeps requires a source package's control file, but reads nothing from it.
     put("../debian/control", 0o644, b"")?;
