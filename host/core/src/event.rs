@@ -26,6 +26,8 @@ pub struct Event {
     /// What it is about, as the subject of a sentence: `lease 5 (alice)`, or `gpu 3`.
     pub subject: String,
     pub details: EventDetails,
+    /// The request of its `details` in words, with the labels that its devices had at the time.
+    pub wants: Option<String>,
     pub devices: Vec<DeviceId>,
     pub lease: Option<LeaseId>,
     pub plugin: Option<String>,
@@ -128,7 +130,8 @@ pub enum EventDetails {
 
 impl Event {
     pub fn new(subject: impl Into<String>, details: EventDetails) -> Self {
-        Self { subject: subject.into(), details, devices: Vec::new(), lease: None, plugin: None }
+        let subject = subject.into();
+        Self { subject, details, wants: None, devices: Vec::new(), lease: None, plugin: None }
     }
 
     pub fn of_lease(lease: &Lease, details: EventDetails) -> Self {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::{
     Availability, Blocker, Code, Competitor, Drain, Ending, Event, EventDetails, Exit,
-    ExtensionDenied, Limited, Occupant, Outcome, Refusal, Rejection, WaitReason, WaitReasons,
-    and_list, printable, short_list, span,
+    ExtensionDenied, Limited, Occupant, Outcome, Refusal, Rejection, Request, WaitReason,
+    WaitReasons, and_list, printable, short_list, span,
 };
 
 /// The signals from 1 up, as Linux numbers them on x86, Arm, POWER and RISC-V.
@@ -231,13 +231,16 @@ impl Display for Event {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         use EventDetails::*;
         const KEYS_NAMED: usize = 12;
+        let wants = |request: &Request| self.wants.clone().unwrap_or_else(|| request.to_string());
         let what = match &self.details {
-            LeaseQueued { request } => format!("waits for {request}"),
+            LeaseQueued { request } => format!("waits for {}", wants(request)),
             LeasePreparing { prepared } => format!("has {} prepared", and_list(prepared)),
             LeaseGranted { request, reason, reservation: true } => {
-                format!("reserves {request}: {reason}")
+                format!("reserves {}: {reason}", wants(request))
             }
-            LeaseGranted { request, reason, .. } => format!("is granted {request}: {reason}"),
+            LeaseGranted { request, reason, .. } => {
+                format!("is granted {}: {reason}", wants(request))
+            }
             LeaseExtended { added_ms, time_ms, user } => {
                 let [added, time] = [added_ms, time_ms].map(|&ms| span(Duration::from_millis(ms)));
                 format!("is extended by {added} to {time} by {user}")

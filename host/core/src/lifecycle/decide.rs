@@ -60,7 +60,7 @@ impl State {
         }
         if eligible.is_none() && !wait {
             let reasons = ledger.wait_reasons(lease, &self.position_of(lease, now, policies));
-            return Err(Rejection::Busy(lease.request.clone().into(), reasons));
+            return Err(Rejection::Busy(ledger.inventory().describe(&lease.request), reasons));
         }
         Ok(eligible)
     }
@@ -155,7 +155,9 @@ impl State {
                 EventDetails::LeaseGranted { request, reason: grant.reason.clone(), reservation }
             }
         };
-        Transition::new(Change::Enforce, lease, Some(details))
+        let wants = Some(self.ledger.inventory().describe(&lease.request));
+        let event = Event { wants, ..Event::of_lease(&lease, details) };
+        Transition { lease, change: Change::Enforce, event: Some(event) }
     }
 
     pub(super) fn restoration(&self, lease: Lease, now: Now) -> Transition {

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::Transition;
 use crate::{
     Choice, EligibleDevices, Ending, EventDetails, Exit, Impossible, Lease, LeaseId, LeaseState,
-    Ledger, Maintenance, Outcome, Queue, Ranking, Request, Situation, Uptime, WaitReasons,
+    Ledger, Maintenance, Outcome, Queue, Ranking, Situation, Uptime, WaitReasons,
 };
 
 #[derive(Debug)]
@@ -107,8 +107,8 @@ pub enum Rejection {
     Ended(LeaseId, Ending),
     /// Waiting would not help.
     Impossible(Impossible),
-    /// It would have to wait, and may not.
-    Busy(Box<Request>, WaitReasons),
+    /// It would have to wait, and may not. With its request in words.
+    Busy(String, WaitReasons),
     /// The lease has a job already.
     Entered(LeaseId),
     /// No process can enter an external lease.
