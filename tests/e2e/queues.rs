@@ -165,6 +165,19 @@ fn resource_with_no_capacity_spoils_no_other_figure() {
 }
 
 #[test]
+fn queue_holds_no_more_than_all_when_its_devices_are_drained() {
+    on(ANY, |rig| {
+        let _holder = rig.start().run("--device 0,1,2,3,4,5");
+        for device in [0, 1, 2, 7] {
+            rig.hostler(&format!("drain {device}")).succeeded();
+        }
+        let gpus = &queue(rig, "default").resources["gpu"];
+        assert_eq!((gpus.held, gpus.capacity), (Amount::of(6), Amount::of(7)));
+        rig.hostler("queues").printed(&[" 86% "]);
+    });
+}
+
+#[test]
 fn mistakes_in_a_queue_are_refused_with_their_line() {
     on(ANY, |rig| {
         let base = rig.start().config.clone();

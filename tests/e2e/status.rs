@@ -36,7 +36,8 @@ fn each_device_has_one_line_with_its_use_and_holder_and_then_come_the_waiters() 
             "{shown}"
         );
         assert_eq!(cells(&shown, "gpu 1")[5], "2,3");
-        assert_eq!(cells(&shown, "gpu 7")[3..], ["0%", "0/32G", "-", "-", "-"]);
+        assert_eq!(cells(&shown, "gpu 7")[3..], ["0%", "0/32G", "-", "-", "-", "-"]);
+        assert_eq!(first[8], "sh");
         let [last, waiter, shared] =
             ["\ngpu 7 ", "\n1. lease 4 (", "\ngpu 1 is shared: 0.25 to lease 2"]
                 .map(|text| shown.find(text).unwrap());

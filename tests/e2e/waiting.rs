@@ -1,5 +1,7 @@
 //! Waiting in order.
 
+mod estimates;
+
 use hostler_core::{LeaseId, LeaseState};
 use rustix::process::Signal;
 
@@ -14,7 +16,7 @@ fn waiters_are_served_in_order_and_see_where_they_stand() {
         assert!(
             small
                 .await_stderr("lease 3 waits for 1 GPU at position 2")
-                .ends_with("1 request is ahead")
+                .contains("1 request is ahead")
         );
         assert_eq!(rig.lease_of(&small).holders, [LeaseId(1)]);
         assert!(rig.status_text().contains("\n2. lease 3 ("));

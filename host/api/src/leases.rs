@@ -39,6 +39,9 @@ pub struct Lease {
     pub cpus: Vec<String>,
     #[serde(deserialize_with = "crate::compat::request")]
     pub request: Request,
+    /// The request in words, with the labels of the devices that it names.
+    #[serde(default)]
+    pub wants: String,
     pub queue: String,
     /// True if the lease is for all of its user's processes, and has no job.
     pub reservation: bool,
@@ -75,6 +78,14 @@ pub struct Lease {
     /// While it waits: its position, counted from 1, among the waiting leases that want any of the
     /// same devices.
     pub position: Option<usize>,
+    /// While it waits: when it would start if every job before it ran to its time limit.
+    #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<Timestamp>")]
+    pub estimated_start: Option<SystemTime>,
+    /// While it waits: why there is no `estimated_start`. Both may be null for a few seconds after
+    /// the request, in an answer about this lease alone.
+    #[serde(default)]
+    pub no_estimate: Option<String>,
     /// While it waits: the node could not meet the request at present, even if every other lease
     /// ended.
     pub stranded: bool,

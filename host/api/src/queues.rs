@@ -18,14 +18,15 @@ pub struct Queue {
     pub max_time_ms: Option<u64>,
     /// One entry for each class of device, and for each resource that has a limit.
     pub resources: BTreeMap<String, QueueResource>,
-    /// The users who have a lease in it.
+    /// The users who have a lease or a waiting job in it.
     pub accounts: Vec<QueueUser>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct QueueResource {
     pub held: Amount,
-    /// What the node can lease.
+    /// What the node can lease, and the devices that are out of use but still held. It is therefore
+    /// never less than `held`.
     pub capacity: Amount,
     /// `held` as a fraction of `capacity`. Null if the capacity is zero.
     pub share: Option<f64>,
@@ -43,5 +44,6 @@ pub struct QueueUser {
     pub recent_seconds: Quantities,
     /// How many of the user's leases are running.
     pub running: usize,
+    /// How many wait, including the submitted jobs that have no lease yet and are not held.
     pub waiting: usize,
 }

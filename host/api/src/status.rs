@@ -9,7 +9,7 @@ use hostler_core::{Isolation, Labels, LeaseId, Maintenance, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, Fence, Lease, Queue};
+use crate::{Backlog, Device, Fence, Lease, Queue};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
@@ -37,6 +37,9 @@ pub struct Status {
     pub libraries: BTreeMap<String, String>,
     pub devices: Vec<Device>,
     pub leases: Vec<Lease>,
+    /// The submitted jobs that have no lease yet.
+    #[serde(default)]
+    pub backlog: Vec<Backlog>,
     pub queues: Vec<Queue>,
     /// The node's labels.
     pub labels: Labels,

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use hostler_api::{Device, Health, Lease, Status};
-use hostler_core::{and_list, span};
+use hostler_core::{Request, and_list, span};
 
 /// Says whether a device can be leased, and if not, why.
 pub fn device(device: &Device) -> String {
@@ -48,4 +48,30 @@ pub fn remaining(lease: &Lease) -> String {
     let left = ends.duration_since(SystemTime::now()).unwrap_or_default();
     let left = Duration::from_secs(left.as_secs_f64().ceil() as u64);
     format!("for another {}, until {}", span(left), humantime::format_rfc3339_seconds(ends))
+}
+
+/// A request in words, with the labels of the devices that it names.
+pub fn request(status: &Status, request: &Request) -> String {
+    request.labelled(|id| {
+        let at = status.devices.iter().position(|device| device.id == *id)?;
+        Some((at, status.devices[at].label.clone()))
+    })
+}
+
+/// For example, `in 1h 59m`.
+pub fn when(time: SystemTime) -> String {
+    match time.duration_since(SystemTime::now()) {
+        Ok(left) => format!("in {}", span(Duration::from_secs(left.as_secs_f64().ceil() as u64))),
+        Err(_) => "at any moment".into(),
+    }
+}
+
+/// A clause that gives a waiter's estimated start, or says why there is none.
+pub fn estimate(start: Option<SystemTime>, no_estimate: Option<&str>) -> Option<String> {
+    let Some(start) = start else {
+        return no_estimate.map(|why| format!("there is no estimated start, because {why}"));
+    };
+    let date = (start > SystemTime::now()).then(|| humantime::format_rfc3339_seconds(start));
+    let date = date.map(|date| format!(", at {date}")).unwrap_or_default();
+    Some(format!("it should start {}{date}", when(start)))
 }

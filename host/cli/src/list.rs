@@ -1,10 +1,45 @@
 //! `hostler devices` and `leases`.
 
+use clap::Args;
+use clap::builder::PossibleValuesParser;
 use hostler_api::{Client, Device, Lease, Status};
-use hostler_core::DeviceId;
+use hostler_core::{DeviceId, LeaseState};
 
-use crate::describe::{faults, health, since};
-use crate::output::{self, joined_or_dash, lines, note, or_dash, table};
+use crate::describe::{faults, health, since, when};
+use crate::output::{self, counted, joined_or_dash, lines, note, or_dash, table};
+
+/// The state that is shown for an active lease which does not use its devices.
+const IDLE: &str = "idle";
+
+#[derive(Args)]
+pub struct LeaseFlags {
+    /// List only the leases of these users, by name or uid; repeat it or use commas
+    #[arg(long, short, value_delimiter = ',')]
+    user: Vec<String>,
+    /// List only the leases in these states; repeat it or use commas
+    #[arg(long, value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(LeaseState::ALL.iter().map(|it| it.word()).chain([IDLE])))]
+    state: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl LeaseFlags {
+    fn has_user(&self, name: &str, uid: u32) -> bool {
+        self.user.is_empty() || self.user.iter().any(|it| it == name || it.parse() == Ok(uid))
+    }
+
+    fn has_state(&self, state: &str) -> bool {
+        self.state.is_empty() || self.state.iter().any(|it| it == state)
+    }
+
+    fn selects(&self, lease: &Lease) -> bool {
+        self.has_user(&lease.user, lease.uid)
+            && (self.has_state(lease.state.word())
+                || (lease.idle.is_some() && self.has_state(IDLE)))
+    }
+}
 
 pub async fn devices(mut client: Client, json: bool) -> anyhow::Result<()> {
     let status = client.status().await?;
@@ -24,10 +59,11 @@ pub async fn devices(mut client: Client, json: bool) -> anyhow::Result<()> {
     print_list(&status, &(list + &lines(faults(&status))))
 }
 
-pub async fn leases(mut client: Client, json: bool) -> anyhow::Result<()> {
+pub async fn leases(mut client: Client, flags: LeaseFlags) -> anyhow::Result<()> {
     let status = client.status().await?;
-    if json {
-        return output::json(&status.leases);
+    let leases = Vec::from_iter(status.leases.iter().filter(|lease| flags.selects(lease)));
+    if flags.json {
+        return output::json(&leases);
     }
     let label = |id: &DeviceId| {
         let device = status.devices.iter().find(|device| device.id == *id);
@@ -36,16 +72,18 @@ pub async fn leases(mut client: Client, json: bool) -> anyhow::Result<()> {
     let row = |lease: &Lease| {
         let devices = match lease.granted {
             Some(_) => joined_or_dash(lease.devices.iter().map(label), ", "),
-            None => format!("wants {}", lease.request),
+            None => format!("wants {}", lease.wants),
         };
         [
             lease.id.to_string(),
-            if lease.idle.is_some() { "idle".into() } else { lease.state.to_string() },
+            if lease.idle.is_some() { IDLE.into() } else { lease.state.to_string() },
             lease.user.clone(),
+            or_dash(lease.job_name.as_ref()),
             lease.queue.clone(),
             if lease.reservation { "reserved".into() } else { or_dash(lease.pid) },
             lease.isolation.to_string(),
             since(lease.granted.unwrap_or(lease.created)),
+            or_dash(lease.estimated_start.map(when)),
             devices,
             match &lease.workload {
                 Some(workload) => format!("for {workload}: {}", lease.reason),
@@ -53,8 +91,27 @@ pub async fn leases(mut client: Client, json: bool) -> anyhow::Result<()> {
             },
         ]
     };
-    let heading = ["LEASE", "STATE", "USER", "QUEUE", "PID", "ISOLATION", "FOR", "DEVICES", "WHY"];
-    print_list(&status, &table(heading, status.leases.iter().map(row))?)
+    let heading = [
+        "LEASE",
+        "STATE",
+        "USER",
+        "JOB",
+        "QUEUE",
+        "PID",
+        "ISOLATION",
+        "FOR",
+        "STARTS",
+        "DEVICES",
+        "WHY",
+    ];
+    print_list(&status, &table(heading, leases.into_iter().map(row))?)?;
+    let backlog = status.backlog.iter().filter(|it| flags.has_user(&it.user, it.uid));
+    let unleased = backlog.map(|it| (it.waiting + it.held) as usize).sum();
+    if unleased > 0 && flags.has_state(LeaseState::Waiting.word()) {
+        let jobs = counted(unleased, "submitted job");
+        note(format!("this list leaves out {jobs} without a lease; see `hostler jobs --all`"));
+    }
+    Ok(())
 }
 
 fn print_list(status: &Status, list: &str) -> anyhow::Result<()> {

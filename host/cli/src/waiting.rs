@@ -4,12 +4,13 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 use clap::Args;
-use hostler_api::{Client, Code, Error, Lease, NewLease, Refusal, RequestSpec};
+use hostler_api::{Client, Code, Error, Lease, NewLease, Obstacle, Refusal, RequestSpec};
 use hostler_core::LeaseState;
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
 use crate::connection::RetryingClient;
+use crate::describe;
 use crate::output::note;
 
 #[derive(Args)]
@@ -49,12 +50,45 @@ impl Flags {
     }
 }
 
+/// What the user has been told of a wait. A sweep has hundreds of waiters on one terminal, so each
+/// prints only what is news.
+#[derive(Default)]
+struct Told {
+    /// Whether it waited for its devices, whether it was stranded, and its kind of reason.
+    kind: Option<(bool, bool, Option<Obstacle>)>,
+    is_next: bool,
+    estimate: bool,
+}
+
+impl Told {
+    /// Returns whether the lease's state is news, and takes it that the user is then told.
+    fn update(&mut self, lease: &Lease) -> bool {
+        let kind = Some((lease.position.is_some(), lease.stranded, lease.obstacle));
+        let is_next = self.is_next || lease.position == Some(1);
+        let estimate = self.estimate || has_estimate(lease);
+        let is_news = (kind, is_next, estimate) != (self.kind, self.is_next, self.estimate);
+        *self = Self { kind, is_next, estimate };
+        is_news
+    }
+}
+
+/// Whether the daemon has worked out when it will start, or why that cannot be told.
+fn has_estimate(lease: &Lease) -> bool {
+    lease.estimated_start.is_some() || lease.no_estimate.is_some()
+}
+
 /// Returns the lease once it is active. Meanwhile the user is told what it is waiting for.
 pub async fn until_granted(daemon: &mut RetryingClient, mut lease: Lease) -> Result<Lease, Error> {
-    let (id, mut shown) = (lease.id, None);
+    const FAR_BACK: usize = 8;
+    const ESTIMATE_DUE: Duration = Duration::from_secs(2);
+    let (id, mut told) = (lease.id, Told::default());
+    // When many requests come at once, the estimate is late. Waiting for it saves each a line.
+    if lease.position > Some(FAR_BACK) && !has_estimate(&lease) {
+        let state = lease.state;
+        lease = daemon.send(async |client| client.watch(id, state, ESTIMATE_DUE).await).await?;
+    }
     while matches!(lease.state, LeaseState::Waiting | LeaseState::Preparing) {
-        let progress = (lease.position, lease.stranded, lease.obstacle);
-        if shown.replace(progress) != Some(progress) {
+        if told.update(&lease) {
             print_progress(&lease);
         }
         // A grant ends the wait at once, so this only sets how often the position is refreshed.
@@ -70,14 +104,19 @@ pub async fn until_granted(daemon: &mut RetryingClient, mut lease: Lease) -> Res
     Ok(lease)
 }
 
-fn print_progress(Lease { id, request, reason, position, stranded, .. }: &Lease) {
+fn print_progress(lease: &Lease) {
+    let Lease { id, request, wants, reason, position, stranded, .. } = lease;
     match (position, stranded) {
         (Some(_), true) => {
             note(format!(
-                "lease {id} waits for {request}, which this node cannot provide for now: {reason}"
+                "lease {id} waits for {wants}, which this node cannot provide for now: {reason}"
             ));
         }
-        (Some(at), _) => note(format!("lease {id} waits for {request} at position {at}: {reason}")),
+        (Some(at), _) => {
+            let estimate = describe::estimate(lease.estimated_start, lease.no_estimate.as_deref());
+            let estimate = estimate.map(|it| format!("; {it}")).unwrap_or_default();
+            note(format!("lease {id} waits for {wants} at position {at}: {reason}{estimate}"));
+        }
         (None, _) if request.options.is_empty() => {}
         (None, _) => note(format!("lease {id} has its devices, which are being prepared")),
     }

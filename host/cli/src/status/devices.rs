@@ -12,19 +12,21 @@ use crate::describe::{health, since};
 use crate::output::{joined_or_dash, or_dash};
 use crate::screen::{BAD, BOLD, GOOD, PLAIN, Screen, WARN, cut};
 
-const HEADING: [&str; 8] = ["DEVICE", "MODEL", "HEALTH", "UTIL", "MEMORY", "LEASE", "USER", "HELD"];
+const HEADING: [&str; 9] =
+    ["DEVICE", "MODEL", "HEALTH", "UTIL", "MEMORY", "LEASE", "USER", "HELD", "JOB"];
 const MODEL: usize = 1;
+const JOB: usize = 8;
 const RIGHT_ALIGNED: [usize; 2] = [3, 4];
 const GAP: usize = 2;
 /// When the lines are too long, each column here shrinks in turn, down to the given width. A width
 /// of 0 removes the column.
 #[rustfmt::skip]
-const SHRINK_ORDER: [(usize, usize); 14] = [
-    (6, 18), (5, 7), (MODEL, 14), (6, 8), (5, 5), (MODEL, 5), (0, 16), (7, 9),
-    (MODEL, 0), (4, 0), (5, 0), (7, 0), (3, 0), (6, 0),
+const SHRINK_ORDER: [(usize, usize); 17] = [
+    (JOB, 16), (6, 18), (5, 7), (MODEL, 14), (6, 8), (5, 5), (MODEL, 5), (JOB, 8), (0, 16), (7, 9),
+    (JOB, 0), (MODEL, 0), (4, 0), (5, 0), (7, 0), (3, 0), (6, 0),
 ];
 
-type Row = [(String, Style); 8];
+type Row = [(String, Style); 9];
 
 /// Shows at most `most` devices. Free devices are left out first, and unhealthy ones last.
 pub fn table(status: &Status, screen: Screen, most: usize) -> String {
@@ -35,7 +37,10 @@ pub fn table(status: &Status, screen: Screen, most: usize) -> String {
     let mut rows = vec![HEADING.map(|title| (title.to_owned(), BOLD))];
     rows.extend(shown.into_iter().map(|(_, device)| row(status, device)));
     let widest = |at: usize| rows.iter().map(|row| display_width(&row[at].0)).max().unwrap_or(0);
-    let mut widths: [usize; 8] = std::array::from_fn(widest);
+    let mut widths: [usize; 9] = std::array::from_fn(widest);
+    if status.leases.iter().all(|lease| lease.job_name.is_none() || lease.devices.is_empty()) {
+        widths[JOB] = 0;
+    }
     for (at, least) in SHRINK_ORDER {
         let length: usize =
             widths.iter().filter(|&&width| width > 0).map(|width| width + GAP).sum();
@@ -100,6 +105,7 @@ fn row(status: &Status, device: &Device) -> Row {
         (list(&mut leases.iter().map(|lease| lease.id.to_string())), PLAIN),
         (users, warn_if(!device.occupants.is_empty())),
         (or_dash(leases.first().copied().map(held)), PLAIN),
+        (list(&mut leases.iter().filter_map(|lease| lease.job_name.clone())), PLAIN),
     ];
     cells.map(|(text, style)| (printable(&text).into_owned(), style))
 }

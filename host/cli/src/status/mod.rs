@@ -3,6 +3,7 @@
 mod devices;
 mod fence;
 mod front_ends;
+mod waiters;
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
@@ -13,11 +14,10 @@ use hostler_api::{Client, Device, Lease, Status};
 use hostler_core::{Amount, LeaseState};
 
 use crate::describe::{faults, health, remaining, since};
-use crate::output::{self, some_of, truncated};
+use crate::output::{self, some_of};
 use crate::screen::{self, Screen};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const WAITERS_SHOWN: usize = 20;
 const SHARES_NAMED: usize = 8;
 
 #[derive(Args)]
@@ -116,15 +116,18 @@ fn with_rows(status: &Status, screen: Screen, rows: usize) -> String {
     // A note may have a second line with help.
     remarks.extend(status.notes.iter().flat_map(|note| note.lines().map(String::from)));
 
-    let waiting = status.leases.iter().filter(|lease| lease.state == LeaseState::Waiting).count();
+    let (waiting, on_hold) = waiters::counts(status);
     let held = status.devices.iter().filter(|device| !device.leases.is_empty()).count();
     let mut counts = vec![format!("{held} of {} held", status.devices.len())];
     let mut unhealthy = BTreeMap::new();
     for word in status.devices.iter().map(health).filter(|word| *word != "healthy") {
         *unhealthy.entry(word).or_insert(0) += 1;
     }
-    let others =
-        unhealthy.into_iter().chain([("waiting", waiting), ("noted below", status.notes.len())]);
+    let others = unhealthy.into_iter().chain([
+        ("waiting", waiting),
+        ("on hold", on_hold),
+        ("noted below", status.notes.len()),
+    ]);
     counts.extend(others.filter(|&(_, count)| count > 0).map(|(what, n)| format!("{n} {what}")));
     header.push(format!("now: {}", counts.join(", ")));
 
@@ -133,19 +136,8 @@ fn with_rows(status: &Status, screen: Screen, rows: usize) -> String {
         [] => "This node has no devices.\n".into(),
         _ => devices::table(status, screen, rows),
     };
-    let parts = [sentences(header), table, sentences(waiters(status)), sentences(remarks)];
+    let parts = [sentences(header), table, sentences(waiters::lines(status)), sentences(remarks)];
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
-}
-
-fn waiters(status: &Status) -> Vec<String> {
-    let mut all = Vec::from_iter(status.leases.iter().filter_map(|it| Some((it.position?, it))));
-    all.sort_by_key(|&(position, _)| position);
-    let line = |&(position, Lease { id, user, request, reason, created, .. }): &(usize, &Lease)| {
-        let waited = since(*created);
-        format!("{position}. lease {id} ({user}) has waited {waited} for {request}: {reason}")
-    };
-    let summary = |more| format!("{more} more are waiting; `hostler leases` lists them");
-    truncated(all.iter().map(line), WAITERS_SHOWN, summary)
 }
 
 fn shares(status: &Status, device: &Device) -> Option<String> {

@@ -48,7 +48,7 @@ fn snapshot(daemon: &Daemon) -> SampleSet {
     let utilisations = readings::show(&mut samples, &state);
     resources::show(&mut samples, &state, &states, &utilisations);
     leases::show(&mut samples, &state);
-    queues::show(&mut samples, &state);
+    queues::show(&mut samples, &state, &daemon.front_ends.batch.backlog(&state));
     counters::show(&mut samples, &state.counters, state.ledger());
     plugins::show(&mut samples, &daemon.engine.registry(), &state);
     daemon::show(&mut samples, daemon, &state);

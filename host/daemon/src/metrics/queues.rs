@@ -1,10 +1,11 @@
 //! What each queue holds, may hold and waits for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use hostler_api::Backlog;
 use hostler_core::{
-    Amount, Device, DeviceId, Holdings, Inventory, Lease, LeaseState, Portion, Queue, WHOLE,
+    Amount, Device, DeviceId, Holdings, Inventory, LeaseState, Portion, Queue, WHOLE,
 };
 use hostler_engine::{NodeState, clock};
 
@@ -46,11 +47,12 @@ struct Sums<'a> {
     held: Holdings,
     /// Counts the waiters for each distinct request, so that equal requests are evaluated once.
     requests: BTreeMap<Amounts<'a>, u64>,
-    oldest_waiter: Option<&'a Lease>,
+    longest_wait: Duration,
 }
 
-pub fn show(samples: &mut SampleSet, state: &NodeState) {
-    let ledger = state.ledger();
+pub fn show(samples: &mut SampleSet, state: &NodeState, backlog: &[Backlog]) {
+    let (ledger, now) = (state.ledger(), clock::now());
+    let waited = |now: SystemTime, since| now.duration_since(since).unwrap_or_default();
     let mut all: BTreeMap<&str, Sums> = BTreeMap::new();
     for lease in ledger.leases().filter(|lease| lease.within.is_none()) {
         let sums = all.entry(&ledger.queues().get(&lease.terms.queue).name).or_default();
@@ -59,8 +61,17 @@ pub fn show(samples: &mut SampleSet, state: &NodeState) {
         if lease.state() == LeaseState::Waiting {
             let amounts = (&lease.request.resources, &lease.request.devices, lease.request.part);
             *sums.requests.entry(amounts).or_default() += 1;
-            sums.oldest_waiter.get_or_insert(lease);
+            sums.longest_wait = sums.longest_wait.max(waited(now, lease.created));
         }
+    }
+    for Backlog { queue, request, waiting, created, .. } in
+        backlog.iter().filter(|it| it.waiting > 0)
+    {
+        let sums = all.entry(&ledger.queues().get(queue).name).or_default();
+        *sums.by_state.entry(LeaseState::Waiting.word()).or_default() += *waiting as usize;
+        let amounts = (&request.resources, &request.devices, request.part);
+        *sums.requests.entry(amounts).or_default() += u64::from(*waiting);
+        sums.longest_wait = sums.longest_wait.max(waited(clock::shown(now), *created));
     }
     // Each class and resource, with the first device that it covers.
     let devices = ledger.inventory().devices().iter().rev();
@@ -100,9 +111,7 @@ fn show_waiters(
     examples: &Examples,
     inventory: &Inventory,
 ) {
-    let waited = |lease: &Lease| clock::now().duration_since(lease.created).ok();
-    let longest = sums.oldest_waiter.and_then(waited).unwrap_or(Duration::ZERO);
-    samples.set(&LONGEST_WAIT, [&queue.name], longest.as_secs_f64());
+    samples.set(&LONGEST_WAIT, [&queue.name], sums.longest_wait.as_secs_f64());
 
     let mut wanted = BTreeMap::from_iter(examples.values().map(|it| (&*it.class, Amount(0))));
     for (&amounts, waiters) in &sums.requests {

@@ -1,6 +1,7 @@
 //! The node's state, as the API shows it.
 
 mod devices;
+mod estimates;
 mod fence;
 mod isolation;
 mod leases;
@@ -10,9 +11,10 @@ mod queues;
 mod status;
 
 pub use devices::{booked, card, devices, states};
+pub use estimates::{add_estimate, add_estimates};
 pub use fence::fence;
 pub use leases::{baseline, lease, leases};
-pub use overview::{overview, topology};
+pub use overview::{overview, topology, waiters};
 pub use plugins::plugins;
 pub use queues::queues;
 pub use status::status;

@@ -3,24 +3,35 @@
 use std::collections::BTreeMap;
 
 use hostler_api as api;
-use hostler_core::{Amount, Amounts, Holdings, LeaseState, Queue};
+use hostler_core::{AccountId, Amount, Amounts, Holdings, LeaseState, Queue};
 use hostler_engine::{NodeState, clock};
 
 pub fn queues(state: &NodeState) -> Vec<api::Queue> {
+    with_backlog(state, &[])
+}
+
+pub fn with_backlog(state: &NodeState, backlog: &[api::Backlog]) -> Vec<api::Queue> {
     let (ledger, now) = (state.ledger(), clock::now());
     let mut users: BTreeMap<_, api::QueueUser> = BTreeMap::new();
+    let new_user = |account: &AccountId, name: &str| api::QueueUser {
+        user: name.into(),
+        held: by_resource(&ledger.holdings(account)),
+        recent_seconds: ledger.use_until(account, now).used,
+        ..Default::default()
+    };
+    for jobs in backlog.iter().filter(|jobs| jobs.waiting > 0) {
+        let account =
+            AccountId { queue: ledger.queues().get(&jobs.queue).name.clone(), uid: jobs.uid };
+        let user = users.entry(account).or_insert_with_key(|it| new_user(it, &jobs.user));
+        user.waiting += jobs.waiting as usize;
+    }
     for lease in ledger.leases().filter(|lease| lease.within.is_none()) {
-        let user =
-            users.entry(ledger.account(lease)).or_insert_with_key(|account| api::QueueUser {
-                user: lease.user.name.clone(),
-                held: by_resource(&ledger.holdings(account)),
-                recent_seconds: ledger.use_until(account, now).used,
-                ..Default::default()
-            });
+        let account = ledger.account(lease);
+        let user = users.entry(account).or_insert_with_key(|it| new_user(it, &lease.user.name));
         user.running += usize::from(lease.grant.is_some());
         user.waiting += usize::from(lease.state() == LeaseState::Waiting);
     }
-    let capacity = ledger.capacity();
+    let capacity = ledger.capacity_with_held();
     let view = |queue: &Queue| {
         let accounts = users.iter().filter(|(account, _)| account.queue == queue.name);
         let mut held = Holdings::default();
@@ -36,7 +47,7 @@ pub fn queues(state: &NodeState) -> Vec<api::Queue> {
             maximum: queue.maximum.get(key).copied(),
             per_user: queue.per_user.get(key).copied(),
         };
-        let classes = capacity.iter().chain(held.iter()).map(|(_, class, _)| class);
+        let classes = capacity.iter().map(|(_, class, _)| class);
         let millis = |time: std::time::Duration| time.as_millis() as u64;
         api::Queue {
             name: queue.name.to_string(),

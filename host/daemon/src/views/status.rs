@@ -5,7 +5,7 @@ use hostler_core::Lease;
 use hostler_engine::{NodeState, reservations};
 use hostler_linux::Version;
 
-use super::{baseline, devices, fence, leases, plugins, queues};
+use super::{add_estimates, baseline, devices, fence, leases, plugins, queues};
 use crate::daemon::Daemon;
 
 pub fn status(daemon: &Daemon) -> api::Status {
@@ -16,8 +16,10 @@ pub fn status(daemon: &Daemon) -> api::Status {
 pub(super) fn with_leases(
     daemon: &Daemon,
     state: &NodeState,
-    leases: Vec<api::Lease>,
+    mut leases: Vec<api::Lease>,
 ) -> api::Status {
+    add_estimates(daemon, state, &mut leases);
+    let backlog = daemon.front_ends.batch.backlog(state);
     let (engine, problems) = (&daemon.engine, problems(daemon, state));
     let configuration = daemon.config().status.clone();
     api::Status {
@@ -42,7 +44,8 @@ pub(super) fn with_leases(
         libraries: engine.machine.libraries(),
         devices: devices(engine, state),
         leases,
-        queues: queues(state),
+        queues: queues::with_backlog(state, &backlog),
+        backlog,
         labels: state.settings.labels.0.clone(),
     }
 }
@@ -62,6 +65,7 @@ fn problems(daemon: &Daemon, state: &NodeState) -> Vec<Problem> {
     } else {
         about("queues", [state.missing_policies(), queues::notes(state)].concat())
     };
+    let of_notifications = daemon.config().notifier.problems();
     [
         about("devices", state.device_notes().into_iter().chain(occupied)),
         about("store", state.journal.store_error()),
@@ -70,6 +74,7 @@ fn problems(daemon: &Daemon, state: &NodeState) -> Vec<Problem> {
         daemon.front_ends.problems().into_iter().collect(),
         about("configuration", daemon.config().notes()),
         about("plugins", folder_error.into_iter().chain(errors)),
+        of_notifications,
         of_queues,
         about("fence", engine.fence.notes()),
     ]

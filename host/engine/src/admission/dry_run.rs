@@ -1,36 +1,73 @@
-//! Works out which devices a request would get, and changes nothing.
+//! Works out which devices a request would get and when, and changes nothing.
 
-use hostler_core::{Code, DeviceId, Refusal, Rejection, Request, RequestSpec};
+use std::time::{Duration, SystemTime};
+
+use hostler_core::{Code, DeviceId, LaterJobs, Lease, Refusal, Rejection, Request, RequestSpec};
 
 use super::{handover, spec};
 use crate::accounts::Account;
 use crate::{Engine, NodeState};
 
-/// Returns the devices and the policy's reason, as if nobody waited and no queue had limits.
+pub struct DryRun {
+    /// The choice as if nobody waited and no queue had limits. Empty if too few devices are free.
+    pub devices: Vec<DeviceId>,
+    /// The policy's reason, or why there is no choice.
+    pub reason: String,
+    /// If a job would not start at once: when it would, or why that cannot be told.
+    pub start: Option<Result<SystemTime, String>>,
+}
+
+/// If too few devices are free, the request is refused unless it may `wait`. `later` gives the
+/// submitted jobs that have no lease yet.
 pub async fn place(
     engine: &Engine,
     account: &Account,
     spec: &RequestSpec,
     among: Option<Vec<String>>,
-) -> Result<(Vec<DeviceId>, String), Refusal> {
+    time: Option<Duration>,
+    wait: bool,
+    later: impl FnOnce(&NodeState) -> Vec<LaterJobs>,
+) -> Result<DryRun, Refusal> {
     let request = spec::resolve(engine, spec).await?;
-    let draft = |state: &NodeState| spec::draft(state, account, spec, &request, None, None);
+    let draft = |state: &NodeState| spec::draft(state, account, spec, &request, time, None);
     if among.is_none() {
         let lease = draft(&engine.state()).ok();
         handover::wait(engine, lease, handover::LONGEST).await;
     }
     let state = engine.state();
-    let inventory = state.ledger().inventory();
-    let terms = draft(&state)?.terms;
+    let (inventory, lease) = (state.ledger().inventory(), draft(&state)?);
     let among: Option<Vec<DeviceId>> =
         among.map(|names| spec::find(inventory, &names)).transpose()?;
     let among = among.map(|ids| Vec::from_iter(ids.iter().filter_map(|id| inventory.position(id))));
-    let Some(eligible) = state.ledger().eligible_among(&request, among.as_deref()) else {
-        return Err(why_not_placed(&state, &request, among.as_deref()));
+    let (devices, reason) = match state.ledger().eligible_among(&request, among.as_deref()) {
+        Some(eligible) => {
+            let choice = state.choose(eligible, &request, &lease.terms);
+            let ids = choice.devices().iter().map(|&at| inventory.devices()[at].id.clone());
+            (ids.collect(), choice.reason)
+        }
+        None => match why_not_placed(&state, &request, among.as_deref()) {
+            Refusal { code: Code::Busy, error } if wait => (Vec::new(), error),
+            refusal => return Err(refusal),
+        },
     };
-    let choice = state.choose(eligible, &request, &terms);
-    let devices = choice.devices().iter().map(|&at| inventory.devices()[at].id.clone()).collect();
-    Ok((devices, choice.reason))
+    let start = if among.is_none() { start(&state, lease, later) } else { None };
+    Ok(DryRun { devices, reason, start })
+}
+
+fn start(
+    state: &NodeState,
+    draft: Lease,
+    later: impl FnOnce(&NodeState) -> Vec<LaterJobs>,
+) -> Option<Result<SystemTime, String>> {
+    match state.check(&draft, true) {
+        Ok(true) => None,
+        Ok(false) => {
+            let (id, mut later) = (draft.id, later(state));
+            later.push(LaterJobs { like: draft, ids: vec![id], at_once: None, array: Vec::new() });
+            Some(state.estimates(&later).remove(&id)?.map_err(|why| why.to_string()))
+        }
+        Err(refusal) => Some(Err(format!("the request would be refused: {refusal}"))),
+    }
 }
 
 fn why_not_placed(state: &NodeState, request: &Request, among: Option<&[usize]>) -> Refusal {
@@ -38,15 +75,16 @@ fn why_not_placed(state: &NodeState, request: &Request, among: Option<&[usize]>)
     if let Err(impossible) = ledger.admit(request, None, None) {
         return state.refusal(Rejection::Impossible(impossible));
     }
+    let wants = inventory.describe(request);
     if let Some(among) = among {
         if let Err(undecided) = ledger.decide_among(request, among) {
             return Refusal::new(Code::Conflict, undecided);
         }
-        let why = format!("cannot place {request} among those devices");
+        let why = format!("cannot place {wants} among those devices");
         return Refusal::new(Code::Impossible, why);
     }
     let occupants = &state.devices.occupants;
     let occupied = inventory.devices().iter().filter_map(|it| occupants.note(inventory, &it.id));
     let notes = String::from_iter(occupied.take(2).map(|note| format!("; {note}")));
-    Refusal::new(Code::Busy, format!("cannot place {request} now: too few are free{notes}"))
+    Refusal::new(Code::Busy, format!("cannot place {wants} now: too few are free{notes}"))
 }
