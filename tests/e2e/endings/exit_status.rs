@@ -33,7 +33,7 @@ fn offers(source: &str) -> bool {
             fs::read_to_string("/proc/net/connector").is_ok_and(|it| it.contains("cn_proc"))
                 && is_in("pid", 0xEFFF_FFFC)
                 && is_in("user", 0xEFFF_FFFD)
-                && (rustix::process::geteuid().is_root() || is_linux([6, 6]))
+                && rustix::process::geteuid().is_root()
         }
     }
 }
