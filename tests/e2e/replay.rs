@@ -1,5 +1,7 @@
 //! `hostler plugin replay`, on traces whose answers can be worked out on paper.
 
+mod formats;
+
 use serde_json::{Value, json};
 
 use crate::rig::*;

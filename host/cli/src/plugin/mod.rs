@@ -39,7 +39,7 @@ pub enum Command {
     Inspect(inspect::Flags),
     /// Run a plugin in the daemon's sandbox, and check its answers
     Test(test::Flags),
-    /// Replay a trace of jobs under different policies, and compare the results
+    /// Replay a trace, or this node's past jobs, under different policies, and compare the results
     Replay(replay::Flags),
     /// Install a plugin, after showing what it asks for and confirming the grant
     Install(install::Install),
@@ -57,7 +57,7 @@ pub fn run(command: Command, socket: &Socket) -> anyhow::Result<()> {
         Command::Embed(flags) => build::embed(&flags),
         Command::Inspect(flags) => inspect::run(&flags),
         Command::Test(flags) => test::run(&flags),
-        Command::Replay(flags) => replay::run(&flags),
+        Command::Replay(flags) => replay::run(&flags, socket),
         Command::Install(flags) => block_on(install::install(flags, socket)),
         Command::Remove(flags) => block_on(install::remove(flags, socket)),
         Command::List(format) => block_on(list::list(socket.client(), format.json)),

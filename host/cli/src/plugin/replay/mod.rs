@@ -1,20 +1,27 @@
 //! `hostler plugin replay`: runs a trace through the ledger with each pair of policies.
 
+mod alibaba;
+mod file;
+mod fixed_width;
+mod jobs;
 mod metrics;
 mod number;
 mod policies;
 mod report;
 mod rings;
+mod sacct;
 mod sheet;
 mod simulation;
 mod trace;
 mod workload;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 use std::{panic, thread};
 
 use anyhow::{Context, ensure};
-use clap::Args;
+use clap::{ArgGroup, Args};
 use hostler_core::{Amount, Inventory, printable};
 use hostler_daemon::Workbench;
 use hostler_sandbox::{Interface, Plugin};
@@ -22,19 +29,29 @@ use metrics::Metrics;
 use policies::Loader;
 use report::Report;
 use rings::Rings;
-use trace::Trace;
-use workload::{GPU, Job, Workload, WorkloadFlags, gpus};
+use trace::{GPU, Trace};
+use workload::{Job, Workload, WorkloadFlags, gpus};
 
+use crate::connection::Socket;
 use crate::output::{self, Format};
+use crate::runtime::block_on;
 use crate::workbench;
 
 const MAX_RUNS: usize = 16;
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("source").required(true).args(["trace", "history"])))]
 pub struct Flags {
-    /// A CSV file with the columns num_gpu, gpu_milli, creation_time, scheduled_time and
-    /// deletion_time
-    trace: PathBuf,
+    /// The output of `sacct -P` or of `hostler jobs --all --json`, or a CSV file with the columns
+    /// num_gpu, gpu_milli, creation_time, scheduled_time and deletion_time
+    trace: Option<PathBuf>,
+    /// Replay the jobs that have run on this node, from the running daemon
+    #[arg(long)]
+    history: bool,
+    /// With --history, take only the jobs that ran within this time, like 7d [default: all]
+    #[arg(long, value_name = "DURATION", conflicts_with = "trace")]
+    #[arg(value_parser = hostler_core::duration::parse)]
+    since: Option<Duration>,
     /// The ordering policy: a bundled one or a .wasm file. To compare several, use commas
     #[arg(long, value_name = "POLICY", value_delimiter = ',', default_value = "fifo,fair-share")]
     ordering: Vec<String>,
@@ -54,11 +71,16 @@ pub struct Flags {
     format: Format,
 }
 
-pub fn run(flags: &Flags) -> anyhow::Result<()> {
+pub fn run(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     let runs = flags.ordering.len() * flags.placement.len();
     ensure!(runs <= MAX_RUNS, "those policies make {runs} pairs, and the limit is {MAX_RUNS}");
-    let context = || format!("cannot replay {}", flags.trace.display());
-    let mut trace = Trace::read(&flags.trace).with_context(context)?;
+    let (source, trace) = match &flags.trace {
+        Some(path) => (path.display().to_string(), file::read(path)),
+        None => ("this node's history".into(), block_on(jobs::fetch(socket.client(), flags.since))),
+    };
+    let context = || format!("cannot replay {source}");
+    let mut trace = trace.with_context(context)?;
+    ensure!(trace.rows > 0, "{}: it lists no jobs", context());
     let bench = flags.node.open()?;
     let loader = Loader { bench: &bench, flags: &flags.node };
     let (orderings, placements) = (
@@ -72,7 +94,8 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
     let workload =
         Workload::new(inventory, bench.queues(), &trace.tasks, &flags.shape, &mut trace.skipped);
     if workload.jobs.is_empty() {
-        let reasons = report::reasons(&trace.skipped);
+        let mut reasons = report::reasons(&trace.skipped);
+        reasons.extend(trace.help.map(|help| format!("help: {help}")));
         let reasons = String::from_iter(reasons.iter().map(|it| format!("\n  {}", printable(it))));
         anyhow::bail!("{}: it has no task that can run{reasons}", context());
     }
@@ -124,19 +147,18 @@ fn inventory(bench: &Workbench) -> anyhow::Result<Inventory> {
 
 /// Lists the assumptions about the trace that could surprise the reader.
 fn notes(trace: &Trace, workload: &Workload, shape: &WorkloadFlags) -> Vec<String> {
-    let mut notes = Vec::new();
-    match trace.users_from {
-        Some("user") => {}
-        Some(column) => notes.push(format!("there is no user column, so each {column} is a user")),
-        None => notes.push("there is no user or qos column, so all tasks are one user's".into()),
-    }
+    let mut notes = trace.notes.clone();
     let mut count = |what: &str, applies: fn(&Job) -> bool| {
         let count = workload.jobs.iter().filter(|job| applies(job)).count();
         notes.extend((count > 0).then(|| format!("{what}: {count}")));
     };
     count("tasks that book a share of a GPU", |job| job.lease.request.part.is_some());
     count("tasks that their time limit ends", |job| job.exceeds_limit);
-    count("tasks whose gpu_spec is ignored", |job| job.has_gpu_spec);
+    let mut caveats = BTreeMap::<&str, usize>::new();
+    for caveat in workload.jobs.iter().flat_map(|job| &job.caveats) {
+        *caveats.entry(caveat).or_default() += 1;
+    }
+    notes.extend(caveats.iter().map(|(caveat, count)| format!("tasks {caveat}: {count}")));
     if shape.whole {
         notes.push("each share is rounded up to a whole GPU".into());
     }
@@ -146,6 +168,7 @@ fn notes(trace: &Trace, workload: &Workload, shape: &WorkloadFlags) -> Vec<Strin
     if gpus(&workload.inventory).len() > rings::MAX_GPUS {
         notes.push(format!("rings are not measured on more than {} GPUs", rings::MAX_GPUS));
     }
+    notes.extend(trace.help.iter().map(|help| format!("to skip fewer rows, {help}")));
     notes
 }
 

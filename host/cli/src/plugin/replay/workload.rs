@@ -5,13 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use clap::Args;
-use hostler_core::{
-    Amount, Inventory, Lease, LeaseId, Ledger, Portion, Queues, Request, Terms, User, WHOLE, span,
-};
+use hostler_core::{Inventory, Lease, LeaseId, Ledger, Queues, Request, Terms, User, span};
 
-use super::trace::{Skipped, Task};
-
-pub const GPU: &str = "gpu";
+use super::trace::{GPU, NO_GPU, Skipped, Task, TaskQueue, whole_gpus};
 
 /// The flags that scale a cluster's trace down to one node.
 #[derive(Args)]
@@ -40,7 +36,7 @@ pub struct Job {
     pub arrives: Duration,
     pub runs: Duration,
     pub exceeds_limit: bool,
-    pub has_gpu_spec: bool,
+    pub caveats: Vec<&'static str>,
 }
 
 pub struct Workload {
@@ -51,7 +47,7 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Adds the tasks that it leaves out to `skipped`.
+    /// Adds the tasks that it leaves out to `skipped`. Tasks that arrive together keep their order.
     pub fn new(
         inventory: Inventory,
         queues: Queues,
@@ -61,6 +57,8 @@ impl Workload {
     ) -> Self {
         let mut workload = Self { inventory: Arc::new(inventory), queues, jobs: Vec::new() };
         let (ledger, mut uids, mut first) = (workload.ledger(), BTreeMap::new(), None);
+        let mut tasks = Vec::from_iter(tasks);
+        tasks.sort_by_key(|task| task.arrives);
         for task in tasks {
             // Uids count down from the top, so that none matches a uid that a queue names.
             let unused = u32::MAX - uids.len() as u32;
@@ -82,7 +80,7 @@ impl Workload {
                 arrives,
                 runs,
                 exceeds_limit: runs < task.runs,
-                has_gpu_spec: task.has_gpu_spec,
+                caveats: task.caveats.clone(),
             });
         }
         workload
@@ -112,20 +110,32 @@ fn admit(
     if let Some(longest) = shape.longest.filter(|&longest| task.runs > longest) {
         return Err(format!("it ran for longer than {} (--longest)", span(longest)));
     }
+    let request = request(ledger.inventory(), task, shape).ok_or(NO_GPU)?;
+    let is_configured = |name: &str| ledger.queues().iter().any(|queue| &*queue.name == name);
+    let asked = match &task.queue {
+        Some(TaskQueue::Required(name)) => Some(name.as_str()),
+        Some(TaskQueue::IfConfigured(name)) if is_configured(name) => Some(name.as_str()),
+        _ => None,
+    };
     // A trace has no groups, so a task that names a queue counts as a member of it.
-    let queue = ledger.queues().choose(task.queue.as_deref(), user, &[], task.queue.is_some());
+    let queue = ledger.queues().choose(asked, user, &[], asked.is_some());
     let queue = queue.map_err(|why| why.to_string())?;
     let terms = Terms {
         queue: queue.name.to_string(),
         time: queue.time_limit(task.limit)?,
         ..Default::default()
     };
-    let shared = task.share < WHOLE && !shape.whole;
-    let request = Request {
-        resources: [(GPU.into(), task.gpus)].into(),
-        part: shared.then_some(Portion::Share(Amount(task.share.into()))),
-        ..Default::default()
-    };
     ledger.admit(&request, None, Some(&queue.name)).map_err(|why| why.to_string())?;
     Ok((request, terms))
+}
+
+/// A task keeps the GPUs that it named if this node has them. A device that this node does not have
+/// stands for any GPU. Returns `None` if the task needs no GPU.
+fn request(inventory: &Inventory, task: &Task, shape: &WorkloadFlags) -> Option<Request> {
+    let Request { resources, mut devices, part, select, .. } = task.request.clone();
+    devices.retain(|id| inventory.get(id).is_none_or(|device| device.class == GPU));
+    let count = resources.values().sum::<u32>().max(devices.len() as u32);
+    devices.retain(|id| inventory.get(id).is_some());
+    let part = if shape.whole { None } else { part };
+    (count > 0).then(|| Request { devices, part, select, ..whole_gpus(count) })
 }
