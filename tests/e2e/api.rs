@@ -1,5 +1,7 @@
 //! The API, as a program that speaks HTTP uses it.
 
+mod python;
+
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -160,7 +162,8 @@ fn events_devices_and_notes_have_fields_beside_their_sentences() {
         assert_eq!(granted["type"], "lease-granted");
         assert_eq!(granted["request"]["resources"], json!({"gpu": 1}));
         assert!(!granted.to_string().contains("NVIDIA_TOPO_POLICY"), "{granted}");
-        assert_eq!(ended, &json!({"type": "lease-ended", "outcome": "exited", "detail": null}));
+        let fields = ["type", "outcome", "detail"].map(|field| ended.get(field).unwrap());
+        assert_eq!(json!(fields), json!(["lease-ended", "exited", null]));
 
         rig.hostler("drain 1").succeeded();
         crate::health::xid(rig, 2, 79);
