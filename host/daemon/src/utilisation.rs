@@ -68,6 +68,10 @@ pub async fn run(engine: Arc<Engine>, samples: Arc<Mutex<Samples>>) {
 
 fn current(state: &NodeState) -> BTreeMap<DeviceId, f32> {
     let mut current = BTreeMap::new();
+    // A check that was under way when maintenance began leaves readings that nothing renews.
+    if state.ledger().maintenance().is_some() {
+        return current;
+    }
     for (at, device) in state.ledger().inventory().devices().iter().enumerate() {
         let readings = state.devices.health.readings(state.ledger().inventory(), at);
         let ratio = |name| {

@@ -58,6 +58,13 @@ impl Usage {
         self.leases.remove(&id);
     }
 
+    /// Keeps only the tallies. Nothing is measured during maintenance, so the latest readings would
+    /// pass for current ones.
+    pub(crate) fn forget_readings(&mut self) {
+        let meters = self.leases.values_mut().flat_map(|used| used.meters.values_mut());
+        meters.for_each(|meter| *meter = Meter::resume(meter.tally));
+    }
+
     /// Records a reading, and returns the tally before and after it.
     pub(crate) fn record(
         &mut self,

@@ -52,6 +52,7 @@ impl NodeState {
             self.journal.commit(&[Event::new("maintenance", begun)], |store| {
                 store.set_json_fact(MAINTENANCE, &fact)
             })?;
+            self.usage.forget_readings();
             self.pause(fact.0);
         }
         Ok(())
