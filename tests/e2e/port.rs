@@ -1,9 +1,11 @@
 //! The TCP port, which anybody on the network may read.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::{Duration, Instant};
 
-use hostler_api::{Event, Overview, Topology, UtilisationHistory};
+use hostler_api::{Event, Overview, Topology, Usage, UsageBy, UtilisationHistory, Waiters};
 use hostler_kubernetes::kubelet::Holding;
 use serde::de::DeserializeOwned;
 
@@ -58,7 +60,7 @@ fn no_route_shows_arguments_or_environment() {
 
 #[test]
 fn port_beyond_loopback_serves_figures_and_no_names_unless_it_is_asked_to() {
-    const SECRETS: [&str; 5] = ["ns-x", "pod-x", "box-x", "note-x", "prog-x"];
+    const SECRETS: [&str; 6] = ["ns-x", "pod-x", "box-x", "note-x", "prog-x", "job-x"];
     on(ANY, |rig| {
         let kubelet = crate::kubernetes::kubelet(rig, "kubernetes.devices = [0]");
         let address = rig.listen_on("0.0.0.0:0").replace("0.0.0.0", "127.0.0.1");
@@ -77,7 +79,7 @@ fn port_beyond_loopback_serves_figures_and_no_names_unless_it_is_asked_to() {
         }]);
         let job = rig.run("--device 1");
         let user = format!("\"{}\"", rig.lease_of(&job).user);
-        let _waiter = rig.submit("--device 1");
+        let _waiter = rig.submit("--device 1 --name job-x");
         rig.put_link("prog-x", "/bin/sh");
         let stranger = Job::spawn(rig.shell(None, "./prog-x")).started();
         rig.compute(2, stranger.pid(), "");
@@ -103,12 +105,21 @@ fn port_beyond_loopback_serves_figures_and_no_names_unless_it_is_asked_to() {
             body("/metrics").contains(r#"hostler_lease_held_ratio{lease="1",queue="kubernetes""#)
         );
         assert!(rig.status_text().contains("pod-x"));
+        // A search that matched a hidden name would confirm a guess at it.
+        let found = |words: &str| {
+            let answer = body(&format!("/v1/waiters?search={words}"));
+            serde_json::from_str::<Waiters>(&answer).unwrap().matches
+        };
+        assert_eq!(["job-x", user.trim_matches('"'), "default+gpu"].map(found), [0, 0, 1]);
+        let week = || serde_json::from_str::<Usage>(&body("/v1/usage/week")).unwrap();
+        assert!(week().by == UsageBy::Queue && week().rows.iter().any(|it| it.name == "default"));
 
         rig.configure("listen-details = true").save_config();
         until("it shows them", || {
             let shown = all();
             secrets.iter().all(|it| shown.contains(it))
         });
+        assert_eq!((found("job-x"), week().by), (1, UsageBy::User));
     });
 }
 
@@ -138,7 +149,7 @@ fn every_route_refuses_a_name_that_a_stranger_could_own() {
 }
 
 #[test]
-fn overview_lists_the_first_waiters_and_counts_the_rest() {
+fn overview_lists_the_first_waiters_and_a_search_finds_the_rest() {
     on(ANY, |rig| {
         let _holder = rig.start().run("--gpus 8");
         for _ in 0..120 {
@@ -148,6 +159,57 @@ fn overview_lists_the_first_waiters_and_counts_the_rest() {
         assert_eq!((waiting, granted, status.leases.len()), (120, 1, 101));
         let last = &status.leases[100];
         assert_eq!((last.position, wants[&last.id].as_str()), (Some(100), "2 GPUs"));
+
+        let Waiters { leases, matches, .. } = get(rig, "/v1/waiters?search=121");
+        assert_eq!((matches, leases[0].position), (1, Some(120)));
+        let Waiters { leases, matches, .. } = get(rig, "/v1/waiters?search=gpus+DEFAULT");
+        assert_eq!((matches, leases.len()), (120, 100));
+        let too_long = format!("/v1/waiters?search={}", "a".repeat(201));
+        assert_eq!(rig.http("GET", &too_long, "").0, 400);
+    });
+}
+
+#[test]
+fn overview_names_the_waiter_that_each_unheld_device_is_kept_for() {
+    on(ANY, |rig| {
+        let _holder = rig.start().run("--device 0");
+        let ids = rig.device_ids();
+        for request in [r#""devices": ["0", "1"]"#, r#""devices": ["0"], "resources": {"gpu": 2}"#]
+        {
+            rig.http("POST", "/v1/leases", &format!(r#"{{{request}, "wait": true}}"#));
+        }
+        // The second waiter could use any of six devices, but needs only one of them.
+        let Overview { kept, .. } = get(rig, "/v1/overview");
+        let kept = BTreeMap::from_iter(kept.iter().map(|(id, lease)| (id.to_string(), lease.0)));
+        assert_eq!(kept, [(ids[1].clone(), 2), (ids[7].clone(), 3)].into());
+    });
+}
+
+#[test]
+fn viewers_share_one_report_of_the_week() {
+    on(ANY, |rig| {
+        let _job = rig.start().run("--gpus 1");
+        let asked = Instant::now();
+        let first: Usage = get(rig, "/v1/usage/week");
+        assert_eq!((first.by, first.rows[0].leases), (UsageBy::User, 1));
+        until("a new report would differ", || get::<Usage>(rig, "/v1/usage").until > first.until);
+        let is_shared = get::<Usage>(rig, "/v1/usage/week").until == first.until;
+        // On a very slow machine the first report may have expired.
+        assert!(is_shared || asked.elapsed() >= Duration::from_secs(10));
+    });
+}
+
+#[test]
+fn maintenance_shows_no_use_from_before_it() {
+    on(ANY, |rig| {
+        let job = rig.start().run("--device 0");
+        rig.compute(0, job.pid(), "--utilisation 60%");
+        rig.lease_when(&job, |lease| lease.usage[0].utilisation == Some(0.6));
+        rig.hostler("maintenance begin").succeeded();
+        let used = &rig.lease_of(&job).usage[0];
+        assert_eq!((used.utilisation, used.memory), (None, None));
+        rig.hostler("maintenance end").succeeded();
+        rig.lease_when(&job, |lease| lease.usage[0].utilisation == Some(0.6));
     });
 }
 

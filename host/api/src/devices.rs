@@ -87,6 +87,41 @@ impl Device {
     pub fn has_failed_clean_up(&self) -> bool {
         self.health_source.as_deref() == Some(Self::CLEAN_UP)
     }
+
+    /// What the operator can do about a fault, a drain or an occupant. It quotes no user's text,
+    /// so a port that hides names may show it.
+    pub fn advice(&self) -> Option<String> {
+        let Self { id, plugin, .. } = self;
+        Some(match (self.health, self.remedy) {
+            (Health::Healthy, _) if self.drain.is_some() => {
+                format!("when it is ready: hostler undrain {id}")
+            }
+            (Health::Healthy, _) if self.occupants.is_empty() => return None,
+            (Health::Healthy, _) => {
+                "ask its user to end it, and to use `hostler run` or `hostler reserve`".into()
+            }
+            _ if self.has_failed_clean_up() => format!(
+                "it may hold the last job's data; clean it yourself, and then: hostler clear {id}"
+            ),
+            (Health::Unknown, _) => "its checks fail; see `hostler plugin list`".into(),
+            (Health::Unhealthy, Some(Remedy::Time)) => {
+                "it returns by itself once its checks are clean; if it does not, read the kernel's \
+                 log, and reset the device after `hostler maintenance begin`, or reboot"
+                    .into()
+            }
+            (_, Some(Remedy::Time)) => "it returns by itself once its checks are clean".into(),
+            (_, Some(Remedy::Reset)) => format!(
+                "reset it between `hostler maintenance begin` and `end --reset {id}`, or reboot"
+            ),
+            (_, Some(Remedy::Repair)) => format!(
+                "have it repaired, because a reset does not end this fault; \
+                 if it is healthy but does not return: hostler clear {id}"
+            ),
+            (_, None) => {
+                format!("fix that; it returns when plugin {plugin} next looks for devices")
+            }
+        })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ use hostler_core::{DeviceId, LeaseId, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Plugin, Status};
+use crate::{Backlog, Lease, Plugin, Status};
 
 /// The node in one answer, whose size does not grow with the queue.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -19,15 +19,56 @@ pub struct Overview {
     /// The machine's host name.
     pub node: String,
     /// It lists every lease that has a device, the first waiting leases by position, and the oldest
-    /// of the others.
+    /// of the others. Of the backlog, it lists the oldest submissions.
     pub status: Status,
-    /// What each of those leases asked for, in words like `2 GPUs`.
+    /// What each of those leases and submissions asked for, in words like `2 GPUs`.
     pub wants: BTreeMap<LeaseId, String>,
     /// How many leases are waiting, including those that are not listed.
     pub waiting: usize,
+    /// Since when the request that has waited longest waits, whether or not it is listed.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<Timestamp>")]
+    pub waiting_since: Option<SystemTime>,
     /// How many leases are not waiting, including those that are not listed.
     pub granted: usize,
+    pub backlog: BacklogTotals,
+    /// The devices that have no holder but are held back, each with the waiting lease that it is
+    /// kept for.
+    pub kept: BTreeMap<DeviceId, LeaseId>,
+    /// What the operator can do about each device that is faulty, drained or occupied.
+    pub advice: BTreeMap<DeviceId, String>,
     pub plugins: Vec<Plugin>,
+}
+
+/// The submitted jobs that have no lease yet, including those that are not listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BacklogTotals {
+    pub submissions: usize,
+    /// How many of their jobs are waiting.
+    pub waiting: u64,
+    /// How many of their jobs are held.
+    pub held: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct WaiterFilter {
+    /// Words, each of which must be a waiter's id, or part of its holder, its job's name, its queue
+    /// or what it wants. Case does not matter.
+    pub search: String,
+}
+
+/// The first waiters that a search found.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Waiters {
+    /// In the order of their positions.
+    pub leases: Vec<Lease>,
+    /// The submissions that have jobs without a lease, oldest first.
+    pub backlog: Vec<Backlog>,
+    /// What each lease and submission asked for, in words like `2 GPUs`.
+    pub wants: BTreeMap<LeaseId, String>,
+    /// How many leases and submissions were found, including those that are not listed.
+    pub matches: usize,
 }
 
 /// How the devices reach each other.

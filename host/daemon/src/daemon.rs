@@ -10,6 +10,7 @@ use hostler_engine::runtime::lock;
 
 use crate::config::ActiveConfig;
 use crate::front_ends::FrontEnds;
+use crate::usage::LastWeek;
 use crate::utilisation::Samples;
 
 /// The latest overview and its expiry. With this cache, many viewers cost no more than one.
@@ -22,12 +23,19 @@ pub struct Daemon {
     config: Arc<Mutex<ActiveConfig>>,
     pub utilisation: Arc<Mutex<Samples>>,
     pub overview: Arc<Mutex<CachedOverview>>,
+    pub last_week: LastWeek,
 }
 
 impl Daemon {
     pub fn new(engine: Arc<Engine>, front_ends: FrontEnds, config: ActiveConfig) -> Self {
-        let (front_ends, config) = (Arc::new(front_ends), Arc::new(Mutex::new(config)));
-        Self { engine, front_ends, config, utilisation: Arc::default(), overview: Arc::default() }
+        Self {
+            engine,
+            front_ends: Arc::new(front_ends),
+            config: Arc::new(Mutex::new(config)),
+            utilisation: Arc::default(),
+            overview: Arc::default(),
+            last_week: LastWeek::default(),
+        }
     }
 
     pub fn config(&self) -> MutexGuard<'_, ActiveConfig> {

@@ -44,6 +44,8 @@ export interface Lease {
   within: number | null;
   pid: number | null;
   reservation: boolean;
+  job_name: string | null;
+  job: number | null;
   workload: Record<
     "front_end" | "namespace" | "pod" | "application" | "container",
     string | null
@@ -51,11 +53,43 @@ export interface Lease {
   created: string;
   granted: string | null;
   position: number | null;
+  estimated_start: string | null;
+  no_estimate: string | null;
   stranded: boolean;
   blockers: unknown[];
   usage: { device: string; utilisation?: number; memory?: number; overrun: boolean }[];
   idle: { warned: string; reclaim: string | null } | null;
   warnings: string[];
+}
+
+export interface Backlog {
+  id: number;
+  job_name: string;
+  user: string;
+  queue: string;
+  waiting: number;
+  held: number;
+  reason: string;
+  created: string;
+}
+
+export interface Waiters {
+  leases: Lease[];
+  backlog: Backlog[];
+  wants: Record<string, string>;
+  matches: number;
+}
+
+export interface Usage {
+  complete_since: string | null;
+  rows: {
+    name: string;
+    resource: string;
+    leases: number;
+    held_hours: number;
+    measured_hours: number;
+    used_hours: number | null;
+  }[];
 }
 
 export interface QueueResource {
@@ -96,6 +130,7 @@ export interface Overview {
   node: string;
   status: {
     version: string;
+    config: string;
     simulation: string | null;
     isolation: string;
     isolation_reason: string;
@@ -105,12 +140,17 @@ export interface Overview {
     notes: string[];
     devices: Device[];
     leases: Lease[];
+    backlog: Backlog[];
     queues: Queue[];
     labels: Record<string, string>;
   };
   wants: Record<string, string>;
   waiting: number;
+  waiting_since: string | null;
   granted: number;
+  backlog: { submissions: number; waiting: number; held: number };
+  kept: Record<string, number | undefined>;
+  advice: Record<string, string | undefined>;
   plugins: Plugin[];
 }
 
@@ -130,4 +170,5 @@ export interface Event {
   time: string;
   kind: string;
   text: string;
+  devices: string[];
 }

@@ -3,7 +3,10 @@
 import { h } from "./dom.js";
 import { duration, percent } from "./words.js";
 
-/** @import { Past } from "./feed.js" */
+/**
+ * @import { Past } from "./feed.js"
+ * @typedef {{ own: boolean, points: { x: number, value: number }[] }} Run An unbroken line.
+ */
 
 const [WIDTH, HEIGHT] = [600, 100];
 const SHORTEST = 60_000;
@@ -19,28 +22,28 @@ export function span(past, longest = Number.POSITIVE_INFINITY) {
  * @param {Past} past
  * @param {string} id
  * @param {number} length In milliseconds.
+ * @param {number} ownSince What was measured before this time does not get the holder's colour.
  */
-export function chart(past, id, length) {
+export function chart(past, id, length, ownSince = Number.POSITIVE_INFINITY) {
   const end = past.times.at(-1) ?? 0;
-  /** @type {{ x: number, value: number }[][]} */
+  const x = (/** @type {number} */ when) => Math.max(0, WIDTH * (1 - (end - when) / length));
+  /** @type {Run[]} */
   const runs = [];
   let last = Number.NEGATIVE_INFINITY;
   for (const [at, value] of (past.values.get(id) ?? []).entries()) {
     const time = past.times[at];
     if (value === null || time <= end - length || time > end) continue;
-    const x = (/** @type {number} */ when) => Math.max(0, WIDTH * (1 - (end - when) / length));
     // A sample stands for the step before it, so that a lone one can be seen.
-    if (Math.abs(time - last) > 1.9 * past.step) runs.push([{ x: x(time - past.step), value }]);
-    runs[runs.length - 1].push({ x: x(time), value });
+    const own = time - past.step >= ownSince;
+    if (Math.abs(time - last) > 1.9 * past.step || own !== runs.at(-1)?.own) {
+      runs.push({ own, points: [{ x: x(time - past.step), value }] });
+    }
+    runs[runs.length - 1].points.push({ x: x(time), value });
     last = time;
   }
-  const lines = runs.map((run) =>
-    run.map(({ x, value }) => `${x.toFixed(1)} ${(HEIGHT * (1 - value)).toFixed(1)}`).join("L"),
-  );
-  const areas = runs.map((run, at) => `M${lines[at]}V${HEIGHT}H${run[0].x.toFixed(1)}Z`);
-  const values = runs.flatMap((run) => run.slice(1).map((point) => point.value));
+  const values = runs.flatMap((run) => run.points.slice(1).map((point) => point.value));
   const summary = values.length
-    ? `mean ${percent(mean(values))}, peak ${percent(Math.max(...values))}`
+    ? `mean ${percent(sum(values) / values.length)}, peak ${percent(Math.max(...values))}`
     : "not known";
   return h(
     "svg.chart",
@@ -50,15 +53,34 @@ export function chart(past, id, length) {
       role: "img",
       "aria-label": `Utilisation over ${duration(length)}: ${summary}`,
     },
-    h("path.area", { d: areas.join("") }),
-    h("path.line", { d: lines.map((line) => `M${line}`).join("") }),
+    h("g.others", {}, paths(runs.filter((run) => !run.own))),
+    h("g.own", {}, paths(runs.filter((run) => run.own))),
   );
 }
 
-/** Of those that are known. @param {(number | undefined)[]} values */
-export function mean(values) {
-  const known = values.filter((value) => value !== undefined);
-  return known.length ? sum(known) / known.length : undefined;
+/** @param {Run[]} runs */
+function paths(runs) {
+  const lines = runs.map(({ points }) =>
+    points.map(({ x, value }) => `${x.toFixed(1)} ${(HEIGHT * (1 - value)).toFixed(1)}`).join("L"),
+  );
+  const areas = runs.map((run, at) => `M${lines[at]}V${HEIGHT}H${run.points[0].x.toFixed(1)}Z`);
+  return [
+    h("path.area", { d: areas.join("") }),
+    h("path.line", { d: lines.map((line) => `M${line}`).join("") }),
+  ];
+}
+
+/**
+ * The mean utilisation of devices. One that has lost its reading still counts, or the mean would
+ * rise when a device dies. The result is then a lower bound.
+ * @param {{ load: number | undefined, expected: boolean }[]} devices
+ */
+export function meanLoad(devices) {
+  const known = devices.flatMap((it) => it.load ?? []);
+  if (!known.length) return { ratio: undefined, text: "–", unmeasured: 0 };
+  const unmeasured = devices.filter((it) => it.load === undefined && it.expected).length;
+  const ratio = sum(known) / (known.length + unmeasured);
+  return { ratio, text: (unmeasured ? "≥ " : "") + percent(ratio), unmeasured };
 }
 
 /** @param {number[]} values */

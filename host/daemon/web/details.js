@@ -3,17 +3,19 @@
 import { chart, span } from "./chart.js";
 import { memory } from "./devices.js";
 import { h } from "./dom.js";
+import { deviceEvents } from "./events.js";
 import { badge } from "./scene.js";
-import { bytes, duration, figure, holder, names, percent } from "./words.js";
+import { bytes, duration, figure, holder, jobName, names, percent } from "./words.js";
 
 /**
  * @import { Device } from "./api.js"
  * @import { Child } from "./dom.js"
+ * @import { Feed } from "./feed.js"
  * @import { Scene } from "./scene.js"
  */
 
-/** @param {Scene} scene @param {string} id */
-export function details(scene, id) {
+/** @param {Scene} scene @param {Feed} feed @param {string} id @param {string} loss */
+export function details(scene, feed, id, loss) {
   const device = scene.devices.get(id);
   return h(
     "div",
@@ -21,27 +23,34 @@ export function details(scene, id) {
     h(
       "header",
       {},
-      h("h2", { id: "details-title" }, device?.label ?? id, h("small", {}, device?.model)),
+      h("h2", { id: "details-title" }, device?.label ?? id, " ", h("small", {}, device?.model)),
       h("button.control", { "data-close": true }, "Close"),
     ),
-    device ? body(scene, device) : h("p", {}, "It is no longer listed."),
+    loss && h("p.stale", { key: "stale" }, loss),
+    device ? body(scene, feed, device) : h("p", {}, "This device is not listed."),
   );
 }
 
-/** @param {Scene} scene @param {Device} device */
-function body(scene, device) {
+/** @param {Scene} scene @param {Feed} feed @param {Device} device */
+function body(scene, feed, device) {
   const { past } = scene.copy;
   const measured = [device.id, device.parent].find((id) => id && past.values.has(id));
   const whose = measured === device.id ? "Utilisation" : "Utilisation of the whole card";
   const since = device.health_since ? ` for ${scene.since(device.health_since)}` : "";
+  const { advice } = scene.copy.overview;
+  const remedy = advice[device.id] ?? advice[device.parent ?? ""];
+  const waiter = scene.keptFor(device);
+  const ownSince = measured === device.id ? scene.ownSince(device) : undefined;
   return [
     scene.marks(device).map((mark) => h("p", { key: mark.word }, badge(mark), " ", mark.why)),
+    remedy && h("p.advice", { key: "advice" }, h("b", {}, "What to do: "), commands(remedy)),
+    waiter && h("p", { key: "kept" }, `It is kept for lease ${waiter}, which waits for more.`),
     measured &&
       h(
         "figure",
         {},
         h("h3", {}, `${whose}, 0 to 100%`),
-        chart(past, measured, span(past)),
+        chart(past, measured, span(past), ownSince),
         h("figcaption", {}, h("span", {}, `${duration(span(past))} ago`), h("span", {}, "now")),
       ),
     memory(device),
@@ -50,6 +59,7 @@ function body(scene, device) {
       scene.holders(device).map((lease) => {
         const use = lease.usage.find((use) => use.device === device.id);
         const parts = [
+          jobName(lease),
           `holds ${percent(lease.shares[device.id] ?? 1)}`,
           use?.utilisation !== undefined && `uses ${percent(use.utilisation)}`,
           use?.memory !== undefined && bytes(use.memory),
@@ -57,11 +67,12 @@ function body(scene, device) {
         return [`lease ${lease.id} (${holder(lease)})`, parts.filter(Boolean).join(", ")];
       }),
     ),
+    deviceEvents(scene, feed, device.id),
     facts("Device", [
       ["id", device.id],
       ["health", device.health + since],
       ["resource", device.resource],
-      ["kept for", device.owner],
+      ["belongs to", device.owner],
       ["plugin", device.plugin],
       ["PCI address", device.pci],
       ["NUMA node", device.numa_node],
@@ -72,6 +83,11 @@ function body(scene, device) {
     facts("Attributes", Object.entries(device.attributes).map(withUnit)),
     facts("Labels", Object.entries(device.labels)),
   ];
+}
+
+/** Sets what stands between backticks as code. @param {string} text */
+function commands(text) {
+  return text.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part));
 }
 
 /** @param {string} title @param {[string, Child][]} pairs */

@@ -3,7 +3,7 @@
 import { bar, chart, span } from "./chart.js";
 import { h } from "./dom.js";
 import { badge } from "./scene.js";
-import { bytes, counted, duration, percent } from "./words.js";
+import { bytes, counted, duration, jobName, percent } from "./words.js";
 
 /**
  * @import { Device } from "./api.js"
@@ -59,7 +59,9 @@ function partitioned(scene, { id, label, first, parts }, length) {
 
 /** @param {Device} device */
 function opener(device) {
-  return h("button.plain", { "data-device": device.id, "aria-haspopup": "dialog" }, device.label);
+  // A narrow tile breaks a label like `nvidia.com/gpu:0` after its slash.
+  const label = device.label.split(/(?<=\/)/).map((part, at) => [at > 0 && h("wbr", {}), part]);
+  return h("button.plain", { "data-device": device.id, "aria-haspopup": "dialog" }, label);
 }
 
 /** @param {Scene} scene @param {Device} device @param {number} length @param {boolean} whole */
@@ -68,18 +70,20 @@ function tile(scene, device, length, whole) {
   const marks = scene.marks(device);
   const load = device.readings.utilisation;
   const measured = load !== undefined || past.values.has(device.id);
+  const job = [...new Set(scene.holders(device).flatMap((it) => jobName(it) ?? []))].join(", ");
   return h(
     "article.tile",
     { key: device.id, class: scene.look(device), "data-device": device.id },
     h("header", {}, h("h3", {}, opener(device)), measured && h("b.load", {}, percent(load))),
     whole && h("p.model", { key: "model", title: device.model }, device.model || device.resource),
     h("div.holders", { key: "holders" }, holders(scene, device), marks.map(badge)),
+    whole && job && h("p.job", { key: "job", title: job }, job),
     shares(scene, device),
     whole && marks[0]?.why && h("p.why", { key: "why", title: marks[0].why }, marks[0].why),
     h(
       "footer",
       {},
-      measured && chart(past, device.id, length),
+      measured && chart(past, device.id, length, scene.ownSince(device)),
       memory(device),
       whole && !measured && h("p.model", {}, "utilisation is not known"),
     ),
@@ -95,7 +99,8 @@ function holders(scene, device) {
     return scene.tag(lease, [share && percent(share), state].filter(Boolean).join(" "));
   });
   const more = all.length > NAMED && `and ${all.length - NAMED} more`;
-  const word = more || (scene.isFree(device) && "free");
+  const waiter = scene.keptFor(device);
+  const word = more || (waiter ? `kept for lease ${waiter}` : scene.isFree(device) && "free");
   return [tags, word && h("span.free", {}, word)];
 }
 

@@ -84,4 +84,9 @@ function update(element, shape) {
   }
   shapes.set(element, shape);
   patch(element, shape.children);
+  // Once the reader has changed a control, it ignores its attribute.
+  if (element instanceof HTMLInputElement || element instanceof HTMLSelectElement) {
+    const value = String(shape.attributes.value);
+    if (element.value !== value) element.value = value;
+  }
 }

@@ -1,6 +1,8 @@
 // Keeps a copy of what the daemon says, while somebody is looking.
 
-/** @import { Event, Overview, Topology, UtilisationHistory } from "./api.js" */
+import { explain, get, Lookup } from "./request.js";
+
+/** @import { Event, Overview, Topology, Usage, UtilisationHistory, Waiters } from "./api.js" */
 
 /**
  * @typedef {{ step: number, times: number[], values: Map<string, (number | null)[]> }} Past
@@ -8,19 +10,18 @@
  * @property {Overview} overview
  * @property {Topology} topology
  * @property {Past} past
- * @property {Event[]} events
- * @property {string} eventKind What `events` are filtered by.
- * @property {number} lastEvent The latest id of any kind.
+ * @property {Event[]} events The latest, of any kind.
+ * @property {number} lastEvent
  * @property {number} taken By this browser's clock, as is `linksTaken`.
  * @property {number} linksTaken
  */
 
 const EVERY = 2000;
-const PATIENCE = 8000;
 /** Links change only when the plugins look for devices, and there may be thousands. */
 const LINKS_EVERY = 30_000;
 const SAMPLES = 720;
-const EVENTS = 50;
+export const EVENTS = 50;
+const DEVICE_EVENTS = 10;
 
 export class Feed {
   /** @type {Copy | undefined} */
@@ -28,65 +29,74 @@ export class Feed {
   /** Why the last attempt failed. @type {string | undefined} */
   trouble;
   paused = false;
-  eventKind = "";
+  /** What is in the search field. */
+  typed = "";
+  /** @type {Lookup<Waiters>} */
+  search = new Lookup((words) => get(`v1/waiters?search=${encodeURIComponent(words)}`));
+  /** @type {Lookup<Event[]>} */
+  eventsOfKind = new Lookup((kind) => get(`v1/events?limit=${EVENTS}&kind=${kind}`));
+  /** @type {Lookup<Event[]>} */
+  eventsOfDevice = new Lookup(async (id) => {
+    const route = `v1/events?limit=${DEVICE_EVENTS}&device=${encodeURIComponent(id)}`;
+    // Otherwise the events of a few short leases would hide a fault.
+    return [...(await get(route)), ...(await get(`${route}&kind=health`))];
+  });
+  /** @type {Lookup<Usage>} */
+  week = new Lookup(get);
   #timer = 0;
   #busy = false;
 
   /** @param {() => void} changed */
   constructor(changed) {
     this.changed = changed;
+    this.week.choice = "v1/usage/week";
     document.addEventListener("visibilitychange", () => this.resume());
   }
 
   /** Asks now and from then on, unless it is paused or nobody can see the page. */
   resume() {
     clearTimeout(this.#timer);
-    if (!this.paused && !document.hidden) this.refresh();
+    if (!this.paused && !document.hidden) this.#refresh();
   }
 
-  /** Asks now, paused or not. */
-  async refresh() {
+  /** Fetches what the reader has chosen. It leaves the copy alone, so a paused page stays paused. */
+  async lookUp() {
+    if (!this.copy || this.trouble) return;
+    const { overview, lastEvent } = this.copy;
+    if (await this.search.update(overview.time)) this.changed();
+    // A filter may read the whole history, so it runs only when there is something new.
+    if (await this.eventsOfDevice.update(lastEvent)) this.changed();
+    if (await this.eventsOfKind.update(lastEvent)) this.changed();
+  }
+
+  async #refresh() {
     if (this.#busy) return;
-    clearTimeout(this.#timer);
     this.#busy = true;
     try {
       // After a loss it may be another daemon, which remembers other things.
-      this.copy = await take(this.trouble ? undefined : this.copy, this.eventKind);
+      this.copy = await take(this.trouble ? undefined : this.copy);
+      if (this.trouble) {
+        for (const it of [this.search, this.eventsOfKind, this.eventsOfDevice]) it.forget();
+      }
       this.trouble = undefined;
+      // The week's report may be slow, and nothing waits for it. It is as fresh as the links.
+      this.week.update(this.copy.linksTaken).then((asked) => asked && this.changed());
     } catch (error) {
       this.trouble = explain(error);
     }
     this.#busy = false;
     this.#timer = setTimeout(() => this.resume(), EVERY);
     this.changed();
+    this.lookUp();
   }
-}
-
-/** @param {unknown} error */
-function explain(error) {
-  if (error instanceof Error && error.name === "TimeoutError") {
-    return `it has not answered within ${PATIENCE / 1000} seconds`;
-  }
-  return error instanceof Refusal ? error.message : "it cannot be reached";
-}
-
-class Refusal extends Error {}
-
-/** Routes are relative, so that a proxy may serve the page under any path. @param {string} route */
-async function get(route) {
-  const answer = await fetch(route, { cache: "no-store", signal: AbortSignal.timeout(PATIENCE) });
-  if (answer.ok) return answer.json();
-  const body = await answer.json().catch(() => ({}));
-  throw new Refusal(body.error ?? `the answer was HTTP ${answer.status}`);
 }
 
 /**
- * One request at a time, so that a viewer needs one connection.
+ * One request at a time, so that a viewer needs few connections.
  * @param {Copy | undefined} old
- * @param {string} eventKind
  * @returns {Promise<Copy>}
  */
-async function take(old, eventKind) {
+async function take(old) {
   const taken = Date.now();
   /** @type {Overview} */
   const overview = await get("v1/overview");
@@ -98,14 +108,14 @@ async function take(old, eventKind) {
   const missed = old ? Math.ceil(Math.abs(taken - old.taken) / old.past.step) + 2 : SAMPLES;
   const past = extend(old?.past, await get(`v1/utilisation?last=${missed}`));
 
-  // A filter may read the whole history, so it runs only when there is something new.
-  const lastEvent = (await get("v1/events?limit=1"))[0]?.id ?? 0;
-  const known = old && old.lastEvent === lastEvent && old.eventKind === eventKind;
-  const filter = eventKind && `&kind=${eventKind}`;
-  const events = known ? old.events : await get(`v1/events?limit=${EVENTS}${filter}`);
+  const newest = old && ((await get("v1/events?limit=1"))[0]?.id ?? 0);
+  /** @type {Event[]} */
+  const events =
+    old && old.lastEvent === newest ? old.events : await get(`v1/events?limit=${EVENTS}`);
+  const lastEvent = Math.max(0, ...events.map((event) => event.id));
 
   const linksTaken = linked ? old.linksTaken : taken;
-  return { overview, topology, past, events, eventKind, lastEvent, taken, linksTaken };
+  return { overview, topology, past, events, lastEvent, taken, linksTaken };
 }
 
 /** @param {Past | undefined} past @param {UtilisationHistory} latest @returns {Past} */

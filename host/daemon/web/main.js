@@ -1,17 +1,24 @@
 // Puts the page together, and answers the reader's clicks.
 
+import { attention, concerns } from "./attention.js";
 import { details } from "./details.js";
 import { devices } from "./devices.js";
 import { h, patch } from "./dom.js";
+import { events } from "./events.js";
 import { Feed } from "./feed.js";
+import { goToDevice, leaveDevice, openDevice } from "./place.js";
 import { Scene } from "./scene.js";
-import { attention, concerns, figures, marks } from "./summary.js";
-import { events, leases, plugins, queues, waiters } from "./tables.js";
+import { figures, marks } from "./summary.js";
+import { leases, plugins, queues } from "./tables.js";
 import { topology } from "./topology.js";
+import { usage } from "./usage.js";
+import { waiters } from "./waiters.js";
 import { clock, duration } from "./words.js";
 
 /** Older than this, a copy is not called live, whatever the reason. */
 const STALE = 7000;
+/** The daemon is searched once the reader has stopped typing for this long. */
+const TYPING_PAUSE = 250;
 
 const find = (/** @type {string} */ it) => /** @type {HTMLElement} */ (document.querySelector(it));
 const dialog = /** @type {HTMLDialogElement} */ (find("dialog"));
@@ -21,8 +28,7 @@ const feed = new Feed(show);
 let scene;
 /** The lease that is singled out. @type {number | undefined} */
 let chosen;
-/** The device in the dialog. */
-let opened = "";
+let typing = 0;
 
 function show() {
   if (feed.copy) {
@@ -35,12 +41,13 @@ function show() {
       attention(wrong),
       h("div.pair.hardware", { key: "hardware" }, devices(scene), topology(scene)),
       leases(scene),
-      waiters(scene),
+      waiters(scene, feed),
       queues(scene),
-      h("div.pair", { key: "records" }, events(scene), plugins(scene)),
+      usage(scene, feed),
+      h("div.pair", { key: "records" }, events(scene, feed), plugins(scene)),
       h("footer", {}, `Hostler ${scene.status.version}. This page changes nothing.`),
     ]);
-    if (dialog.open) patch(dialog, [h("p.stale", {}, loss()), details(scene, opened)]);
+    showDialog(scene);
     const urgent = wrong.filter((concern) => concern.tone !== "quiet").length;
     const prefix = feed.trouble ? "(lost) " : urgent ? `(${urgent}) ` : "";
     document.title = `${prefix}${feed.copy.overview.node} · Hostler`;
@@ -48,9 +55,32 @@ function show() {
   showAge();
 }
 
+/** The address says which device is open. @param {Scene} scene */
+function showDialog(scene) {
+  const id = openDevice();
+  if (!id) return dialog.close();
+  patch(dialog, details(scene, feed, id, loss()));
+  if (dialog.open) return;
+  dialog.showModal();
+  dialog.scrollTop = 0;
+}
+
+/** Shows what the reader has chosen at once, and again when the daemon has answered. */
+function choose() {
+  feed.eventsOfDevice.choice = openDevice();
+  show();
+  feed.lookUp();
+}
+
+/** @param {string} text */
+function search(text) {
+  feed.typed = text;
+  feed.search.choice = text.trim();
+}
+
 function loss() {
   if (!feed.trouble) return "";
-  if (!feed.copy) return `No answer from the daemon: ${feed.trouble}. Trying again.`;
+  if (!feed.copy) return `No answer from the daemon: ${feed.trouble}.`;
   return `Lost the daemon: ${feed.trouble}. This is the node at ${clock(feed.copy.taken)}.`;
 }
 
@@ -69,44 +99,73 @@ function showAge() {
     ),
   ]);
   // A screen reader should hear of a loss once, and not at every tick.
-  const ticking = old && h("span", { "aria-hidden": "true" }, ` It is ${old}. Trying again.`);
-  patch(find("#lost"), feed.trouble && h("p", {}, loss(), ticking));
+  const ticking = old && h("span", { "aria-hidden": "true" }, ` It is ${old}.`);
+  const next = feed.paused ? " The page is paused; press Resume to try again." : " Trying again.";
+  patch(find("#lost"), feed.trouble && h("p", {}, loss(), ticking, next));
   document.body.classList.toggle("lost", Boolean(feed.trouble));
 }
 
 /** @param {number | undefined} age */
 function standing(age) {
-  if (feed.trouble) return ["lost", "bad"];
+  if (feed.trouble) return [feed.paused ? "lost and paused" : "lost", "bad"];
   if (feed.paused) return ["paused", "warn"];
   if (age === undefined) return ["connecting", "quiet"];
   return age > STALE ? ["waiting", "warn"] : ["live", "good"];
 }
 
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", (event) => {
+  const { target } = event;
   if (!(target instanceof Element)) return;
-  const pressed = target.closest("[data-lease], [data-device], [data-pause], [data-close]");
-  const [lease, device] = ["data-lease", "data-device"].map((name) => pressed?.getAttribute(name));
+  const pressed = target.closest(
+    "[data-lease], [data-device], [data-events], [data-waiter], [data-pause], [data-close]",
+  );
+  const [lease, device, kind, waiter] = ["lease", "device", "events", "waiter"].map((name) =>
+    pressed?.getAttribute(`data-${name}`),
+  );
   if (lease) {
     chosen = chosen === Number(lease) ? undefined : Number(lease);
-  } else if (device && scene) {
+  } else if (device) {
     // A drag that selects text in a tile also ends with a click.
     if (pressed?.matches("article") && !getSelection()?.isCollapsed) return;
-    opened = device;
-    patch(dialog, details(scene, opened));
-    dialog.showModal();
+    // With one of these keys, the browser opens a link elsewhere.
+    if (pressed?.matches("a") && (event.ctrlKey || event.metaKey || event.shiftKey)) return;
+    event.preventDefault();
+    goToDevice(device);
+  } else if (kind) {
+    feed.eventsOfKind.choice = kind;
+  } else if (waiter) {
+    search(waiter);
   } else if (pressed?.hasAttribute("data-pause")) {
     feed.paused = !feed.paused;
     feed.resume();
   } else if (pressed || target === dialog) {
-    dialog.close();
+    leaveDevice();
+  } else {
+    return;
   }
-  show();
+  choose();
+});
+
+addEventListener("popstate", choose);
+
+// Escape, and a phone's own Back gesture, ask the dialog to close.
+dialog.addEventListener("cancel", (event) => {
+  event.preventDefault();
+  leaveDevice();
 });
 
 document.addEventListener("change", ({ target }) => {
   if (!(target instanceof HTMLSelectElement)) return;
-  feed.eventKind = target.value;
-  feed.refresh();
+  feed.eventsOfKind.choice = target.value;
+  choose();
+});
+
+document.addEventListener("input", ({ target }) => {
+  if (!(target instanceof HTMLInputElement)) return;
+  search(target.value);
+  show();
+  clearTimeout(typing);
+  typing = setTimeout(choose, TYPING_PAUSE);
 });
 
 document.addEventListener("keydown", ({ key }) => {
@@ -116,5 +175,5 @@ document.addEventListener("keydown", ({ key }) => {
 });
 
 setInterval(showAge, 1000);
-showAge();
+choose();
 feed.resume();

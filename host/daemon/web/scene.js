@@ -1,7 +1,7 @@
 // What every view needs to know of the node: cards, holders, colours and marks.
 
 import { h } from "./dom.js";
-import { by, duration, holder, podOrUser } from "./words.js";
+import { by, duration, HIDDEN, holder, jobName, podOrUser } from "./words.js";
 
 /**
  * @import { Device, Lease } from "./api.js"
@@ -27,6 +27,8 @@ export class Scene {
   constructor(copy, chosen) {
     this.copy = copy;
     this.status = copy.overview.status;
+    // A check that was under way when maintenance began leaves readings that nothing renews.
+    if (this.status.maintenance) for (const device of this.status.devices) device.readings = {};
     /** By the daemon's clock, so that the reader's may be wrong. */
     this.now = Date.parse(copy.overview.time);
     this.devices = new Map(this.status.devices.map((device) => [device.id, device]));
@@ -36,6 +38,8 @@ export class Scene {
     /** All but the cards whose partitions are leased in their place. */
     this.leasable = this.cards.flatMap((card) => (card.parts.length ? card.parts : [card.first]));
     this.holding = this.status.leases.filter((lease) => lease.devices.length > 0);
+    /** The port hides the configuration's path whenever it hides names. */
+    this.hidesNames = this.status.config === HIDDEN;
     paint(this.holding);
   }
 
@@ -103,10 +107,32 @@ export class Scene {
     return marks;
   }
 
+  /** Whether a device would report its utilisation if it were well. @param {string} id */
+  expectsLoad(id) {
+    const device = this.devices.get(id);
+    const hasReported = [id, device?.parent].some((it) => it && this.copy.past.values.has(it));
+    return !device || hasReported || (device.health !== "healthy" && device.class !== "nic");
+  }
+
+  /** The waiting lease for which a device without a holder is kept. @param {Device} device */
+  keptFor(device) {
+    return this.copy.overview.kept[device.id];
+  }
+
   /** @param {Device} device */
   isFree(device) {
     const barred = device.withheld || device.occupants.length || this.status.maintenance;
-    return !barred && device.leases.length === 0;
+    return !barred && device.leases.length === 0 && !this.keptFor(device);
+  }
+
+  /**
+   * From when on a device's utilisation is its holder's own work. That of a shared device never is.
+   * @param {Device} device
+   */
+  ownSince(device) {
+    const [holder] = this.holders(device);
+    const granted = holder && !holder.shares[device.id] && holder.granted;
+    return granted ? Date.parse(granted) : Number.POSITIVE_INFINITY;
   }
 
   /** A lease's name, which singles it out when pressed. @param {Lease} lease */
@@ -118,7 +144,7 @@ export class Scene {
         class: this.colour(lease),
         "data-lease": lease.id,
         "aria-pressed": String(this.chosen === lease),
-        title: `Lease ${lease.id} of ${holder(lease)}`,
+        title: [`Lease ${lease.id} of ${holder(lease)}`, jobName(lease)].filter(Boolean).join(": "),
       },
       h("b", {}, lease.id),
       h("span", {}, podOrUser(lease)),

@@ -1,17 +1,14 @@
-// The first glance: the node's marks, a few figures, and what needs somebody's attention.
+// The first glance: the node's marks, and a few figures.
 
-import { mean } from "./chart.js";
+import { meanLoad } from "./chart.js";
 import { h } from "./dom.js";
-import { badge } from "./scene.js";
-import { by, counted, figure, holder, names, percent } from "./words.js";
+import { counted, figure } from "./words.js";
 
 /**
- * @import { Scene, Tone } from "./scene.js"
- * @typedef {{ word: string, sign?: string, tone: Tone, subject: string, why: string }} Concern
+ * @import { Device } from "./api.js"
+ * @import { Shape } from "./dom.js"
+ * @import { Scene } from "./scene.js"
  */
-
-/** More concerns than this are folded away, so that the devices stay in sight. */
-const UNFOLDED = 6;
 
 /** @param {Scene} scene */
 export function marks({ status }) {
@@ -32,131 +29,59 @@ export function marks({ status }) {
   );
 }
 
+/** Like `2 gpu, 1 fpga`. @param {Device[]} devices */
+function byClass(devices) {
+  const classes = [...Map.groupBy(devices, (device) => device.class)];
+  return classes.map(([name, all]) => `${all.length} ${name}`).join(", ");
+}
+
 /** @param {Scene} scene */
 export function figures(scene) {
   const { leasable, status } = scene;
-  const { waiting, granted } = scene.copy.overview;
-  const held = leasable.filter((device) => device.leases.length > 0);
-  const free = leasable.filter((device) => scene.isFree(device));
-  const out = leasable.length - held.length - free.length;
-  const load = mean(
-    held.map(({ readings }) => readings.utilisation ?? readings["card-utilisation"]),
+  const { waiting, granted, backlog, waiting_since: oldest } = scene.copy.overview;
+  // No job can run on a NIC alone, so NICs are counted apart.
+  const onlyNics = leasable.every((device) => device.class === "nic");
+  const main = leasable.filter((device) => onlyNics || device.class !== "nic");
+  const freeNics = leasable.filter((device) => !main.includes(device) && scene.isFree(device));
+  const held = main.filter((device) => device.leases.length > 0);
+  const free = main.filter((device) => scene.isFree(device));
+  const kept = main.filter((device) => scene.keptFor(device)).length;
+  const out = main.length - held.length - free.length - kept;
+  const load = meanLoad(
+    held.map(({ id, readings }) => ({
+      expected: scene.expectsLoad(id),
+      load: readings.utilisation ?? readings["card-utilisation"],
+    })),
   );
   const idle = status.leases.filter((lease) => lease.idle).length;
-  const next = status.leases.find((lease) => lease.state === "waiting");
-  const classes = [...Map.groupBy(free, (device) => device.class)];
-  /** @type {(name: string, value: string, note: string) => import("./dom.js").Shape} */
-  const cell = (name, value, note) =>
-    h("div", { key: name }, h("dt", {}, name), h("dd", {}, h("b", {}, value), " ", note));
+  /** @type {(name: string, value: string, ...notes: (string | false | null)[]) => Shape} */
+  const cell = (name, value, ...notes) => {
+    const note = notes.filter(Boolean).join("; ");
+    return h("div", { key: name }, h("dt", {}, name), h("dd", {}, h("b", {}, value), " ", note));
+  };
   return h(
     "dl.figures",
     { key: "figures" },
-    cell("Held", `${held.length} of ${leasable.length}`, counted(granted, "lease")),
+    cell("Held", `${held.length} of ${main.length}`, counted(granted, "lease")),
     cell(
       "Free",
       String(free.length),
-      [
-        classes.length > 1 && classes.map(([name, all]) => `${all.length} ${name}`).join(", "),
-        out > 0 && `${out} out of use`,
-      ]
-        .filter(Boolean)
-        .join("; "),
+      main.some((device) => device.class !== main[0].class) && byClass(free),
+      kept > 0 && `${kept} kept for waiters`,
+      out > 0 && `${out} out of use`,
+      freeNics.length > 0 && `${counted(freeNics.length, "free NIC")} not counted`,
     ),
-    cell("Use of held devices", percent(load), idle ? counted(idle, "idle lease") : ""),
-    cell("Waiting", figure(waiting), next ? `the first for ${scene.since(next.created)}` : ""),
-  );
-}
-
-/** The worst first. @param {Scene} scene */
-export function concerns(scene) {
-  const { status } = scene;
-  /** @type {Concern[]} */
-  const all = [];
-  /** @type {(word: string, tone: Tone, subject: string, why: string) => number} */
-  const add = (word, tone, subject, why) => all.push({ word, tone, subject, why });
-  const notes = new Set(status.notes);
-  /** Removes a note that a concern stands for. @param {string} start */
-  const take = (start) => status.notes.find((note) => note.startsWith(start) && notes.delete(note));
-
-  if (status.maintenance) {
-    const began = `began ${scene.since(status.maintenance.since)} ago ${by(status.maintenance)}`;
-    add("maintenance", "warn", "Nothing is granted", began);
-  }
-  if (status.isolation === "advisory") {
-    add("advisory", "warn", "Nothing keeps a job to its devices", status.isolation_reason);
-  }
-  // A card's fault is one concern, however many partitions it has.
-  const marked = scene.leasable.flatMap((device) =>
-    scene.marks(device).map((mark) => ({ device, mark })),
-  );
-  for (const device of status.devices) take(`${device.label} is occupied`);
-  for (const alike of Map.groupBy(marked, ({ mark }) => mark.word + mark.why).values()) {
-    const { mark } = alike[0];
-    // These are told of by their leases.
-    if (["idle", "overrun"].includes(mark.word)) continue;
-    all.push({ ...mark, subject: names(alike.map((it) => it.device)) });
-  }
-  for (const lease of status.leases) {
-    const subject = `lease ${lease.id} (${holder(lease)})`;
-    // The daemon's own note has the figures.
-    const said = (/** @type {string} */ start) =>
-      take(`${subject} ${start}`)?.slice(subject.length + start.length + 2) ?? "";
-    if (lease.idle) {
-      const why = `holds ${names(scene.devicesOf(lease))}, ${said("is idle:") || "and uses none"}`;
-      all.push({ word: "idle", sign: "z", tone: "warn", subject, why });
-    }
-    if (lease.usage.some((use) => use.overrun)) {
-      add("overrun", "warn", subject, `uses ${said("uses") || "more memory than its share"}`);
-    }
-    if (lease.blockers.length) add("releasing", "warn", subject, lease.reason);
-  }
-  const stranded = status.leases.filter((lease) => lease.stranded && !status.maintenance);
-  for (const [why, [first, ...more]] of Map.groupBy(stranded, (lease) => lease.reason)) {
-    const others = more.length ? ` and ${more.length} more` : "";
-    add("stranded", "warn", `lease ${first.id} (${first.user})${others}`, why);
-  }
-  for (const { cgroup, error } of status.fence.cgroups) {
-    if (error) add("no fence", "warn", cgroup, error);
-  }
-  for (const { user, enforced, devices, count, last } of status.fence.denials) {
-    const which = names(devices.flatMap((id) => scene.devices.get(id) ?? [])) || "a device";
-    const what = `${enforced ? "was" : "would have been"} denied ${which} ${counted(count, "time")}`;
-    add("fence", "quiet", user, `${what}, last ${scene.since(last)} ago`);
-  }
-  const failing = scene.copy.overview.plugins.filter((plugin) => plugin.error);
-  for (const { state, name, error } of failing) {
-    add(state === "active" ? "error" : state, "bad", `plugin ${name}`, error ?? "");
-    take(`${name}: ${error}`);
-  }
-  const mistake = status.configuration.error?.message;
-  for (const note of notes) {
-    if (mistake && note.endsWith(mistake)) add("refused", "warn", "", note);
-    else add("note", "quiet", "", note);
-  }
-  const rank = (/** @type {Concern} */ it) => ["bad", "warn", "quiet"].indexOf(it.tone);
-  return all.sort((a, b) => rank(a) - rank(b));
-}
-
-/** @param {Concern[]} all */
-export function attention(all) {
-  const list = (/** @type {Concern[]} */ some) =>
-    h(
-      "ul",
-      {},
-      some.map((it) =>
-        h(
-          "li",
-          { key: `${it.word} ${it.subject}` },
-          h("span", { key: "mark" }, badge(it)),
-          h("span", {}, it.subject && h("b", {}, it.subject, it.why && ": "), it.why),
-        ),
-      ),
-    );
-  const rest = all.slice(UNFOLDED);
-  return h(
-    "section.panel",
-    { key: "attention", id: "attention", "aria-label": "What needs attention" },
-    all.length ? list(all.slice(0, UNFOLDED)) : h("p.fine", {}, "✓ Nothing needs attention."),
-    rest.length > 0 && h("details", {}, h("summary", {}, `${rest.length} more`), list(rest)),
+    cell(
+      "Use of held devices",
+      load.text,
+      load.unmeasured > 0 && `${load.unmeasured} not measured`,
+      idle > 0 && counted(idle, "idle lease"),
+    ),
+    cell(
+      "Waiting",
+      figure(waiting + backlog.waiting),
+      oldest && `the longest for ${scene.since(oldest)}`,
+      backlog.held > 0 && `${counted(backlog.held, "more job")} held`,
+    ),
   );
 }

@@ -1,51 +1,15 @@
-// Leases, waiters, queues, plugins and events.
+// Leases, queues and plugins.
 
-import { bar, mean, sum } from "./chart.js";
+import { bar, meanLoad, sum } from "./chart.js";
 import { h } from "./dom.js";
 import { badge } from "./scene.js";
-import { bytes, clock, duration, figure, names, percent, workload } from "./words.js";
+import { aside, table } from "./table.js";
+import { bytes, counted, duration, figure, jobName, names, percent, workload } from "./words.js";
 
 /**
  * @import { Lease, QueueResource } from "./api.js"
- * @import { Child } from "./dom.js"
  * @import { Scene } from "./scene.js"
- * @typedef {{ key: string | number, cells: Child[] }} Row
  */
-
-const EVENT_KINDS = ["health", "device", "lease", "plugin", "config", "operator"];
-
-/**
- * @param {string} title
- * @param {string[]} columns
- * @param {Row[]} rows
- * @param {{ empty: string, total?: number, control?: Child }} more
- */
-function table(title, columns, rows, { empty, total = rows.length, control }) {
-  const id = title.toLowerCase();
-  const part = total > rows.length && `the first ${rows.length} of ${figure(total)}`;
-  const head = columns.map((name) => h("th", { scope: "col" }, name));
-  // On a phone a row is a block, in which each cell shows its column's name.
-  const cell = (/** @type {Child} */ content, /** @type {number} */ at) =>
-    h("td", { "data-column": columns[at] }, content);
-  const body = rows.map(({ key, cells }) => h("tr", { key }, cells.map(cell)));
-  return h(
-    "section",
-    { key: id, id },
-    h("header", {}, h("h2", {}, title, h("small", {}, part)), control),
-    h(
-      "div.panel.rows",
-      { tabindex: 0, role: "group", "aria-label": title },
-      rows.length
-        ? h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body))
-        : h("p.empty", {}, empty),
-    ),
-  );
-}
-
-/** @param {Child} text */
-function aside(text) {
-  return text && h("small", {}, text);
-}
 
 /** @param {Scene} scene */
 export function leases(scene) {
@@ -62,7 +26,12 @@ export function leases(scene) {
         !(scene.status.isolation === "advisory" && text.includes(scene.status.isolation_reason)),
     );
     const cells = [
-      [h("div.holders", {}, scene.tag(lease), unusual), aside(workload(lease))],
+      h("div.holders", {}, scene.tag(lease), unusual),
+      [
+        jobName(lease),
+        aside(lease.job !== null && lease.job !== lease.id && `job ${lease.job}`),
+        aside(workload(lease)),
+      ],
       [
         shares.length > 0 && `${percent(shares[0])} of `,
         names(scene.devicesOf(lease)) || "none",
@@ -79,49 +48,33 @@ export function leases(scene) {
     ];
     return { key: lease.id, cells };
   };
-  const columns = ["Lease", "Devices", "Use", "Held", "Queue", "Isolation", "Why"];
+  const columns = ["Lease", "Job", "Devices", "Use", "Held", "Queue", "Isolation", "Why"];
   const total = scene.copy.overview.granted;
-  return table("Leases", columns, granted.map(row), { empty: "Nobody has a lease.", total });
+  const note = total > granted.length && `the first ${granted.length} of ${figure(total)}`;
+  return table("Leases", columns, granted.map(row), { empty: "Nobody has a lease.", note });
 }
 
 /** Its own processes' figures, or else those of the devices that it has to itself. @param {Scene} scene @param {Lease} lease */
 function use(scene, lease) {
-  const figures = scene.devicesOf(lease).map((device) => {
-    const own = lease.usage.find((use) => use.device === device.id);
-    const alone = device.leases.length === 1 && !device.occupants.length ? device.readings : {};
+  const figures = lease.devices.map((id) => {
+    const device = scene.devices.get(id);
+    const own = lease.usage.find((use) => use.device === id);
+    const alone = device?.leases.length === 1 && !device.occupants.length ? device.readings : {};
     return {
+      expected: scene.expectsLoad(id),
       load: own?.utilisation ?? alone.utilisation,
       size: own?.memory ?? alone["memory-used"],
     };
   });
-  const load = mean(figures.map((it) => it.load));
+  const { ratio, text, unmeasured } = meanLoad(figures);
   const sizes = figures.flatMap((it) => it.size ?? []);
   return [
-    load === undefined
-      ? "–"
-      : h("div.meter", {}, bar([{ ratio: load, colour: scene.colour(lease) }]), percent(load)),
+    ratio === undefined
+      ? text
+      : h("div.meter", {}, bar([{ ratio, colour: scene.colour(lease) }]), text),
+    aside(unmeasured > 0 && `${counted(unmeasured, "device")} not measured`),
     aside(sizes.length > 0 && sizes.length === figures.length && bytes(sum(sizes))),
   ];
-}
-
-/** @param {Scene} scene */
-export function waiters(scene) {
-  const { wants, waiting } = scene.copy.overview;
-  const rows = scene.status.leases
-    .filter((lease) => lease.state === "waiting")
-    .map((lease) => ({
-      key: lease.id,
-      cells: [
-        h("div.holders", {}, scene.tag(lease)),
-        lease.stranded ? badge({ word: "stranded", tone: "warn" }) : lease.position,
-        wants[lease.id],
-        scene.since(lease.created),
-        lease.queue,
-        lease.reason,
-      ],
-    }));
-  const columns = ["Lease", "Position", "Wants", "Waited", "Queue", "Why"];
-  return table("Waiting", columns, rows, { empty: "Nobody waits.", total: waiting });
 }
 
 /** @param {Scene} scene */
@@ -135,13 +88,15 @@ export function queues(scene) {
       aside(set.map((limit) => limit.join(" ")).join(", ")),
     ];
   };
+  // The counts are by user, so a port that hides names has none.
+  const count = (/** @type {number[]} */ all) => (scene.hidesNames ? "–" : figure(sum(all)));
   const rows = scene.status.queues.map((queue) => ({
     key: queue.name,
     cells: [
       [h("b", {}, queue.name), aside(queue.max_time_ms && `up to ${duration(queue.max_time_ms)}`)],
       Object.entries(queue.resources).map(held),
-      figure(sum(queue.accounts.map((account) => account.running))),
-      figure(sum(queue.accounts.map((account) => account.waiting))),
+      count(queue.accounts.map((account) => account.running)),
+      count(queue.accounts.map((account) => account.waiting)),
       `${queue.placement}, ${queue.ordering}`,
     ],
   }));
@@ -166,21 +121,4 @@ export function plugins(scene) {
     return { key: `${name} ${file}`, cells };
   });
   return table("Plugins", ["Plugin", "State", "Does", "Calls"], rows, { empty: "There is none." });
-}
-
-/** @param {Scene} scene */
-export function events(scene) {
-  const rows = scene.copy.events
-    .toSorted((a, b) => b.id - a.id)
-    .map(({ id, time, kind, text }) => ({
-      key: id,
-      cells: [h("time", { datetime: time }, clock(time)), kind, text],
-    }));
-  const control = h(
-    "select.control",
-    { "aria-label": "Kind of event" },
-    h("option", { value: "" }, "all kinds"),
-    EVENT_KINDS.map((kind) => h("option", { value: kind }, kind)),
-  );
-  return table("Events", ["Time", "Kind", "Event"], rows, { empty: "There is none.", control });
 }

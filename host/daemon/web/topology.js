@@ -68,9 +68,11 @@ function card(scene, { id, label, first, parts }, { side, ...box }) {
     const [mark] = scene.marks(first);
     const more = others.length ? ` +${others.length}` : "";
     const who = holder && cut(`${holder.id} ${podOrUser(holder)}`, 14 - more.length) + more;
+    const waiter = scene.keptFor(first);
+    const unheld = waiter ? cut(`kept for ${waiter}`, 14) : scene.isFree(first) && "free";
     return device(scene, first, box, [
       h("text.name", { x: x + 8, y: y + 17 }, cut(label.replace(/\.[^/]*/, ""), 12)),
-      h("text", { x: x + 8, y: y + 33 }, who ?? mark?.word ?? (scene.isFree(first) && "free")),
+      h("text", { x: x + 8, y: y + 33 }, who ?? mark?.word ?? unheld),
       mark && h("text.sign", { x: x + box.width - 12, y: y + 17 }, mark.sign),
     ]);
   }

@@ -2,6 +2,9 @@
 
 /** @import { Device, Drain } from "./api.js" */
 
+/** What a port that hides names sends in place of a text. */
+export const HIDDEN = "(hidden)";
+
 /** @param {number | undefined} ratio */
 export function percent(ratio) {
   return ratio === undefined ? "–" : `${Math.round(ratio * 100)}%`;
@@ -28,12 +31,16 @@ export function duration(ms) {
   return minutes ? `${minutes}m` : `${seconds}s`;
 }
 
-/** In the reader's time zone, with the day unless that is today. @param {string | number} time */
-export function clock(time) {
+/**
+ * In the reader's time zone, with the day unless that is today.
+ * @param {string | number} time
+ * @param {"short" | "medium"} timeStyle A short time has no seconds.
+ */
+export function clock(time, timeStyle = "medium") {
   const date = new Date(time);
   const today = date.toDateString() === new Date().toDateString();
   const day = today ? "" : `${date.toLocaleDateString([], { month: "short", day: "numeric" })} `;
-  return day + date.toLocaleTimeString([], { hourCycle: "h23" });
+  return day + date.toLocaleTimeString([], { hourCycle: "h23", timeStyle });
 }
 
 /** @param {number} count @param {string} noun */
@@ -59,6 +66,11 @@ export function names(devices) {
 /** As the daemon's notes say it. A pod has no user. @param {import("./api.js").Lease} lease */
 export function holder(lease) {
   return (lease.workload?.front_end === "kubernetes" && workload(lease)) || lease.user;
+}
+
+/** @param {{ job_name: string | null }} leaseOrBacklog */
+export function jobName({ job_name: name }) {
+  return name === HIDDEN ? null : name;
 }
 
 /** For where there is no room for its holder. @param {import("./api.js").Lease} lease */

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hostler_api::{Device, Health, Status};
-use hostler_core::{Remedy, Value, and_list};
+use hostler_api::{Health, Status};
+use hostler_core::{Value, and_list};
 
 use super::Findings;
 use super::Level::{Error, Note, Warning};
@@ -37,42 +37,15 @@ pub fn check(findings: &mut Findings, status: &Status) {
     }
     advice(findings, status);
     for device in devices {
+        let Some(remedy) = device.advice() else { continue };
         let is_healthy = device.health == Health::Healthy;
-        if is_healthy && device.drain.is_none() && device.occupants.is_empty() {
-            continue;
-        }
         let level = if is_healthy && device.drain.is_some() { Note } else { Warning };
         // In the words of the daemon's own note, which keeps that from being shown a second time.
         let text = match is_healthy && device.drain.is_none() {
             true => format!("{} is {}", device.label, hostler_core::occupied_by(&device.occupants)),
             false => describe::device(device),
         };
-        findings.add(level, "devices", text, remedy(device));
-    }
-}
-
-fn remedy(device: &Device) -> String {
-    let Device { id, plugin, .. } = device;
-    match (device.health, device.remedy) {
-        (Health::Healthy, _) if device.drain.is_some() => {
-            format!("when it is ready: hostler undrain {id}")
-        }
-        (Health::Healthy, _) => {
-            "ask its user to end it, and to use `hostler run` or `hostler reserve`".into()
-        }
-        _ if device.has_failed_clean_up() => format!(
-            "it may hold the last job's data; clean it yourself, and then: hostler clear {id}"
-        ),
-        (Health::Unknown, _) => "its checks fail; see `hostler plugin list`".into(),
-        (_, Some(Remedy::Time)) => "it returns by itself once its checks are clean".into(),
-        (_, Some(Remedy::Reset)) => format!(
-            "reset it between `hostler maintenance begin` and `end --reset {id}`, or reboot"
-        ),
-        (_, Some(Remedy::Repair)) => format!(
-            "have it repaired, because a reset does not end this fault; \
-             if it is healthy but does not return: hostler clear {id}"
-        ),
-        (_, None) => format!("fix that; it returns when plugin {plugin} next looks for devices"),
+        findings.add(level, "devices", text, remedy);
     }
 }
 

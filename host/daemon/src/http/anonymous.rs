@@ -34,11 +34,14 @@ const SHOWN: &[&str] = &[
     "name", "queue", "placement", "ordering", "plugin", "digest", "exports", "function",
     // Leases, events and refusals.
     "state", "outcome", "obstacle", "front_end", "kind", "code", "type",
+    // What a usage report's rows are. On this port they are never users.
+    "by",
     // Times.
     "time", "created", "granted", "ends", "since", "health_since", "loaded", "warned", "reclaim",
+    "until", "complete_since", "waiting_since", "estimated_start",
 ];
 /// Tables that describe the hardware, whatever their keys.
-const SHOWN_WHOLE: &[&str] = &["attributes", "labels", "libraries"];
+const SHOWN_WHOLE: &[&str] = &["advice", "attributes", "labels", "libraries"];
 /// Lists that say something of each user.
 const EMPTIED: &[&str] = &["accounts", "denials", "problems"];
 /// Tables whose keys a user chooses, and which an answer may lack.
@@ -84,6 +87,10 @@ pub async fn hide_names(
 
 fn hide(field: &str, value: &mut Value) {
     match value {
+        // What a lease asked for, like `2 GPUs (rack=a)`, without its selectors.
+        Value::String(text) if field == "wants" => {
+            text.truncate(text.find(" (").unwrap_or(text.len()));
+        }
         Value::String(text) if !SHOWN.contains(&field) => *text = HIDDEN.into(),
         Value::Number(_) if ZEROED.contains(&field) => *value = 0.into(),
         // An empty list would make a node with problems look healthy.
@@ -91,11 +98,8 @@ fn hide(field: &str, value: &mut Value) {
         Value::Array(items) if EMPTIED.contains(&field) => items.clear(),
         Value::Array(items) => items.iter_mut().for_each(|item| hide(field, item)),
         Value::Object(_) if SHOWN_WHOLE.contains(&field) => {}
-        // What each lease asked for, like `2 GPUs (rack=a)`, without its selectors.
         Value::Object(wants) if field == "wants" => {
-            for want in wants.values_mut() {
-                *want = want.as_str().and_then(|it| it.split(" (").next()).into();
-            }
+            wants.values_mut().for_each(|want| hide(field, want));
         }
         Value::Object(fields) => {
             fields.retain(|name, _| !REMOVED.contains(&name.as_str()));

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
-use axum::extract::State;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{Method, Uri, header};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
@@ -53,6 +53,8 @@ fn read_only_table() -> Table {
             async |engine: EngineState| Json(views::plugins(&engine, &engine.state())))
         .get("/v1/events", "listEvents", "The history of events", events::events)
         .get("/v1/overview", "getOverview", "The node in a bounded answer", overview::overview)
+        .get("/v1/waiters", "searchWaiters", "Search the waiting requests", overview::waiters)
+        .get("/v1/usage/week", "getWeeksUsage", "Device-hours of the last week", overview::last_week)
         .get("/v1/topology", "getTopology", "The links between devices", overview::topology)
         .get("/v1/utilisation", "getUtilisation", "Recent utilisation", overview::utilisation)
         .get("/v1/openapi.json", "getOpenApi", "This description", openapi)
@@ -94,6 +96,8 @@ fn finish(router: Router<Daemon>, daemon: Daemon) -> Router {
             let why = format!("{} does not take {method} here", uri.path());
             Refused(Refusal::new(Code::WrongMethod, why))
         })
+        // `exchange` has applied the limits already.
+        .layer(DefaultBodyLimit::disable())
         .with_state(daemon)
 }
 

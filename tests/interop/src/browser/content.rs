@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::driver::{Browser, ESCAPE};
 use super::node::Node;
-use super::{fits_every_screen, tile};
+use super::{KINDS, fits_every_screen, tile};
 use crate::checks::{Checks, same};
 
 /// This is short enough for a process name, and has no slash so that it can be a file name.
@@ -75,10 +75,7 @@ pub fn busy_node(checks: &mut Checks, browser: &Browser, hostler: &Path) -> Resu
         browser.shows("all('.picture .bad .sign').map((it) => it.textContent)", ["✕"])?;
         browser.reads("#events", "gpu 7 is unhealthy")?;
         browser.click("#events option[value=health]")?;
-        browser.shows(
-            "[...new Set(all('#events [data-column=Kind]').map((it) => it.innerText))]",
-            ["health"],
-        )
+        browser.shows(KINDS, ["health"])
     });
     checks.check("an unknown reading is a dash and a gap in the history, not zero", || {
         browser.reads(&format!("{} .load", tile(7)), "–")?;
@@ -99,6 +96,22 @@ pub fn busy_node(checks: &mut Checks, browser: &Browser, hostler: &Path) -> Resu
         browser.reads(&tile(6), "drained")?;
         browser.reads(&tile(6), MARKUP)?;
         browser.shows("all('img').length", 0)
+    });
+    checks.check("only what was measured under a lease has that lease's colour", || {
+        let line = |at: usize, whose: &str| format!("one('{} .{whose} .line')", tile(at));
+        let samples = format!("{}.getAttribute('d').split('L').length - 1", line(7, "others"));
+        let before = browser.eval(&samples)?;
+        // The waiter holds gpu 7 back.
+        node.hostler("release 5", &[])?;
+        node.ask(1, json!({ "devices": ["7"] }))?;
+        node.submit("--gpus 6")?;
+        browser.shows(&format!("all('{} .tag').length", tile(7)), 1)?;
+        browser.shows(&format!("{before} > 0 && {samples} >= {before}"), true)?;
+        browser.shows(&format!("{}.getBBox().width > 0", line(0, "own")), true)?;
+        let colour = format!("getComputedStyle(one('{} .tag b')).backgroundColor", tile(0));
+        let has_colour =
+            |whose| format!("getComputedStyle({}).stroke === {colour}", line(0, whose));
+        browser.shows(&format!("[{}, {}]", has_colour("own"), has_colour("others")), [true, false])
     });
     fits_every_screen(checks, browser, "at-work");
     Ok(())
@@ -154,6 +167,18 @@ pub fn crowded(checks: &mut Checks, browser: &Browser, hostler: &Path) -> Result
         ensure!(size.as_u64().is_some_and(|size| size < 200_000), "an overview has {size} bytes");
         Ok(())
     });
+    checks.check("a search finds a waiter far past the 100th, and its answer is bounded", || {
+        let shown =
+            "all('#waiting .tag b, #waiting [data-column=Position]').map((it) => it.innerText)";
+        browser.fill("#waiting input", "1912")?;
+        browser.shows(shown, ["1912", "1900"])?;
+        browser.fill("#waiting input", "8 gpus DEFAULT")?;
+        browser.reads("#waiting h2", "the first 100 of 2,000 found")?;
+        browser.fill("#waiting input", MARKUP)?;
+        browser.reads("#waiting .empty", "No waiter matches.")?;
+        browser.fill("#waiting input", "")?;
+        browser.shows("one('#waiting h2 small').innerText", "the first 100 of 2,000")
+    });
     checks.check("markup from every source is shown as it was written", || {
         node.hostler("maintenance begin --note", &[&marked("note")])?;
         node.configure(&format!("{config}\n{:?} = 1", marked("key")))?;
@@ -165,6 +190,9 @@ pub fn crowded(checks: &mut Checks, browser: &Browser, hostler: &Path) -> Result
         browser.reads("#attention", &marked("key"))?;
         browser.reads("#waiting [data-column=Why]", &marked("note"))?;
         browser.reads("#events", &marked("key"))?;
+        browser.click("#attention [data-events=config]")?;
+        browser.shows(KINDS, ["config"])?;
+        browser.shows("one('#events select').value", "config")?;
         browser.click(".tile .plain")?;
         browser.reads("dialog", &model)?;
         browser.reads("dialog", &label)?;

@@ -113,10 +113,23 @@ impl Browser {
         })
     }
 
-    pub fn click(&self, selector: &str) -> Result<()> {
-        let found = self.post("/element", json!({ "using": "css selector", "value": selector }))?;
+    /// Waits until there is such an element, and returns its route.
+    fn element(&self, selector: &str) -> Result<String> {
+        let wish = json!({ "using": "css selector", "value": selector });
+        let found = eventually(|| self.post("/element", wish.clone()))?;
         let id = found.as_object().and_then(|it| it.values().next()?.as_str()).context("no id")?;
-        self.post(&format!("/element/{id}/click"), json!({})).map(drop)
+        Ok(format!("/element/{id}"))
+    }
+
+    pub fn click(&self, selector: &str) -> Result<()> {
+        self.post(&(self.element(selector)? + "/click"), json!({})).map(drop)
+    }
+
+    /// Types this in place of a field's text.
+    pub fn fill(&self, selector: &str, text: &str) -> Result<()> {
+        // Control and A select all, the next key lets go of Control, and the last is Backspace.
+        let keys = format!("\u{e009}a\u{e000}\u{e003}{text}");
+        self.post(&(self.element(selector)? + "/value"), json!({ "text": keys })).map(drop)
     }
 
     pub fn press(&self, key: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::driver::{Browser, ENTER, ESCAPE, TAB};
 use super::node::Node;
-use super::tile;
+use super::{KINDS, tile};
 use crate::checks::{Checks, eventually, same};
 
 fn opened(browser: &Browser, hostler: &Path, config: &str) -> Result<Node> {
@@ -47,9 +47,10 @@ pub fn reader(checks: &mut Checks, browser: &Browser, hostler: &Path) -> Result<
             Math.abs(kept.getBoundingClientRect().top - level) < kept.offsetHeight / 2]";
         let before = browser.eval(&format!(
             "window.kept = one('#waiting [data-lease=\"20\"]');
+             one('#waiting').scrollIntoView();
              kept.focus();
              window.level = kept.getBoundingClientRect().top;
-             getSelection().selectAllChildren(kept.closest('tr').cells[4]);
+             getSelection().selectAllChildren(kept.closest('tr').querySelector('[data-column=Queue]'));
              {place}"
         ))?;
         same("the selection", &before[1], "default")?;
@@ -72,8 +73,17 @@ pub fn reader(checks: &mut Checks, browser: &Browser, hostler: &Path) -> Result<
     };
     checks.check("a paused page asks nothing, and says how old it is", || {
         browser.click("[data-pause]")?;
-        is_silent("paused")?;
+        is_silent("paused")
+    });
+    checks.check("a paused page filters its events, and stays as it was", || {
+        node.hostler("drain 4 --note later", &[])?;
+        browser.click("#events option[value=operator]")?;
+        browser.shows(&format!("{asked} > 0"), true)?;
+        browser.shows(KINDS, ["operator"])?;
+        browser.reads("#events", "gpu 5")?;
+        same("the page moved on", browser.eval("one('main').innerText.includes('later')")?, false)?;
         browser.click("[data-pause]")?;
+        browser.reads("#events", "later")?;
         browser.reads("#standing", "live")
     });
     checks.check("a hidden page asks nothing, and catches up when it is shown", || {
@@ -103,6 +113,20 @@ pub fn loss(checks: &mut Checks, browser: &Browser, hostler: &Path) -> Result<()
         browser.shows("document.title.startsWith('(lost)')", true)?;
         browser.screenshot("lost")?;
         browser.reads(".figures", "2 of 8")
+    });
+    checks.check("without the daemon, the filter holds for the events that the page has", || {
+        browser.click("#events option[value=lease]")?;
+        browser.shows(KINDS, ["lease"])?;
+        browser.click("#events option[value=config]")?;
+        browser.reads("#events .empty", "There is none.")
+    });
+    checks.check("a page that is lost and paused does not claim to try again", || {
+        browser.reads("#lost", "Trying again.")?;
+        browser.click("[data-pause]")?;
+        browser.reads("#lost", "press Resume to try again")?;
+        same("the claim", browser.eval("one('#lost').innerText.includes('Trying')")?, false)?;
+        browser.click("[data-pause]")?;
+        browser.reads("#lost", "Trying again.")
     });
     node.start("dgx1-v100")?;
     checks.check("the page finds the next daemon by itself", || {

@@ -2,8 +2,10 @@
 
 mod content;
 mod driver;
+mod figures;
 mod interaction;
 mod node;
+mod phone;
 
 use std::path::Path;
 
@@ -15,14 +17,18 @@ use driver::Browser;
 
 type Group = fn(&mut Checks, &Browser, &Path) -> Result<()>;
 
-const GROUPS: [(&str, Group); 6] = [
+const GROUPS: [(&str, Group); 7] = [
     ("a node at work", content::busy_node),
+    ("a mixed node, and its faults", figures::mixed_node),
     ("a switch fabric", content::switched),
     ("64 partitions, 2,000 waiters, and markup in every text", content::crowded),
     ("a reader", interaction::reader),
     ("losing the daemon", interaction::loss),
     ("other sites", interaction::other_sites),
 ];
+
+/// Gives the kinds of the events that are listed.
+const KINDS: &str = "[...new Set(all('#events [data-column=Kind]').map((it) => it.innerText))]";
 
 pub fn run() -> Result<()> {
     let (hostler, browser) = (crate::hostler()?, Browser::start()?);
@@ -44,7 +50,7 @@ fn tile(index: usize) -> String {
 /// What must hold of every page, whatever it shows.
 fn fits_every_screen(checks: &mut Checks, browser: &Browser, name: &str) {
     for (screen, width, scheme) in
-        [("phone", 360, "light"), ("dark", 1440, "dark"), ("light", 1440, "light")]
+        [("phone", phone::WIDTH, "light"), ("dark", 1440, "dark"), ("light", 1440, "light")]
     {
         checks.check(&format!("{screen}: nothing sticks out, and the colours follow"), || {
             browser.emulate(width, scheme)?;
@@ -53,6 +59,9 @@ fn fits_every_screen(checks: &mut Checks, browser: &Browser, name: &str) {
                 "all('html, .tile, .rows').filter((it) => it.scrollWidth > it.clientWidth)
                 .map((it) => it.outerHTML.slice(0, 80))";
             browser.shows(overfull, json!([]))?;
+            if width == phone::WIDTH {
+                phone::is_usable(browser)?;
+            }
             let red = "getComputedStyle(one('html')).backgroundColor.match(/\\d+/)[0]";
             browser.shows(&format!("{red} < 128 ? 'dark' : 'light'"), scheme)
         });

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use hostler_api::{Client, NewLease};
+use hostler_api::{Client, NewJobs, NewLease};
 use hostler_test_support::programs::{Running, output};
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::checks::eventually;
@@ -125,6 +125,16 @@ impl Node {
         output(self.command(arguments).args(more))
     }
 
+    /// What `hostler doctor` says to do about a device.
+    pub fn doctors_advice(&self, label: &str) -> Result<String> {
+        // Its exit code depends on the machine.
+        let findings = self.command("doctor --json").output()?.stdout;
+        let findings: Vec<Value> = serde_json::from_slice(&findings)?;
+        let is_about = |it: &&Value| it["text"].as_str().is_some_and(|it| it.starts_with(label));
+        let remedy = findings.iter().find(is_about).and_then(|it| it["remedy"].as_str());
+        Ok(remedy.with_context(|| format!("the doctor says nothing of {label}"))?.into())
+    }
+
     /// Starts a job, and returns its pid once it has a lease.
     pub fn submit(&mut self, flags: &str) -> Result<u32> {
         let pid = self.keep(self.command(&format!("run {flags} -- sleep 3600")))?;
@@ -159,6 +169,17 @@ impl Node {
         (0..times).try_for_each(|_| {
             eventually(|| Ok(runtime.block_on(client.lease(&request))?)).map(drop)
         })
+    }
+
+    /// Submits an array that no runner serves, so that none of its jobs gets a lease.
+    pub fn queue_array(&self, name: &str, jobs: u32, hold: bool) -> Result<()> {
+        let jobs: NewJobs = serde_json::from_value(json!({
+            "resources": { "nvidia.com/gpu": 1 }, "array": Vec::from_iter(0..jobs), "hold": hold,
+            "name": name, "command": ["true"], "runner": "none", "key": name,
+        }))?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(Client::new(&self.path("socket")).submit(&jobs))?;
+        Ok(())
     }
 
     fn command(&self, arguments: &str) -> Command {

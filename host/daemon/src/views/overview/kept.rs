@@ -1,0 +1,38 @@
+//! The devices that nobody holds and that still are not free, because a waiter holds them back.
+
+use std::collections::BTreeMap;
+
+use hostler_core::{DeviceId, Lease, LeaseId, Request, Terms};
+use hostler_engine::{NodeState, clock};
+
+use super::Placed;
+
+/// Later than every real lease. The ledger takes the highest id for the end of its queue.
+const NEWEST: LeaseId = LeaseId(u64::MAX - 1);
+
+/// Each such device, with the waiter that it is kept for. `queue` is in the order of positions.
+pub fn devices(state: &NodeState, queue: &[Placed<'_>]) -> BTreeMap<DeviceId, LeaseId> {
+    let ledger = state.ledger();
+    if ledger.maintenance().is_some() {
+        return BTreeMap::new();
+    }
+    let kept_for = |at: usize, id: &DeviceId| {
+        if ledger.booked(at) > 0 || !ledger.availability(at).is_leasable() {
+            return None;
+        }
+        let could_use = |(lease, place): &&Placed<'_>| {
+            lease.within.is_none()
+                && !ledger.is_stopped(lease.id)
+                && place.usable.binary_search(&at).is_ok()
+        };
+        // The ledger is asked what would block one more request for this device alone. That request
+        // comes from the last waiter's user, so that it goes after every waiter.
+        let (last, _) = queue.iter().rfind(could_use)?;
+        let request = Request { devices: [id.clone()].into(), ..Request::default() };
+        let terms = Terms { queue: last.terms.queue.clone(), ..Terms::default() };
+        let next = Lease::new(NEWEST, last.user.clone(), request, terms, clock::now());
+        state.position_of(&next).held_back_for
+    };
+    let all = ledger.inventory().devices().iter().enumerate();
+    all.filter_map(|(at, device)| Some((device.id.clone(), kept_for(at, &device.id)?))).collect()
+}

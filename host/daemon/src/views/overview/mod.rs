@@ -1,0 +1,89 @@
+//! The node as a live view shows it.
+
+mod kept;
+mod search;
+
+use std::collections::BTreeMap;
+
+use hostler_api as api;
+use hostler_core::{Inventory, Lease, LeaseId, LeaseState, Link, QueuePosition};
+use hostler_engine::{NodeState, clock};
+use hostler_linux::boot;
+
+pub use self::search::waiters;
+use crate::daemon::Daemon;
+
+/// Limits each list: the waiters, the submissions, and the leases that have no device.
+const MAX_LISTED: usize = 100;
+
+type Placed<'a> = (&'a Lease, QueuePosition);
+
+pub fn overview(daemon: &Daemon, name: String) -> api::Overview {
+    let (engine, state) = (&daemon.engine, &*daemon.engine.state());
+    let (waiters, granted): (Vec<&Lease>, Vec<&Lease>) =
+        state.ledger().leases().partition(|lease| lease.state() == LeaseState::Waiting);
+    let queue = by_position(state, &waiters);
+    let kept = kept::devices(state, &queue);
+    let first = queue.into_iter().take(MAX_LISTED).map(|(lease, place)| (lease, Some(place)));
+
+    let holding = granted.iter().filter(|lease| !lease.devices().is_empty());
+    let others = granted.iter().filter(|lease| lease.devices().is_empty()).take(MAX_LISTED);
+    let listed = holding.chain(others).map(|lease| (*lease, None)).chain(first);
+    let leases =
+        Vec::from_iter(listed.map(|(it, place)| super::leases::view(engine, state, it, place)));
+    let mut status = super::status::with_leases(daemon, state, leases);
+    let backlog = api::BacklogTotals {
+        submissions: status.backlog.len(),
+        waiting: status.backlog.iter().map(|it| u64::from(it.waiting)).sum(),
+        held: status.backlog.iter().map(|it| u64::from(it.held)).sum(),
+    };
+    let submitted = status.backlog.iter().filter(|it| it.waiting > 0).map(|it| it.created);
+    let waiting_since = waiters.iter().map(|it| clock::shown(it.created)).chain(submitted).min();
+    keep_oldest(&mut status.backlog);
+    let advice = status.devices.iter().filter_map(|it| Some((it.id.clone(), it.advice()?)));
+    api::Overview {
+        time: boot::wall_clock(),
+        node: name,
+        wants: wants(state, &status.leases, &status.backlog),
+        waiting: waiters.len(),
+        waiting_since,
+        granted: granted.len(),
+        backlog,
+        kept,
+        advice: advice.collect(),
+        plugins: super::plugins(engine, state),
+        status,
+    }
+}
+
+fn by_position<'a>(state: &NodeState, waiters: &[&'a Lease]) -> Vec<Placed<'a>> {
+    let mut positions = state.positions();
+    let place = |&lease: &&'a Lease| (lease, positions.remove(&lease.id).unwrap_or_default());
+    let mut queue = Vec::from_iter(waiters.iter().map(place));
+    queue.sort_by_key(|(lease, place)| (place.position, lease.id));
+    queue
+}
+
+fn keep_oldest(backlog: &mut Vec<api::Backlog>) {
+    backlog.sort_by_key(|submission| submission.id);
+    backlog.truncate(MAX_LISTED);
+}
+
+/// A submitted job shares its id with its first lease, which asks for the same.
+fn wants(
+    state: &NodeState,
+    leases: &[api::Lease],
+    backlog: &[api::Backlog],
+) -> BTreeMap<LeaseId, String> {
+    let submitted = backlog.iter().map(|it| (it.id, &it.request));
+    let all = leases.iter().map(|it| (it.id, &it.request)).chain(submitted);
+    all.map(|(id, request)| (id, state.ledger().inventory().describe(request))).collect()
+}
+
+pub fn topology(inventory: &Inventory) -> api::Topology {
+    let link = |Link { a, b, kind, count, bandwidth }| api::Link { a, b, kind, count, bandwidth };
+    api::Topology {
+        devices: inventory.devices().iter().map(|device| device.id.clone()).collect(),
+        links: inventory.links().iter().cloned().map(link).collect(),
+    }
+}
