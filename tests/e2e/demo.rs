@@ -15,6 +15,7 @@ fn demo(rig: &Rig, user: Option<u32>) -> String {
         shown.contains("are joined by 2 NVLinks") && shown.contains("lease 3 is granted"),
         "{shown}"
     );
+    assert!(shown.contains("19 succeeded and 1 failed") && shown.contains("the loss is NaN"));
     assert_eq!(fs::read_dir(scratch).unwrap().count(), 0);
     assert!(rig.client_cgroup.iter().all(|client_cgroup| client_cgroup.children().is_empty()));
     shown

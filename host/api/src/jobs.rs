@@ -64,27 +64,8 @@ pub struct Job {
     pub utilisation: Option<f64>,
     /// The most memory that it was seen to use on any one device, in bytes.
     pub peak_memory: Option<u64>,
-}
-
-/// The jobs of one submission that have not ended and have no lease yet. Only the next few jobs of
-/// a user wait as leases.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Backlog {
-    /// The id that `hostler submit` printed.
-    pub id: JobId,
-    pub job_name: String,
-    pub user: String,
-    pub uid: u32,
-    pub queue: String,
-    #[serde(deserialize_with = "crate::compat::request")]
-    pub request: Request,
-    pub waiting: u32,
-    pub held: u32,
-    /// Why they have no lease yet.
-    pub reason: String,
-    #[serde(with = "humantime_serde")]
-    #[schemars(with = "Timestamp")]
-    pub created: SystemTime,
+    #[serde(default)]
+    pub simulated: bool,
 }
 
 /// How far a job or an array has come.

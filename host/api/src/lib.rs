@@ -2,6 +2,7 @@
 //!
 //! A request with an unknown field is refused. A response may gain fields.
 
+mod backlog;
 mod client;
 mod compat;
 mod containers;
@@ -23,6 +24,7 @@ mod status;
 mod usage;
 mod yarn;
 
+pub use backlog::*;
 pub use client::{Client, Download, Error};
 pub use containers::*;
 pub use devices::*;

@@ -3,6 +3,7 @@
 mod atomic_write;
 mod backup;
 mod capture;
+mod command;
 mod config;
 mod connection;
 mod cpus;
@@ -176,7 +177,7 @@ fn main() -> ExitCode {
         Err(error) => error,
     };
     output::error(&error);
-    let otherwise = if runs_a_job { run::exit_code(&error) } else { ExitCode::FAILURE };
+    let otherwise = if runs_a_job { command::exit_code(&error) } else { ExitCode::FAILURE };
     let busy = if waits { waiting::busy_exit_code(&error) } else { None };
     busy.or(yarn::unavailable_exit_code(&error)).unwrap_or(otherwise)
 }

@@ -2,26 +2,23 @@
 //!
 //! No wrapper process remains to relay signals or the exit code. The daemon sees the process end.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::{ArgGroup, Args};
 use hostler_api::{Code, Entry, Error, NewLease, Refusal};
-use hostler_core::{LeaseId, LeaseState, and_list, shortened_command, span};
+use hostler_core::{LeaseId, LeaseState, and_list, span};
 
+use crate::command::{CannotRun, Environment, require_program, set_variables, shown_command};
 use crate::connection::{RetryingClient, SOCKET_VARIABLE, Socket};
 use crate::jobs::name;
 use crate::jobs::notify::{self, Watcher};
 use crate::output::note;
 use crate::waiting::{self, until_granted};
 use crate::{cpus, request};
-
-pub type Environment = BTreeMap<String, Option<String>>;
 
 #[derive(Args)]
 #[group(skip)]
@@ -118,30 +115,6 @@ async fn try_acquire(
     })
 }
 
-/// The command line as `hostler jobs` shows it.
-pub fn shown_command(command: &[OsString]) -> Vec<String> {
-    shortened_command(command.iter().map(|word| word.to_string_lossy()))
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot run {}: {cause}", program.display())]
-pub struct CannotRun {
-    pub program: OsString,
-    pub cause: io::Error,
-}
-
-/// Checks only the names that are looked up on the `PATH`. A file that is named by its path may be
-/// built while the job waits.
-pub fn require_program(program: &OsString) -> Result<(), CannotRun> {
-    let searched =
-        !program.as_encoded_bytes().contains(&b'/') && std::env::var_os("PATH").is_some();
-    if searched && which::which(program).is_err() {
-        let cause = io::Error::new(io::ErrorKind::NotFound, "it is not on the PATH");
-        return Err(CannotRun { program: program.clone(), cause });
-    }
-    Ok(())
-}
-
 /// Returns only if it fails.
 pub fn exec(flags: &Flags, environment: Environment, socket: &Socket) -> CannotRun {
     let mut command = Command::new(&flags.command[0]);
@@ -150,23 +123,4 @@ pub fn exec(flags: &Flags, environment: Environment, socket: &Socket) -> CannotR
     // A `hostler run` inside the job must find the same daemon, from any folder.
     command.envs(socket.absolute().map(|path| (SOCKET_VARIABLE, path)));
     CannotRun { program: flags.command[0].clone(), cause: command.exec() }
-}
-
-/// A value of `None` removes the variable.
-pub fn set_variables(command: &mut Command, variables: Environment) {
-    for (name, value) in variables {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
-}
-
-/// These are the exit codes of `env` and `timeout`.
-pub fn exit_code(error: &anyhow::Error) -> ExitCode {
-    ExitCode::from(match error.downcast_ref::<CannotRun>() {
-        Some(failure) if failure.cause.kind() == io::ErrorKind::NotFound => 127,
-        Some(_) => 126,
-        None => 125,
-    })
 }

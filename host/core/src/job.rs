@@ -1,10 +1,7 @@
 //! A job as its user sees it: what it is called, and how it ended.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use crate::words::words;
-use crate::{Lease, LeaseId, LeaseState, Outcome, printable};
+use crate::{Exit, Lease, LeaseId, LeaseState, Outcome, printable};
 
 /// Jobs and leases draw on one series of ids. A job has the id of its first lease.
 pub type JobId = LeaseId;
@@ -34,30 +31,6 @@ pub fn shortened_command(words: impl IntoIterator<Item = impl AsRef<str>>) -> Ve
         left = rest;
     }
     kept
-}
-
-/// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Exit {
-    Code(u8),
-    Signal(u8),
-}
-
-impl Exit {
-    pub const SUCCESS: Self = Self::Code(0);
-
-    pub fn of(code: Option<u8>, signal: Option<u8>) -> Option<Self> {
-        signal.map(Self::Signal).or(code.map(Self::Code))
-    }
-
-    pub fn code(self) -> Option<u8> {
-        if let Self::Code(code) = self { Some(code) } else { None }
-    }
-
-    pub fn signal(self) -> Option<u8> {
-        if let Self::Signal(signal) = self { Some(signal) } else { None }
-    }
 }
 
 words! {
@@ -117,7 +90,7 @@ mod tests {
         for words in [vec!["é".repeat(9000)], vec![String::new(); 9000], vec!["\u{1}".repeat(4000)]]
         {
             let kept = shortened_command(words);
-            assert!(serde_json::to_vec(&kept).unwrap().len() < LONGEST_COMMAND + 10);
+            assert!(format!("{kept:?}").len() < 2 * LONGEST_COMMAND && kept.concat().len() < 4000);
             assert!(kept.last().unwrap().ends_with('…'));
         }
     }

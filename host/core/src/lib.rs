@@ -13,6 +13,7 @@ mod device;
 pub mod duration;
 mod eligible;
 mod event;
+mod exit;
 mod fence;
 #[cfg(test)]
 mod fuzzing;
@@ -50,13 +51,14 @@ pub use device::{
 };
 pub use eligible::EligibleDevices;
 pub use event::{Event, EventDetails, EventKind};
+pub use exit::Exit;
 pub use fence::FenceMode;
 pub use health::{
     Condition, Fault, Health, HealthRecord, Occasion, Reading, Remedy, Report, Trigger, Verdict,
 };
 pub use impossible::Impossible;
 pub use inventory::{Findings, Inventory, Link, UnknownDevice};
-pub use job::{Exit, JobId, JobState};
+pub use job::{JobId, JobState, LONGEST_JOB_NAME, is_job_name, shortened_command};
 pub use lease::{
     Allocation, Claim, Ending, Grant, Isolation, Lease, LeaseId, LeaseKind, LeaseState, Outcome,
     Reservation, Terms, Uptime, User,

@@ -36,10 +36,11 @@ pub async fn list(
     let found = daemon.engine.read_store(move |store| store.find_jobs(&query, stepped)).await?;
     let any_live = found.iter().any(|job| !job.state.is_over());
     let live = if any_live { Live::of(daemon) } else { Live::default() };
+    let simulated = daemon.engine.simulation.is_some();
     Ok(off_thread(move || {
         let mut left = PRIVATE_BYTES;
         let show = |found| {
-            let mut job = view(found, &live)?;
+            let mut job = view(found, &live, simulated)?;
             let texts = job.command.iter().flatten().chain(&job.output);
             let size: usize = texts.map(|text| text.len() + size_of::<String>()).sum();
             if (account.admin || account.user.uid == job.uid) && size <= left {
@@ -85,7 +86,7 @@ impl Live {
     }
 }
 
-fn view(found: FoundJob, live: &Live) -> Option<api::Job> {
+fn view(found: FoundJob, live: &Live, simulated: bool) -> Option<api::Job> {
     let FoundJob { id, state, created, started, ended, origin, lease, utilisation, peak_memory } =
         found;
     let draft;
@@ -127,6 +128,7 @@ fn view(found: FoundJob, live: &Live) -> Option<api::Job> {
         no_estimate: None,
         utilisation,
         peak_memory,
+        simulated,
     };
     let mut exit = if started.is_some() { terms.exit } else { None };
     let mut last_attempt = None;
@@ -164,7 +166,9 @@ fn add_estimate(job: &mut api::Job, estimate: Option<&Result<SystemTime, NoEstim
 }
 
 fn add_live(job: &mut api::Job, live: &Live) {
-    match (job.state, job.lease.and_then(|id| live.leases.get(&id))) {
+    // The job may have got its first lease since the store was read.
+    let lease = live.leases.get(&job.lease.unwrap_or(job.id));
+    match (job.state, lease) {
         (JobState::Held, _) => job.no_estimate = Some("it is held".into()),
         (JobState::Waiting, Some(lease)) if lease.state == LeaseState::Waiting => {
             job.reason.clone_from(&lease.reason);

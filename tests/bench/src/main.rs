@@ -1,5 +1,6 @@
 //! Measures a release build on simulated nodes. `docs/contributors/performance.md` has the figures.
 
+mod batch;
 mod contention;
 mod cube_mesh;
 mod daemon;
@@ -59,6 +60,8 @@ enum Helper {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
+    /// A large array, and draining empty jobs beside task-spooler and Slurm (needs root)
+    Batch,
     /// The time of `hostler run`, and the daemon's memory, under another user's loads (needs root)
     Contention,
     /// From a kernel log line until its device is withheld
@@ -92,9 +95,13 @@ struct Peers {
     /// The mock NVML library of NVIDIA's k8s-test-infra, with room for 16 GPUs, for `kubelet`
     #[arg(long, value_name = "FILE")]
     nvml: Option<PathBuf>,
-    /// Debian 12's packages of Slurm and MUNGE, unpacked, for `jobs` (needs cgroup v1 beside v2)
+    /// Debian 12's packages of Slurm and MUNGE, unpacked, for `jobs` and `batch` (needs cgroup v1
+    /// beside v2)
     #[arg(long, value_name = "FOLDER")]
     slurm: Option<PathBuf>,
+    /// The program of task-spooler, like /usr/bin/tsp, for `batch`
+    #[arg(long, value_name = "FILE")]
+    task_spooler: Option<PathBuf>,
 }
 
 fn main() -> Result<()> {
@@ -123,6 +130,11 @@ fn run(names: &[Benchmark], binary: &Option<PathBuf>, peers: &Peers) -> Result<(
     let start = |node| Daemon::start(&hostler()?, node, "");
     for name in if names.is_empty() { Benchmark::value_variants() } else { names } {
         match name {
+            Benchmark::Batch => {
+                let (spooler, slurm) = (existing(&peers.task_spooler)?, existing(&peers.slurm)?);
+                let daemon = start(Some("dgx1-v100"))?;
+                runtime.block_on(batch::run(&daemon, spooler.as_deref(), slurm.as_deref()))?;
+            }
             Benchmark::Contention => runtime.block_on(contention::run(&hostler()?))?,
             Benchmark::Faults => runtime.block_on(faults::run(&start(Some("hgx-h100"))?))?,
             Benchmark::Footprint => runtime.block_on(footprint::run(&mut start(None)?))?,

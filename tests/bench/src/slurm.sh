@@ -23,6 +23,8 @@ ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
+# By default, Slurm lets up to three seconds pass before it starts the next batch job.
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 GresTypes=gpu
 NodeName=node CPUs=8 Gres=gpu:8
 PartitionName=all Nodes=node Default=YES

@@ -42,6 +42,8 @@ async fn run_steps(session: &mut Session) -> anyhow::Result<()> {
     session.until(|status| status.leases.is_empty()).await?;
     take_over(session).await?;
     session.until(|status| status.leases.is_empty()).await?;
+    sweep(session).await?;
+    session.until(|status| status.leases.is_empty()).await?;
     fault(session, &status).await?;
     new_vendor(session).await
 }
@@ -96,19 +98,35 @@ async fn take_over(session: &mut Session) -> anyhow::Result<()> {
     print(&format!("\nFrom the kill to the waiter's last line: {took} ms.\n"))
 }
 
+async fn sweep(session: &mut Session) -> anyhow::Result<()> {
+    print(
+        "\n4. A sweep of twenty jobs is submitted. It needs no terminal, and one job fails.\n\n",
+    )?;
+    let script = "echo seed $HOSTLER_ARRAY_INDEX ran on $HOSTLER_DEVICES\n\
+                  [ $HOSTLER_ARRAY_INDEX != 13 ] || { echo the loss is NaN; exit 3; }\n";
+    std::fs::write(session.path("train.sh"), script)?;
+    let submit = ["submit", "--gpus", "1", "--array", "1-20", "--", "sh", "train.sh"];
+    let array = session.show(&submit).await?.context("the sweep was refused")?;
+    let array = array.trim();
+    ensure!(session.show(&["wait", array]).await?.is_none(), "the failed job went unnoticed");
+    session.show(&["jobs", "--name", "sh train.sh"]).await?;
+    session.show(&["logs", &format!("{array}_13")]).await?.context("the job has no output")?;
+    Ok(())
+}
+
 async fn fault(session: &mut Session, status: &Status) -> anyhow::Result<()> {
-    print("\n4. The kernel logs that a GPU has failed. Only that GPU goes out of service.\n\n")?;
+    print("\n5. The kernel logs that a GPU has failed. Only that GPU goes out of service.\n\n")?;
     let address = status.devices.get(3).and_then(|device| device.pci.as_deref());
     let address = address.context("gpu 3 is missing")?;
     let line = format!("NVRM: GPU {address}: GPU has fallen off the bus.");
     session.show(&["sim", "log", &line]).await?;
     let leased = session.show(&["run", "--gpus", "8", "--", "true"]).await?;
-    ensure!(!leased, "the failed GPU was leased");
+    ensure!(leased.is_none(), "the failed GPU was leased");
     Ok(())
 }
 
 async fn new_vendor(session: &mut Session) -> anyhow::Result<()> {
-    print("\n5. A new vendor's card arrives. Its plugin is one file, and needs no restart.\n\n")?;
+    print("\n6. A new vendor's card arrives. Its plugin is one file, and needs no restart.\n\n")?;
     std::fs::create_dir_all(session.path("state/sim/sys/class/acme/acme0"))?;
     print("$ cp acme.wasm plugins/\n")?;
     let plugin = include_bytes!("../../../../examples/plugins/dist/acme.wasm");
@@ -116,6 +134,6 @@ async fn new_vendor(session: &mut Session) -> anyhow::Result<()> {
     session.until(|status| status.devices.iter().any(|device| device.plugin == "acme")).await?;
     let leased =
         session.show(&["run", "--resource", "npu=1", "--", "printenv", "HOSTLER_DEVICES"]).await?;
-    ensure!(leased, "the new card was not leased");
+    ensure!(leased.is_some(), "the new card was not leased");
     Ok(())
 }

@@ -32,7 +32,9 @@ impl Session {
     /// `hostler` with these arguments, as a client of this daemon.
     pub fn hostler<const N: usize>(&self, arguments: [&str; N]) -> anyhow::Result<Command> {
         let mut command = private_daemon::hostler(&self.path(SOCKET))?;
-        command.args(arguments);
+        command.args(arguments).current_dir(&self.folder);
+        // The runner of the demo's submitted jobs must leave nothing outside the folder.
+        command.env("XDG_STATE_HOME", self.path("home")).env("HOSTLER_LINGER", "no");
         Ok(command)
     }
 
@@ -40,14 +42,14 @@ impl Session {
         self.folder.path().join(name)
     }
 
-    /// Prints a command, runs it, prints what it said, and tells whether it succeeded.
-    pub async fn show(&self, arguments: &[&str]) -> anyhow::Result<bool> {
+    /// Prints a command, runs it, and prints what it said. Returns its output if it succeeded.
+    pub async fn show(&self, arguments: &[&str]) -> anyhow::Result<Option<String>> {
         let typed =
             |word: &&str| if word.contains(' ') { format!("'{word}'") } else { (*word).into() };
         print(&format!("$ hostler {}\n", Vec::from_iter(arguments.iter().map(typed)).join(" ")))?;
         let ran = self.hostler([])?.args(arguments).output().await?;
-        print(&String::from_utf8_lossy(&[ran.stderr, ran.stdout].concat()))?;
-        Ok(ran.status.success())
+        print(&String::from_utf8_lossy(&[&ran.stderr[..], &ran.stdout].concat()))?;
+        Ok(ran.status.success().then(|| String::from_utf8_lossy(&ran.stdout).into()))
     }
 
     pub async fn until(&mut self, reached: impl Fn(&Status) -> bool) -> anyhow::Result<Status> {

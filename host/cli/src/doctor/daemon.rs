@@ -59,8 +59,9 @@ pub fn check(findings: &mut Findings, status: &Status, plugins: &[Plugin]) {
     }
 
     for Problem { topic, text, remedy, .. } in &status.problems {
-        if let (Problem::CONTAINERS, Some(remedy)) = (topic.as_str(), remedy) {
-            findings.add(Warning, "containers", text, remedy);
+        let checked = [Problem::CONTAINERS, "notifications"].into_iter().find(|it| it == topic);
+        if let (Some(topic), Some(remedy)) = (checked, remedy) {
+            findings.add(Warning, topic, text, remedy);
         }
     }
 

@@ -77,6 +77,9 @@ pub async fn jobs(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
         return output::json(&jobs);
     }
     let devices = client.devices().await?;
+    if devices.iter().any(|device| device.simulated) {
+        note("this node is simulated");
+    }
     let labels = Labels::from_iter(devices.into_iter().map(|it| (it.id, it.label)));
     match &jobs[..] {
         [] if filter.since_ms.is_some() && flags.since.is_none() => {

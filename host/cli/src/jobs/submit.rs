@@ -14,9 +14,10 @@ use super::array::{self, Indexes};
 use super::reference::{JobRef, resolve_all};
 use super::runner::{self, Settings, Spool, Spooled};
 use super::{name, notify};
+use crate::command::{require_program, shown_command};
 use crate::connection::{RetryingClient, Socket};
 use crate::output::{self, note};
-use crate::{request, run, waiting};
+use crate::{request, waiting};
 
 #[derive(Args)]
 #[group(skip)]
@@ -77,7 +78,7 @@ pub async fn submit(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     let folder = std::env::current_dir().context("cannot find the current folder")?;
     let mut new = flags.request(&lines, &folder)?;
     if let Some(program) = flags.command.first() {
-        run::require_program(program)?;
+        require_program(program)?;
         crate::launchers::warn(&flags.command);
     }
     let mut client = socket.client();
@@ -132,7 +133,7 @@ impl Flags {
         let usual = if array.is_empty() { "hostler-%j.out" } else { "hostler-%A_%a.out" };
         Ok(NewJobs {
             time_ms: self.time.map(waiting::millis),
-            command: run::shown_command(&self.command),
+            command: shown_command(&self.command),
             lines: lines.values().cloned().collect(),
             output: output_pattern(self.output.as_deref().unwrap_or(usual), &name, folder)?,
             max_running: limit.or(self.max_running),

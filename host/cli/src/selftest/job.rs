@@ -19,8 +19,8 @@ use tokio::time::timeout;
 use super::WORKER;
 use super::report::{Checked, fail, skip};
 use super::session::Session;
+use crate::command::{Environment, set_variables};
 use crate::output::print;
-use crate::run::{Environment, set_variables};
 use crate::try_open::OWN_EXECUTABLE;
 
 /// The exit codes of `hostler run` if the devices are busy, and if it is refused for another

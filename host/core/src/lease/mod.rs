@@ -14,8 +14,8 @@ use crate::inventory::nodes_clash;
 use crate::request::subjects;
 use crate::words::words;
 use crate::{
-    Amount, Choice, Device, DeviceId, DeviceNode, DeviceNumber, Exit, Holdings, Inventory, JobId,
-    Portion, Request, Scope, Steps, WHOLE, Workload,
+    Amount, Choice, Device, DeviceId, DeviceNode, DeviceNumber, Exit, Holdings, Inventory, Portion,
+    Request, Scope, Steps, WHOLE, Workload,
 };
 
 /// Rises with each request and is never used again, so it is also the order of the queue.
@@ -205,7 +205,7 @@ pub struct Terms {
     /// Its job's command line. It may hold secrets, so only its user and admins may see it.
     pub command: Vec<String>,
     /// The submitted job that it is an attempt of.
-    pub job: Option<JobId>,
+    pub job: Option<LeaseId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -166,7 +166,9 @@ pub fn find<C: FromIterator<DeviceId>>(
 
 pub fn check_time(time: Duration) -> Result<(), Refusal> {
     if time.is_zero() || time > MAX_TIME_LIMIT {
-        return invalid("a time limit is more than 0, and at most 10 years");
+        return invalid(
+            "a time limit is more than 0, and at most 10 years; leave it out for the default",
+        );
     }
     Ok(())
 }

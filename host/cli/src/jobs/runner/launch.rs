@@ -12,10 +12,11 @@ use hostler_core::and_list;
 
 use super::link::Link;
 use super::spool::{RUNNER_VARIABLE, Spool, Spooled};
+use crate::command::{CannotRun, exit_code, set_variables};
 use crate::connection::{SOCKET_VARIABLE, Socket};
 use crate::output::{self, note};
 use crate::runtime::block_on;
-use crate::{cpus, limits, run, waiting};
+use crate::{cpus, limits, waiting};
 
 /// The first argument of this process. It is not a subcommand, so that no job pays for the parser.
 pub const LAUNCH_WORKER: &str = "launch-worker";
@@ -34,7 +35,7 @@ pub fn launch(mut arguments: impl Iterator<Item = std::ffi::OsString>) -> ExitCo
         Err(error) => error,
     };
     output::error(&error);
-    run::exit_code(&error)
+    exit_code(&error)
 }
 
 fn become_job(socket: &Socket, spool: &Spool, launch: &Launch) -> anyhow::Error {
@@ -107,7 +108,7 @@ fn exec(
     command.args(&words[1..]);
     spooled.settings.give_environment(&mut command);
     command.envs(limits::variables(|name| spooled.settings.variable(name).cloned()));
-    run::set_variables(&mut command, environment);
+    set_variables(&mut command, environment);
     command.env(SOCKET_VARIABLE, socket.path()).envs([
         ("HOSTLER_JOB_ID", launch.job.to_string()),
         ("HOSTLER_ATTEMPT", launch.attempt.to_string()),
@@ -118,5 +119,5 @@ fn exec(
         command.env("HOSTLER_ARRAY_INDEX", index.to_string());
     }
     spooled.settings.set_limits().context("cannot set the job's limits")?;
-    Ok(run::CannotRun { program: words[0].clone(), cause: command.exec() }.into())
+    Ok(CannotRun { program: words[0].clone(), cause: command.exec() }.into())
 }

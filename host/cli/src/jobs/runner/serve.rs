@@ -17,6 +17,7 @@ use tokio::time::sleep;
 
 use super::launch::LAUNCH_WORKER;
 use super::link::Link;
+use super::login::Shutdown;
 use super::settings::lift_soft_limits;
 use super::spool::Spool;
 use crate::connection::Socket;
@@ -94,7 +95,7 @@ impl Runner {
         let (occasions, pending) = mpsc::unbounded_channel();
         spawn_local(self.clone().notify_all(pending));
         let (mut daemon, mut is_first) = (self.daemon(), true);
-        let mut announced = BTreeSet::new();
+        let (mut announced, mut shutdown) = (BTreeSet::new(), Shutdown::default());
         loop {
             let request = WorkRequest {
                 runner: self.spool.runner(),
@@ -115,6 +116,10 @@ impl Runner {
                 output::print(READY)?;
                 std::io::Write::flush(&mut std::io::stdout())?;
                 nix::unistd::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
+            }
+            if !work.launches.is_empty() && shutdown.has_begun() {
+                sleep(RETRY).await;
+                continue;
             }
             for launch in work.launches {
                 self.launch(&launch);
