@@ -3,19 +3,29 @@
 //! A process stays in its login's cgroup whatever it does, and logind may kill that cgroup at
 //! logout. The user's own service manager outlives the login only if the user *lingers*.
 
-use std::fs;
+use std::ffi::OsString;
+use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use hostler_api::paths::DefaultPaths;
+use hostler_engine::accounts::name_of;
 
 use crate::atomic_write;
 use crate::output::{note, warning};
 
 /// With the value `no`, Hostler neither turns on lingering nor installs a unit.
 const LINGER_VARIABLE: &str = "HOSTLER_LINGER";
+/// With `Delegate`, a job that runs out of memory does not take the scope and the other jobs along.
+const IN_SCOPE: &str = "systemd-run --user --scope --quiet --collect --property=Delegate=yes \
+                        --description=Hostler-runner --";
+/// How long systemd's word that the machine is not shutting down is relied on. Asking takes a
+/// process, which would slow a sweep of short jobs.
+const STATE_LIFETIME: Duration = Duration::from_millis(250);
 
 /// The cgroups of a process, as far as they limit it.
 #[derive(Debug, Hash, PartialEq)]
@@ -31,7 +41,7 @@ impl Place {
         let is_limited = |cgroup: &Path| {
             let folder =
                 Path::new("/sys/fs/cgroup").join(cgroup.strip_prefix("/").unwrap_or(cgroup));
-            let limits = ["memory.max", "memory.high", "cpu.max"]
+            let limits = ["memory.max", "memory.high", "memory.swap.max", "cpu.max"]
                 .map(|it| fs::read_to_string(folder.join(it)));
             limits.iter().flatten().any(|limit| !limit.starts_with("max"))
         };
@@ -41,8 +51,10 @@ impl Place {
     fn of(cgroups: &str, uid: u32, is_limited: impl Fn(&Path) -> bool) -> Self {
         let slice = PathBuf::from(format!("/user.slice/user-{uid}.slice"));
         let own = Path::new(systemd_cgroup(cgroups));
-        if own.starts_with(&slice) && !own.ancestors().take_while(|it| *it != slice).any(is_limited)
-        {
+        // A runner's scope is below both of these, so their limits stay.
+        let kept = [slice.join(format!("user@{uid}.service")), slice.clone()];
+        let mut left = own.ancestors().take_while(|it| kept.iter().all(|kept| kept != it));
+        if own.starts_with(&slice) && !left.any(is_limited) {
             return Self::UserSlice;
         }
         // A job's cgroup is below its caller's, and sets no limit of its own.
@@ -57,67 +69,151 @@ impl Place {
     }
 }
 
-/// How a new runner is to be started.
-pub struct Start {
-    /// The program and the arguments that go before the runner's own.
-    pub prefix: Vec<String>,
-    /// Says what will end the runner and its jobs early, and what to do about it.
-    pub warning: Option<String>,
-}
-
-/// This may turn on lingering, and install the unit that starts the user's runners at boot.
-pub fn prepare(socket: &Path) -> Start {
-    let (user, cgroups) = (hostler_engine::accounts::name_of(uid()), own_cgroups());
-    let cgroup = systemd_cgroup(&cgroups);
-    if !Path::new("/run/systemd/system").exists() {
-        return Start { prefix: Vec::new(), warning: None };
+/// Returns the words that start a program in a scope of the user's manager, or none if a runner
+/// should stay here. This may turn on lingering, and install the unit that starts runners at boot.
+pub fn prepare(program: &Path, socket: &Path) -> Vec<OsString> {
+    if !may_move() {
+        return Vec::new();
     }
-    let may_move = Place::of_this_process() == Place::UserSlice;
-    if may_move && std::env::var_os(LINGER_VARIABLE).is_none_or(|it| it != "no") {
-        if !lingers() && ask("loginctl", &["--no-ask-password", "enable-linger", &user]).is_some() {
-            note(format!(
-                "turned on lingering for {user}, so that submitted jobs outlive a logout and a \
-                 reboot; `loginctl disable-linger` turns it off"
-            ));
-        }
-        if let Err(error) = install_unit(socket) {
-            warning(&format!("{error:#}, so after a reboot your jobs wait until `hostler runner`"));
-        }
+    let may_change = std::env::var_os(LINGER_VARIABLE).is_none_or(|it| it != "no");
+    if may_change && !lingers(uid()) {
+        turn_on_lingering();
     }
-    let is_in_manager = cgroup.contains("/user@");
-    // A terminal's own scope ends with its window, so a runner leaves that even without lingering.
-    let moves = may_move
-        && (lingers() || is_in_manager)
-        && ask("systemctl", &["--user", "show", "--property=Version"]).is_some();
-    // With `Delegate`, a job that runs out of memory does not take the scope and the other jobs along.
-    let scope = "systemd-run --user --scope --quiet --collect --property=Delegate=yes \
-                 --description=Hostler-runner --";
-    let prefix =
-        if moves { scope.split_whitespace().map(Into::into).collect() } else { Vec::new() };
-    let linger =
-        format!("have an admin run `loginctl enable-linger {user}`, and then run `hostler runner`");
-    let warning = if is_in_manager && !lingers() {
-        Some(format!("your jobs will be ended when you log out\n  help: {linger}"))
-    } else if !moves && cgroup.contains("/session-") && kills_at_logout(&user) {
-        let help = if may_move { &linger } else { "submit from a login of your own" };
-        Some(format!(
-            "your jobs will be ended when you log out, because logind has KillUserProcesses=yes\n  \
-             help: {help}"
-        ))
-    } else if let Some(unit) =
-        cgroup.rsplit('/').next().filter(|it| !moves && it.ends_with(".service"))
-    {
-        Some(format!(
-            "your jobs will be ended if {unit} stops\n  help: submit from a login, as over ssh"
-        ))
-    } else {
-        None
+    // Without an answer, the user has no manager.
+    let Some(unit_path) = ask("systemctl --user show --value --property=UnitPath", &[]) else {
+        return Vec::new();
     };
-    Start { prefix, warning }
+    if may_change && let Err(error) = install_unit(&unit_path, program, socket) {
+        warning(&format!("{error:#}, so after a reboot your jobs wait until `hostler runner`"));
+    }
+    // A terminal's own scope ends with its window, so a runner leaves that even without lingering.
+    let is_in_manager = Owners::of(systemd_cgroup(&own_cgroups())).is_in_manager;
+    if lingers(uid()) || is_in_manager {
+        IN_SCOPE.split_whitespace().map(Into::into).collect()
+    } else {
+        Vec::new()
+    }
 }
 
-pub fn lingers() -> bool {
-    Path::new("/var/lib/systemd/linger").join(hostler_engine::accounts::name_of(uid())).exists()
+fn turn_on_lingering() {
+    let user = name_of(uid());
+    if ask("loginctl --no-ask-password enable-linger --", &[&user]).is_some() {
+        note(format!(
+            "turned on lingering for {user}, so that submitted jobs outlive a logout and a reboot; \
+             to do without, run `loginctl disable-linger` and set {LINGER_VARIABLE}=no"
+        ));
+    }
+}
+
+/// Whether a runner that is started from here would outlive a logout.
+pub fn can_outlive_logout() -> bool {
+    may_move() && lingers(uid())
+}
+
+fn may_move() -> bool {
+    has_systemd() && Place::of_this_process() == Place::UserSlice
+}
+
+/// The parts of systemd that a cgroup belongs to.
+#[derive(Debug, PartialEq)]
+struct Owners<'a> {
+    /// The user who logged in. After `su`, the process belongs to another.
+    uid: Option<u32>,
+    is_in_manager: bool,
+    /// The innermost service or scope.
+    unit: &'a str,
+}
+
+impl<'a> Owners<'a> {
+    fn of(cgroup: &'a str) -> Self {
+        let uid = |name: &str| name.strip_prefix("user-")?.strip_suffix(".slice")?.parse().ok();
+        let is_unit = |name: &&str| name.ends_with(".service") || name.ends_with(".scope");
+        Self {
+            uid: cgroup.split('/').find_map(uid),
+            is_in_manager: cgroup.split('/').any(|name| name.starts_with("user@")),
+            unit: cgroup.rsplit('/').find(is_unit).unwrap_or_default(),
+        }
+    }
+}
+
+/// Says what will end this runner and its jobs early, if anything will, and what to do about it.
+pub fn threat_to(runner: i32) -> Option<String> {
+    let process = PathBuf::from(format!("/proc/{runner}"));
+    // In a container, the daemon's number for the runner may be that of another process.
+    if !has_systemd() || process.metadata().ok()?.uid() != uid() {
+        return None;
+    }
+    let cgroups = fs::read_to_string(process.join("cgroup")).ok()?;
+    let Owners { uid: owner, is_in_manager, unit } = Owners::of(systemd_cgroup(&cgroups));
+    let session = unit.strip_prefix("session-").and_then(|it| it.strip_suffix(".scope"));
+    let (owner, user) = (owner.unwrap_or(0), name_of(owner.unwrap_or(0)));
+    let when = match session {
+        _ if is_in_manager && !lingers(owner) => {
+            format!("when {user} logs out, because lingering is off")
+        }
+        Some(session) if !is_in_manager && kills_at_logout(&user) => format!(
+            "when {user} logs out of session {session}, because logind has KillUserProcesses=yes"
+        ),
+        _ if unit.ends_with(".service") && ends_its_processes(unit, is_in_manager) => {
+            format!("if {unit} stops")
+        }
+        _ => return None,
+    };
+    let help = if !may_move() {
+        "submit from a login of your own, as over ssh".into()
+    } else if lingers(uid()) {
+        "run `hostler runner`".into()
+    } else {
+        format!(
+            "run `loginctl enable-linger {}`, or have an admin run it, and then `hostler runner`",
+            name_of(uid())
+        )
+    };
+    Some(format!("your jobs will be ended {when}\n  help: {help}"))
+}
+
+/// Some services, such as cron's, leave their processes running when they stop.
+fn ends_its_processes(service: &str, is_users: bool) -> bool {
+    let manager = if is_users { "--user" } else { "--system" };
+    let mode = ask("systemctl show --value --property=KillMode", &[manager, "--", service]);
+    mode.is_none_or(|mode| !matches!(mode.trim(), "process" | "none"))
+}
+
+/// Tells a runner not to start a job that the machine is about to end. A shutdown ends logins before
+/// it ends runners, so devices become free while a runner is still there.
+#[derive(Default)]
+pub struct Shutdown {
+    last_denied: Option<Instant>,
+}
+
+impl Shutdown {
+    pub fn has_begun(&mut self) -> bool {
+        if !has_systemd() || self.last_denied.is_some_and(|it| it.elapsed() < STATE_LIFETIME) {
+            return false;
+        }
+        let state = ask("systemctl show --value --property=SystemState", &[]);
+        let has_begun = state.is_some_and(|state| state.trim() == "stopping");
+        self.last_denied = (!has_begun).then(Instant::now);
+        has_begun
+    }
+}
+
+fn has_systemd() -> bool {
+    Path::new("/run/systemd/system").exists()
+}
+
+fn lingers(uid: u32) -> bool {
+    linger_file(&name_of(uid)).exists()
+}
+
+/// logind escapes the name as C would, which matters for a name like `LAB\alice`.
+fn linger_file(user: &str) -> PathBuf {
+    let escaped = |byte: u8| match byte {
+        b'\\' | b'"' | b'\'' => format!("\\{}", char::from(byte)),
+        b' '..=b'~' => char::from(byte).into(),
+        _ => format!("\\{byte:03o}"),
+    };
+    Path::new("/var/lib/systemd/linger").join(String::from_iter(user.bytes().map(escaped)))
 }
 
 /// `su` and cron leave out the variable through which systemd's tools find the user's manager.
@@ -138,18 +234,19 @@ fn systemd_cgroup(cgroups: &str) -> &str {
     path_after(":name=systemd:").or_else(|| path_after("0::")).unwrap_or("/")
 }
 
-/// Returns a tool's output if it succeeds.
-fn ask(program: &str, arguments: &[&str]) -> Option<String> {
-    let mut command = Command::new(program);
-    let output =
-        command.args(arguments).envs([runtime_folder()]).stdin(Stdio::null()).output().ok()?;
+/// Returns a tool's output if it succeeds. Only `line` is split into words.
+fn ask(line: &str, arguments: &[&str]) -> Option<String> {
+    let mut words = line.split_whitespace();
+    let mut command = Command::new(words.next()?);
+    command.args(words).args(arguments).envs([runtime_folder()]).stdin(Stdio::null());
+    let output = command.output().ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn kills_at_logout(user: &str) -> bool {
-    let question = "get-property org.freedesktop.login1 /org/freedesktop/login1 \
+    let question = "busctl get-property org.freedesktop.login1 /org/freedesktop/login1 \
                     org.freedesktop.login1.Manager KillUserProcesses KillOnlyUsers KillExcludeUsers";
-    ask("busctl", &Vec::from_iter(question.split_whitespace())).is_some_and(|it| kills(&it, user))
+    ask(question, &[]).is_some_and(|it| kills(&it, user))
 }
 
 /// Follows logind's `manager_shall_kill`. `properties` has the three that it reads, from busctl.
@@ -167,25 +264,41 @@ fn kills(properties: &str, user: &str) -> bool {
     }
 }
 
-fn install_unit(socket: &Path) -> anyhow::Result<()> {
-    let DefaultPaths { config, state, .. } = DefaultPaths::user();
-    let [config, state] = [config, state].map(|own| own.parent().unwrap_or(&own).to_owned());
-    let program = std::env::current_exe()?;
-    let mut hasher = DefaultHasher::new();
-    (socket, &state).hash(&mut hasher);
-    let name = format!("hostler-runner-{:08x}.service", hasher.finish() as u32);
-    let text = unit(&program, socket, &state).context("a path is not plain text")?;
-    let folder = config.join("systemd/user");
-    atomic_write::replace(&folder.join(&name), text.as_bytes())?;
-    let wanted = folder.join("default.target.wants");
-    fs::create_dir_all(&wanted).with_context(|| format!("cannot make {}", wanted.display()))?;
-    if !wanted.join(&name).is_symlink() {
-        std::os::unix::fs::symlink(format!("../{name}"), wanted.join(&name))?;
-    }
-    Ok(())
+/// Finds the folder for a user's own units in their manager's `UnitPath`. The manager has its own
+/// `XDG_CONFIG_HOME`, which need not be the shell's.
+fn unit_folder(unit_path: &str) -> Option<PathBuf> {
+    let mut folders = shlex::split(unit_path)?.into_iter().map(PathBuf::from);
+    Some(folders.find(|it| it.ends_with("systemd/user.control"))?.with_file_name("user"))
 }
 
-fn unit(program: &Path, socket: &Path, state: &Path) -> Option<String> {
+fn install_unit(unit_path: &str, program: &Path, socket: &Path) -> anyhow::Result<()> {
+    let folder = unit_folder(unit_path).context("systemd names no folder for your units")?;
+    let state = DefaultPaths::user().state;
+    let state = state.parent().unwrap_or(&state);
+    let mut hasher = DefaultHasher::new();
+    (socket, state).hash(&mut hasher);
+    let name = format!("hostler-runner-{:08x}.service", hasher.finish() as u32);
+    let text = unit(program, socket, state, &linger_file(&name_of(uid())));
+    let text = text.context("a path is not plain text")?;
+    let (file, wanted) = (folder.join(&name), folder.join("default.target.wants"));
+    if wanted.join(&name).is_symlink() && fs::read_to_string(&file).is_ok_and(|it| it == text) {
+        return Ok(());
+    }
+    atomic_write::replace(&file, text.as_bytes())?;
+    let enable = || {
+        fs::create_dir_all(&wanted)?;
+        match std::os::unix::fs::symlink(format!("../{name}"), wanted.join(&name)) {
+            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+        // These folders may all be new, and must outlast a power cut as the jobs do.
+        let mut folders = wanted.ancestors().take(5).flat_map(File::open);
+        folders.try_for_each(|folder| folder.sync_all())
+    };
+    enable().with_context(|| format!("cannot enable {}", file.display()))
+}
+
+fn unit(program: &Path, socket: &Path, state: &Path, linger_file: &Path) -> Option<String> {
     let text = |path: &Path| {
         Some(path.to_str().filter(|it| !it.contains(char::is_control))?.replace('%', "%%"))
     };
@@ -195,16 +308,21 @@ fn unit(program: &Path, socket: &Path, state: &Path) -> Option<String> {
          [Unit]\n\
          Description=Start the runners of submitted Hostler jobs\n\
          ConditionFileIsExecutable={}\n\
+         # Without lingering, a runner that is started from here would end at the next logout.\n\
+         ConditionPathExists={}\n\
          StartLimitIntervalSec=1h\n\
          StartLimitBurst=60\n\n\
          [Service]\n\
          Type=exec\n\
-         Environment=\"XDG_STATE_HOME={}\" \"HOSTLER_SOCKET={}\"\n\
+         Environment=\"XDG_STATE_HOME={}\" \"HOSTLER_SOCKET={}\" {LINGER_VARIABLE}=no\n\
          ExecStart=\"{}\" runner\n\
+         # A runner that could not get a scope of its own must outlive that command.\n\
+         KillMode=process\n\
          # The daemon may not be up yet.\n\
          Restart=on-failure\n\
          RestartSec=10s\n",
         text(program)?,
+        text(linger_file)?,
         quoted(state)?,
         quoted(socket)?,
         quoted(program)?,
@@ -232,6 +350,31 @@ mod tests {
                 stays(path)
             );
         }
+    }
+
+    #[test]
+    fn limit_on_the_users_manager_does_not_keep_a_runner_from_a_scope_below_it() {
+        let terminal = "0::/user.slice/user-7.slice/user@7.service/app.slice/terminal.scope\n";
+        assert_eq!(Place::of(terminal, 7, |it| it.ends_with("user@7.service")), Place::UserSlice);
+    }
+
+    #[test]
+    fn cgroup_names_who_logged_in_and_the_innermost_unit() {
+        for (cgroup, uid, is_in_manager, unit) in [
+            ("/user.slice/user-7.slice/session-3.scope", Some(7), false, "session-3.scope"),
+            ("/user.slice/user-7.slice/user@7.service/a.slice/b.scope", Some(7), true, "b.scope"),
+            ("/system.slice/jupyter.service/payload", None, false, "jupyter.service"),
+            ("/", None, false, ""),
+        ] {
+            assert_eq!(Owners::of(cgroup), Owners { uid, is_in_manager, unit });
+        }
+    }
+
+    #[test]
+    fn files_are_where_systemd_looks_for_them() {
+        assert!(linger_file(r"LAB\zoë").ends_with(r"linger/LAB\\zo\303\253"));
+        let unit_path = "\"/a b/systemd/user.control\" /run/user/7/systemd/user.control /etc/x\n";
+        assert_eq!(unit_folder(unit_path), Some("/a b/systemd/user".into()));
     }
 
     #[test]

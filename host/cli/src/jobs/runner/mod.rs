@@ -7,9 +7,11 @@ mod serve;
 mod settings;
 mod spool;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{Read, Seek};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, bail};
@@ -24,18 +26,40 @@ use crate::output::{self, note};
 
 /// The hidden command that is the runner.
 pub const RUNNER_WORKER: &str = "runner-worker";
-/// The file in a runner's folder that says what will end the runner early, if anything will.
-const WARNING: &str = "warning";
 const LARGEST_LOG: u64 = 1 << 20;
 
 /// Starts the runner unless it is running, and says if it will not outlive a logout.
 pub async fn ensure(spool: &Spool, socket: &Socket) -> anyhow::Result<()> {
     let runners = socket.client().runners().await?;
-    if runners.iter().any(|it| it.runner == spool.runner() && it.pid.is_none()) {
-        start(spool, socket)?;
+    match runners.iter().find(|it| it.runner == spool.runner()) {
+        Some(runner) => keep_running(spool, runner.pid, socket).await.map(drop),
+        None => Ok(()),
     }
-    warn(spool);
-    Ok(())
+}
+
+/// Starts a runner that has no `pid`, or replaces one that can now be kept alive for longer. Returns
+/// the pid of a runner that it has left as it is.
+async fn keep_running(
+    spool: &Spool,
+    pid: Option<i32>,
+    socket: &Socket,
+) -> anyhow::Result<Option<i32>> {
+    let mut threat = pid.and_then(login::threat_to);
+    let is_kept = pid.is_some() && !(threat.is_some() && login::can_outlive_logout());
+    if !is_kept {
+        start(spool, socket)?;
+        let runners = socket.client().runners().await.unwrap_or_default();
+        let started = runners.iter().find(|it| it.runner == spool.runner());
+        threat = started.and_then(|it| login::threat_to(it.pid?));
+        if pid.is_some() && threat.is_none() {
+            note(
+                "the jobs that start from now on will outlive a logout; any that are running \
+                 already stay where they are, and end with it",
+            );
+        }
+    }
+    threat.iter().for_each(|text| output::warning(text));
+    Ok(if is_kept { pid } else { None })
 }
 
 /// `hostler runner`: starts each of the user's runners that has work and is not running, or that
@@ -55,15 +79,10 @@ pub async fn revive(socket: &Socket) -> anyhow::Result<()> {
             ));
             continue;
         };
-        let can_be_safer = spool.folder.join(WARNING).exists() && login::lingers();
-        match runner.pid.filter(|_| !can_be_safer) {
+        match keep_running(&spool, runner.pid, socket).await? {
             Some(pid) => note(format!("runner {} is running as process {pid}", runner.runner)),
-            None => {
-                start(&spool, socket)?;
-                note(format!("started runner {}", runner.runner));
-            }
+            None => note(format!("started runner {}", runner.runner)),
         }
-        warn(&spool);
     }
     Ok(())
 }
@@ -76,30 +95,35 @@ pub async fn revive_quietly(socket: &Socket) {
     }
     let runners = socket.client().runners().await.unwrap_or_default();
     for runner in runners.iter().filter(|runner| runner.pid.is_none()) {
-        if let Some(Err(error)) = Spool::named(&runner.runner).map(|it| start(&it, socket)) {
+        if let Some(spool) = Spool::named(&runner.runner)
+            && let Err(error) = keep_running(&spool, None, socket).await
+        {
             output::warning(&format!("{error:#}"));
         }
     }
 }
 
-fn warn(spool: &Spool) {
-    fs::read_to_string(spool.folder.join(WARNING)).iter().for_each(|text| output::warning(text));
-}
-
 /// Returns once the daemon knows the new runner.
 fn start(spool: &Spool, socket: &Socket) -> anyhow::Result<()> {
-    let socket = std::path::absolute(socket.path())?;
-    let login::Start { prefix, warning } = login::prepare(&socket);
-    let own = [
-        std::env::current_exe()?,
-        RUNNER_WORKER.into(),
-        spool.folder.clone(),
-        "--socket".into(),
-        socket,
-    ];
-    let words = Vec::from_iter(prefix.into_iter().map(OsString::from).chain(own.map(Into::into)));
-    let words = in_group_of(spool, words);
+    let (program, socket) = (own_program()?, std::path::absolute(socket.path())?);
+    let scope = login::prepare(&program, &socket);
+    let plain = [program, RUNNER_WORKER.into(), spool.folder.clone(), "--socket".into(), socket];
+    let plain = plain.map(OsString::from);
+    // `sg` stays as the runner's parent, so it goes into the scope too.
+    let best = [scope, in_group_of(spool, plain.to_vec())].concat();
+    // If systemd or `sg` refuses, the jobs still run, and their user is told what they lack.
+    spawn(spool, &best)
+        .or_else(|error| if best == plain { Err(error) } else { spawn(spool, &plain) })
+}
 
+/// The kernel marks the path once an upgrade has replaced the file, as during a long `hostler wait`.
+fn own_program() -> anyhow::Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    let bytes = path.as_os_str().as_bytes();
+    Ok(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)).into())
+}
+
+fn spawn(spool: &Spool, words: &[OsString]) -> anyhow::Result<()> {
     let path = spool.log();
     if path.metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
         fs::rename(&path, path.with_extension("old"))?;
@@ -109,7 +133,7 @@ fn start(spool: &Spool, socket: &Socket) -> anyhow::Result<()> {
     let start_of_log = log.seek(std::io::SeekFrom::End(0))?;
     let mut command = Command::new(&words[0]);
     // The runner outlives this submission, and must not pass its secrets on to later ones.
-    command.args(&words[1..]).env_clear().envs([login::runtime_folder()]);
+    command.args(&words[1..]).current_dir("/").env_clear().envs([login::runtime_folder()]);
     command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log.try_clone()?);
     let mut runner = command.spawn().context("cannot start your runner")?;
@@ -122,17 +146,13 @@ fn start(spool: &Spool, socket: &Socket) -> anyhow::Result<()> {
         let said = std::io::read_to_string(log)?;
         bail!("cannot start your runner: {}", said.trim().trim_start_matches("error: "));
     }
-    match warning {
-        Some(text) => fs::write(spool.folder.join(WARNING), text)?,
-        None => drop(fs::remove_file(spool.folder.join(WARNING))),
-    }
     Ok(())
 }
 
 /// Has `sg` start a runner whose jobs were submitted after `newgrp`, if it is started from elsewhere.
 fn in_group_of(spool: &Spool, words: Vec<OsString>) -> Vec<OsString> {
     let wrapped = || {
-        let gid = spool.read(&spool.keys().next()?).ok()?.settings.gid;
+        let gid = spool.keys().find_map(|key| spool.read(&key).ok())?.settings.gid;
         let is_member = rustix::process::getgroups().ok()?.iter().any(|it| it.as_raw() == gid);
         if gid == rustix::process::getegid().as_raw() || !is_member {
             return None;
