@@ -116,6 +116,9 @@ fn each_line_of_a_file_is_a_command_or_more_arguments() {
         rig.put("open.txt", "a\nit's\n", 0o644);
         rig.hostler("submit --gpus 1 --lines open.txt -- echo")
             .failed(1, "line 2 has an open quote");
+        rig.put("shell.txt", "a > log\nb &\n", 0o644);
+        rig.hostler("submit --gpus 1 --lines shell.txt").failed(1, "line 2 ends with &");
+        rig.hostler("submit --gpus 1 --lines shell.txt -- echo").failed(1, "line 1 has >");
         rig.hostler("submit --gpus 9 -- true").failed(1, "this node has 8");
         rig.hostler("submit --gpus 1 -- nonesuch").failed(1, "not on the PATH");
         rig.hostler("submit --gpus 1 --after 99 -- true").failed(1, "no such job");
@@ -193,6 +196,28 @@ fn held_job_lets_others_pass_and_gets_its_place_back() {
         rig.hostler(&format!("wait --timeout 50ms {}", ids[0])).failed(75, "1 held");
         rig.hostler("resume --name echo").succeeded();
         assert_eq!(rig.lines_of("order", 3)[2], "a");
+    });
+}
+
+#[test]
+fn submissions_at_one_moment_share_a_runner_and_those_from_a_sandbox_or_another_home_do_not() {
+    on(ANY, |rig| {
+        let line = "sh -c 'for i in 1 2 3 4 5 6; do hostler submit --gpus 1 -o out -- echo ran & done; wait'";
+        Ran::of(&mut rig.start().shell(None, line)).succeeded();
+        rig.hostler("wait 1-6").succeeded();
+        assert_eq!(rig.lines_of("out", 6), ["ran"; 6]);
+
+        rig.batch("--gpus 1 --hold -- true");
+        for (wrapper, file, restricted) in [
+            ("setpriv --no-new-privs", "inside", '1'),
+            ("env XDG_STATE_HOME=$PWD/other", "other.out", '0'),
+        ] {
+            let show = "grep NoNewPrivs /proc/self/status";
+            let line = format!("{wrapper} hostler submit --gpus 1 -o {file} -- {show}");
+            Ran::of(&mut rig.shell(None, &line)).succeeded();
+            let already = rustix::thread::no_new_privs().unwrap();
+            assert!(rig.lines_of(file, 1)[0].ends_with(if already { '1' } else { restricted }));
+        }
     });
 }
 

@@ -65,6 +65,11 @@ fn command_line_reaches_only_its_user_and_admins() {
                 .started();
         rig.hostler_as(ALICE, "submit --gpus 8 --array 1-20 -o work/hunter2 -- echo hunter2")
             .succeeded();
+        rig.hostler_as(ALICE, "run --gpus 1 -- TOKEN=hunter2 true").failed(127, "env NAME=VALUE");
+        rig.hostler_as(ALICE, "submit --gpus 1 -- 'sh ./a hunter2'")
+            .failed(1, "leave out the quotes");
+        rig.hostler_as(ALICE, "submit --gpus 0 -o /proc/hunter2 -- true").succeeded();
+        assert!(rig.job_in(23, Failed).reason.contains("/proc/hunter2"));
         for ran in [rig.hostler_as(ALICE, "jobs --json"), rig.hostler("jobs --all --json")] {
             assert_eq!(ran.json()[0]["command"], json!(["env", "TOKEN=hunter2", "sh"]));
             assert_eq!(ran.json()[1]["command"], json!(["echo", "hunter2"]));

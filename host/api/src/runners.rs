@@ -82,8 +82,11 @@ pub struct LaunchExit {
     pub lease: LeaseId,
     pub pid: u32,
     pub exit: Option<Exit>,
-    /// Why it could not become the job's command.
+    /// Why there is no such process.
     pub error: Option<String>,
+    /// The machine is shutting down. The process has not ended yet, but is being ended.
+    #[serde(default)]
+    pub shutdown: bool,
 }
 
 /// Makes the calling process a submitted job's attempt.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use hostler_core::shortened_command;
@@ -19,6 +20,24 @@ pub fn shown_command(command: &[OsString]) -> Vec<String> {
 pub struct CannotRun {
     pub program: OsString,
     pub cause: io::Error,
+}
+
+/// Refuses a variable or a whole command line in place of a program. Either may hold a secret, which
+/// would otherwise become the job's public name.
+pub fn require_one_word(program: &OsString) -> Result<(), CannotRun> {
+    let text = program.to_string_lossy();
+    let is_assignment = text.split_once('=').is_some_and(|(name, _)| !name.contains('/'));
+    let has_space = text.contains(char::is_whitespace);
+    if !is_assignment && !has_space || Path::new(program).is_file() || which::which(program).is_ok()
+    {
+        return Ok(());
+    }
+    let why = if has_space {
+        "there is no such program; leave out the quotes, or write `-- sh -c 'COMMAND'`"
+    } else {
+        "to set a variable, write `-- env NAME=VALUE PROGRAM`"
+    };
+    Err(CannotRun { program: program.clone(), cause: io::Error::new(io::ErrorKind::NotFound, why) })
 }
 
 /// Checks only the names that are looked up on the `PATH`. A file that is named by its path may be

@@ -73,7 +73,7 @@ async fn show(
 ) -> anyhow::Result<()> {
     let mut lease = daemon.send(async |client| client.environment(id).await).await?;
     waiting::print_warnings(&lease);
-    note(format!("lease {id} reserves {} {}", lease.request, remaining(&lease)));
+    note(format!("lease {id} reserves {} {}", lease.wants, remaining(&lease)));
     let environment = lease.environment.get_or_insert_default();
     // `extend` and `release` must find the same daemon, from any folder.
     if let Some(socket) = socket.absolute() {

@@ -12,7 +12,9 @@ use clap::{ArgGroup, Args};
 use hostler_api::{Code, Entry, Error, NewLease, Refusal};
 use hostler_core::{LeaseId, LeaseState, and_list, span};
 
-use crate::command::{CannotRun, Environment, require_program, set_variables, shown_command};
+use crate::command::{
+    CannotRun, Environment, require_one_word, require_program, set_variables, shown_command,
+};
 use crate::connection::{RetryingClient, SOCKET_VARIABLE, Socket};
 use crate::jobs::name;
 use crate::jobs::notify::{self, Watcher};
@@ -57,6 +59,7 @@ pub struct Flags {
 
 /// Returns once this process holds the devices.
 pub async fn acquire(flags: &Flags, socket: &Socket) -> anyhow::Result<Environment> {
+    require_one_word(&flags.command[0])?;
     let mut daemon = flags.waiting.client(socket.client());
     loop {
         let watcher = flags.notify.notifier()?.map(|it| Watcher::start(&it, socket)).transpose()?;

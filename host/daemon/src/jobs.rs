@@ -39,12 +39,17 @@ pub async fn list(
     let simulated = daemon.engine.simulation.is_some();
     Ok(off_thread(move || {
         let mut left = PRIVATE_BYTES;
-        let show = |found| {
+        let show = |mut found: FoundJob| {
+            let error = match &mut found.origin {
+                JobOrigin::Batch { job, .. } => job.error.take(),
+                JobOrigin::Lease => None,
+            };
             let mut job = view(found, &live, simulated)?;
             let texts = job.command.iter().flatten().chain(&job.output);
             let size: usize = texts.map(|text| text.len() + size_of::<String>()).sum();
             if (account.admin || account.user.uid == job.uid) && size <= left {
                 left -= size;
+                job.reason.extend(error.map(|error| format!(" ({error})")));
             } else {
                 (job.command, job.output) = (None, None);
             }
@@ -77,7 +82,7 @@ fn query(filter: JobFilter) -> Result<JobQuery, Refusal> {
 impl Live {
     fn of(daemon: &Daemon) -> Self {
         let (state, batch) = (daemon.engine.state(), &daemon.front_ends.batch);
-        let leases = views::leases(&daemon.engine, &state);
+        let leases = views::without_estimates(&daemon.engine, &state);
         Self {
             leases: leases.into_iter().map(|lease| (lease.id, lease)).collect(),
             backlog: batch.backlog(&state).into_iter().map(|it| (it.id, it.reason)).collect(),

@@ -117,7 +117,8 @@ impl Engine {
         self.check_now(limit).await;
     }
 
-    pub(crate) async fn check_now(&self, limit: Duration) {
+    /// Runs the health checks, and waits at most `limit` for them.
+    pub async fn check_now(&self, limit: Duration) {
         let pending = watch::Sender::new(0);
         for (_, requests, _) in &lock(&self.checkers).tasks {
             drop(requests.send(vec![Pending::new(&pending)]));

@@ -6,29 +6,15 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use hostler_core::{DeviceNumber, LeaseId};
-use serde::{Deserialize, Serialize};
 
 use crate::borrowed::{BorrowGuard, BorrowedCgroups};
 use crate::bpf::{Access, Filter, Role};
 use crate::cgroup::{Cgroup, Hierarchy, Version, inescapable_ancestors};
 use crate::error::{Error, Result};
 use crate::exit::{ExitSources, ExitWatch};
+use crate::feature::Feature;
 use crate::job::{CgroupRecord, Containment};
 use crate::{Job, JobRecord, Process, describe, process_tree};
-
-/// Something that not every kernel offers. Each is probed, and can be turned off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Feature {
-    AncestorCgroupId,
-    CgroupKill,
-    CurrentProcess,
-    PeerPidfd,
-    PidfdExit,
-    PinnedLinks,
-    ProcessEvents,
-    ZombieExit,
-}
 
 #[derive(Debug)]
 pub struct Isolator {

@@ -13,6 +13,7 @@ pub mod desktop;
 mod driver_root;
 mod error;
 mod exit;
+mod feature;
 mod fence;
 #[cfg(test)]
 mod fuzzing;
@@ -43,8 +44,9 @@ pub use description::{Description, arguments_of, describe, parent_of, variable_o
 pub use driver_root::{DriverRoot, FileKind};
 pub use error::{Error, Result};
 pub use exit::ExitStatus;
+pub use feature::Feature;
 pub use fence::{Fence, FencePlan, FenceRule};
-pub use isolation::{Caller, Feature, Isolator};
+pub use isolation::{Caller, Isolator};
 pub use job::{CgroupRecord, Job, JobRecord};
 pub use limits::HiddenLimits;
 pub use orphaned_jobs::OrphanedJob;

@@ -59,13 +59,25 @@ fn reboot_fails_the_running_attempt_and_keeps_the_queue() {
         processes.iter().for_each(|&pid| signal(pid, Signal::KILL));
         rig.put("go", "", 0o644);
         rig.reboot().start();
-        until("it is queued again", || {
-            rig.jobs_of(array)[0].reason.ends_with("attempt 1 was ended by a reboot")
-        });
         rig.hostler("runner").succeeded();
         rig.hostler("wait 1_1 1_2").succeeded();
         assert_eq!(rig.lines_of("started", 3), ["1.1", "1.2", "2.1"]);
         assert_eq!(rig.jobs_of(array)[2].state, Held);
+    });
+}
+
+#[test]
+fn job_that_succeeds_while_the_daemon_is_down_is_not_run_again_after_a_reboot() {
+    on(NEW_V2, |rig| {
+        let array = submit_in_turn(rig.start(), "--retries 1");
+        let runner = rig.runner_pids()[0];
+        rig.stop(Signal::TERM);
+        rig.put("go", "", 0o644);
+        let saved = "sh -c 'test -s homes/*/hostler/runners/*/exits'";
+        until("the exit is saved", || Ran::of(&mut rig.shell(None, saved)).code == Some(0));
+        signal(runner, Signal::KILL);
+        rig.reboot().start().hostler(&format!("wait {array}")).succeeded();
+        assert_eq!(rig.lines_of("started", 3), ["1.1", "2.1", "3.1"]);
     });
 }
 

@@ -105,7 +105,7 @@ fn fault_reservation_exclusion_and_clean_up_follow_their_cards() {
 
         signal(job.pid(), Signal::KILL);
         rig.until("its lease is gone", |status| status.leases.len() == 2);
-        waiter.await_stderr("waits for y");
+        waiter.await_stderr("waits for card 1");
         let cause = "not cleaned after lease 2: plugin acme failed in clean-up";
         rig.hostler("run --device y --no-wait -- true").failed(125, cause);
     });

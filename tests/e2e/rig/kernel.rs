@@ -38,7 +38,7 @@ pub const EVERY: &[Kernel] = &[Kernel::V2, Kernel::OldV2, Kernel::V1, Kernel::Ad
 /// For a test that is not about isolation.
 pub const ANY: &[Kernel] = &[Kernel::Advisory];
 
-const OLD: &str = "isolation.disable = ['ancestor-cgroup-id', 'cgroup-kill', 'current-process', 'peer-pidfd', 'pinned-links']\n";
+const OLD: &str = "isolation.disable = ['ancestor-cgroup-id', 'cgroup-kill', 'current-process', 'peer-pidfd', 'pidfd-exit', 'pinned-links']\n";
 
 pub fn skip(why: &str) {
     let thread = std::thread::current();

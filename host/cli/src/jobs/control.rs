@@ -13,7 +13,7 @@ use crate::output::{self, note};
 #[command(group(ArgGroup::new("which").required(true).multiple(true)))]
 pub struct Flags {
     /// Jobs or arrays, like 21, or 20_3 for index 3 of array 20
-    #[arg(value_name = "JOB", group = "which", value_delimiter = ',')]
+    #[arg(value_name = "JOB", group = "which")]
     jobs: Vec<JobRef>,
     /// Your jobs that have this name
     #[arg(long, value_name = "TEXT", group = "which")]

@@ -23,7 +23,7 @@ const MOST_APART: [usize; 2] = [16, 3];
 #[derive(Args)]
 pub struct Flags {
     /// Show these jobs in full, or each job of these arrays
-    #[arg(value_name = "JOB", value_delimiter = ',')]
+    #[arg(value_name = "JOB")]
     jobs: Vec<JobRef>,
     /// Show every user's jobs, however long ago they ended
     #[arg(long, short)]
@@ -82,11 +82,14 @@ pub async fn jobs(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     }
     let labels = Labels::from_iter(devices.into_iter().map(|it| (it.id, it.label)));
     match &jobs[..] {
-        [] if filter.since_ms.is_some() && flags.since.is_none() => {
-            note("no such job is running or waiting, or has ended in the last week");
+        [] => {
+            let is_recent = filter.since_ms.is_some() && flags.since.is_none();
+            note(format!(
+                "there is no such job{}",
+                if is_recent { " in the last week" } else { "" }
+            ));
             Ok(())
         }
-        [] => Ok(note("there is no such job")),
         [job] if ids == [job.id] => output::print(&details(job, &labels)?),
         _ => output::print(&flags.table(&jobs, &labels)?),
     }
@@ -157,7 +160,7 @@ fn row(jobs: &[&Job], labels: &Labels) -> [String; 10] {
     };
     let (state, devices) = match jobs.len() {
         1 => (job.state.to_string(), devices(job, labels)),
-        count => (format!("{count} {}", job.state), format!("{} each", job.request)),
+        count => (format!("{count} {}", job.state), format!("{} each", wants(job, labels))),
     };
     let longest = |time: fn(&Job) -> Option<Duration>| jobs.iter().filter_map(|it| time(it)).max();
     let uses = Vec::from_iter(jobs.iter().filter_map(|job| job.utilisation));
@@ -247,10 +250,14 @@ fn details(job: &Job, labels: &Labels) -> anyhow::Result<String> {
     output::aligned(fields.into_iter().filter_map(|(name, it)| Some(vec![format!("{name}:"), it?])))
 }
 
+fn wants(job: &Job, labels: &Labels) -> String {
+    job.request.labelled(|id| Some((0, labels.get(id)?.clone())))
+}
+
 /// What it has or had, or else what it asks for.
 fn devices(job: &Job, labels: &Labels) -> String {
     if job.started.is_none() {
-        return job.request.to_string();
+        return wants(job, labels);
     }
     let mut last_kind = None;
     let label = |id: &DeviceId| match labels.get(id).and_then(|label| label.rsplit_once(' ')) {

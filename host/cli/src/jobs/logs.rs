@@ -10,7 +10,7 @@ use clap::Args;
 use hostler_api::{Job, JobFilter};
 use rustix::fs::OFlags;
 
-use super::reference::JobRef;
+use super::reference::{JobRef, resolve_all};
 use super::{notify, runner, words};
 use crate::connection::{RetryingClient, Socket};
 use crate::output::{self, note};
@@ -29,7 +29,9 @@ pub struct Flags {
 
 pub async fn logs(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     let mut client = socket.client();
-    let id = flags.job.resolve(&mut client).await?;
+    let [id] = resolve_all(&mut client, std::slice::from_ref(&flags.job)).await?[..] else {
+        bail!("name one job, or one array");
+    };
     let mut jobs = client.jobs(&JobFilter { id: Some(id), ..JobFilter::default() }).await?;
     let Some(first) = jobs.first() else { bail!("there is no job {id}") };
     match first {

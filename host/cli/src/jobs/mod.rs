@@ -39,7 +39,11 @@ pub enum Command {
     /// Let held jobs start
     Resume(control::Flags),
     /// Start your runner, the process that starts your submitted jobs, if it has stopped
-    Runner,
+    Runner {
+        /// Start it even if its jobs were submitted from another sandbox, or under other limits
+        #[arg(long)]
+        force: bool,
+    },
     #[command(name = runner::RUNNER_WORKER, hide = true)]
     RunnerWorker { folder: PathBuf },
     #[command(name = notify::WATCHER, hide = true)]
@@ -60,7 +64,7 @@ pub fn run(command: Command, socket: &Socket) -> anyhow::Result<ExitCode> {
             runner::revive_quietly(socket).await;
             Ok(())
         }),
-        Command::Runner => block_on(runner::revive(socket)),
+        Command::Runner { force } => block_on(runner::revive(socket, *force)),
         Command::RunnerWorker { folder } => {
             runner::serve(runner::Spool { folder: folder.clone() }, socket)
         }

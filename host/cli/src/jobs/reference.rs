@@ -1,46 +1,95 @@
-//! How a user names a job: `21`, or `20_3` for index 3 of array 20, as in Slurm.
+//! How a user names jobs: `21`, `21-30`, or as in Slurm `20_3` and `20_[1-9,12]` for indexes of
+//! array 20. These are also the forms that `hostler jobs` prints.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use anyhow::Context;
+use anyhow::bail;
 use hostler_api::{Client, JobFilter};
 use hostler_core::{JobId, LeaseId};
 
+use super::array::parse_indexes;
 use crate::request;
 
-#[derive(Clone, Copy, Debug)]
-pub struct JobRef {
-    id: JobId,
-    array_index: Option<u32>,
+const EXPECTED: &str = "expected jobs like 21, 21-30, or 20_3 and 20_[1-9] for indexes of array 20";
+
+/// One argument, which may list several jobs with commas between them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobRef(Vec<Part>);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Part {
+    Job(JobId),
+    Indexes(JobId, BTreeSet<u32>),
 }
 
 impl FromStr for JobRef {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let Some((array, index)) = text.split_once('_') else {
-            return Ok(Self { id: LeaseId(request::id(text)?), array_index: None });
+        let numbers = |list: &str| match parse_indexes(list) {
+            Ok(array) if array.max_running.is_none() => Ok(array.indexes),
+            _ => Err(EXPECTED.to_owned()),
         };
-        let expected = |_| "expected a job like 21, or 20_3 for index 3 of array 20".to_owned();
-        let array_index = Some(index.trim().parse().map_err(expected)?);
-        Ok(Self { id: LeaseId(array.trim().parse().map_err(expected)?), array_index })
-    }
-}
-
-impl JobRef {
-    pub async fn resolve(self, client: &mut Client) -> anyhow::Result<JobId> {
-        let Self { id, array_index } = self;
-        let Some(index) = array_index else { return Ok(id) };
-        let filter = JobFilter { id: Some(id), array_index, ..JobFilter::default() };
-        let job = client.jobs(&filter).await?.pop();
-        Ok(job.with_context(|| format!("there is no array {id} with the index {index}"))?.id)
+        let mut in_brackets = false;
+        let is_separator = |character| {
+            in_brackets = character == '[' || in_brackets && character != ']';
+            character == ',' && !in_brackets
+        };
+        let mut parts = Vec::new();
+        for part in text.split(is_separator).map(str::trim) {
+            match part.split_once('_') {
+                Some((array, list)) => {
+                    let array = LeaseId(array.parse().or(Err(EXPECTED))?);
+                    parts.push(Part::Indexes(array, numbers(list.trim_matches(['[', ']']))?));
+                }
+                None if part.contains('-') => {
+                    parts
+                        .extend(numbers(part)?.into_iter().map(|id| Part::Job(LeaseId(id.into()))));
+                }
+                None => parts.push(Part::Job(LeaseId(request::id(part)?))),
+            }
+        }
+        Ok(Self(parts))
     }
 }
 
 pub async fn resolve_all(client: &mut Client, jobs: &[JobRef]) -> anyhow::Result<Vec<JobId>> {
     let mut ids = Vec::new();
-    for job in jobs {
-        ids.push(job.resolve(client).await?);
+    for part in jobs.iter().flat_map(|job| &job.0) {
+        let (array, mut missing) = match part {
+            Part::Job(id) => {
+                ids.push(*id);
+                continue;
+            }
+            Part::Indexes(array, indexes) => (*array, indexes.clone()),
+        };
+        let array_index = if missing.len() == 1 { missing.first().copied() } else { None };
+        let filter = JobFilter { id: Some(array), array_index, ..JobFilter::default() };
+        let jobs = client.jobs(&filter).await?.into_iter().filter(|job| job.array == Some(array));
+        let named = jobs.filter(|job| job.array_index.is_some_and(|index| missing.remove(&index)));
+        ids.extend(named.map(|job| job.id));
+        if let Some(index) = missing.first() {
+            bail!("there is no array {array} with the index {index}");
+        }
     }
     Ok(ids)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_the_list_of_jobs_prints_can_be_typed_again() {
+        let (job, of_20) = (
+            |id| Part::Job(LeaseId(id)),
+            |it: &[u32]| Part::Indexes(LeaseId(20), it.iter().copied().collect()),
+        );
+        let parts = vec![job(5), job(7), job(8), of_20(&[1, 2, 9]), of_20(&[3, 4])];
+        assert_eq!("5,7-8, 20_[1-2,9],20_3-4".parse(), Ok(JobRef(parts)));
+        for bad in ["", "a", "20_", "_3", "9-5", "20_[1,…]", "20_1%2", "-1"] {
+            assert!(bad.parse::<JobRef>().is_err(), "{bad}");
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! `hostler submit`: saves a command for the user's runner, and has the daemon queue it.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -7,14 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::{ArgGroup, Args};
-use hostler_api::{Error, NewJobs, Submitted, output_path};
+use hostler_api::{Client, Code, Error, NewJobs, Submitted, output_path};
 use hostler_core::span;
 
 use super::array::{self, Indexes};
 use super::reference::{JobRef, resolve_all};
 use super::runner::{self, Settings, Spool, Spooled};
 use super::{name, notify};
-use crate::command::{require_program, shown_command};
+use crate::command::{require_one_word, require_program, shown_command};
 use crate::connection::{RetryingClient, Socket};
 use crate::output::{self, note};
 use crate::{request, waiting};
@@ -48,10 +49,10 @@ pub struct Flags {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_running: Option<u32>,
     /// Start only once this job or array has succeeded; repeat it or use commas
-    #[arg(long, value_name = "JOB", value_delimiter = ',')]
+    #[arg(long, value_name = "JOB")]
     after: Vec<JobRef>,
     /// Start only once this job or array has ended, in any way; repeat it or use commas
-    #[arg(long, value_name = "JOB", value_delimiter = ',')]
+    #[arg(long, value_name = "JOB")]
     after_any: Vec<JobRef>,
     /// Run a job that fails up to this many more times
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -78,6 +79,7 @@ pub async fn submit(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     let folder = std::env::current_dir().context("cannot find the current folder")?;
     let mut new = flags.request(&lines, &folder)?;
     if let Some(program) = flags.command.first() {
+        require_one_word(program)?;
         require_program(program)?;
         crate::launchers::warn(&flags.command);
     }
@@ -97,13 +99,13 @@ pub async fn submit(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     let spool = Spool::for_this_process(&socket.path())?;
     (new.runner, new.key) = (spool.runner(), spool.add(&spooled)?);
 
-    let answer = RetryingClient::new(client).send(async |it| it.submit(&new).await).await;
-    // After any other failure the daemon may have the job, which then needs its file.
-    if matches!(&answer, Err(Error::Refused(it)) if it.code != hostler_api::Code::Failed) {
-        spool.remove(&new.key);
+    let submitted = send(client, &spool, &new).await?;
+    if let Err(error) = output::print(&format!("{}\n", submitted.id)) {
+        output::warning(&format!(
+            "job {} is queued, but its id cannot be printed: {error}",
+            submitted.id
+        ));
     }
-    let submitted = answer?;
-    output::print(&format!("{}\n", submitted.id))?;
     describe(flags, &new, &submitted);
     // The job is queued whatever happens here, so a script must not take it for refused.
     if let Err(error) = runner::ensure(&spool, socket).await {
@@ -112,6 +114,28 @@ pub async fn submit(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
         ));
     }
     Ok(())
+}
+
+/// Removes the submission's file if it is certain that the daemon has not queued it.
+async fn send(client: Client, spool: &Spool, new: &NewJobs) -> anyhow::Result<Submitted> {
+    let may_be_queued = Cell::new(false);
+    let submit = async |client: &mut Client| {
+        let answer = client.submit(new).await;
+        match &answer {
+            Err(Error::Unreachable { .. }) => {}
+            Err(Error::Refused(refusal)) if refusal.code != Code::Failed => {}
+            _ => may_be_queued.set(true),
+        }
+        answer
+    };
+    match RetryingClient::new(client).send(submit).await {
+        Err(error) if may_be_queued.get() => {
+            bail!(
+                "{error}\n  help: the job may be queued even so; see `hostler jobs` before you repeat this"
+            )
+        }
+        answer => Ok(answer.inspect_err(|_| spool.remove(&new.key))?),
+    }
 }
 
 impl Flags {
@@ -157,6 +181,11 @@ fn output_pattern(pattern: &str, name: &str, folder: &Path) -> anyhow::Result<St
             ('%', _) => bail!("--output knows %j, %A, %a and %x; write %% for a percent sign"),
             _ => filled.push(character),
         }
+    }
+    // The shell leaves the tilde in `--output=~/logs` and inside quotes.
+    if let Some(rest) = filled.strip_prefix("~/") {
+        let home = std::env::home_dir().context("--output starts with ~, but HOME is not set")?;
+        filled = format!("{}/{rest}", literal(&home.to_string_lossy()));
     }
     if filled.is_empty() || filled.ends_with('/') || folder.join(&filled).is_dir() {
         bail!("--output needs the path of a file, like logs/%j.out");

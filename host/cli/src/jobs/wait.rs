@@ -21,7 +21,7 @@ const TIMED_OUT: u8 = 75;
 #[command(after_help = "The exit code is 0 only if every job succeeded, and 75 after --timeout.")]
 pub struct Flags {
     /// Jobs or arrays, like 21, or 20_3 for index 3 of array 20
-    #[arg(value_name = "JOB", required = true, value_delimiter = ',')]
+    #[arg(value_name = "JOB", required = true)]
     jobs: Vec<JobRef>,
     /// Give up after this long, like 90s or 2h; the jobs go on
     #[arg(long, value_name = "DURATION", value_parser = hostler_core::duration::parse)]

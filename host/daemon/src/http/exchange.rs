@@ -30,7 +30,7 @@ const MAX_HEAD: usize = 16 << 10;
 const MAX_BODY: usize = 64 << 10;
 /// The one route whose answer is a stream.
 const BACKUP: &str = "/v1/backup";
-/// The one route whose request may be large, since it can list a line for each job.
+/// The requests of these routes may be large, since they can list each job of an array.
 const JOBS: &str = "/v1/jobs";
 
 pub async fn serve(
@@ -86,7 +86,7 @@ async fn respond(
 ) -> Result<Response, Refused> {
     let (head, body) = request.into_parts();
     // Only the socket takes submissions, and only it names a peer.
-    let submits = head.uri.path() == JOBS && head.extensions.get::<Peer>().is_some();
+    let submits = head.uri.path().starts_with(JOBS) && head.extensions.get::<Peer>().is_some();
     let limit = if submits { LARGEST_SUBMISSION } else { MAX_BODY };
     let size = body.size_hint().exact().map_or(limit, |it| it.min(limit as u64) as usize);
     let _counted = connection.count_body(size);

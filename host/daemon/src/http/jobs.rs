@@ -60,7 +60,12 @@ async fn progress(
     if states.is_empty() {
         return Err(Refusal::new(Code::NotFound, format!("there is no job {id}")).into());
     }
-    Ok(Json(Progress::of(&states)))
+    let progress = Progress::of(&states);
+    if progress.ended {
+        // A script goes on from this answer, so a power cut must not have the job run again.
+        long_poll(daemon.engine.sync()).await?;
+    }
+    Ok(Json(progress))
 }
 
 async fn cancel(

@@ -151,6 +151,7 @@ pub async fn sync_reservation(engine: &Arc<Engine>, lease: api::Lease) -> Answer
 /// The lease, with its environment if the peer is the process that is to become the command.
 pub async fn show(daemon: &Daemon, peer: &PeerIdentity, id: LeaseId) -> Answer<api::Lease> {
     let mut shown = show_without_cdi(&daemon.engine, peer, id).await?;
+    views::add_estimate(daemon, &mut shown);
     daemon.front_ends.containers.add_variable(id, &mut shown).await;
     Ok(shown)
 }

@@ -46,9 +46,9 @@ fn read_only_table() -> Table {
         .get("/v1/devices", "listDevices", "The devices",
             async |engine: EngineState| Json(views::devices(&engine, &engine.state())))
         .get("/v1/leases", "listLeases", "The live leases",
-            async |engine: EngineState| Json(views::leases(&engine, &engine.state())))
+            async |daemon: State<Daemon>| Json(views::leases(&daemon)))
         .get("/v1/queues", "listQueues", "The queues",
-            async |engine: EngineState| Json(views::queues(&engine.state())))
+            async |daemon: State<Daemon>| Json(views::queues(&daemon)))
         .get("/v1/plugins", "listPlugins", "The plugins",
             async |engine: EngineState| Json(views::plugins(&engine, &engine.state())))
         .get("/v1/events", "listEvents", "The history of events", events::events)

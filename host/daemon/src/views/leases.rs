@@ -9,7 +9,8 @@ use hostler_core::{
 };
 use hostler_engine::{Engine, NodeState, clock, reservations};
 
-use super::isolation;
+use super::{add_estimates, isolation};
+use crate::daemon::Daemon;
 
 const STOPPED: &str =
     "its process is stopped, so it keeps its place but is passed over until that runs again";
@@ -17,7 +18,14 @@ const STOPPED: &str =
 /// Without this limit per waiter, the list of leases would grow as waiters times holders.
 const MAX_HOLDERS: usize = 16;
 
-pub fn leases(engine: &Engine, state: &NodeState) -> Vec<api::Lease> {
+pub fn leases(daemon: &Daemon) -> Vec<api::Lease> {
+    let state = daemon.engine.state();
+    let mut leases = without_estimates(&daemon.engine, &state);
+    add_estimates(daemon, &state, &mut leases);
+    leases
+}
+
+pub fn without_estimates(engine: &Engine, state: &NodeState) -> Vec<api::Lease> {
     let mut positions = state.positions();
     let view = |lease: &Lease| {
         let place = || positions.remove(&lease.id).unwrap_or_default();

@@ -13,7 +13,7 @@ mod status;
 pub use devices::{booked, card, devices, states};
 pub use estimates::{add_estimate, add_estimates};
 pub use fence::fence;
-pub use leases::{baseline, lease, leases};
+pub use leases::{baseline, lease, leases, without_estimates};
 pub use overview::{overview, topology, waiters};
 pub use plugins::plugins;
 pub use queues::queues;

@@ -6,8 +6,11 @@ use hostler_api as api;
 use hostler_core::{AccountId, Amount, Amounts, Holdings, LeaseState, Queue};
 use hostler_engine::{NodeState, clock};
 
-pub fn queues(state: &NodeState) -> Vec<api::Queue> {
-    with_backlog(state, &[])
+use crate::daemon::Daemon;
+
+pub fn queues(daemon: &Daemon) -> Vec<api::Queue> {
+    let state = daemon.engine.state();
+    with_backlog(&state, &daemon.front_ends.batch.backlog(&state))
 }
 
 pub fn with_backlog(state: &NodeState, backlog: &[api::Backlog]) -> Vec<api::Queue> {

@@ -10,7 +10,7 @@ use crate::daemon::Daemon;
 
 pub fn status(daemon: &Daemon) -> api::Status {
     let state = daemon.engine.state();
-    with_leases(daemon, &state, leases(&daemon.engine, &state))
+    with_leases(daemon, &state, leases::without_estimates(&daemon.engine, &state))
 }
 
 pub(super) fn with_leases(

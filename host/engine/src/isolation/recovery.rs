@@ -42,6 +42,7 @@ pub fn skip_lost_ids(store: &Store, socket: &Path) -> Result<(), Error> {
     if noted > store.last_id()? {
         tracing::warn!("the store has gone back in time: it does not know lease {noted}");
         store.skip_ids_through(LeaseId(noted.0 + MARGIN))?;
+        store.hold_batch_jobs(&boot::id()?)?;
     }
     Ok(())
 }

@@ -30,6 +30,11 @@ impl NodeState {
         self.leases.reserve_id(last);
     }
 
+    /// Whether a process is on its way into a lease.
+    pub fn is_being_entered(&self, id: LeaseId) -> bool {
+        self.isolation.entering.contains(&id)
+    }
+
     /// Describes a fault of one of a lease's devices that keeps the device from further leases.
     pub fn fault_under(&self, lease: &Lease) -> Option<String> {
         let (inventory, health) = (self.ledger().inventory(), &self.devices.health);

@@ -87,8 +87,10 @@ pub struct BatchJob {
     pub cancelled: bool,
     /// Its process, as its runner numbers it.
     pub pid: Option<u32>,
-    /// How it, or its last attempt, ended.
+    /// How it, or its last attempt, ended. While it runs: what is cutting it short, to follow "it".
     pub reason: Option<String>,
+    /// Why its command could not be started. This may quote the command, so it is private.
+    pub error: Option<String>,
     pub exit: Option<Exit>,
     pub started: Option<SystemTime>,
     pub ended: Option<SystemTime>,
@@ -107,6 +109,7 @@ impl BatchJob {
             cancelled: false,
             pid: None,
             reason: None,
+            error: None,
             exit: None,
             started: None,
             ended: None,
@@ -137,8 +140,16 @@ impl Store {
         })
     }
 
-    pub fn save_submission(&self, submission: &Submission) -> Result<(), Error> {
-        self.write(|db| write_submission(db, submission))
+    /// Stores that a submission no longer waits for a job or an array.
+    pub fn drop_dependency(&self, submission: &Submission, ended: JobId) -> Result<(), Error> {
+        let Plan { after, after_any, .. } = &submission.plan;
+        let [after, after_any] = [after, after_any]
+            .map(|ids| Vec::from_iter(ids.iter().copied().filter(|&id| id != ended)));
+        self.execute(
+            "UPDATE submissions SET plan = json_set(plan, '$.after', json(?2), '$.after_any', json(?3))
+             WHERE id = ?1",
+            params![key(submission.id), Json(&after), Json(&after_any)],
+        )
     }
 
     pub fn close_submission(&self, id: JobId, now: SystemTime) -> Result<(), Error> {
@@ -151,7 +162,7 @@ impl Store {
             let mut update = db.prepare_cached(
                 "UPDATE batch_jobs SET state = ?2, lease = ?3, attempts = ?4, excused = ?5,
                      cancelled = ?6, pid = ?7, reason = ?8, exit_code = ?9, signal = ?10,
-                     started = ?11, ended = ?12
+                     started = ?11, ended = ?12, error = ?13
                  WHERE id = ?1",
             )?;
             for job in jobs {
@@ -168,6 +179,7 @@ impl Store {
                     job.exit.and_then(Exit::signal),
                     job.started.map(millis),
                     job.ended.map(millis),
+                    job.error,
                 ])?;
             }
             Ok(())
@@ -234,8 +246,7 @@ impl Store {
 fn write_submission(db: &Connection, submission: &Submission) -> Result<(), Cause> {
     let Submission { id, user, created, request, plan } = submission;
     let row = PlanRow { user: user.name.clone(), request: request.to_row(), plan: plan.clone() };
-    let sql = "INSERT INTO submissions VALUES (?1, ?2, ?3, ?4, NULL)
-               ON CONFLICT DO UPDATE SET plan = ?4";
+    let sql = "INSERT INTO submissions VALUES (?1, ?2, ?3, ?4, NULL)";
     db.prepare_cached(sql)?.execute(params![key(*id), user.uid, millis(*created), Json(&row)])?;
     Ok(())
 }
@@ -264,6 +275,7 @@ pub(super) fn read_batch_job(row: &Row<'_>) -> rusqlite::Result<BatchJob> {
         cancelled: row.get("cancelled")?,
         pid: row.get("pid")?,
         reason: row.get("reason")?,
+        error: row.get("error")?,
         exit: Exit::of(row.get("exit_code")?, row.get("signal")?),
         started: time("started")?,
         ended: time("ended")?,

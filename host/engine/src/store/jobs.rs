@@ -86,6 +86,31 @@ impl Store {
         })
     }
 
+    /// Whether there is a job or an array with this id.
+    pub fn has_job(&self, id: JobId) -> Result<bool, Error> {
+        self.attempt("read", |db| {
+            let sql = "SELECT 1 FROM batch_jobs WHERE id = ?1 OR submission = ?1";
+            Ok(db.prepare_cached(sql)?.exists([key(id)])? || lease_job_state(db, id)?.is_some())
+        })
+    }
+
+    /// This job if it has ended without succeeding, or a job of this array that has.
+    pub fn first_failure(&self, job: JobId) -> Result<Option<(JobId, JobState)>, Error> {
+        self.attempt("read", |db| {
+            let failed =
+                "SELECT * FROM batch_jobs WHERE ended IS NOT NULL AND state != 'succeeded'";
+            let sql =
+                format!("{failed} AND id = ?1 UNION ALL {failed} AND submission = ?1 LIMIT 1");
+            if let Some(it) =
+                db.prepare_cached(&sql)?.query_row([key(job)], read_batch_job).optional()?
+            {
+                return Ok(Some((it.id, it.state)));
+            }
+            let state = lease_job_state(db, job)?;
+            Ok(state.filter(|&it| it.is_over() && it != JobState::Succeeded).map(|it| (job, it)))
+        })
+    }
+
     /// How many jobs of an array are in each state, or the state of one job. It is empty if there
     /// is no such job.
     pub fn job_states(&self, id: JobId) -> Result<Vec<(JobState, u32)>, Error> {
@@ -101,11 +126,16 @@ impl Store {
             if !states.is_empty() {
                 return Ok(states);
             }
-            let query = JobQuery { id: Some(id), limit: 1, ..JobQuery::default() };
-            let [live, over] = [false, true].map(|over| lease_jobs(db, &query, over, 0, |_| 0));
-            Ok(live?.into_iter().chain(over?).map(|job| (job.state, 1)).collect())
+            Ok(lease_job_state(db, id)?.into_iter().map(|state| (state, 1)).collect())
         })
     }
+}
+
+fn lease_job_state(db: &Connection, id: JobId) -> Result<Option<JobState>, Cause> {
+    let query = JobQuery { id: Some(id), limit: 1, ..JobQuery::default() };
+    // In this order, a job that ends between the two reads is found.
+    let [live, over] = [false, true].map(|is_over| lease_jobs(db, &query, is_over, 0, |_| 0));
+    Ok(over?.into_iter().chain(live?).next().map(|job| job.state))
 }
 
 impl JobQuery {

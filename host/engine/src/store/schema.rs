@@ -103,12 +103,15 @@ pub const STEPS: &[&str] = &[
         cancelled   INTEGER NOT NULL DEFAULT 0,  -- 1 if it is to end with its present lease
         pid         INTEGER,
         reason      TEXT,
+        error       TEXT,     -- why it could not start, which only its user may see
         exit_code   INTEGER,
         signal      INTEGER,
         started     INTEGER,
         ended       INTEGER
     ) STRICT;
     CREATE INDEX batch_jobs_by_submission ON batch_jobs (submission, array_index);
+    CREATE INDEX unsuccessful_batch_jobs ON batch_jobs (submission)
+        WHERE ended IS NOT NULL AND state != 'succeeded';
     CREATE INDEX batch_jobs_by_end ON batch_jobs (ended);
 ",
 ];

@@ -12,7 +12,20 @@ const MOST_FALSE_STARTS: u32 = 3;
 
 /// How a job's attempt ended, before any retry.
 pub fn state_after(job: &BatchJob, lease: &Lease) -> JobState {
-    JobState::after(lease.ending().outcome, true, job.exit.or(lease.exit))
+    let lease = as_reported(job, lease);
+    match JobState::after(lease.ending().outcome, true, lease.exit) {
+        // It may have saved its state and exited with 0, but its work is not done.
+        JobState::Succeeded | JobState::Ended if job.reason.is_some() => JobState::Failed,
+        state => state,
+    }
+}
+
+/// Adds what the job's runner knows. The job may have exited while the daemon was down, and before
+/// a reboot.
+fn as_reported(job: &BatchJob, lease: &Lease) -> Lease {
+    let has_exited = job.exit.is_some() && lease.outcome == Some(Outcome::Reboot);
+    let outcome = if has_exited { Some(Outcome::Exited) } else { lease.outcome };
+    Lease { exit: job.exit.or(lease.exit), outcome, ..lease.clone() }
 }
 
 /// For a job whose command may have started. `fault` describes a failed device of the lease.
@@ -24,12 +37,13 @@ pub fn after_attempt(
     now: SystemTime,
 ) -> BatchJob {
     let (state, exit) = (state_after(job, lease), job.exit.or(lease.exit));
-    let ending = Lease { exit, ..lease.clone() }.ending();
+    let ending = as_reported(job, lease).ending();
     // After a reboot the devices' health says nothing about the job.
     let fault = fault.filter(|_| state == JobState::Failed && ending.outcome != Outcome::Reboot);
     let mut how = match &job.reason {
-        Some(error) => format!("could not start: {error}"),
-        None => ending.to_string(),
+        _ if job.error.is_some() => "could not start".into(),
+        Some(cause) if state == JobState::Failed => cause.clone(),
+        _ => ending.to_string(),
     };
     if let Some(fault) = fault.as_ref().filter(|_| ending.outcome != Outcome::Evicted) {
         how += &format!(", and {fault}");
@@ -41,6 +55,7 @@ pub fn after_attempt(
             attempts: job.attempts,
             excused: job.excused + u32::from(is_excused),
             lease: None,
+            error: job.error.clone(),
             reason: Some(format!("attempt {} {how}", job.attempts)),
             ..BatchJob::new(job.id, job.submission, job.array_index, JobState::Waiting)
         };
@@ -48,10 +63,15 @@ pub fn after_attempt(
     BatchJob { state, exit, reason: Some(format!("it {how}")), ended: Some(now), ..job.clone() }
 }
 
-/// Whether a lease ended for a reason that would probably end the job's next lease too.
-pub fn is_false_start(lease: &Lease) -> bool {
+/// Whether a lease ended for a reason that would probably end the job's next lease too. That is
+/// so for a lease that expired only if the runner had started a process for it.
+pub fn is_false_start(lease: &Lease, was_launched: bool) -> bool {
     use Outcome::*;
-    !matches!(lease.ending().outcome, Released | Withdrawn | Reboot | Expired | Evicted)
+    match lease.ending().outcome {
+        Released | Withdrawn | Reboot | Evicted => false,
+        Expired => was_launched,
+        _ => true,
+    }
 }
 
 /// For a job whose command did not start. `false_starts` includes this lease, if it is one.
@@ -73,6 +93,9 @@ pub fn after_no_attempt(
     };
     let reason = match &ending.detail {
         Some(detail) if state == JobState::Cancelled => detail.clone(),
+        _ if ending.outcome == Outcome::Expired => {
+            "it could not start, because its folder or its output file does not answer".into()
+        }
         _ => format!("it {ending}"),
     };
     BatchJob { state, reason: Some(reason), ended: Some(now), ..job.clone() }
@@ -130,6 +153,15 @@ mod tests {
     #[test]
     fn reboot_uses_up_a_retry() {
         assert_eq!(run_to_the_end(&closed(Outcome::Reboot, None), 1, 99), (JobState::Failed, 2));
+    }
+
+    #[test]
+    fn exit_before_a_reboot_counts_and_exit_because_of_one_does_not() {
+        let exited = BatchJob { exit: Some(Exit::SUCCESS), ..waiting() };
+        assert_eq!(state_after(&exited, &closed(Outcome::Reboot, None)), JobState::Succeeded);
+        let cut_short = BatchJob { reason: Some("was ended by a shutdown".into()), ..waiting() };
+        let lease = closed(Outcome::Exited, Some(Exit::SUCCESS));
+        assert_eq!(state_after(&cut_short, &lease), JobState::Failed);
     }
 
     #[test]

@@ -62,12 +62,12 @@ impl Scheduler {
             None
         } else if !self.runners.contains_key(&group.runner) {
             Some(format!("{user}'s runner is not running; `hostler runner` starts it"))
-        } else if group.awaits_others() {
+        } else if group.awaited().next().is_some() {
             let both = [awaited(&plan.after, "succeed"), awaited(&plan.after_any, "end")];
             let both = Vec::from_iter(both.into_iter().flatten());
             Some(format!("it waits for {}", both.join(", and for ")))
         } else {
-            group.refusal.clone()
+            self.refusals.get(&group.line).cloned()
         }
     }
 }

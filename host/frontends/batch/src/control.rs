@@ -139,7 +139,7 @@ fn select(
         } else if let Some(lease) = lease.filter(is_job) {
             authorize(account, lease)?;
             selected.leases.extend(lease_job(lease));
-        } else if state.read(|store| store.job_states(id))?.is_empty() {
+        } else if !state.read(|store| store.has_job(id))? {
             let hint = lease.map(|_| format!("; end lease {id} with `hostler release {id}`"));
             let why = format!("there is no job {id}{}", hint.unwrap_or_default());
             return Err(Refusal::new(Code::NotFound, why));

@@ -27,6 +27,7 @@ use tokio::time::sleep;
 const RECONNECT_TIME: Duration = Duration::from_secs(10);
 /// How soon a pass is repeated that the store failed, or that waits for a runner's report.
 const RETRY: Duration = Duration::from_secs(1);
+const TIDY_INTERVAL: Duration = Duration::from_hours(1);
 /// How long a failed job waits for the health of its devices to be checked.
 const CHECK_TIME: Duration = Duration::from_secs(10);
 
@@ -68,18 +69,22 @@ impl Batch {
         tokio::spawn(async move {
             sleep(RECONNECT_TIME).await;
             this.scheduler().expected.clear();
-            this.needs_pass.notify_one();
+            loop {
+                // A failure is logged, and the next round makes up for it.
+                drop(this.change(|state, scheduler| scheduler.close_abandoned(state)));
+                sleep(TIDY_INTERVAL).await;
+            }
         });
     }
 
     /// Returns once a job, or every job of an array, has ended.
     pub async fn ended(&self, id: JobId) {
         let mut changes = self.changed.subscribe();
-        let has_ended = |(): &()| {
+        let has_ended = || {
             let state = self.engine.state();
             !dependencies::is_live(&self.scheduler().queue, &state, id)
         };
-        while !has_ended(&()) && changes.changed().await.is_ok() {}
+        while !has_ended() && changes.changed().await.is_ok() {}
     }
 
     async fn follow_leases(self: Arc<Self>) {
@@ -95,7 +100,7 @@ impl Batch {
             if pending.as_ref().is_ok_and(|it| it.check) {
                 self.needs_check.notify_one();
             }
-            if pending.as_ref().is_ok_and(|it| it.leases) {
+            if pending.as_ref().is_ok_and(|it| it.work) {
                 yield_now().await;
                 continue;
             }
@@ -103,8 +108,8 @@ impl Batch {
             tokio::select! {
                 _ = events.changed() => {}
                 () = self.needs_pass.notified() => {}
-                _ = availability.changed() => self.scheduler().forget_refusals(),
-                _ = inventory.changed() => self.scheduler().forget_refusals(),
+                _ = availability.changed() => self.scheduler().refusals.clear(),
+                _ = inventory.changed() => self.scheduler().refusals.clear(),
                 () = sleep(RETRY), if retries => {}
             }
         }

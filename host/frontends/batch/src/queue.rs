@@ -2,7 +2,8 @@
 //! store holds, so a job is stored first and [`put`](Queue::put) here afterwards.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hostler_core::{JobId, JobState, Request};
 use hostler_engine::store::{BatchJob, Submission};
@@ -10,30 +11,27 @@ use hostler_engine::store::{BatchJob, Submission};
 /// A user's uid, and their name for one of their runners.
 pub type RunnerId = (u32, String);
 
-/// What makes the leases of two jobs wait in one line of the ledger.
-type Line = (u32, String, Request, Option<Duration>);
+/// What makes the leases of two jobs wait in one line of the ledger: their uid, queue, request and
+/// time limit.
+pub type Line = Arc<(u32, String, Request, Option<Duration>)>;
 
 /// One submission.
 pub struct Group {
+    /// Without the command and the output's path, which only the store needs.
     pub submission: Submission,
     pub runner: RunnerId,
-    /// Equal for groups whose jobs ask for the same.
-    pub line: usize,
+    pub line: Line,
     pub jobs: BTreeMap<JobId, BatchJob>,
     /// The jobs that wait and have no lease.
     pub ready: BTreeSet<JobId>,
     /// The jobs that have a lease, or whose last lease has yet to be judged.
     pub leased: BTreeSet<JobId>,
     pub has_started: bool,
-    /// Whether one of its jobs has ended without succeeding.
-    pub has_failure: bool,
-    /// Why the node last refused a lease for its jobs.
-    pub refusal: Option<String>,
 }
 
 impl Group {
-    pub fn awaits_others(&self) -> bool {
-        !self.submission.plan.after.is_empty() || !self.submission.plan.after_any.is_empty()
+    pub fn awaited(&self) -> impl Iterator<Item = JobId> {
+        self.submission.plan.after.iter().chain(&self.submission.plan.after_any).copied()
     }
 
     pub fn is_at_its_limit(&self) -> bool {
@@ -46,75 +44,128 @@ pub struct Queue {
     groups: BTreeMap<JobId, Group>,
     /// The jobs in any group's `leased`.
     leased: BTreeSet<JobId>,
-    /// The groups that have no job left.
-    finished: BTreeSet<JobId>,
-    lines: BTreeMap<Line, usize>,
+    /// The groups that have no job left, and since when.
+    finished: BTreeMap<JobId, Instant>,
+    /// The groups that have a job which waits only for a lease.
+    startable: BTreeMap<Line, BTreeSet<JobId>>,
+    /// For each job or array that others wait for: their groups.
+    dependents: BTreeMap<JobId, BTreeSet<JobId>>,
+    /// The awaited jobs and arrays that may have ended or failed since they were last looked at.
+    to_review: BTreeSet<JobId>,
     /// How many groups each runner has.
     runners: BTreeMap<RunnerId, usize>,
 }
 
 impl Queue {
-    pub fn open(&mut self, submission: Submission) -> &mut Group {
-        let (uid, plan) = (submission.user.uid, &submission.plan);
-        let line = (uid, plan.queue.clone(), submission.request.clone(), plan.time);
-        let unused = self.lines.len();
-        let runner = (uid, plan.runner.clone());
-        *self.runners.entry(runner.clone()).or_default() += 1;
-        self.finished.insert(submission.id);
-        self.groups.entry(submission.id).or_insert(Group {
-            line: *self.lines.entry(line).or_insert(unused),
+    pub fn open(&mut self, mut submission: Submission, has_started: bool) {
+        (submission.plan.command, submission.plan.output) = (Vec::new(), String::new());
+        let (id, uid, plan) = (submission.id, submission.user.uid, &submission.plan);
+        let group = Group {
+            line: Arc::new((uid, plan.queue.clone(), submission.request.clone(), plan.time)),
+            runner: (uid, plan.runner.clone()),
             submission,
-            runner,
             jobs: BTreeMap::new(),
             ready: BTreeSet::new(),
             leased: BTreeSet::new(),
-            has_started: false,
-            has_failure: false,
-            refusal: None,
-        })
+            has_started,
+        };
+        for awaited in group.awaited() {
+            self.dependents.entry(awaited).or_default().insert(id);
+            self.to_review.insert(awaited);
+        }
+        *self.runners.entry(group.runner.clone()).or_default() += 1;
+        self.groups.insert(id, group);
+        self.index(id);
     }
 
     pub fn close(&mut self, id: JobId) {
         let Some(group) = self.groups.remove(&id) else { return };
         self.finished.remove(&id);
+        for awaited in group.awaited() {
+            remove_from(&mut self.dependents, &awaited, id);
+        }
         self.runners.entry(group.runner).and_modify(|count| *count -= 1);
         self.runners.retain(|_, count| *count > 0);
-        if self.groups.is_empty() {
-            self.lines.clear();
-        }
     }
 
     /// Adds or replaces a job. One that is over leaves the queue.
     pub fn put(&mut self, job: BatchJob, is_leased: bool) {
         let Some(group) = self.groups.get_mut(&job.submission) else { return };
-        let (id, is_over) = (job.id, job.state.is_over());
-        let include = |set: &mut BTreeSet<JobId>, id, belongs| {
+        let (id, submission, is_over) = (job.id, job.submission, job.state.is_over());
+        let include = |set: &mut BTreeSet<JobId>, belongs| {
             if belongs { set.insert(id) } else { set.remove(&id) }
         };
-        include(&mut group.ready, id, job.state == JobState::Waiting && !is_leased);
-        include(&mut group.leased, id, is_leased && !is_over);
-        include(&mut self.leased, id, is_leased && !is_over);
+        include(&mut group.ready, job.state == JobState::Waiting && !is_leased);
+        include(&mut group.leased, is_leased && !is_over);
+        include(&mut self.leased, is_leased && !is_over);
         group.has_started |= job.attempts > 0;
-        group.has_failure |= is_over && job.state != JobState::Succeeded;
         if is_over {
             group.jobs.remove(&id);
+            let awaited =
+                [id, submission].into_iter().filter(|it| self.dependents.contains_key(it));
+            self.to_review.extend(awaited);
         } else {
             group.jobs.insert(id, job);
         }
-        include(&mut self.finished, group.submission.id, group.jobs.is_empty());
+        self.index(submission);
+    }
+
+    fn index(&mut self, id: JobId) {
+        let Some(group) = self.groups.get(&id) else { return };
+        if !group.ready.is_empty() && group.awaited().next().is_none() {
+            self.startable.entry(group.line.clone()).or_default().insert(id);
+        } else {
+            remove_from(&mut self.startable, &group.line, id);
+        }
+        if group.jobs.is_empty() {
+            self.finished.entry(id).or_insert_with(Instant::now);
+        } else {
+            self.finished.remove(&id);
+        }
+    }
+
+    /// The oldest awaited job or array that may have ended or failed.
+    pub fn next_to_review(&self) -> Option<JobId> {
+        self.to_review.first().copied()
+    }
+
+    pub fn set_to_review(&mut self, id: JobId, is_due: bool) {
+        if is_due {
+            self.to_review.insert(id)
+        } else {
+            self.to_review.remove(&id)
+        };
+    }
+
+    /// The groups that wait for a job or an array.
+    pub fn dependents(&self, awaited: JobId) -> impl Iterator<Item = &Group> {
+        self.dependents.get(&awaited).into_iter().flatten().filter_map(|&id| self.group(id))
+    }
+
+    /// Lets no group wait any longer for a job or an array.
+    pub fn stop_awaiting(&mut self, awaited: JobId) {
+        for id in self.dependents.remove(&awaited).unwrap_or_default() {
+            if let Some(Group { submission, .. }) = self.groups.get_mut(&id) {
+                submission.plan.after.retain(|&it| it != awaited);
+                submission.plan.after_any.retain(|&it| it != awaited);
+            }
+            self.index(id);
+        }
     }
 
     pub fn group(&self, id: JobId) -> Option<&Group> {
         self.groups.get(&id)
     }
 
-    pub fn group_mut(&mut self, id: JobId) -> Option<&mut Group> {
-        self.groups.get_mut(&id)
-    }
-
     /// Oldest first.
     pub fn groups(&self) -> impl Iterator<Item = &Group> {
         self.groups.values()
+    }
+
+    /// By line: the groups that have a job which waits only for a lease, oldest first.
+    pub fn startable(&self) -> impl Iterator<Item = (&Line, impl Iterator<Item = &Group>)> {
+        let groups = |ids| BTreeSet::iter(ids).filter_map(|&id| self.group(id));
+        self.startable.iter().map(move |(line, ids)| (line, groups(ids)))
     }
 
     pub fn job(&self, id: JobId) -> Option<(&Group, &BatchJob)> {
@@ -137,8 +188,9 @@ impl Queue {
         self.leased.contains(&id)
     }
 
-    pub fn finished(&self) -> impl Iterator<Item = &Group> {
-        self.finished.iter().filter_map(|&id| self.group(id))
+    /// The groups that have no job left, and since when.
+    pub fn finished(&self) -> impl Iterator<Item = (&Group, Instant)> {
+        self.finished.iter().filter_map(|(&id, &since)| Some((self.group(id)?, since)))
     }
 
     /// The runners that have work left.
@@ -148,5 +200,12 @@ impl Queue {
 
     pub fn needs(&self, runner: &RunnerId) -> bool {
         self.runners.contains_key(runner)
+    }
+}
+
+/// Takes an id out of one set of a table, and drops the set if that empties it.
+fn remove_from<K: Ord>(sets: &mut BTreeMap<K, BTreeSet<JobId>>, key: &K, id: JobId) {
+    if sets.get_mut(key).is_some_and(|set| set.remove(&id) && set.is_empty()) {
+        sets.remove(key);
     }
 }

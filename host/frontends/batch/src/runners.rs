@@ -21,7 +21,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::Batch;
 use crate::queue::{Group, RunnerId};
-use crate::scheduler::Scheduler;
+use crate::scheduler::{RunnerProcess, Scheduler};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// How many finished submissions a runner deals with at a time.
@@ -32,8 +32,7 @@ impl Batch {
     pub fn runners(&self, uid: u32) -> Vec<Runner> {
         let scheduler = self.scheduler();
         let own = scheduler.queue.runners().filter(|runner| runner.0 == uid);
-        own.map(|it| Runner { runner: it.1.clone(), pid: scheduler.runners.get(it).copied() })
-            .collect()
+        own.map(|it| Runner { runner: it.1.clone(), pid: scheduler.pid_of(it) }).collect()
     }
 
     /// Waits until there is work for the calling process, whose pid is `caller`.
@@ -45,9 +44,9 @@ impl Batch {
         request: &WorkRequest,
     ) -> Result<Work, Refusal> {
         let runner = (account.user.uid, request.runner.clone());
-        let present = self.scheduler().runners.get(&runner).copied();
+        let present = self.scheduler().pid_of(&runner);
         if present.is_none() || request.take_over && present != caller {
-            self.register(account, socket, runner.clone(), request.take_over).await?;
+            self.register(account, socket, runner.clone(), request).await?;
         }
         let deadline = Instant::now() + Duration::from_millis(request.timeout_ms).min(LONGEST_WAIT);
         let mut changes = self.changed.subscribe();
@@ -56,6 +55,10 @@ impl Batch {
                 let state = self.engine.state();
                 self.scheduler().work(&state, &runner, caller, request)?
             };
+            if !work.finished.is_empty() {
+                // The runner tells the user and removes the files, which a power cut cannot undo.
+                long_poll(self.engine.sync()).await?;
+            }
             let is_empty = !work.done && work.launches.is_empty() && work.finished.is_empty();
             if !is_empty || long_poll(timeout_at(deadline, changes.changed())).await.is_err() {
                 return Ok(work);
@@ -68,24 +71,24 @@ impl Batch {
         account: &Account,
         socket: Arc<OwnedFd>,
         runner: RunnerId,
-        take_over: bool,
+        request: &WorkRequest,
     ) -> Result<(), Refusal> {
         let caller = admission::identify(&self.engine, socket).await?;
-        let pid = caller.process().id().pid;
+        let (pid, launched) = (caller.process().id().pid, request.launched.clone());
         let is_registered = self.change(|state, scheduler| {
             admission::require_outside(state, &caller, &account.user, "start a runner")?;
-            let may = take_over || !scheduler.runners.contains_key(&runner);
+            let may = request.take_over || !scheduler.runners.contains_key(&runner);
             let is_wanted = may && scheduler.queue.needs(&runner);
             if is_wanted {
                 scheduler.expected.remove(&runner);
-                scheduler.runners.insert(runner.clone(), pid);
+                scheduler.runners.insert(runner.clone(), RunnerProcess { pid, launched });
             }
             Ok(is_wanted)
         })?;
         if is_registered {
             let this = self.clone();
             tokio::spawn(async move {
-                let is_runner = |it: &Scheduler| it.runners.get(&runner) == Some(&pid);
+                let is_runner = |it: &Scheduler| it.pid_of(&runner) == Some(pid);
                 let mut changes = this.changed.subscribe();
                 tokio::select! {
                     () = hostler_engine::ends(caller.process()) => {}
@@ -136,7 +139,8 @@ impl Batch {
                 job.started = Some(boot::wall_clock());
             }
             (job.state, job.pid) = (JobState::Running, Some(start.pid));
-            job.reason = start.error.as_ref().map(|error| excerpt(error, LONGEST_ERROR));
+            job.reason = None;
+            job.error = start.error.as_ref().map(|error| excerpt(error, LONGEST_ERROR));
             scheduler.save(&mut state, vec![(job, true)])?;
         }
         self.engine.sync().await
@@ -147,14 +151,10 @@ impl Batch {
             for exit in &report.exits {
                 scheduler.note_exit(state, uid, exit)?;
             }
-            for &id in &report.closed {
-                let is_closable = |it: &Group| it.runner.0 == uid && it.jobs.is_empty();
-                if scheduler.queue.group(id).is_some_and(is_closable) {
-                    state.write(|store| store.close_submission(id, boot::wall_clock()))?;
-                    scheduler.queue.close(id);
-                }
-            }
-            Ok(())
+            let is_closable = |it: &&Group| it.runner.0 == uid && it.jobs.is_empty();
+            let groups = report.closed.iter().filter_map(|&id| scheduler.queue.group(id));
+            let ids = Vec::from_iter(groups.filter(is_closable).map(|group| group.submission.id));
+            scheduler.close(state, &ids)
         })
     }
 }
@@ -171,9 +171,10 @@ impl Scheduler {
             // From here on, a submission finds no runner and starts one.
             self.runners.remove(runner);
         }
-        if caller.is_none() || self.runners.get(runner).copied() != caller {
+        let Some(process) = self.runners.get_mut(runner).filter(|it| Some(it.pid) == caller) else {
             return Ok(Work { done: true, ..Work::default() });
-        }
+        };
+        process.launched.clone_from(&request.launched);
         let launch = |(group, job): (&Group, &BatchJob)| {
             let lease = state.ledger().get(job.lease?)?;
             let is_due = job.state == JobState::Waiting
@@ -191,7 +192,7 @@ impl Scheduler {
                 first: !group.has_started,
             })
         };
-        let finished = self.queue.finished().map(|group| (&group.runner, &group.submission));
+        let finished = self.queue.finished().map(|(group, _)| (&group.runner, &group.submission));
         let finished =
             finished.filter(|(its, it)| *its == runner && !request.closing.contains(&it.id));
         let finished = finished.take(MOST_CLOSING.saturating_sub(request.closing.len()));
@@ -219,11 +220,18 @@ impl Scheduler {
         let lease = state.ledger().get(report.lease);
         if job.state == JobState::Running {
             // After a runner's restart, two processes may have tried to enter the lease.
-            if job.pid == Some(report.pid) && lease.is_none_or(|it| it.exit.is_none()) {
-                let job = BatchJob { exit: report.exit, ..job.clone() };
+            if job.pid != Some(report.pid) {
+                return Ok(());
+            }
+            let reason = report.shutdown.then(|| "was ended by a shutdown".into());
+            let is_stored = reason.is_none() && lease.is_some_and(|it| it.exit == report.exit);
+            let job = BatchJob { exit: report.exit, reason, ..job.clone() };
+            if is_stored {
+                self.queue.put(job, true);
+            } else {
                 self.save(state, vec![(job, true)])?;
             }
-        } else if lease.is_some_and(|lease| !lease.has_job()) {
+        } else if lease.is_some_and(|it| !it.has_job() && !state.is_being_entered(it.id)) {
             let why =
                 report.error.as_deref().unwrap_or("its process ended before it became the job");
             let why = Some(excerpt(why, LONGEST_ERROR));

@@ -9,22 +9,34 @@ use hostler_engine::store::BatchJob;
 use hostler_engine::{NodeState, clock};
 use hostler_linux::boot;
 
-use crate::attempts;
-use crate::queue::{Group, Queue, RunnerId};
+use crate::queue::{Group, Line, Queue, RunnerId};
+use crate::{attempts, dependencies};
 
 /// How many equal jobs of one user wait as leases. That is enough for the ledger to fill devices
 /// that become free together, and it keeps a large array from costing a lease for each job.
 const WAITING_LEASES: usize = 8;
 /// How many leases one pass makes, so that requests are answered in between.
 const LEASED_AT_ONCE: usize = 32;
-/// How long a runner has to report an exit status that the kernel did not give.
+/// How long a runner has to report how a job ended.
 const REPORT_TIME: Duration = Duration::from_secs(10);
+/// How long a finished submission waits for a runner to tell its user and remove its file.
+const CLOSING_TIME: Duration = Duration::from_hours(24);
+
+pub struct RunnerProcess {
+    pub pid: i32,
+    /// The leases that it has a process for, as of its last call.
+    pub launched: Vec<LeaseId>,
+}
 
 #[derive(Default)]
 pub struct Scheduler {
     pub queue: Queue,
-    /// The process of each runner that is running.
-    pub runners: BTreeMap<RunnerId, i32>,
+    /// The runners that are running.
+    pub runners: BTreeMap<RunnerId, RunnerProcess>,
+    /// Why the node refuses leases for these lines, until its devices or its queues change.
+    pub refusals: BTreeMap<Line, String>,
+    /// The jobs that others wait for, and that are live leases. No submitted job is among them.
+    awaited_leases: BTreeSet<JobId>,
     /// The runners that may have outlived the last daemon, and have yet to call this one.
     pub expected: BTreeSet<RunnerId>,
     /// When the latest finished health check began.
@@ -37,8 +49,8 @@ pub struct Scheduler {
 /// What a pass has left undone.
 #[derive(Default)]
 pub struct Pending {
-    /// More jobs can have leases now.
-    pub leases: bool,
+    /// Another pass has work at once.
+    pub work: bool,
     /// A job has failed, and its devices must be checked before it is judged.
     pub check: bool,
     /// A job's exit status may still be reported.
@@ -54,10 +66,8 @@ impl Scheduler {
         }
         for submission in submissions {
             let states = state.read(|store| store.job_states(submission.id))?;
-            let ended = || states.iter().map(|&(state, _)| state).filter(|it| it.is_over());
-            let group = this.queue.open(submission);
-            group.has_started = ended().any(|state| state != JobState::Cancelled);
-            group.has_failure = ended().any(|state| state != JobState::Succeeded);
+            let has_run = |&(it, _): &(JobState, u32)| it.is_over() && it != JobState::Cancelled;
+            this.queue.open(submission, states.iter().any(has_run));
         }
         for mut job in state.read(|store| store.unfinished_batch_jobs())? {
             let lease = job.lease.map(|id| state.read(|store| store.lease(id))).transpose()?;
@@ -98,8 +108,43 @@ impl Scheduler {
         state.handle_all(ends)?;
         let mut pending = self.judge_closed(state)?;
         self.resolve_dependencies(state)?;
-        pending.leases = self.lease_next(state)?;
+        pending.work |= self.lease_next(state)?;
         Ok(pending)
+    }
+
+    pub fn pid_of(&self, runner: &RunnerId) -> Option<i32> {
+        self.runners.get(runner).map(|process| process.pid)
+    }
+
+    /// Closes the submissions that finished long ago, and whose runner has not come back.
+    pub fn close_abandoned(&mut self, state: &mut NodeState) -> Result<(), Refusal> {
+        let old = self.queue.finished().filter(|(_, since)| since.elapsed() > CLOSING_TIME);
+        let old = Vec::from_iter(old.map(|(group, _)| group.submission.id));
+        self.close(state, &old)
+    }
+
+    pub fn close(&mut self, state: &mut NodeState, submissions: &[JobId]) -> Result<(), Refusal> {
+        if !submissions.is_empty() {
+            let now = boot::wall_clock();
+            state.write(|store| {
+                submissions.iter().try_for_each(|&id| store.close_submission(id, now))
+            })?;
+            submissions.iter().for_each(|&id| self.queue.close(id));
+        }
+        Ok(())
+    }
+
+    fn resolve_dependencies(&mut self, state: &mut NodeState) -> Result<(), Refusal> {
+        for id in self.awaited_leases.extract_if(.., |&id| !dependencies::is_lease_job(state, id)) {
+            self.queue.set_to_review(id, true);
+        }
+        while let Some(id) = self.queue.next_to_review() {
+            dependencies::review(&mut self.queue, state, id)?;
+            if dependencies::is_lease_job(state, id) {
+                self.awaited_leases.insert(id);
+            }
+        }
+        Ok(())
     }
 
     /// The inputs that end the leases of jobs that are cancelled or held, or that nobody could start.
@@ -134,20 +179,31 @@ impl Scheduler {
                 outcome: Some(Outcome::Exited),
                 ..group.submission.lease(job.id, id, now)
             });
+            let was_launched =
+                self.runners.get(&group.runner).is_some_and(|it| it.launched.contains(&id));
             if job.state != JobState::Running {
-                if lease.outcome == Some(Outcome::Expired) {
+                if lease.outcome == Some(Outcome::Expired) && !was_launched {
                     // The runner is stopped or stuck. It counts as running again when it next calls.
                     self.runners.remove(&group.runner);
+                    pending.work = true;
                 }
                 let count = self.false_starts.entry(job.id).or_default();
-                *count += u32::from(attempts::is_false_start(&lease));
+                *count += u32::from(attempts::is_false_start(&lease, was_launched));
                 judged.push((attempts::after_no_attempt(job, &lease, *count, now), false));
                 continue;
             }
             let closed = *self.closed.entry(job.id).or_insert_with(Instant::now);
+            // A runner may know more than the kernel told the daemon: that a success came from a
+            // shutdown, or how a job ended that the daemon did not see end.
+            let awaits_report = job.exit.is_none()
+                && job.reason.is_none()
+                && (self.expected.contains(&group.runner)
+                    || was_launched && closed.elapsed() < REPORT_TIME);
+            let needs_check =
+                lease.outcome != Some(Outcome::Reboot) && self.checked.is_none_or(|at| at < closed);
             match attempts::state_after(job, &lease) {
-                JobState::Ended if closed.elapsed() < REPORT_TIME => pending.report = true,
-                JobState::Failed if self.checked.is_none_or(|at| at < closed) => {
+                _ if awaits_report => pending.report = true,
+                JobState::Failed if needs_check => {
                     pending.check = true;
                 }
                 _ => {
@@ -170,38 +226,38 @@ impl Scheduler {
 
     /// Returns true if it has stopped early.
     fn lease_next(&mut self, state: &mut NodeState) -> Result<bool, Refusal> {
-        let mut waiting = BTreeMap::<usize, usize>::new();
+        let mut waiting = BTreeMap::<Line, usize>::new();
         for (group, job) in self.queue.leased() {
             let lease_state = job.lease.and_then(|id| state.ledger().state(id));
-            *waiting.entry(group.line).or_default() +=
+            *waiting.entry(group.line.clone()).or_default() +=
                 usize::from(lease_state == Some(LeaseState::Waiting));
         }
-        let has_room = |waiting: &BTreeMap<_, _>, group: &Group, state: &NodeState| {
-            waiting.get(&group.line).is_none_or(|&count| count < WAITING_LEASES)
-                && !group.ready.is_empty()
-                && !group.awaits_others()
-                && !group.is_at_its_limit()
-                && group.refusal.is_none()
-                && has_spare_lease(state, group)
-        };
-        let groups = self.queue.groups().filter(|group| has_room(&waiting, group, state));
-        let groups = groups.filter(|group| self.runners.contains_key(&group.runner));
-        let mut made = 0;
-        for id in Vec::from_iter(groups.map(|group| group.submission.id)) {
-            while let Some(group) = self.queue.group(id).filter(|it| has_room(&waiting, it, state))
-            {
-                if made == LEASED_AT_ONCE {
-                    return Ok(true);
-                }
-                made += 1;
-                let line = group.line;
-                let lease = self.lease_first(state, id)?;
-                if lease.and_then(|id| state.ledger().state(id)) == Some(LeaseState::Waiting) {
-                    *waiting.entry(line).or_default() += 1;
-                }
+        for _ in 0..LEASED_AT_ONCE {
+            let has_room = |line: &Line| {
+                // Submitted jobs leave half of a user's leases for `hostler run`.
+                state.ledger().count_for(line.0) < state.settings.leases.per_user.div_ceil(2)
+                    && waiting.get(line).is_none_or(|&count| count < WAITING_LEASES)
+                    && !self.refusals.contains_key(line)
+                    && self
+                        .runners
+                        .range((line.0, String::new())..)
+                        .next()
+                        .is_some_and(|it| it.0.0 == line.0)
+            };
+            let may_start =
+                |it: &&Group| !it.is_at_its_limit() && self.runners.contains_key(&it.runner);
+            let lines = self.queue.startable().filter(|(line, _)| has_room(line));
+            let firsts = lines.filter_map(|(_, mut groups)| groups.find(may_start));
+            let Some(group) = firsts.min_by_key(|group| group.submission.id) else {
+                return Ok(false);
+            };
+            let line = group.line.clone();
+            let lease = self.lease_first(state, group.submission.id)?;
+            if lease.and_then(|id| state.ledger().state(id)) == Some(LeaseState::Waiting) {
+                *waiting.entry(line).or_default() += 1;
             }
         }
-        Ok(false)
+        Ok(true)
     }
 
     /// Makes a lease for the first ready job of a group, or notes why the node refuses one.
@@ -213,7 +269,7 @@ impl Scheduler {
         let first = self.queue.group(group).and_then(|it| self.queue.job(*it.ready.first()?));
         let Some((found, job)) = first else { return Ok(None) };
         let (mut job, id) = (job.clone(), job.lease.unwrap_or_else(|| state.next_id()));
-        let lease = found.submission.lease(job.id, id, clock::now());
+        let (lease, line) = (found.submission.lease(job.id, id, clock::now()), found.line.clone());
         if job.lease.replace(id).is_none() {
             self.save(state, vec![(job.clone(), false)])?;
             state.reserve_ids_through(id);
@@ -222,25 +278,10 @@ impl Scheduler {
             Ok(()) => self.queue.put(job, true),
             Err(refusal) if refusal.code == Code::Failed => return Err(refusal),
             Err(refusal) => {
-                self.queue.group_mut(group).into_iter().for_each(|group| {
-                    group.refusal = Some(refusal.error.clone());
-                });
+                self.refusals.insert(line, refusal.error);
                 return Ok(None);
             }
         }
         Ok(Some(id))
     }
-
-    /// Has the next pass try again the jobs that the node could not serve.
-    pub fn forget_refusals(&mut self) {
-        let refused = self.queue.groups().filter(|group| group.refusal.is_some());
-        for id in Vec::from_iter(refused.map(|group| group.submission.id)) {
-            self.queue.group_mut(id).into_iter().for_each(|group| group.refusal = None);
-        }
-    }
-}
-
-/// Submitted jobs leave half of a user's leases for `hostler run`.
-fn has_spare_lease(state: &NodeState, group: &Group) -> bool {
-    state.ledger().count_for(group.submission.user.uid) < state.settings.leases.per_user.div_ceil(2)
 }

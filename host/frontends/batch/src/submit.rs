@@ -1,5 +1,6 @@
 //! Takes in a submission.
 
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,7 @@ use crate::scheduler::Scheduler;
 
 const MOST_RETRIES: u32 = 100;
 const MOST_DEPENDENCIES: usize = 1000;
+const MOST_SUBMISSIONS_PER_USER: usize = 10_000;
 const MOST_RUNNERS_PER_USER: usize = 32;
 const LONGEST_PATH: usize = 4096;
 
@@ -70,8 +72,10 @@ impl Scheduler {
         new: &NewJobs,
     ) -> Result<(JobId, Option<Duration>), Refusal> {
         self.require_room(account, new)?;
-        for &other in new.after.iter().chain(&new.after_any) {
-            if state.read(|store| store.job_states(other))?.is_empty() {
+        let [after, after_any] = [&new.after, &new.after_any]
+            .map(|ids| Vec::from_iter(BTreeSet::from_iter(ids.iter().copied())));
+        for &other in after.iter().chain(&after_any) {
+            if !state.read(|store| store.has_job(other))? {
                 let why = format!("cannot wait for job {other}, because there is no such job");
                 return Err(Refusal::new(Code::NotFound, why));
             }
@@ -90,8 +94,8 @@ impl Scheduler {
             key: new.key.clone(),
             max_running: new.max_running,
             retries: new.retries,
-            after: new.after.clone(),
-            after_any: new.after_any.clone(),
+            after,
+            after_any,
         };
         let (id, time, created) = (draft.id, plan.time, boot::wall_clock());
         let submission = Submission { id, user: draft.user, created, request, plan };
@@ -108,24 +112,32 @@ impl Scheduler {
             store.skip_ids_through(last)
         })?;
         state.reserve_ids_through(last);
-        self.queue.open(submission);
+        self.queue.open(submission, false);
         jobs.into_iter().for_each(|job| self.queue.put(job, false));
         Ok((id, time))
     }
 
     fn require_room(&self, account: &Account, new: &NewJobs) -> Result<(), Refusal> {
         let (uid, name) = (account.user.uid, &account.user.name);
-        // A finished submission takes memory too, until its runner closes it.
-        let own = self.queue.groups().filter(|group| group.submission.user.uid == uid);
-        let has: usize = own.map(|group| group.jobs.len().max(1)).sum();
-        let runners = self.queue.runners().filter(|it| it.0 == uid && it.1 != new.runner);
+        let own = Vec::from_iter(self.queue.groups().filter(|it| it.submission.user.uid == uid));
+        let has: usize = own.iter().map(|group| group.jobs.len()).sum();
+        let unfinished = own.iter().filter(|group| !group.jobs.is_empty());
+        let runners = BTreeSet::from_iter(unfinished.map(|it| &it.runner.1).chain([&new.runner]));
         let why = if has + new.array.len().max(1) > MOST_JOBS_PER_USER {
             format!(
                 "{name} has {has} submitted jobs that have not ended, and the limit is \
                  {MOST_JOBS_PER_USER}"
             )
-        } else if runners.count() >= MOST_RUNNERS_PER_USER {
-            format!("{name} has jobs for {MOST_RUNNERS_PER_USER} runners, which is the limit")
+        } else if own.len() >= MOST_SUBMISSIONS_PER_USER {
+            format!(
+                "{name} has {MOST_SUBMISSIONS_PER_USER} submissions, which is the limit; \
+                 an array counts as one, so submit many jobs with --array or --lines"
+            )
+        } else if runners.len() > MOST_RUNNERS_PER_USER {
+            format!(
+                "{name} has jobs for {MOST_RUNNERS_PER_USER} runners, which is the limit; \
+                 cancel those that `hostler jobs` shows without a runner"
+            )
         } else {
             return Ok(());
         };

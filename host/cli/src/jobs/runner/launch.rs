@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -9,6 +11,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, anyhow};
 use hostler_api::{JobStart, Launch, Lease, output_path};
 use hostler_core::and_list;
+use rustix::fs::OFlags;
 
 use super::link::Link;
 use super::spool::{RUNNER_VARIABLE, Spool, Spooled};
@@ -45,10 +48,15 @@ fn become_job(socket: &Socket, spool: &Spool, launch: &Launch) -> anyhow::Error 
         let mut daemon = Link::new(socket, spool);
         block_on(async { Ok(daemon.send(async |client| client.start_job(&start).await).await?) })
     };
+    let runners_log = io::stderr().as_fd().try_clone_to_owned();
     let error = match prepare(spool, launch) {
         Err(error) => error,
         Ok(spooled) => match start(None) {
-            Err(refusal) => return refusal,
+            Err(refusal) => {
+                // The job was cancelled, or another process has become it. That is not its output.
+                drop(runners_log.map(nix::unistd::dup2_stderr));
+                return refusal;
+            }
             Ok(lease) => exec(socket, spool, launch, &spooled, lease).unwrap_or_else(|error| error),
         },
     };
@@ -74,7 +82,10 @@ fn prepare(spool: &Spool, launch: &Launch) -> anyhow::Result<Spooled> {
 
 fn redirect_output(path: &Path) -> io::Result<()> {
     path.parent().map(fs::create_dir_all).transpose()?;
-    let file = File::options().create(true).append(true).open(path)?;
+    // A pipe that nobody reads would hold the devices and never start the job.
+    let no_wait = OFlags::NONBLOCK.bits().cast_signed();
+    let file = File::options().create(true).append(true).custom_flags(no_wait).open(path)?;
+    rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
     nix::unistd::dup2_stdout(&file)?;
     Ok(nix::unistd::dup2_stderr(&file)?)
 }

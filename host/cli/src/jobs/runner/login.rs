@@ -15,6 +15,7 @@ use anyhow::Context;
 use hostler_api::paths::DefaultPaths;
 use hostler_engine::accounts::name_of;
 
+use super::sandbox::is_limited;
 use crate::atomic_write;
 use crate::output::{note, warning};
 
@@ -38,13 +39,6 @@ pub enum Place {
 
 impl Place {
     pub fn of_this_process() -> Self {
-        let is_limited = |cgroup: &Path| {
-            let folder =
-                Path::new("/sys/fs/cgroup").join(cgroup.strip_prefix("/").unwrap_or(cgroup));
-            let limits = ["memory.max", "memory.high", "memory.swap.max", "cpu.max"]
-                .map(|it| fs::read_to_string(folder.join(it)));
-            limits.iter().flatten().any(|limit| !limit.starts_with("max"))
-        };
         Self::of(&own_cgroups(), uid(), is_limited)
     }
 

@@ -3,6 +3,7 @@
 mod launch;
 mod link;
 mod login;
+mod sandbox;
 mod serve;
 mod settings;
 mod spool;
@@ -30,20 +31,18 @@ const LARGEST_LOG: u64 = 1 << 20;
 
 /// Starts the runner unless it is running, and says if it will not outlive a logout.
 pub async fn ensure(spool: &Spool, socket: &Socket) -> anyhow::Result<()> {
-    let runners = socket.client().runners().await?;
-    match runners.iter().find(|it| it.runner == spool.runner()) {
-        Some(runner) => keep_running(spool, runner.pid, socket).await.map(drop),
-        None => Ok(()),
-    }
+    keep_running(spool, socket).await.map(drop)
 }
 
-/// Starts a runner that has no `pid`, or replaces one that can now be kept alive for longer. Returns
-/// the pid of a runner that it has left as it is.
-async fn keep_running(
-    spool: &Spool,
-    pid: Option<i32>,
-    socket: &Socket,
-) -> anyhow::Result<Option<i32>> {
+/// Starts a runner that has work and no process, or replaces one that can now be kept alive for
+/// longer. Returns the pid of a runner that it has left as it is.
+async fn keep_running(spool: &Spool, socket: &Socket) -> anyhow::Result<Option<i32>> {
+    let _lock = spool.lock()?;
+    let runners = socket.client().runners().await?;
+    let Some(runner) = runners.iter().find(|it| it.runner == spool.runner()) else {
+        return Ok(None);
+    };
+    let pid = runner.pid;
     let mut threat = pid.and_then(login::threat_to);
     let is_kept = pid.is_some() && !(threat.is_some() && login::can_outlive_logout());
     if !is_kept {
@@ -64,7 +63,7 @@ async fn keep_running(
 
 /// `hostler runner`: starts each of the user's runners that has work and is not running, or that
 /// can now be kept alive past a logout.
-pub async fn revive(socket: &Socket) -> anyhow::Result<()> {
+pub async fn revive(socket: &Socket, force: bool) -> anyhow::Result<()> {
     let runners = if Spool::any_has_work() { socket.client().runners().await? } else { Vec::new() };
     if runners.is_empty() {
         note("no runner is needed, because you have no submitted job left");
@@ -79,7 +78,18 @@ pub async fn revive(socket: &Socket) -> anyhow::Result<()> {
             ));
             continue;
         };
-        match keep_running(&spool, runner.pid, socket).await? {
+        if !force && !spool.suits_this_process(&socket.path()) {
+            note(match runner.pid {
+                Some(pid) => format!("runner {} is running as process {pid}", runner.runner),
+                None => format!(
+                    "runner {} is not started, because its jobs were submitted from another sandbox \
+                     or under other limits; run this command there, or add --force to run them here",
+                    runner.runner
+                ),
+            });
+            continue;
+        }
+        match keep_running(&spool, socket).await? {
             Some(pid) => note(format!("runner {} is running as process {pid}", runner.runner)),
             None => note(format!("started runner {}", runner.runner)),
         }
@@ -96,7 +106,8 @@ pub async fn revive_quietly(socket: &Socket) {
     let runners = socket.client().runners().await.unwrap_or_default();
     for runner in runners.iter().filter(|runner| runner.pid.is_none()) {
         if let Some(spool) = Spool::named(&runner.runner)
-            && let Err(error) = keep_running(&spool, None, socket).await
+            && spool.suits_this_process(&socket.path())
+            && let Err(error) = keep_running(&spool, socket).await
         {
             output::warning(&format!("{error:#}"));
         }
@@ -152,7 +163,7 @@ fn spawn(spool: &Spool, words: &[OsString]) -> anyhow::Result<()> {
 /// Has `sg` start a runner whose jobs were submitted after `newgrp`, if it is started from elsewhere.
 fn in_group_of(spool: &Spool, words: Vec<OsString>) -> Vec<OsString> {
     let wrapped = || {
-        let gid = spool.keys().find_map(|key| spool.read(&key).ok())?.settings.gid;
+        let gid = spool.settings()?.gid;
         let is_member = rustix::process::getgroups().ok()?.iter().any(|it| it.as_raw() == gid);
         if gid == rustix::process::getegid().as_raw() || !is_member {
             return None;

@@ -2,7 +2,7 @@
 //! when its user has no submitted job left.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
@@ -13,7 +13,7 @@ use hostler_api::{Error, FinishedSubmission, Launch, LaunchExit, RunnerReport, W
 use hostler_core::{Exit, JobId, LeaseId};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::{LocalSet, spawn_local};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::launch::LAUNCH_WORKER;
 use super::link::Link;
@@ -30,6 +30,8 @@ pub const READY: &str = "ready";
 const LONG_POLL: Duration = Duration::from_secs(120);
 /// How long the runner waits after a refusal, as when the daemon's disk is full.
 const RETRY: Duration = Duration::from_secs(1);
+/// An exit that the daemon has not heard of after this long is saved in a file.
+const SAVE_AFTER: Duration = Duration::from_millis(200);
 /// A report must fit in a request's body.
 const REPORTED_AT_ONCE: usize = 64;
 
@@ -42,7 +44,7 @@ struct Runner {
     spool: Spool,
     socket: Socket,
     /// The leases that have a process of this runner's, until the daemon has heard of its exit.
-    launched: RefCell<BTreeSet<LeaseId>>,
+    launched: RefCell<BTreeMap<LeaseId, LaunchExit>>,
     /// The finished submissions, until the daemon has heard that they are closed.
     closing: RefCell<BTreeSet<JobId>>,
     unreported: RefCell<RunnerReport>,
@@ -65,7 +67,8 @@ pub fn serve(spool: Spool, socket: &Socket) -> anyhow::Result<()> {
         // Catching these also gives the jobs the default actions, whatever the submitter ignored.
         let interrupted = interruption()?;
         tokio::select! {
-            () = interrupted => Ok(()),
+            biased;
+            () = interrupted => runner.report_shutdown().await,
             failed = runner.report() => failed,
             done = runner.work() => done,
         }
@@ -96,11 +99,16 @@ impl Runner {
         spawn_local(self.clone().notify_all(pending));
         let (mut daemon, mut is_first) = (self.daemon(), true);
         let (mut announced, mut shutdown) = (BTreeSet::new(), Shutdown::default());
+        // The daemon waits for these before it judges the jobs of an earlier runner.
+        for exits in self.spool.saved_exits().chunks(REPORTED_AT_ONCE) {
+            let report = RunnerReport { exits: exits.into(), closed: Vec::new() };
+            daemon.send(async |client| client.report(&report).await).await?;
+        }
         loop {
             let request = WorkRequest {
                 runner: self.spool.runner(),
                 take_over: is_first,
-                launched: self.launched.borrow().iter().copied().collect(),
+                launched: self.launched.borrow().keys().copied().collect(),
                 closing: self.closing.borrow().iter().copied().collect(),
                 timeout_ms: if is_first { 0 } else { LONG_POLL.as_millis() as u64 },
             };
@@ -159,13 +167,13 @@ impl Runner {
             tokio::process::Command::from(command).spawn()
         };
         let (this, child) = (self.clone(), spawn());
-        let mut report =
-            LaunchExit { job: launch.job, lease: launch.lease, pid: 0, exit: None, error: None };
-        self.launched.borrow_mut().insert(launch.lease);
+        let pid = child.as_ref().ok().and_then(|child| child.id()).unwrap_or(0);
+        let Launch { job, lease, .. } = *launch;
+        let mut report = LaunchExit { job, lease, pid, exit: None, error: None, shutdown: false };
+        self.launched.borrow_mut().insert(lease, report.clone());
         spawn_local(async move {
             match child {
                 Ok(mut child) => {
-                    report.pid = child.id().unwrap_or(0);
                     let byte = |number: Option<i32>| number?.try_into().ok();
                     let status = child.wait().await.ok();
                     report.exit =
@@ -177,9 +185,29 @@ impl Runner {
                     sleep(RETRY).await;
                 }
             }
-            this.unreported.borrow_mut().exits.push(report);
+            this.unreported.borrow_mut().exits.push(report.clone());
             this.has_news.notify_one();
+            sleep(SAVE_AFTER).await;
+            if let Some(unheard) = this.launched.borrow_mut().get_mut(&lease) {
+                unheard.exit = report.exit;
+                this.spool.save_exit(&report).unwrap_or_else(|error| log(&format!("{error:#}")));
+            }
         });
+    }
+
+    /// In a shutdown the jobs get SIGTERM too. One that then exits with 0 has not succeeded.
+    async fn report_shutdown(&self) -> anyhow::Result<()> {
+        let launched = self.launched.take().into_values().filter(|it| it.exit.is_none());
+        let exits = Vec::from_iter(launched.map(|it| LaunchExit { shutdown: true, ..it }));
+        if exits.is_empty() || !Shutdown::default().has_begun() {
+            return Ok(());
+        }
+        for exits in exits.chunks(REPORTED_AT_ONCE) {
+            let report = RunnerReport { exits: exits.into(), closed: Vec::new() };
+            // Without a daemon, the jobs count as ended by the reboot.
+            timeout(RETRY * 5, self.socket.client().report(&report)).await??;
+        }
+        Ok(())
     }
 
     async fn report(&self) -> anyhow::Result<()> {
@@ -197,7 +225,9 @@ impl Runner {
             while let Err(error) = daemon.send(async |client| client.report(&report).await).await {
                 pause_after(error).await?;
             }
-            self.launched.borrow_mut().retain(|&id| report.exits.iter().all(|it| it.lease != id));
+            self.launched
+                .borrow_mut()
+                .retain(|&id, _| report.exits.iter().all(|it| it.lease != id));
             self.closing.borrow_mut().retain(|id| !report.closed.contains(id));
             self.has_reported.notify_one();
         }

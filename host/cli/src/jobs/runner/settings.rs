@@ -45,6 +45,8 @@ pub struct Settings {
     cpus: Vec<usize>,
     pub gid: u32,
     groups: Vec<u32>,
+    /// Whether the submitter was in a sandbox, or under limits of a cgroup of its own.
+    pub confined: bool,
 }
 
 /// What a process without privilege cannot change or take back. A job therefore needs a runner that
@@ -102,6 +104,7 @@ impl Settings {
             nice,
             gid,
             groups,
+            confined: super::sandbox::is_confined(),
         }
     }
 

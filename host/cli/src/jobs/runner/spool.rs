@@ -12,15 +12,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use hostler_api::LaunchExit;
 use hostler_api::paths::DefaultPaths;
 use serde::{Deserialize, Serialize};
 
 use super::login::Place;
+use super::sandbox::{self, Sandbox};
 use super::settings::{Fixed, Settings};
 use crate::jobs::notify::Notifier;
 
 /// Tells a `hostler submit` inside a submitted job which runner to use.
 pub const RUNNER_VARIABLE: &str = "HOSTLER_RUNNER";
+const OPERATORS: [&str; 10] = [">", ">>", "2>", "2>&1", "&>", "<", "|", "&&", "||", ";"];
+const EXITS: &str = "exits";
 const JOBS: &str = "jobs";
 /// A file that the daemon does not know after this long never reached it.
 const ABANDONED_AFTER: Duration = Duration::from_hours(24);
@@ -54,8 +58,25 @@ impl Spooled {
         Ok(self.command.iter().cloned().chain(words.into_iter().map(Into::into)).collect())
     }
 
+    /// Refuses the lines that would not do what they seem to.
     pub fn check_lines(&self) -> anyhow::Result<()> {
-        self.lines.keys().try_for_each(|&number| self.command_of(Some(number)).map(drop))
+        for (&number, line) in &self.lines {
+            let words = self.command_of(Some(number))?;
+            if line.ends_with('&') && !line.ends_with("\\&") {
+                bail!("line {number} ends with &, so its job would end at once; remove the &");
+            }
+            let is_unquoted =
+                |it: &&str| words[self.command.len()..].iter().any(|word| word == *it);
+            let operator =
+                line.split_whitespace().filter(|it| OPERATORS.contains(it)).find(is_unquoted);
+            if let Some(operator) = operator {
+                bail!(
+                    "line {number} has {operator}, which would be one more argument; to have a shell \
+                     read the lines, put the whole command on each and give no COMMAND"
+                );
+            }
+        }
+        Ok(())
     }
 }
 
@@ -70,18 +91,23 @@ impl Spool {
         DefaultPaths::user().state.join("runners")
     }
 
-    /// A user has one runner, unless they submit with other groups or limits, or to another daemon.
+    /// A user has one runner, unless they submit with other groups or limits, from a sandbox, or to
+    /// another daemon.
     /// A home folder may be shared by several machines.
     pub fn for_this_process(socket: &Path) -> anyhow::Result<Self> {
         let inherited = std::env::var(RUNNER_VARIABLE).ok().and_then(|name| Self::named(&name));
-        if let Some(spool) = inherited.filter(|_| std::env::var_os("HOSTLER_LEASE").is_some()) {
+        if let Some(spool) = inherited
+            && std::env::var_os("HOSTLER_LEASE").is_some()
+            && spool.settings().is_some_and(|it| it.confined == sandbox::is_confined())
+        {
             return Ok(spool);
         }
         let mut hasher = DefaultHasher::new();
         let socket = std::path::absolute(socket)?;
         let user = rustix::process::geteuid().as_raw();
-        (rustix::system::uname().nodename(), socket, user).hash(&mut hasher);
-        (Fixed::of_this_process(), Place::of_this_process()).hash(&mut hasher);
+        (rustix::system::uname().nodename(), socket, user, Self::root()).hash(&mut hasher);
+        (Fixed::of_this_process(), Place::of_this_process(), Sandbox::of_this_process())
+            .hash(&mut hasher);
         Ok(Self { folder: Self::root().join(format!("{:016x}", hasher.finish())) })
     }
 
@@ -99,6 +125,37 @@ impl Spool {
 
     pub fn runner(&self) -> String {
         self.folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// The settings of any one submission. They all agree in what a runner cannot change.
+    pub fn settings(&self) -> Option<Settings> {
+        self.keys().find_map(|key| self.read(&key).ok()).map(|spooled| spooled.settings)
+    }
+
+    /// Whether a runner that this process starts would give the jobs no other sandbox than their
+    /// submitter's.
+    pub fn suits_this_process(&self, socket: &Path) -> bool {
+        !sandbox::is_confined() && !self.settings().is_some_and(|settings| settings.confined)
+            || Self::for_this_process(socket).is_ok_and(|own| own.folder == self.folder)
+    }
+
+    /// Keeps other commands from starting this runner, until the file is dropped.
+    pub fn lock(&self) -> anyhow::Result<File> {
+        let path = self.folder.join("lock");
+        let lock = || File::create(&path).and_then(|file| file.lock().map(|()| file));
+        lock().with_context(|| format!("cannot lock {}", path.display()))
+    }
+
+    /// Keeps an exit that the daemon has not heard of, in case the runner or the machine stops.
+    pub fn save_exit(&self, exit: &LaunchExit) -> anyhow::Result<()> {
+        let mut file = File::options().create(true).append(true).open(self.folder.join(EXITS))?;
+        file.write_all(format!("{}\n", serde_json::to_string(exit)?).as_bytes())?;
+        Ok(file.sync_all()?)
+    }
+
+    pub fn saved_exits(&self) -> Vec<LaunchExit> {
+        let text = fs::read_to_string(self.folder.join(EXITS)).unwrap_or_default();
+        text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
     pub fn log(&self) -> PathBuf {
@@ -154,6 +211,8 @@ impl Spool {
 
     /// Call this only when the daemon has no job for this runner.
     pub fn remove_abandoned(&self) {
+        // There is usually no such file.
+        let _ = fs::remove_file(self.folder.join(EXITS));
         for key in self.keys() {
             let written = self.folder.join(JOBS).join(&key).metadata().and_then(|it| it.modified());
             if written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)) {
