@@ -28,6 +28,8 @@ const feed = new Feed(show);
 let scene;
 /** The lease that is singled out. @type {number | undefined} */
 let chosen;
+/** The device whose dialog was opened last, for as long as the address names it. */
+let opened = "";
 let typing = 0;
 
 function show() {
@@ -58,16 +60,19 @@ function show() {
 /** The address says which device is open. @param {Scene} scene */
 function showDialog(scene) {
   const id = openDevice();
+  feed.eventsOfDevice.choice = scene.devices.has(id) ? id : "";
+  // Once the dialog is closed, the address takes a moment to follow.
+  const isNew = id !== opened;
+  opened = id;
   if (!id) return dialog.close();
   patch(dialog, details(scene, feed, id, loss()));
-  if (dialog.open) return;
+  if (dialog.open || !isNew) return;
   dialog.showModal();
   dialog.scrollTop = 0;
 }
 
 /** Shows what the reader has chosen at once, and again when the daemon has answered. */
 function choose() {
-  feed.eventsOfDevice.choice = openDevice();
   show();
   feed.lookUp();
 }
@@ -138,9 +143,8 @@ document.addEventListener("click", (event) => {
   } else if (pressed?.hasAttribute("data-pause")) {
     feed.paused = !feed.paused;
     feed.resume();
-  } else if (pressed || target === dialog) {
-    leaveDevice();
   } else {
+    if (pressed || target === dialog) dialog.close();
     return;
   }
   choose();
@@ -148,10 +152,9 @@ document.addEventListener("click", (event) => {
 
 addEventListener("popstate", choose);
 
-// Escape, and a phone's own Back gesture, ask the dialog to close.
-dialog.addEventListener("cancel", (event) => {
-  event.preventDefault();
-  leaveDevice();
+// The browser closes the dialog by itself on Escape, and on a phone's Back gesture.
+dialog.addEventListener("close", () => {
+  if (!dialog.open && openDevice()) leaveDevice();
 });
 
 document.addEventListener("change", ({ target }) => {
@@ -175,5 +178,5 @@ document.addEventListener("keydown", ({ key }) => {
 });
 
 setInterval(showAge, 1000);
-choose();
+showAge();
 feed.resume();

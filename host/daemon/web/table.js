@@ -37,5 +37,5 @@ export function table(title, columns, rows, { empty, note, caveat, control }) {
 
 /** A cell's second line. @param {Child} text */
 export function aside(text) {
-  return text && h("small", {}, text);
+  return text ? h("small", {}, text) : null;
 }

@@ -125,7 +125,7 @@ fn after_faults(checks: &mut Checks, browser: &Browser, node: &Node) {
             let advice = node.doctors_advice(label)?.replace('`', "");
             browser.reads("dialog .advice", &advice)?;
             browser.click("[data-close]")?;
-            browser.shows("one('dialog').open", false)?;
+            browser.shows("[one('dialog').open, location.hash]", json!([false, ""]))?;
         }
         Ok(())
     });
