@@ -2,13 +2,15 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, sleep};
+use std::thread::{self, ScopedJoinHandle, sleep};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use fastrand::Rng;
 use hostler_test_support::fake_nvml::GPUS;
 
+use super::batch::killer::{self, LAUNCH_KILLS, RUNNER_KILLS};
+use super::batch::users as submitters;
 use super::evidence::{Evidence, Observation};
 use super::node::{Node, configure};
 use super::users::{Attempt, USERS, login};
@@ -24,11 +26,17 @@ pub fn run(kills: u32, seed: u64) -> Result<()> {
     let mut outsider = login(USERS[0], "harness crash witness outsider").spawn()?;
 
     let (mut evidence, over) = (Evidence::default(), &AtomicBool::new(false));
-    let attempts = thread::scope(|scope| {
+    let (attempts, submissions, killed) = thread::scope(|scope| {
         let users = Vec::from_iter((0..JOBS_AT_ONCE).map(|slot| {
             let rng = rng.fork();
-            scope.spawn(move || submit(slot, rng, over))
+            scope.spawn(move || run_jobs(slot, rng, over))
         }));
+        let submitters = USERS.map(|user| {
+            let rng = rng.fork();
+            scope.spawn(move || submitters::run(user, rng, over))
+        });
+        let killers_rng = rng.fork();
+        let killer = scope.spawn(move || killer::run(killers_rng, over));
         let injected = (1..=kills).try_for_each(|kill| {
             if kill % 100 == 0 {
                 println!("# kill {kill} of {kills}");
@@ -37,25 +45,40 @@ pub fn run(kills: u32, seed: u64) -> Result<()> {
         });
         over.store(true, Ordering::Relaxed);
         let cleared = injected.and_then(|()| node.leases()).and_then(|_| node.clear_faults());
-        let ended =
-            users.into_iter().map(|it| it.join().map_err(|_| anyhow!("a user panicked"))?);
-        cleared.and(ended.collect::<Result<Vec<_>>>())
+        cleared.and_then(|()| Ok((joined(users)?, joined(submitters)?, result_of(killer)?)))
     })?;
 
+    evidence.submissions = submissions;
+    submitters::finish(&mut evidence.submissions)?;
+    evidence.done.insert(RUNNER_KILLS.into(), killed.runners);
+    evidence.done.insert(LAUNCH_KILLS.into(), killed.launches.len() as u32);
     evidence.leaks = node.leaks();
     outsider.kill()?;
     outsider.wait()?;
     evidence.outsider = witness::read("outsider")?;
-    evidence.jobs =
-        attempts.into_iter().flatten().map(Attempt::with_notes).collect::<Result<_>>()?;
+    evidence.jobs = attempts.into_iter().map(Attempt::with_notes).collect::<Result<_>>()?;
+    for submission in &evidence.submissions {
+        evidence.jobs.extend(submitters::attempts(submission, &killed.launches)?);
+    }
     Ok(fs::write(format!("{HOME}/evidence.json"), serde_json::to_vec(&evidence)?)?)
 }
 
-fn pause(rng: &mut Rng, longest_ms: u64) {
+fn result_of<T>(thread: ScopedJoinHandle<Result<T>>) -> Result<T> {
+    thread.join().map_err(|_| anyhow!("a thread of the campaign panicked"))?
+}
+
+fn joined<'a, T>(
+    threads: impl IntoIterator<Item = ScopedJoinHandle<'a, Result<Vec<T>>>>,
+) -> Result<Vec<T>> {
+    let lists = threads.into_iter().map(result_of).collect::<Result<Vec<_>>>()?;
+    Ok(lists.into_iter().flatten().collect())
+}
+
+pub fn pause(rng: &mut Rng, longest_ms: u64) {
     sleep(Duration::from_micros(rng.u64(..longest_ms * 1000)));
 }
 
-fn submit(slot: usize, mut rng: Rng, over: &AtomicBool) -> Result<Vec<Attempt>> {
+fn run_jobs(slot: usize, mut rng: Rng, over: &AtomicBool) -> Result<Vec<Attempt>> {
     let mut attempts = Vec::new();
     while !over.load(Ordering::Relaxed) {
         let name = format!("job-{slot}-{}", attempts.len());

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::evidence::{Evidence, Gpus, Job, Lease, Listing, Observation, Outcome, Time};
 
 /// A rule returns one sentence for each violation.
-type Rule = fn(&Evidence) -> Vec<String>;
+pub type Rule = fn(&Evidence) -> Vec<String>;
 
 pub const RULES: [(&str, Rule); 7] = [
     ("the jobs ran through kills, waited and left stragglers", idle),
@@ -15,7 +15,7 @@ pub const RULES: [(&str, Rule); 7] = [
     ("no lease's number was given twice", numbered_twice),
     ("every job kept its devices and its lease until it ended", lost_leases),
     ("every request that had been queued got its turn", lost_waiters),
-    ("no lease, device, cgroup, pinned program or worker was left", |it| it.leaks.clone()),
+    ("no lease, device, cgroup, pinned program, worker or runner was left", |it| it.leaks.clone()),
 ];
 
 fn leased(evidence: &Evidence) -> impl Iterator<Item = (&Job, &Lease)> {

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use super::batch::evidence::Submission;
+
 /// Microseconds on the clock that all processes share.
 pub type Time = i64;
 /// Minor numbers.
@@ -19,7 +21,9 @@ pub fn now() -> Time {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Evidence {
+    /// Each `hostler run`, and each attempt of a submitted job.
     pub jobs: Vec<Job>,
+    pub submissions: Vec<Submission>,
     /// The observations of a process that is behind the fence and has no lease.
     pub outsider: Vec<Observation<Gpus>>,
     pub listings: Vec<Listing>,
@@ -56,7 +60,7 @@ pub struct Job {
     pub first: Vec<Observation<Gpus>>,
     /// The same for a child that ignores SIGTERM.
     pub straggler: Vec<Observation<Gpus>>,
-    /// The standard error of `hostler run`.
+    /// The standard error of `hostler run`, or the output of a submitted job.
     pub stderr: String,
     pub outcome: Outcome,
 }

@@ -1,6 +1,7 @@
-//! Several users run jobs while the daemon is killed again and again. The jobs note what they can
-//! open, and a checker that never asks the daemon judges their notes.
+//! Several users run and submit jobs while the daemon and their runners are killed again and again.
+//! The jobs note when they start and what they can open, and a checker judges their notes.
 
+mod batch;
 mod campaign;
 mod checker;
 mod evidence;
@@ -19,6 +20,7 @@ use hostler_test_support::workspace;
 
 use super::checks::Checks;
 use super::guest::Guest;
+use batch::evidence::Submission;
 use evidence::{Evidence, Outcome};
 
 const NEEDS: [(&str, &str); 2] = [("/usr/bin/cc", "gcc"), ("/usr/sbin/useradd", "passwd")];
@@ -46,12 +48,15 @@ enum Helper {
     Campaign,
     #[command(hide = true)]
     Witness(witness::Flags),
+    #[command(hide = true)]
+    Submitted(batch::witness::Flags),
 }
 
 pub fn run(flags: &Flags) -> Result<()> {
     match &flags.helper {
         Some(Helper::Campaign) => campaign::run(flags.kills, flags.seed),
         Some(Helper::Witness(flags)) => witness::run(flags),
+        Some(Helper::Submitted(flags)) => batch::witness::run(flags),
         None => judge(&gather(flags)?),
     }
 }
@@ -94,11 +99,20 @@ fn judge(evidence: &Evidence) -> Result<()> {
     let ran = jobs.iter().filter(|job| job.lease.is_some()).count();
     let ended = jobs.iter().filter(|job| job.outcome == Outcome::Ended).count();
     println!("# {} jobs, of which {ran} ran and {ended} were killed or released", jobs.len());
+    let submissions = &evidence.submissions;
+    let count = |of: fn(&Submission) -> usize| submissions.iter().map(of).sum::<usize>();
+    println!(
+        "# {} of them were attempts of {} submitted jobs, from {} acknowledged submissions",
+        count(|it| it.starts.len()),
+        count(|it| it.listed.len()),
+        count(|it| it.id.iter().count()),
+    );
+    println!("# {} acknowledged holds and cancellations", count(|it| it.bans.len()));
     for (what, count) in &evidence.done {
         println!("# {count} {what}");
     }
     let mut checks = Checks::default();
-    for (claim, rule) in checker::RULES {
+    for (claim, rule) in checker::RULES.into_iter().chain(batch::checker::RULES) {
         checks.check(claim, || {
             let violations = rule(evidence);
             let first = &violations[..violations.len().min(5)];

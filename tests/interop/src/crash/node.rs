@@ -13,6 +13,7 @@ use hostler_test_support::programs::output;
 use procfs::process::{Process, all_processes};
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::batch::killer::{LAUNCH, RUNNER};
 use super::evidence::now;
 use super::users::USERS;
 use super::{HOME, SWAPPED};
@@ -26,6 +27,8 @@ health = { interval = "200ms", clean-checks = 1 }
 plugins.nvidia.replace-bundled = true
 plugins.topology.replace-bundled = true
 "#;
+
+const NVML_WORKER: &str = "nvml-worker";
 
 pub fn nvml() -> FakeNvml<'static> {
     FakeNvml(HOME.as_ref())
@@ -54,7 +57,9 @@ impl Node {
     pub fn make() -> Result<Self> {
         sh("mkdir -p stderr /etc/hostler/plugins; chmod 755 .")?;
         for user in USERS {
-            sh(&format!("useradd {user}; mkdir -p /sys/fs/cgroup/user.slice/{user}"))?;
+            // The machine may have such a user, but its home folders are hidden.
+            sh(&format!("id {user} || useradd {user}; install -d -o {user} /home/{user}"))?;
+            sh(&format!("mkdir -p /sys/fs/cgroup/user.slice/{user}"))?;
         }
         nvml().plug_in()?;
         configure("topology")?;
@@ -87,7 +92,7 @@ impl Node {
 
     /// Returns whether there was a worker to kill.
     pub fn kill_worker(&self) -> Result<bool> {
-        Ok(workers()?.into_iter().any(|pid| kill_process(pid, Signal::KILL).is_ok()))
+        Ok(processes(NVML_WORKER)?.into_iter().any(|pid| kill_process(pid, Signal::KILL).is_ok()))
     }
 
     /// Puts a file in the place of a bundled plugin, or takes it away again.
@@ -135,7 +140,8 @@ impl Node {
             }),
             left("find /sys/fs/cgroup -name 'hostler-*'"),
             left("find /sys/fs/bpf -name 'hostler-*' ! -name '*-fence-*'"),
-            eventually(|| same("workers", workers()?.len(), 1)),
+            eventually(|| same("workers", processes(NVML_WORKER)?.len(), 1)),
+            eventually(|| same("runners", [processes(RUNNER)?, processes(LAUNCH)?].concat(), [])),
         ];
         checks.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect()
     }
@@ -146,8 +152,9 @@ pub fn configure(placement: &str) -> Result<()> {
     replace("/etc/hostler/hostler.toml", config)
 }
 
-fn workers() -> Result<Vec<Pid>> {
-    let is_worker = |it: &Process| it.cmdline().is_ok_and(|it| it.contains(&"nvml-worker".into()));
+/// The processes that run this hidden command of `hostler`.
+pub fn processes(command: &str) -> Result<Vec<Pid>> {
+    let is_worker = |it: &Process| it.cmdline().is_ok_and(|it| it.contains(&command.into()));
     Ok(all_processes()?
         .flatten()
         .filter(is_worker)

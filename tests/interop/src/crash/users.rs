@@ -15,7 +15,7 @@ use crate::checks::PATIENCE;
 pub const USERS: [&str; 3] = ["alice", "bob", "carol"];
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Each value for `--gpus`, with the thousandths of each GPU that it asks for.
-const REQUESTS: [(&str, u32); 8] = [
+pub const REQUESTS: [(&str, u32); 8] = [
     ("0", 0),
     ("0.5", 500),
     ("0.5", 500),
@@ -33,7 +33,7 @@ pub fn login(user: &str, words: &str) -> Command {
          exec setpriv --reuid {user} --regid {user} --init-groups {words}"
     );
     let mut shell = Command::new("sh");
-    shell.args(["-c", &script]);
+    shell.args(["-c", &script]).env("HOME", format!("/home/{user}"));
     shell
 }
 
@@ -77,16 +77,21 @@ impl Attempt {
 
     pub fn with_notes(self) -> Result<Job> {
         let Self { name, share, outcome } = self;
-        Ok(Job {
-            lease: lease_of(&name)?,
-            first: witness::read(&name)?,
-            straggler: witness::read(&format!("{name}.straggler"))?,
-            stderr: fs::read_to_string(stderr_file(&name))?,
-            name,
-            share,
-            outcome,
-        })
+        let stderr = fs::read_to_string(stderr_file(&name))?;
+        job_from_notes(name, share, stderr, outcome)
     }
+}
+
+pub fn job_from_notes(name: String, share: u32, stderr: String, outcome: Outcome) -> Result<Job> {
+    Ok(Job {
+        lease: lease_of(&name)?,
+        first: witness::read(&name)?,
+        straggler: witness::read(&format!("{name}.straggler"))?,
+        name,
+        share,
+        stderr,
+        outcome,
+    })
 }
 
 fn stderr_file(name: &str) -> String {

@@ -11,6 +11,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use hostler_test_support::fake_nvml::GPUS;
 use rustix::io::Errno;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::evidence::{Gpus, Lease, Observation};
@@ -20,13 +21,13 @@ const PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Args)]
 pub struct Flags {
-    name: String,
+    pub name: String,
     /// End after this long
     #[arg(long)]
-    ms: Option<u64>,
+    pub ms: Option<u64>,
     /// Leave a child behind that only SIGKILL ends
     #[arg(long)]
-    straggler: bool,
+    pub straggler: bool,
 }
 
 fn notes(name: &str) -> PathBuf {
@@ -38,7 +39,7 @@ pub fn run(Flags { name, ms, straggler }: &Flags) -> Result<()> {
         let devices = std::env::var("HOSTLER_DEVICES")?;
         let gpus = devices.split_terminator(',').map(|id| id.trim_start_matches("GPU-").parse());
         let lease = Lease { id: id.parse()?, gpus: gpus.collect::<Result<_, _>>()? };
-        fs::write(notes(&format!("{name}.lease")), serde_json::to_string(&lease)? + "\n")?;
+        append(&format!("{name}.lease"), &lease)?;
     }
     if *straggler {
         let script = format!("trap '' TERM; exec harness crash witness {name}.straggler");
@@ -66,6 +67,12 @@ fn openable() -> Result<Gpus> {
         }
     }
     Ok(gpus)
+}
+
+/// Adds a line with one write, so that several processes can share a file.
+pub fn append(name: &str, note: &impl Serialize) -> Result<()> {
+    let mut file = File::options().create(true).append(true).open(notes(name))?;
+    Ok(file.write_all((serde_json::to_string(note)? + "\n").as_bytes())?)
 }
 
 /// Returns the complete lines of a witness's file. There are none if the witness never ran.
