@@ -22,6 +22,12 @@ pub struct Backlog {
     pub held: u32,
     /// Why they have no lease yet.
     pub reason: String,
+    /// When the next of them would start if every job before it ran to its time limit.
+    #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<Timestamp>")]
+    pub estimated_start: Option<SystemTime>,
+    /// Why there is no `estimated_start`, unless `reason` says so.
+    pub no_estimate: Option<String>,
     #[serde(with = "humantime_serde")]
     #[schemars(with = "Timestamp")]
     pub created: SystemTime,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::words::words;
-use crate::{Condition, DeviceId, Drain, Ending, Lease, LeaseId, Occupant, Request};
+use crate::{Condition, DeviceId, Drain, Ending, Lease, LeaseId, Occupant, Outcome, Request};
 
 words! {
     EventKind {
@@ -61,6 +61,9 @@ pub enum EventDetails {
     /// Something that its user should know, such as that it is idle.
     LeaseWarning {
         warning: String,
+        /// `idle` or `overran` if it is about how the lease uses its devices.
+        #[serde(default)]
+        cause: Option<Outcome>,
     },
     LeaseEnded {
         #[serde(flatten)]

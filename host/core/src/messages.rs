@@ -246,7 +246,7 @@ impl Display for Event {
                 format!("is extended by {added} to {time} by {user}")
             }
             LeaseNamed { workload } => format!("is for {workload}"),
-            LeaseWarning { warning } => warning.clone(),
+            LeaseWarning { warning, .. } => warning.clone(),
             LeaseEnded { ending } => format!("has ended: it {ending}"),
             DevicesFound { count } => format!("finds {count} devices"),
             DeviceAppeared => "has appeared".into(),

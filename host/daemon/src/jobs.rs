@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use hostler_api::{self as api, JobFilter, MOST_JOBS_LISTED, output_path};
 use hostler_core::{
-    Code, Exit, JobId, JobState, Lease, LeaseId, LeaseState, NoEstimate, Refusal, and_list,
+    Code, Estimate, Exit, JobId, JobState, Lease, LeaseId, LeaseState, Refusal, and_list,
 };
 use hostler_engine::accounts::Account;
 use hostler_engine::clock;
@@ -24,7 +24,7 @@ struct Live {
     /// By submission: why its jobs have no lease yet.
     backlog: BTreeMap<JobId, String>,
     /// By waiting lease, and by job for those that have no lease yet.
-    estimates: BTreeMap<JobId, Result<SystemTime, NoEstimate>>,
+    estimates: BTreeMap<JobId, Estimate>,
 }
 
 pub async fn list(
@@ -162,12 +162,11 @@ fn view(found: FoundJob, live: &Live, simulated: bool) -> Option<api::Job> {
     Some(job)
 }
 
-fn add_estimate(job: &mut api::Job, estimate: Option<&Result<SystemTime, NoEstimate>>) {
-    match estimate {
-        Some(Ok(time)) => job.estimated_start = Some(clock::shown(*time)),
-        Some(Err(why)) => job.no_estimate = Some(why.to_string()),
-        None => job.no_estimate = Some(job.reason.clone()),
-    }
+fn add_estimate(job: &mut api::Job, estimate: Option<&Estimate>) {
+    (job.estimated_start, job.no_estimate) = match estimate {
+        Some(_) => views::shown_estimate(estimate),
+        None => (None, Some(job.reason.clone())),
+    };
 }
 
 fn add_live(job: &mut api::Job, live: &Live) {

@@ -70,6 +70,8 @@ export interface Backlog {
   waiting: number;
   held: number;
   reason: string;
+  estimated_start: string | null;
+  no_estimate: string | null;
   created: string;
 }
 

@@ -81,7 +81,7 @@ function request(scene, lease, wants) {
   return { key: lease.id, cells };
 }
 
-/** @param {Scene} scene @param {Lease} lease */
+/** @param {Scene} scene @param {Lease | Backlog} lease */
 function start(scene, { estimated_start: time, no_estimate: why }) {
   if (!time) return ["not known", aside(why !== HIDDEN && why)];
   if (Date.parse(time) <= scene.now) return "any moment";
@@ -100,7 +100,7 @@ function submission(scene, jobs, wants) {
     null,
     jobs.waiting + jobs.held > 1 ? `${wants} each` : wants,
     scene.since(jobs.created),
-    jobs.waiting ? "not known" : "once resumed",
+    jobs.waiting ? start(scene, jobs) : "once resumed",
     jobs.queue,
     jobs.reason,
   ];

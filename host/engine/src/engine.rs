@@ -14,6 +14,7 @@ use crate::device_events::DeviceEventLog;
 use crate::hardware::Machine;
 use crate::isolation::FenceManager;
 use crate::plugins::{Checkers, DiscoveryWorkers, PluginRegistry};
+use crate::processes::holder_search::HolderSearch;
 use crate::runtime::{Pending, lock};
 use crate::settings::{Paths, Settings};
 use crate::stamp::Stamp;
@@ -40,6 +41,7 @@ pub struct Engine {
     pub(crate) started: watch::Sender<bool>,
     pub(crate) checkers: Mutex<Checkers>,
     pub(crate) changing_maintenance: tokio::sync::Mutex<()>,
+    pub(crate) holder_search: HolderSearch,
     pub(crate) disk: Mutex<Disk>,
     /// How many of the store's changes are on the disk. The task that holds the lock does the sync.
     pub(crate) synced: tokio::sync::Mutex<Option<u64>>,

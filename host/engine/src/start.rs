@@ -98,6 +98,7 @@ pub fn open(setup: Setup) -> Result<(Arc<Engine>, Tasks), Error> {
         started: watch::Sender::new(false),
         checkers: Mutex::default(),
         changing_maintenance: tokio::sync::Mutex::default(),
+        holder_search: Default::default(),
         disk: Mutex::new(disk),
         synced: tokio::sync::Mutex::default(),
         state: Mutex::new(state),

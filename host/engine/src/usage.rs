@@ -35,7 +35,7 @@ struct IdleWarning {
 
 /// What to do about a lease's use of its devices. Each text follows "it".
 pub(crate) enum Response {
-    Warn(String),
+    Warn(Outcome, String),
     End(Outcome, String),
 }
 
@@ -90,7 +90,9 @@ impl Usage {
         let was_warned = std::mem::replace(&mut used.overruns, overrun.is_some());
         match (overrun?, self.settings.sharing.overrun) {
             (overrun, Overrun::End) => Some(Response::End(Outcome::Overran, overrun)),
-            (overrun, Overrun::Flag) => (!was_warned).then_some(Response::Warn(overrun)),
+            (overrun, Overrun::Flag) => {
+                (!was_warned).then_some(Response::Warn(Outcome::Overran, overrun))
+            }
         }
     }
 
@@ -111,7 +113,7 @@ impl Usage {
                 let warned = boot::wall_clock();
                 let shown = Idle { warned, reclaim: grace.map(|grace| warned + grace) };
                 *warning = Some(IdleWarning { at: now, grace, shown });
-                self.idleness(lease).map(Response::Warn)
+                self.idleness(lease).map(|text| Response::Warn(Outcome::Idle, text))
             }
             Some(IdleWarning { at, grace: Some(grace), .. }) if at.after(*grace) <= now => {
                 let why = format!("was still idle {} after a warning", format_duration(*grace));

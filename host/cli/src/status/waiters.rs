@@ -82,7 +82,9 @@ impl Jobs<'_> {
         let Some(first) = self.leases.first() else {
             let waits = self.backlog.iter().find(|it| it.waiting > 0);
             let reason = waits.map(|it| format!(": {}", it.reason)).unwrap_or_default();
-            return format!("{subject} {what}{reason}");
+            let start = waits.and_then(|it| it.estimated_start).map(describe::when);
+            let start = start.map(|when| format!("; the next should start {when}"));
+            return format!("{subject} {what}{reason}{}", start.unwrap_or_default());
         };
         let position = first.position.map(|at| format!("{at}. ")).unwrap_or_default();
         let mut line = format!("{position}{subject} {what}: {}", first.reason);

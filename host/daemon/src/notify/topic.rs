@@ -36,9 +36,8 @@ impl Topic {
                 Outcome::Overran => Some(Self::Overrun),
                 _ => None,
             },
-            // A warning has only its words, and most warnings concern nobody but the lease's user.
-            LeaseWarning { warning, .. } if warning.starts_with("is idle") => Some(Self::Idle),
-            LeaseWarning { warning, .. } if warning.starts_with("uses ") => Some(Self::Overrun),
+            LeaseWarning { cause: Some(Outcome::Idle), .. } => Some(Self::Idle),
+            LeaseWarning { cause: Some(Outcome::Overran), .. } => Some(Self::Overrun),
             PluginRefused { .. } | ConfigRefused { .. } => Some(Self::Refused),
             DeviceOccupied { .. } => Some(Self::Occupied),
             _ => None,
@@ -68,7 +67,7 @@ mod tests {
     fn default_leaves_out_what_concerns_only_a_jobs_user() {
         let stored = |it| StoredEvent::new(&Event::new("", it), SystemTime::UNIX_EPOCH);
         let leftover = "finished, so its leftover process is idle (7) is being ended".into();
-        let leftover = stored(EventDetails::LeaseWarning { warning: leftover });
+        let leftover = stored(EventDetails::LeaseWarning { warning: leftover, cause: None });
         assert!(!selects(&Topic::DEFAULT, &leftover) && selects(&[Topic::Lease], &leftover));
         assert!(selects(&Topic::DEFAULT, &stored(EventDetails::DeviceVanished)));
     }

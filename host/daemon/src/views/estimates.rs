@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use hostler_api as api;
 use hostler_core::{Estimate, LeaseId, LeaseState};
@@ -56,10 +56,23 @@ impl Recent {
 }
 
 /// For a list of leases, whose cost grows with the queue anyway.
-pub fn add_estimates(daemon: &Daemon, state: &NodeState, leases: &mut [api::Lease]) {
-    if leases.iter().any(|lease| lease.state == LeaseState::Waiting) {
-        let estimates = state.estimates(&daemon.front_ends.batch.later(state));
-        leases.iter_mut().for_each(|lease| set(lease, &estimates));
+pub fn add_estimates(
+    daemon: &Daemon,
+    state: &NodeState,
+    leases: &mut [api::Lease],
+    backlog: &mut [api::Backlog],
+) {
+    if backlog.is_empty() && leases.iter().all(|lease| lease.state != LeaseState::Waiting) {
+        return;
+    }
+    let later = daemon.front_ends.batch.later(state);
+    let estimates = state.estimates(&later);
+    leases.iter_mut().for_each(|lease| set(lease, &estimates));
+    let next =
+        later.iter().filter_map(|it| Some((it.like.terms.job?, estimates.get(it.ids.first()?)?)));
+    let next = BTreeMap::from_iter(next);
+    for jobs in backlog {
+        (jobs.estimated_start, jobs.no_estimate) = shown(next.get(&jobs.id).copied());
     }
 }
 
@@ -75,10 +88,15 @@ pub fn add_estimate(daemon: &Daemon, lease: &mut api::Lease) {
 }
 
 fn set(lease: &mut api::Lease, estimates: &BTreeMap<LeaseId, Estimate>) {
-    match estimates.get(&lease.id) {
-        Some(Ok(start)) => lease.estimated_start = Some(clock::shown(*start)),
-        Some(Err(why)) => lease.no_estimate = Some(why.to_string()),
-        None => {}
+    (lease.estimated_start, lease.no_estimate) = shown(estimates.get(&lease.id));
+}
+
+/// The API's `estimated_start` and `no_estimate`.
+pub fn shown(estimate: Option<&Estimate>) -> (Option<SystemTime>, Option<String>) {
+    match estimate {
+        Some(Ok(start)) => (Some(clock::shown(*start)), None),
+        Some(Err(why)) => (None, Some(why.to_string())),
+        None => (None, None),
     }
 }
 

@@ -21,7 +21,7 @@ const MAX_HOLDERS: usize = 16;
 pub fn leases(daemon: &Daemon) -> Vec<api::Lease> {
     let state = daemon.engine.state();
     let mut leases = without_estimates(&daemon.engine, &state);
-    add_estimates(daemon, &state, &mut leases);
+    add_estimates(daemon, &state, &mut leases, &mut []);
     leases
 }
 

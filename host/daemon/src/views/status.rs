@@ -18,8 +18,8 @@ pub(super) fn with_leases(
     state: &NodeState,
     mut leases: Vec<api::Lease>,
 ) -> api::Status {
-    add_estimates(daemon, state, &mut leases);
-    let backlog = daemon.front_ends.batch.backlog(state);
+    let mut backlog = daemon.front_ends.batch.backlog(state);
+    add_estimates(daemon, state, &mut leases, &mut backlog);
     let (engine, problems) = (&daemon.engine, problems(daemon, state));
     let configuration = daemon.config().status.clone();
     api::Status {

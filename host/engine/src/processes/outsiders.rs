@@ -34,24 +34,23 @@ pub async fn wait_for_holders(engine: &Engine, lease: &Lease) {
 }
 
 /// For each of a lease's devices, the processes that have it open.
-pub async fn holding(lease: &Lease) -> hostler_linux::Result<Vec<BTreeSet<i32>>> {
+pub async fn holding(engine: &Engine, lease: &Lease) -> Result<Vec<BTreeSet<i32>>, String> {
     let exclusive = |held: &Allocation| -> Vec<DeviceNode> {
         held.nodes.iter().filter(|node| node.scope == Scope::Exclusive).cloned().collect()
     };
-    let nodes: Vec<_> = lease.devices().iter().map(exclusive).collect();
-    off_thread(move || holders::find(&nodes)).await
+    engine.holder_search.find(lease.devices().iter().map(exclusive).collect()).await
 }
 
 async fn find(
     engine: &Engine,
     lease: &Lease,
     query: &mut ComputeQuery<'_>,
-) -> hostler_linux::Result<BTreeSet<i32>> {
+) -> Result<BTreeSet<i32>, String> {
     let (devices, mut outsiders) = (lease.devices(), BTreeSet::new());
     if devices.is_empty() {
         return Ok(outsiders);
     }
-    let open = holding(lease).await?;
+    let open = holding(engine, lease).await?;
     for (held, open) in devices.iter().zip(open) {
         let open = untrusted(engine, open).await;
         if open.is_empty() {

@@ -122,7 +122,7 @@ pub async fn announce_leftovers(
     );
     let (noun, verb) = if running.len() == 1 { ("process", "is") } else { ("processes", "are") };
     let what = format!("{}, so its leftover {noun} {names} {verb} being ended", lease.ending());
-    let text = engine.state().log_warning(lease, what);
+    let text = engine.state().log_warning(lease, what, None);
     write_line(uid, Recipients { processes, origins, terminal, path }, &text).await;
 }
 

@@ -27,7 +27,9 @@ impl NodeState {
         let clean_checks = self.settings.health.clean_checks.get();
         let record = health.after_check(&device.id, source, &check, clean_checks);
         let Report { events, readings, .. } = check.report.unwrap_or_default();
+        // A check that was under way when maintenance began has readings that nothing will renew.
         let is_first = check.trigger != CheckTrigger::Event
+            && self.leases.ledger.maintenance().is_none()
             && health.set_readings(&device.id, source, readings);
         let event = |note| {
             let details = EventDetails::HealthNote { note };
@@ -120,7 +122,9 @@ impl NodeState {
         for id in leases {
             let Ok(lease) = self.leases.live(id).cloned() else { continue };
             match self.usage.judge(&lease, &inventory) {
-                Some(Response::Warn(warning)) => self.warn_user(&lease, warning),
+                Some(Response::Warn(cause, warning)) => {
+                    self.warn_user(&lease, warning, Some(cause))
+                }
                 Some(Response::End(outcome, why)) => {
                     self.send(Input::End(id, outcome, Some(format!("it {why}"))))
                 }

@@ -151,15 +151,20 @@ impl NodeState {
     }
 
     /// Records a warning event, and returns its sentence. `warning` must read well after "it".
-    pub(crate) fn log_warning(&mut self, lease: &Lease, warning: String) -> String {
-        let events = [Event::of_lease(lease, EventDetails::LeaseWarning { warning })];
+    pub(crate) fn log_warning(
+        &mut self,
+        lease: &Lease,
+        warning: String,
+        cause: Option<Outcome>,
+    ) -> String {
+        let events = [Event::of_lease(lease, EventDetails::LeaseWarning { warning, cause })];
         self.journal.announce(&events);
         events[0].to_string()
     }
 
     /// Records a warning event, and writes it to the terminals of the lease's user.
-    pub(crate) fn warn_user(&mut self, lease: &Lease, warning: String) {
-        let text = self.log_warning(lease, warning);
+    pub(crate) fn warn_user(&mut self, lease: &Lease, warning: String, cause: Option<Outcome>) {
+        let text = self.log_warning(lease, warning, cause);
         Notice::new(self.ledger(), &self.isolation, lease, &text).deliver();
     }
 

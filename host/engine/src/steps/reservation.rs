@@ -42,7 +42,7 @@ async fn send_alerts(engine: &Engine, id: LeaseId) {
     while let Some(lease) = live(engine, id) {
         let alerts = reservations::alerts(engine, engine.state().ledger(), &lease);
         for alert in alerts.iter().filter(|alert| !sent.contains(*alert)) {
-            engine.state().warn_user(&lease, alert.clone());
+            engine.state().warn_user(&lease, alert.clone(), None);
         }
         sent = alerts;
         let _ = timeout(POLL_INTERVAL, engine.lease_changes(id, lease.state())).await;

@@ -69,7 +69,7 @@ struct Found {
 async fn find(engine: &Engine, lease: &Lease, query: &mut ComputeQuery<'_>) -> Found {
     let (mut computing, mut unknown) = (BTreeSet::new(), BTreeSet::new());
     // The search for outsiders comes next, and reports this error.
-    let mut open = holding(lease).await.unwrap_or_default().into_iter();
+    let mut open = holding(engine, lease).await.unwrap_or_default().into_iter();
     for held in lease.devices() {
         let open = of_user(engine, lease, open.next().unwrap_or_default()).await;
         match query.processes(&held.id, &open).await {

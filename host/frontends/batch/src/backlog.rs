@@ -26,6 +26,8 @@ impl Batch {
                     0 => "it is held".into(),
                     _ => turn(group),
                 }),
+                estimated_start: None,
+                no_estimate: None,
                 created: submission.created,
             }
         };

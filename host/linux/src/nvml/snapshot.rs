@@ -84,7 +84,7 @@ pub struct Failure {
 /// Why a GPU is a [`Failure`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
-    #[error("it has fallen off the bus; run `hostler maintenance begin`, then reset it or reboot")]
+    #[error("it has fallen off the bus")]
     Lost,
     #[error(
         "it needs a reset; run `hostler maintenance begin`, then `nvidia-smi --gpu-reset` on it, \

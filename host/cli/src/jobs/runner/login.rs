@@ -233,7 +233,14 @@ fn ask(line: &str, arguments: &[&str]) -> Option<String> {
     let mut words = line.split_whitespace();
     let mut command = Command::new(words.next()?);
     command.args(words).args(arguments).envs([runtime_folder()]).stdin(Stdio::null());
-    let output = command.output().ok()?;
+    let mut output = command.output().ok()?;
+    // When systemd stops a scope, it signals new processes too, until it finds no more of them.
+    for pause in [20, 100, 500].map(Duration::from_millis) {
+        if output.status.code().is_none() {
+            std::thread::sleep(pause);
+            output = command.output().ok()?;
+        }
+    }
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }
 

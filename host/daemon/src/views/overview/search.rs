@@ -36,7 +36,6 @@ pub async fn waiters(
     let first = by_position(state, &found).into_iter().take(MAX_LISTED);
     let mut leases =
         Vec::from_iter(first.map(|(lease, place)| leases::view(engine, state, lease, Some(place))));
-    add_estimates(daemon, state, &mut leases);
 
     let mut backlog = daemon.front_ends.batch.backlog(state);
     backlog.retain(|it| {
@@ -46,6 +45,7 @@ pub async fn waiters(
     });
     let matches = found.len() + backlog.len();
     keep_oldest(&mut backlog);
+    add_estimates(daemon, state, &mut leases, &mut backlog);
     Ok(api::Waiters { wants: wants(state, &leases, &backlog), leases, backlog, matches })
 }
 
