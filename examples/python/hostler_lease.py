@@ -76,7 +76,7 @@ def lease_gpus(
     # process. Its key makes it safe to send again after a restart of the daemon.
     request = {
         "resources": {"gpu": count},
-        "name": name or Path(sys.argv[0]).name or None,
+        "name": name or Path(sys.argv[0]).name.removeprefix("-c") or "python",
         "time_ms": None if time is None else time // MILLISECOND,
         "wait": wait is None,
         "wait_ms": wait // MILLISECOND if wait else None,

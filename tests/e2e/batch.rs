@@ -83,6 +83,13 @@ fn array_runs_each_index_once_within_its_limit_under_one_runner() {
         let wait = jobs[29].estimated_start.unwrap().duration_since(jobs[0].created).unwrap();
         assert_eq!((wait.as_secs() + 1800) / 3600, 9);
         rig.hostler("jobs").printed(&["1_[3-29] sh task.sh", "27 waiting"]);
+        let behind = rig.submit("--gpus 8");
+        assert!(
+            rig.lease_of(&behind)
+                .reason
+                .ends_with("27 earlier submitted jobs have no position yet")
+        );
+        drop(behind);
         rig.batch("--gpus 1 --hold -- true");
         assert_eq!(rig.runner_pids().len(), 1);
 
@@ -116,9 +123,9 @@ fn each_line_of_a_file_is_a_command_or_more_arguments() {
         rig.put("open.txt", "a\nit's\n", 0o644);
         rig.hostler("submit --gpus 1 --lines open.txt -- echo")
             .failed(1, "line 2 has an open quote");
-        rig.put("shell.txt", "a > log\nb &\n", 0o644);
+        rig.put("shell.txt", "a '<s>' >log\nb & # later\n", 0o644);
         rig.hostler("submit --gpus 1 --lines shell.txt").failed(1, "line 2 ends with &");
-        rig.hostler("submit --gpus 1 --lines shell.txt -- echo").failed(1, "line 1 has >");
+        rig.hostler("submit --gpus 1 --lines shell.txt -- echo").failed(1, "line 1 has >log");
         rig.hostler("submit --gpus 9 -- true").failed(1, "this node has 8");
         rig.hostler("submit --gpus 1 -- nonesuch").failed(1, "not on the PATH");
         rig.hostler("submit --gpus 1 --after 99 -- true").failed(1, "no such job");
@@ -218,6 +225,20 @@ fn submissions_at_one_moment_share_a_runner_and_those_from_a_sandbox_or_another_
             let already = rustix::thread::no_new_privs().unwrap();
             assert!(rig.lines_of(file, 1)[0].ends_with(if already { '1' } else { restricted }));
         }
+    });
+}
+
+#[test]
+fn job_from_a_container_that_has_gone_is_not_run_outside_it() {
+    on(NEW_V2, |rig| {
+        let line = "unshare --pid --fork --mount-proc hostler submit --hold --gpus 1 -- touch ran";
+        Ran::of(&mut rig.start().shell(None, line)).succeeded();
+        until("its runner has ended", || rig.runner_pids().is_empty());
+        rig.hostler("resume 1").succeeded();
+        assert!(rig.hostler("runner").stderr.contains("from another sandbox"));
+        assert!(rig.runner_pids().is_empty() && !rig.path("ran").exists());
+        rig.hostler("runner --force").succeeded();
+        rig.job_in(1, Succeeded);
     });
 }
 

@@ -145,7 +145,7 @@ pub struct Placement {
     pub simulated: bool,
 }
 
-/// What the job is, if entering a reservation makes one.
+/// What the job is, for a lease that has no name yet.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Entry {

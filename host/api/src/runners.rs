@@ -84,7 +84,7 @@ pub struct LaunchExit {
     pub exit: Option<Exit>,
     /// Why there is no such process.
     pub error: Option<String>,
-    /// The machine is shutting down. The process has not ended yet, but is being ended.
+    /// The process has not ended yet, but a shutdown or a logout is ending it.
     #[serde(default)]
     pub shutdown: bool,
 }

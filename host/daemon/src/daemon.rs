@@ -10,6 +10,7 @@ use hostler_engine::runtime::lock;
 
 use crate::config::ActiveConfig;
 use crate::front_ends::FrontEnds;
+use crate::recent_estimates::Recent;
 use crate::usage::LastWeek;
 use crate::utilisation::Samples;
 
@@ -21,6 +22,7 @@ pub struct Daemon {
     pub engine: Arc<Engine>,
     pub front_ends: Arc<FrontEnds>,
     config: Arc<Mutex<ActiveConfig>>,
+    pub estimates: Arc<Mutex<Option<Recent>>>,
     pub utilisation: Arc<Mutex<Samples>>,
     pub overview: Arc<Mutex<CachedOverview>>,
     pub last_week: LastWeek,
@@ -32,6 +34,7 @@ impl Daemon {
             engine,
             front_ends: Arc::new(front_ends),
             config: Arc::new(Mutex::new(config)),
+            estimates: Arc::default(),
             utilisation: Arc::default(),
             overview: Arc::default(),
             last_week: LastWeek::default(),

@@ -1,6 +1,7 @@
 //! The list of jobs: the store's rows, with what only the running daemon knows of the live ones.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hostler_api::{self as api, JobFilter, MOST_JOBS_LISTED, output_path};
@@ -13,6 +14,7 @@ use hostler_engine::runtime::off_thread;
 use hostler_engine::store::{FoundJob, JobOrigin, JobQuery};
 
 use crate::daemon::Daemon;
+use crate::recent_estimates::Estimates;
 use crate::views;
 
 /// An array repeats its command for each job. Beyond this many bytes, commands and paths are left out.
@@ -23,8 +25,7 @@ struct Live {
     leases: BTreeMap<LeaseId, api::Lease>,
     /// By submission: why its jobs have no lease yet.
     backlog: BTreeMap<JobId, String>,
-    /// By waiting lease, and by job for those that have no lease yet.
-    estimates: BTreeMap<JobId, Estimate>,
+    estimates: Arc<Estimates>,
 }
 
 pub async fn list(
@@ -86,7 +87,7 @@ impl Live {
         Self {
             leases: leases.into_iter().map(|lease| (lease.id, lease)).collect(),
             backlog: batch.backlog(&state).into_iter().map(|it| (it.id, it.reason)).collect(),
-            estimates: state.estimates(&batch.later(&state)),
+            estimates: views::estimates(daemon, &state),
         }
     }
 }
@@ -176,13 +177,13 @@ fn add_live(job: &mut api::Job, live: &Live) {
         (JobState::Held, _) => job.no_estimate = Some("it is held".into()),
         (JobState::Waiting, Some(lease)) if lease.state == LeaseState::Waiting => {
             job.reason.clone_from(&lease.reason);
-            add_estimate(job, live.estimates.get(&lease.id));
+            add_estimate(job, live.estimates.starts.get(&lease.id));
         }
         (JobState::Waiting, Some(lease)) => {
             job.reason = "it has its devices, and is about to start".into();
             job.estimated_start = lease.granted;
         }
-        (JobState::Waiting, None) => add_estimate(job, live.estimates.get(&job.id)),
+        (JobState::Waiting, None) => add_estimate(job, live.estimates.starts.get(&job.id)),
         (_, Some(lease)) => {
             job.reason.clone_from(&lease.reason);
             let sum = |seconds: fn(&api::DeviceUse) -> f64| lease.usage.iter().map(seconds).sum();
@@ -191,6 +192,6 @@ fn add_live(job: &mut api::Job, live: &Live) {
             job.utilisation = (measured > 0.0).then(|| used / measured);
             job.peak_memory = lease.usage.iter().filter_map(|it| it.peak_memory).max();
         }
-        (_, None) => job.reason = "its process has just ended".into(),
+        (_, None) => job.reason = "its process has ended, and its runner has yet to say how".into(),
     }
 }

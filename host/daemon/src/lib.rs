@@ -11,6 +11,7 @@ mod jobs;
 mod metrics;
 mod notify;
 mod own_files;
+mod recent_estimates;
 mod reload;
 mod socket;
 mod start;

@@ -76,7 +76,10 @@ fn job_that_succeeds_while_the_daemon_is_down_is_not_run_again_after_a_reboot() 
         let saved = "sh -c 'test -s homes/*/hostler/runners/*/exits'";
         until("the exit is saved", || Ran::of(&mut rig.shell(None, saved)).code == Some(0));
         signal(runner, Signal::KILL);
-        rig.reboot().start().hostler(&format!("wait {array}")).succeeded();
+        rig.reboot().start();
+        // This outlasts the time in which a runner that outlived the daemon would have called.
+        assert_eq!(rig.http("GET", "/v1/jobs/2/progress?timeout_ms=11000", "").1["ended"], false);
+        rig.hostler(&format!("wait {array}")).succeeded();
         assert_eq!(rig.lines_of("started", 3), ["1.1", "2.1", "3.1"]);
     });
 }

@@ -64,13 +64,20 @@ pub async fn resolve_all(client: &mut Client, jobs: &[JobRef]) -> anyhow::Result
             }
             Part::Indexes(array, indexes) => (*array, indexes.clone()),
         };
-        let array_index = if missing.len() == 1 { missing.first().copied() } else { None };
-        let filter = JobFilter { id: Some(array), array_index, ..JobFilter::default() };
-        let jobs = client.jobs(&filter).await?.into_iter().filter(|job| job.array == Some(array));
-        let named = jobs.filter(|job| job.array_index.is_some_and(|index| missing.remove(&index)));
-        ids.extend(named.map(|job| job.id));
-        if let Some(index) = missing.first() {
-            bail!("there is no array {array} with the index {index}");
+        if missing.len() > 1 {
+            let filter = JobFilter { id: Some(array), ..JobFilter::default() };
+            let jobs = client.jobs(&filter).await?.into_iter().filter(|it| it.array == Some(array));
+            let named = jobs.filter(|job| job.array_index.is_some_and(|it| missing.remove(&it)));
+            ids.extend(named.map(|job| job.id));
+        }
+        // One list may not hold all of a large array.
+        for index in missing {
+            let filter =
+                JobFilter { id: Some(array), array_index: Some(index), ..JobFilter::default() };
+            match client.jobs(&filter).await?.pop().filter(|job| job.array == Some(array)) {
+                Some(job) => ids.push(job.id),
+                None => bail!("there is no array {array} with the index {index}"),
+            }
         }
     }
     Ok(ids)

@@ -93,7 +93,7 @@ pub async fn submit(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
         output: new.output.clone(),
         bind_cpus: flags.bind_cpus,
         notify: flags.notify.notifier()?,
-        settings: Settings::of_this_process(folder),
+        settings: Settings::of_this_process(folder, &socket.path()),
     };
     spooled.check_lines()?;
     let spool = Spool::for_this_process(&socket.path())?;

@@ -64,7 +64,15 @@ impl Source {
         let config = serde_path_to_error::deserialize(toml::Deserializer::from(document));
         let mut config: Config = config.map_err(|error| {
             let (key, cause) = (error.path(), error.inner());
-            self.error(cause.span(), printable(&format!("{key}: {}", cause.message())))
+            let mut message = cause.message().to_owned();
+            // Every user sees why a file was refused, and these settings may hold a token.
+            if key.to_string().starts_with("notify.")
+                && let Some((kind, rest)) = message.split_once(" \"")
+                && let Some((_, expected)) = rest.rsplit_once("\",")
+            {
+                message = format!("{kind},{expected}");
+            }
+            self.error(cause.span(), printable(&format!("{key}: {message}")))
         })?;
         config.check().map_err(|invalid| self.locate(invalid))?;
         let path = std::path::absolute(&self.path).map_err(Error::file("use", &self.path))?;

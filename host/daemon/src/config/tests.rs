@@ -101,6 +101,7 @@ fn mistake_in_a_target_is_named_and_never_shows_its_url() {
         ("notify.a = { url = 'https://a/secret', retry = '0s' }", "notify.a.retry: it must be"),
         ("notify.'https://a/secret'.program = 'p'", "a name has 1 to 64"),
         ("notify.a.program = '~/p'", "notify.a.program: only a shell"),
+        ("notify.a = { program = 'p', environment = 'A=secret' }", "string, expected a map"),
         ("[notify.a]", "with `url`, `url-file` or `program`"),
     ] {
         let message = error_of(text);

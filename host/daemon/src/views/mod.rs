@@ -11,7 +11,7 @@ mod queues;
 mod status;
 
 pub use devices::{booked, card, devices, states};
-pub use estimates::{add_estimate, add_estimates, shown as shown_estimate};
+pub use estimates::{add_estimate, add_estimates, current as estimates, shown as shown_estimate};
 pub use fence::fence;
 pub use leases::{baseline, lease, leases, without_estimates};
 pub use overview::{overview, topology, waiters};

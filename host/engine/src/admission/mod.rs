@@ -127,8 +127,8 @@ pub async fn submit(
     joined.map(|()| id).or_else(|refusal| lease_with_key(&engine.state()).ok_or(refusal))
 }
 
-/// Makes the caller the job of a lease that has no process yet, or of a new one on a reservation,
-/// which gets this name and command line.
+/// Makes the caller the job of a lease that has no process yet, or of a new one on a reservation.
+/// A lease without a name gets this name and command line.
 pub async fn enter(
     engine: &Arc<Engine>,
     account: &Account,
@@ -138,8 +138,9 @@ pub async fn enter(
 ) -> Result<LeaseId, Refusal> {
     name.as_deref().map(spec::check_job_name).transpose()?;
     let caller = identify(engine, socket).await?;
+    let command = shortened_command(command);
     let inner = {
-        let state = engine.state();
+        let mut state = engine.state();
         let reserved = state.lease(id)?.is_reservation();
         let is_caller = |&id: &LeaseId| {
             state.isolation.job(id).is_some_and(|job| job.record().process == caller.process().id())
@@ -157,6 +158,11 @@ pub async fn enter(
             require_room(&state, account)?;
             Some(state.lease_on(id, state.next_id())?.id)
         } else {
+            if name.is_some() && state.lease(id)?.terms.name.is_none() {
+                let mut lease = state.lease(id)?.clone();
+                (lease.terms.name, lease.terms.command) = (name.clone(), command.clone());
+                state.handle(Input::Update(lease, None))?;
+            }
             None
         }
     };
@@ -164,7 +170,7 @@ pub async fn enter(
         // The lease is built again, since the reservation may have ended during the move.
         Some(inner) => {
             let mut lease = Lease { kind: ATTACHED, ..state.lease_on(id, inner)? };
-            (lease.terms.name, lease.terms.command) = (name, shortened_command(command));
+            (lease.terms.name, lease.terms.command) = (name, command);
             Ok(Input::Submit { lease, wait: false })
         }
         None => Ok(Input::Attach(id)),

@@ -77,6 +77,11 @@ impl Batch {
         });
     }
 
+    /// Changes whenever the jobs or their runners do.
+    pub fn revision(&self) -> u64 {
+        self.scheduler().queue.revision
+    }
+
     /// Returns once a job, or every job of an array, has ended.
     pub async fn ended(&self, id: JobId) {
         let mut changes = self.changed.subscribe();
@@ -127,6 +132,7 @@ impl Batch {
         let mut state = self.engine.state();
         let mut scheduler = self.scheduler();
         let answer = change(&mut state, &mut scheduler)?;
+        scheduler.queue.revision += 1;
         // The task's own pass does whatever this one fails to do or leaves.
         drop(scheduler.pass(&mut state));
         self.needs_pass.notify_one();

@@ -54,6 +54,8 @@ pub struct Queue {
     to_review: BTreeSet<JobId>,
     /// How many groups each runner has.
     runners: BTreeMap<RunnerId, usize>,
+    /// Rises with each change.
+    pub revision: u64,
 }
 
 impl Queue {
@@ -111,6 +113,7 @@ impl Queue {
     }
 
     fn index(&mut self, id: JobId) {
+        self.revision += 1;
         let Some(group) = self.groups.get(&id) else { return };
         if !group.ready.is_empty() && group.awaited().next().is_none() {
             self.startable.entry(group.line.clone()).or_default().insert(id);

@@ -223,7 +223,7 @@ impl Scheduler {
             if job.pid != Some(report.pid) {
                 return Ok(());
             }
-            let reason = report.shutdown.then(|| "was ended by a shutdown".into());
+            let reason = report.shutdown.then(|| "was ended by a shutdown or a logout".into());
             let is_stored = reason.is_none() && lease.is_some_and(|it| it.exit == report.exit);
             let job = BatchJob { exit: report.exit, reason, ..job.clone() };
             if is_stored {

@@ -19,7 +19,8 @@ const WAITING_LEASES: usize = 8;
 const LEASED_AT_ONCE: usize = 32;
 /// How long a runner has to report how a job ended.
 const REPORT_TIME: Duration = Duration::from_secs(10);
-/// How long a finished submission waits for a runner to tell its user and remove its file.
+/// How long a runner that is not running has to come back, and to say how a job ended or to close a
+/// finished submission.
 const CLOSING_TIME: Duration = Duration::from_hours(24);
 
 pub struct RunnerProcess {
@@ -199,10 +200,18 @@ impl Scheduler {
                 && job.reason.is_none()
                 && (self.expected.contains(&group.runner)
                     || was_launched && closed.elapsed() < REPORT_TIME);
+            // A runner that has stopped may have saved the exit status, and tells it when it is back.
+            let awaits_runner = job.exit.or(lease.exit).is_none()
+                && matches!(lease.outcome, Some(Outcome::Exited | Outcome::Reboot))
+                && job.reason.is_none()
+                && !job.cancelled
+                && !self.runners.contains_key(&group.runner)
+                && closed.elapsed() < CLOSING_TIME;
             let needs_check =
                 lease.outcome != Some(Outcome::Reboot) && self.checked.is_none_or(|at| at < closed);
             match attempts::state_after(job, &lease) {
                 _ if awaits_report => pending.report = true,
+                _ if awaits_runner => {}
                 JobState::Failed if needs_check => {
                     pending.check = true;
                 }

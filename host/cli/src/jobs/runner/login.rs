@@ -192,6 +192,21 @@ impl Shutdown {
     }
 }
 
+/// Whether systemd is ending this process's unit, and so the jobs in it, as at a shutdown or logout.
+pub fn is_being_stopped() -> bool {
+    if !has_systemd() || Shutdown::default().has_begun() {
+        return has_systemd();
+    }
+    let cgroups = own_cgroups();
+    let Owners { is_in_manager, unit, .. } = Owners::of(systemd_cgroup(&cgroups));
+    let manager = if is_in_manager { "--user" } else { "--system" };
+    match ask("systemctl show --value --property=ActiveState", &[manager, "--", unit]) {
+        Some(state) => state.trim() == "deactivating",
+        // A user's manager stops answering when it is being stopped itself.
+        None => is_in_manager,
+    }
+}
+
 fn has_systemd() -> bool {
     Path::new("/run/systemd/system").exists()
 }

@@ -2,8 +2,12 @@
 //! confinement on to its jobs, so it must have just that of their submitter.
 
 use std::fs;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+
+use hostler_linux::Process;
 
 const NAMESPACES: [&str; 7] = ["cgroup", "ipc", "mnt", "net", "pid", "user", "uts"];
 
@@ -31,7 +35,12 @@ impl Sandbox {
 
 /// Whether this process is confined in a way that an ordinary login is not. Unlike [`Sandbox`],
 /// this means the same after a reboot.
-pub fn is_confined() -> bool {
+pub fn is_confined(socket: &Path) -> bool {
+    // A container has a first process of its own, so it is told by the daemon being outside it.
+    let daemon = UnixStream::connect(socket);
+    if daemon.is_ok_and(|daemon| Process::peer_pid(daemon.as_fd()).is_none()) {
+        return true;
+    }
     // A mount's id belongs to one namespace, and every user may read those of the first process.
     let first_mount = |process| {
         let mounts = fs::read_to_string(format!("/proc/{process}/mountinfo")).ok()?;

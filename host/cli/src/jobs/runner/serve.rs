@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::launch::LAUNCH_WORKER;
 use super::link::Link;
-use super::login::Shutdown;
+use super::login::{Shutdown, is_being_stopped};
 use super::settings::lift_soft_limits;
 use super::spool::Spool;
 use crate::connection::Socket;
@@ -195,11 +195,11 @@ impl Runner {
         });
     }
 
-    /// In a shutdown the jobs get SIGTERM too. One that then exits with 0 has not succeeded.
+    /// When systemd stops the runner, the jobs get SIGTERM too. One that then exits with 0 has not succeeded.
     async fn report_shutdown(&self) -> anyhow::Result<()> {
         let launched = self.launched.take().into_values().filter(|it| it.exit.is_none());
         let exits = Vec::from_iter(launched.map(|it| LaunchExit { shutdown: true, ..it }));
-        if exits.is_empty() || !Shutdown::default().has_begun() {
+        if exits.is_empty() || !is_being_stopped() {
             return Ok(());
         }
         for exits in exits.chunks(REPORTED_AT_ONCE) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::fs::Mode;
@@ -84,7 +84,7 @@ pub fn lift_soft_limits() {
 }
 
 impl Settings {
-    pub fn of_this_process(folder: PathBuf) -> Self {
+    pub fn of_this_process(folder: PathBuf, socket: &Path) -> Self {
         // The mask can be read only by setting it.
         let umask = process::umask(Mode::from_raw_mode(0o077));
         process::umask(umask);
@@ -104,7 +104,7 @@ impl Settings {
             nice,
             gid,
             groups,
-            confined: super::sandbox::is_confined(),
+            confined: super::sandbox::is_confined(socket),
         }
     }
 

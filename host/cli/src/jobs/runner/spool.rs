@@ -23,7 +23,8 @@ use crate::jobs::notify::Notifier;
 
 /// Tells a `hostler submit` inside a submitted job which runner to use.
 pub const RUNNER_VARIABLE: &str = "HOSTLER_RUNNER";
-const OPERATORS: [&str; 10] = [">", ">>", "2>", "2>&1", "&>", "<", "|", "&&", "||", ";"];
+/// How the words begin that a shell would not pass on as arguments.
+const OPERATORS: [&str; 7] = [">", "1>", "2>", "<", "|", "&", ";"];
 const EXITS: &str = "exits";
 const JOBS: &str = "jobs";
 /// A file that the daemon does not know after this long never reached it.
@@ -62,14 +63,16 @@ impl Spooled {
     pub fn check_lines(&self) -> anyhow::Result<()> {
         for (&number, line) in &self.lines {
             let words = self.command_of(Some(number))?;
-            if line.ends_with('&') && !line.ends_with("\\&") {
+            let without_comment = line.rsplit_once(" #").map_or("", |(code, _)| code.trim_end());
+            let is_last_word = |code: &str| code.ends_with('&') && shlex::split(code).is_some();
+            if is_last_word(line) && !line.ends_with("\\&") || is_last_word(without_comment) {
                 bail!("line {number} ends with &, so its job would end at once; remove the &");
             }
             let is_unquoted =
                 |it: &&str| words[self.command.len()..].iter().any(|word| word == *it);
-            let operator =
-                line.split_whitespace().filter(|it| OPERATORS.contains(it)).find(is_unquoted);
-            if let Some(operator) = operator {
+            let is_operator = |word: &&str| OPERATORS.iter().any(|it| word.starts_with(it));
+            let operator = line.split_whitespace().filter(is_operator).find(is_unquoted);
+            if let Some(operator) = operator.filter(|_| !self.command.is_empty()) {
                 bail!(
                     "line {number} has {operator}, which would be one more argument; to have a shell \
                      read the lines, put the whole command on each and give no COMMAND"
@@ -98,7 +101,7 @@ impl Spool {
         let inherited = std::env::var(RUNNER_VARIABLE).ok().and_then(|name| Self::named(&name));
         if let Some(spool) = inherited
             && std::env::var_os("HOSTLER_LEASE").is_some()
-            && spool.settings().is_some_and(|it| it.confined == sandbox::is_confined())
+            && spool.settings().is_some_and(|it| it.confined == sandbox::is_confined(socket))
         {
             return Ok(spool);
         }
@@ -135,7 +138,7 @@ impl Spool {
     /// Whether a runner that this process starts would give the jobs no other sandbox than their
     /// submitter's.
     pub fn suits_this_process(&self, socket: &Path) -> bool {
-        !sandbox::is_confined() && !self.settings().is_some_and(|settings| settings.confined)
+        !sandbox::is_confined(socket) && !self.settings().is_some_and(|settings| settings.confined)
             || Self::for_this_process(socket).is_ok_and(|own| own.folder == self.folder)
     }
 
