@@ -12,8 +12,8 @@ use sha2::{Digest, Sha256};
 use crate::deb;
 use crate::debian;
 
-const PACKAGES: &str = "systemd-sysv,udev,dbus,libpam-systemd,login,passwd,kmod,iproute2,pciutils,\
-                        ibverbs-utils,ibverbs-providers,sqlite3";
+const PACKAGES: &str = "systemd-sysv,udev,dbus,libpam-systemd,polkitd,login,passwd,kmod,iproute2,\
+                        pciutils,ibverbs-utils,ibverbs-providers,sqlite3";
 
 /// The folder of the files that go into the guest.
 pub fn setup() -> PathBuf {

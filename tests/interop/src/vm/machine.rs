@@ -178,6 +178,8 @@ impl Vm {
         drop(self.qemu.terminals[0].type_line("\x03"));
         let script = "dmesg | grep -v -e drm -e systemd | tail -n 15
             journalctl --unit=hostler --output=cat | grep -v 'runs as' | tail -n 25
+            journalctl --output=cat --grep='[Hh]ostler.runner' | tail -n 10
+            tail -n 5 /home/*/.local/state/hostler/runners/*/log 2>/dev/null || true
             for task in $(grep -ls 'State:.D' /proc/*/task/*/status); do
                 echo 'Blocked in the kernel:'; cat ${task%/*}/comm ${task%/*}/stack || true
             done

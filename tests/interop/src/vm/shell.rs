@@ -50,6 +50,13 @@ impl Shell {
 
     /// Logs in at a getty's prompt, so through `login`, PAM and logind.
     pub fn log_in(user: &str, terminal: &Terminal, root: &Terminal) -> Result<Self> {
+        let shell = Self { user: user.into(), terminal: terminal.clone(), root: root.clone() };
+        shell.log_in_again().map(|()| shell)
+    }
+
+    /// Logs the same user in on the same terminal, after `log_out`.
+    pub fn log_in_again(&self) -> Result<()> {
+        let Self { user, terminal, .. } = self;
         // The getty drops what is typed before it is ready, and repeats its prompt for an empty line.
         eventually(|| {
             terminal.type_line("")?;
@@ -62,10 +69,10 @@ impl Shell {
             terminal.type_line("stty -echo -onlcr; PS1= PS2=; echo quiet-$((1 + 1))")?;
             terminal.read_until("quiet-2", Duration::from_secs(3))
         })?;
-        Ok(Self { user: user.into(), terminal: terminal.clone(), root: root.clone() })
+        Ok(())
     }
 
-    pub fn log_out(self) -> Result<()> {
+    pub fn log_out(&self) -> Result<()> {
         self.terminal.type_line("exit")?;
         self.terminal.read_until("login: ", PATIENCE).map(drop)
     }

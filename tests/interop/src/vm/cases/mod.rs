@@ -8,6 +8,7 @@ mod pcie;
 mod rdma;
 mod restarts;
 mod selftest;
+mod submitted;
 
 use anyhow::Result;
 
@@ -20,6 +21,7 @@ pub type Case = fn(&mut Vm, &mut Checks) -> Result<()>;
 pub const CASES: &[(&str, Case)] = &[
     ("reboot", restarts::reboot),
     ("power-cut", restarts::power_cut),
+    ("logout", restarts::logout),
     ("selftest", selftest::passes),
     ("discovery", discovery::first_start),
     ("jobs", isolation::two_users),
@@ -35,7 +37,6 @@ pub const CASES: &[(&str, Case)] = &[
     ("unbind", hotplug::unbind),
     ("unplug", hotplug::unplug),
     ("kill", restarts::kill),
-    ("logout", restarts::logout),
 ];
 
 const FENCE: &str = "[fence]\nmode = 'enforce'";

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use hostler_api::{Health, Lease};
 use hostler_core::Isolation;
 
-use super::FENCE;
+use super::{Case, FENCE, submitted};
 use crate::checks::{Checks, same};
 use crate::vm::cards::{End, GPUS, Severity};
 use crate::vm::machine::Vm;
@@ -71,18 +71,22 @@ pub fn logout(vm: &mut Vm, checks: &mut Checks) -> Result<()> {
     checks.check("at her next login the reservation is open to her, and nothing else", || {
         vm.opens_only(&vm.log_in("alice")?, &[GPUS[1]])
     });
-    Ok(())
+    submitted::logouts(vm, checks)
 }
 
 pub fn reboot(vm: &mut Vm, checks: &mut Checks) -> Result<()> {
-    outlasts(vm, checks, Vm::reboot)
+    submitted::before_reboot(vm, checks)?;
+    outlasts(vm, checks, |vm, checks| {
+        vm.reboot()?;
+        submitted::after_reboot(vm, checks)
+    })
 }
 
 pub fn power_cut(vm: &mut Vm, checks: &mut Checks) -> Result<()> {
-    outlasts(vm, checks, Vm::power_cut)
+    outlasts(vm, checks, |vm, _| vm.power_cut())
 }
 
-fn outlasts(vm: &mut Vm, checks: &mut Checks, restart: fn(&mut Vm) -> Result<()>) -> Result<()> {
+fn outlasts(vm: &mut Vm, checks: &mut Checks, restart: Case) -> Result<()> {
     let [drained, reserved, failed] = GPUS;
     vm.configure(FENCE)?;
     let alice = vm.log_in("alice")?;
@@ -98,7 +102,7 @@ fn outlasts(vm: &mut Vm, checks: &mut Checks, restart: fn(&mut Vm) -> Result<()>
     let before: Lease = serde_json::from_str(&before)?;
     vm.sh(&format!("hostler drain {} --note 'loud fan'", drained.address()))?;
 
-    restart(vm)?;
+    restart(vm, checks)?;
     ensure!(vm.sh("cat /proc/sys/kernel/random/boot_id")? != boot, "it is the same boot");
     checks.check("the drain is kept with its note, and the card is refused", || {
         let drain = vm.device(drained)?.drain.context("the card is not drained")?;

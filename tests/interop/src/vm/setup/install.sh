@@ -24,7 +24,14 @@ for user in alice bob; do
     passwd --delete "$user"
     touch "/home/$user/.hushlogin"
 done
-install job nodes-of /usr/local/bin
+# By default polkit lets every user turn on their own lingering.
+cat >/etc/polkit-1/rules.d/10-linger.rules <<'END'
+polkit.addRule(function (action, subject) {
+    if (action.id == "org.freedesktop.login1.set-self-linger" && subject.user == "bob")
+        return polkit.Result.NO;
+});
+END
+install job nodes-of slow-to-end task /usr/local/bin
 echo guest >/etc/hostname
 
 printf '%s\n' vfio_pci vfio_iommu_type1 >/etc/modules-load.d/vfio.conf
