@@ -148,6 +148,9 @@ fn dependency_that_can_never_be_met_cancels_the_job_and_those_after_it() {
         rig.hostler(&format!("wait {anyway} {last}")).succeeded();
         assert!(rig.job_in(second, Cancelled).reason.ends_with("job 2 failed"));
         assert!(rig.job_in(third, Cancelled).reason.ends_with("job 3 was cancelled"));
+        let array = rig.batch("--gpus 1 --array 3-4 -- sh -c '[ $HOSTLER_ARRAY_INDEX = 3 ]'");
+        let after = rig.batch(&format!("--gpus 1 --after {array} -- touch ran"));
+        assert!(rig.job_in(after, Cancelled).reason.ends_with(&format!("job {array}_4 failed")));
         assert!(!rig.path("ran").exists());
     });
 }

@@ -1,7 +1,7 @@
 //! A job as its user sees it: what it is called, and how it ended.
 
 use crate::words::words;
-use crate::{Exit, Lease, LeaseId, LeaseState, Outcome, printable};
+use crate::{Ending, Exit, Lease, LeaseId, LeaseState, Outcome, printable};
 
 /// Jobs and leases draw on one series of ids. A job has the id of its first lease.
 pub type JobId = LeaseId;
@@ -76,6 +76,16 @@ impl JobState {
             LeaseState::Waiting | LeaseState::Preparing => Self::Waiting,
             LeaseState::Releasing if !lease.was_usable() => Self::Waiting,
             LeaseState::Active | LeaseState::Releasing => Self::Running,
+        }
+    }
+}
+
+impl Ending {
+    /// How a job with this ending ended, as a sentence. Of a release, only who asked for it matters.
+    pub fn of_job(&self) -> String {
+        match (self.outcome, &self.detail) {
+            (Outcome::Released, Some(cause)) => cause.clone(),
+            _ => format!("it {self}"),
         }
     }
 }

@@ -112,7 +112,7 @@ fn view(found: FoundJob, live: &Live, simulated: bool) -> Option<api::Job> {
         user: terms.user.name.clone(),
         uid: terms.user.uid,
         state,
-        reason: format!("it {}", terms.ending()),
+        reason: terms.ending().of_job(),
         exit_code: None,
         signal: None,
         command: Some(terms.terms.command.clone()).filter(|words| !words.is_empty()),

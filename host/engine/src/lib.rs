@@ -17,6 +17,7 @@ pub mod error;
 mod executor;
 pub mod files;
 pub mod hardware;
+mod holder_search;
 pub mod isolation;
 mod journal;
 mod lease_folders;

@@ -80,6 +80,7 @@ fn submitted_jobs_without_a_lease_count_wherever_waiters_do() {
         assert_eq!(rig.status().queues[0].accounts[0].waiting, 21);
         rig.scrape().has(&[("leases state=waiting", 21.0), ("queue_wanted_devices", 81.0)]);
         assert_eq!(rig.http("GET", "/v1/queues", "").1[0]["accounts"][0]["waiting"], 21);
-        behind.await_stderr("; it should start in 11h ");
+        let said = behind.await_stderr("; it should start in ");
+        assert!(said.ends_with(&humantime::format_rfc3339_seconds(turn).to_string()), "{said}");
     });
 }

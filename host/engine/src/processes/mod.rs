@@ -1,7 +1,6 @@
 //! Finds the processes on a device and their leases, waits for them, and writes to them.
 
 pub mod compute_query;
-pub mod holder_search;
 pub mod outsiders;
 pub mod owners;
 pub mod stderr;

@@ -94,8 +94,9 @@ impl Store {
         })
     }
 
-    /// This job if it has ended without succeeding, or a job of this array that has.
-    pub fn first_failure(&self, job: JobId) -> Result<Option<(JobId, JobState)>, Error> {
+    /// The state of this job if it has ended without succeeding, or else the index and the state of
+    /// a job of this array that has.
+    pub fn first_failure(&self, job: JobId) -> Result<Option<(Option<u32>, JobState)>, Error> {
         self.attempt("read", |db| {
             let failed =
                 "SELECT * FROM batch_jobs WHERE ended IS NOT NULL AND state != 'succeeded'";
@@ -104,10 +105,10 @@ impl Store {
             if let Some(it) =
                 db.prepare_cached(&sql)?.query_row([key(job)], read_batch_job).optional()?
             {
-                return Ok(Some((it.id, it.state)));
+                return Ok(Some((it.array_index.filter(|_| it.id != job), it.state)));
             }
             let state = lease_job_state(db, job)?;
-            Ok(state.filter(|&it| it.is_over() && it != JobState::Succeeded).map(|it| (job, it)))
+            Ok(state.filter(|&it| it.is_over() && it != JobState::Succeeded).map(|it| (None, it)))
         })
     }
 

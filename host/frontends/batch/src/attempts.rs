@@ -60,7 +60,8 @@ pub fn after_attempt(
             ..BatchJob::new(job.id, job.submission, job.array_index, JobState::Waiting)
         };
     }
-    BatchJob { state, exit, reason: Some(format!("it {how}")), ended: Some(now), ..job.clone() }
+    let reason = if state == JobState::Cancelled { ending.of_job() } else { format!("it {how}") };
+    BatchJob { state, exit, reason: Some(reason), ended: Some(now), ..job.clone() }
 }
 
 /// Whether a lease ended for a reason that would probably end the job's next lease too. That is
@@ -91,12 +92,11 @@ pub fn after_no_attempt(
         let keeps_id = lease.grant.is_none() && ending.outcome != Outcome::Reboot;
         return BatchJob { lease: keeps_id.then_some(lease.id), ..job.clone() };
     };
-    let reason = match &ending.detail {
-        Some(detail) if state == JobState::Cancelled => detail.clone(),
-        _ if ending.outcome == Outcome::Expired => {
+    let reason = match ending.outcome {
+        Outcome::Expired if state == JobState::Failed => {
             "it could not start, because its folder or its output file does not answer".into()
         }
-        _ => format!("it {ending}"),
+        _ => ending.of_job(),
     };
     BatchJob { state, reason: Some(reason), ended: Some(now), ..job.clone() }
 }

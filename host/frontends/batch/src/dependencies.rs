@@ -48,7 +48,7 @@ pub fn review(queue: &mut Queue, state: &mut NodeState, awaited: JobId) -> Resul
 
 /// Says why a job or an array will never succeed, if that is certain.
 fn failure(state: &NodeState, id: JobId) -> Result<Option<String>, Refusal> {
-    let Some((failed, job_state)) = state.read(|store| store.first_failure(id))? else {
+    let Some((index, job_state)) = state.read(|store| store.first_failure(id))? else {
         let is_known = state.read(|store| store.has_job(id))?;
         return Ok((!is_known).then(|| format!("job {id} is no longer known")));
     };
@@ -58,8 +58,8 @@ fn failure(state: &NodeState, id: JobId) -> Result<Option<String>, Refusal> {
         JobState::Ended => "ended with an unknown exit status",
         _ => "failed",
     };
-    let array = if failed == id { String::new() } else { format!(" of array {id}") };
-    Ok(Some(format!("job {failed}{array} {how}")))
+    let index = index.map(|index| format!("_{index}")).unwrap_or_default();
+    Ok(Some(format!("job {id}{index} {how}")))
 }
 
 /// For a job that has no lease.
