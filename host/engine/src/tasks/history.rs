@@ -30,7 +30,9 @@ pub async fn prune(engine: Arc<Engine>) {
         let prune_batch = || {
             let state = engine.state();
             let (store, keep) = (state.journal.store(), state.settings.history.keep);
-            Ok::<_, store::Error>(store.drop_old_leases(keep, now)? || store.drop_old_submissions()?)
+            Ok::<_, store::Error>(
+                store.drop_old_leases(keep, now)? || store.drop_old_submissions()?,
+            )
         };
         while prune_batch().map_err(failed).unwrap_or(false) {
             sleep(PAUSE_BETWEEN_BATCHES).await;

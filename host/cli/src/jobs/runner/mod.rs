@@ -3,10 +3,14 @@
 mod launch;
 mod link;
 mod login;
+mod place;
 mod sandbox;
 mod serve;
 mod settings;
+mod shutdown;
 mod spool;
+mod systemd;
+mod unit;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -144,7 +148,7 @@ fn spawn(spool: &Spool, words: &[OsString]) -> anyhow::Result<()> {
     let start_of_log = log.seek(std::io::SeekFrom::End(0))?;
     let mut command = Command::new(&words[0]);
     // The runner outlives this submission, and must not pass its secrets on to later ones.
-    command.args(&words[1..]).current_dir("/").env_clear().envs([login::runtime_folder()]);
+    command.args(&words[1..]).current_dir("/").env_clear().envs([systemd::runtime_folder()]);
     command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log.try_clone()?);
     let mut runner = command.spawn().context("cannot start your runner")?;

@@ -17,8 +17,8 @@ use tokio::time::{sleep, timeout};
 
 use super::launch::LAUNCH_WORKER;
 use super::link::Link;
-use super::login::{Shutdown, is_being_stopped};
 use super::settings::lift_soft_limits;
+use super::shutdown::{Shutdown, is_being_stopped};
 use super::spool::Spool;
 use crate::connection::Socket;
 use crate::jobs::notify::{self, Notice};

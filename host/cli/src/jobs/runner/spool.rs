@@ -16,7 +16,7 @@ use hostler_api::LaunchExit;
 use hostler_api::paths::DefaultPaths;
 use serde::{Deserialize, Serialize};
 
-use super::login::Place;
+use super::place::Place;
 use super::sandbox::{self, Sandbox};
 use super::settings::{Fixed, Settings};
 use crate::jobs::notify::Notifier;

@@ -81,11 +81,14 @@ pub fn logouts(vm: &Vm, checks: &mut Checks) -> Result<()> {
         says(&bob.sh(&submit("killed", one, ""))?, &warning)?;
         says(&bob.sh(&submit("left", one, ""))?, &warning)
     });
-    checks.check("the logout fails his running job even with code 0, and the other still waits", || {
-        wait_for_starts(vm, "bob", &["killed 1 bob"])?;
-        log_out(vm, &bob, "gone")?;
-        wait_for_jobs(vm, &[("killed", Failed, 1), ("left", Waiting, 0)])
-    });
+    checks.check(
+        "the logout fails his running job even with code 0, and the other still waits",
+        || {
+            wait_for_starts(vm, "bob", &["killed 1 bob"])?;
+            log_out(vm, &bob, "gone")?;
+            wait_for_jobs(vm, &[("killed", Failed, 1), ("left", Waiting, 0)])
+        },
+    );
 
     bob.log_in_again()?;
     checks.check(
