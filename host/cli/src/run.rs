@@ -16,7 +16,7 @@ use crate::command::{
     CannotRun, Environment, require_one_word, require_program, set_variables, shown_command,
 };
 use crate::connection::{RetryingClient, SOCKET_VARIABLE, Socket};
-use crate::jobs::name;
+use crate::jobs::JobFlags;
 use crate::jobs::notify::{self, Watcher};
 use crate::output::note;
 use crate::waiting::{self, until_granted};
@@ -34,13 +34,7 @@ pub struct Flags {
     #[command(flatten)]
     request: request::Flags,
     #[command(flatten)]
-    name: name::Flags,
-    /// End the job this long after it starts, like 2h or 1:30:00 [default: the queue's limit]
-    #[arg(long, value_name = "DURATION", value_parser = hostler_core::duration::parse)]
-    time: Option<Duration>,
-    /// Bind the job to the CPUs near its devices
-    #[arg(long)]
-    bind_cpus: bool,
+    job: JobFlags,
     /// Run on the devices of this reservation, or of this lease that was made through the API
     #[arg(long, value_name = "LEASE", value_parser = request::id, group = request::REQUIRED_GROUP)]
     #[arg(conflicts_with_all = [request::ALL_GROUP, "time", "wait", "no_wait"])]
@@ -81,10 +75,10 @@ async fn try_acquire(
     flags: &Flags,
     watcher: Option<Watcher>,
 ) -> anyhow::Result<Environment> {
-    let (name, command) = (Some(flags.name.name_of(&flags.command)), shown_command(&flags.command));
+    let (name, command) = (Some(flags.job.name_of(&flags.command)), shown_command(&flags.command));
     let entry = Entry { name: name.clone(), command: command.clone() };
     let request =
-        NewLease { name, command, ..flags.waiting.request(flags.request.spec()?, flags.time) };
+        NewLease { name, command, ..flags.waiting.request(flags.request.spec()?, flags.job.time) };
     let lease = match flags.lease {
         Some(id) => daemon.send(async |client| client.enter(LeaseId(id), &entry).await).await?,
         None => daemon.send(async |client| client.lease(&request).await).await?,
@@ -105,11 +99,11 @@ async fn try_acquire(
     }
     let limit = lease.time_ms.map(Duration::from_millis);
     if let Some(limit) = limit
-        && (Some(limit) != flags.time || flags.verbose)
+        && (Some(limit) != flags.job.time || flags.verbose)
     {
         note(format!("lease {} ends after {}", lease.id, span(limit)));
     }
-    if flags.bind_cpus && !lease.devices.is_empty() {
+    if flags.job.bind_cpus && !lease.devices.is_empty() {
         cpus::bind(&lease.cpus)?;
     }
     let devices = and_list(&lease.devices);

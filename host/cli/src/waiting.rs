@@ -128,6 +128,10 @@ pub fn print_warnings(lease: &Lease) {
         note("this node is simulated");
     }
     lease.warnings.iter().for_each(note);
+    warn_of_denied_node(lease);
+}
+
+pub fn warn_of_denied_node(lease: &Lease) {
     if let Some(node) =
         lease.nodes.iter().find(|node| access(*node, Access::READ_OK) == Err(Errno::PERM))
     {

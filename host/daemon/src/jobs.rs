@@ -96,7 +96,8 @@ fn view(found: FoundJob, live: &Live, simulated: bool) -> Option<api::Job> {
     let FoundJob { id, state, created, started, ended, origin, lease, utilisation, peak_memory } =
         found;
     let draft;
-    let terms: &Lease = match (&lease, &origin) {
+    // A job that has no lease is described by the lease that it would get.
+    let source: &Lease = match (&lease, &origin) {
         (Some(lease), _) => lease,
         (None, JobOrigin::Batch { submission, .. }) => {
             draft = submission.lease(id, id, created);
@@ -104,28 +105,28 @@ fn view(found: FoundJob, live: &Live, simulated: bool) -> Option<api::Job> {
         }
         (None, JobOrigin::Lease) => return None,
     };
-    let held = if started.is_some() { terms.devices() } else { &[] };
-    let workload = terms.terms.workload.as_ref().map(ToString::to_string);
+    let held = if started.is_some() { source.devices() } else { &[] };
+    let workload = source.terms.workload.as_ref().map(ToString::to_string);
     let mut job = api::Job {
         id,
-        name: terms.terms.name.clone().or(workload).unwrap_or_default(),
-        user: terms.user.name.clone(),
-        uid: terms.user.uid,
+        name: source.terms.name.clone().or(workload).unwrap_or_default(),
+        user: source.user.name.clone(),
+        uid: source.user.uid,
         state,
-        reason: terms.ending().of_job(),
+        reason: source.ending().of_job(),
         exit_code: None,
         signal: None,
-        command: Some(terms.terms.command.clone()).filter(|words| !words.is_empty()),
+        command: Some(source.terms.command.clone()).filter(|words| !words.is_empty()),
         output: None,
         batch: false,
         array: None,
         array_index: None,
         attempts: started.is_some().into(),
         lease: lease.as_ref().map(|lease| lease.id),
-        within: terms.within,
-        queue: terms.terms.queue.clone(),
-        request: terms.request.clone(),
-        time_ms: terms.terms.time.map(|time| time.as_millis() as u64),
+        within: source.within,
+        queue: source.terms.queue.clone(),
+        request: source.request.clone(),
+        time_ms: source.terms.time.map(|time| time.as_millis() as u64),
         devices: held.iter().map(|held| held.id.clone()).collect(),
         created,
         started,
@@ -136,7 +137,7 @@ fn view(found: FoundJob, live: &Live, simulated: bool) -> Option<api::Job> {
         peak_memory,
         simulated,
     };
-    let mut exit = if started.is_some() { terms.exit } else { None };
+    let mut exit = if started.is_some() { source.exit } else { None };
     let mut last_attempt = None;
     if let JobOrigin::Batch { submission, job: row, line } = origin {
         let plan = &submission.plan;

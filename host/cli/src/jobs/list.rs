@@ -17,8 +17,10 @@ use crate::{describe, usage, waiting};
 const RECENT: Duration = Duration::from_hours(7 * 24);
 /// How many lines of jobs that have ended the table shows, unless the flags select them.
 const MOST_ENDED_LINES: usize = 30;
-/// How many like jobs keep a line each, if a user would want to see each and if not.
-const MOST_APART: [usize; 2] = [16, 3];
+/// Up to this many jobs of one sweep get a line each, if they differ in their devices or results.
+const MOST_LISTED_SINGLY: usize = 16;
+/// The same for jobs whose lines would all say the same, such as waiting ones.
+const MOST_REPEATED: usize = 3;
 
 #[derive(Args)]
 pub struct Flags {
@@ -139,12 +141,12 @@ fn grouped(jobs: &[Job]) -> Vec<Vec<&Job>> {
         groups.entry(key).or_default().push(job);
     }
     let lines = groups.into_values().flat_map(|group| {
-        let is_dull = match group[0].state {
+        let are_alike = match group[0].state {
             JobState::Waiting | JobState::Held | JobState::Cancelled => true,
             JobState::Succeeded => group[0].array.is_some(),
             _ => false,
         };
-        let stays_apart = group.len() <= MOST_APART[usize::from(is_dull)];
+        let stays_apart = group.len() <= if are_alike { MOST_REPEATED } else { MOST_LISTED_SINGLY };
         if stays_apart { group.into_iter().map(|job| vec![job]).collect() } else { vec![group] }
     });
     lines.collect()

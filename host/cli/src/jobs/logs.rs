@@ -10,8 +10,8 @@ use clap::Args;
 use hostler_api::{Job, JobFilter};
 use rustix::fs::OFlags;
 
-use super::reference::{JobRef, resolve_all};
-use super::{notify, runner, words};
+use super::reference::{JobRef, find, resolve_all};
+use super::{runner, words};
 use crate::connection::{RetryingClient, Socket};
 use crate::output::{self, note};
 
@@ -36,7 +36,9 @@ pub async fn logs(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     let Some(first) = jobs.first() else { bail!("there is no job {id}") };
     match first {
         Job { batch: false, .. } => {
-            bail!("job {id} was not submitted, so its output went wherever its caller sent it")
+            bail!(
+                "job {id} was not submitted with `hostler submit`, so Hostler has not kept its output"
+            )
         }
         Job { output: None, user, .. } => {
             bail!("only {user} or an admin may read job {id}'s output")
@@ -80,7 +82,7 @@ pub async fn logs(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
             has_ended = daemon.send(async |it| it.progress(awaited, POLL).await).await?.ended;
         }
         if file.is_none() {
-            let now = daemon.send(async |client| notify::find(client, job.id).await).await?;
+            let now = daemon.send(async |client| find(client, job.id).await).await?;
             match now.filter(|job| job.state.is_over() || job.attempts > 0) {
                 Some(job) if has_one_file => bail!("{}", no_file(&job)),
                 Some(job) => note(no_file(&job)),

@@ -2,9 +2,10 @@
 
 mod array;
 mod control;
+mod flags;
 mod list;
 mod logs;
-pub mod name;
+mod name;
 pub mod notify;
 mod reference;
 mod runner;
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 use control::Action;
+pub use flags::JobFlags;
 pub use runner::{LAUNCH_WORKER, launch};
 
 use crate::connection::Socket;

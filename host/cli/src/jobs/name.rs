@@ -3,22 +3,12 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::Args;
 use hostler_core::{LONGEST_JOB_NAME, is_job_name, printable};
 
 const SCRIPT_ENDINGS: [&str; 12] =
     ["py", "ipynb", "sh", "bash", "r", "jl", "js", "lua", "m", "pl", "rb", "jar"];
 
-#[derive(Args)]
-#[group(skip)]
-pub struct Flags {
-    /// The job's name, which every user can see [default: its program and script, like
-    /// "python train.py"]
-    #[arg(long, value_name = "TEXT", visible_alias = "job-name", value_parser = parse)]
-    name: Option<String>,
-}
-
-fn parse(text: &str) -> Result<String, String> {
+pub fn parse(text: &str) -> Result<String, String> {
     let name = text.trim();
     if !is_job_name(name) {
         return Err(format!("a name is one line of 1 to {LONGEST_JOB_NAME} characters"));
@@ -26,15 +16,9 @@ fn parse(text: &str) -> Result<String, String> {
     Ok(name.into())
 }
 
-impl Flags {
-    pub fn name_of(&self, command: &[OsString]) -> String {
-        self.name.clone().unwrap_or_else(|| default_name(command, Path::is_file))
-    }
-}
-
 /// Arguments can hold secrets, so only the name of a script that exists, or of a Python module, is
 /// taken from them.
-fn default_name(command: &[OsString], is_file: impl Fn(&Path) -> bool) -> String {
+pub fn default_name(command: &[OsString], is_file: impl Fn(&Path) -> bool) -> String {
     let last_part = |word: &OsString| {
         Path::new(word).file_name().unwrap_or(word).to_string_lossy().into_owned()
     };

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
-use hostler_api::{Client, Job, JobFilter, Progress};
+use hostler_api::{Job, Progress};
 use hostler_core::{JobId, JobState, LeaseId, LeaseState, span};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
+use super::reference::find;
 use super::words;
 use crate::connection::{RetryingClient, Socket};
 
@@ -195,10 +196,4 @@ pub async fn watch(socket: &Socket) -> anyhow::Result<()> {
                 .await;
         }
     }
-}
-
-/// Returns `None` for an array.
-pub async fn find(client: &mut Client, id: JobId) -> Result<Option<Job>, hostler_api::Error> {
-    let filter = JobFilter { id: Some(id), limit: Some(1), ..JobFilter::default() };
-    Ok(client.jobs(&filter).await?.pop().filter(|job| job.id == id))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use anyhow::bail;
-use hostler_api::{Client, JobFilter};
+use hostler_api::{Client, Error, Job, JobFilter};
 use hostler_core::{JobId, LeaseId};
 
 use super::array::parse_indexes;
@@ -81,6 +81,17 @@ pub async fn resolve_all(client: &mut Client, jobs: &[JobRef]) -> anyhow::Result
         }
     }
     Ok(ids)
+}
+
+/// The job with this id, or one job of the array with this id.
+pub async fn find_any(client: &mut Client, id: JobId) -> Result<Option<Job>, Error> {
+    let filter = JobFilter { id: Some(id), limit: Some(1), ..JobFilter::default() };
+    Ok(client.jobs(&filter).await?.pop())
+}
+
+/// Returns `None` for an array.
+pub async fn find(client: &mut Client, id: JobId) -> Result<Option<Job>, Error> {
+    Ok(find_any(client, id).await?.filter(|job| job.id == id))
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use hostler_core::span;
 use super::array::{self, Indexes};
 use super::reference::{JobRef, resolve_all};
 use super::runner::{self, Settings, Spool, Spooled};
-use super::{name, notify};
+use super::{JobFlags, notify};
 use crate::command::{require_one_word, require_program, shown_command};
 use crate::connection::{RetryingClient, Socket};
 use crate::output::{self, note};
@@ -31,13 +31,7 @@ pub struct Flags {
     #[command(flatten)]
     request: request::Flags,
     #[command(flatten)]
-    name: name::Flags,
-    /// End each job this long after it starts, like 2h or 1:30:00 [default: the queue's limit]
-    #[arg(long, value_name = "DURATION", value_parser = hostler_core::duration::parse)]
-    time: Option<Duration>,
-    /// Bind the job to the CPUs near its devices
-    #[arg(long)]
-    bind_cpus: bool,
+    job: JobFlags,
     /// Run the command once for each index, which is in HOSTLER_ARRAY_INDEX; 0-99%4 is a hundred
     /// jobs, four at a time
     #[arg(long, value_name = "INDEXES", value_parser = array::parse_indexes)]
@@ -91,7 +85,7 @@ pub async fn submit(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
         lines,
         name: new.name.clone(),
         output: new.output.clone(),
-        bind_cpus: flags.bind_cpus,
+        bind_cpus: flags.job.bind_cpus,
         notify: flags.notify.notifier()?,
         settings: Settings::of_this_process(folder, &socket.path()),
     };
@@ -151,12 +145,12 @@ impl Flags {
             bail!("--array and --max-running give different limits; give only one");
         }
         let name = match &self.lines {
-            Some(file) if self.command.is_empty() => self.name.name_of(&[file.into()]),
-            _ => self.name.name_of(&self.command),
+            Some(file) if self.command.is_empty() => self.job.name_of(&[file.into()]),
+            _ => self.job.name_of(&self.command),
         };
         let usual = if array.is_empty() { "hostler-%j.out" } else { "hostler-%A_%a.out" };
         Ok(NewJobs {
-            time_ms: self.time.map(waiting::millis),
+            time_ms: self.job.time.map(waiting::millis),
             command: shown_command(&self.command),
             lines: lines.values().cloned().collect(),
             output: output_pattern(self.output.as_deref().unwrap_or(usual), &name, folder)?,

@@ -4,15 +4,14 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use hostler_api::JobFilter;
 use hostler_core::span;
 
-use super::reference::{JobRef, resolve_all};
+use super::reference::{JobRef, find_any, resolve_all};
 use super::{runner, words};
 use crate::connection::{RetryingClient, Socket};
 use crate::output::note;
 
-/// How often the user's runners are looked after meanwhile.
+/// How often it checks that the user's runners are still running.
 const POLL: Duration = Duration::from_secs(5);
 /// `EX_TEMPFAIL`, as for a `hostler run` that gives up.
 const TIMED_OUT: u8 = 75;
@@ -57,8 +56,7 @@ pub async fn wait(flags: &Flags, socket: &Socket) -> anyhow::Result<ExitCode> {
             runner::revive_quietly(socket).await;
         };
         if !progress.has_succeeded() {
-            let filter = JobFilter { id: Some(id), limit: Some(1), ..JobFilter::default() };
-            let job = daemon.send(async |client| client.jobs(&filter).await).await?.pop();
+            let job = daemon.send(async |client| find_any(client, id).await).await?;
             let name = job.as_ref().map_or("", |job| &job.name);
             note(words::ending(id, name, &progress, job.as_ref().filter(|job| job.id == id)));
             code = ExitCode::FAILURE;

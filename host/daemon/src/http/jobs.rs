@@ -105,7 +105,8 @@ async fn work(
     JsonBody(request): JsonBody<WorkRequest>,
 ) -> Answer<Work> {
     let batch = &daemon.front_ends.batch;
-    Ok(Json(batch.work(&peer.account, peer.pid, peer.socket, &request).await?))
+    let limit = Duration::from_millis(request.timeout_ms).min(MAX_LONG_POLL);
+    Ok(Json(batch.work(&peer.account, peer.pid, peer.socket, &request, limit).await?))
 }
 
 async fn start(

@@ -36,8 +36,8 @@ pub fn after_attempt(
     fault: Option<String>,
     now: SystemTime,
 ) -> BatchJob {
-    let (state, exit) = (state_after(job, lease), job.exit.or(lease.exit));
-    let ending = as_reported(job, lease).ending();
+    let (state, reported) = (state_after(job, lease), as_reported(job, lease));
+    let (ending, exit) = (reported.ending(), reported.exit);
     // After a reboot the devices' health says nothing about the job.
     let fault = fault.filter(|_| state == JobState::Failed && ending.outcome != Outcome::Reboot);
     let mut how = match &job.reason {

@@ -9,6 +9,7 @@ use crate::queue::Group;
 use crate::scheduler::Scheduler;
 
 impl Batch {
+    /// Oldest first.
     pub fn backlog(&self, state: &NodeState) -> Vec<Backlog> {
         let scheduler = self.scheduler();
         let backlog = |group: &Group| {

@@ -60,8 +60,8 @@ impl Batch {
                 select(state, &scheduler.queue, account, selection)?;
             if let Some(id) = selection.ids.iter().find(|id| leases.contains(id)) {
                 let why = format!(
-                    "job {id} was not submitted, so it cannot be held or resumed; a waiting \
-                     `hostler run` is passed over while Ctrl-Z has stopped it"
+                    "job {id} was not submitted with `hostler submit`, so it cannot be held or \
+                     resumed; to let others pass a waiting `hostler run`, stop it with Ctrl-Z"
                 );
                 return Err(Refusal::new(Code::Conflict, why));
             }

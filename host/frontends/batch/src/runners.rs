@@ -23,7 +23,6 @@ use crate::Batch;
 use crate::queue::{Group, RunnerId};
 use crate::scheduler::{RunnerProcess, Scheduler};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// How many finished submissions a runner deals with at a time.
 const MOST_CLOSING: usize = 64;
 const LONGEST_ERROR: usize = 400;
@@ -35,20 +34,21 @@ impl Batch {
         own.map(|it| Runner { runner: it.1.clone(), pid: scheduler.pid_of(it) }).collect()
     }
 
-    /// Waits until there is work for the calling process, whose pid is `caller`.
+    /// Waits up to `limit` until there is work for the calling process, whose pid is `caller`.
     pub async fn work(
         self: &Arc<Self>,
         account: &Account,
         caller: Option<i32>,
         socket: Arc<OwnedFd>,
         request: &WorkRequest,
+        limit: Duration,
     ) -> Result<Work, Refusal> {
         let runner = (account.user.uid, request.runner.clone());
         let present = self.scheduler().pid_of(&runner);
         if present.is_none() || request.take_over && present != caller {
             self.register(account, socket, runner.clone(), request).await?;
         }
-        let deadline = Instant::now() + Duration::from_millis(request.timeout_ms).min(LONGEST_WAIT);
+        let deadline = Instant::now() + limit;
         let mut changes = self.changed.subscribe();
         loop {
             let work = {

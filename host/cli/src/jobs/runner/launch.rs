@@ -1,5 +1,6 @@
 //! The process that a runner starts for each attempt. It enters the lease and becomes the command.
 
+use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
@@ -57,7 +58,10 @@ fn become_job(socket: &Socket, spool: &Spool, launch: &Launch) -> anyhow::Error 
                 drop(runners_log.map(nix::unistd::dup2_stderr));
                 return refusal;
             }
-            Ok(lease) => exec(socket, spool, launch, &spooled, lease).unwrap_or_else(|error| error),
+            Ok(lease) => {
+                let Err(error) = exec(socket, spool, launch, &spooled, lease);
+                error
+            }
         },
     };
     // This gives `hostler jobs` the cause, which may be that there is no output file.
@@ -65,8 +69,8 @@ fn become_job(socket: &Socket, spool: &Spool, launch: &Launch) -> anyhow::Error 
     error
 }
 
-/// The output is opened before the lease is entered, since the daemon notes then where it can tell
-/// the job why it is being ended.
+/// The output is opened before the lease is entered. At that moment the daemon notes the job's
+/// stderr, where it later writes why the job is being ended.
 fn prepare(spool: &Spool, launch: &Launch) -> anyhow::Result<Spooled> {
     // A job that signals its process group must not reach the runner.
     rustix::process::setsid()?;
@@ -90,20 +94,18 @@ fn redirect_output(path: &Path) -> io::Result<()> {
     Ok(nix::unistd::dup2_stderr(&file)?)
 }
 
-/// Returns only if it fails, with either kind of error.
 fn exec(
     socket: &Socket,
     spool: &Spool,
     launch: &Launch,
     spooled: &Spooled,
     mut lease: Lease,
-) -> anyhow::Result<anyhow::Error> {
+) -> anyhow::Result<Infallible> {
     let environment = lease.environment.take().ok_or_else(|| anyhow!("{}", lease.reason))?;
     if launch.attempt > 1 {
         note(format!("attempt {} of job {}", launch.attempt, launch.job));
     }
-    // `hostler submit` has said whether the node is simulated, and the file is for the job's output.
-    waiting::print_warnings(&Lease { simulated: false, warnings: Vec::new(), ..lease.clone() });
+    waiting::warn_of_denied_node(&lease);
     let differences = spooled.settings.set_scheduling();
     if !differences.is_empty() {
         note(format!(
@@ -130,5 +132,5 @@ fn exec(
         command.env("HOSTLER_ARRAY_INDEX", index.to_string());
     }
     spooled.settings.set_limits().context("cannot set the job's limits")?;
-    Ok(CannotRun { program: words[0].clone(), cause: command.exec() }.into())
+    Err(CannotRun { program: words[0].clone(), cause: command.exec() }.into())
 }

@@ -57,7 +57,7 @@ async fn keep_running(spool: &Spool, socket: &Socket) -> anyhow::Result<Option<i
         if pid.is_some() && threat.is_none() {
             note(
                 "the jobs that start from now on will outlive a logout; any that are running \
-                 already stay where they are, and end with it",
+                 already will still be ended at logout",
             );
         }
     }

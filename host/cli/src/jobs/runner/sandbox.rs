@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use hostler_linux::Process;
 
+use super::systemd::own_cgroups;
+
 const NAMESPACES: [&str; 7] = ["cgroup", "ipc", "mnt", "net", "pid", "user", "uts"];
 
 /// Tells two sandboxes apart, until the next boot.
@@ -36,7 +38,7 @@ impl Sandbox {
 /// Whether this process is confined in a way that an ordinary login is not. Unlike [`Sandbox`],
 /// this means the same after a reboot.
 pub fn is_confined(socket: &Path) -> bool {
-    // A container has a first process of its own, so it is told by the daemon being outside it.
+    // In a container with its own pids, the kernel gives no pid for a daemon that is outside it.
     let daemon = UnixStream::connect(socket);
     if daemon.is_ok_and(|daemon| Process::peer_pid(daemon.as_fd()).is_none()) {
         return true;
@@ -46,7 +48,7 @@ pub fn is_confined(socket: &Path) -> bool {
         let mounts = fs::read_to_string(format!("/proc/{process}/mountinfo")).ok()?;
         Some(mounts.split_once(' ')?.0.to_owned())
     };
-    let cgroups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let cgroups = own_cgroups();
     let cgroup =
         Path::new(cgroups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/"));
     // Every process of the user's is under the limits of these.

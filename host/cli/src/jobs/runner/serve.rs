@@ -21,7 +21,8 @@ use super::settings::lift_soft_limits;
 use super::shutdown::{Shutdown, is_being_stopped};
 use super::spool::Spool;
 use crate::connection::Socket;
-use crate::jobs::notify::{self, Notice};
+use crate::jobs::notify::Notice;
+use crate::jobs::reference::find;
 use crate::output::{self, note};
 use crate::runtime::{block_on, interruption};
 
@@ -256,8 +257,7 @@ impl Runner {
         let notice = match occasion {
             Occasion::Started(launch) => Notice::start(launch.submission, &spooled.name),
             Occasion::Finished(FinishedSubmission { id, progress, .. }) => {
-                let job =
-                    self.daemon().send(async |client| notify::find(client, *id).await).await?;
+                let job = self.daemon().send(async |client| find(client, *id).await).await?;
                 Notice::end(*id, &spooled.name, progress, job.as_ref())
             }
         };

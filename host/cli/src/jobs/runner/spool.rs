@@ -1,6 +1,7 @@
 //! A runner's folder, in which each submission waits as a file that only its user can read.
 //!
-//! The command and its environment never pass through the daemon or its store.
+//! The runner takes the command from this file. The daemon gets a copy of the command line to show,
+//! and never gets the environment.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -23,7 +24,7 @@ use crate::jobs::notify::Notifier;
 
 /// Tells a `hostler submit` inside a submitted job which runner to use.
 pub const RUNNER_VARIABLE: &str = "HOSTLER_RUNNER";
-/// How the words begin that a shell would not pass on as arguments.
+/// A shell takes a word that begins with one of these for an operator, and not for an argument.
 const OPERATORS: [&str; 7] = [">", "1>", "2>", "<", "|", "&", ";"];
 const EXITS: &str = "exits";
 const JOBS: &str = "jobs";
@@ -95,8 +96,7 @@ impl Spool {
     }
 
     /// A user has one runner, unless they submit with other groups or limits, from a sandbox, or to
-    /// another daemon.
-    /// A home folder may be shared by several machines.
+    /// another daemon. The host name counts too, because machines may share a home folder.
     pub fn for_this_process(socket: &Path) -> anyhow::Result<Self> {
         let inherited = std::env::var(RUNNER_VARIABLE).ok().and_then(|name| Self::named(&name));
         if let Some(spool) = inherited

@@ -39,7 +39,7 @@ pub fn overview(daemon: &Daemon, name: String) -> api::Overview {
     };
     let submitted = status.backlog.iter().filter(|it| it.waiting > 0).map(|it| it.created);
     let waiting_since = waiters.iter().map(|it| clock::shown(it.created)).chain(submitted).min();
-    keep_oldest(&mut status.backlog);
+    status.backlog.truncate(MAX_LISTED);
     let advice = status.devices.iter().filter_map(|it| Some((it.id.clone(), it.advice()?)));
     api::Overview {
         time: boot::wall_clock(),
@@ -64,20 +64,15 @@ fn by_position<'a>(state: &NodeState, waiters: &[&'a Lease]) -> Vec<Placed<'a>> 
     queue
 }
 
-fn keep_oldest(backlog: &mut Vec<api::Backlog>) {
-    backlog.sort_by_key(|submission| submission.id);
-    backlog.truncate(MAX_LISTED);
-}
-
 /// A submitted job shares its id with its first lease, which asks for the same.
 fn wants(
     state: &NodeState,
     leases: &[api::Lease],
     backlog: &[api::Backlog],
 ) -> BTreeMap<LeaseId, String> {
-    let submitted = backlog.iter().map(|it| (it.id, &it.request));
-    let all = leases.iter().map(|it| (it.id, &it.request)).chain(submitted);
-    all.map(|(id, request)| (id, state.ledger().inventory().describe(request))).collect()
+    let inventory = state.ledger().inventory();
+    let submitted = backlog.iter().map(|it| (it.id, inventory.describe(&it.request)));
+    leases.iter().map(|it| (it.id, it.wants.clone())).chain(submitted).collect()
 }
 
 pub fn topology(inventory: &Inventory) -> api::Topology {

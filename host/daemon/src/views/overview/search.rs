@@ -7,7 +7,7 @@ use hostler_core::{Inventory, JobId, JobState, Lease, LeaseId, LeaseState, Reque
 use hostler_engine::Engine;
 use hostler_engine::store::{JobOrigin, JobQuery};
 
-use super::{MAX_LISTED, by_position, keep_oldest, wants};
+use super::{MAX_LISTED, by_position, wants};
 use crate::daemon::Daemon;
 use crate::views::{add_estimates, leases};
 
@@ -44,7 +44,7 @@ pub async fn waiters(
         search.finds(has_id, names, &it.queue, &it.request)
     });
     let matches = found.len() + backlog.len();
-    keep_oldest(&mut backlog);
+    backlog.truncate(MAX_LISTED);
     add_estimates(daemon, state, &mut leases, &mut backlog);
     Ok(api::Waiters { wants: wants(state, &leases, &backlog), leases, backlog, matches })
 }
