@@ -101,7 +101,11 @@ pub struct Lease {
     pub blockers: Vec<Blocker>,
     /// What the lease uses of each of its devices.
     pub usage: Vec<DeviceUse>,
+    /// Set while it leaves all its GPUs idle.
     pub idle: Option<Idle>,
+    /// The idle devices that its user has been warned of, whether or not it works on others.
+    #[serde(default)]
+    pub idle_devices: BTreeMap<DeviceId, Idle>,
     /// What its job should be told, such as that nothing is enforced.
     pub warnings: Vec<String>,
     /// The variables to set, which are sent only to the process that will use the active lease.

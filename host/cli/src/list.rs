@@ -70,8 +70,12 @@ pub async fn leases(mut client: Client, flags: LeaseFlags) -> anyhow::Result<()>
         device.map_or_else(|| id.to_string(), |device| device.label.clone())
     };
     let row = |lease: &Lease| {
+        let marked = |id| match lease.idle.is_none() && lease.idle_devices.contains_key(id) {
+            true => format!("{} ({IDLE})", label(id)),
+            false => label(id),
+        };
         let devices = match lease.granted {
-            Some(_) => joined_or_dash(lease.devices.iter().map(label), ", "),
+            Some(_) => joined_or_dash(lease.devices.iter().map(marked), ", "),
             None => format!("wants {}", lease.wants),
         };
         [

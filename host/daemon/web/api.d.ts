@@ -59,6 +59,7 @@ export interface Lease {
   blockers: unknown[];
   usage: { device: string; utilisation?: number; memory?: number; overrun: boolean }[];
   idle: { warned: string; reclaim: string | null } | null;
+  idle_devices: Record<string, { warned: string; reclaim: string | null } | undefined>;
   warnings: string[];
 }
 

@@ -59,6 +59,10 @@ export function concerns(scene) {
     if (lease.idle) {
       const why = `holds ${names(devices)}, ${said("is idle:") || "and uses none"}`;
       all.push({ word: "idle", sign: "z", tone: "warn", subject, why, devices });
+    } else if (Object.keys(lease.idle_devices).length) {
+      const idle = devices.filter((device) => lease.idle_devices[device.id]);
+      const why = `leaves ${said("leaves") || `${names(idle)} idle`}`;
+      all.push({ word: "idle", sign: "z", tone: "warn", subject, why, devices: idle });
     }
     if (lease.usage.some((use) => use.overrun)) {
       const why = `uses ${said("uses") || "more memory than its share"}`;

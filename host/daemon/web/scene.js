@@ -96,7 +96,8 @@ export class Scene {
     if (health === "degraded") add(health, "!", "warn", reason);
     if (health === "unknown") add(health, "?", "warn", reason);
     const holders = this.holders(device);
-    if (holders.length && holders.every((lease) => lease.idle)) add("idle", "z", "warn", null);
+    const idle = holders.every((lease) => lease.idle || lease.idle_devices[device.id]);
+    if (holders.length && idle) add("idle", "z", "warn", null);
     const overruns = holders.flatMap((lease) => lease.usage).filter((use) => use.overrun);
     if (overruns.some((use) => use.device === device.id)) add("overrun", "+", "warn", null);
     const drain = device.drain ?? this.devices.get(device.parent ?? "")?.drain;

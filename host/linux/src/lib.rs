@@ -52,7 +52,7 @@ pub use limits::HiddenLimits;
 pub use orphaned_jobs::OrphanedJob;
 pub use parent_death::end_with_parent;
 pub use pod_filter::deny_to_pod;
-pub use process::{Process, ProcessId, ProcessState, process_state};
+pub use process::{Process, ProcessId, ProcessState, process_group, process_state};
 pub use process_location::{ProcessLocation, locate_processes};
 pub use process_tree::MARK;
 pub use read_lease::ReadLeasedFile;

@@ -138,6 +138,11 @@ pub fn process_state(pid: i32) -> ProcessState {
     if is_running { ProcessState::Running } else { ProcessState::Ending }
 }
 
+/// `None` if the process has ended, or cannot be seen from here.
+pub fn process_group(pid: i32) -> Option<u32> {
+    procfs::process::Process::new(pid).ok()?.stat().ok()?.pgrp.try_into().ok()
+}
+
 fn ended(pidfd: &OwnedFd) -> bool {
     let mut fds = [PollFd::new(pidfd, PollFlags::IN)];
     rustix::io::retry_on_intr(|| poll(&mut fds, Some(&Timespec::default()))).is_ok_and(|n| n > 0)

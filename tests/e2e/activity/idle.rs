@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::fchown;
 use std::time::SystemTime;
 
-use hostler_core::LeaseState;
+use hostler_core::{LeaseId, LeaseState};
 use rustix::process::Signal;
 
 use crate::rig::*;
@@ -119,5 +119,72 @@ fn nic_beside_idle_gpus_does_not_keep_their_lease_from_being_idle() {
         rig.simulate("mixed").configure(QUICK_IDLE).start();
         let job = rig.run("--resource nvidia.com/gpu=1 --resource nic=1");
         rig.lease_when(&job, |lease| lease.idle.is_some());
+    });
+}
+
+#[test]
+fn job_that_uses_one_of_its_gpus_is_flagged_for_the_others_and_goes_on() {
+    on(ANY, |rig| {
+        let job = rig.configure("health.interval = '20ms'").start().run("--device 0,1,2");
+        rig.compute(1, job.pid(), "--utilisation 90%");
+        rig.configure("idle = { window = '400ms', action = 'reclaim', grace = '0s' }")
+            .save_config();
+        let (lease, ids) =
+            (rig.lease_when(&job, |it| it.idle_devices.len() == 2), rig.device_ids());
+        assert!(lease.idle.is_none() && lease.idle_devices.values().all(|it| it.reclaim.is_none()));
+
+        let said = "leaves gpu 0 and gpu 2 idle: under 5% utilisation over 400ms";
+        let status = rig.status_text();
+        let util = |gpu| status.lines().find(|it| it.starts_with(gpu)).unwrap().contains(" idle ");
+        assert_eq!(["gpu 0 ", "gpu 1 ", "gpu 2 "].map(util), [true, false, true], "{status}");
+        assert!(status.contains(said), "{status}");
+        rig.hostler("leases").printed(&[" active ", "gpu 0 (idle), gpu 1, gpu 2 (idle)"]);
+        assert!(rig.hostler("doctor").stdout.contains("lease fewer devices"));
+        rig.scrape().has(&[("lease_device_idle", 2.0), ("lease_idle", 0.0)]);
+        let events = |gpu: usize| rig.hostler(&format!("events --device {}", ids[gpu])).stdout;
+        assert!(events(2).contains(said) && !events(1).contains("idle"));
+
+        rig.compute(2, job.pid(), "--utilisation 10%");
+        rig.until_measured_again(&job);
+        let lease = rig.lease_of(&job.started());
+        assert!(lease.idle_devices.keys().map(|id| id.as_str()).eq([&*ids[0]]));
+    });
+}
+
+#[test]
+fn queues_and_reservations_have_their_own_policies_which_a_reload_changes() {
+    on(ANY, |rig| {
+        rig.configure(QUICK_IDLE).configure("idle.grace = '100ms'");
+        rig.configure("idle.reservations.action = 'reclaim'\nqueues.staff.idle.action = 'none'");
+        rig.configure("queues.slow.idle.window = '1h'").start();
+        let (plain, slow) = (rig.run("--device 0"), rig.run("--device 1 --queue slow"));
+        rig.hostler("reserve --device 2 --queue staff").succeeded();
+        rig.hostler("reserve --device 3").succeeded();
+        assert!(rig.outcome(LeaseId(4)).contains("was reclaimed"));
+        rig.until_measured_again(&plain);
+        let idle = rig.status().leases.into_iter().map(|it| Some(it.idle?.reclaim));
+        assert_eq!(Vec::from_iter(idle), [Some(None), None, Some(None)]);
+
+        rig.configure("queues.default.idle.action = 'reclaim'").save_config();
+        assert!(rig.outcome(LeaseId(1)).contains("was reclaimed"));
+        assert!(rig.hostler("events").stdout.contains("changes queues.default"));
+        assert!(rig.lease_of(&slow.started()).idle.is_none());
+    });
+}
+
+#[test]
+fn override_that_is_wrong_is_refused_by_its_own_name() {
+    on(ANY, |rig| {
+        for (line, why) in [
+            ("queues.a.idle.window = '1ms'", "queues.a.idle.window"),
+            ("idle.reservations.grace = '31d'", "idle.reservations.grace"),
+            ("queues.a.idle.threshold = 5", "is not a percentage"),
+            ("idle.reservations.action = 'end'", "`reclaim`"),
+            ("queues.a.idle.windw = '1h'", "did you mean `window`"),
+            ("queues.a.idle.exempt-users = ['no-such-one']", "there is no user"),
+        ] {
+            rig.put("draft.toml", line, 0o644);
+            rig.hostler("config check draft.toml").failed(1, why);
+        }
     });
 }

@@ -50,6 +50,7 @@ pub fn check(findings: &mut Findings, status: &Status, plugins: &[Plugin]) {
         let remedy = match (lease.usage.iter().any(|it| it.overrun), lease.idle) {
             (true, _) => "ask its user to book more, or set sharing.overrun = \"end\"".into(),
             (_, Some(_)) => format!("ask its user, or end it with `hostler release {}`", lease.id),
+            _ if !lease.idle_devices.is_empty() => "ask its user to lease fewer devices".into(),
             _ => continue,
         };
         let about_it = |it: &&Problem| it.topic == Problem::LEASE_USE && it.lease == Some(lease.id);

@@ -92,7 +92,8 @@ fn row(status: &Status, device: &Device) -> Row {
     };
     let warn_if = |condition: bool| if condition { WARN } else { PLAIN };
     let uses = || leases.iter().flat_map(|lease| &lease.usage).filter(|it| it.device == device.id);
-    let idle = !leases.is_empty() && leases.iter().all(|lease| lease.idle.is_some());
+    let is_idle = |it: &&Lease| it.idle.is_some() || it.idle_devices.contains_key(&device.id);
+    let idle = !leases.is_empty() && leases.iter().all(is_idle);
     let utilisation =
         device.readings.get("utilisation").map(|part| format!("{:.0}%", 100.0 * part));
     let users = list(&mut leases.iter().map(user).chain(occupants));

@@ -97,6 +97,9 @@ pub struct Meter {
     pub latest: LeaseShare,
     pub tally: Tally,
     pub window: Window,
+    /// The process groups of a reservation's processes on the device. A shell gives each command
+    /// a group, which the command's workers share.
+    pub commands: BTreeSet<u32>,
     read_at: Option<Uptime>,
 }
 

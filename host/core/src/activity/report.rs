@@ -25,19 +25,20 @@ pub struct DeviceUse {
     pub used_seconds: f64,
     /// For how long its utilisation was known.
     pub measured_seconds: f64,
+    /// True if the lease's mean utilisation over the idle window is below the threshold.
     pub idle: bool,
     /// True if the lease uses more memory than its share allows.
     pub overrun: bool,
 }
 
-/// A lease that leaves all its devices idle.
+/// A lease that leaves all its devices idle, or one idle device of a lease.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Idle {
-    /// When the lease was found to be idle, which is one idle window after it stopped working.
+    /// When it was found to be idle, which is one idle window after it stopped working.
     #[serde(with = "humantime_serde")]
     #[schemars(with = "Timestamp")]
     pub warned: SystemTime,
-    /// When it will be ended, if it stays idle.
+    /// When it will be reclaimed, if it stays idle.
     #[serde(with = "humantime_serde")]
     #[schemars(with = "Option<Timestamp>")]
     pub reclaim: Option<SystemTime>,

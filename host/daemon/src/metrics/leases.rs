@@ -24,6 +24,11 @@ const HOLDING: [&str; 9] = [
 const GRANTED: Metric<7> =
     gauge("hostler_lease_granted_timestamp_seconds", LEASE, "When a lease got its devices.");
 const IDLE: Metric<7> = gauge("hostler_lease_idle", LEASE, "1 if a lease has been found idle.");
+const DEVICE_IDLE: Metric<9> = gauge(
+    "hostler_lease_device_idle",
+    HOLDING,
+    "1 if a lease has been found to leave a device idle.",
+);
 const HELD: Metric<9> =
     gauge("hostler_lease_held_ratio", HOLDING, "How much of a device a lease holds.");
 const UTILISATION: Metric<9> = gauge(
@@ -77,10 +82,12 @@ fn show_one(samples: &mut SampleSet, state: &NodeState, lease: &Lease) {
     let labels = [id, user, queue, namespace, pod, application, container];
     lease.grant.iter().for_each(|grant| samples.time(&GRANTED, labels, clock::shown(grant.time)));
     samples.flag(&IDLE, labels, state.usage.idle(lease).is_some());
+    let idle = state.usage.idle_devices(lease);
     for (held, usage) in lease.devices().iter().zip(state.usage.of(lease)) {
         let (device, resource) = (held.id.as_str(), &*held.resource);
         let labels = [id, user, queue, namespace, pod, application, container, device, resource];
         samples.set(&HELD, labels, Amount(held.share.into()).devices());
+        samples.flag(&DEVICE_IDLE, labels, idle.contains_key(&held.id));
         samples.set(&UTILISATION, labels, usage.utilisation);
         samples.set(&MEMORY_USED, labels, usage.memory.map(|bytes| bytes as f64));
         samples.set(&MEMORY_BOOKED, labels, held.memory.map(|bytes| bytes as f64));

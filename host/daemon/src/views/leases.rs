@@ -131,6 +131,7 @@ pub(super) fn view(
         blockers: blockers.to_vec(),
         usage: state.usage.of(lease),
         idle: state.usage.idle(lease),
+        idle_devices: state.usage.idle_devices(lease),
         warnings,
         environment: None,
         nodes: Vec::new(),

@@ -17,7 +17,7 @@ impl Settings {
         within(&["health", "interval"], self.health.interval, Duration::from_millis(10), DAY)?;
         within(&["leases", "enter-within"], self.leases.enter_within, least, DAY)?;
         within(&["leases", "kill-after"], self.leases.kill_after, Duration::ZERO, DAY)?;
-        self.idle.check()?;
+        self.check_idle()?;
         within(&["history", "keep"], self.history.keep, Duration::from_secs(1), 36_525 * DAY)?;
         self.check_scheduling()?;
         self.check_pools()?;
@@ -57,7 +57,7 @@ impl Settings {
     pub fn check_accounts(&self) -> Result<(), InvalidSetting> {
         self.check_members()?;
         known_groups(&["admin-group"], self.admin_group.as_slice())?;
-        known_users(&["idle", "exempt-users"], &self.idle.exempt_users)?;
+        self.check_idle_users()?;
         known_users(&["fence", "exempt-users"], &self.fence.exempt_users)
     }
 }

@@ -58,6 +58,7 @@ pub struct QueueConfig {
     max_time: Option<Duration>,
     placement: Option<String>,
     ordering: Option<String>,
+    pub(super) idle: super::IdleOverrides,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use hostler_core::{
     Condition, Device, DeviceId, Event, EventDetails, Health, HealthRecord, Input, Lease, LeaseId,
-    LeaseShare, LeaseState, Occupant, Outcome, Remedy, Report, Verdict, WHOLE,
+    LeaseShare, LeaseState, Now, Occupant, Outcome, Remedy, Report, Verdict, WHOLE,
 };
 use hostler_linux::boot;
 
 use super::NodeState;
 use crate::devices::{Check, CheckTrigger};
+use crate::notice::Notice;
 use crate::store::Store;
 use crate::usage::Response;
 
@@ -17,7 +18,8 @@ use crate::usage::Response;
 pub(crate) struct ProcessSample {
     pub device: DeviceId,
     pub occupants: Vec<Occupant>,
-    pub parts: Vec<(LeaseId, LeaseShare)>,
+    /// Each lease's use of it, and for a reservation the process groups behind that.
+    pub parts: Vec<(LeaseId, LeaseShare, BTreeSet<u32>)>,
 }
 
 impl NodeState {
@@ -103,13 +105,13 @@ impl NodeState {
         for ProcessSample { device, occupants, parts } in samples {
             let Some(device) = inventory.get(&device) else { continue };
             changed |= self.devices.occupants.set(device, occupants, &mut events);
-            for (id, share) in parts {
+            for (id, share, commands) in parts {
                 let ledger = &self.leases.ledger;
                 if measured
                     && let Some(lease) = ledger.get(id)
                     && lease.state() == LeaseState::Active
                 {
-                    let [before, after] = self.usage.record(id, &device.id, share);
+                    let [before, after] = self.usage.record(lease, &device.id, share, commands);
                     self.counters.used(ledger, lease, &device.id, before, after);
                     leases.insert(id);
                 }
@@ -119,11 +121,26 @@ impl NodeState {
             self.journal.announce(&events);
             self.reassess(None);
         }
+        self.judge_use(leases);
+    }
+
+    /// Acts on the leases that use too much of their devices, or too little.
+    fn judge_use(&mut self, leases: BTreeSet<LeaseId>) {
+        let now = Now { uptime: boot::uptime(), time: boot::wall_clock() };
         for id in leases {
             let Ok(lease) = self.leases.live(id).cloned() else { continue };
-            match self.usage.judge(&lease, &inventory) {
+            let ledger = &self.leases.ledger;
+            let response = self.usage.judge_memory(&lease, ledger.inventory());
+            match response.or_else(|| self.usage.judge_idleness(&lease, ledger, now)) {
                 Some(Response::Warn(cause, warning)) => {
                     self.warn_user(&lease, warning, Some(cause))
+                }
+                Some(Response::WarnIdle(warning, devices)) => {
+                    let details =
+                        EventDetails::LeaseWarning { warning, cause: Some(Outcome::Idle) };
+                    let event = Event::of_lease(&lease, details).on(&devices);
+                    Notice::new(ledger, &self.isolation, &lease, &event.to_string()).deliver();
+                    self.journal.announce(&[event]);
                 }
                 Some(Response::End(outcome, why)) => {
                     self.send(Input::End(id, outcome, Some(format!("it {why}"))))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use hostler_core::{DeviceId, DeviceNode, DeviceSample, Reading};
-use hostler_linux::{Process, holders};
+use hostler_linux::{Process, holders, process_group};
 
 use crate::processes::owners::{self, Claimant};
 use crate::state::ProcessSample;
@@ -47,7 +47,12 @@ impl DeviceProcesses {
             let alone = unleased.is_empty() && !claimant.has_neighbours && !drawn_on;
             // A driver may list only those that compute, so a job that draws may be missing.
             let unseen = unseen || (!alone && own.is_empty() && claimant.holds(&self.drm_nodes));
-            (claimant.lease, DeviceSample { unseen, ..sample }.part(own, alone))
+            let computing = own.intersection(&self.candidates).map(|pid| pid.cast_signed());
+            let commands = match claimant.reserved_by {
+                Some(_) => computing.filter_map(process_group).collect(),
+                None => BTreeSet::new(),
+            };
+            (claimant.lease, DeviceSample { unseen, ..sample }.part(own, alone), commands)
         };
         let parts = self.claimants.iter().zip(&owned.own).map(|(it, own)| part(it, own)).collect();
         let first = unleased.iter().find_map(|pid| Process::open(pid.cast_signed()).ok()?);
