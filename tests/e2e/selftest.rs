@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::rig::*;
 
-const UUIDS: [&str; 2] =
+pub const UUIDS: [&str; 2] =
     ["7c1f0b52-93ad-4e61-8f20-5d4a6b3c9e17", "e3b09a41-5c7d-42f8-b16e-08d9c2a7f354"];
 const IDLE_H100: &str = "memory 81559\nreserved 480\ncapability 9.0\nused 0\nutilisation 0\n\
                          temperature 30\npower 68000\nuncorrected 0\nfield 145 0\nfield 230 0";
@@ -58,7 +58,7 @@ fn gpus(more: [&str; 2]) -> [FakeGpu; 2] {
     })
 }
 
-fn with_gpus<'a>(rig: &'a mut Rig, gpus: &[FakeGpu]) -> &'a mut Rig {
+pub fn with_gpus<'a>(rig: &'a mut Rig, gpus: &[FakeGpu]) -> &'a mut Rig {
     bare(rig).put("nvidia-smi", fs::read(FAKES.join("nvidia-smi")).unwrap(), 0o755);
     for FakeGpu { bus, .. } in gpus {
         let function = format!("devices/pci0000:{bus:02x}/0000:{bus:02x}:00.0");
@@ -157,7 +157,8 @@ fn sound_gpus_pass_every_check_that_they_allow_and_nothing_is_left() {
     on(&[Kernel::V2, Kernel::V1], |rig| {
         let report = selftest(with_gpus(rig, &gpus(["graphics 1 4", ""])), "", "");
         report.fails(&[]).has("nvidia cuda-device", "passed", "CUDA's only device is gpu 1");
-        let lacking = ["nvidia mig-nodes", "nvidia mig-fabric", "nvidia idle-nvlinks"];
+        let lacking =
+            ["nvidia mig-nodes", "nvidia mig-fabric", "nvidia memory-cap", "nvidia idle-nvlinks"];
         assert_eq!(report.those_that("skipped"), lacking, "{:#}", report.0);
         assert_eq!(report.those_that("passed").len(), 20, "{:#}", report.0);
         assert_eq!(report.0["not_attempted"].as_array().unwrap().len(), 4);

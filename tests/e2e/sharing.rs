@@ -1,5 +1,7 @@
 //! Parts of a device.
 
+mod caps;
+
 use hostler_core::{Amount, LeaseState};
 
 use crate::rig::*;
@@ -26,7 +28,7 @@ fn sharing_is_off_until_the_operator_allows_it() {
             rig.configure(ALLOW).configure("sharing.devices = [5]").start().run("--gpus 0.25");
         assert_eq!(rig.lease_of(&job).devices, [rig.status().devices[5].id.clone()]);
         job.await_stderr(
-            "the kernel cannot cap the memory of a shared device: keep this job to 8.0 GiB",
+            "keep this job to 8.0 GiB: its share is only watched, because the node is simulated",
         );
     });
 }

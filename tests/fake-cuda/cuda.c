@@ -18,16 +18,20 @@
  *     little-memory   NVML lists it with 1 MiB
  *     never-busy      NVML lists it as idle
  *     never-leaves    NVML still lists it after its end
+ *     unlisted        NVML does not list it
+ *     ignores-cap     it allocates beyond its cgroup's limit
+ *     cap-refuses     it allocates nothing under a limit
  *     widens-link     the GPU's PCIe link becomes x16 under load
  */
 
 #include <stdint.h>
 #include <sys/prctl.h>
 
+#include "../fake-nvml/limits.h"
 #include "node.h"
 
 enum {
-    SUCCESS, INVALID_VALUE, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE, INVALID_CONTEXT = 201,
+    SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE, INVALID_CONTEXT = 201,
     INVALID_PTX = 218, JIT_COMPILER_NOT_FOUND = 221, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, SYSTEM_NOT_READY = 802,
 };
 enum { CONTEXT_MIB = 520, LAST_PID = (1 << 22) - 1, NAMES = 64, STEPS = 64, WORD = 32 };
@@ -161,10 +165,37 @@ int cuModuleGetFunction(void **function, void *module, const char *name) {
     return SUCCESS;
 }
 
+static int passes_misc_down(const char *cgroup) {
+    char text[CGROUP_PATH + 32];
+    snprintf(text, sizeof text, "%s/cgroup.subtree_control", cgroup);
+    FILE *file = fopen(text, "r");
+    int passes = file && fgets(text, sizeof text, file) && strstr(text, "misc") && !strstr(text, "-misc");
+    if (file) fclose(file);
+    return passes;
+}
+
+/* The driver charges a process to the nearest cgroup that has the misc controller. */
+static unsigned long long own_limit(void) {
+    char line[CGROUP_PATH], own[PATH] = "", root[PATH], point[PATH], table[PATH], at[CGROUP_PATH] = "", parent[CGROUP_PATH];
+    const char *given = strstr(current->lines, "\nlimits ");
+    unsigned long long soft, hard;
+    if (!given || sscanf(given, "\nlimits %1023[^\n]", table) != 1) return NO_LIMIT;
+    FILE *cgroups = fopen("/proc/self/cgroup", "r"), *mounts = fopen("/proc/self/mountinfo", "r");
+    while (fgets(line, sizeof line, cgroups)) sscanf(line, "0::%1023[^\n]", own);
+    while (fgets(line, sizeof line, mounts))
+        if (strstr(line, " - cgroup2 ") && sscanf(line, "%*s %*s %*s %1023s %1023s", root, point) == 2)
+            snprintf(at, sizeof at, "%s%s", point, own + (root[1] ? strlen(root) : 0));
+    fclose(cgroups), fclose(mounts);
+    while (to_parent(strcpy(parent, at)) && !passes_misc_down(parent)) strcpy(at, parent);
+    return nearest_limit(table, at, &soft, &hard) ? hard : NO_LIMIT;
+}
+
 int cuMemAlloc_v2(unsigned long long *address, size_t bytes) {
     REQUIRE(current, INVALID_CONTEXT);
+    unsigned long long limit = has_fault("ignores-cap") ? NO_LIMIT : own_limit();
+    if (bytes + ((size_t)CONTEXT_MIB << 20) > limit || (limit != NO_LIMIT && has_fault("cap-refuses"))) return OUT_OF_MEMORY;
     *address = BASE, allocated = bytes;
-    tell_nvml();
+    if (!has_fault("unlisted")) tell_nvml();
     return SUCCESS;
 }
 

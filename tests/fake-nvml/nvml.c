@@ -40,6 +40,8 @@
  *     events FILE                not supported if not given; registering creates FILE, and each
  *                                line appended to it is an event: TYPE DATA [GI CI], in decimal
  *     hang FILE                  getting its UUID adds a byte to FILE, and waits, while FILE exists
+ *     limits FOLDER              it has memory limits, and this is their table: see limits.h. If not
+ *                                given, both calls answer 13, like a driver that lacks them
  *     error CODE                 getting its handle fails
  *     gpu-fail FUNCTION CODE     that function fails for this GPU
  *     slow FUNCTION SECONDS      each call of that function for this GPU takes so long
@@ -66,7 +68,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10, WRONG_VERSION = 25 };
+#include "limits.h"
+
+enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NO_PERMISSION, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10, NO_FUNCTION = 13, WRONG_VERSION = 25 };
 enum { GPUS = 32, LINKS = 36, SLOTS = 14, PROCESSES = 64, RULES = 24, TEXT = 96, FIELDS = 303, PATH = 512 };
 enum {
     UTILISATION, TEMPERATURE, POWER, THROTTLE, CORRECTED, UNCORRECTED, FABRIC, FABRIC_STATUS, USED,
@@ -91,6 +95,8 @@ struct fabric { unsigned char cluster[16]; unsigned status, clique; unsigned cha
 struct fabric_v3 { unsigned version; unsigned char cluster[16]; unsigned status, clique; unsigned char state; unsigned mask; unsigned char summary; };
 struct sram { unsigned version; unsigned long long counts[11]; unsigned exceeded; };
 struct repair { unsigned version, channel, tpc; };
+struct set_limits { const char *cgroup; unsigned long long soft, hard; };
+struct get_limits { const char *cgroup; unsigned long long soft, hard, used; };
 struct event { void *device; unsigned long long type, data; unsigned gi, ci; };
 
 struct number { int given, type, code; long long value; };
@@ -111,7 +117,7 @@ struct device {
     struct number reading[READINGS], field[FIELDS];
     struct sample sample[PROCESSES];
     unsigned has_samples, samples;
-    char events[PATH], hang[PATH], slow[TEXT];
+    char events[PATH], hang[PATH], limits[PATH], slow[TEXT];
     double slow_seconds;
 };
 
@@ -178,6 +184,7 @@ static int read_gpu_line(const char *line, unsigned index) {
     if (sscanf(line, "mps %u %d", &a, &n) == 2) return add_process(&gpu->mps, a, n, NONE, NONE);
     if (sscanf(line, "slow %95s %lf", gpu->slow, &gpu->slow_seconds) == 2) return 1;
     if (sscanf(line, "events %511[^\n]", gpu->events) == 1 || sscanf(line, "hang %511[^\n]", gpu->hang) == 1) return 1;
+    if (sscanf(line, "limits %511[^\n]", gpu->limits) == 1) return 1;
     if (sscanf(line, "field-fail %u %d", &a, &n) == 2 && a < FIELDS) return (gpu->field[a] = (struct number){ .given = 1, .code = n }).given;
     if (sscanf(line, "field %u %lld %d", &a, &value, &type) >= 2 && a < FIELDS)
         return (gpu->field[a] = (struct number){ .given = 1, .type = type, .value = value }).given;
@@ -352,6 +359,26 @@ int nvmlDeviceGetMemoryInfo_v2(struct device *d, struct memory *out) {
     if (out->version != VERSION(*out, 2)) return INVALID;
     unsigned long long reserved = MIB(d->reading[RESERVED].value), used = MIB(d->reading[USED].value);
     *out = (struct memory){ out->version, MIB(d->mib), reserved, MIB(d->mib) - reserved - used, used };
+    return OK;
+}
+
+int nvmlDeviceGetMemoryLimits_v1(struct device *d, struct get_limits *out) {
+    ENTER(d, *d->limits, NO_FUNCTION);
+    if (!is_cgroup(out->cgroup)) return INVALID;
+    out->used = 0;
+    return nearest_limit(d->limits, out->cgroup, &out->soft, &out->hard) ? OK : UNSUPPORTED;
+}
+
+/* It does not look at the cgroup's controllers. A limit that is cleared keeps its entry. */
+int nvmlDeviceSetMemoryLimits_v1(struct device *d, struct set_limits *in) {
+    char parent[CGROUP_PATH];
+    ENTER(d, *d->limits, NO_FUNCTION);
+    if (geteuid()) return NO_PERMISSION;
+    if (!is_cgroup(in->cgroup) || in->soft > in->hard) return INVALID;
+    snprintf(parent, sizeof parent, "%s", in->cgroup);
+    if (!to_parent(parent)) return UNSUPPORTED;
+    FILE *entry = open_entry(d->limits, in->cgroup, "w");
+    if (!entry || fprintf(entry, "%llu %llu\n", in->soft, in->hard) < 0 || fclose(entry)) give_up("cannot write to", d->limits);
     return OK;
 }
 

@@ -22,6 +22,23 @@ pub struct Watch {
     pub timeout_ms: Option<u64>,
 }
 
+/// What holds a lease to its share of one device's memory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct MemoryCap {
+    /// True if the job's processes cannot take more than the share, and its user cannot change that.
+    pub enforced: bool,
+    /// The cap that is in place, in bytes. There may be one although it is not `enforced`.
+    pub limit: Option<u64>,
+    /// Unless it is `enforced`: why the share is only watched.
+    pub reason: Option<String>,
+}
+
+impl MemoryCap {
+    pub fn word(&self) -> &'static str {
+        if self.enforced { "enforced" } else { "watched" }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Lease {
     pub id: LeaseId,
@@ -35,6 +52,9 @@ pub struct Lease {
     pub unguarded: Vec<DeviceId>,
     /// How much it has of each device that it does not have whole.
     pub shares: BTreeMap<DeviceId, Amount>,
+    /// For each of `shares`, whether its memory is enforced or only watched.
+    #[serde(default)]
+    pub memory_caps: BTreeMap<DeviceId, MemoryCap>,
     /// The CPUs near its devices, each list like `0-7,16-23`.
     pub cpus: Vec<String>,
     #[serde(deserialize_with = "crate::compat::request")]

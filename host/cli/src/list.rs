@@ -70,6 +70,10 @@ pub async fn leases(mut client: Client, flags: LeaseFlags) -> anyhow::Result<()>
         device.map_or_else(|| id.to_string(), |device| device.label.clone())
     };
     let row = |lease: &Lease| {
+        let label = |id| match (lease.shares.get(id), lease.memory_caps.get(id)) {
+            (Some(share), Some(cap)) => format!("{} ({share}, {})", label(id), cap.word()),
+            _ => label(id),
+        };
         let marked = |id| match lease.idle.is_none() && lease.idle_devices.contains_key(id) {
             true => format!("{} ({IDLE})", label(id)),
             false => label(id),

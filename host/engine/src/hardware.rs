@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use hostler_linux::nvml::{Event, Snapshot, Unavailable, Worker};
+use hostler_linux::nvml::{self, Event, LimitAction, LimitCall, Snapshot, Unavailable, Worker};
+use hostler_linux::{MemoryLimits, Region};
 use hostler_sandbox::{Compiler, Hardware};
 use hostler_sim::Simulation;
 
@@ -22,6 +23,9 @@ pub(crate) const MYSELF: &str = "/proc/self/exe";
 
 /// This is well within a call's deadline, so that a slow driver is not blamed on a plugin.
 const NVML_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// A job waits this long for each call that concerns its cap, and then starts without it.
+const LIMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn compiler() -> Compiler {
     Compiler::Child { program: MYSELF.into(), args: vec![COMPILE_WORKER.into()] }
@@ -67,6 +71,34 @@ impl Driver {
         if self.guards.fetch_sub(1, Ordering::SeqCst) == 1 && *suspended {
             self.worker.stop();
         }
+    }
+}
+
+/// The limits that the driver keeps for one of its devices.
+struct DriverLimits<'a> {
+    driver: &'a Driver,
+    device: &'a str,
+    controller: &'static str,
+}
+
+impl DriverLimits<'_> {
+    fn call(&self, cgroup: &Path, action: LimitAction) -> Result<Option<u64>, String> {
+        let call = LimitCall { gpu: self.device.into(), cgroup: cgroup.into(), action };
+        self.driver.worker.memory_limit(call, LIMIT_TIMEOUT)
+    }
+}
+
+impl MemoryLimits for DriverLimits<'_> {
+    fn controller(&self) -> &'static str {
+        self.controller
+    }
+
+    fn get(&self, cgroup: &Path) -> Result<Option<u64>, String> {
+        self.call(cgroup, LimitAction::Get)
+    }
+
+    fn set(&self, cgroup: &Path, bytes: Option<u64>) -> Result<(), String> {
+        self.call(cgroup, LimitAction::Set(bytes)).map(drop)
     }
 }
 
@@ -132,6 +164,35 @@ impl Machine {
             driver.worker.refresh(NVML_TIMEOUT);
         }
         self.latest()
+    }
+
+    /// Finds who can limit the memory of a device that has these `regions` in the kernel, or says
+    /// why nobody can. It blocks for a few seconds at most.
+    pub(crate) fn memory_limits<'a>(
+        &'a self,
+        device: &'a str,
+        mut regions: Vec<Region>,
+    ) -> Result<Box<dyn MemoryLimits + 'a>, String> {
+        let Self::Real { driver, .. } = self else { return Err("the node is simulated".into()) };
+        let snapshot = match self.latest() {
+            // Just after a start, the driver has not answered yet.
+            Err(Unavailable::Failed(_)) if !driver.worker.has_answered() => self.ask_driver(),
+            latest => latest,
+        };
+        if snapshot.as_ref().is_ok_and(|it| it.lists(device)) {
+            let controller = nvml::limit_controller(!regions.is_empty());
+            return Ok(Box::new(DriverLimits { driver, device, controller }));
+        }
+        match (regions.pop(), snapshot) {
+            (Some(region), _) if regions.is_empty() => Ok(Box::new(region)),
+            (Some(_), _) => {
+                Err("the kernel divides the device's memory into several regions".into())
+            }
+            (None, Err(Unavailable::Failed(why))) => Err(why),
+            (None, _) => {
+                Err("neither the driver nor the kernel can cap this device's memory".into())
+            }
+        }
     }
 
     /// Waits until the driver has started, for a command that asks only once. It can take minutes.

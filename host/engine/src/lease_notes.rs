@@ -1,14 +1,29 @@
 //! What the steps of each lease have noticed about its processes. None of it is stored.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
-use hostler_core::{Blocker, LeaseId};
+use hostler_core::{Blocker, DeviceId, LeaseId};
+use hostler_linux::MemoryCap;
+use tokio::sync::Mutex;
+
+/// What the daemon knows of one lease's caps.
+#[derive(Default)]
+pub(crate) struct LeaseCaps {
+    /// Held while they are being set, read or lifted.
+    pub turn: Arc<Mutex<()>>,
+    /// `None` until the first attempt has ended.
+    pub found: Option<BTreeMap<DeviceId, MemoryCap>>,
+    /// Whether the lease was active under an earlier daemon, so that its command may be running.
+    pub is_restored: bool,
+}
 
 #[derive(Default)]
 pub struct LeaseNotes {
     pub(crate) blockers: HashMap<LeaseId, Vec<Blocker>>,
     warnings: HashMap<LeaseId, String>,
     pub(crate) stuck: HashSet<LeaseId>,
+    pub(crate) caps: HashMap<LeaseId, LeaseCaps>,
 }
 
 impl LeaseNotes {
@@ -41,5 +56,6 @@ impl LeaseNotes {
         self.blockers.remove(&id);
         self.warnings.remove(&id);
         self.stuck.remove(&id);
+        self.caps.remove(&id);
     }
 }

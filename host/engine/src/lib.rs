@@ -23,6 +23,7 @@ mod journal;
 mod lease_folders;
 mod lease_notes;
 pub mod maintenance;
+pub mod memory_caps;
 mod notice;
 mod placement;
 pub mod plugin_variables;

@@ -125,6 +125,7 @@ impl Tasks {
         tokio::spawn(tasks::fence::follow_cgroups(engine.clone()));
         tokio::spawn(tasks::fence::follow_users(engine.clone()));
         tokio::spawn(tasks::fence::follow_displays(engine.clone()));
+        tokio::spawn(crate::memory_caps::follow(engine.clone()));
         tokio::spawn(lease_folders::sweep(engine.clone()));
         // The reloader never ends, so this fails only if the daemon does.
         let _ = bundled_loaded.await;

@@ -13,6 +13,7 @@ const LIBRARY: &str = "libcuda.so.1";
 
 /// Values of `CUresult`.
 const SUCCESS: c_int = 0;
+const OUT_OF_MEMORY: c_int = 2;
 const STUB_LIBRARY: c_int = 34;
 const DEVICE_UNAVAILABLE: c_int = 46;
 const NO_DEVICE: c_int = 100;
@@ -105,17 +106,36 @@ impl Cuda {
         Ok([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
     }
 
+    /// Makes the first device this thread's.
+    fn enter(self) -> Result<(), Error> {
+        let (device, mut context) = (self.device(0)?, ptr::null_mut());
+        // SAFETY: those are their signatures. The first writes the handle that the second is given.
+        unsafe {
+            call!(self, cuDevicePrimaryCtxRetain(&mut context => *mut Handle, device => c_int))?;
+            call!(self, cuCtxSetCurrent(context => Handle))
+        }
+    }
+
+    /// Whether the first device gives `bytes` of its memory, which is taken until this process ends.
+    pub fn allocates(self, bytes: usize) -> Result<bool, Error> {
+        self.enter()?;
+        let mut buffer = 0;
+        // SAFETY: that is its signature, and it writes one address.
+        match unsafe { call!(self, cuMemAlloc_v2(&mut buffer => *mut Address, bytes => usize)) } {
+            Err(Error::Call { code: OUT_OF_MEMORY, .. }) => Ok(false),
+            taken => taken.map(|()| true),
+        }
+    }
+
     /// Compiles a kernel for the first device, and takes `bytes` of its memory until this process
     /// ends.
     pub fn load(self, ptx: &CStr, entry: &CStr, bytes: usize) -> Result<Kernel, Error> {
-        let device = self.device(0)?;
-        let [mut context, mut module, mut function] = [ptr::null_mut(); 3];
+        self.enter()?;
+        let [mut module, mut function] = [ptr::null_mut(); 2];
         let mut buffer = 0;
         // SAFETY: those are their signatures. Each writes one handle or address, is given only
         // handles that the driver made, and reads only texts that end in a zero.
         unsafe {
-            call!(self, cuDevicePrimaryCtxRetain(&mut context => *mut Handle, device => c_int))?;
-            call!(self, cuCtxSetCurrent(context => Handle))?;
             call!(self, cuModuleLoadData(
                 &mut module => *mut Handle, ptx.as_ptr().cast() => *const c_void
             ))?;

@@ -198,8 +198,10 @@ impl Cgroup {
         }
     }
 
+    /// Where a daemon has vacated it, the command starts beside its other processes.
     pub fn start_in(&self, command: &mut Command) {
-        let procs = File::options().write(true).open(self.path.join("cgroup.procs")).unwrap();
+        let open = |file| File::options().write(true).open(self.path.join(file));
+        let procs = open("hostler-0/cgroup.procs").or_else(|_| open("cgroup.procs")).unwrap();
         // SAFETY: between fork and exec it makes one `write` call, and allocates nothing.
         unsafe { command.pre_exec(move || (&procs).write_all(b"0")) };
     }

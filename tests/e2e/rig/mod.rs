@@ -8,6 +8,7 @@ mod files;
 mod job;
 mod jobs;
 mod kernel;
+mod memory_limits;
 mod polling;
 mod ran;
 mod scrape;

@@ -286,3 +286,21 @@ fn a_plugin_that_has_failed_since_before_the_job_is_named() {
         selftest(rig, "", "").fails(&[("plugins", "plugin unruly")]);
     });
 }
+
+#[test]
+fn memory_cap_must_allow_what_is_under_it_and_refuse_what_is_over_it() {
+    for (fault, outcome, words) in [
+        ("none", "passed", "capped at 19.8 GiB of gpu 1 can allocate 256.0 MiB, and not 20.0 GiB"),
+        ("ignores-cap", "failed", "can allocate 20.0 GiB"),
+        ("cap-refuses", "failed", "cannot allocate 256.0 MiB"),
+    ] {
+        on(NEW_V2, |rig| {
+            rig.client_cgroup = Some(rig.offer_misc("session-1.scope"));
+            let limits = rig.driver_limits();
+            with_gpus(rig, &gpus(["graphics 1 4", &limits]));
+            let report = selftest(rig, &format!("env FAKE_FAULT={fault}"), "");
+            report.has("nvidia memory-cap", outcome, words);
+            assert_nothing_is_left(rig);
+        });
+    }
+}

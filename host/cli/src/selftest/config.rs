@@ -44,6 +44,7 @@ impl Config {
         document["state-dir"] = value("state");
         // A fence would outlive this daemon, and deny other people's work meanwhile.
         document["fence"]["mode"] = value("off");
+        document["sharing"]["allow"] = value(true);
         document["cache-dir"] = or_own(is_shared, &paths.cache, "cache");
         document["plugin-dir"] = or_own(paths.plugins.is_dir(), &paths.plugins, "plugins");
         // A driver that was slow to start is found at the next discovery.

@@ -65,6 +65,15 @@ pub struct Job {
 impl Job {
     /// Returns once it runs under a lease of this device, or of none.
     pub async fn start(session: &Session<'_>, device: Option<&Device>) -> Checked<Self> {
+        Self::start_with(session, device, None).await
+    }
+
+    /// The same, with only a `share` of the device if one is given.
+    pub async fn start_with(
+        session: &Session<'_>,
+        device: Option<&Device>,
+        share: Option<&str>,
+    ) -> Checked<Self> {
         if let Some(sign) = &session.other_owner {
             return skip(format!(
                 "another Hostler may own these devices: {sign}, but none answers; start that \
@@ -76,6 +85,7 @@ impl Job {
             Some(device) => run.args(["run", "--device", device.id.as_str()]),
             None => run.args(["run", "--gpus", "0"]),
         };
+        run.args(share.iter().flat_map(|share| ["--share", share]));
         // A device is not granted before the daemon has checked it.
         let timeout = session.flags.timeout;
         run.args(["--wait", &format!("{}ms", timeout.as_millis() / 2)]);
@@ -85,11 +95,16 @@ impl Job {
         let mut job = Self { lease: LeaseId(0), process, answers, timeout, is_stuck: false };
         match job.receive().await {
             Ok(lease) => Ok(Self { lease: LeaseId(lease), ..job }),
-            Err(error) => job.explain(error, session.is_private).await,
+            Err(error) => job.explain(error, session.is_private, share.is_some()).await,
         }
     }
 
-    async fn explain(self, error: anyhow::Error, is_private: bool) -> Checked<Self> {
+    async fn explain(
+        self,
+        error: anyhow::Error,
+        is_private: bool,
+        is_share: bool,
+    ) -> Checked<Self> {
         if self.is_stuck {
             return Err(error.into());
         }
@@ -101,6 +116,9 @@ impl Job {
         match code {
             Some(BUSY) => {
                 skip("the daemon did not grant the device, because another job has or wants it")
+            }
+            Some(REFUSED) if is_share && !is_private => {
+                skip("the daemon refuses a share of the device; `hostler run --share` says why")
             }
             Some(REFUSED) if !is_private => {
                 skip("the daemon refuses this user a lease; `hostler run` says why")

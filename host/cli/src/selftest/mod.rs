@@ -199,8 +199,11 @@ async fn lease_each_kind(session: &mut Session<'_>, nvidia: &nvidia::Baseline) -
         let reason_to_skip =
             |device: &_| if is_nvidia { nvidia.reason_to_skip(device) } else { None };
         let Some(mut leased) = leases::begin(session, &kind, reason_to_skip).await else {
-            let own: &[&str] = if is_nvidia { &nvidia::UNDER_LEASE } else { &[] };
-            for name in leases::UNDER_LEASE.iter().chain(own) {
+            let mut names = leases::UNDER_LEASE.to_vec();
+            if is_nvidia {
+                names.extend(nvidia::UNDER_LEASE.into_iter().chain([nvidia::MEMORY_CAP]));
+            }
+            for name in names {
                 session.report.add(Some(&kind.plugin), name, skip("it needs a lease"));
             }
             continue;
@@ -210,7 +213,11 @@ async fn lease_each_kind(session: &mut Session<'_>, nvidia: &nvidia::Baseline) -
         if is_nvidia {
             nvidia::check_job(session, nvidia, &mut leased, &mut outsider).await;
         }
+        let device = leased.device.clone();
         leases::end(session, leased).await;
+        if is_nvidia {
+            nvidia::check_memory_cap(session, &device).await;
+        }
     }
     amd::check_spare_cards(session, &mut outsider).await;
     if let Ok(outsider) = outsider {

@@ -205,6 +205,12 @@ impl Report {
         self.checks.push(Check { plugin: plugin.map(String::from), name, outcome, text });
     }
 
+    /// Whether the latest check of this name has passed.
+    pub fn has_passed(&self, plugin: &str, name: &str) -> bool {
+        let is_it = |it: &&Check| it.plugin.as_deref() == Some(plugin) && it.name == name;
+        self.checks.iter().rfind(is_it).is_some_and(|it| matches!(it.outcome, CheckResult::Passed))
+    }
+
     pub fn not_attempted(&mut self, questions: &[&'static str]) {
         self.not_attempted.extend(questions);
     }

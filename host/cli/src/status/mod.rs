@@ -143,7 +143,8 @@ fn with_rows(status: &Status, screen: Screen, rows: usize) -> String {
 fn shares(status: &Status, device: &Device) -> Option<String> {
     let share = |lease: &Lease| {
         let share = lease.shares.get(&device.id)?;
-        Some(format!("{share} to lease {} ({})", lease.id, lease.holder()))
+        let how = lease.memory_caps.get(&device.id).map_or("watched", |cap| cap.word());
+        Some(format!("{share} to lease {} ({}, {how})", lease.id, lease.holder()))
     };
     let free = Amount(Amount::ONE.0.saturating_sub(device.booked.0));
     let outermost = status.leases.iter().filter(|lease| lease.within.is_none());

@@ -11,7 +11,7 @@ use hostler_core::{Input, Lease, LeaseId, LeaseState, Outcome, Rejection, User};
 use hostler_engine::admission::{self, Submission, authorize};
 use hostler_engine::error::failed;
 use hostler_engine::throttle::long_poll;
-use hostler_engine::{Engine, plugin_variables};
+use hostler_engine::{Engine, memory_caps, plugin_variables};
 use tokio::time::timeout;
 
 use super::inputs::{JsonBody, LeasePath, OptionalBody, QueryParams};
@@ -157,10 +157,11 @@ pub async fn show(daemon: &Daemon, peer: &PeerIdentity, id: LeaseId) -> Answer<a
 }
 
 pub async fn show_without_cdi(
-    engine: &Engine,
+    engine: &Arc<Engine>,
     peer: &PeerIdentity,
     id: LeaseId,
 ) -> Answer<api::Lease> {
+    memory_caps::establish(engine, id).await;
     let mut shown = {
         let mut state = engine.state();
         let mut shown = views::lease(engine, &state, state.lease(id)?);

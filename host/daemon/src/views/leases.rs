@@ -1,13 +1,13 @@
 //! The leases, as the API shows them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_api::{self as api, FrontEnd, Obstacle};
 use hostler_core::{
     Allocation, Amount, DeviceId, Isolation, Lease, LeaseKind, LeaseState, QueuePosition, Value,
     WHOLE, Workload, blocked_by, bytes,
 };
-use hostler_engine::{Engine, NodeState, clock, reservations};
+use hostler_engine::{Engine, NodeState, clock, memory_caps, reservations};
 
 use super::{add_estimates, isolation};
 use crate::daemon::Daemon;
@@ -87,17 +87,15 @@ pub(super) fn view(
     );
     warnings.extend(job.and_then(|job| crate::front_ends::warning(lease, job)));
     let shares = lease.devices().iter().filter(|held| held.share < WHOLE);
-    warnings.extend(shares.clone().next().map(|held| {
-        let booked =
-            held.memory.map_or_else(|| format!("{} of it", Amount(held.share.into())), bytes);
-        format!("the kernel cannot cap the memory of a shared device: keep this job to {booked}")
-    }));
+    let memory_caps = caps_of(state, lease);
+    warnings.extend(shares.clone().find_map(|held| cap_warning(held, memory_caps.get(&held.id)?)));
     let cpus = |held: &Allocation| match inventory.get(&held.id)?.attributes.get("cpus")? {
         Value::Text(list) => Some(list.clone()),
         _ => None,
     };
     api::Lease {
         shares: shares.map(|held| (held.id.clone(), Amount(held.share.into()))).collect(),
+        memory_caps,
         cpus: BTreeSet::from_iter(lease.devices().iter().filter_map(cpus)).into_iter().collect(),
         queue: queue.to_string(),
         reservation: lease.is_reservation(),
@@ -137,6 +135,24 @@ pub(super) fn view(
         nodes: Vec::new(),
         simulated: engine.simulation.is_some(),
     }
+}
+
+fn caps_of(state: &NodeState, lease: &Lease) -> BTreeMap<DeviceId, api::MemoryCap> {
+    let view = |hostler_linux::MemoryCap { limit, gap }| api::MemoryCap {
+        enforced: gap.is_none(),
+        limit,
+        reason: gap,
+    };
+    memory_caps::of(state, lease).into_iter().map(|(id, cap)| (id, view(cap))).collect()
+}
+
+fn cap_warning(held: &Allocation, cap: &api::MemoryCap) -> Option<String> {
+    let why = cap.reason.as_ref()?;
+    let booked = held.memory.map_or_else(|| format!("{} of it", Amount(held.share.into())), bytes);
+    Some(match cap.limit {
+        Some(_) => format!("this share is capped at {booked}, but not enforced, because {why}"),
+        None => format!("keep this job to {booked}: its share is only watched, because {why}"),
+    })
 }
 
 /// How far a lease is enforced, and those of its devices that the kernel does not guard.

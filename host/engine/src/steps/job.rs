@@ -7,9 +7,9 @@ use hostler_core::{Exit, Input, Lease, LeaseId, LeaseState, Outcome, blocked_by,
 use hostler_linux::{Description, ExitStatus, Job, describe};
 use tokio::time::{sleep, timeout};
 
-use crate::Engine;
 use crate::processes::{POLL_INTERVAL, ends, outsiders, pause, stderr};
 use crate::runtime::off_thread;
+use crate::{Engine, memory_caps};
 
 /// A cgroup empties a moment after its last process has ended.
 const FIRST_POLL: Duration = Duration::from_millis(1);
@@ -97,7 +97,7 @@ pub async fn notify(engine: &Engine, lease: &Lease, job: &Job) {
 }
 
 /// Returns when the kernel agrees that nothing is left of a job.
-pub async fn terminate(engine: &Engine, lease: &Lease, job: &Arc<Job>) {
+pub async fn terminate(engine: &Arc<Engine>, lease: &Lease, job: &Arc<Job>) {
     if !lease.job_has_run() {
         return unconfine(lease.id, job).await;
     }
@@ -121,14 +121,14 @@ pub async fn terminate(engine: &Engine, lease: &Lease, job: &Arc<Job>) {
 }
 
 /// Ends the processes of a job that has run, unless they go by themselves.
-async fn clear(engine: &Engine, lease: &Lease, job: &Arc<Job>) {
+async fn clear(engine: &Arc<Engine>, lease: &Lease, job: &Arc<Job>) {
     let id = lease.id;
     let has_container = {
         let state = engine.state();
         state.ledger().inner(id).any(|it| state.ledger().get(it).is_some_and(Lease::is_container))
     };
     let was_cut_short = lease.outcome != Some(Outcome::Exited) && !job.has_ended();
-    if empties(id, job, if was_cut_short { Duration::ZERO } else { HELPER_GRACE }).await {
+    if empties(engine, id, job, if was_cut_short { Duration::ZERO } else { HELPER_GRACE }).await {
         return;
     }
     if !was_cut_short {
@@ -173,10 +173,15 @@ pub async fn unconfine(id: LeaseId, job: &Arc<Job>) {
     }
 }
 
+/// Removes every trace of a job if its last process is gone, and says whether it is.
+async fn is_cleared(engine: &Arc<Engine>, id: LeaseId, job: &Arc<Job>) -> bool {
+    memory_caps::lift(engine, id, job).await && attempt(id, job, Job::clear).await
+}
+
 /// Whether nothing is left of a job within this time, without any signal.
-async fn empties(id: LeaseId, job: &Arc<Job>, within: Duration) -> bool {
+async fn empties(engine: &Arc<Engine>, id: LeaseId, job: &Arc<Job>, within: Duration) -> bool {
     let (began, mut wait) = (Instant::now(), FIRST_POLL);
-    while !attempt(id, job, Job::clear).await {
+    while !is_cleared(engine, id, job).await {
         let Some(left) = within.checked_sub(began.elapsed()) else { return false };
         sleep(wait.min(left)).await;
         wait *= 2;
@@ -185,11 +190,11 @@ async fn empties(id: LeaseId, job: &Arc<Job>, within: Duration) -> bool {
 }
 
 /// Ends what is left of a job, and returns when the kernel agrees that nothing is.
-async fn end_processes(engine: &Engine, id: LeaseId, job: &Arc<Job>, kill_after: Duration) {
+async fn end_processes(engine: &Arc<Engine>, id: LeaseId, job: &Arc<Job>, kill_after: Duration) {
     attempt(id, job, Job::terminate).await;
     let kill_at = Instant::now() + kill_after;
     let (mut wait, mut warned) = (FIRST_POLL, false);
-    while !attempt(id, job, Job::clear).await {
+    while !is_cleared(engine, id, job).await {
         let grace = kill_at.checked_duration_since(Instant::now());
         if grace.is_none() {
             attempt(id, job, Job::kill).await;

@@ -11,6 +11,7 @@ use nvml_wrapper::{Device, Nvml};
 use super::events::Sink;
 use super::fabric_manager::FabricManager;
 use super::library::{self, Installed};
+use super::memory_limits::{Callers, LimitAnswer, LimitCall};
 use super::probe::{Probe, ProbeResult};
 use super::{Answer, Fault, Gpu, Peer, Snapshot, Unavailable};
 use crate::{DriverRoot, FileKind};
@@ -31,6 +32,7 @@ pub struct Driver {
     installed: Option<Installed>,
     sink: Sink,
     probes: Vec<Probe>,
+    callers: Callers,
     /// The GPUs of the last snapshot.
     last: Vec<Gpu>,
     /// The PCIe path between two addresses, which is asked for once.
@@ -64,6 +66,7 @@ impl Driver {
                 installed: Installed::find(library),
                 sink,
                 probes: Vec::new(),
+                callers: Callers::default(),
                 last: Vec::new(),
                 levels: HashMap::new(),
             }),
@@ -134,6 +137,16 @@ impl Driver {
         }
         self.last.clone_from(&snapshot.gpus);
         Ok(snapshot)
+    }
+
+    /// Calls `reply` later, unless it returns an error.
+    pub fn memory_limit(
+        &mut self,
+        call: LimitCall,
+        reply: impl FnOnce(LimitAnswer) + Send + 'static,
+    ) -> Result<(), String> {
+        let gpu = self.last.iter().find(|gpu| gpu.uuid == call.gpu);
+        self.callers.call(self.nvml, gpu.ok_or("NVML does not list the GPU")?.index, call, reply)
     }
 
     /// A GPU that is still in an earlier call is not waited for again.

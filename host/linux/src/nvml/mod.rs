@@ -11,6 +11,7 @@ mod fabric_manager;
 mod instances;
 mod library;
 mod links;
+mod memory_limits;
 mod probe;
 mod process;
 mod raw;
@@ -23,6 +24,7 @@ mod usage;
 mod worker;
 
 pub(crate) use driver::LIBRARY;
+pub use memory_limits::{LimitAction, LimitAnswer, LimitCall, limit_controller};
 pub use serve::serve;
 pub use snapshot::{
     Event, Failure, Fault, Gpu, GpuProcess, Instance, NvLink, Peer, Snapshot, Unavailable,
@@ -55,6 +57,8 @@ const START_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
 #[derive(serde::Serialize, serde::Deserialize)]
 enum Request {
     Snapshot,
+    /// Its answer has the same number, and may come before or after a snapshot.
+    Limit(u64, LimitCall),
 }
 
 type Answer = Result<Snapshot, Unavailable>;
@@ -66,4 +70,5 @@ enum Message {
     /// In place of an answer: the library's file has been replaced, so ask a new process.
     Outdated,
     Event(Event),
+    Limit(u64, LimitAnswer),
 }

@@ -10,7 +10,7 @@ use std::thread;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{Answer, Event, Message, Request};
+use super::{Answer, Event, LimitAnswer, LimitCall, Message, Request};
 
 const LONGEST_ANSWER: u64 = 16 << 20;
 const LONGEST_LOG_LINE: u64 = 1024;
@@ -19,8 +19,11 @@ const LONGEST_LOG_LINE: u64 = 1024;
 pub enum Notice {
     /// Somebody wants a snapshot.
     Wanted,
+    /// Somebody wants this call made.
+    Call(LimitCall, Sender<LimitAnswer>),
     Stop,
     Answered(Answer),
+    Called(u64, LimitAnswer),
     Outdated,
     Garbled(serde_json::Error),
     Closed,
@@ -63,7 +66,7 @@ impl Process {
         self.child.id()
     }
 
-    /// Never blocks, because only one short request is outstanding.
+    /// Never blocks, because requests are short and a thread of the worker only reads them.
     pub fn ask(&mut self, request: &Request) -> io::Result<()> {
         let mut line = serde_json::to_vec(request)?;
         line.push(b'\n');
@@ -92,6 +95,7 @@ fn relay(answers: impl Read, notices: &Sender<Notice>, on_event: impl Fn(Event))
         match serde_json::from_slice(&line) {
             Ok(Message::Answer(answer)) => _ = notices.send(Notice::Answered(answer)),
             Ok(Message::Outdated) => _ = notices.send(Notice::Outdated),
+            Ok(Message::Limit(number, answer)) => _ = notices.send(Notice::Called(number, answer)),
             Ok(Message::Event(event)) => on_event(event),
             Err(error) => {
                 last = Notice::Garbled(error);

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_void};
 use std::mem;
 use std::time::Duration;
 
@@ -182,6 +182,43 @@ pub fn unrepairable_memory(gpu: &Device) -> Result<bool, NvmlError> {
     // SAFETY: `gpu` borrows the library that issued its handle, and the call writes one integer.
     nvml_try(unsafe { call(gpu.handle().cast(), &mut flag) })?;
     Ok(flag != 0)
+}
+
+/// `NVML_DEVICE_MEMORY_LIMIT_MAX`.
+const NO_LIMIT: u64 = u64::MAX;
+
+/// `nvmlGetMemoryLimits_v1_t`. `nvmlSetMemoryLimits_v1_t` is the same without the last field.
+#[repr(C)]
+struct MemoryLimits {
+    cgroup: *const c_char,
+    soft: u64,
+    hard: u64,
+    used: u64,
+}
+
+/// The wrapper's bindings are older than both calls. Returns the hard limit as the call leaves it.
+fn call_with_limits(gpu: &Device, name: &CStr, cgroup: &CStr, hard: u64) -> Result<u64, NvmlError> {
+    type Call = unsafe extern "C" fn(*mut c_void, *mut MemoryLimits) -> u32;
+    // SAFETY: that is the signature of both functions.
+    let call = unsafe { gpu.nvml().lib().__library.get::<Call>(name.to_bytes_with_nul()) };
+    let call = call.or(Err(NvmlError::FunctionNotFound))?;
+    // A soft limit would also reserve memory in every cgroup above, and stay there for good if
+    // systemd or a container's runtime removed this one. The ledger sees to it that shares fit.
+    let mut limits = MemoryLimits { cgroup: cgroup.as_ptr(), soft: 0, hard, used: 0 };
+    // SAFETY: `gpu` borrows the library that issued its handle, the record is laid out as both
+    // calls expect, and the path outlives the call.
+    nvml_try(unsafe { call(gpu.handle().cast(), &mut limits) })?;
+    Ok(limits.hard)
+}
+
+pub fn memory_limit(gpu: &Device, cgroup: &CStr) -> Result<Option<u64>, NvmlError> {
+    let hard = call_with_limits(gpu, c"nvmlDeviceGetMemoryLimits_v1", cgroup, NO_LIMIT)?;
+    Ok((hard != NO_LIMIT).then_some(hard))
+}
+
+pub fn set_memory_limit(gpu: &Device, cgroup: &CStr, bytes: Option<u64>) -> Result<(), NvmlError> {
+    let hard = bytes.unwrap_or(NO_LIMIT);
+    call_with_limits(gpu, c"nvmlDeviceSetMemoryLimits_v1", cgroup, hard).map(drop)
 }
 
 /// Version 2 of the call, which the wrapper lacks.

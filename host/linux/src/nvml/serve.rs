@@ -13,9 +13,9 @@ use std::thread;
 use super::driver::Driver;
 use super::events::Sink;
 use super::fabric_manager::FabricManager;
-use super::{Message, Request};
+use super::{Message, Request, Unavailable};
 
-/// Answers each request on standard input with a snapshot on standard output, where events go too.
+/// Answers each request from standard input on standard output, where events go too.
 ///
 /// It takes over the process: both streams are redirected, and the process ends when its input
 /// closes. It returns after answering that NVML is unavailable, because only a new process is sure
@@ -33,10 +33,19 @@ pub fn serve(library: Option<&Path>, root: Option<&Path>, machine: &Path) -> io:
     // A write fails only when the daemon is gone, and that ends the process.
     let sink: Sink = Arc::new(move |event| _ = send(&for_events, &Message::Event(event)));
 
-    let mut driver: Option<Result<Driver, _>> = None;
+    let mut driver: Option<Result<Driver, Unavailable>> = None;
     let mut fabric_manager = FabricManager::on(machine);
     for request in requests {
-        let Request::Snapshot = request?;
+        if let Request::Limit(number, call) = request? {
+            let output = Arc::clone(&output);
+            let reply = move |answer| _ = send(&output, &Message::Limit(number, answer));
+            let asked = match &mut driver {
+                Some(Ok(driver)) => driver.memory_limit(call, reply.clone()),
+                _ => Err("NVML has not started".into()),
+            };
+            asked.unwrap_or_else(|why| reply(Err(why)));
+            continue;
+        }
         let message = if driver.iter().flatten().any(Driver::is_outdated) {
             Message::Outdated
         } else {

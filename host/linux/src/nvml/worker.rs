@@ -3,6 +3,7 @@
 //! One thread starts, queries, kills and reaps the process, in that order, so there is never more
 //! than one. Each refresh takes a numbered ticket, and waits until an answer settles it.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -11,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::process::{Notice, Process};
-use super::{Answer, Event, Request, START_TIMEOUT, Snapshot, Unavailable};
+use super::{Answer, Event, LimitAnswer, LimitCall, Request, START_TIMEOUT, Snapshot, Unavailable};
 
 /// Once the driver has started, a worker that takes longer than this over one snapshot is killed.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
@@ -151,9 +152,27 @@ impl Worker {
         }
     }
 
+    /// Reads or sets a memory limit through the process that gave the last snapshot. A call that
+    /// times out may still take effect.
+    pub fn memory_limit(&self, call: LimitCall, timeout: Duration) -> LimitAnswer {
+        let (reply, answer) = mpsc::channel();
+        let supervisor = self.0.lock().supervisor.clone();
+        _ = supervisor.ok_or("the NVML worker is not running")?.send(Notice::Call(call, reply));
+        answer.recv_timeout(timeout).map_err(|error| match error {
+            RecvTimeoutError::Timeout => format!("NVML has not answered within {timeout:?}"),
+            RecvTimeoutError::Disconnected => "the NVML worker has ended".into(),
+        })?
+    }
+
     /// The last snapshot, or why there is none. It never waits for the driver.
     pub fn latest(&self) -> Result<Arc<Snapshot>, Unavailable> {
         self.0.lock().latest.clone()
+    }
+
+    /// Whether a process runs, and has given a snapshot.
+    pub fn has_answered(&self) -> bool {
+        let state = self.0.lock();
+        state.pid.is_some() && !state.starting
     }
 
     /// The worker's process, until it has been reaped.
@@ -267,7 +286,7 @@ impl Shared {
         }
     }
 
-    /// Keeps at most one request outstanding. `ticket` is the last one that a request was made for.
+    /// Keeps at most one snapshot outstanding. `ticket` is the last one that a request was made for.
     fn exchange(
         &self,
         process: &mut Process,
@@ -278,6 +297,7 @@ impl Shared {
         // A worker that is killed while the driver starts would only have to start over.
         let mut start_ends = Some(Instant::now() + self.start_timeout);
         let (mut deadline, mut limit) = (None, self.stuck_after);
+        let (mut calls, mut last_call) = (HashMap::new(), 0);
         loop {
             let open = Some(self.lock()).filter(|s| s.wanted > s.settled).map(|s| s.wanted);
             if let (Some(wanted), None) = (open, deadline) {
@@ -296,6 +316,17 @@ impl Shared {
             };
             match notice {
                 Ok(Notice::Wanted) => {}
+                Ok(Notice::Call(call, reply)) => {
+                    last_call += 1;
+                    calls.insert(last_call, reply);
+                    if process.ask(&Request::Limit(last_call, call)).is_err() {
+                        return Ending::Died;
+                    }
+                }
+                Ok(Notice::Called(number, answer)) => {
+                    // Nobody listens if the answer is late.
+                    _ = calls.remove(&number).map(|reply| reply.send(answer));
+                }
                 Ok(Notice::Answered(Ok(snapshot))) => {
                     deadline = None;
                     // A GPU that failed may only be starting still, and hold up later calls.

@@ -59,12 +59,22 @@ pub fn compute(device: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn load_and_check(device: &str) -> Result<Kernel, CudaError> {
+/// Whether CUDA gives this much of the device's memory.
+pub fn allocates(device: &str, bytes: usize) -> Result<bool, CudaError> {
+    Ok(start_on(device)?.allocates(bytes)?)
+}
+
+fn start_on(device: &str) -> Result<Cuda, CudaError> {
     let cuda = Cuda::start()?.ok_or(CudaError::Failed("CUDA sees no device".into()))?;
     // Any other device may be somebody else's.
     if !cuda.uuids()?.first().is_some_and(|uuid| is_same(uuid, device)) {
         return Err(CudaError::Failed("CUDA's first device is not the leased one".into()));
     }
+    Ok(cuda)
+}
+
+fn load_and_check(device: &str) -> Result<Kernel, CudaError> {
+    let cuda = start_on(device)?;
     let ptx = CStr::from_bytes_until_nul(PTX.as_bytes()).unwrap_or_default();
     let kernel = cuda.load(ptx, c"stir", MEMORY_MIB << 20)?;
     // It differs from run to run, so that an earlier result in the same memory cannot pass.

@@ -3,6 +3,7 @@
 mod comparisons;
 mod computation;
 mod driver_checks;
+mod memory_cap;
 mod smi;
 mod under_lease;
 
@@ -12,6 +13,7 @@ use clap::Subcommand;
 pub use driver_checks::{Start, check_capture, time_start};
 use hostler_api::{Device, Health, Status};
 use hostler_linux::nvml::Fault;
+pub use memory_cap::{MEMORY_CAP, check_memory_cap};
 use smi::{Gpu, Smi};
 pub use under_lease::{UNDER_LEASE, check_job};
 
@@ -34,6 +36,7 @@ const NOT_ATTEMPTED: [&str; 4] = [
 pub enum Worker {
     CudaDevices,
     CudaComputation { device: String },
+    CudaAllocation { device: String, bytes: usize },
     NvmlStart { library: Option<PathBuf> },
 }
 
@@ -41,6 +44,9 @@ pub fn run_worker(worker: Worker) -> anyhow::Result<()> {
     match worker {
         Worker::CudaDevices => job::answer(&computation::devices()),
         Worker::CudaComputation { device } => computation::compute(&device),
+        Worker::CudaAllocation { device, bytes } => {
+            job::answer(&computation::allocates(&device, bytes))
+        }
         Worker::NvmlStart { library } => {
             job::answer(&hostler_linux::nvml_start::measure(library.as_deref()))
         }

@@ -70,7 +70,7 @@ pub async fn check_job(
     }
 }
 
-fn worker(arguments: &[&str]) -> Program {
+pub(super) fn worker(arguments: &[&str]) -> Program {
     Program {
         path: OWN_EXECUTABLE.into(),
         arguments: [WORKER].iter().chain(arguments).map(|word| word.to_string()).collect(),
@@ -89,7 +89,7 @@ async fn answer_of<T: DeserializeOwned>(
     answer.context("the process that uses CUDA crashed")
 }
 
-async fn ask<T: DeserializeOwned>(job: &mut Job, program: Program) -> Checked<T> {
+pub(super) async fn ask<T: DeserializeOwned>(job: &mut Job, program: Program) -> Checked<T> {
     match answer_of(job, program).await? {
         Ok(value) => Ok(value),
         Err(CudaError::Unavailable(why)) => skip(why),

@@ -1,5 +1,7 @@
 //! Cgroups of either version, held by descriptor: a user may replace one under the same name.
 
+pub(crate) mod controllers;
+
 use std::ffi::{CString, OsStr};
 use std::fmt;
 use std::fs::File;
@@ -9,6 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use controllers::ANNEX;
 use procfs::process::MountInfo;
 use rustix::fs::{
     AtFlags, CWD, Dir, FileType, Mode, OFlags, StatxFlags, fstat, mkdirat, openat, statx, unlinkat,
@@ -58,7 +61,7 @@ impl Hierarchy {
         }
     }
 
-    /// The cgroup that a process is in.
+    /// The cgroup that a process is in, or was in until that was vacated.
     pub fn cgroup_of(&self, process: &Process) -> Result<Cgroup> {
         let pid = process.id().pid;
         let action = || format!("find the cgroup of process {pid}");
@@ -66,7 +69,11 @@ impl Hierarchy {
         let controller = if self.version == Version::V1 { "devices" } else { "" };
         let below = listed_below(&table, controller, &self.root);
         let outside = || Error::new(action(), "it is outside the cgroups that the daemon can see");
-        match Cgroup::open(&self.mount.join(below.ok_or_else(outside)?))? {
+        let found = match Cgroup::open(&self.mount.join(below.ok_or_else(outside)?))? {
+            Some(annex) if annex.path.ends_with(ANNEX) && annex.is_ours() => annex.parent()?,
+            found => found,
+        };
+        match found {
             Some(cgroup) if !process.has_ended() => Ok(cgroup),
             _ => Err(Error::new(action(), "it has ended")),
         }
@@ -157,6 +164,11 @@ impl Cgroup {
         Self::open_at(self.as_fd(), "..".as_ref(), self.path.parent().unwrap_or(&self.path).into())
     }
 
+    /// Where its processes are, if it has been vacated.
+    fn annex(&self) -> Result<Option<Self>> {
+        Ok(self.child(ANNEX.as_ref())?.filter(Self::is_ours))
+    }
+
     /// Whether the daemon made it. In a delegated tree a user can make one of any name.
     pub fn is_ours(&self) -> bool {
         fstat(self).is_ok_and(|stat| stat.st_uid == rustix::process::geteuid().as_raw())
@@ -202,11 +214,13 @@ impl Cgroup {
     pub fn admit(&self, process: &Process) -> Result<()> {
         let pid = process.id().pid;
         let action = || format!("move process {pid} into cgroup {}", self.path.display());
+        let _still = controllers::keep_still();
+        let annex = self.annex()?;
         // The kernel takes a pid, so check at the last moment that it has not been reused.
         if process.has_ended() {
             return Err(Error::new(action(), "it has ended"));
         }
-        match self.write("cgroup.procs", &pid.to_string()) {
+        match annex.as_ref().unwrap_or(self).write("cgroup.procs", &pid.to_string()) {
             Err(error) if error.is(Errno::OPNOTSUPP) => {
                 Err(Error::new(action(), "the cgroup above it is threaded"))
             }
@@ -285,10 +299,16 @@ impl Cgroup {
         if self.is_populated(version)? {
             return Ok(false);
         }
+        let parent = self.parent()?;
         match self.walk(Self::unlink) {
-            Err(error) if error.is(Errno::BUSY) => Ok(false),
-            removed => removed.map(|()| true),
+            Err(error) if error.is(Errno::BUSY) => return Ok(false),
+            removed => removed?,
         }
+        // A vacated cgroup still works, and the end of the next job in it tries again.
+        if let Some(Err(error)) = parent.as_ref().map(controllers::restore) {
+            tracing::debug!("{error}");
+        }
+        Ok(true)
     }
 
     fn unlink(&self) -> Result<()> {

@@ -1,0 +1,148 @@
+//! Caps how much of a device's memory a job can take, and finds out how far that cap holds.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr};
+
+use crate::cgroup::Cgroup;
+use crate::cgroup::controllers::{self, DMEM};
+use crate::{Isolator, Job};
+
+const LATE: &str = "the job has run without the cap, and what it took then may not be counted";
+const DELEGATED: &str = "the job's cgroup is in a tree that is delegated to a user, who can lift \
+                         the cap";
+const ENCLOSED: &str = "the job is under a larger cap already, which a cap of its own would lift";
+
+/// The limits on one device's memory, which the kernel or the device's driver keeps by cgroup.
+/// The methods may block, and their errors are for the job's user.
+pub trait MemoryLimits {
+    /// The controller that a cgroup must have, or else its limit applies to nothing. Only the limits
+    /// of `dmem` nest: with any other controller, the nearest limit replaces those above it.
+    fn controller(&self) -> &'static str;
+    /// A cgroup without a limit of its own may give the nearest one above it.
+    fn get(&self, cgroup: &Path) -> Result<Option<u64>, String>;
+    fn set(&self, cgroup: &Path, bytes: Option<u64>) -> Result<(), String>;
+}
+
+/// What holds a job to its share of one device's memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemoryCap {
+    /// The limit that is in place, in bytes.
+    pub limit: Option<u64>,
+    /// Why the share is only watched. `None` if it is enforced.
+    pub gap: Option<String>,
+}
+
+impl MemoryCap {
+    pub fn none(why: impl Into<String>) -> Self {
+        Self { limit: None, gap: Some(why.into()) }
+    }
+}
+
+/// The cap that a job should have on one device.
+pub struct WantedCap<'a> {
+    pub device: &'a str,
+    pub bytes: u64,
+    pub limits: &'a dyn MemoryLimits,
+}
+
+impl Isolator {
+    /// Puts a cap in place, unless it is there. It may block.
+    pub fn cap_memory(&self, job: &Job, wanted: &WantedCap, has_started: bool) -> MemoryCap {
+        let (Ok(hierarchy), Some(cgroup)) = (&self.hierarchy, job.cgroup_v2()) else {
+            return MemoryCap::none("a cap needs a job that is confined with cgroup v2");
+        };
+        wanted.apply(&hierarchy.mount, cgroup, has_started).unwrap_or_else(MemoryCap::none)
+    }
+}
+
+impl Job {
+    /// Takes the cap off a job that has no process left. It may block.
+    pub fn lift_memory_cap(&self, wanted: &WantedCap) -> Result<(), String> {
+        self.cgroup_v2().map_or(Ok(()), |cgroup| wanted.lift(cgroup))
+    }
+}
+
+/// A driver takes a path, which may lead to another cgroup by now.
+fn is_in_place(cgroup: &Cgroup) -> bool {
+    cgroup.path.metadata().is_ok_and(|it| it.ino() == cgroup.id)
+}
+
+/// Whether somebody other than root can leave the cgroup, take its controller away, or set its limit.
+fn is_delegated(root: &Path, cgroup: &Cgroup) -> bool {
+    let levels = cgroup.path.ancestors().take_while(|it| it.starts_with(root));
+    let files = levels.flat_map(|level| {
+        ["cgroup.procs", "cgroup.subtree_control", "dmem.max"].map(|file| level.join(file))
+    });
+    files.filter_map(|it| it.metadata().ok()).any(|it| it.uid() != 0 || it.mode() & 0o022 != 0)
+}
+
+impl WantedCap<'_> {
+    /// An attribute of the cgroup, which says that the cap has been there since before the command
+    /// started. It outlasts the daemon, and goes with the cgroup.
+    fn mark(&self) -> String {
+        format!("user.hostler.capped.{}", self.device)
+    }
+
+    /// Whether `found` is a limit above the cgroup, which one on the cgroup itself would replace.
+    fn is_inherited(&self, cgroup: &Cgroup, found: Option<u64>) -> Result<bool, String> {
+        match cgroup.path.parent() {
+            Some(parent) if found.is_some() && self.limits.controller() != DMEM => {
+                Ok(self.limits.get(parent)? == found)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    fn apply(&self, root: &Path, cgroup: &Cgroup, has_started: bool) -> Result<MemoryCap, String> {
+        let Self { bytes, limits, .. } = *self;
+        if !is_in_place(cgroup) {
+            return Err("the job's cgroup is gone".into());
+        }
+        let is_enough = |limit: Option<u64>| limit.is_some_and(|limit| limit <= bytes);
+        // This comes first, so that no cgroup is changed for a driver that has no limits.
+        let mut limit = limits.get(&cgroup.path)?;
+        if !is_enough(limit) && self.is_inherited(cgroup, limit)? {
+            return Err(ENCLOSED.into());
+        }
+        controllers::pass_down(root, cgroup, limits.controller())
+            .map_err(|error| format!("the daemon {error}"))?;
+        // With `dmem`, the limit that a driver gave may have been one above the cgroup.
+        if !has_started {
+            limit = limits.get(&cgroup.path)?;
+        }
+        if !is_enough(limit) {
+            _ = fremovexattr(cgroup, self.mark());
+            limits.set(&cgroup.path, Some(bytes))?;
+            // The kernel may ignore a limit that is below what is in use, and report success.
+            limit = limits.get(&cgroup.path)?;
+            if !is_enough(limit) {
+                return Err("the limit was accepted, but did not take effect".into());
+            }
+        }
+        if !has_started
+            && let Err(error) = fsetxattr(cgroup, self.mark(), b"1", XattrFlags::empty())
+        {
+            let gap = format!("the daemon cannot record the cap on the job's cgroup: {error}");
+            return Ok(MemoryCap { limit, gap: Some(gap) });
+        }
+        let gap = if fgetxattr(cgroup, self.mark(), &mut [0; 1]).is_err() {
+            Some(LATE.into())
+        } else {
+            is_delegated(root, cgroup).then(|| DELEGATED.into())
+        };
+        Ok(MemoryCap { limit, gap })
+    }
+
+    fn lift(&self, cgroup: &Cgroup) -> Result<(), String> {
+        if !is_in_place(cgroup) {
+            return Ok(());
+        }
+        let found = self.limits.get(&cgroup.path)?;
+        if found.is_none() || self.is_inherited(cgroup, found)? {
+            return Ok(());
+        }
+        self.limits.set(&cgroup.path, None)
+    }
+}
