@@ -21,7 +21,7 @@ use crate::containers::NewContainer;
 use crate::devices::Device;
 use crate::events::{Event, EventFilter};
 use crate::leases::Lease;
-use crate::maintenance::{MaintenanceEnd, Note};
+use crate::maintenance::{MaintenanceEnd, NewMaintenanceWindow, Note, ScheduledMaintenance};
 use crate::overview::Topology;
 use crate::plugins::Plugin;
 use crate::requests::{Entry, Extension, NewLease, NewPlacement, Placement};
@@ -237,6 +237,17 @@ impl Client {
         let end = MaintenanceEnd { reset: (!reset.is_empty()).then(|| reset.join(",")) };
         self.call(Method::DELETE, &format!("/v1/maintenance?{}", query(&end)?), Vec::new(), MINUTE)
             .await
+    }
+
+    pub async fn schedule_maintenance(
+        &mut self,
+        window: &NewMaintenanceWindow,
+    ) -> Result<ScheduledMaintenance, Error> {
+        self.post("/v1/maintenance/schedule", window).await
+    }
+
+    pub async fn cancel_maintenance(&mut self) -> Result<Status, Error> {
+        self.call(Method::DELETE, "/v1/maintenance/schedule", Vec::new(), Duration::ZERO).await
     }
 
     pub async fn inject(&mut self, injection: &Injection) -> Result<Vec<Device>, Error> {

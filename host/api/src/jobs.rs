@@ -34,6 +34,17 @@ pub struct Job {
     pub array_index: Option<u32>,
     /// How many times its command has been started.
     pub attempts: u32,
+    /// How many times it has been preempted.
+    #[serde(default)]
+    pub preemptions: u32,
+    #[serde(default)]
+    pub preemptible: bool,
+    /// Its order among its user's waiting jobs. The highest goes first.
+    #[serde(default)]
+    pub priority: i32,
+    /// True if an admin has moved it to the front of the queue.
+    #[serde(default)]
+    pub front: bool,
     /// Its current or last lease.
     pub lease: Option<LeaseId>,
     /// The lease in which it ran, if it ran inside another job or on a reservation.
@@ -138,6 +149,17 @@ pub struct JobSelection {
     pub user: Option<String>,
 }
 
+/// Gives jobs a new place in the queue. It needs either `priority` or `front`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reordering {
+    pub jobs: JobSelection,
+    /// Their order among their user's jobs. This also takes them from the front.
+    pub priority: Option<i32>,
+    /// Put them before every other user's jobs too. Only an admin may.
+    pub front: bool,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ChangedJobs {
     pub jobs: Vec<JobId>,
@@ -184,6 +206,10 @@ impl Client {
 
     pub async fn hold(&mut self, selection: &JobSelection) -> Result<ChangedJobs, Error> {
         self.post("/v1/jobs/hold", selection).await
+    }
+
+    pub async fn reorder(&mut self, reordering: &Reordering) -> Result<ChangedJobs, Error> {
+        self.post("/v1/jobs/reorder", reordering).await
     }
 
     pub async fn resume(&mut self, selection: &JobSelection) -> Result<ChangedJobs, Error> {

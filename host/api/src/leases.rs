@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use hostler_core::{
     Amount, Blocker, DeviceId, DeviceUse, Idle, Isolation, LeaseId, LeaseState, Obstacle, Outcome,
-    Request, Timestamp,
+    Request, Timestamp, WarningSignal,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,24 @@ pub struct Lease {
     /// Set if a pod or a container has it.
     #[serde(deserialize_with = "crate::compat::if_known")]
     pub workload: Option<Workload>,
+    /// Its order among its user's waiting requests. The highest goes first.
+    #[serde(default)]
+    pub priority: i32,
+    /// True if an admin has moved it to the front of the queue.
+    #[serde(default)]
+    pub front: bool,
+    /// True if it may be ended for other work, because it or its queue says so.
+    #[serde(default)]
+    pub preemptible: bool,
+    /// The signal that warns its job, and how long before the end, like `USR1@120s`.
+    #[serde(default)]
+    pub signal: Option<WarningSignal>,
+    /// While it waits: the leases that it has preempted, and that have yet to end.
+    #[serde(default)]
+    pub preempting: Vec<LeaseId>,
+    /// Set if it is a reservation that was booked ahead, also once it has begun.
+    #[serde(default)]
+    pub booking: Option<Booking>,
     /// How long it may last from its grant.
     pub time_ms: Option<u64>,
     /// When the time limit will end the lease.
@@ -136,6 +154,20 @@ pub struct Lease {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<PathBuf>,
     pub simulated: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Booking {
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "Timestamp")]
+    pub start: SystemTime,
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "Timestamp")]
+    pub end: SystemTime,
+    /// The devices that it will get. They change if one fails.
+    pub devices: Vec<DeviceId>,
+    /// The leases without a time limit that have these devices. It begins only once they have ended.
+    pub in_the_way: Vec<LeaseId>,
 }
 
 impl Lease {

@@ -32,8 +32,8 @@ pub use events::*;
 pub use fence::*;
 pub use front_ends::*;
 pub use hostler_core::{
-    Blocker, Code, DeviceUse, Drain, EventDetails, FenceMode, Idle, Maintenance, Obstacle,
-    Occupant, Refusal, RequestSpec, UsageBy, UsageRow,
+    Blocker, Code, DeviceUse, Drain, EventDetails, FenceMode, Idle, Maintenance, MaintenanceWindow,
+    Obstacle, Occupant, Refusal, RequestSpec, UsageBy, UsageRow,
 };
 pub use jobs::*;
 pub use leases::*;

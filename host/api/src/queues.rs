@@ -14,6 +14,15 @@ pub struct Queue {
     pub groups: Option<Vec<String>>,
     pub placement: String,
     pub ordering: String,
+    /// Its requests go before those of queues with a lower priority, and may preempt their jobs.
+    #[serde(default)]
+    pub priority: i32,
+    /// True if all its jobs are preemptible.
+    #[serde(default)]
+    pub preemptible: bool,
+    /// True if preemptible jobs may go beyond the per-user limit, on devices that would lie idle.
+    #[serde(default)]
+    pub preemptible_exceeds_per_user: bool,
     pub default_time_ms: Option<u64>,
     pub max_time_ms: Option<u64>,
     /// One entry for each class of device, and for each resource that has a limit.

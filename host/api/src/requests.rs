@@ -1,7 +1,7 @@
 //! Requests for leases and placements.
 
 use hostler_core::{
-    Amount, Amounts, Code, DeviceId, JobId, Options, Refusal, RequestSpec, Selector,
+    Amount, Amounts, Code, DeviceId, JobId, Options, Refusal, RequestSpec, Selector, WarningSignal,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -53,6 +53,16 @@ requests! {
         pub queue: Option<String>,
         /// The placement policy that chooses the devices. The default is the queue's.
         pub placement: Option<String>,
+        /// Orders the request among its user's others in the same queue. The highest goes first.
+        #[serde(skip_serializing_if = "is_default")]
+        pub priority: i32,
+        /// Let the job be ended for other work. In return it may run on devices that are spoken for.
+        #[serde(skip_serializing_if = "is_default")]
+        pub preemptible: bool,
+        /// A signal and a time, like `USR1@2m`. The job gets the signal that long before its time
+        /// limit, and when it is preempted.
+        #[serde(skip_serializing_if = "is_default")]
+        pub signal: Option<WarningSignal>,
     }
     NewLease {
         /// End the lease this long after it is granted.
@@ -66,6 +76,9 @@ requests! {
         /// Hold the devices for all of the user's processes. A reservation has no job, so `enter`
         /// only withdraws the request if the calling process ends before the grant.
         pub reserve: bool,
+        /// With `reserve`: book the devices from this time, in milliseconds since 1970.
+        #[serde(skip_serializing_if = "is_default")]
+        pub start_ms: Option<u64>,
         /// An idempotency key. If this user has a live lease with the same key, that lease is
         /// returned.
         pub key: Option<String>,
@@ -110,6 +123,10 @@ requests! {
         /// If too few devices are free, answer with no devices and an estimate, and do not refuse.
         pub wait: bool,
     }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// Turns the option [`TOPO_POLICY`] into the placement policy that it stands for.

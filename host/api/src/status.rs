@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use hostler_core::{Isolation, Labels, LeaseId, Maintenance, Timestamp};
+use hostler_core::{Isolation, Labels, LeaseId, Maintenance, MaintenanceWindow, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,9 @@ pub struct Status {
     /// The kernel's mechanism, or why there is none.
     pub isolation_reason: String,
     pub maintenance: Option<Maintenance>,
+    /// The maintenance that is scheduled, until it is over or an admin has taken it over.
+    #[serde(default)]
+    pub scheduled_maintenance: Option<MaintenanceWindow>,
     pub fence: Fence,
     /// What the operator should know, such as why a plugin found nothing.
     pub notes: Vec<String>,

@@ -5,6 +5,8 @@ use std::time::{Duration, SystemTime};
 use hostler_api::{Device, Health, Lease, Status};
 use hostler_core::{Request, and_list, span};
 
+use crate::local_time;
+
 /// Says whether a device can be leased, and if not, why.
 pub fn device(device: &Device) -> String {
     let mut parts = vec![match (&device.withheld, &device.reason) {
@@ -42,12 +44,12 @@ pub fn since(time: SystemTime) -> String {
     span(Duration::from_secs(time.elapsed().unwrap_or_default().as_secs()))
 }
 
-/// For example, `for another 3h 59m, until 2026-01-05T18:00:00Z`.
+/// For example, `for another 3h 59m, until Mon 2026-01-05 18:00 CET`.
 pub fn remaining(lease: &Lease) -> String {
     let Some(ends) = lease.ends else { return "with no time limit".into() };
     let left = ends.duration_since(SystemTime::now()).unwrap_or_default();
     let left = Duration::from_secs(left.as_secs_f64().ceil() as u64);
-    format!("for another {}, until {}", span(left), humantime::format_rfc3339_seconds(ends))
+    format!("for another {}, until {}", span(left), local_time::show(ends))
 }
 
 /// A request in words, with the labels of the devices that it names.
@@ -71,7 +73,7 @@ pub fn estimate(start: Option<SystemTime>, no_estimate: Option<&str>) -> Option<
     let Some(start) = start else {
         return no_estimate.map(|why| format!("there is no estimated start, because {why}"));
     };
-    let date = (start > SystemTime::now()).then(|| humantime::format_rfc3339_seconds(start));
+    let date = (start > SystemTime::now()).then(|| local_time::show(start));
     let date = date.map(|date| format!(", at {date}")).unwrap_or_default();
     Some(format!("it should start {}{date}", when(start)))
 }

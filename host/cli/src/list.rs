@@ -1,5 +1,7 @@
 //! `hostler devices` and `leases`.
 
+use std::time::SystemTime;
+
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 use hostler_api::{Client, Device, Lease, Status};
@@ -80,6 +82,9 @@ pub async fn leases(mut client: Client, flags: LeaseFlags) -> anyhow::Result<()>
         };
         let devices = match lease.granted {
             Some(_) => joined_or_dash(lease.devices.iter().map(marked), ", "),
+            None if let Some(booking) = &lease.booking => {
+                joined_or_dash(booking.devices.iter().map(label), ", ")
+            }
             None => format!("wants {}", lease.wants),
         };
         [
@@ -91,7 +96,7 @@ pub async fn leases(mut client: Client, flags: LeaseFlags) -> anyhow::Result<()>
             if lease.reservation { "reserved".into() } else { or_dash(lease.pid) },
             lease.isolation.to_string(),
             since(lease.granted.unwrap_or(lease.created)),
-            or_dash(lease.estimated_start.map(when)),
+            or_dash(lease.estimated_start.or(booked_start(lease)).map(when)),
             devices,
             match &lease.workload {
                 Some(workload) => format!("for {workload}: {}", lease.reason),
@@ -120,6 +125,10 @@ pub async fn leases(mut client: Client, flags: LeaseFlags) -> anyhow::Result<()>
         note(format!("this list leaves out {jobs} without a lease; see `hostler jobs --all`"));
     }
     Ok(())
+}
+
+fn booked_start(lease: &Lease) -> Option<SystemTime> {
+    if lease.state == LeaseState::Booked { lease.booking.as_ref().map(|it| it.start) } else { None }
 }
 
 fn print_list(status: &Status, list: &str) -> anyhow::Result<()> {

@@ -21,6 +21,7 @@ mod jobs;
 mod launchers;
 mod limits;
 mod list;
+mod local_time;
 mod maintenance;
 mod manual;
 mod output;

@@ -1,14 +1,18 @@
 //! `hostler maintenance`.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::ensure;
 use clap::Subcommand;
-use hostler_api::{Client, Device, EventDetails, EventFilter, Note, Status};
-use hostler_core::{EventKind, Remedy, and_list};
+use hostler_api::{
+    Client, Device, EventDetails, EventFilter, NewMaintenanceWindow, Note, ScheduledMaintenance,
+    Status,
+};
+use hostler_core::{EventKind, Remedy, and_list, short_list};
 
-use crate::describe;
-use crate::output::note;
+use crate::output::{self, note};
+use crate::waiting::{millis, millis_since_1970};
+use crate::{describe, local_time};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -23,6 +27,23 @@ pub enum Command {
         ))]
         note: Option<String>,
     },
+    /// Begin maintenance at a later time; until then, no job starts that would run into it
+    Schedule {
+        /// When it begins, in local time, like "tomorrow 09:00" or "2027-01-05 18:00"
+        #[arg(long, value_name = "TIME", value_parser = local_time::parse)]
+        at: SystemTime,
+        /// How long it lasts, like 2h [default: until `hostler maintenance end`]
+        #[arg(long = "for", value_name = "DURATION", value_parser = hostler_core::duration::parse)]
+        time: Option<Duration>,
+        /// The reason, which waiting users are shown
+        #[arg(long, value_name = "TEXT")]
+        note: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Cancel maintenance that is scheduled and has not begun
+    Cancel,
     /// Discover and check the devices again, and resume granting leases
     End {
         /// The devices that you have reset; any other keeps its fault unless Hostler detects a
@@ -32,11 +53,52 @@ pub enum Command {
     },
 }
 
-pub async fn run(client: Client, command: Command) -> anyhow::Result<()> {
+pub async fn run(mut client: Client, command: Command) -> anyhow::Result<()> {
     match command {
         Command::Begin { wait, note } => begin(client, wait, note).await,
+        Command::Schedule { at, time, note, json } => {
+            let (start_ms, time_ms) = (millis_since_1970(at), time.map(millis));
+            schedule(client, &NewMaintenanceWindow { start_ms, time_ms, note }, json).await
+        }
+        Command::Cancel => {
+            client.cancel_maintenance().await?;
+            note("the scheduled maintenance is cancelled");
+            Ok(())
+        }
         Command::End { reset } => end(client, &reset).await,
     }
+}
+
+async fn schedule(
+    mut client: Client,
+    window: &NewMaintenanceWindow,
+    json: bool,
+) -> anyhow::Result<()> {
+    let earlier = client.status().await?.scheduled_maintenance;
+    let scheduled = client.schedule_maintenance(window).await?;
+    if json {
+        return output::json(&scheduled);
+    }
+    let ScheduledMaintenance { window, in_the_way, delayed, .. } = scheduled;
+    let until = window.end.map_or_else(|| "`hostler maintenance end`".into(), local_time::show);
+    note(format!("maintenance is scheduled from {} until {until}", local_time::show(window.start)));
+    if let Some(earlier) = earlier {
+        note(format!("it replaces the one from {}", local_time::show(earlier.start)));
+    }
+    for lease in in_the_way {
+        let limit = lease.ends.map(|ends| format!("lasts until {}", local_time::show(ends)));
+        let limit = limit.unwrap_or_else(|| "has no time limit".into());
+        note(format!(
+            "lease {} ({}) {limit}, and will not be ended for it",
+            lease.id,
+            lease.holder()
+        ));
+    }
+    if !delayed.is_empty() {
+        let leases = output::counted(delayed.len(), "waiting lease");
+        note(format!("{leases} can start only after it: {}", short_list(&delayed, 10)));
+    }
+    Ok(())
 }
 
 async fn begin(mut client: Client, wait: bool, why: Option<String>) -> anyhow::Result<()> {
@@ -64,7 +126,14 @@ async fn begin(mut client: Client, wait: bool, why: Option<String>) -> anyhow::R
 }
 
 async fn end(mut client: Client, reset: &[String]) -> anyhow::Result<()> {
-    let before = client.status().await?.devices;
+    let Status { devices: before, maintenance, scheduled_maintenance, .. } =
+        client.status().await?;
+    if let (None, Some(window), []) = (maintenance, scheduled_maintenance, reset) {
+        let start = local_time::show(window.start);
+        note(format!(
+            "maintenance is still scheduled from {start}; `hostler maintenance cancel` drops it"
+        ));
+    }
     // The events only choose the advice below, so failing to read them stops nothing.
     let orders = EventFilter { kind: Some(EventKind::Operator), ..EventFilter::default() };
     let latest = client.events(&EventFilter { limit: Some(1), ..orders.clone() }).await;

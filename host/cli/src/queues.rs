@@ -14,7 +14,10 @@ pub async fn queues(mut client: Client, json: bool) -> anyhow::Result<()> {
     }
     output::note_simulation(&status);
     let all = || status.queues.iter();
-    let rules = table(["QUEUE", "ORDERING", "PLACEMENT", "MAX TIME", "FOR"], all().map(rules))?;
+    let rules = table(
+        ["QUEUE", "PRIORITY", "PREEMPTIBLE", "ORDERING", "PLACEMENT", "MAX TIME", "FOR"],
+        all().map(rules),
+    )?;
     let heading = ["QUEUE", "RESOURCE", "HELD", "OF NODE", "GUARANTEED", "MAXIMUM", "PER USER"];
     let mut text = format!("{rules}\n{}", table(heading, all().flat_map(amounts))?);
     if all().any(|queue| !queue.accounts.is_empty()) {
@@ -24,7 +27,7 @@ pub async fn queues(mut client: Client, json: bool) -> anyhow::Result<()> {
     output::print(&text)
 }
 
-fn rules(queue: &Queue) -> [String; 5] {
+fn rules(queue: &Queue) -> [String; 7] {
     let groups = queue.groups.iter().flatten().map(|group| format!("group {group}"));
     let members = Vec::from_iter(queue.users.iter().flatten().cloned().chain(groups));
     let members = match (&queue.users, members.join(", ")) {
@@ -33,7 +36,9 @@ fn rules(queue: &Queue) -> [String; 5] {
         (_, members) => members,
     };
     let time = or_dash(queue.max_time_ms.map(Duration::from_millis).map(span));
-    [queue.name.clone(), queue.ordering.clone(), queue.placement.clone(), time, members]
+    let preemptible = if queue.preemptible { "all jobs" } else { "on request" }.into();
+    let Queue { name, ordering, placement, priority, .. } = queue.clone();
+    [name, priority.to_string(), preemptible, ordering, placement, time, members]
 }
 
 fn amounts(queue: &Queue) -> impl Iterator<Item = [String; 7]> {

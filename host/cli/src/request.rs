@@ -149,6 +149,7 @@ impl Flags {
             placement: self.placement.clone(),
             resources,
             select,
+            ..RequestSpec::default()
         })
     }
 }

@@ -1,18 +1,18 @@
 //! `hostler reserve`: hold devices for all of a user's processes, and print what they must export.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use clap::{ArgGroup, Args};
-use hostler_api::NewLease;
-use hostler_core::{LeaseId, and_list};
+use hostler_api::{Lease, NewLease};
+use hostler_core::{LeaseId, and_list, span};
 
 use crate::connection::{RetryingClient, SOCKET_VARIABLE, Socket};
 use crate::describe::remaining;
 use crate::output::{self, note};
-use crate::request;
 use crate::shell::Shell;
 use crate::waiting::{self, until_granted};
+use crate::{local_time, request};
 
 #[derive(Args)]
 #[group(skip)]
@@ -28,13 +28,17 @@ pub struct Flags {
     #[arg(long = "for", visible_alias = "time", value_name = "DURATION")]
     #[arg(value_parser = hostler_core::duration::parse)]
     time: Option<Duration>,
+    /// Book the devices from this local time, like "tomorrow 09:00", "mon 14:30" or "in 2h"
+    #[arg(long, value_name = "TIME", value_parser = local_time::parse)]
+    #[arg(conflicts_with_all = ["wait", "no_wait"])]
+    at: Option<SystemTime>,
     #[command(flatten)]
     waiting: waiting::Flags,
     /// Print the variables of an existing reservation [default: your reservation, if you have just
     /// one]
     #[arg(long, value_name = "LEASE", group = request::REQUIRED_GROUP)]
     #[arg(value_parser = request::id)]
-    #[arg(conflicts_with_all = [request::ALL_GROUP, "time", "wait", "no_wait"])]
+    #[arg(conflicts_with_all = [request::ALL_GROUP, "time", "at", "wait", "no_wait"])]
     show: Option<Option<u64>>,
     /// The shell that will read the variables
     #[arg(long, value_enum, default_value_t)]
@@ -55,7 +59,11 @@ pub async fn reserve(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     }
     let request =
         NewLease { reserve: true, ..flags.waiting.request(flags.request.spec()?, flags.time) };
+    let request = NewLease { start_ms: flags.at.map(waiting::millis_since_1970), ..request };
     let lease = daemon.send(async |client| client.lease(&request).await).await?;
+    if flags.at.is_some() {
+        return show_booking(&lease, flags);
+    }
     let id = until_granted(&mut daemon, lease).await?.id;
     let shown = show(&mut daemon, id, flags, socket).await;
     if shown.is_err() {
@@ -63,6 +71,22 @@ pub async fn reserve(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
         drop(daemon.send(async |client| client.release(id).await).await);
     }
     shown
+}
+
+/// Prints nothing that a shell could take for a command, since `eval` is the habit with `reserve`.
+fn show_booking(lease: &Lease, flags: &Flags) -> anyhow::Result<()> {
+    let (id, booking) = (lease.id, lease.booking.as_ref().context("the daemon has not booked it")?);
+    waiting::print_warnings(lease);
+    let length = span(booking.end.duration_since(booking.start).unwrap_or_default());
+    note(format!(
+        "lease {id} books {} from {} for {length}",
+        lease.wants,
+        local_time::show(booking.start)
+    ));
+    note(format!(
+        "to use it then, eval \"$(hostler reserve --show {id})\"; to cancel it, hostler release {id}"
+    ));
+    if flags.json { output::json(lease) } else { Ok(()) }
 }
 
 async fn show(
@@ -90,8 +114,13 @@ pub async fn only_reservation(daemon: &mut RetryingClient) -> anyhow::Result<Lea
     let uid = rustix::process::geteuid().as_raw();
     let mut own = daemon.send(async |client| client.leases().await).await?;
     own.retain(|it| {
-        it.reservation && it.uid == uid && it.granted.is_some() && it.outcome.is_none()
+        let is_made = it.granted.is_some() || it.booking.is_some();
+        it.reservation && it.uid == uid && is_made && it.outcome.is_none()
     });
+    // A booking is meant only if there is nothing else, and its refusal then says when it begins.
+    if own.iter().any(|it| it.granted.is_some()) {
+        own.retain(|it| it.granted.is_some());
+    }
     match Vec::from_iter(own.iter().map(|lease| lease.id))[..] {
         [] => bail!("you have no reservation; give the id of a lease from `hostler leases`"),
         [only] => Ok(only),

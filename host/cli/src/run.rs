@@ -37,7 +37,7 @@ pub struct Flags {
     job: JobFlags,
     /// Run on the devices of this reservation, or of this lease that was made through the API
     #[arg(long, value_name = "LEASE", value_parser = request::id, group = request::REQUIRED_GROUP)]
-    #[arg(conflicts_with_all = [request::ALL_GROUP, "time", "wait", "no_wait"])]
+    #[arg(conflicts_with_all = [request::ALL_GROUP, "time", "wait", "no_wait", "priority", "preemptible", "signal"])]
     lease: Option<u64>,
     #[command(flatten)]
     waiting: waiting::Flags,
@@ -77,8 +77,8 @@ async fn try_acquire(
 ) -> anyhow::Result<Environment> {
     let (name, command) = (Some(flags.job.name_of(&flags.command)), shown_command(&flags.command));
     let entry = Entry { name: name.clone(), command: command.clone() };
-    let request =
-        NewLease { name, command, ..flags.waiting.request(flags.request.spec()?, flags.job.time) };
+    let spec = flags.job.add_to(flags.request.spec()?);
+    let request = NewLease { name, command, ..flags.waiting.request(spec, flags.job.time) };
     let lease = match flags.lease {
         Some(id) => daemon.send(async |client| client.enter(LeaseId(id), &entry).await).await?,
         None => daemon.send(async |client| client.lease(&request).await).await?,
@@ -102,6 +102,12 @@ async fn try_acquire(
         && (Some(limit) != flags.job.time || flags.verbose)
     {
         note(format!("lease {} ends after {}", lease.id, span(limit)));
+    }
+    if lease.preemptible && !request.preemptible {
+        note(format!(
+            "queue {} is preemptible, so this job may be ended for other work",
+            lease.queue
+        ));
     }
     if flags.job.bind_cpus && !lease.devices.is_empty() {
         cpus::bind(&lease.cpus)?;

@@ -28,6 +28,10 @@ pub fn millis(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
+pub fn millis_since_1970(time: SystemTime) -> u64 {
+    millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+}
+
 impl Flags {
     /// Builds a request that this process waits for. Its key makes it safe to send twice.
     pub fn request(&self, spec: RequestSpec, time: Option<Duration>) -> NewLease {

@@ -74,6 +74,13 @@ impl Alternative {
         })
     }
 
+    /// Every candidate, with the thousandths that the request takes of it and whether it is named.
+    pub fn candidates(&self) -> impl Iterator<Item = (usize, u32, bool)> {
+        self.needs.iter().flat_map(|need| {
+            need.candidates.iter().map(|&(at, takes)| (at, takes, need.required.contains(&at)))
+        })
+    }
+
     /// Whether it would fit if the devices that the request names were free.
     pub fn lacks_only_named(&self, open: &impl Fn(usize) -> u32) -> bool {
         let named = |at: &usize| self.needs.iter().any(|need| need.required.contains(at));

@@ -51,3 +51,17 @@ pub struct Drain {
 
 /// A drain of the whole node.
 pub type Maintenance = Drain;
+
+/// Maintenance that is scheduled ahead. Its times are by the wall clock.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct MaintenanceWindow {
+    pub user: String,
+    pub note: Option<String>,
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "Timestamp")]
+    pub start: SystemTime,
+    /// Null if it lasts until an admin ends it.
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<Timestamp>")]
+    pub end: Option<SystemTime>,
+}

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::alternatives::Alternative;
-use crate::{Choice, Offer, Request, WHOLE};
+use crate::{Choice, LeaseId, Offer, Request, WHOLE};
 
 /// One offer, or several where a hard requirement rules out mixing them. They draw on the same
 /// resources.
@@ -13,11 +13,13 @@ pub struct EligibleDevices {
     others: Vec<Offer>,
     /// The devices are held back for an earlier request, but this one ends before that can start.
     pub backfills: bool,
+    /// The earlier waiters that this one passes because it is preemptible.
+    pub lent_by: Vec<LeaseId>,
 }
 
 impl From<Offer> for EligibleDevices {
     fn from(offer: Offer) -> Self {
-        Self { first: offer, others: Vec::new(), backfills: false }
+        Self { first: offer, others: Vec::new(), backfills: false, lent_by: Vec::new() }
     }
 }
 
@@ -43,21 +45,22 @@ impl EligibleDevices {
             });
             Some(((unhealthy, newly_split.sum::<usize>(), alternative.plan), offer))
         };
-        Self::best(alternatives.filter_map(offer).collect(), false)
+        Self::best(alternatives.filter_map(offer).collect())
     }
 
     /// Keeps the offers that have the lowest key.
-    fn best<K: Ord + Copy>(offers: Vec<(K, Offer)>, backfills: bool) -> Option<Self> {
+    fn best<K: Ord + Copy>(offers: Vec<(K, Offer)>) -> Option<Self> {
         let least = offers.iter().map(|offer| offer.0).min()?;
         let mut best = offers.into_iter().filter(|offer| offer.0 == least).map(|offer| offer.1);
-        Some(Self { first: best.next()?, others: best.collect(), backfills })
+        let first = Self::from(best.next()?);
+        Some(Self { others: best.collect(), ..first })
     }
 
     /// See [`Offer::favour`].
     pub fn favour(&mut self, favoured: impl Fn(usize) -> bool) {
         let scored = self.offers().cloned().map(|mut offer| (offer.favour(&favoured), offer));
-        if let Some(best) = Self::best(scored.collect(), self.backfills) {
-            *self = best;
+        if let Some(best) = Self::best(scored.collect()) {
+            (self.first, self.others) = (best.first, best.others);
         }
     }
 

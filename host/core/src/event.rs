@@ -49,6 +49,20 @@ pub enum EventDetails {
         reason: String,
         reservation: bool,
     },
+    /// `period` is in words, in the node's time zone.
+    LeaseBooked {
+        request: Request,
+        period: String,
+    },
+    /// A waiter has preempted these leases, and gets their devices once they are gone.
+    LeasePreempts {
+        victims: Vec<LeaseId>,
+    },
+    LeaseReordered {
+        priority: i32,
+        front: bool,
+        user: String,
+    },
     LeaseExtended {
         added_ms: u64,
         time_ms: u64,
@@ -106,6 +120,14 @@ pub enum EventDetails {
     ResetReported {
         user: String,
     },
+    /// `period` is in words, in the node's time zone.
+    MaintenanceScheduled {
+        user: String,
+        period: String,
+    },
+    MaintenanceCancelled {
+        user: String,
+    },
     MaintenanceBegun {
         user: String,
     },
@@ -156,6 +178,9 @@ impl Event {
             LeaseQueued { .. }
             | LeasePreparing { .. }
             | LeaseGranted { .. }
+            | LeaseBooked { .. }
+            | LeasePreempts { .. }
+            | LeaseReordered { .. }
             | LeaseExtended { .. }
             | LeaseNamed { .. }
             | LeaseWarning { .. }
@@ -171,6 +196,8 @@ impl Event {
             | Undrained { .. }
             | FaultsCleared { .. }
             | ResetReported { .. }
+            | MaintenanceScheduled { .. }
+            | MaintenanceCancelled { .. }
             | MaintenanceBegun { .. }
             | MaintenanceEnded { .. } => EventKind::Operator,
             PluginLoaded { .. } | PluginRefused { .. } | PluginRemoved => EventKind::Plugin,

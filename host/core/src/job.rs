@@ -45,6 +45,8 @@ words! {
         Cancelled = "cancelled",
         /// It reached its time limit.
         TimedOut = "timed-out",
+        /// It gave way to other work. A submitted job waits again instead.
+        Preempted = "preempted",
         /// It is over, but its exit status is unknown.
         Ended = "ended",
     }
@@ -65,7 +67,10 @@ impl JobState {
             (Exited, None) => Self::Ended,
             (Exited | Evicted | Overran | Failed | Reboot, _) => Self::Failed,
             (OutOfTime, _) => Self::TimedOut,
-            (Released | Withdrawn | Expired | TimedOut | Moved | Idle, _) => Self::Cancelled,
+            (Preempted, _) => Self::Preempted,
+            (Released | Withdrawn | Expired | TimedOut | Moved | Idle | Lapsed, _) => {
+                Self::Cancelled
+            }
         }
     }
 
@@ -73,7 +78,7 @@ impl JobState {
     pub fn of(lease: &Lease, closed: bool) -> Self {
         match lease.state() {
             _ if closed => Self::after(lease.ending().outcome, lease.job_has_run(), lease.exit),
-            LeaseState::Waiting | LeaseState::Preparing => Self::Waiting,
+            LeaseState::Waiting | LeaseState::Booked | LeaseState::Preparing => Self::Waiting,
             LeaseState::Releasing if !lease.was_usable() => Self::Waiting,
             LeaseState::Active | LeaseState::Releasing => Self::Running,
         }

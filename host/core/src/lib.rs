@@ -35,9 +35,11 @@ mod queue;
 mod refusal;
 mod request;
 mod selector;
+mod signal;
 pub mod size;
 mod text;
 mod timestamp;
+mod wall_clock;
 mod words;
 mod workload;
 
@@ -45,7 +47,7 @@ pub use activity::{
     DeviceSample, DeviceUse, Idle, IdleRule, LeaseShare, Meter, Tally, UsageBy, UsageRow, Window,
 };
 pub use amount::{Amount, Amounts, Holdings, InvalidAmount, Quantities, WHOLE};
-pub use availability::{Availability, Drain, Maintenance};
+pub use availability::{Availability, Drain, Maintenance, MaintenanceWindow};
 pub use device::{
     Attributes, Device, DeviceId, DeviceNode, DeviceNumber, InvalidId, Labels, Scope, Steps, Value,
 };
@@ -60,12 +62,12 @@ pub use impossible::Impossible;
 pub use inventory::{Findings, Inventory, Link, UnknownDevice};
 pub use job::{JobId, JobState, LONGEST_JOB_NAME, is_job_name, shortened_command};
 pub use lease::{
-    Allocation, Claim, Ending, Grant, Isolation, Lease, LeaseId, LeaseKind, LeaseState, Outcome,
-    Reservation, Terms, Uptime, User,
+    Allocation, Booking, Claim, Ending, Grant, Isolation, Lease, LeaseId, LeaseKind, LeaseState,
+    Nomination, Outcome, Reservation, Shares, Terms, Uptime, User,
 };
 pub use ledger::{
-    AccountId, Competitor, Estimate, EstimateContext, LaterJobs, Ledger, Limited, NoEstimate,
-    Obstacle, Order, QueuePosition, WaitReason, WaitReasons,
+    AccountId, BookingDenied, Competitor, Conflict, Estimate, EstimateContext, LaterJobs, Ledger,
+    Limited, NoEstimate, Obstacle, Order, Place, QueuePosition, WaitReason, WaitReasons,
 };
 pub use lifecycle::{
     Change, Context, Executor, ExtensionDenied, Input, Now, Policies, ProcessStatus, Rejection,
@@ -78,10 +80,12 @@ pub use past_use::PastUse;
 pub use pci::{PciAddress, PciSlot};
 pub use portion::Portion;
 pub use process::{Blocker, Occupant};
-pub use queue::{Members, NoQueue, Queue, Queues};
+pub use queue::{BookingRules, Members, NoQueue, PreemptionRules, Queue, Queues};
 pub use refusal::{Code, Refusal};
 pub use request::{Options, Request, RequestSpec, is_option_name, subjects};
 pub use selector::Selector;
+pub use signal::WarningSignal;
 pub use text::{and_list, bytes, excerpt, percentage, printable, short_list, span};
 pub use timestamp::Timestamp;
+pub use wall_clock::{WallClock, local_time, moved};
 pub use workload::{Manager, Workload};

@@ -4,17 +4,10 @@ use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
 use crate::{
-    Availability, Blocker, Code, Competitor, Drain, Ending, Event, EventDetails, Exit,
-    ExtensionDenied, Limited, Occupant, Outcome, Refusal, Rejection, Request, WaitReason,
-    WaitReasons, and_list, printable, short_list, span,
+    Availability, Blocker, BookingDenied, Code, Competitor, Drain, Ending, Event, EventDetails,
+    Exit, ExtensionDenied, Limited, Occupant, Outcome, Refusal, Rejection, Request, WaitReason,
+    WaitReasons, and_list, printable, short_list, signal, span,
 };
-
-/// The signals from 1 up, as Linux numbers them on x86, Arm, POWER and RISC-V.
-const SIGNALS: [&str; 31] = [
-    "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
-    "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG",
-    "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS",
-];
 
 /// The text is worded to follow "it".
 impl Display for Exit {
@@ -24,7 +17,7 @@ impl Display for Exit {
             Self::Code(code) => write!(f, "exited with code {code}"),
             Self::Signal(signal) => {
                 write!(f, "was killed by signal {signal}")?;
-                let name = SIGNALS.get(usize::from(signal).wrapping_sub(1));
+                let name = signal::name_of(signal);
                 name.iter().try_for_each(|name| write!(f, " (SIG{name})"))
             }
         }
@@ -46,6 +39,8 @@ impl Display for Ending {
             Outcome::Moved => "lost its process to another cgroup",
             Outcome::Evicted => "was evicted",
             Outcome::OutOfTime => "reached its time limit",
+            Outcome::Preempted => "was preempted",
+            Outcome::Lapsed => "lapsed",
             Outcome::Idle => "was reclaimed",
             Outcome::Overran => "overran its share",
             Outcome::Failed => "could not start",
@@ -126,6 +121,41 @@ impl Display for Competitor {
     }
 }
 
+/// It gives only the rule.
+impl Display for Limited {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let to = if self.per_user { "each user " } else { "" };
+        write!(f, "queue {} allows {to}{}", self.queue, self.limit.named(&self.key))
+    }
+}
+
+impl Display for BookingDenied {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Past => f.write_str("that time has passed; leave out --at to reserve now"),
+            Self::TooFarAhead(horizon) => {
+                write!(f, "a booking may begin at most {} ahead (booking.horizon)", span(*horizon))
+            }
+            Self::TooMany(most) => write!(f, "a user may have at most {most} bookings"),
+            Self::Limit(limited) => {
+                let Limited { held, promised, .. } = limited;
+                write!(
+                    f,
+                    "{limited}, of which {promised} would be booked and {held} may still be held"
+                )
+            }
+            Self::Taken => f.write_str("too few devices are free then"),
+            Self::Maintenance => f.write_str("maintenance is scheduled then"),
+            Self::Waiters(notice) => write!(
+                f,
+                "requests wait for these devices, and a booking may pass them only with {} of \
+                 notice (booking.notice), and not if they have waited for scheduling.patience",
+                span(*notice)
+            ),
+        }
+    }
+}
+
 impl Display for WaitReason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
@@ -133,14 +163,22 @@ impl Display for WaitReason {
                 write!(f, "the node is in maintenance, {maintenance}")
             }
             Self::Limit { limited, user, .. } => {
-                let Limited { queue, per_user, key, limit, held, promised } = limited;
-                let (to, holder) = if *per_user { ("each user ", &**user) } else { ("", "it") };
-                let limit = limit.named(key);
-                write!(f, "queue {queue} allows {to}{limit}, and {holder} has {held}")?;
+                let Limited { per_user, held, promised, .. } = limited;
+                let holder = if *per_user { user } else { "it" };
+                write!(f, "{limited}, and {holder} has {held}")?;
                 match promised.0 {
                     0 => Ok(()),
                     _ => write!(f, ", with requests ahead for {promised} more"),
                 }
+            }
+            Self::RunsInto { what, start, .. } => write!(f, "it would run into {what} at {start}"),
+            Self::Preempting(victims) => {
+                let victims =
+                    and_list(victims.iter().map(|it| format!("lease {} ({})", it.id, it.user)));
+                write!(f, "it has preempted {victims}, and starts when that has ended")
+            }
+            Self::AwaitsMinimumRun(time) => {
+                write!(f, "it will preempt jobs once they have run for {}", span(*time))
             }
             Self::StoreFailing => {
                 f.write_str("the daemon cannot write to its store, which the operator must fix")
@@ -166,7 +204,10 @@ impl Display for WaitReason {
                 )
             }
         }?;
-        if let Self::Limit { gap: Some(gap), .. } | Self::KeptFor { gap: Some(gap), .. } = self {
+        if let Self::Limit { gap: Some(gap), .. }
+        | Self::KeptFor { gap: Some(gap), .. }
+        | Self::RunsInto { gap: Some(gap), .. } = self
+        {
             write!(f, ", but a job with a time limit under {} could start now", span(*gap))?;
         }
         Ok(())
@@ -191,13 +232,23 @@ impl From<Rejection> for Refusal {
             Rejection::Busy(request, reasons) => {
                 (Code::Busy, format!("cannot lease {request} now: {reasons}"))
             }
+            Rejection::NotBooked { what, why, next } => {
+                let code = match why {
+                    BookingDenied::Past => Code::Invalid,
+                    BookingDenied::TooFarAhead(_) => Code::Impossible,
+                    BookingDenied::TooMany(_) => Code::TooMany,
+                    _ => Code::Busy,
+                };
+                let next = next.map(|next| format!("; the next free time is {next}"));
+                (code, format!("cannot book {what}: {why}{}", next.unwrap_or_default()))
+            }
             Rejection::Entered(id) => {
                 (Code::Conflict, format!("another process has entered lease {id}"))
             }
             Rejection::External(id) => (Code::Conflict, format!("lease {id} is a pod's")),
             Rejection::NotExtended(id, denied) => {
                 let (code, why) = match denied {
-                    ExtensionDenied::Waiting => (Code::Conflict, "it still waits".into()),
+                    ExtensionDenied::Waiting => (Code::Conflict, "it has not begun".into()),
                     ExtensionDenied::Unlimited => (Code::Conflict, "it has no time limit".into()),
                     ExtensionDenied::Shorter { has, asked } => {
                         let (has, asked) = (span(has), span(asked));
@@ -209,6 +260,9 @@ impl From<Rejection> for Refusal {
                     }
                     ExtensionDenied::QueueLimit(why) => {
                         (Code::Impossible, format!("{why}; an admin may go beyond that"))
+                    }
+                    ExtensionDenied::Conflict(what) => {
+                        (Code::Busy, format!("it would run into {what}"))
                     }
                     ExtensionDenied::Backfilled => {
                         let why = "it went before a waiter because it would end in time, and what \
@@ -241,6 +295,18 @@ impl Display for Event {
             LeaseGranted { request, reason, .. } => {
                 format!("is granted {}: {reason}", wants(request))
             }
+            LeaseBooked { request, period } => format!("books {} {period}", wants(request)),
+            LeasePreempts { victims } => {
+                format!(
+                    "preempts {} {}",
+                    if victims.len() == 1 { "lease" } else { "leases" },
+                    and_list(victims)
+                )
+            }
+            LeaseReordered { front: true, user, .. } => format!("is moved to the front by {user}"),
+            LeaseReordered { priority, user, .. } => {
+                format!("is given priority {priority} by {user}")
+            }
             LeaseExtended { added_ms, time_ms, user } => {
                 let [added, time] = [added_ms, time_ms].map(|&ms| span(Duration::from_millis(ms)));
                 format!("is extended by {added} to {time} by {user}")
@@ -265,6 +331,8 @@ impl Display for Event {
             Undrained { user } => format!("is undrained by {user}"),
             FaultsCleared { user } => format!("has its faults cleared by {user}"),
             ResetReported { user } => format!("was reset, according to {user}"),
+            MaintenanceScheduled { user, period } => format!("is scheduled by {user} {period}"),
+            MaintenanceCancelled { user } => format!("is cancelled by {user}"),
             MaintenanceBegun { user } => format!("is begun by {user}"),
             MaintenanceEnded { user } => format!("is ended by {user}"),
             PluginLoaded { name, version, digest } => {

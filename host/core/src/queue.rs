@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Amounts, Holdings, Manager, User, and_list, span};
+use crate::{Amounts, Holdings, Lease, LeaseKind, Manager, User, and_list, span};
 
 /// `docs/operators/queues.md` describes the fields.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +19,52 @@ pub struct Queue {
     pub max_time: Option<Duration>,
     pub placement: String,
     pub ordering: String,
+    pub priority: i32,
+    pub preemptible: bool,
+    pub preemptible_exceeds_per_user: bool,
+}
+
+/// `docs/operators/preemption.md` describes the fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PreemptionRules {
+    pub min_run_time: Duration,
+    pub grace: Duration,
+    pub max_grace: Duration,
+}
+
+impl Default for PreemptionRules {
+    fn default() -> Self {
+        Self {
+            min_run_time: Duration::from_mins(1),
+            grace: Duration::from_secs(30),
+            max_grace: Duration::from_mins(5),
+        }
+    }
+}
+
+impl PreemptionRules {
+    /// How long a job has to save its state when it is preempted.
+    pub fn grace_of(&self, lease: &Lease) -> Duration {
+        lease.terms.signal.map_or(self.grace, |signal| signal.grace.min(self.max_grace))
+    }
+}
+
+/// `docs/users/booking.md` describes the fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BookingRules {
+    pub horizon: Duration,
+    pub notice: Duration,
+    pub lapse_after: Duration,
+}
+
+impl Default for BookingRules {
+    fn default() -> Self {
+        Self {
+            horizon: Duration::from_hours(14 * 24),
+            notice: Duration::from_hours(1),
+            lapse_after: Duration::from_hours(1),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,6 +88,8 @@ pub struct Queues {
     pub patience: Duration,
     /// How long a job may take to end after its time limit.
     pub grace: Duration,
+    pub preemption: PreemptionRules,
+    pub booking: BookingRules,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -72,7 +120,16 @@ impl Queues {
         let default = others.remove(Self::DEFAULT);
         let default =
             default.unwrap_or_else(|| Queue { name: Self::DEFAULT.into(), ..Default::default() });
-        Self { default, others, managers: Vec::new(), half_life, patience, grace: Duration::ZERO }
+        Self {
+            default,
+            others,
+            managers: Vec::new(),
+            half_life,
+            patience,
+            grace: Duration::ZERO,
+            preemption: PreemptionRules::default(),
+            booking: BookingRules::default(),
+        }
     }
 
     /// Adds a cluster manager's queue, with these policies.
@@ -103,8 +160,29 @@ impl Queues {
         self.others.get(name).or_else(managed).unwrap_or(&self.default)
     }
 
+    /// Whether a lease may be preempted, or for a waiter whether it will be once it has started.
+    /// Reservations, inner leases and the leases of cluster managers never are.
+    pub fn is_preemptible(&self, lease: &Lease) -> bool {
+        let Lease { terms, grant, .. } = lease;
+        // A job that has started keeps its terms, and a queue that is gone imposes none.
+        let by_queue = || {
+            let queue = self.get(&terms.queue);
+            let is_its_own = *queue.name == *terms.queue;
+            grant.is_none() && queue.preemptible && is_its_own
+        };
+        (terms.preemptible || by_queue())
+            && matches!(lease.kind, LeaseKind::Job { .. })
+            && lease.within.is_none()
+            && self.manager_of(&terms.queue).is_none()
+    }
+
+    /// Whether a lease may go beyond its user's limit, on devices that nobody else can use.
+    pub fn may_exceed(&self, lease: &Lease) -> bool {
+        self.get(&lease.terms.queue).preemptible_exceeds_per_user && self.is_preemptible(lease)
+    }
+
     /// Why a lease of queue `name` could never have this much, if it could not.
-    pub(crate) fn forbids(&self, name: &str, wants: &Holdings) -> Option<String> {
+    pub(crate) fn forbids(&self, name: &str, wants: &Holdings, may_exceed: bool) -> Option<String> {
         let queue = self.get(name);
         if *queue.name != *name && queue.members.is_some() {
             return Some(format!(
@@ -113,7 +191,7 @@ impl Queues {
             ));
         }
         let limits = [(&queue.per_user, "each user "), (&queue.maximum, "")];
-        limits.into_iter().find_map(|(limits, to)| {
+        limits.into_iter().skip(may_exceed.into()).find_map(|(limits, to)| {
             let (key, limit) = limits.iter().find(|(key, limit)| wants.of(key) > **limit)?;
             Some(format!("queue {} allows {to}{}", queue.name, limit.named(key)))
         })

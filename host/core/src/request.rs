@@ -6,7 +6,9 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Amounts, Device, DeviceId, Inventory, Portion, Selector, and_list, bytes};
+use crate::{
+    Amount, Amounts, Device, DeviceId, Inventory, Portion, Selector, WarningSignal, and_list, bytes,
+};
 
 /// Met whole or not at all.
 #[derive(
@@ -38,6 +40,9 @@ pub struct RequestSpec {
     pub select: Selector,
     pub queue: Option<String>,
     pub placement: Option<String>,
+    pub priority: i32,
+    pub preemptible: bool,
+    pub signal: Option<WarningSignal>,
 }
 
 pub type Options = BTreeMap<String, String>;

@@ -99,8 +99,8 @@ fn view(found: FoundJob, live: &Live, simulated: bool) -> Option<api::Job> {
     // A job that has no lease is described by the lease that it would get.
     let source: &Lease = match (&lease, &origin) {
         (Some(lease), _) => lease,
-        (None, JobOrigin::Batch { submission, .. }) => {
-            draft = submission.lease(id, id, created);
+        (None, JobOrigin::Batch { submission, job, .. }) => {
+            draft = submission.lease(job, id, created);
             &draft
         }
         (None, JobOrigin::Lease) => return None,
@@ -122,6 +122,10 @@ fn view(found: FoundJob, live: &Live, simulated: bool) -> Option<api::Job> {
         array: None,
         array_index: None,
         attempts: started.is_some().into(),
+        preemptions: (state == JobState::Preempted).into(),
+        preemptible: source.terms.preemptible,
+        priority: source.terms.priority,
+        front: source.terms.front,
         lease: lease.as_ref().map(|lease| lease.id),
         within: source.within,
         queue: source.terms.queue.clone(),
@@ -145,6 +149,7 @@ fn view(found: FoundJob, live: &Live, simulated: bool) -> Option<api::Job> {
         job.output = Some(output_path(&plan.output, id, submission.id, row.array_index));
         job.array = row.array_index.map(|_| submission.id);
         (job.batch, job.array_index, job.attempts) = (true, row.array_index, row.attempts);
+        (job.preemptions, job.priority, job.front) = (row.preemptions, row.priority, row.front);
         exit = row.exit;
         job.reason = match state {
             JobState::Waiting => {
@@ -174,6 +179,7 @@ fn add_estimate(job: &mut api::Job, estimate: Option<&Estimate>) {
 fn add_live(job: &mut api::Job, live: &Live) {
     // The job may have got its first lease since the store was read.
     let lease = live.leases.get(&job.lease.unwrap_or(job.id));
+    job.preemptible |= lease.is_some_and(|lease| lease.preemptible);
     match (job.state, lease) {
         (JobState::Held, _) => job.no_estimate = Some("it is held".into()),
         (JobState::Waiting, Some(lease)) if lease.state == LeaseState::Waiting => {

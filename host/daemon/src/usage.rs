@@ -54,7 +54,7 @@ impl LastWeek {
 pub async fn report(engine: &Engine, filter: UsageFilter) -> Result<Usage, Refusal> {
     let permit = ONE_AT_A_TIME.acquire().await.map_err(failed)?;
     let (stepped, by) = (clock::measure_steps(), filter.by);
-    let now = clock::moved(clock::now(), stepped);
+    let now = hostler_core::moved(clock::now(), stepped);
     let until = filter.until.map_or(now, |until| until.min(now));
     let since = filter.since.unwrap_or((until - WEEK).max(SystemTime::UNIX_EPOCH));
     if since > until {

@@ -6,9 +6,9 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use hostler_core::Now;
+use hostler_core::{Now, WallClock, moved};
 use hostler_linux::boot;
 
 /// Smaller steps are noise from reading two clocks in turn, and would make shown times jitter.
@@ -39,6 +39,11 @@ pub fn shown(time: SystemTime) -> SystemTime {
     moved(time, STEPPED.load(Ordering::Relaxed))
 }
 
+/// The wall clock as it is now, in the machine's time zone.
+pub fn wall() -> WallClock {
+    WallClock { ahead_ms: measure_steps(), zone: jiff::tz::TimeZone::system() }
+}
+
 /// Measures by how many milliseconds the wall clock is ahead of this clock.
 pub fn measure_steps() -> i64 {
     let known = STEPPED.load(Ordering::Relaxed);
@@ -66,13 +71,6 @@ pub fn wall_origin() -> i64 {
         }
     }
     best.1
-}
-
-/// Shifts a time by some milliseconds, but never to before 1970.
-pub fn moved(time: SystemTime, millis: i64) -> SystemTime {
-    let by = Duration::from_millis(millis.unsigned_abs());
-    let moved = if millis < 0 { time.checked_sub(by) } else { time.checked_add(by) };
-    moved.unwrap_or(time).max(SystemTime::UNIX_EPOCH)
 }
 
 fn uptime() -> i64 {

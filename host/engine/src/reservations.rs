@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use hostler_core::{Isolation, Lease, LeaseId, LeaseState, Ledger};
+use hostler_core::{Isolation, Lease, LeaseId, LeaseState, Ledger, short_list};
 use hostler_linux::boot;
-use humantime::format_rfc3339_seconds;
 
 use crate::{Engine, clock};
 
@@ -19,12 +18,20 @@ pub fn isolation(engine: &Engine, lease: &Lease) -> Isolation {
     }
 }
 
-/// What an active reservation's user must act on. Each alert reads well after "it".
+/// What a reservation's user must act on. Each alert reads well after "it".
 pub fn alerts(engine: &Engine, ledger: &Ledger, lease: &Lease) -> Vec<String> {
     let (Some(reservation), LeaseState::Active) = (lease.reservation(), lease.state()) else {
-        return Vec::new();
+        return Vec::from_iter(risk_to_booking(ledger, lease));
     };
     let (id, mut alerts) = (lease.id, Vec::new());
+    let lapses = ledger.lapse_of(lease).filter(|&time| Some(time) < lease.until());
+    alerts.extend(lapses.map(|time| {
+        let time = ledger.clock().show(clock::shown(time));
+        format!(
+            "has begun, and lapses at {time} unless it is used; to use it, \
+             eval \"$(hostler reserve --show {id})\""
+        )
+    }));
     let ends = lease.grant.as_ref().and_then(|grant| grant.ends);
     if let (Some(time), Some(ends), Some(until)) = (lease.terms.time, ends, lease.until())
         && ends <= boot::uptime().after(EXPIRY_WARNING.min(time / 4))
@@ -32,7 +39,7 @@ pub fn alerts(engine: &Engine, ledger: &Ledger, lease: &Lease) -> Vec<String> {
         alerts.push(format!(
             "ends soon, at {}, and with it what computes on its devices; for more time, \
              `hostler extend {id} --by 1h`",
-            format_rfc3339_seconds(clock::shown(until))
+            ledger.clock().show(clock::shown(until))
         ));
     }
     let is_fenced =
@@ -53,6 +60,25 @@ pub fn alerts(engine: &Engine, ledger: &Ledger, lease: &Lease) -> Vec<String> {
         )
     }));
     alerts
+}
+
+/// Why a booking may begin late, or not at all.
+fn risk_to_booking(ledger: &Ledger, lease: &Lease) -> Option<String> {
+    const NAMED: usize = 8;
+    let booking = lease.booking().filter(|_| lease.state() == LeaseState::Booked)?;
+    let holders = ledger.in_the_way_of_booking(lease);
+    let why = if ledger.maintenance().is_some() && booking.start <= boot::wall_clock() {
+        "the node is in maintenance".into()
+    } else if ledger.maintenance().is_none() && ledger.has_lost_a_device(booking) {
+        "one of its devices is out of use, and no equal one is free then".into()
+    } else if holders.is_empty() {
+        return None;
+    } else {
+        let names = short_list(holders.iter().map(|it| it.label()), NAMED);
+        let verb = if holders.len() == 1 { "has" } else { "have" };
+        format!("{names} {verb} no time limit, and will not be ended for it")
+    };
+    Some(format!("may begin late, because {why}"))
 }
 
 /// The warning for a reservation whose user can open other devices too.

@@ -15,7 +15,9 @@ use crate::plugins::{self, DiscoveryWorkers, PluginHistory, PluginValidator, Rep
 use crate::settings::{Paths, Settings};
 use crate::stamp::Stamp;
 use crate::store::Store;
-use crate::{Engine, Error, InvalidSetting, NodeState, clock, lease_folders, steps, tasks};
+use crate::{
+    Engine, Error, InvalidSetting, NodeState, clock, lease_folders, maintenance, steps, tasks,
+};
 
 /// How long the first answer waits for the first discovery, so that it is not an empty list.
 const FIRST_DISCOVERY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -119,6 +121,7 @@ impl Tasks {
         tokio::spawn(tasks::upkeep::run_deadlines(engine.clone()));
         tokio::spawn(tasks::upkeep::checkpoint_store(engine.clone()));
         tokio::spawn(tasks::upkeep::follow_clock(engine.clone()));
+        tokio::spawn(maintenance::follow_schedule(engine.clone()));
         tokio::spawn(tasks::upkeep::save_usage(engine.clone()));
         tokio::spawn(tasks::history::prune(engine.clone()));
         tokio::spawn(tasks::stopped_waiters::follow(engine.clone()));

@@ -35,6 +35,11 @@ pub fn describe(pid: i32) -> Description {
     }
 }
 
+/// Whether a process has a handler for a signal from 1 to 31.
+pub(crate) fn handles(pid: i32, signal: u8) -> bool {
+    stat_of(pid).is_ok_and(|stat| stat.sigcatch >> (signal - 1) & 1 == 1)
+}
+
 pub fn parent_of(pid: i32) -> Option<i32> {
     Some(stat_of(pid).ok()?.ppid)
 }

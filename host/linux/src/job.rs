@@ -195,7 +195,7 @@ impl Job {
     }
 
     /// Calls `act` for each process, but never for one that has reused a member's pid.
-    fn for_each(&self, act: impl Fn(&Process) -> Result<()>) -> Result<()> {
+    pub(crate) fn for_each(&self, act: impl Fn(&Process) -> Result<()>) -> Result<()> {
         /// A job may have more processes than the daemon may have descriptors.
         const AT_ONCE: usize = 256;
         let mut result = Ok(());

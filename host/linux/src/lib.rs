@@ -39,6 +39,7 @@ pub mod seats;
 pub mod stderr;
 mod suspension;
 pub mod terminal;
+mod warning;
 
 pub use bpf::{Access, Denial};
 pub use cgroup::{Version, mounted_versions};

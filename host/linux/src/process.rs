@@ -100,7 +100,11 @@ impl Process {
 
     /// Sends SIGTERM, and SIGCONT so that a stopped process can act on it.
     pub fn terminate(&self) -> Result<()> {
-        self.signal(Signal::TERM).and(self.signal(Signal::CONT))
+        self.wake_with(Signal::TERM)
+    }
+
+    pub(crate) fn wake_with(&self, signal: Signal) -> Result<()> {
+        self.signal(signal).and(self.signal(Signal::CONT))
     }
 
     pub fn kill(&self) -> Result<()> {

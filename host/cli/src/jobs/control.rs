@@ -1,8 +1,8 @@
-//! `hostler cancel`, `hostler hold` and `hostler resume`.
+//! `hostler cancel`, `hold`, `resume` and `reorder`.
 
 use anyhow::bail;
 use clap::{ArgGroup, Args};
-use hostler_api::{Client, JobSelection};
+use hostler_api::{Client, JobSelection, Reordering};
 
 use super::reference::{JobRef, resolve_all};
 use super::words;
@@ -32,8 +32,29 @@ pub struct Flags {
     json: bool,
 }
 
+#[derive(Args)]
+#[group(skip)]
+#[command(group(ArgGroup::new("how").required(true)))]
+pub struct ReorderFlags {
+    #[command(flatten)]
+    pub jobs: Flags,
+    /// The new priority; a job goes before its user's jobs that have a lower one
+    #[arg(long, value_name = "N", group = "how", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// Go before all other jobs, and preempt any preemptible one; only an admin may
+    #[arg(long, group = "how")]
+    front: bool,
+}
+
+impl ReorderFlags {
+    pub fn action(&self) -> Action {
+        Action::Reorder { priority: self.priority, front: self.front }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Action {
+    Reorder { priority: Option<i32>, front: bool },
     Cancel,
     Hold,
     Resume,
@@ -54,6 +75,10 @@ pub async fn act(mut client: Client, action: Action, flags: &Flags) -> anyhow::R
         Action::Cancel => (client.cancel(&selection).await?, "cancelled", "waiting or running"),
         Action::Hold => (client.hold(&selection).await?, "held", "submitted and waiting"),
         Action::Resume => (client.resume(&selection).await?, "resumed", "held"),
+        Action::Reorder { priority, front } => {
+            let reordering = Reordering { jobs: selection, priority, front };
+            (client.reorder(&reordering).await?, "reordered", "waiting or held")
+        }
     };
     if flags.json {
         return output::json(&changed);

@@ -40,6 +40,8 @@ pub enum Command {
     Hold(control::Flags),
     /// Let held jobs start
     Resume(control::Flags),
+    /// Change the order of your waiting jobs or, as an admin, move any job to the front
+    Reorder(control::ReorderFlags),
     /// Start your runner, the process that starts your submitted jobs, if it has stopped
     Runner {
         /// Start it even if its jobs were submitted from another sandbox, or under other limits
@@ -66,6 +68,7 @@ pub fn run(command: Command, socket: &Socket) -> anyhow::Result<ExitCode> {
             runner::revive_quietly(socket).await;
             Ok(())
         }),
+        Command::Reorder(flags) => block_on(act(flags.action(), &flags.jobs)),
         Command::Runner { force } => block_on(runner::revive(socket, *force)),
         Command::RunnerWorker { folder } => {
             runner::serve(runner::Spool { folder: folder.clone() }, socket)

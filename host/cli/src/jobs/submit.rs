@@ -159,7 +159,7 @@ impl Flags {
             hold: self.hold,
             array,
             name,
-            ..self.request.spec()?.into()
+            ..self.job.add_to(self.request.spec()?).into()
         })
     }
 }

@@ -1,11 +1,13 @@
 //! A lease, from its request to its end.
 
+mod booking;
 mod reservation;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+pub use booking::{Booking, Nomination, Shares};
 pub use reservation::Reservation;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,10 +17,10 @@ use crate::request::subjects;
 use crate::words::words;
 use crate::{
     Amount, Choice, Device, DeviceId, DeviceNode, DeviceNumber, Exit, Holdings, Inventory, Portion,
-    Request, Scope, Steps, WHOLE, Workload,
+    Request, Scope, Steps, WHOLE, WarningSignal, Workload,
 };
 
-/// Rises with each request and is never used again, so it is also the order of the queue.
+/// Rises with each request and is never used again, so it also serves as a place in the queue.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -49,6 +51,8 @@ pub struct User {
 words! {
     LeaseState {
         Waiting = "waiting",
+        /// It is a reservation for a later period.
+        Booked = "booked",
         /// It has its devices, which their plugin is getting ready.
         Preparing = "preparing",
         Active = "active",
@@ -88,6 +92,10 @@ words! {
         Evicted = "evicted",
         /// It ran for as long as its time limit.
         OutOfTime = "out-of-time",
+        /// It had agreed to give way, and its devices were needed.
+        Preempted = "preempted",
+        /// It was booked, and its user did not use it or its devices never became free.
+        Lapsed = "lapsed",
         /// It was reclaimed, because it did not use its devices.
         Idle = "idle",
         /// It used more of a shared device's memory than it had booked.
@@ -206,6 +214,15 @@ pub struct Terms {
     pub command: Vec<String>,
     /// The submitted job that it is an attempt of.
     pub job: Option<LeaseId>,
+    /// Orders it among its user's waiters in the same queue. The highest goes first.
+    pub priority: i32,
+    /// Whether an admin has put it before all other waiters.
+    pub front: bool,
+    /// Its place in the queue, if it has traded places with another of its user's waiters.
+    pub place: Option<LeaseId>,
+    /// Whether it may be ended for another lease. Its queue can make it so when it is granted.
+    pub preemptible: bool,
+    pub signal: Option<WarningSignal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -216,27 +233,54 @@ pub struct Grant {
     pub time: SystemTime,
     /// True until the plugins have prepared the devices.
     pub preparing: bool,
-    /// When its time limit ends it.
+    /// When its time limit ends it or, once it is preempted, when its grace time is over.
     pub ends: Option<Uptime>,
     /// It was backfilled: its time limit ends before an earlier request could start.
     pub backfilled: bool,
+    /// The earlier waiters that it passed because it is preemptible. Each of them may preempt it.
+    pub lent_by: Vec<LeaseId>,
+    /// Whether its job has had the signal that comes before its time limit.
+    pub warned: bool,
 }
 
 impl Grant {
     /// A grant that is usable at once, and has no time limit.
     pub fn of(devices: Vec<Allocation>, reason: String, time: SystemTime) -> Self {
-        Self { devices, reason, time, preparing: false, ends: None, backfilled: false }
+        Self {
+            devices,
+            reason,
+            time,
+            preparing: false,
+            ends: None,
+            backfilled: false,
+            lent_by: Vec::new(),
+            warned: false,
+        }
     }
 
     pub fn new(inventory: &Inventory, request: &Request, choice: Choice, time: SystemTime) -> Self {
+        Self::on(inventory, request, choice.devices(), choice.reason.clone(), time)
+    }
+
+    /// A request's part of the devices at these positions.
+    pub(crate) fn on(
+        inventory: &Inventory,
+        request: &Request,
+        positions: &[usize],
+        reason: String,
+        time: SystemTime,
+    ) -> Self {
         let all = inventory.devices();
-        let is_subject = subjects(choice.devices().iter().map(|&at| &all[at]));
+        let is_subject = subjects(positions.iter().map(|&at| &all[at]));
         let held = |&at: &usize| {
             let part = if is_subject(&all[at]) { request.part } else { None };
             Allocation::of(inventory, at, part)
         };
-        let devices = choice.devices().iter().map(held).collect();
-        Self::of(devices, choice.reason, time)
+        Self::of(positions.iter().map(held).collect(), reason, time)
+    }
+
+    pub(crate) fn shares(&self) -> Shares {
+        self.devices.iter().map(|held| (held.id.clone(), held.share)).collect()
     }
 
     /// What a cluster manager has chosen: the thousandths of each device, by position.
@@ -270,6 +314,8 @@ pub struct Lease {
     pub wait_deadline: Option<Uptime>,
     /// When the lease ends if it still has no process.
     pub expires: Option<Uptime>,
+    /// Set while it waits for the jobs that it has preempted.
+    pub nomination: Option<Nomination>,
     pub grant: Option<Grant>,
     /// Set once it is over.
     pub outcome: Option<Outcome>,
@@ -299,6 +345,7 @@ impl Lease {
             created,
             wait_deadline: None,
             expires: None,
+            nomination: None,
             grant: None,
             outcome: None,
             detail: None,
@@ -317,12 +364,33 @@ impl Lease {
             (Some(_), _) => LeaseState::Releasing,
             (None, Some(grant)) if grant.preparing => LeaseState::Preparing,
             (None, Some(_)) => LeaseState::Active,
+            (None, None) if self.booking().is_some() => LeaseState::Booked,
             (None, None) => LeaseState::Waiting,
         }
     }
 
+    /// Orders requests by age. Every attempt of a submitted job is as old as the job.
+    pub fn seniority(&self) -> LeaseId {
+        self.terms.job.unwrap_or(self.id)
+    }
+
+    /// When its job is to get the signal that comes before its time limit, unless it has had that.
+    pub fn warning_due(&self) -> Option<Uptime> {
+        let grant = self.grant.as_ref().filter(|grant| !grant.warned)?;
+        let (grace, time) = (self.terms.signal?.grace, self.terms.time?);
+        // The queue's limit may have been lowered while it waited.
+        let ahead = if grace < time { grace } else { time / 2 };
+        Some(Uptime(grant.ends?.0.saturating_sub(ahead)))
+    }
+
     pub fn devices(&self) -> &[Allocation] {
         self.grant.as_ref().map_or(&[], |grant| &grant.devices)
+    }
+
+    /// The thousandths that it holds of a class or a resource.
+    pub(crate) fn amount_of(&self, key: &str) -> u64 {
+        let devices = self.devices().iter().filter(|it| it.class == key || it.resource == key);
+        devices.map(|held| u64::from(held.share)).sum()
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &DeviceNode> {
@@ -400,7 +468,7 @@ impl Lease {
             LeaseState::Waiting => &[(self.wait_deadline, Outcome::TimedOut), expiry],
             LeaseState::Preparing => &[limit],
             LeaseState::Active => &[expiry, limit],
-            LeaseState::Releasing => &[],
+            LeaseState::Booked | LeaseState::Releasing => &[],
         };
         let deadlines = deadlines.iter().filter_map(|&(time, outcome)| Some((time?, outcome)));
         deadlines.min_by_key(|&(time, _)| time)

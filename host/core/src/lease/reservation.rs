@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::{Inventory, Lease, LeaseKind, Scope, Steps, Uptime};
+use crate::{Booking, Inventory, Lease, LeaseKind, Scope, Steps, Uptime};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reservation {
@@ -14,6 +14,8 @@ pub struct Reservation {
     /// The cgroups that were given device indexes which are right only while the fence shows
     /// exactly the reserved devices. Each entry has the ids of a cgroup and of its ancestors.
     pub numbered: BTreeSet<Vec<u64>>,
+    /// Set if it was booked ahead.
+    pub booking: Option<Booking>,
 }
 
 impl Reservation {
@@ -35,7 +37,8 @@ impl Lease {
     ///
     /// [`rebound`]: Self::rebound
     pub fn rebooted(mut self, now: Uptime, left: Duration) -> Self {
-        self.kind = LeaseKind::Reservation(Reservation::default());
+        let booking = self.booking().cloned();
+        self.kind = LeaseKind::Reservation(Reservation { booking, ..Reservation::default() });
         self.wait_deadline = None;
         if let Some(grant) = &mut self.grant {
             // The clock may have been set back.

@@ -1,6 +1,7 @@
 //! Whether a request could ever be met, and in which ways.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::{Ledger, Pool, Requirements};
 use crate::alternatives::Alternative;
@@ -14,6 +15,22 @@ impl Ledger {
         request: &Request,
         within: Pool,
         queue: Option<&str>,
+    ) -> Result<(), Impossible> {
+        self.admit_as(request, within, queue, false)
+    }
+
+    /// Refuses a lease that could not be granted even with every device free.
+    pub fn admit_lease(&self, lease: &Lease) -> Result<(), Impossible> {
+        let (queue, may_exceed) = (Some(&*lease.terms.queue), self.queues.may_exceed(lease));
+        self.admit_as(&lease.request, lease.within, queue, may_exceed)
+    }
+
+    fn admit_as(
+        &self,
+        request: &Request,
+        within: Pool,
+        queue: Option<&str>,
+        may_exceed: bool,
     ) -> Result<(), Impossible> {
         let refuse = |cause| {
             Err(Impossible { request: self.inventory.describe(request), cause, undecided: false })
@@ -29,7 +46,8 @@ impl Ledger {
         if !alternatives.is_empty() {
             let (Some(queue), None) = (queue, within) else { return Ok(()) };
             // One alternative within the queue's limits is enough.
-            let causes = alternatives.iter().map(|it| self.queues.forbids(queue, &it.wants));
+            let causes =
+                alternatives.iter().map(|it| self.queues.forbids(queue, &it.wants, may_exceed));
             let causes: Vec<_> = causes.collect::<Option<_>>().unwrap_or_default();
             return causes.into_iter().next().map_or(Ok(()), refuse);
         }
@@ -49,6 +67,18 @@ impl Ledger {
             None => "this node".to_owned(),
         };
         Err(Impossible::explain(request, &self.inventory, &pool, &capacity, &owner))
+    }
+
+    /// A lease with the terms on which it starts now. Its queue's rules may have changed since it
+    /// was asked for, and a booking that starts late still ends on time.
+    pub(crate) fn with_final_terms(&self, mut lease: Lease, now: SystemTime) -> Lease {
+        lease.terms.preemptible = self.queues.is_preemptible(&lease);
+        if let Some((_, end)) = self.period_of(&lease) {
+            lease.terms.time = Some(end.duration_since(now).unwrap_or_default());
+        } else if lease.within.is_none() {
+            lease.terms.time = self.queues.get(&lease.terms.queue).time_limit_now(lease.terms.time);
+        }
+        Lease { nomination: None, ..lease }
     }
 
     /// Whether a request could be met once enough leases have ended.
@@ -74,7 +104,8 @@ impl Ledger {
         let mut alternatives =
             self.alternatives(&lease.request, lease.within, self.queues.manager_of(queue));
         if lease.within.is_none() {
-            alternatives.retain(|it| self.queues.forbids(queue, &it.wants).is_none());
+            let may_exceed = self.queues.may_exceed(lease);
+            alternatives.retain(|it| self.queues.forbids(queue, &it.wants, may_exceed).is_none());
         }
         Requirements::new(alternatives)
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Holder, Ledger, Pool};
-use crate::{Device, Lease, LeaseId, LeaseState, Manager, WHOLE};
+use super::{Holder, Ledger, Pool, Tenure};
+use crate::{Amount, Device, Holdings, Lease, LeaseId, LeaseState, Manager, Shares, WHOLE};
 
 impl Ledger {
     /// Whether the devices would be enough for a new lease once the `gone` leases have ended.
@@ -70,7 +70,7 @@ impl Ledger {
 
     /// Whether a lease of the device's previous owner still holds some of it. The new owner gets
     /// none of it until then.
-    fn has_previous_owner(&self, position: usize) -> bool {
+    pub(super) fn has_previous_owner(&self, position: usize) -> bool {
         let owner = self.inventory.owner(position);
         self.holders[position].iter().any(|holder| holder.pool.is_none() && holder.manager != owner)
     }
@@ -87,7 +87,30 @@ impl Ledger {
     }
 
     pub(super) fn holders_in(&self, pool: Pool, position: usize) -> impl Iterator<Item = LeaseId> {
-        let holders = self.holders[position].iter().filter(move |holder| holder.pool == pool);
-        holders.map(|holder| holder.lease)
+        self.present_holders(pool, position).map(|holder| holder.lease)
+    }
+
+    /// The holders of a device, without the waiters that have been nominated for it.
+    pub(super) fn present_holders(
+        &self,
+        pool: Pool,
+        position: usize,
+    ) -> impl Iterator<Item = &Holder> {
+        let holders = self.holders[position].iter();
+        holders.filter(move |it| it.pool == pool && it.tenure != Tenure::Nominated)
+    }
+
+    /// The positions of those of some devices that the node lists, each with its share.
+    pub(super) fn locate<'a>(&'a self, shares: &'a Shares) -> impl Iterator<Item = (usize, u32)> {
+        shares.iter().filter_map(|(id, &share)| Some((self.inventory.position(id)?, share)))
+    }
+
+    pub(super) fn holdings_of(&self, shares: &Shares) -> Holdings {
+        let mut holdings = Holdings::default();
+        for (at, share) in self.locate(shares) {
+            let device = &self.inventory.devices()[at];
+            holdings.add(&device.resource, &device.class, Amount(share.into()));
+        }
+        holdings
     }
 }

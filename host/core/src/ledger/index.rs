@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use super::commitments::Commitments;
-use super::{AccountId, Holder, Ledger, Lines, Requirements};
+use super::{AccountId, Holder, Ledger, Lines, Requirements, Tenure};
 use crate::{Lease, LeaseId, LeaseState};
 
 impl Ledger {
@@ -33,7 +33,7 @@ impl Ledger {
         }
     }
 
-    /// The waiters that a new grant passes over for the first time. Only the oldest waiter of each
+    /// The waiters that a new grant passes over for the first time. Only the first waiter of each
     /// account counts, and only if the grant takes something that it needs.
     fn passed_over_by(&self, lease: &Lease) -> Vec<LeaseId> {
         if !takes_from_node(lease) {
@@ -42,23 +42,29 @@ impl Ledger {
         let accounts = self.lines.get(&None).into_iter().flat_map(Lines::accounts);
         let oldest = accounts.filter_map(|(account, waiters)| {
             let expected = |at| self.expected(None, at);
-            let (id, requirements) = waiters.window(|_| true).find(|(_, it)| it.fits(&expected))?;
+            let (rank, requirements) =
+                waiters.window(|_| true).find(|(_, it)| it.fits(&expected))?;
+            let id = rank.id;
             let is_first_time = id < lease.id && !self.passed_over.contains_key(&id);
             is_first_time.then_some((id, account, requirements))
         });
         let (grantee, commitments) = (self.account(lease), OnceCell::new());
         let taken = || lease.devices().iter().filter_map(|held| self.inventory.position(&held.id));
-        let loses = |account: &AccountId, requirements: &Requirements| {
+        let loses = |id: LeaseId, account: &AccountId, requirements: &Requirements| {
+            let Some(waiter) = self.get(id) else { return false };
             let commitments = commitments.get_or_init(|| Commitments::new(self, None));
             let [own, queues] = self.shared_limits(account, &grantee);
             // A waiter that a limit blocks loses nothing to a lease that is not under that limit.
-            match commitments.limit_on(account, requirements).map(|limited| limited.per_user) {
+            match commitments
+                .limit_on(waiter, account, requirements)
+                .map(|limited| limited.per_user)
+            {
                 Some(true) => own,
                 Some(false) => own || queues,
                 None => own || queues || taken().any(|at| requirements.usable.contains(&at)),
             }
         };
-        oldest.filter(|(_, account, it)| loses(account, it)).map(|(id, ..)| id).collect()
+        oldest.filter(|(id, account, it)| loses(*id, account, it)).map(|(id, ..)| id).collect()
     }
 
     /// When each waiter was first passed over, if it has been.
@@ -86,6 +92,7 @@ impl Ledger {
         self.holders = vec![Vec::new(); self.inventory.devices().len()];
         self.lines.clear();
         self.granted.clear();
+        self.preemptible.clear();
         self.by_user.clear();
         // Oldest first, so that a lease is back before those within it.
         for (id, lease) in std::mem::take(&mut self.leases) {
@@ -95,16 +102,32 @@ impl Ledger {
     }
 
     fn index(&mut self, lease: &Lease) {
-        let until = if lease.outcome.is_none() { lease.until() } else { None };
+        let (until, tenure) = match lease.outcome {
+            Some(_) => (None, Tenure::Ending),
+            None if self.queues.is_preemptible(lease) => (lease.until(), Tenure::Preemptible),
+            None => (lease.until(), Tenure::Firm),
+        };
         let manager = self.queues.manager_of(&lease.terms.queue);
+        let holder =
+            Holder { lease: lease.id, pool: lease.within, manager, share: 0, until, tenure };
         for (device, holders) in self.inventory.devices().iter().zip(&mut self.holders) {
             if let Some(share) =
                 lease.devices().iter().filter_map(|held| held.part_of(device)).max()
             {
-                holders.push(Holder { lease: lease.id, pool: lease.within, manager, share, until });
+                holders.push(Holder { share, ..holder.clone() });
             }
         }
+        if let (Some(nomination), LeaseState::Waiting) = (&lease.nomination, lease.state()) {
+            let until = lease.terms.time.and_then(|time| nomination.time.checked_add(time));
+            for (at, share) in Vec::from_iter(self.locate(&nomination.devices)) {
+                let tenure = Tenure::Nominated;
+                self.holders[at].push(Holder { share, until, tenure, ..holder.clone() });
+            }
+            self.nominated.insert(lease.id);
+        }
+        self.booked.extend((lease.state() == LeaseState::Booked).then_some(lease.id));
         if takes_from_node(lease) {
+            self.preemptible.extend((tenure == Tenure::Preemptible).then_some(lease.id));
             self.granted.entry(self.account(lease)).or_default().insert(lease.id);
         }
         self.holding.extend((!lease.devices().is_empty()).then_some(lease.id));
@@ -118,7 +141,8 @@ impl Ledger {
     }
 
     fn enqueue(&mut self, lease: &Lease) {
-        if lease.state() != LeaseState::Waiting || self.stopped.contains(&lease.id) {
+        let is_aside = lease.nomination.is_some() || self.stopped.contains(&lease.id);
+        if lease.state() != LeaseState::Waiting || is_aside {
             return;
         }
         let requirements = self.requirements(lease);
@@ -130,7 +154,7 @@ impl Ledger {
 
     fn unindex(&mut self, lease: &Lease) {
         let (id, account) = (lease.id, self.account(lease));
-        if lease.grant.is_some() {
+        if lease.grant.is_some() || lease.nomination.is_some() {
             self.holders.iter_mut().for_each(|holders| holders.retain(|held| held.lease != id));
             if self.granted.get_mut(&account).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
                 self.granted.remove(&account);
@@ -141,7 +165,8 @@ impl Ledger {
                 self.lines.remove(&lease.within);
             }
         }
-        for index in [&mut self.holding, &mut self.reservations, &mut self.external] {
+        let Self { holding, reservations, external, booked, nominated, preemptible, .. } = self;
+        for index in [holding, reservations, external, booked, nominated, preemptible] {
             index.remove(&id);
         }
         self.by_user.entry(lease.user.uid).and_modify(|count| *count -= 1);

@@ -4,26 +4,33 @@
 
 mod accounts;
 mod admission;
+mod bookings;
+mod calendar;
 mod capacity;
 mod commitments;
 mod estimates;
 mod index;
 mod later;
 mod lines;
+mod nominations;
 mod positions;
 mod precedence;
+mod preemption;
 mod renumbering;
 mod round;
 mod stopped;
 #[cfg(test)]
 mod tests;
 mod turns;
+mod victims;
 mod wait_reasons;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use bookings::BookingDenied;
+pub use calendar::Conflict;
 pub use commitments::Limited;
 pub use estimates::{Estimate, EstimateContext, NoEstimate};
 pub use later::LaterJobs;
@@ -31,17 +38,19 @@ pub use lines::AccountId;
 use lines::{Lines, Requirements};
 pub use positions::QueuePosition;
 pub use precedence::Order;
+pub(crate) use turns::Action;
+pub use turns::Place;
 pub use wait_reasons::{Competitor, Obstacle, WaitReason, WaitReasons};
 
 use crate::{
-    Availability, Device, Inventory, Lease, LeaseId, LeaseState, Maintenance, Manager, Outcome,
-    PastUse, Queues, Uptime,
+    Availability, Device, Inventory, Lease, LeaseId, LeaseState, Maintenance, MaintenanceWindow,
+    Manager, Outcome, PastUse, Queues, Uptime, WallClock,
 };
 
 /// Where a request draws its devices from: the node, or the lease whose job made it.
 type Pool = Option<LeaseId>;
 
-/// A lease that overlaps a device.
+/// A lease that overlaps a device, or a waiter that has been nominated for it.
 #[derive(Clone, Debug)]
 struct Holder {
     lease: LeaseId,
@@ -50,6 +59,18 @@ struct Holder {
     share: u32,
     /// When the lease reaches its time limit. `None` without a limit, or if the lease is over.
     until: Option<SystemTime>,
+    tenure: Tenure,
+}
+
+/// How firmly a holder has its device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Tenure {
+    Firm,
+    Preemptible,
+    /// It is over, and its teardown is under way.
+    Ending,
+    /// It does not have the device yet.
+    Nominated,
 }
 
 #[derive(Debug, Default)]
@@ -61,6 +82,8 @@ pub struct Ledger {
     /// While this is set, requests for the node's devices wait.
     paused: bool,
     maintenance: Option<Maintenance>,
+    window: Option<MaintenanceWindow>,
+    clock: WallClock,
     leases: BTreeMap<LeaseId, Lease>,
     queues: Queues,
     /// By device position.
@@ -72,6 +95,12 @@ pub struct Ledger {
     holding: BTreeSet<LeaseId>,
     reservations: BTreeSet<LeaseId>,
     external: BTreeSet<LeaseId>,
+    /// The reservations that have yet to begin.
+    booked: BTreeSet<LeaseId>,
+    /// The waiters that have a nomination. They are in no line.
+    nominated: BTreeSet<LeaseId>,
+    /// The preemptible leases that have devices and are not over.
+    preemptible: BTreeSet<LeaseId>,
     past: BTreeMap<AccountId, PastUse>,
     /// For the oldest waiter of an account: when a later request was first granted before it.
     passed_over: BTreeMap<LeaseId, SystemTime>,
@@ -153,6 +182,25 @@ impl Ledger {
         self.maintenance.as_ref()
     }
 
+    pub fn maintenance_window(&self) -> Option<&MaintenanceWindow> {
+        self.window.as_ref()
+    }
+
+    /// From now on, no user's lease starts that would last into this window.
+    pub fn set_maintenance_window(&mut self, window: Option<MaintenanceWindow>) {
+        self.window = window;
+        self.revision += 1;
+    }
+
+    pub fn clock(&self) -> &WallClock {
+        &self.clock
+    }
+
+    pub fn set_clock(&mut self, clock: WallClock) {
+        self.clock = clock;
+        self.revision += 1;
+    }
+
     /// Stops granting the node's devices until [`resume`](Self::resume).
     pub fn pause(&mut self, maintenance: Option<Maintenance>) {
         (self.paused, self.maintenance) = (true, maintenance);
@@ -181,6 +229,11 @@ impl Ledger {
 
     pub fn reservations(&self) -> impl Iterator<Item = &Lease> {
         self.reservations.iter().filter_map(|&id| self.get(id))
+    }
+
+    /// The reservations that have yet to begin, oldest first.
+    pub fn bookings(&self) -> impl Iterator<Item = &Lease> {
+        self.booked.iter().filter_map(|&id| self.get(id))
     }
 
     pub fn external_leases(&self) -> impl Iterator<Item = &Lease> {
@@ -213,7 +266,7 @@ impl Ledger {
     }
 
     pub fn has_waiters(&self) -> bool {
-        !self.lines.is_empty()
+        !self.lines.is_empty() || !self.nominated.is_empty()
     }
 
     /// Whether a waiter could use any of a lease's devices, or is under a limit together with it.
@@ -247,7 +300,7 @@ impl Ledger {
 
     /// The thousandths of a device that the node has leased.
     pub fn booked(&self, position: usize) -> u32 {
-        self.holders[position].iter().filter(|it| it.pool.is_none()).map(|it| it.share).sum()
+        self.present_holders(None, position).map(|it| it.share).sum()
     }
 
     /// The leases that have a device, or a share of it, from the node.

@@ -1,12 +1,13 @@
-//! Orders the waiters. Those that have been passed over for too long go first, then the queues that
-//! are below their guarantee, then the queues that have borrowed least. Within a queue, the queue's
-//! policy decides.
+//! Orders the waiters. Those that an admin has moved to the front go first, and then those that have
+//! been passed over for too long. The queues follow by their guarantees, their priorities and what
+//! they have borrowed. Within a queue, the queue's policy decides.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::lines::{AccountId, Requirements};
+use super::lines::{AccountId, Requirements, Turn};
 use super::{Ledger, Pool};
 use crate::{Account, Amount, Holdings, Lease, Queue, Ranking, Situation, Waiter, span};
 
@@ -17,6 +18,8 @@ pub(super) struct Candidate<'a> {
     pub lease: &'a Lease,
     pub account: AccountId,
     pub requirements: Arc<Requirements>,
+    pub turn: Turn,
+    pub preemptible: bool,
     /// Whether the free devices are enough for it.
     pub fits: bool,
     /// Why it goes before those after it.
@@ -29,9 +32,9 @@ pub(super) struct Precedence<'a> {
     capacity: Holdings,
 }
 
-/// A queue's priority for its first waiter. The lowest goes first.
+/// How a queue stands to its guarantee, for its first waiter. The lowest goes first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Priority {
+enum Standing {
     /// The queue's guarantee covers the request. The number is the fraction of it in use.
     Guaranteed(f64),
     /// The queue is below its guarantee, but would have to borrow part of the request.
@@ -41,7 +44,7 @@ enum Priority {
 }
 
 impl<'a> Precedence<'a> {
-    /// `candidates` are oldest first.
+    /// `candidates` are in the order of their turns.
     pub fn new(
         ledger: &'a Ledger,
         pool: Pool,
@@ -57,11 +60,14 @@ impl<'a> Precedence<'a> {
         let max_delay = ledger.queues.patience;
         let (mut overdue, mut by_queue) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for mut candidate in candidates {
-            if let Some(&since) = ledger.passed_over.get(&candidate.lease.id)
+            if candidate.lease.terms.front {
+                candidate.reason = "an admin has moved it to the front".into();
+                overdue.push((None, candidate));
+            } else if let Some(&since) = ledger.passed_over.get(&candidate.lease.id)
                 && now.duration_since(since).is_ok_and(|waited| waited >= max_delay)
             {
                 candidate.reason = format!("it has been passed over for {}", span(max_delay));
-                overdue.push((since, candidate));
+                overdue.push((Some(since), candidate));
             } else {
                 by_queue.entry(candidate.account.queue.clone()).or_default().push(candidate);
             }
@@ -89,20 +95,26 @@ impl<'a> Precedence<'a> {
         if let Some(first) = self.overdue.pop_front() {
             return Some(first);
         }
-        let priorities = self.queues.iter().enumerate().filter_map(|(at, (queue, waiters))| {
+        let keys = self.queues.iter().enumerate().filter_map(|(at, (queue, waiters))| {
             let first = waiters.front()?;
-            Some((self.priority(queue, first, &taken), first.lease.id, at))
+            let standing = self.standing(queue, first, &taken);
+            let borrows = !matches!(standing, Standing::Guaranteed(_));
+            Some((borrows, Reverse(queue.priority), standing, first.turn, at))
         });
-        let (priority, _, at) =
-            priorities.reduce(|best, other| if other < best { other } else { best })?;
+        let (borrows, Reverse(priority), standing, _, at) =
+            keys.reduce(|best, other| if other < best { other } else { best })?;
         let contested = self.queues.len() > 1;
+        let outranks = self.queues.iter().any(|(other, _)| other.priority < priority);
         let (queue, waiters) = &mut self.queues[at];
         let mut first = waiters.pop_front()?;
-        match priority {
-            Priority::Guaranteed(_) | Priority::Below(_) if contested => {
+        match standing {
+            _ if borrows && outranks => {
+                first.reason = format!("queue {} has a higher priority", queue.name);
+            }
+            Standing::Guaranteed(_) | Standing::Below(_) if contested => {
                 first.reason = format!("queue {} is below its guarantee", queue.name);
             }
-            Priority::Borrowing(_) if contested && first.reason.is_empty() => {
+            Standing::Borrowing(_) if contested && first.reason.is_empty() => {
                 first.reason = format!("queue {} has borrowed least", queue.name);
             }
             _ => {}
@@ -110,12 +122,12 @@ impl<'a> Precedence<'a> {
         Some(first)
     }
 
-    fn priority(
+    fn standing(
         &self,
         queue: &Queue,
         first: &Candidate<'_>,
         taken: &impl Fn(&Queue, &str) -> Amount,
-    ) -> Priority {
+    ) -> Standing {
         let alternatives = &first.requirements.alternatives;
         let wants = |key: &str| alternatives.iter().map(|it| it.wants.of(key).0).max().unwrap_or(0);
         let mut guarantees =
@@ -125,7 +137,7 @@ impl<'a> Precedence<'a> {
         if let Some(part) = in_use.reduce(f64::max).filter(|&part| part < 1.0) {
             let covered =
                 guarantees.all(|(key, amount)| taken(queue, key).0 + wants(key) <= amount.0);
-            return if covered { Priority::Guaranteed(part) } else { Priority::Below(part) };
+            return if covered { Standing::Guaranteed(part) } else { Standing::Below(part) };
         }
         // The capacity has no entry of 0, so this never divides by 0.
         let borrowed = self.capacity.iter().map(|(resource, class, _)| {
@@ -133,7 +145,7 @@ impl<'a> Precedence<'a> {
             let amount = queue.guaranteed.get(key).copied().unwrap_or_default();
             (taken(queue, key).devices() - amount.devices()) / self.capacity.of(key).devices()
         });
-        Priority::Borrowing(borrowed.fold(0.0, f64::max))
+        Standing::Borrowing(borrowed.fold(0.0, f64::max))
     }
 }
 
@@ -144,21 +156,25 @@ fn situation(
     now: SystemTime,
 ) -> Situation {
     let (mut accounts, mut positions) = (Vec::new(), BTreeMap::new());
-    let waiter = |Candidate { lease, account, requirements, fits, .. }: &Candidate<'_>| Waiter {
-        account: *positions.entry(account.uid).or_insert_with(|| {
-            accounts.push(Account {
-                user: lease.user.name.clone(),
-                queue: account.queue.to_string(),
-                holds: ledger.holdings(account).quantities(),
-                used: ledger.use_until(account, now).used,
-            });
-            accounts.len() - 1
-        }),
-        wants: requirements.wants.clone(),
-        waited: now.duration_since(lease.created).unwrap_or_default(),
-        fits: *fits,
-        time: lease.terms.time,
-    };
+    let waiter =
+        |Candidate { lease, account, requirements, fits, turn, .. }: &Candidate<'_>| Waiter {
+            account: *positions.entry(account.uid).or_insert_with(|| {
+                accounts.push(Account {
+                    user: lease.user.name.clone(),
+                    queue: account.queue.to_string(),
+                    holds: ledger.holdings(account).quantities(),
+                    used: ledger.use_until(account, now).used,
+                });
+                accounts.len() - 1
+            }),
+            wants: requirements.wants.clone(),
+            // A priority must not make its user's turn look later or earlier than it is.
+            waited: now
+                .duration_since(ledger.get(turn.owner).unwrap_or(lease).created)
+                .unwrap_or_default(),
+            fits: *fits,
+            time: lease.terms.time,
+        };
     let waiters = candidates.iter().map(waiter).collect();
     Situation {
         waiters,

@@ -4,11 +4,44 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::lines::{Lines, Requirements};
+use super::lines::{Lines, Rank, Requirements, Turn};
 use super::precedence::{Candidate, Order};
 use super::round::Round;
-use super::{Availability, Ledger, Pool};
-use crate::{EligibleDevices, Impossible, Lease, LeaseId, Request, Situation, WHOLE};
+use super::{Availability, Conflict, Ledger, Pool};
+use crate::{
+    Choice, EligibleDevices, Impossible, Lease, LeaseId, Nomination, Now, Request, Situation, WHOLE,
+};
+
+/// Chooses a lease's devices by its policy.
+pub type Place<'a> = &'a mut dyn FnMut(&Ledger, EligibleDevices, &Lease) -> Choice;
+
+/// The next change that the scheduler wants.
+pub(crate) enum Action {
+    Start(LeaseId, EligibleDevices),
+    /// Grants the devices at these positions, which were promised to a lease for this reason.
+    StartOn(LeaseId, Vec<usize>, String),
+    Nominate(LeaseId, Nomination),
+    Preempt {
+        victim: LeaseId,
+        waiter: LeaseId,
+    },
+    /// Puts a nominated waiter back in its line.
+    Withdraw(LeaseId),
+    /// Preempts a job for a booking or for maintenance.
+    End {
+        victim: LeaseId,
+        needed_for: Conflict,
+    },
+    /// Gives a booking other devices.
+    Move {
+        id: LeaseId,
+        request: Request,
+        eligible: EligibleDevices,
+        has_failed: bool,
+    },
+    /// Ends a booking whose time has passed before it could begin.
+    Lapse(LeaseId),
+}
 
 impl Ledger {
     /// The devices that a new lease could have now.
@@ -26,13 +59,19 @@ impl Ledger {
         }
         let candidates = self.candidates(lease.within, Some(lease), &room);
         let mut round = Round::new(self, lease.within, candidates, room, now, order);
+        let mut own = None;
         while let Some(candidate) = round.next() {
-            if candidate.lease.id == lease.id {
-                return round.eligible(&candidate);
+            if candidate.lease.id != lease.id {
+                round.hold_back(&candidate);
+                continue;
             }
-            round.hold_back(&candidate);
+            let eligible = round.eligible(&candidate);
+            if eligible.is_some() || !self.queues.may_exceed(lease) {
+                return eligible;
+            }
+            own = Some(candidate);
         }
-        None
+        round.eligible_beyond_limit(&own?)
     }
 
     /// What a user's request would be offered if nobody waited. With `among`, exactly those devices
@@ -65,32 +104,70 @@ impl Ledger {
         move |at| if among.contains(&at) { self.capacity_of(None, at) } else { 0 }
     }
 
-    /// A waiter that can be served now.
-    pub(crate) fn next_turn(
+    /// What to do next, if anything. Promises that have been made come before new ones.
+    pub(crate) fn next_action(
         &self,
-        now: SystemTime,
+        now: Now,
         order: Order<'_>,
-    ) -> Option<(LeaseId, EligibleDevices)> {
-        self.lines.keys().find_map(|&pool| {
-            let room = self.room(pool);
-            let candidates = self.candidates(pool, None, &room);
-            // If nobody fits, the order does not matter, so no policy is called.
-            if !candidates.iter().any(|candidate| candidate.fits) {
-                return None;
-            }
-            let mut round = Round::new(self, pool, candidates, room, now, order);
-            while round.can_serve_more() {
-                let candidate = round.next()?;
-                if let Some(eligible) = round.eligible(&candidate) {
-                    return Some((candidate.lease.id, eligible));
-                }
-                round.hold_back(&candidate);
-            }
-            None
-        })
+        place: Place<'_>,
+    ) -> Option<Action> {
+        let promised = self.calendar_action(now.time).or_else(|| self.nomination_action(now.time));
+        promised
+            .or_else(|| self.lines.keys().find_map(|&pool| self.next_in(pool, now, order, place)))
     }
 
-    /// The waiters that may go next, oldest first. If a queue has too many, every account's oldest
+    /// The next time at which [`next_action`](Self::next_action) may change by itself.
+    pub(crate) fn next_event(&self, now: SystemTime) -> Option<SystemTime> {
+        self.next_on_calendar(now).into_iter().chain(self.next_for_preemption(now)).min()
+    }
+
+    fn next_in(&self, pool: Pool, now: Now, order: Order<'_>, place: Place<'_>) -> Option<Action> {
+        let room = self.room(pool);
+        let candidates = self.candidates(pool, None, &room);
+        // If nobody can start, the order does not matter, so no policy is called.
+        if !candidates.iter().any(|it| it.fits) && !self.has_victims(pool) {
+            return None;
+        }
+        let mut round = Round::new(self, pool, candidates, room, now.time, order);
+        let mut over_limit = Vec::new();
+        while (round.can_serve_more() || !over_limit.is_empty())
+            && let Some(candidate) = round.next()
+        {
+            if let Some(eligible) = round.eligible(&candidate) {
+                return Some(Action::Start(candidate.lease.id, eligible));
+            }
+            if let Some(nomination) = round.nomination(&candidate, now.uptime, place) {
+                return Some(Action::Nominate(candidate.lease.id, nomination));
+            }
+            round.hold_back(&candidate);
+            if candidate.fits && self.queues.may_exceed(candidate.lease) {
+                over_limit.push(candidate);
+            }
+        }
+        over_limit
+            .iter()
+            .find_map(|it| Some(Action::Start(it.lease.id, round.eligible_beyond_limit(it)?)))
+    }
+
+    pub(super) fn has_victims(&self, pool: Pool) -> bool {
+        pool.is_none() && !self.paused && !self.preemptible.is_empty()
+    }
+
+    /// A waiter that is about to be served may use the turn of another of its user's. This returns
+    /// that other one with the waiter's place, and the place that the waiter has used.
+    pub(crate) fn trade(&self, waiter: &Lease) -> Option<(Lease, LeaseId)> {
+        if waiter.terms.front || waiter.nomination.is_some() {
+            return None;
+        }
+        let (rank, waiters) =
+            (Rank::of(waiter), self.lines.get(&waiter.within)?.of(&self.account(waiter))?);
+        let turn = waiters.all.contains_key(&rank).then(|| waiters.turn_of(rank))?;
+        let mut other = self.get(turn.owner).filter(|it| it.id != waiter.id)?.clone();
+        other.terms.place = Some(Turn::of(waiter).place);
+        Some((other, turn.place))
+    }
+
+    /// The waiters that may go next, by their turns. If a queue has too many, every account's first
     /// waiter is included before any account's second.
     pub(super) fn candidates<'a>(
         &'a self,
@@ -101,13 +178,16 @@ impl Ledger {
         let mut by_queue: BTreeMap<&str, Vec<_>> = BTreeMap::new();
         for (account, waiters) in self.lines.get(&pool).into_iter().flat_map(Lines::accounts) {
             let window = waiters.window(|it| it.fits(&|at| room[at])).enumerate();
-            let window = window.map(|(depth, (id, it))| ((depth, id), account, it));
+            let window = window
+                .map(|(depth, (rank, it))| ((depth, waiters.turn_of(rank)), rank.id, account, it));
             by_queue.entry(&account.queue).or_default().extend(window);
         }
-        let candidate = |lease, account, requirements: Arc<Requirements>| Candidate {
+        let candidate = |lease, turn, account, requirements: Arc<Requirements>| Candidate {
             fits: requirements.fits(&|at| room[at]),
             reason: String::new(),
+            preemptible: self.queues.is_preemptible(lease),
             lease,
+            turn,
             account,
             requirements,
         };
@@ -116,14 +196,17 @@ impl Ledger {
             windows.sort_unstable_by_key(|&(depth_and_age, ..)| depth_and_age);
             // One place is left for a newcomer.
             windows.truncate(Situation::MOST_WAITERS - 1);
-            for ((_, id), account, requirements) in windows {
+            for ((_, turn), id, account, requirements) in windows {
                 let Some(lease) = self.get(id) else { continue };
-                candidates.push(candidate(lease, account.clone(), requirements.clone()));
+                candidates.push(candidate(lease, turn, account.clone(), requirements.clone()));
             }
         }
-        candidates
-            .extend(newcomer.map(|new| candidate(new, self.account(new), self.requirements(new))));
-        candidates.sort_unstable_by_key(|candidate| candidate.lease.id);
+        candidates.extend(
+            newcomer.map(|new| {
+                candidate(new, Turn::of(new), self.account(new), self.requirements(new))
+            }),
+        );
+        candidates.sort_unstable_by_key(|candidate| candidate.turn);
         candidates
     }
 }

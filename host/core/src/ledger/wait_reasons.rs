@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Limited, QueuePosition};
+use super::{Conflict, Ledger, Limited, QueuePosition, Tenure};
 use crate::{Availability, Lease, LeaseId, Maintenance, Occupant};
 
 /// How many holders, or occupied devices, are named.
@@ -22,6 +22,10 @@ pub enum Obstacle {
     Occupant,
     Check,
     Store,
+    /// It would run into a booking, or into scheduled maintenance.
+    Booking,
+    /// It has preempted jobs, which are saving their state.
+    Preemption,
 }
 
 /// One thing that is in a request's way. A `gap` is the longest time limit that could start now.
@@ -34,6 +38,16 @@ pub enum WaitReason {
         gap: Option<Duration>,
     },
     StoreFailing,
+    /// It would run into what is described, which begins at a time that is given in words.
+    RunsInto {
+        what: String,
+        start: String,
+        gap: Option<Duration>,
+    },
+    /// It has preempted these leases.
+    Preempting(Vec<Competitor>),
+    /// It will preempt jobs once they have run for this long.
+    AwaitsMinimumRun(Duration),
     /// The first few leases that hold devices which it could use, and how many more there are.
     HeldBy(Vec<Competitor>, usize),
     /// A device's label, and the processes that use it without a lease.
@@ -74,6 +88,8 @@ impl WaitReasons {
             Some(WaitReason::Maintenance(_)) => Obstacle::Maintenance,
             Some(WaitReason::Limit { .. }) => Obstacle::Limit,
             Some(WaitReason::StoreFailing) => Obstacle::Store,
+            Some(WaitReason::RunsInto { .. }) => Obstacle::Booking,
+            Some(WaitReason::Preempting(_)) => Obstacle::Preemption,
             Some(WaitReason::Occupied(..)) => Obstacle::Occupant,
             Some(WaitReason::Checking) => Obstacle::Check,
             _ => Obstacle::Leases,
@@ -94,9 +110,13 @@ impl Ledger {
         // The gap is rounded down to minutes, so that it still holds when the user has typed it.
         let gap = position.gap.map(|gap| Duration::from_mins(gap.as_secs() / 60));
         let (gap, user) = (gap.filter(|gap| !gap.is_zero()), lease.user.name.clone());
+        let victims = position.holders.iter().filter_map(|&id| self.competitor(id));
         let mut reasons = match (&self.maintenance, &position.limited) {
             (Some(maintenance), _) => vec![WaitReason::Maintenance(maintenance.clone())],
             (_, Some(limited)) => vec![WaitReason::Limit { limited: limited.clone(), user, gap }],
+            _ if lease.nomination.is_some() && !position.holders.is_empty() => {
+                vec![WaitReason::Preempting(victims.collect())]
+            }
             _ => self.contention(lease, position, gap),
         };
         let is_own_and_enough = |it: &&Lease| {
@@ -112,23 +132,53 @@ impl Ledger {
         WaitReasons(reasons)
     }
 
+    fn competitor(&self, id: LeaseId) -> Option<Competitor> {
+        let lease = self.get(id)?;
+        Some(Competitor { id, user: lease.user.name.clone(), releasing: lease.outcome.is_some() })
+    }
+
+    /// What a conflict is with, and when that begins, in words.
+    pub(crate) fn describe_conflict(&self, conflict: Conflict) -> Option<(String, String)> {
+        let (what, start) = match conflict {
+            Conflict::Booking(id) => {
+                let lease = self.get(id)?;
+                (format!("the booking of {}", lease.label()), lease.booking()?.start)
+            }
+            Conflict::Maintenance => {
+                let window = self.window.as_ref()?;
+                let note = window.note.as_ref().map(|note| format!(" ({note})"));
+                (format!("scheduled maintenance{}", note.unwrap_or_default()), window.start)
+            }
+        };
+        Some((what, self.clock.show(start)))
+    }
+
     fn contention(
         &self,
         lease: &Lease,
         position: &QueuePosition,
         gap: Option<Duration>,
     ) -> Vec<WaitReason> {
-        let competitor = |id: LeaseId| {
-            let lease = self.get(id)?;
-            let (user, releasing) = (lease.user.name.clone(), lease.outcome.is_some());
-            Some(Competitor { id, user, releasing })
-        };
-        let mut reasons = Vec::new();
+        let competitor = |id| self.competitor(id);
+        let conflict = position.conflict.and_then(|it| self.describe_conflict(it));
+        let mut reasons =
+            Vec::from_iter(conflict.map(|(what, start)| WaitReason::RunsInto { what, start, gap }));
+        // It is said only once that a shorter job could start.
+        let gap = if reasons.is_empty() { gap } else { None };
         if !position.holders.is_empty() {
             let named =
                 position.holders.iter().take(NAMED).filter_map(|&id| competitor(id)).collect();
             reasons.push(WaitReason::HeldBy(named, position.holders.len().saturating_sub(NAMED)));
         }
+        if position.will_preempt {
+            reasons.push(WaitReason::AwaitsMinimumRun(self.queues.preemption.min_run_time));
+        }
+        let nominated = position.usable.iter().flat_map(|&at| &self.holders[at]);
+        let mut nominated =
+            nominated.filter(|it| it.tenure == Tenure::Nominated && it.lease != lease.id);
+        let kept_for = position
+            .held_back_for
+            .or_else(|| Some(nominated.find(|it| it.pool == lease.within)?.lease));
         let occupied = |&at: &usize| match &self.availability[at] {
             Availability::Occupied(by) if lease.within.is_none() => {
                 Some(WaitReason::Occupied(self.inventory.devices()[at].label(), by.clone()))
@@ -136,7 +186,7 @@ impl Ledger {
             _ => None,
         };
         reasons.extend(position.usable.iter().filter_map(occupied).take(NAMED));
-        if let Some(lease) = position.held_back_for.and_then(competitor) {
+        if let Some(lease) = kept_for.and_then(competitor) {
             reasons.push(WaitReason::KeptFor { lease, gap });
         }
         reasons.extend((position.position > 1).then(|| WaitReason::Behind(position.position - 1)));

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Context, ExtensionDenied, Now, Policies, Rejection, State, Teardown};
 use crate::{
-    AccountId, EligibleDevices, Event, EventDetails, Exit, Grant, Lease, LeaseId, LeaseKind,
-    LeaseState, Options, Outcome, PastUse, Queue, QueuePosition, Request, Situation,
+    AccountId, Conflict, EligibleDevices, Event, EventDetails, Exit, Grant, Lease, LeaseId,
+    LeaseKind, LeaseState, Options, Outcome, PastUse, Queue, QueuePosition, Request, Situation,
 };
 
 /// One change to one lease.
@@ -55,8 +55,7 @@ impl State {
         let is_possible =
             lease.within.is_none() && (eligible.is_some() || ledger.could_serve(lease));
         if knows_devices && !is_possible {
-            let queue = Some(lease.terms.queue.as_str());
-            ledger.admit(&lease.request, lease.within, queue).map_err(Rejection::Impossible)?;
+            ledger.admit_lease(lease).map_err(Rejection::Impossible)?;
         }
         if eligible.is_none() && !wait {
             let reasons = ledger.wait_reasons(lease, &self.position_of(lease, now, policies));
@@ -95,36 +94,62 @@ impl State {
         wait: bool,
         cx: &Context<'_>,
     ) -> Result<Transition, Rejection> {
-        if lease.grant.is_none() {
-            let eligible = self.check(&lease, wait, cx.now, cx.policies)?;
-            lease.grant = eligible.map(|eligible| self.grant(&lease, eligible, cx));
+        if lease.grant.is_none()
+            && let Some(eligible) = self.check(&lease, wait, cx.now, cx.policies)?
+        {
+            lease = self.granted(lease, eligible, cx);
         }
         Ok(self.next_state(lease, cx.now))
     }
 
-    pub(super) fn grant_to_waiter(
+    pub(super) fn booking(
         &self,
-        lease: &Lease,
-        eligible: EligibleDevices,
+        mut lease: Lease,
+        admin: bool,
         cx: &Context<'_>,
-    ) -> Transition {
-        let mut lease = lease.clone();
-        if lease.within.is_none() {
-            let queue = self.ledger.queues().get(&lease.terms.queue);
-            lease.terms.time = queue.time_limit_now(lease.terms.time);
-        }
-        lease.grant = Some(self.grant(&lease, eligible, cx));
-        self.next_state(lease, cx.now)
+    ) -> Result<Transition, Rejection> {
+        let (ledger, clock) = (&self.ledger, self.ledger.clock());
+        ledger.admit_lease(&lease).map_err(Rejection::Impossible)?;
+        let wants = ledger.inventory().describe(&lease.request);
+        let period =
+            lease.booking().map(|it| clock.show_period(it.start, Some(it.end))).unwrap_or_default();
+        let eligible = ledger.bookable(&lease, admin, cx.now.time).map_err(|(why, next)| {
+            let (what, next) = (format!("{wants} {period}"), next.map(|it| clock.show(it)));
+            Rejection::NotBooked { what, why, next }
+        })?;
+        lease.book(ledger.inventory(), cx.policies.choose(ledger, eligible, &lease));
+        let details = EventDetails::LeaseBooked { request: public(&lease.request), period };
+        let devices = lease.booking().into_iter().flat_map(|it| it.devices.keys());
+        let event = Event { wants: Some(wants), ..Event::of_lease(&lease, details).on(devices) };
+        Ok(Transition { lease, change: Change::Update, event: Some(event) })
     }
 
-    fn grant(&self, lease: &Lease, eligible: EligibleDevices, cx: &Context<'_>) -> Grant {
-        let (backfilled, choice) =
-            (eligible.backfills, cx.policies.choose(&self.ledger, eligible, lease));
+    pub(super) fn first_use(&self, id: LeaseId) -> Option<Transition> {
+        let mut lease =
+            self.ledger.get(id).filter(|it| self.ledger.lapse_of(it).is_some())?.clone();
+        lease.booking_mut()?.used = true;
+        Some(Transition::new(Change::Update, lease, None))
+    }
+
+    /// The lease with the devices that its policy chooses.
+    pub(super) fn granted(
+        &self,
+        lease: Lease,
+        eligible: EligibleDevices,
+        cx: &Context<'_>,
+    ) -> Lease {
+        let (backfilled, lent_by) = (eligible.backfills, eligible.lent_by.clone());
+        let choice = cx.policies.choose(&self.ledger, eligible, &lease);
         let grant = Grant::new(self.ledger.inventory(), &lease.request, choice, cx.now.time);
-        let ends = lease.terms.time.map(|time| cx.now.uptime.after(time));
+        self.with_grant(lease, Grant { backfilled, lent_by, ..grant }, cx.now)
+    }
+
+    pub(super) fn with_grant(&self, lease: Lease, grant: Grant, now: Now) -> Lease {
+        let lease = self.ledger.with_final_terms(lease, now.time);
+        let ends = lease.terms.time.map(|time| now.uptime.after(time));
         // What is prepared for a lease is prepared for those within it.
         let preparing = lease.within.is_none() && grant.devices.iter().any(|it| it.steps.prepare);
-        Grant { preparing, ends, backfilled, ..grant }
+        Lease { grant: Some(Grant { preparing, ends, ..grant }), ..lease }
     }
 
     /// Starts a lease whose devices have been prepared, unless it has ended meanwhile.
@@ -136,10 +161,9 @@ impl State {
     }
 
     /// For a lease that has just been queued, granted or prepared.
-    fn next_state(&self, mut lease: Lease, now: Now) -> Transition {
+    pub(super) fn next_state(&self, mut lease: Lease, now: Now) -> Transition {
         lease.expires = Some(now.uptime.after(self.enter_within));
-        // Everybody can read the event log, long after the lease has ended.
-        let request = Request { options: Options::new(), ..lease.request.clone() };
+        let request = public(&lease.request);
         let reservation = lease.is_reservation();
         let details = match &lease.grant {
             None => EventDetails::LeaseQueued { request },
@@ -163,7 +187,8 @@ impl State {
     pub(super) fn restoration(&self, lease: Lease, now: Now) -> Transition {
         // Its client could not enter it while the daemon was down, so that time starts again.
         let expires = Some(now.uptime.after(self.enter_within));
-        Transition::new(Change::InMemory, Lease { expires, ..lease }, None)
+        let nomination = lease.nomination.clone().map(|it| it.renewed(now.time));
+        Transition::new(Change::InMemory, Lease { expires, nomination, ..lease }, None)
     }
 
     /// Its event names the lease as it was known until now.
@@ -201,6 +226,7 @@ impl State {
         time: Duration,
         user: String,
         admin: bool,
+        now: Now,
     ) -> Result<Option<Transition>, Rejection> {
         let old = self.live(id)?;
         let denied = |why| Rejection::NotExtended(id, why);
@@ -222,7 +248,12 @@ impl State {
         if grant.backfilled && self.ledger.is_awaited(old) {
             return Err(denied(ExtensionDenied::Backfilled));
         }
-        grant.ends = grant.ends.map(|ends| ends.after(added));
+        let conflict = self.ledger.conflict_until(old, grant.time + time, now.time);
+        let conflict = conflict.filter(|it| !admin || *it != Conflict::Maintenance);
+        if let Some(conflict) = conflict.and_then(|it| self.conflict_in_words(it)) {
+            return Err(denied(ExtensionDenied::Conflict(conflict)));
+        }
+        (grant.ends, grant.warned) = (grant.ends.map(|ends| ends.after(added)), false);
         lease.terms.time = Some(time);
         let [added_ms, time_ms] = [added, time].map(|it| it.as_millis() as u64);
         let details = EventDetails::LeaseExtended { added_ms, time_ms, user };
@@ -244,7 +275,7 @@ impl State {
         let detail = detail.or_else(|| {
             ended_outer.map(|it| format!("lease {}, which it ran within, {}", it.id, it.ending()))
         });
-        let lease = Lease { outcome: Some(outcome), detail, ..lease.clone() };
+        let lease = Lease { outcome: Some(outcome), detail, nomination: None, ..lease.clone() };
         let needs_teardown = Teardown::is_needed(&lease) || self.ledger.inner(id).next().is_some();
         Some(if needs_teardown {
             Transition::new(Change::Force, lease, None)
@@ -277,4 +308,9 @@ impl State {
             Some(details),
         )
     }
+}
+
+/// A request for the event log, which everybody can read long after the lease has ended.
+fn public(request: &Request) -> Request {
+    Request { options: Options::new(), ..request.clone() }
 }

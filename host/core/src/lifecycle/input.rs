@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use super::Transition;
 use crate::{
-    Choice, EligibleDevices, Ending, EventDetails, Exit, Impossible, Lease, LeaseId, LeaseState,
-    Ledger, Maintenance, Outcome, Queue, Ranking, Situation, Uptime, WaitReasons,
+    BookingDenied, Choice, EligibleDevices, Ending, EventDetails, Exit, Impossible, Lease, LeaseId,
+    LeaseState, Ledger, Maintenance, Outcome, Queue, Ranking, Situation, Uptime, WaitReasons,
 };
 
 #[derive(Debug)]
@@ -13,6 +13,11 @@ pub enum Input {
     /// A new lease, which is granted, queued if it may `wait`, or refused. One that comes with a
     /// grant is only recorded: its devices are a manager's choice, or those of its outer lease.
     Submit { lease: Lease, wait: bool },
+    /// A new reservation whose booking has a period and no devices yet. An `admin` is not bound by
+    /// the rules on how soon and how far ahead it may begin.
+    Book { lease: Lease, admin: bool },
+    /// A reservation is in use, so that it does not lapse if it was booked.
+    Used(LeaseId),
     /// A live lease from the store, after a restart. Its steps begin again.
     Restore(Lease),
     /// A process has become the lease's job.
@@ -51,6 +56,8 @@ pub enum Step {
     Prepare,
     /// Tell its processes why they are about to be ended.
     Notify,
+    /// Send a preempted job its signal, and wait until it has ended or its grace time is over.
+    Grace,
     /// End its processes.
     Terminate,
     /// Wait until no process outside the lease has its devices open.
@@ -89,8 +96,8 @@ pub trait Executor {
     fn applied(&mut self, ledger: &mut Ledger, transition: &Transition, before: Option<LeaseState>);
     /// Starts a step in the background.
     fn start(&mut self, id: LeaseId, step: Step);
-    /// Of the process that waits for a lease. A waiter without one counts as running.
-    fn process_status(&self, waiter: &Lease) -> ProcessStatus;
+    /// Of a lease's job, or the process that waits for it. Without one, it counts as running.
+    fn process_status(&self, lease: &Lease) -> ProcessStatus;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,6 +116,13 @@ pub enum Rejection {
     Impossible(Impossible),
     /// It would have to wait, and may not. With its request in words.
     Busy(String, WaitReasons),
+    NotBooked {
+        /// The request and its period, in words.
+        what: String,
+        why: BookingDenied,
+        /// The earliest later start that could be booked, in words.
+        next: Option<String>,
+    },
     /// The lease has a job already.
     Entered(LeaseId),
     /// No process can enter an external lease.
@@ -133,4 +147,6 @@ pub enum ExtensionDenied {
     QueueLimit(String),
     /// It was backfilled, and an earlier request still waits for what it holds.
     Backfilled,
+    /// It would run into a booking or scheduled maintenance, which is given in words.
+    Conflict(String),
 }

@@ -7,12 +7,13 @@
 
 mod decide;
 mod input;
+mod schedule;
 mod teardown;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub use decide::{Change, Transition};
 pub use input::{
@@ -41,6 +42,8 @@ pub struct State {
     to_advance: BTreeSet<LeaseId>,
     /// Whether a waiter may have become able to start.
     to_serve: bool,
+    /// When the scheduler last looked for something to do.
+    served: SystemTime,
     /// Whether the next tick must retry something that could not be stored.
     stalled: bool,
 }
@@ -55,6 +58,7 @@ impl State {
             teardowns,
             to_advance,
             to_serve: false,
+            served: SystemTime::UNIX_EPOCH,
             stalled: false,
         }
     }
@@ -70,22 +74,35 @@ impl State {
     }
 
     /// When to send [`Input::Tick`] next.
-    pub fn next_tick(&self, now: Uptime) -> Option<Uptime> {
+    pub fn next_tick(&self, Now { uptime, time }: Now) -> Option<Uptime> {
         if self.stalled {
-            return Some(now.after(RETRY));
+            return Some(uptime.after(RETRY));
         }
-        let reconsider = self.ledger.has_waiters().then(|| now.after(RECONSIDER));
-        self.ledger.deadlines().next().map(|(due, ..)| due).into_iter().chain(reconsider).min()
+        let reconsider = self.ledger.has_waiters().then(|| uptime.after(RECONSIDER));
+        // It is counted from the last pass, or something that fell due since would be missed.
+        let event = self.ledger.next_event(self.served.min(time));
+        let event = event.map(|due| uptime.after(due.duration_since(time).unwrap_or_default()));
+        let deadline = self.ledger.deadlines().next().map(|(due, ..)| due);
+        [deadline, reconsider, event].into_iter().flatten().min()
     }
 
     /// Takes in one input. Call [`settle`](Self::settle) after it, or after several that coincide.
     pub fn handle(&mut self, input: Input, cx: &mut Context<'_>) -> Result<(), Rejection> {
         let transition = match input {
-            Input::Submit { lease, wait } => Some(self.submission(lease, wait, cx)?),
+            Input::Submit { lease, wait } => {
+                if let Some(outer) = lease.within {
+                    self.handle(Input::Used(outer), cx)?;
+                }
+                Some(self.submission(lease, wait, cx)?)
+            }
+            Input::Used(id) => self.first_use(id),
+            Input::Book { lease, admin } => Some(self.booking(lease, admin, cx)?),
             Input::Restore(lease) => Some(self.restoration(lease, cx.now)),
             Input::Attach(id) => Some(self.attachment(id)?),
             Input::Renew(id, period) => self.renewal(id, period, cx.now),
-            Input::Extend { id, time, user, admin } => self.extension(id, time, user, admin)?,
+            Input::Extend { id, time, user, admin } => {
+                self.extension(id, time, user, admin, cx.now)?
+            }
             Input::Update(lease, details) => Some(self.update(lease, details)?),
             Input::Correct(lease) => Some(Transition::new(Change::Force, lease, None)),
             Input::End(id, outcome, detail) => self.ending(id, outcome, detail, cx.now),
@@ -115,26 +132,10 @@ impl State {
             if let Some(id) = self.to_advance.pop_last() {
                 self.stalled |= self.advance_teardown(id, cx).is_err();
             } else if std::mem::take(&mut self.to_serve) {
-                self.stalled |= self.serve_next_waiter(cx).is_err();
+                self.served = cx.now.time;
+                self.stalled |= self.serve_next(cx).is_err();
             } else {
                 return;
-            }
-        }
-    }
-
-    fn serve_next_waiter(&mut self, cx: &mut Context<'_>) -> Result<(), Rejection> {
-        let turn = self.ledger.next_turn(cx.now.time, &mut |queue, it| cx.policies.rank(queue, it));
-        let Some((lease, eligible)) = turn.and_then(|(id, it)| Some((self.ledger.get(id)?, it)))
-        else {
-            return Ok(());
-        };
-        // The watchers of its process may not have noticed yet.
-        match cx.executor.process_status(lease) {
-            ProcessStatus::Running => self.commit(self.grant_to_waiter(lease, eligible, cx), cx),
-            ProcessStatus::Ended => self.handle(Input::End(lease.id, Outcome::Exited, None), cx),
-            ProcessStatus::Stopped => {
-                self.to_serve = self.ledger.set_stopped(lease.id, true);
-                Ok(())
             }
         }
     }

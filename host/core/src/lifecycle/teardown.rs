@@ -35,6 +35,7 @@ impl Teardown {
         };
         let steps = [
             (Step::Notify, notify),
+            (Step::Grace, notify && lease.outcome == Some(Outcome::Preempted)),
             (Step::Terminate, terminate),
             (Step::AwaitHolders, used && !lease.devices().is_empty()),
             (Step::CleanUp, used && lease.devices().iter().any(|it| it.steps.clean_up)),
@@ -69,8 +70,8 @@ impl State {
 
     /// Starts the next step, or frees the devices after the last.
     ///
-    /// Inner leases end once their jobs have been told why. They close before the search for
-    /// holders, which would otherwise find their processes.
+    /// Inner leases end once their jobs have been told why, and have had their grace time. They
+    /// close before the search for holders, which would otherwise find their processes.
     pub(super) fn advance_teardown(
         &mut self,
         id: LeaseId,
@@ -79,7 +80,8 @@ impl State {
         let inner = Vec::from_iter(self.ledger.inner(id));
         let Some(teardown) = self.teardowns.get_mut(&id) else { return Ok(()) };
         let next = teardown.steps.front().copied();
-        let may_start = inner.is_empty() || matches!(next, Some(Step::Notify | Step::Terminate));
+        let may_start =
+            inner.is_empty() || matches!(next, Some(Step::Notify | Step::Grace | Step::Terminate));
         match next {
             None if may_start => return self.handle(Input::Discard(id), cx),
             Some(step) if may_start && !teardown.running => {
@@ -89,7 +91,7 @@ impl State {
             _ => {}
         }
         let mut ended = Ok(());
-        if next != Some(Step::Notify) {
+        if !matches!(next, Some(Step::Notify | Step::Grace)) {
             for inner in inner {
                 ended = ended.and(self.handle(Input::End(inner, Outcome::Released, None), cx));
             }

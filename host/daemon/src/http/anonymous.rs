@@ -33,12 +33,12 @@ const SHOWN: &[&str] = &[
     "node", "version", "simulation", "isolation", "isolation_reason", "mode", "needs_restart",
     "name", "queue", "placement", "ordering", "plugin", "digest", "exports", "function",
     // Leases, events and refusals.
-    "state", "outcome", "obstacle", "front_end", "kind", "code", "type",
+    "state", "outcome", "obstacle", "front_end", "kind", "code", "type", "signal",
     // What a usage report's rows are. On this port they are never users.
     "by",
     // Times.
     "time", "created", "granted", "ends", "since", "health_since", "loaded", "warned", "reclaim",
-    "until", "complete_since", "waiting_since", "estimated_start",
+    "until", "complete_since", "waiting_since", "estimated_start", "start", "end",
 ];
 /// Tables that describe the hardware, whatever their keys.
 const SHOWN_WHOLE: &[&str] = &["advice", "attributes", "labels", "libraries"];

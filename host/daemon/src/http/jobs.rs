@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use hostler_api::{
     self as api, ChangedJobs, Code, JobFilter, JobSelection, JobStart, JobWatch, NewJobs, Progress,
-    Refusal, Runner, RunnerReport, Submitted, Work, WorkRequest,
+    Refusal, Reordering, Runner, RunnerReport, Submitted, Work, WorkRequest,
 };
 use hostler_engine::throttle::long_poll;
 use serde_json::{Map, Value};
@@ -26,6 +26,7 @@ pub fn routes(table: Table) -> Table {
         .post("/v1/jobs/cancel", "cancelJobs", "End jobs in one step", cancel)
         .post("/v1/jobs/hold", "holdJobs", "Keep submitted jobs from starting", hold)
         .post("/v1/jobs/resume", "resumeJobs", "Let held jobs start", resume)
+        .post("/v1/jobs/reorder", "reorderJobs", "Change the order of waiting jobs", reorder)
         .get("/v1/runners", "listRunners", "The caller's runners that have work", runners)
         .post("/v1/runners/work", "getWork", "Wait for jobs to start", work)
         .post("/v1/runners/start", "startJob", "Become a submitted job", start)
@@ -92,6 +93,15 @@ async fn resume(
     JsonBody(selection): JsonBody<JobSelection>,
 ) -> Answer<ChangedJobs> {
     let jobs = daemon.front_ends.batch.set_held(&peer.account, &selection, false).await?;
+    Ok(Json(ChangedJobs { jobs }))
+}
+
+async fn reorder(
+    State(daemon): State<Daemon>,
+    peer: PeerIdentity,
+    JsonBody(reordering): JsonBody<Reordering>,
+) -> Answer<ChangedJobs> {
+    let jobs = daemon.front_ends.batch.reorder(&peer.account, &reordering).await?;
     Ok(Json(ChangedJobs { jobs }))
 }
 

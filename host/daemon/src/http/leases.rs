@@ -1,14 +1,14 @@
 //! The routes for asking for a lease, following it and ending it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use hostler_api::{self as api, NewContainer, NewLease, NewPlacement, Watch};
-use hostler_core::{Input, Lease, LeaseId, LeaseState, Outcome, Rejection, User};
-use hostler_engine::admission::{self, Submission, authorize};
+use hostler_core::{Code, Input, Lease, LeaseId, LeaseState, Outcome, Refusal, Rejection, User};
+use hostler_engine::admission::{self, NewBooking, Submission, authorize};
 use hostler_engine::error::failed;
 use hostler_engine::throttle::long_poll;
 use hostler_engine::{Engine, memory_caps, plugin_variables};
@@ -26,19 +26,24 @@ pub async fn request(
     peer: PeerIdentity,
     JsonBody(new): JsonBody<NewLease>,
 ) -> Result<(StatusCode, Json<api::Lease>), Refused> {
-    let submission = Submission {
-        spec: new.spec()?,
-        time: new.time_ms.map(Duration::from_millis),
-        wait: new.wait_ms.map(Duration::from_millis).or(new.wait.then_some(Duration::MAX)),
-        enter: new.enter,
-        reserve: new.reserve,
-        key: new.key,
-        name: new.name,
-        command: new.command,
+    let (engine, account, socket) = (&daemon.engine, peer.account.clone(), peer.socket.clone());
+    let (spec, time) = (new.spec()?, new.time_ms.map(Duration::from_millis));
+    let NewLease { enter, reserve, key, name, command, .. } = new;
+    let id = match new.start_ms.map(|it| UNIX_EPOCH + Duration::from_millis(it)) {
+        Some(_) if !reserve => {
+            let why = "only a reservation can be booked, so `start_ms` needs `reserve`";
+            return Err(Refusal::new(Code::Invalid, why).into());
+        }
+        Some(start) => {
+            admission::book(engine, account, socket, NewBooking { spec, start, time, key, name })
+                .await?
+        }
+        None => {
+            let wait = new.wait_ms.map(Duration::from_millis).or(new.wait.then_some(Duration::MAX));
+            let submission = Submission { spec, time, wait, enter, reserve, key, name, command };
+            admission::submit(engine, account, socket, submission).await?
+        }
     };
-    let engine = &daemon.engine;
-    let id =
-        admission::submit(engine, peer.account.clone(), peer.socket.clone(), submission).await?;
     sync_reservation(engine, show(&daemon, &peer, id).await?.0).await.map(with_status)
 }
 
@@ -142,7 +147,7 @@ pub async fn place(
 
 /// Holds back the answer about a reservation until a power cut could not undo it.
 pub async fn sync_reservation(engine: &Arc<Engine>, lease: api::Lease) -> Answer<api::Lease> {
-    if lease.reservation && lease.granted.is_some() {
+    if lease.reservation && (lease.granted.is_some() || lease.booking.is_some()) {
         engine.sync().await?;
     }
     Ok(Json(lease))

@@ -1,20 +1,20 @@
 //! The operator's routes: drains, maintenance and injected faults.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use axum::Json;
 use axum::extract::State;
 use hostler_api::{
-    self as api, Code, Drain, Injection, Maintenance, MaintenanceEnd, Note, Refusal, SimFault,
-    SimUse,
+    self as api, Code, Drain, Injection, Maintenance, MaintenanceEnd, MaintenanceWindow,
+    NewMaintenanceWindow, Note, Refusal, SimFault, SimUse,
 };
 use hostler_core::{DeviceId, printable};
-use hostler_engine::Engine;
 use hostler_engine::error::failed;
 use hostler_engine::hardware::Machine;
 use hostler_engine::maintenance::{self, DRIVER_START_TIMEOUT};
 use hostler_engine::runtime::off_thread;
+use hostler_engine::{Engine, clock};
 use hostler_linux::boot;
 use hostler_sim::{Load, NvmlFault};
 
@@ -25,6 +25,7 @@ use crate::views;
 
 /// How long an answer waits for the plugins to refresh the devices.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
+const YEAR: Duration = Duration::from_hours(366 * 24);
 
 pub async fn drain(
     State(engine): EngineState,
@@ -82,6 +83,43 @@ pub async fn end_maintenance(
         state.devices.cards_named(state.ledger().inventory(), &names)?
     };
     change_maintenance(daemon, async move { maintenance::end(&engine, &user, &reset).await }).await
+}
+
+pub async fn schedule_maintenance(
+    State(engine): EngineState,
+    peer: PeerIdentity,
+    JsonBody(NewMaintenanceWindow { start_ms, time_ms, note }): JsonBody<NewMaintenanceWindow>,
+) -> Answer<api::ScheduledMaintenance> {
+    let (user, note) = (require_admin(&peer)?.into(), checked_note(Note { note })?);
+    let (start, time) =
+        (UNIX_EPOCH + Duration::from_millis(start_ms), time_ms.map(Duration::from_millis));
+    if time.is_some_and(|it| it.is_zero() || it > YEAR) || start > boot::wall_clock() + YEAR {
+        let why = "maintenance begins within a year, and lasts for more than 0 and at most a year";
+        return Err(Refusal::new(Code::Invalid, why).into());
+    }
+    let window = MaintenanceWindow { user, note, start, end: time.map(|time| start + time) };
+    let scheduled = {
+        let mut state = engine.state();
+        let delayed = state.schedule_maintenance(window.clone())?;
+        let in_the_way = state.ledger().in_the_way_of_maintenance(clock::now()).into_iter();
+        let in_the_way = in_the_way.map(|lease| views::lease(&engine, &state, lease)).collect();
+        api::ScheduledMaintenance {
+            window,
+            in_the_way,
+            delayed,
+            simulated: engine.simulation.is_some(),
+        }
+    };
+    engine.sync().await?;
+    Ok(Json(scheduled))
+}
+
+pub async fn cancel_maintenance(
+    State(daemon): State<Daemon>,
+    peer: PeerIdentity,
+) -> Answer<api::Status> {
+    let cancelled = daemon.engine.state().cancel_maintenance(require_admin(&peer)?);
+    change_maintenance(daemon, async move { cancelled }).await
 }
 
 async fn change_maintenance(

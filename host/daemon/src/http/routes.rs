@@ -80,6 +80,10 @@ fn full_table() -> Table {
         .delete("/v1/devices/{device}/faults", "clear", "Forget a device's faults", operator::clear)
         .post("/v1/maintenance", "beginMaintenance", "Stop granting", operator::begin_maintenance)
         .delete("/v1/maintenance", "endMaintenance", "Grant again", operator::end_maintenance)
+        .post("/v1/maintenance/schedule", "scheduleMaintenance", "Plan maintenance ahead",
+            operator::schedule_maintenance)
+        .delete("/v1/maintenance/schedule", "cancelMaintenance", "Drop that plan",
+            operator::cancel_maintenance)
         .post("/v1/simulation", "inject", "Change the simulated hardware", operator::inject)
         .get("/v1/yarn/offer", "getYarnOffer", "What a NodeManager may offer", yarn::offer)
         .post("/v1/yarn/leases", "createYarnLease", "Lease for a YARN container", yarn::request)

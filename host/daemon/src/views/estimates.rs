@@ -52,7 +52,7 @@ pub fn add_estimates(
 ) {
     // With nothing waiting this costs nothing, and frees the estimates of the last queue.
     let estimates = current(daemon, state);
-    leases.iter_mut().for_each(|lease| set(lease, &estimates));
+    leases.iter_mut().for_each(|lease| set(state, lease, &estimates));
     for jobs in backlog {
         let next = estimates.next_jobs.get(&jobs.id).and_then(|job| estimates.starts.get(job));
         (jobs.estimated_start, jobs.no_estimate) = shown(next);
@@ -63,12 +63,25 @@ pub fn add_estimates(
 /// quickly, the estimate may be a few seconds old, or not known yet.
 pub fn add_estimate(daemon: &Daemon, lease: &mut api::Lease) {
     if lease.state == LeaseState::Waiting {
-        set(lease, &shared(daemon, &daemon.engine.state(), Recent::will_do_for_a_poll));
+        let state = daemon.engine.state();
+        set(&state, lease, &shared(daemon, &state, Recent::will_do_for_a_poll));
     }
 }
 
-fn set(lease: &mut api::Lease, estimates: &Estimates) {
-    (lease.estimated_start, lease.no_estimate) = shown(estimates.starts.get(&lease.id));
+fn set(state: &NodeState, lease: &mut api::Lease, estimates: &Estimates) {
+    let (ledger, estimate) = (state.ledger(), estimates.starts.get(&lease.id));
+    (lease.estimated_start, lease.no_estimate) = shown(estimate);
+    if let Some(window) = ledger.maintenance_window()
+        && matches!(lease.obstacle, Some(Obstacle::Leases | Obstacle::Limit | Obstacle::Occupant))
+        && ledger
+            .get(lease.id)
+            .is_some_and(|it| ledger.is_delayed_by_maintenance(it, estimate, clock::now()))
+    {
+        let start = ledger.clock().show(window.start);
+        lease.reason =
+            format!("it would run into scheduled maintenance at {start}; {}", lease.reason);
+        lease.obstacle = Some(Obstacle::Booking);
+    }
     let earlier = estimates.unleased.partition_point(|&job| job < lease.id);
     if earlier > 0 && lease.obstacle == Some(Obstacle::Leases) && lease.within.is_none() {
         let jobs = if earlier == 1 { "job has" } else { "jobs have" };

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_api::{self as api, FrontEnd, Obstacle};
 use hostler_core::{
-    Allocation, Amount, DeviceId, Isolation, Lease, LeaseKind, LeaseState, QueuePosition, Value,
-    WHOLE, Workload, blocked_by, bytes,
+    Allocation, Amount, Booking, DeviceId, Isolation, Lease, LeaseKind, LeaseState, QueuePosition,
+    Value, WHOLE, Workload, blocked_by, bytes, span,
 };
 use hostler_engine::{Engine, NodeState, clock, memory_caps, reservations};
 
@@ -54,7 +54,7 @@ pub(super) fn view(
     let queue = &state.ledger().queues().get(&lease.terms.queue).name;
     let stopped = state.ledger().is_stopped(lease.id);
     let stranded = if place.as_ref().is_some_and(|place| place.usable.is_empty()) {
-        state.ledger().admit(&lease.request, lease.within, Some(&lease.terms.queue)).err()
+        state.ledger().admit_lease(lease).err()
     } else {
         None
     };
@@ -73,7 +73,15 @@ pub(super) fn view(
         (Some(_), ..) => format!("it {}, but {}", lease.ending(), blocked_by(blockers)),
         (None, Some(grant)) => grant.reason.clone(),
         (None, None) if stopped => STOPPED.into(),
-        (None, None) => why_waiting.unwrap_or_default(),
+        (None, None) => match lease.booking() {
+            Some(Booking { start, end, reason, .. }) => {
+                format!(
+                    "it is booked {}: {reason}",
+                    state.ledger().clock().show_period(*start, Some(*end))
+                )
+            }
+            None => why_waiting.unwrap_or_default(),
+        },
     };
     for held in lease.devices() {
         warnings.extend(match inventory.position(&held.id) {
@@ -85,6 +93,13 @@ pub(super) fn view(
     warnings.extend(
         lease.devices().iter().filter_map(|it| state.devices.occupants.note(inventory, &it.id)),
     );
+    let grace = state.ledger().queues().preemption.grace_of(lease);
+    if lease.terms.preemptible && lease.terms.signal.is_some_and(|signal| signal.grace > grace) {
+        let grace = span(grace);
+        warnings.push(format!(
+            "if this job is preempted, it has only {grace} to end (preemption.max-grace)"
+        ));
+    }
     warnings.extend(job.and_then(|job| crate::front_ends::warning(lease, job)));
     let shares = lease.devices().iter().filter(|held| held.share < WHOLE);
     let memory_caps = caps_of(state, lease);
@@ -102,6 +117,17 @@ pub(super) fn view(
         job_name: lease.terms.name.clone(),
         job: lease.terms.job,
         workload: lease.terms.workload.clone().and_then(workload),
+        priority: lease.terms.priority,
+        front: lease.terms.front,
+        preemptible: state.ledger().queues().is_preemptible(lease),
+        signal: lease.terms.signal,
+        preempting: lease
+            .nomination
+            .iter()
+            .flat_map(|_| &place)
+            .flat_map(|it| it.holders.to_vec())
+            .collect(),
+        booking: booking(state, lease),
         time_ms: lease.terms.time.map(|time| time.as_millis() as u64),
         ends: lease.until().map(clock::shown),
         id: lease.id,
@@ -153,6 +179,16 @@ fn cap_warning(held: &Allocation, cap: &api::MemoryCap) -> Option<String> {
         Some(_) => format!("this share is capped at {booked}, but not enforced, because {why}"),
         None => format!("keep this job to {booked}: its share is only watched, because {why}"),
     })
+}
+
+fn booking(state: &NodeState, lease: &Lease) -> Option<api::Booking> {
+    let Booking { start, end, devices, .. } = lease.booking()?;
+    let is_pending = lease.state() == LeaseState::Booked;
+    let holders = if is_pending { state.ledger().in_the_way_of_booking(lease) } else { Vec::new() };
+    let mut devices = Vec::from_iter(devices.keys().cloned());
+    devices.sort_by_key(|id| state.ledger().inventory().position(id));
+    let in_the_way = holders.iter().map(|it| it.id).collect();
+    Some(api::Booking { start: *start, end: *end, devices, in_the_way })
 }
 
 /// How far a lease is enforced, and those of its devices that the kernel does not guard.

@@ -37,6 +37,7 @@ pub(super) fn with_leases(
             Err(reason) => reason.into(),
         },
         maintenance: state.ledger().maintenance().cloned(),
+        scheduled_maintenance: state.ledger().maintenance_window().cloned(),
         fence: fence(engine, state.ledger().inventory()),
         notes: problems.iter().map(Problem::to_string).collect(),
         problems,

@@ -1,5 +1,6 @@
 //! Turns what a caller asks for into a lease, and the caller into that lease's job.
 
+mod booking;
 mod dry_run;
 pub mod handover;
 mod options;
@@ -10,6 +11,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use booking::{NewBooking, book};
 pub use dry_run::place;
 use hostler_core::{
     Code, Input, Lease, LeaseId, LeaseKind, Refusal, Rejection, Request, RequestSpec, Reservation,
@@ -17,7 +19,6 @@ use hostler_core::{
 };
 use hostler_linux::{Caller, Process, boot};
 pub use recount::recount_for;
-use spec::MAX_NAME;
 use tokio::time::{sleep, timeout};
 
 use crate::accounts::Account;
@@ -56,9 +57,9 @@ pub async fn submit(
     new: Submission,
 ) -> Result<LeaseId, Refusal> {
     let Submission { spec, time, wait, enter, reserve, key, name, command } = new;
-    name.as_deref().map(spec::check_job_name).transpose()?;
-    if key.as_ref().is_some_and(|key| key.len() > MAX_NAME) {
-        return spec::invalid(format!("a key may have at most {MAX_NAME} bytes"));
+    spec::check_names(name.as_deref(), key.as_deref())?;
+    if reserve {
+        spec::check_reservation(&spec)?;
     }
     let user = &account.user;
     let request = spec::resolve(engine, &spec).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hostler_core::{
     Amount, Code, DeviceId, Inventory, LONGEST_JOB_NAME, Lease, LeaseId, Portion, Queue, Refusal,
-    Request, RequestSpec, Selector, Terms, and_list, is_job_name, is_option_name, printable,
+    Request, RequestSpec, Selector, Terms, and_list, is_job_name, is_option_name, printable, span,
 };
 
 use super::options;
@@ -67,6 +67,20 @@ pub fn is_line(text: &str) -> bool {
 pub fn check_job_name(name: &str) -> Result<(), Refusal> {
     if !is_job_name(name) {
         return invalid(format!("a job's name is one line of 1 to {LONGEST_JOB_NAME} characters"));
+    }
+    Ok(())
+}
+
+pub(super) fn check_names(name: Option<&str>, key: Option<&str>) -> Result<(), Refusal> {
+    if key.is_some_and(|key| key.len() > MAX_NAME) {
+        return invalid(format!("a key may have at most {MAX_NAME} bytes"));
+    }
+    name.map_or(Ok(()), check_job_name)
+}
+
+pub(super) fn check_reservation(spec: &RequestSpec) -> Result<(), Refusal> {
+    if spec.preemptible || spec.signal.is_some() {
+        return invalid("a reservation has no job, so it cannot be preemptible or have a signal");
     }
     Ok(())
 }
@@ -200,7 +214,22 @@ pub fn draft(
     };
     let placement = placement(state, account.admin, spec, queue)?;
     outer.map(|outer| options::require_prepared(state, spec, outer)).transpose()?;
-    let terms = Terms { queue: queue.name.to_string(), time, placement, ..Terms::default() };
+    if let Some((signal, limit)) = spec.signal.zip(time).filter(|(it, limit)| it.grace >= *limit) {
+        let (name, grace, limit) = (signal.name(), span(signal.grace), span(limit));
+        return invalid(format!(
+            "{name} cannot come {grace} before the end of a job whose time limit is {limit}; give \
+             --signal a shorter time"
+        ));
+    }
+    let terms = Terms {
+        queue: queue.name.to_string(),
+        time,
+        placement,
+        priority: spec.priority,
+        preemptible: spec.preemptible,
+        signal: spec.signal,
+        ..Terms::default()
+    };
     let (user, request) = (account.user.clone(), request.clone());
     Ok(Lease { within, ..Lease::new(state.next_id(), user, request, terms, clock::now()) })
 }

@@ -6,6 +6,7 @@ mod checks;
 mod device_names;
 mod driver;
 mod pools;
+mod preemption;
 mod scheduling;
 mod tables;
 
@@ -19,6 +20,7 @@ pub use device_names::DeviceName;
 pub use driver::Driver;
 use hostler_sandbox::PluginConfig;
 pub use pools::{Pool, Selection};
+pub use preemption::{Booking, Preemption};
 pub use scheduling::*;
 pub use tables::*;
 
@@ -33,6 +35,8 @@ pub struct Settings {
     pub nvml: Nvml,
     pub scheduling: Scheduling,
     pub queues: BTreeMap<String, QueueConfig>,
+    pub preemption: Preemption,
+    pub booking: Booking,
     pub sharing: Sharing,
     pub labels: LabelTable,
     pub device_labels: BTreeMap<String, LabelTable>,

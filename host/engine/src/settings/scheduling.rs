@@ -59,6 +59,9 @@ pub struct QueueConfig {
     placement: Option<String>,
     ordering: Option<String>,
     pub(super) idle: super::IdleOverrides,
+    priority: i32,
+    preemptible: bool,
+    preemptible_exceeds_per_user: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -165,8 +168,12 @@ impl Settings {
             max_time: table.max_time,
             placement: table.placement.unwrap_or_else(|| placement.clone()),
             ordering: table.ordering.unwrap_or_else(|| ordering.clone()),
+            priority: table.priority,
+            preemptible: table.preemptible,
+            preemptible_exceeds_per_user: table.preemptible_exceeds_per_user,
         };
-        let queues = Queues::new(tables.into_iter().map(queue), *half_life, *patience);
+        let mut queues = Queues::new(tables.into_iter().map(queue), *half_life, *patience);
+        (queues.preemption, queues.booking) = (self.preemption.rules(), self.booking.rules());
         let managed =
             |all: Queues, pool: &super::Pool| all.with_manager(pool.manager, placement, ordering);
         self.pools.iter().fold(queues, managed).with_grace(self.leases.kill_after)
@@ -200,6 +207,8 @@ impl Settings {
         let second = Duration::from_secs(1);
         within(&["scheduling", "half-life"], self.scheduling.half_life, second, TEN_YEARS)?;
         within(&["scheduling", "patience"], self.scheduling.patience, second, TEN_YEARS)?;
+        self.preemption.check()?;
+        self.booking.check()?;
         if !(0.001..=1.0).contains(&self.sharing.smallest) {
             let problem = "it must be between 0.001 and 1";
             return Err(InvalidSetting::at(&["sharing", "smallest"], problem));

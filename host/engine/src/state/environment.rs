@@ -44,6 +44,7 @@ impl NodeState {
         if let LeaseKind::Reservation(reservation) = &mut lease.kind
             && uid == lease.user.uid
         {
+            reservation.booking.iter_mut().for_each(|booking| booking.used = true);
             // Other shells keep the numbers that they were given, whatever this one gets.
             if reservation.numbered.len() < MAX_TERMINALS {
                 reservation.numbered.extend(isolating);
@@ -85,6 +86,10 @@ impl NodeState {
                 format!("{verb} {ids}, which the node does not list now")
             }
             LeaseState::Active => return Ok((lease, listed)),
+            LeaseState::Booked => {
+                let start = lease.booking().map(|it| self.ledger().clock().show(it.start));
+                format!("has not begun yet; it is booked from {}", start.unwrap_or_default())
+            }
             state => format!("is still {state}"),
         };
         Err(Refusal::new(Code::Conflict, format!("lease {id} {why}")))

@@ -8,6 +8,7 @@ mod inventory;
 mod jobs;
 mod leases;
 mod operator;
+mod window;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -36,6 +37,8 @@ use crate::{Error, clock};
 
 /// The fact that holds the maintenance that is on, and how many have ended.
 const MAINTENANCE: &str = "maintenance";
+/// The fact that holds the maintenance that is scheduled.
+const WINDOW: &str = "maintenance-window";
 
 pub struct NodeState {
     pub(crate) leases: State,
@@ -67,6 +70,8 @@ impl NodeState {
         let mut ledger = Ledger::default();
         // A device may have failed while the daemon was down, so none is granted unchecked.
         ledger.pause(maintenance);
+        ledger.set_maintenance_window(store.json_fact(WINDOW)?);
+        ledger.set_clock(clock::wall());
         ledger.set_queues(settings.queues());
         for (account, past) in store.past_use()? {
             ledger.set_past_use(account, past);
@@ -139,7 +144,7 @@ impl NodeState {
 
     fn settle(&mut self) {
         self.run(None, State::settle);
-        let due = self.leases.next_tick(boot::uptime());
+        let due = self.leases.next_tick(clock::read());
         if due.is_some_and(|due| self.wakers.timer_due.is_none_or(|set| due < set)) {
             self.wakers.timer.notify_one();
         }
@@ -185,9 +190,9 @@ impl NodeState {
         // This keeps the tick from waking the timer task that it runs on.
         self.wakers.timer_due = Some(boot::uptime());
         self.send(Input::Tick);
-        let now = boot::uptime();
-        let retry = self.wakers.retry.then(|| now.after(RETRY));
+        let now = clock::read();
+        let retry = self.wakers.retry.then(|| now.uptime.after(RETRY));
         self.wakers.timer_due = self.leases.next_tick(now).into_iter().chain(retry).min();
-        self.wakers.timer_due.map(|time| time.0.saturating_sub(now.0))
+        self.wakers.timer_due.map(|time| time.0.saturating_sub(now.uptime.0))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hostler_core::{DeviceId, Drain, Event, EventDetails, Input, Maintenance, Refusal};
 use hostler_linux::boot;
 
-use super::{MAINTENANCE, NodeState};
+use super::{MAINTENANCE, NodeState, WINDOW};
 
 impl NodeState {
     /// Keeps devices from new leases, or with `None` lets them be leased again.
@@ -86,11 +86,18 @@ impl NodeState {
             events.push(Event::new("maintenance", ended));
         }
         let count = self.devices.health.maintenance_count + 1;
-        // One commit holds both, because the new count alone would clear every fault.
+        let window = if self.window_has_begun() {
+            None
+        } else {
+            self.ledger().maintenance_window().cloned()
+        };
+        // One commit holds all, because the new count alone would clear every fault.
         self.journal.commit(&events, |store| {
             not_reset.iter().try_for_each(|(id, by, it)| store.save_health_record(id, by, it))?;
+            store.set_json_fact(WINDOW, &window)?;
             store.set_json_fact(MAINTENANCE, &(None::<Maintenance>, count))
         })?;
+        self.leases.ledger.set_maintenance_window(window);
         for (id, source, record) in not_reset {
             self.devices.health.records.entry(id).or_default().insert(source, record);
         }

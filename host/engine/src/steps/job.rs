@@ -7,6 +7,7 @@ use hostler_core::{Exit, Input, Lease, LeaseId, LeaseState, Outcome, blocked_by,
 use hostler_linux::{Description, ExitStatus, Job, describe};
 use tokio::time::{sleep, timeout};
 
+use super::grace;
 use crate::processes::{POLL_INTERVAL, ends, outsiders, pause, stderr};
 use crate::runtime::off_thread;
 use crate::{Engine, memory_caps};
@@ -28,6 +29,7 @@ pub async fn watch(engine: &Engine, id: LeaseId, job: Arc<Job>) {
         engine.wait_while(id, LeaseState::Preparing).await;
         let mut escape_reported = false;
         while timeout(POLL_INTERVAL, engine.wait_while(id, LeaseState::Active)).await.is_err() {
+            grace::warn_of_time_limit(engine, id, &job).await;
             let (warning, killed) = attempt(id, &job, inspect).await;
             // A killed process that is stuck in a driver never exits.
             if killed {
@@ -55,7 +57,7 @@ pub async fn watch(engine: &Engine, id: LeaseId, job: Arc<Job>) {
     state.send(Input::Exited(id, exit));
 }
 
-async fn first_process_ends(job: &Job) {
+pub(super) async fn first_process_ends(job: &Job) {
     if let Some(process) = job.process() {
         ends(process).await;
     }
@@ -92,7 +94,8 @@ pub async fn notify(engine: &Engine, lease: &Lease, job: &Job) {
         (Some(Outcome::OutOfTime), Some(limit), None) => format!(" of {}", span(limit)),
         _ => String::new(),
     };
-    let text = format!("lease {} {}{limit}, so this job is being ended", lease.id, lease.ending());
+    let fate = grace::announcement(lease).unwrap_or_else(|| "is being ended".into());
+    let text = format!("lease {} {}{limit}, so this job {fate}", lease.id, lease.ending());
     stderr::write_to_jobs(job.record().uid, &jobs, &text).await;
 }
 
@@ -179,12 +182,17 @@ async fn is_cleared(engine: &Arc<Engine>, id: LeaseId, job: &Arc<Job>) -> bool {
 }
 
 /// Whether nothing is left of a job within this time, without any signal.
-async fn empties(engine: &Arc<Engine>, id: LeaseId, job: &Arc<Job>, within: Duration) -> bool {
+pub(super) async fn empties(
+    engine: &Arc<Engine>,
+    id: LeaseId,
+    job: &Arc<Job>,
+    within: Duration,
+) -> bool {
     let (began, mut wait) = (Instant::now(), FIRST_POLL);
     while !is_cleared(engine, id, job).await {
         let Some(left) = within.checked_sub(began.elapsed()) else { return false };
         sleep(wait.min(left)).await;
-        wait *= 2;
+        wait = HELPER_GRACE.min(wait * 2);
     }
     true
 }

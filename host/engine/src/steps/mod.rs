@@ -1,5 +1,6 @@
 //! Runs the slow steps that the state machine starts, and tells it when each is done.
 
+mod grace;
 mod job;
 mod reservation;
 mod reservation_processes;
@@ -44,6 +45,8 @@ async fn run(engine: Arc<Engine>, id: LeaseId, step: Step) {
     let job = engine.state().isolation.job(id).cloned();
     match (step, &job) {
         (Step::Watch, _) => return,
+        (Step::Grace, Some(job)) => grace::let_save(&engine, &lease, job).await,
+        (Step::Grace, None) => {}
         (Step::Prepare, _) => return vendor::prepare_and_report(&engine, &lease).await,
         (Step::Notify, Some(job)) => job::notify(&engine, &lease, job).await,
         (Step::Notify, None) => reservation::notify(&engine, &lease).await,

@@ -1,12 +1,13 @@
 //! The steps of a reservation: warning its user while it lasts, and closing the fence when it ends.
 
-use hostler_core::{Lease, LeaseId, Outcome};
+use hostler_core::{DeviceUse, Input, Lease, LeaseId, Outcome, span};
 use hostler_linux::{Process, ProcessId};
 use tokio::time::{sleep, timeout};
 
+use super::reservation_processes;
 use crate::notice::Notice;
 use crate::processes::{POLL_INTERVAL, ends};
-use crate::{Engine, reservations};
+use crate::{Engine, clock, reservations};
 
 /// Returns when the reservation has ended.
 pub async fn watch(engine: &Engine, id: LeaseId) {
@@ -45,7 +46,30 @@ async fn send_alerts(engine: &Engine, id: LeaseId) {
             engine.state().warn_user(&lease, alert.clone(), None);
         }
         sent = alerts;
+        lapse_if_unused(engine, &lease).await;
         let _ = timeout(POLL_INTERVAL, engine.lease_changes(id, lease.state())).await;
+    }
+}
+
+/// Ends a booking that has not been used in time.
+async fn lapse_if_unused(engine: &Engine, lease: &Lease) {
+    let is_due = || {
+        let state = engine.state();
+        let lapses = state.ledger().get(lease.id).and_then(|it| state.ledger().lapse_of(it));
+        lapses.is_some_and(|time| time <= clock::now()) && state.ledger().maintenance().is_none()
+    };
+    if !is_due() {
+        return;
+    }
+    // Its user's processes can use the devices without ever asking the daemon.
+    let has_worked = |it: &DeviceUse| it.used_seconds > 0.0 || it.peak_memory > Some(0);
+    let has_worked = engine.state().usage.of(lease).iter().any(has_worked);
+    if has_worked || reservation_processes::any(engine, lease).await {
+        engine.state().send(Input::Used(lease.id));
+    } else if is_due() {
+        let time = span(engine.state().ledger().queues().booking.lapse_after);
+        let why = format!("it was not used within {time} of its start");
+        engine.state().send(Input::End(lease.id, Outcome::Lapsed, Some(why)));
     }
 }
 

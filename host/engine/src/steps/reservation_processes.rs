@@ -58,6 +58,13 @@ pub async fn terminate(engine: &Engine, lease: &Lease) {
     }
 }
 
+/// Whether any of the user's processes computes on the devices, or may.
+pub async fn any(engine: &Engine, lease: &Lease) -> bool {
+    engine.discovered().await;
+    let found = find(engine, lease, &mut ComputeQuery::new(engine, lease)).await;
+    !found.computing.is_empty() || !found.unknown.is_empty()
+}
+
 /// Processes of its user that no other lease on its devices has.
 struct Found {
     /// A vendor lists them on its devices.

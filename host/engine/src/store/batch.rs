@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use hostler_core::{Exit, JobId, JobState, Lease, LeaseId, Request, Terms, User};
+use hostler_core::{Exit, JobId, JobState, Lease, LeaseId, Request, Terms, User, WarningSignal};
 use rusqlite::{Connection, Row, params};
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,8 @@ pub struct Plan {
     pub queue: String,
     pub time: Option<Duration>,
     pub placement: Option<String>,
+    pub preemptible: bool,
+    pub signal: Option<WarningSignal>,
     pub runner: String,
     /// The runner's name for the submission.
     pub key: String,
@@ -57,13 +59,18 @@ stored_as_is!(PlanRow);
 
 impl Submission {
     /// The lease for one attempt of one of its jobs.
-    pub fn lease(&self, job: JobId, id: LeaseId, now: SystemTime) -> Lease {
+    pub fn lease(&self, job: &BatchJob, id: LeaseId, now: SystemTime) -> Lease {
         let terms = Terms {
             queue: self.plan.queue.clone(),
             time: self.plan.time,
             placement: self.plan.placement.clone(),
             name: Some(self.plan.name.clone()),
-            job: Some(job),
+            job: Some(job.id),
+            priority: job.priority,
+            front: job.front,
+            place: job.place,
+            preemptible: self.plan.preemptible,
+            signal: self.plan.signal,
             ..Terms::default()
         };
         Lease::new(id, self.user.clone(), self.request.clone(), terms, now)
@@ -83,6 +90,12 @@ pub struct BatchJob {
     pub attempts: u32,
     /// How many of its attempts used up no retry, because a device failed.
     pub excused: u32,
+    /// How many of its attempts were preempted. They use up no retry either.
+    pub preemptions: u32,
+    pub priority: i32,
+    pub front: bool,
+    /// The place in the queue that its last lease had, if it had traded places.
+    pub place: Option<LeaseId>,
     /// Whether it is to end with its present lease.
     pub cancelled: bool,
     /// Its process, as its runner numbers it.
@@ -106,6 +119,10 @@ impl BatchJob {
             lease: Some(id),
             attempts: 0,
             excused: 0,
+            preemptions: 0,
+            priority: 0,
+            front: false,
+            place: None,
             cancelled: false,
             pid: None,
             reason: None,
@@ -128,13 +145,20 @@ impl Store {
         self.write(|db| {
             write_submission(db, submission)?;
             let mut insert = db.prepare_cached(
-                "INSERT INTO batch_jobs (id, submission, array_index, line, state, lease)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?1)",
+                "INSERT INTO batch_jobs (id, submission, array_index, line, state, lease, priority)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?1, ?6)",
             )?;
             for (at, job) in jobs.iter().enumerate() {
                 let (id, submission) = (key(job.id), key(job.submission));
-                let state = job.state.word();
-                insert.execute(params![id, submission, job.array_index, lines.get(at), state])?;
+                let (line, state) = (lines.get(at), job.state.word());
+                insert.execute(params![
+                    id,
+                    submission,
+                    job.array_index,
+                    line,
+                    state,
+                    job.priority
+                ])?;
             }
             Ok(())
         })
@@ -162,7 +186,8 @@ impl Store {
             let mut update = db.prepare_cached(
                 "UPDATE batch_jobs SET state = ?2, lease = ?3, attempts = ?4, excused = ?5,
                      cancelled = ?6, pid = ?7, reason = ?8, exit_code = ?9, signal = ?10,
-                     started = ?11, ended = ?12, error = ?13
+                     started = ?11, ended = ?12, error = ?13, preemptions = ?14, priority = ?15,
+                     front = ?16, place = ?17
                  WHERE id = ?1",
             )?;
             for job in jobs {
@@ -180,6 +205,10 @@ impl Store {
                     job.started.map(millis),
                     job.ended.map(millis),
                     job.error,
+                    job.preemptions,
+                    job.priority,
+                    job.front,
+                    job.place.map(key),
                 ])?;
             }
             Ok(())
@@ -272,6 +301,10 @@ pub(super) fn read_batch_job(row: &Row<'_>) -> rusqlite::Result<BatchJob> {
         lease: row.get::<_, Option<i64>>("lease")?.map(id),
         attempts: row.get("attempts")?,
         excused: row.get("excused")?,
+        preemptions: row.get("preemptions")?,
+        priority: row.get("priority")?,
+        front: row.get("front")?,
+        place: row.get::<_, Option<i64>>("place")?.map(id),
         cancelled: row.get("cancelled")?,
         pid: row.get("pid")?,
         reason: row.get("reason")?,

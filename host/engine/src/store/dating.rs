@@ -3,13 +3,12 @@
 
 use std::time::SystemTime;
 
-use hostler_core::PastUse;
+use hostler_core::{PastUse, moved};
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
 use super::leases::{key, millis};
 use super::{Cause, Error, Json, Store, fact, last_seen, set_fact, stored_as_is};
-use crate::clock::moved;
 
 const CLOCK: &str = "clock";
 

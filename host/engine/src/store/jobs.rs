@@ -6,13 +6,13 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use hostler_core::{JobId, JobState, Lease, LeaseId, LeaseKind};
+use hostler_core::{JobId, JobState, Lease, LeaseId, LeaseKind, moved};
 use rusqlite::{Connection, OptionalExtension, named_params};
 
 use super::batch::{BatchJob, Submission, read_batch_job, read_submission, time};
 use super::leases::{SELECT, key, millis, read_lease};
 use super::{Cause, Error, Store};
-use crate::clock::{self, moved};
+use crate::clock;
 
 /// Its times are by the wall clock.
 #[derive(Clone, Debug, Default)]

@@ -9,7 +9,7 @@ use hostler_linux::JobRecord;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::rows::TermsRow;
-use super::{Cause, Error, Json, Store};
+use super::{Cause, Error, Json, Store, Stored};
 
 const SKIPPED: &str = "skipped-through";
 pub(super) const SELECT: &str =
@@ -163,6 +163,7 @@ pub(super) fn read_lease(row: &Row<'_>) -> rusqlite::Result<Lease> {
     let duration = |millis: i64| Duration::from_millis(millis.unsigned_abs());
     let time = |column| row.get(column).map(|millis| SystemTime::UNIX_EPOCH + duration(millis));
     let uptime = |column| row.get(column).map(|ms: Option<i64>| ms.map(duration).map(Uptime));
+    let Json::<TermsRow>(mut terms) = row.get("terms")?;
     let grant = match row.get("devices")? {
         Some(Json(devices)) => Some(Grant {
             devices,
@@ -171,10 +172,13 @@ pub(super) fn read_lease(row: &Row<'_>) -> rusqlite::Result<Lease> {
             preparing: !row.get::<_, bool>("ready")?,
             ends: uptime("ends")?,
             backfilled: row.get("passed")?,
+            lent_by: std::mem::take(&mut terms.lent_by),
+            warned: terms.warned,
         }),
         None => None,
     };
-    let (terms, kind) = row.get::<_, Json<TermsRow>>("terms")?.0.split(row.get("attached")?);
+    let nomination = Stored::from_row(terms.nomination.take());
+    let (terms, kind) = terms.split(row.get("attached")?);
     let outcome: Option<String> = row.get("outcome")?;
     Ok(Lease {
         id: id(row.get("id")?),
@@ -187,6 +191,7 @@ pub(super) fn read_lease(row: &Row<'_>) -> rusqlite::Result<Lease> {
         terms,
         kind,
         expires: None,
+        nomination,
         grant,
         detail: row.get("detail")?,
         exit: Exit::of(row.get("exit_code")?, row.get("signal")?),

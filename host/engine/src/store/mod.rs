@@ -22,14 +22,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 pub use batch::{BatchJob, Plan, Submission};
 pub use events::{EventQuery, StoredEvent};
 pub use files::Disk;
 use files::Files;
 pub use health::HealthRecords;
-use hostler_core::{DeviceNumber, Findings, Lease, Outcome, Uptime};
+use hostler_core::{DeviceNumber, Findings, Lease, LeaseState, Outcome, Uptime};
 pub use jobs::{FoundJob, JobOrigin, JobQuery};
 pub use leases::StoredJob;
 use log::Pairing;
@@ -232,8 +232,8 @@ impl Store {
         self.attempt("read", |db| fact(db, "token")?.ok_or(Cause::Foreign))
     }
 
-    /// Closes the leases of an earlier boot, except for reservations that have time left. Returns
-    /// each closed lease with the time at which it ended.
+    /// Closes the leases of an earlier boot, except for bookings and for reservations that have time
+    /// left. Returns each closed lease with the time at which it ended.
     pub fn begin_boot(
         &self,
         boot: &str,
@@ -249,6 +249,10 @@ impl Store {
             let seen = last_seen(db)?;
             let mut closed = Vec::new();
             for lease in leases::live(db)? {
+                if lease.state() == LeaseState::Booked {
+                    leases::write_lease(db, &lease.rebooted(uptime, Duration::ZERO), None)?;
+                    continue;
+                }
                 let is_reserved = lease.is_reservation() && lease.outcome.is_none();
                 let until = if is_reserved { lease.until() } else { None };
                 if let Some(left) = until.and_then(|until| until.duration_since(now).ok()) {

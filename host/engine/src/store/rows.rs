@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use hostler_core::{
-    Allocation, Attributes, Claim, Condition, Device, DeviceId, DeviceNode, DeviceNumber, Drain,
-    Fault, Findings, HealthRecord, Labels, Lease, LeaseId, LeaseKind, Link, Options, PastUse,
-    Portion, Quantities, Remedy, Request, Reservation, Scope, Selector, Steps, Terms, Value,
-    Verdict, Workload,
+    Allocation, Attributes, Booking, Claim, Condition, Device, DeviceId, DeviceNode, DeviceNumber,
+    Drain, Fault, Findings, HealthRecord, Labels, Lease, LeaseId, LeaseKind, Link,
+    MaintenanceWindow, Nomination, Options, PastUse, Portion, Quantities, Remedy, Request,
+    Reservation, Scope, Selector, Shares, Steps, Terms, Value, Verdict, WarningSignal, Workload,
 };
 use hostler_linux::JobRecord;
 use serde::de::DeserializeOwned;
@@ -42,6 +42,7 @@ pub(crate) use stored_as_is;
 stored_as_is!(bool, u8, i32, u32, i64, u64, usize, f64, String, PathBuf, Duration, SystemTime);
 // The API's spelling of these is released too, and a job's record exists only to be stored.
 stored_as_is!(DeviceId, LeaseId, Condition, Remedy, Scope, Portion, Value, JobRecord);
+stored_as_is!(WarningSignal);
 stored_as_is!(serde_json::Value, TermsRow);
 
 macro_rules! stored_lists {
@@ -132,6 +133,15 @@ rows! {
     ReservationRow for Reservation {
         "asker" requester: Option<(i32, u64)>, "terminals" terminals: Vec<u32>,
         "numbered" numbered: BTreeSet<Vec<u64>>,
+        #[serde(skip_serializing_if = "Option::is_none")] "booking" booking: Option<Booking>,
+    }
+    BookingRow for Booking {
+        "start" start: SystemTime, "end" end: SystemTime, "devices" devices: Shares,
+        "kinds" kinds: Vec<(String, String)>, "reason" reason: String, "used" used: bool,
+    }
+    NominationRow for Nomination {
+        "devices" devices: Shares, "reason" reason: String, "victims" victims: BTreeSet<LeaseId>,
+        "time" time: SystemTime, "due" due: SystemTime,
     }
     WorkloadRow for Workload {
         "front_end" front_end: String, "namespace" namespace: Option<String>,
@@ -176,6 +186,10 @@ rows! {
         "condition" condition: Condition, "reason" reason: String, "remedy" remedy: Remedy,
         "attributes" attributes: Attributes,
     }
+    MaintenanceWindowRow for MaintenanceWindow {
+        "user" user: String, "note" note: Option<String>, "start" start: SystemTime,
+        "end" end: Option<SystemTime>,
+    }
     DrainRow for Drain {
         "user" user: String, "note" note: Option<String>,
         #[serde(with = "humantime_serde")] "since" since: SystemTime,
@@ -186,7 +200,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// A lease's terms and its kind. The field names are a stored format.
+/// A lease's terms, its kind, and whatever else has no column. The field names are a stored format.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TermsRow {
@@ -211,11 +225,40 @@ pub struct TermsRow {
     command: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     job: Option<LeaseId>,
+    #[serde(skip_serializing_if = "is_default")]
+    priority: i32,
+    #[serde(skip_serializing_if = "is_default")]
+    front: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    place: Option<LeaseId>,
+    #[serde(skip_serializing_if = "is_default")]
+    preemptible: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    signal: Option<WarningSignal>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) nomination: Option<NominationRow>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) lent_by: Vec<LeaseId>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) warned: bool,
 }
 
 impl TermsRow {
     pub fn of(lease: &Lease) -> Self {
-        let Terms { queue, time, placement, workload, name, command, job } = lease.terms.clone();
+        let Terms {
+            queue,
+            time,
+            placement,
+            workload,
+            name,
+            command,
+            job,
+            priority,
+            front,
+            place,
+            preemptible,
+            signal,
+        } = lease.terms.clone();
         let Claim { units, confined } = lease.claim().cloned().unwrap_or_default();
         Self {
             queue,
@@ -225,6 +268,14 @@ impl TermsRow {
             name,
             command,
             job,
+            priority,
+            front,
+            place,
+            preemptible,
+            signal,
+            nomination: lease.nomination.to_row(),
+            lent_by: lease.grant.as_ref().map(|it| it.lent_by.clone()).unwrap_or_default(),
+            warned: lease.grant.as_ref().is_some_and(|it| it.warned),
             workload: workload.to_row(),
             reservation: lease.reservation().map(Stored::to_row),
             container: lease.is_container(),
@@ -244,8 +295,20 @@ impl TermsRow {
             }
             None => LeaseKind::Job { attached, container: self.container || is_of("containers") },
         };
-        let Self { queue, time, placement, workload, name, command, job, .. } = self;
-        let workload = Stored::from_row(workload);
-        (Terms { queue, time, placement, workload, name, command, job }, kind)
+        let terms = Terms {
+            queue: self.queue,
+            time: self.time,
+            placement: self.placement,
+            workload: Stored::from_row(self.workload),
+            name: self.name,
+            command: self.command,
+            job: self.job,
+            priority: self.priority,
+            front: self.front,
+            place: self.place,
+            preemptible: self.preemptible,
+            signal: self.signal,
+        };
+        (terms, kind)
     }
 }

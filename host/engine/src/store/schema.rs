@@ -114,4 +114,10 @@ pub const STEPS: &[&str] = &[
         WHERE ended IS NOT NULL AND state != 'succeeded';
     CREATE INDEX batch_jobs_by_end ON batch_jobs (ended);
 ",
+    "
+    ALTER TABLE batch_jobs ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE batch_jobs ADD COLUMN front INTEGER NOT NULL DEFAULT 0;  -- 1 if an admin moved it
+    ALTER TABLE batch_jobs ADD COLUMN place INTEGER;  -- its place in the queue, if not its id
+    ALTER TABLE batch_jobs ADD COLUMN preemptions INTEGER NOT NULL DEFAULT 0;
+",
 ];

@@ -56,11 +56,14 @@ pub async fn checkpoint_store(engine: Arc<Engine>) {
     }
 }
 
-/// Records steps of the wall clock. The next boot uses them to date this boot's leases.
+/// Records steps of the wall clock. Bookings follow them, and the next boot uses them to date this
+/// boot's leases.
 pub async fn follow_clock(engine: Arc<Engine>) {
     let mut recorded = None;
     loop {
-        let stepped = clock::measure_steps();
+        let wall = clock::wall();
+        let stepped = wall.ahead_ms;
+        engine.state().set_wall_clock(wall);
         if recorded != Some(stepped) {
             let changed = engine.state().journal.store().save_clock_step(stepped, clock::now());
             recorded = changed.is_ok().then_some(stepped);

@@ -16,6 +16,7 @@ pub fn state_after(job: &BatchJob, lease: &Lease) -> JobState {
     match JobState::after(lease.ending().outcome, true, lease.exit) {
         // It may have saved its state and exited with 0, but its work is not done.
         JobState::Succeeded | JobState::Ended if job.reason.is_some() => JobState::Failed,
+        JobState::Preempted if job.cancelled => JobState::Cancelled,
         state => state,
     }
 }
@@ -49,11 +50,16 @@ pub fn after_attempt(
         how += &format!(", and {fault}");
     }
     let is_excused = fault.is_some() && job.excused < MOST_EXCUSED;
-    let has_retry = job.attempts - job.excused <= retries;
-    if state == JobState::Failed && !job.cancelled && (is_excused || has_retry) {
+    let has_retry = job.attempts - job.excused - job.preemptions <= retries;
+    let is_preempted = state == JobState::Preempted;
+    if is_preempted || (state == JobState::Failed && !job.cancelled && (is_excused || has_retry)) {
         return BatchJob {
             attempts: job.attempts,
             excused: job.excused + u32::from(is_excused),
+            preemptions: job.preemptions + u32::from(is_preempted),
+            priority: job.priority,
+            front: job.front,
+            place: lease.terms.place,
             lease: None,
             error: job.error.clone(),
             reason: Some(format!("attempt {} {how}", job.attempts)),
@@ -69,7 +75,7 @@ pub fn after_attempt(
 pub fn is_false_start(lease: &Lease, was_launched: bool) -> bool {
     use Outcome::*;
     match lease.ending().outcome {
-        Released | Withdrawn | Reboot | Evicted => false,
+        Released | Withdrawn | Reboot | Evicted | Preempted => false,
         Expired => was_launched,
         _ => true,
     }
@@ -88,9 +94,13 @@ pub fn after_no_attempt(
     } else if false_starts >= MOST_FALSE_STARTS {
         JobState::Failed
     } else {
-        // The id is the job's place in the queue. A lease that had devices keeps it for the history.
+        // A lease that had devices keeps its id for the history.
         let keeps_id = lease.grant.is_none() && ending.outcome != Outcome::Reboot;
-        return BatchJob { lease: keeps_id.then_some(lease.id), ..job.clone() };
+        return BatchJob {
+            lease: keeps_id.then_some(lease.id),
+            place: lease.terms.place,
+            ..job.clone()
+        };
     };
     let reason = match ending.outcome {
         Outcome::Expired if state == JobState::Failed => {
@@ -151,6 +161,27 @@ mod tests {
     }
 
     #[test]
+    fn preempted_job_waits_again_in_its_place_and_uses_up_no_retry() {
+        let mut preempted = closed(Outcome::Preempted, Some(Exit::SUCCESS));
+        preempted.terms.place = Some(LeaseId(3));
+        let running = BatchJob { attempts: 1, ..waiting() };
+        let again = after_attempt(&running, &preempted, 0, None, UNIX_EPOCH);
+        assert_eq!((again.state, again.place), (JobState::Waiting, Some(LeaseId(3))));
+
+        let failure = closed(Outcome::Exited, Some(Exit::Code(1)));
+        let second = BatchJob { attempts: 2, reason: None, ..again };
+        let states =
+            [0, 1].map(|retries| after_attempt(&second, &failure, retries, None, UNIX_EPOCH).state);
+        assert_eq!(states, [JobState::Failed, JobState::Waiting]);
+
+        let cancelled = BatchJob { cancelled: true, ..running };
+        assert_eq!(
+            after_attempt(&cancelled, &preempted, 0, None, UNIX_EPOCH).state,
+            JobState::Cancelled
+        );
+    }
+
+    #[test]
     fn reboot_uses_up_a_retry() {
         assert_eq!(run_to_the_end(&closed(Outcome::Reboot, None), 1, 99), (JobState::Failed, 2));
     }
@@ -172,7 +203,7 @@ mod tests {
     }
 
     #[test]
-    fn withdrawn_job_keeps_its_place_unless_its_lease_had_devices() {
+    fn withdrawn_job_keeps_its_lease_id_unless_its_lease_had_devices() {
         let mut lease = closed(Outcome::Withdrawn, None);
         assert_eq!(after_no_attempt(&waiting(), &lease, 0, UNIX_EPOCH), waiting());
         lease.grant = Some(Grant::of(Vec::new(), String::new(), UNIX_EPOCH));

@@ -2,6 +2,7 @@
 
 use hostler_api::Backlog;
 use hostler_core::{LaterJobs, short_list};
+use hostler_engine::store::BatchJob;
 use hostler_engine::{NodeState, clock};
 
 use crate::Batch;
@@ -41,15 +42,17 @@ impl Batch {
         let (scheduler, now) = (self.scheduler(), clock::now());
         let later = |group: &Group| {
             let leases = group.leased.iter().filter_map(|id| group.jobs.get(id)?.lease);
-            LaterJobs {
-                like: group.submission.lease(group.submission.id, state.next_id(), now),
-                ids: group.ready.iter().copied().collect(),
+            let first = group.jobs.get(&group.ready.first()?.1)?;
+            let like = BatchJob { id: group.submission.id, ..first.clone() };
+            Some(LaterJobs {
+                like: group.submission.lease(&like, state.next_id(), now),
+                ids: group.ready.iter().map(|rank| rank.1).collect(),
                 at_once: group.submission.plan.max_running,
                 array: leases.collect(),
-            }
+            })
         };
-        let groups = scheduler.queue.groups().filter(|group| !group.ready.is_empty());
-        groups.filter(|group| scheduler.obstacle(group).is_none()).map(later).collect()
+        let groups = scheduler.queue.groups();
+        groups.filter(|group| scheduler.obstacle(group).is_none()).filter_map(later).collect()
     }
 }
 

@@ -1,10 +1,13 @@
-//! Cancels, holds and resumes jobs. Each acts on its whole selection under one lock, so that no
+//! Cancels, holds, resumes and reorders jobs. Each acts on its whole selection under one lock, so that no
 //! selected job starts in between.
 
 use std::collections::BTreeSet;
 
-use hostler_api::JobSelection;
-use hostler_core::{Code, Input, JobId, JobState, Lease, LeaseKind, Outcome, Refusal, User};
+use hostler_api::{JobSelection, Reordering};
+use hostler_core::{
+    Code, EventDetails, Input, JobId, JobState, Lease, LeaseKind, LeaseState, Outcome, Refusal,
+    User,
+};
 use hostler_engine::NodeState;
 use hostler_engine::accounts::Account;
 use hostler_engine::admission::authorize;
@@ -73,6 +76,54 @@ impl Batch {
             let jobs = Vec::from_iter(jobs);
             let ids = jobs.iter().map(|(job, _)| job.id).collect();
             scheduler.save(state, jobs).map(|()| ids)
+        })?;
+        self.engine.sync().await.map(|()| ids)
+    }
+
+    /// Gives the selected jobs that are not running a priority, or moves them to the front.
+    pub async fn reorder(
+        &self,
+        account: &Account,
+        Reordering { jobs: selection, priority, front }: &Reordering,
+    ) -> Result<Vec<JobId>, Refusal> {
+        if priority.is_some() == *front {
+            return Err(Refusal::new(Code::Invalid, "give either `priority` or `front`"));
+        }
+        if *front && !account.admin {
+            let why = "only an admin may move a job to the front; to order your own jobs, give them a priority";
+            return Err(Refusal::new(Code::Forbidden, why));
+        }
+        let ids = self.change(|state, scheduler| {
+            let Selected { submitted, leases } =
+                select(state, &scheduler.queue, account, selection)?;
+            let jobs = submitted.iter().filter_map(|&id| scheduler.queue.job(id));
+            let jobs = Vec::from_iter(jobs.filter(|(_, job)| job.state != JobState::Running).map(
+                |(group, job)| {
+                    let changed = BatchJob {
+                        priority: priority.unwrap_or(job.priority),
+                        front: *front,
+                        ..job.clone()
+                    };
+                    (changed, group.leased.contains(&job.id))
+                },
+            ));
+            let waiter =
+                |&id| state.ledger().get(id).filter(|it| it.state() == LeaseState::Waiting);
+            let mut ids = BTreeSet::from_iter(leases.iter().filter_map(waiter).map(|it| it.id));
+            ids.extend(jobs.iter().map(|(job, _)| job.id));
+            let update = |lease: &Lease| {
+                let (mut lease, user) = (lease.clone(), account.user.name.clone());
+                let priority = priority.unwrap_or(lease.terms.priority);
+                (lease.terms.priority, lease.terms.front) = (priority, *front);
+                Input::Update(
+                    lease,
+                    Some(EventDetails::LeaseReordered { priority, front: *front, user }),
+                )
+            };
+            let leases = leases.iter().chain(jobs.iter().filter_map(|(job, _)| job.lease.as_ref()));
+            let updates = leases.filter_map(waiter).map(update).collect();
+            scheduler.save(state, jobs)?;
+            state.handle_all(updates).map(|()| Vec::from_iter(ids))
         })?;
         self.engine.sync().await.map(|()| ids)
     }

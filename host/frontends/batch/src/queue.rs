@@ -1,6 +1,7 @@
 //! The submissions that are open, and their jobs that have not ended. This is an index of what the
 //! store holds, so a job is stored first and [`put`](Queue::put) here afterwards.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,8 +13,18 @@ use hostler_engine::store::{BatchJob, Submission};
 pub type RunnerId = (u32, String);
 
 /// What makes the leases of two jobs wait in one line of the ledger: their uid, queue, request and
-/// time limit.
-pub type Line = Arc<(u32, String, Request, Option<Duration>)>;
+/// time limit, and whether they are preemptible.
+pub type Line = Arc<(u32, String, Request, Option<Duration>, bool)>;
+
+/// Orders one user's jobs as the ledger does. The lowest goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank(Reverse<(bool, i32)>, pub JobId);
+
+impl Rank {
+    pub fn of(job: &BatchJob) -> Self {
+        Self(Reverse((job.front, job.priority)), job.id)
+    }
+}
 
 /// One submission.
 pub struct Group {
@@ -23,10 +34,12 @@ pub struct Group {
     pub line: Line,
     pub jobs: BTreeMap<JobId, BatchJob>,
     /// The jobs that wait and have no lease.
-    pub ready: BTreeSet<JobId>,
+    pub ready: BTreeSet<Rank>,
     /// The jobs that have a lease, or whose last lease has yet to be judged.
     pub leased: BTreeSet<JobId>,
     pub has_started: bool,
+    /// Its entry in the queue's `startable`.
+    listed_as: Option<Rank>,
 }
 
 impl Group {
@@ -46,8 +59,8 @@ pub struct Queue {
     leased: BTreeSet<JobId>,
     /// The groups that have no job left, and since when.
     finished: BTreeMap<JobId, Instant>,
-    /// The groups that have a job which waits only for a lease.
-    startable: BTreeMap<Line, BTreeSet<JobId>>,
+    /// The first job of each group that waits only for a lease.
+    startable: BTreeMap<Line, BTreeSet<Rank>>,
     /// For each job or array that others wait for: their groups.
     dependents: BTreeMap<JobId, BTreeSet<JobId>>,
     /// The awaited jobs and arrays that may have ended or failed since they were last looked at.
@@ -63,13 +76,20 @@ impl Queue {
         (submission.plan.command, submission.plan.output) = (Vec::new(), String::new());
         let (id, uid, plan) = (submission.id, submission.user.uid, &submission.plan);
         let group = Group {
-            line: Arc::new((uid, plan.queue.clone(), submission.request.clone(), plan.time)),
+            line: Arc::new((
+                uid,
+                plan.queue.clone(),
+                submission.request.clone(),
+                plan.time,
+                plan.preemptible,
+            )),
             runner: (uid, plan.runner.clone()),
             submission,
             jobs: BTreeMap::new(),
             ready: BTreeSet::new(),
             leased: BTreeSet::new(),
             has_started,
+            listed_as: None,
         };
         for awaited in group.awaited() {
             self.dependents.entry(awaited).or_default().insert(id);
@@ -97,7 +117,8 @@ impl Queue {
         let include = |set: &mut BTreeSet<JobId>, belongs| {
             if belongs { set.insert(id) } else { set.remove(&id) }
         };
-        include(&mut group.ready, job.state == JobState::Waiting && !is_leased);
+        group.jobs.get(&id).map(|before| group.ready.remove(&Rank::of(before)));
+        group.ready.extend((job.state == JobState::Waiting && !is_leased).then(|| Rank::of(&job)));
         include(&mut group.leased, is_leased && !is_over);
         include(&mut self.leased, is_leased && !is_over);
         group.has_started |= job.attempts > 0;
@@ -114,11 +135,14 @@ impl Queue {
 
     fn index(&mut self, id: JobId) {
         self.revision += 1;
-        let Some(group) = self.groups.get(&id) else { return };
-        if !group.ready.is_empty() && group.awaited().next().is_none() {
-            self.startable.entry(group.line.clone()).or_default().insert(id);
-        } else {
-            remove_from(&mut self.startable, &group.line, id);
+        let Some(group) = self.groups.get_mut(&id) else { return };
+        let first =
+            if group.awaited().next().is_none() { group.ready.first().copied() } else { None };
+        if let Some(before) = std::mem::replace(&mut group.listed_as, first) {
+            remove_from(&mut self.startable, &group.line, before);
+        }
+        if let Some(first) = first {
+            self.startable.entry(group.line.clone()).or_default().insert(first);
         }
         if group.jobs.is_empty() {
             self.finished.entry(id).or_insert_with(Instant::now);
@@ -165,10 +189,13 @@ impl Queue {
         self.groups.values()
     }
 
-    /// By line: the groups that have a job which waits only for a lease, oldest first.
-    pub fn startable(&self) -> impl Iterator<Item = (&Line, impl Iterator<Item = &Group>)> {
-        let groups = |ids| BTreeSet::iter(ids).filter_map(|&id| self.group(id));
-        self.startable.iter().map(move |(line, ids)| (line, groups(ids)))
+    /// By line: each group's first job that waits only for a lease, in their order.
+    pub fn startable(
+        &self,
+    ) -> impl Iterator<Item = (&Line, impl Iterator<Item = (&Group, &BatchJob)>)> {
+        self.startable
+            .iter()
+            .map(move |(line, ranks)| (line, ranks.iter().filter_map(move |it| self.job(it.1))))
     }
 
     pub fn job(&self, id: JobId) -> Option<(&Group, &BatchJob)> {
@@ -206,9 +233,9 @@ impl Queue {
     }
 }
 
-/// Takes an id out of one set of a table, and drops the set if that empties it.
-fn remove_from<K: Ord>(sets: &mut BTreeMap<K, BTreeSet<JobId>>, key: &K, id: JobId) {
-    if sets.get_mut(key).is_some_and(|set| set.remove(&id) && set.is_empty()) {
+/// Takes an item out of one set of a table, and drops the set if that empties it.
+fn remove_from<K: Ord, T: Ord>(sets: &mut BTreeMap<K, BTreeSet<T>>, key: &K, item: T) {
+    if sets.get_mut(key).is_some_and(|set| set.remove(&item) && set.is_empty()) {
         sets.remove(key);
     }
 }

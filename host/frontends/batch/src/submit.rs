@@ -90,6 +90,8 @@ impl Scheduler {
             queue: draft.terms.queue,
             time: draft.terms.time,
             placement: draft.terms.placement,
+            preemptible: new.preemptible,
+            signal: new.signal,
             runner: new.runner.clone(),
             key: new.key.clone(),
             max_running: new.max_running,
@@ -100,7 +102,10 @@ impl Scheduler {
         let (id, time, created) = (draft.id, plan.time, boot::wall_clock());
         let submission = Submission { id, user: draft.user, created, request, plan };
         let first_state = if new.hold { JobState::Held } else { JobState::Waiting };
-        let job = |job, index| BatchJob::new(LeaseId(job), id, index, first_state);
+        let job = |job, index| BatchJob {
+            priority: new.priority,
+            ..BatchJob::new(LeaseId(job), id, index, first_state)
+        };
         let jobs = match new.array[..] {
             [] => vec![job(id.0, None)],
             _ => (id.0 + 1..).zip(&new.array).map(|(id, &index)| job(id, Some(index))).collect(),

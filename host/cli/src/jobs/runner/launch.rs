@@ -125,6 +125,7 @@ fn exec(
     command.env(SOCKET_VARIABLE, socket.path()).envs([
         ("HOSTLER_JOB_ID", launch.job.to_string()),
         ("HOSTLER_ATTEMPT", launch.attempt.to_string()),
+        ("HOSTLER_RESTART_COUNT", launch.attempt.saturating_sub(1).to_string()),
         (RUNNER_VARIABLE, spool.runner()),
     ]);
     if let Some(index) = launch.array_index {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::ledger::{Ledger, QueuePosition};
+use crate::ledger::{Conflict, Ledger, QueuePosition};
 use crate::{Lease, LeaseId, LeaseState};
 
 /// As text, it follows "there is no estimate, because". Leases are named like `lease 4 (bob)`.
@@ -18,6 +18,8 @@ pub enum NoEstimate {
     Occupied(Arc<str>),
     #[error("the node is in maintenance")]
     Maintenance,
+    #[error("it would run into scheduled maintenance that has no end yet")]
+    ScheduledMaintenance,
     #[error("the node cannot meet its request for now")]
     Stranded,
     #[error("its process is stopped")]
@@ -59,6 +61,9 @@ impl Ledger {
         let (Some(waiter), Some(position)) = (self.get(id), positions.get(&id)) else {
             return NoEstimate::Stranded;
         };
+        if position.conflict == Some(Conflict::Maintenance) {
+            return NoEstimate::ScheduledMaintenance;
+        }
         let under_limit = position.limited.iter().flat_map(|limited| {
             let accounts = self.granted.iter().filter(|(account, _)| {
                 account.queue == limited.queue

@@ -13,8 +13,8 @@ use std::time::SystemTime;
 pub use causes::NoEstimate;
 use simulation::Simulation;
 
-use super::{LaterJobs, Ledger, Order};
-use crate::{Choice, EligibleDevices, Lease, LeaseId, LeaseState, Uptime};
+use super::{LaterJobs, Ledger, Order, Place};
+use crate::{LeaseId, LeaseState, Uptime};
 
 /// When a waiter will start, or why that cannot be told.
 pub type Estimate = Result<SystemTime, NoEstimate>;
@@ -24,7 +24,7 @@ pub struct EstimateContext<'a> {
     pub now: SystemTime,
     pub uptime: Uptime,
     pub order: Order<'a>,
-    pub place: &'a mut dyn FnMut(&Ledger, EligibleDevices, &Lease) -> Choice,
+    pub place: Place<'a>,
     /// Whether `order` and `place` may be called further. A site's policy can be slow.
     pub has_time: &'a dyn Fn() -> bool,
 }

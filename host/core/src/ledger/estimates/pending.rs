@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ledger::lines::OLDEST;
+use crate::ledger::lines::{OLDEST, line_key};
 use crate::ledger::{LaterJobs, Ledger};
 use crate::{Lease, LeaseId, Terms};
 
@@ -48,14 +48,19 @@ pub(super) struct Pending<'a> {
 impl<'a> Pending<'a> {
     pub fn new(ledger: &'a Ledger, later: &'a [LaterJobs]) -> Self {
         let (mut pending, mut equal) = (Self::default(), BTreeMap::<_, Line<'a>>::new());
-        let key = |it: &'a Lease| (it.within, ledger.account(it), &it.request, it.terms.time);
+        let urgency = |it: &Lease| (it.terms.front, it.terms.priority);
+        let key = |it: &Lease| (it.within, ledger.account(it), line_key(it), urgency(it));
         for (_, waiters) in ledger.lines.values().flat_map(|lines| lines.accounts()) {
-            for (_, ids) in waiters.lines() {
-                let leases = ids.iter().filter_map(|&id| Some((id, ledger.get(id)?)));
-                if let Some((_, first)) = leases.clone().next() {
-                    equal.entry(key(first)).or_default().rest.extend(leases);
+            for (_, ranks) in waiters.lines() {
+                let leases = Vec::from_iter(ranks.iter().filter_map(|it| ledger.get(it.id)));
+                for leases in leases.chunk_by(|one, other| urgency(one) == urgency(other)) {
+                    let line = equal.entry(key(leases[0])).or_default();
+                    line.rest.extend(leases.iter().map(|&lease| (lease.id, lease)));
                 }
             }
+        }
+        for (lease, _) in ledger.nominations() {
+            pending.lines.push(Line { rest: vec![(lease.id, lease)], ..Line::default() });
         }
         for LaterJobs { like, ids, at_once, array } in later {
             let jobs = ids.iter().filter(|&&id| ledger.get(id).is_none()).map(|&id| (id, like));
@@ -73,7 +78,8 @@ impl<'a> Pending<'a> {
         }
         pending.lines.extend(equal.into_values());
         for at in 0..pending.lines.len() {
-            pending.lines[at].rest.sort_unstable_by_key(|&(id, _)| Reverse(id));
+            let age = |id, like: &Lease| if id == like.id { like.seniority() } else { id };
+            pending.lines[at].rest.sort_unstable_by_key(|&(id, like)| Reverse(age(id, like)));
             pending.uncopied += pending.lines[at].rest.len();
             pending.recheck(at);
         }
@@ -98,7 +104,7 @@ impl<'a> Pending<'a> {
         self.recheck(at);
         let mut waiter = Lease { id, ..copy(like) };
         if id != like.id {
-            waiter.terms.job = Some(id);
+            (waiter.terms.job, waiter.terms.place) = (Some(id), None);
         }
         Some(waiter)
     }
@@ -135,12 +141,18 @@ pub(super) fn copy(lease: &Lease) -> Lease {
         placement: lease.terms.placement.clone(),
         workload: lease.terms.workload.clone(),
         job: lease.terms.job,
+        priority: lease.terms.priority,
+        front: lease.terms.front,
+        place: lease.terms.place,
+        preemptible: lease.terms.preemptible,
+        signal: lease.terms.signal,
         ..Terms::default()
     };
     Lease {
         kind: lease.kind.clone(),
         within: lease.within,
         wait_deadline: lease.wait_deadline,
+        nomination: lease.nomination.clone(),
         grant: lease.grant.clone(),
         outcome: lease.outcome,
         ..Lease::new(lease.id, lease.user.clone(), lease.request.clone(), terms, lease.created)

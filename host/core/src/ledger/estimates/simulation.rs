@@ -5,8 +5,9 @@ use std::time::SystemTime;
 
 use super::pending::{Line, Pending, copy};
 use super::{Estimate, EstimateContext, NoEstimate};
-use crate::ledger::{LaterJobs, Ledger};
-use crate::{Availability, EligibleDevices, Grant, Lease, LeaseId, LeaseState};
+use crate::ledger::calendar::NEVER;
+use crate::ledger::{Action, LaterJobs, Ledger};
+use crate::{Availability, EligibleDevices, Grant, Lease, LeaseId, LeaseState, Now, Outcome};
 
 /// How much work a simulation may do. A pass over the queue costs [`PASS`], and 1 for each lease in
 /// the copy. This is enough for 1,000 to 2,000 starts of one user's jobs on 8 devices.
@@ -36,11 +37,18 @@ impl<'a, 'c> Simulation<'a, 'c> {
             Availability::Checking | Availability::Cleaning => Availability::Ready,
             other => other.clone(),
         });
+        // Maintenance that was scheduled with an end is on the calendar.
+        let is_timed = real.window.as_ref().is_some_and(|it| {
+            it.end.is_some() && real.maintenance.as_ref().is_some_and(|on| on.since == it.start)
+        });
+        let maintenance = if is_timed { None } else { real.maintenance.clone() };
         let ledger = Ledger {
             inventory: real.inventory.clone(),
             availability: availability.collect(),
-            paused: real.maintenance.is_some(),
-            maintenance: real.maintenance.clone(),
+            paused: maintenance.is_some(),
+            maintenance,
+            window: real.window.clone(),
+            clock: real.clock.clone(),
             queues: real.queues.clone(),
             holders: vec![Vec::new(); real.holders.len()],
             past: real.past.clone(),
@@ -51,8 +59,9 @@ impl<'a, 'c> Simulation<'a, 'c> {
         let pending = Pending::new(real, later);
         let mut kinds = pending.lines.iter().filter_map(|line| Some(&line.rest.last()?.1.request));
         let mut simulation = Self {
-            placement_matters: kinds
-                .any(|it| !it.devices.is_empty() || it.part.is_some() || !it.select.is_empty()),
+            placement_matters: !real.booked.is_empty()
+                || kinds
+                    .any(|it| !it.devices.is_empty() || it.part.is_some() || !it.select.is_empty()),
             time: cx.now,
             deadlines: BTreeSet::new(),
             work: 0,
@@ -67,6 +76,7 @@ impl<'a, 'c> Simulation<'a, 'c> {
         for lease in real.holding().chain(others.filter(|it| it.state() != LeaseState::Waiting)) {
             simulation.add_holder(copy(lease));
         }
+        real.bookings().for_each(|lease| simulation.ledger.put(copy(lease)));
         simulation
     }
 
@@ -106,7 +116,9 @@ impl<'a, 'c> Simulation<'a, 'c> {
             let passed = self.ledger.passed_over.values();
             let overdue = passed.filter_map(|it| it.checked_add(patience));
             let deadline = self.deadlines.first().map(|&(time, _)| time);
-            match overdue.filter(|&time| time > self.time).chain(deadline).min() {
+            let event =
+                self.ledger.next_event(self.time).filter(|&time| time < self.cx.now + NEVER / 2);
+            match overdue.filter(|&time| time > self.time).chain(deadline).chain(event).min() {
                 Some(time) if !self.pending.is_empty() => self.time = time,
                 _ => return Ok(()),
             }
@@ -147,12 +159,67 @@ impl<'a, 'c> Simulation<'a, 'c> {
                 self.add_waiter(waiter)?;
             }
             self.spend(PASS + self.ledger.leases.len())?;
-            let turn = self.ledger.next_turn(self.time, self.cx.order);
-            match turn.and_then(|(id, it)| Some((self.ledger.get(id)?.clone(), it))) {
-                Some((waiter, eligible)) => self.start(waiter, eligible),
-                None => return Ok(()),
+            let passed = self.time.duration_since(self.cx.now).unwrap_or_default();
+            let now = Now { time: self.time, uptime: self.cx.uptime.after(passed) };
+            let action = self.ledger.next_action(now, self.cx.order, self.cx.place);
+            if action.and_then(|action| self.act(action)).is_none() {
+                return Ok(());
             }
         }
+    }
+
+    /// A preempted job is taken to use all of its grace time, and not to come back.
+    fn act(&mut self, action: Action) -> Option<()> {
+        match action {
+            Action::Start(id, eligible) => {
+                let waiter = self.take_turn(id)?;
+                self.start(waiter, eligible);
+            }
+            Action::StartOn(id, positions, reason) => {
+                let lease = self.ledger.get(id)?.clone();
+                let grant = Grant::on(
+                    &self.ledger.inventory,
+                    &lease.request,
+                    &positions,
+                    reason,
+                    self.time,
+                );
+                self.begin(lease, grant);
+            }
+            Action::Nominate(id, nomination) => {
+                let waiter = self.take_turn(id)?;
+                self.ledger.put(Lease { nomination: Some(nomination), ..waiter });
+            }
+            Action::Withdraw(id) => {
+                self.ledger.put(Lease { nomination: None, ..self.ledger.get(id)?.clone() })
+            }
+            Action::Preempt { victim, .. } | Action::End { victim, .. } => {
+                let victim = self.ledger.get(victim)?.clone();
+                self.deadlines.insert((
+                    self.time + self.ledger.queues.preemption.grace_of(&victim),
+                    victim.id,
+                ));
+                self.ledger.put(Lease { outcome: Some(Outcome::Preempted), ..victim });
+            }
+            Action::Move { id, request, eligible, .. } => {
+                let mut lease = Lease { request, ..self.ledger.get(id)?.clone() };
+                lease.book(
+                    &self.ledger.inventory,
+                    eligible.choose(|it| it.first_fit(String::new())),
+                );
+                self.ledger.put(lease);
+            }
+            Action::Lapse(id) => drop(self.ledger.remove(id)),
+        }
+        Some(())
+    }
+
+    fn take_turn(&mut self, id: LeaseId) -> Option<Lease> {
+        let waiter = self.ledger.get(id)?.clone();
+        if let Some((other, _)) = self.ledger.trade(&waiter) {
+            self.ledger.put(other);
+        }
+        Some(waiter)
     }
 
     fn spend(&mut self, work: usize) -> Result<(), OutOfBudget> {
@@ -200,22 +267,23 @@ impl<'a, 'c> Simulation<'a, 'c> {
         self.pending.ends(id);
     }
 
-    fn start(&mut self, mut lease: Lease, eligible: EligibleDevices) {
-        if let Some(time) = self.gives_up(&lease) {
-            self.deadlines.remove(&(time, lease.id));
-        }
-        if lease.within.is_none() {
-            let queue = self.ledger.queues.get(&lease.terms.queue);
-            lease.terms.time = queue.time_limit_now(lease.terms.time);
-        }
-        let backfilled = eligible.backfills;
+    fn start(&mut self, lease: Lease, eligible: EligibleDevices) {
+        let (backfilled, lent_by) = (eligible.backfills, eligible.lent_by.clone());
         let choice = if self.placement_matters {
             (self.cx.place)(&self.ledger, eligible, &lease)
         } else {
             eligible.choose(|offer| offer.first_fit(String::new()))
         };
         let grant = Grant::new(&self.ledger.inventory, &lease.request, choice, self.time);
-        lease.grant = Some(Grant { backfilled, ..grant });
+        self.begin(lease, Grant { backfilled, lent_by, ..grant });
+    }
+
+    fn begin(&mut self, lease: Lease, grant: Grant) {
+        if let Some(time) = self.gives_up(&lease) {
+            self.deadlines.remove(&(time, lease.id));
+        }
+        let mut lease = self.ledger.with_final_terms(lease, self.time);
+        lease.grant = Some(grant);
         self.estimates.insert(lease.id, Ok(self.time));
         self.pending.stops_waiting(lease.id);
         self.add_holder(lease);
@@ -223,7 +291,13 @@ impl<'a, 'c> Simulation<'a, 'c> {
 
     fn add_holder(&mut self, lease: Lease) {
         if self.ledger.why_endless(&lease).is_none() {
-            let ends = if lease.outcome.is_some() { None } else { lease.until() };
+            let ends = match (lease.outcome, lease.grant.as_ref().and_then(|it| it.ends)) {
+                (None, _) => lease.until(),
+                (Some(Outcome::Preempted), Some(ends)) => {
+                    self.time.checked_add(ends.0.saturating_sub(self.cx.uptime.0))
+                }
+                (Some(_), _) => None,
+            };
             self.deadlines.insert((ends.map_or(self.time, |it| it.max(self.time)), lease.id));
         }
         self.ledger.put(lease);

@@ -70,6 +70,17 @@ fn fifo(_: &Queue, situation: &Situation) -> Ranking {
     situation.oldest_first()
 }
 
+impl Ledger {
+    /// For tests in which the scheduler only ever starts waiters.
+    fn next_turn(&self, time: SystemTime, order: Order<'_>) -> Option<(LeaseId, EligibleDevices)> {
+        let now = crate::Now { time, uptime: Uptime(Duration::ZERO) };
+        match self.next_action(now, order, &mut |_, _, _| unreachable!())? {
+            Action::Start(id, eligible) => Some((id, eligible)),
+            _ => unreachable!(),
+        }
+    }
+}
+
 /// Gives a waiter the first devices that it may have.
 fn start(
     ledger: &mut Ledger,

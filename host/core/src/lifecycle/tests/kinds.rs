@@ -191,7 +191,7 @@ fn extension_moves_the_deadline_and_in_maintenance_needs_an_admin() {
     );
     assert_eq!(extend(2 * HOUR, false), denied(ExtensionDenied::Maintenance(maintenance)));
     assert_eq!([extend(2 * HOUR, true), extend(2 * HOUR, false)], [Ok(()), Ok(())]);
-    assert_eq!(node.state.next_tick(Uptime(node.clock)), Some(Uptime(2 * HOUR)));
+    assert_eq!(node.state.next_tick(node.now()), Some(Uptime(2 * HOUR)));
 }
 
 #[test]

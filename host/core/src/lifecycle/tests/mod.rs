@@ -3,6 +3,7 @@
 mod exits;
 mod kinds;
 mod random;
+mod scheduler;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -128,9 +129,12 @@ impl Node {
         }
     }
 
+    fn now(&self) -> Now {
+        Now { uptime: Uptime(self.clock), time: SystemTime::UNIX_EPOCH + self.clock }
+    }
+
     fn handle_all(&mut self, inputs: impl IntoIterator<Item = Input>) -> Result<(), Rejection> {
-        let now = Now { uptime: Uptime(self.clock), time: SystemTime::UNIX_EPOCH + self.clock };
-        let cx = &mut Context { now, policies: &FirstFit, executor: &mut self.world };
+        let cx = &mut Context { now: self.now(), policies: &FirstFit, executor: &mut self.world };
         let handled = inputs.into_iter().try_for_each(|input| self.state.handle(input, cx));
         self.state.settle(cx);
         handled
@@ -204,9 +208,7 @@ impl Node {
     /// Ticks whenever the state machine asks for that.
     fn pass(&mut self, time: Duration) {
         let until = self.clock + time;
-        while let Some(Uptime(due)) =
-            self.state.next_tick(Uptime(self.clock)).filter(|it| it.0 <= until)
-        {
+        while let Some(Uptime(due)) = self.state.next_tick(self.now()).filter(|it| it.0 <= until) {
             self.clock = self.clock.max(due);
             self.handle(Input::Tick).unwrap();
         }

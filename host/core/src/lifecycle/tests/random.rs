@@ -11,7 +11,7 @@ use crate::Availability;
 #[derive(Clone, Debug)]
 enum Action {
     Ask {
-        kind: LeaseKind,
+        kind: Box<LeaseKind>,
         gpus: u32,
         minutes: Option<u64>,
         within: Option<Index>,
@@ -32,7 +32,7 @@ fn action() -> impl Strategy<Value = Action> {
     let ask =
         (kind, 1..=GPUS, prop::option::of(1..5u64), prop::option::weighted(0.3, any::<Index>()));
     prop_oneof![
-        8 => ask.prop_map(|(kind, gpus, minutes, within)| Action::Ask { kind, gpus, minutes, within }),
+        8 => ask.prop_map(|(kind, gpus, minutes, within)| Action::Ask { kind: Box::new(kind), gpus, minutes, within }),
         2 => any::<Index>().prop_map(Action::Attach),
         4 => any::<Index>().prop_map(Action::End),
         12 => any::<Index>().prop_map(Action::Finish),
@@ -54,7 +54,7 @@ fn act(node: &mut Node, action: Action) {
     };
     match action {
         Action::Ask { kind, gpus, minutes, within } => {
-            let mut lease = node.draft(kind, gpus);
+            let mut lease = node.draft(*kind, gpus);
             lease.terms.time = minutes.map(Duration::from_mins);
             if lease.has_job() {
                 lease.within = within.and_then(|index| pick(index, leases(Lease::has_job)));

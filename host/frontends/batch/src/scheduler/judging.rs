@@ -23,7 +23,7 @@ impl Scheduler {
             // A short `history.keep` may have dropped the lease.
             let lease = state.read(|store| store.lease(id))?.unwrap_or_else(|| Lease {
                 outcome: Some(Outcome::Exited),
-                ..group.submission.lease(job.id, id, now)
+                ..group.submission.lease(job, id, now)
             });
             let was_launched =
                 self.runners.get(&group.runner).is_some_and(|it| it.launched.contains(&id));

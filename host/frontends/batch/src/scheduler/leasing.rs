@@ -2,61 +2,64 @@
 
 use std::collections::BTreeMap;
 
-use hostler_core::{Code, Input, JobId, LeaseId, LeaseState, Refusal};
+use hostler_core::{Code, Input, LeaseId, LeaseState, Refusal};
+use hostler_engine::store::BatchJob;
 use hostler_engine::{NodeState, clock};
 
 use super::Scheduler;
-use crate::queue::{Group, Line};
+use crate::queue::{Group, Line, Rank};
 
-/// How many equal jobs of one user wait as leases. That is enough for the ledger to fill devices
-/// that become free together, and it keeps a large array from costing a lease for each job.
+/// A job gets a lease only while fewer equal jobs of its user than this wait ahead of it. That is
+/// enough for the ledger to fill devices that become free together, and it keeps a large array from
+/// costing a lease for each job.
 const WAITING_LEASES: usize = 8;
 /// How many leases one pass makes, so that requests are answered in between.
 const LEASED_AT_ONCE: usize = 32;
 
 impl Scheduler {
-    /// Gives the oldest jobs that may have one a lease. Returns true if it has stopped early.
+    /// Gives the first jobs that may have one a lease. Returns true if it has stopped early.
     pub(super) fn lease_next(&mut self, state: &mut NodeState) -> Result<bool, Refusal> {
-        let mut waiting = BTreeMap::<Line, usize>::new();
-        for (group, job) in self.queue.leased() {
-            let lease_state = job.lease.and_then(|id| state.ledger().state(id));
-            *waiting.entry(group.line.clone()).or_default() +=
-                usize::from(lease_state == Some(LeaseState::Waiting));
+        let mut waiting = BTreeMap::<Line, Vec<Rank>>::new();
+        for (group, job) in self.queue.leased().filter(|(_, job)| is_in_line(state, job.lease)) {
+            waiting.entry(group.line.clone()).or_default().push(Rank::of(job));
         }
         for _ in 0..LEASED_AT_ONCE {
-            let has_room = |line: &Line| {
+            let is_open = |line: &Line| {
                 // Submitted jobs leave half of a user's leases for `hostler run`.
                 state.ledger().count_for(line.0) < state.settings.leases.per_user.div_ceil(2)
-                    && waiting.get(line).is_none_or(|&count| count < WAITING_LEASES)
                     && !self.refusals.contains_key(line)
                     && self.runners.keys().any(|runner| runner.0 == line.0)
             };
-            let may_start =
-                |it: &&Group| !it.is_at_its_limit() && self.runners.contains_key(&it.runner);
-            let lines = self.queue.startable().filter(|(line, _)| has_room(line));
-            let firsts = lines.filter_map(|(_, mut groups)| groups.find(may_start));
-            let Some(group) = firsts.min_by_key(|group| group.submission.id) else {
+            let is_near = |(group, job): &(&Group, &BatchJob)| {
+                let equal = waiting.get(&group.line).into_iter().flatten();
+                equal.filter(|&&other| other < Rank::of(job)).count() < WAITING_LEASES
+            };
+            let may_start = |(group, _): &(&Group, &BatchJob)| {
+                !group.is_at_its_limit() && self.runners.contains_key(&group.runner)
+            };
+            let lines = self.queue.startable().filter(|(line, _)| is_open(line));
+            let firsts = lines.filter_map(|(_, jobs)| jobs.take_while(is_near).find(may_start));
+            let Some((group, job)) = firsts.min_by_key(|(_, job)| Rank::of(job)) else {
                 return Ok(false);
             };
-            let line = group.line.clone();
-            let lease = self.lease_first(state, group.submission.id)?;
-            if lease.and_then(|id| state.ledger().state(id)) == Some(LeaseState::Waiting) {
-                *waiting.entry(line).or_default() += 1;
+            let (line, rank) = (group.line.clone(), Rank::of(job));
+            let lease = self.lease(state, job.clone())?;
+            if is_in_line(state, lease) {
+                waiting.entry(line).or_default().push(rank);
             }
         }
         Ok(true)
     }
 
-    /// Makes a lease for the first ready job of a group, or notes why the node refuses one.
-    fn lease_first(
+    /// Makes a lease for a job, or notes why the node refuses one.
+    fn lease(
         &mut self,
         state: &mut NodeState,
-        group: JobId,
+        mut job: BatchJob,
     ) -> Result<Option<LeaseId>, Refusal> {
-        let first = self.queue.group(group).and_then(|it| self.queue.job(*it.ready.first()?));
-        let Some((found, job)) = first else { return Ok(None) };
-        let (mut job, id) = (job.clone(), job.lease.unwrap_or_else(|| state.next_id()));
-        let (lease, line) = (found.submission.lease(job.id, id, clock::now()), found.line.clone());
+        let Some(group) = self.queue.group(job.submission) else { return Ok(None) };
+        let id = job.lease.unwrap_or_else(|| state.next_id());
+        let (lease, line) = (group.submission.lease(&job, id, clock::now()), group.line.clone());
         if job.lease.replace(id).is_none() {
             self.save(state, vec![(job.clone(), false)])?;
             state.reserve_ids_through(id);
@@ -71,4 +74,10 @@ impl Scheduler {
         }
         Ok(Some(id))
     }
+}
+
+/// A lease that waits only for the jobs that it has preempted is as good as granted.
+fn is_in_line(state: &NodeState, lease: Option<LeaseId>) -> bool {
+    let lease = lease.and_then(|id| state.ledger().get(id));
+    lease.is_some_and(|it| it.state() == LeaseState::Waiting && it.nomination.is_none())
 }

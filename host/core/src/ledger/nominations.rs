@@ -1,0 +1,72 @@
+//! The waiters that have preempted jobs, and wait for those to go.
+//!
+//! A nomination is stored before any victim is told, and keeps its devices from everybody else. A
+//! daemon that dies in between therefore finds it, and goes on where the last one stopped.
+
+use std::time::{Duration, SystemTime};
+
+use super::{Action, Ledger, QueuePosition};
+use crate::{Lease, Nomination};
+
+/// How long a waiter holds on after its victims were killed. A process can be stuck in a driver,
+/// and other devices may be free by then.
+const OVERTIME: Duration = Duration::from_mins(1);
+
+impl Ledger {
+    pub(super) fn nominations(&self) -> impl Iterator<Item = (&Lease, &Nomination)> {
+        let leases = self.nominated.iter().filter_map(|&id| self.get(id));
+        leases.filter_map(|lease| Some((lease, lease.nomination.as_ref()?)))
+    }
+
+    pub(super) fn nomination_action(&self, now: SystemTime) -> Option<Action> {
+        // After a restart, the devices are known only once they have been checked.
+        if self.paused && self.maintenance.is_none() {
+            return None;
+        }
+        self.nominations().find_map(|(lease, nomination)| {
+            let devices = Vec::from_iter(self.locate(&nomination.devices));
+            let is_lost = |&(at, _): &(usize, u32)| {
+                self.expected(None, at) == 0 || self.inventory.owner(at).is_some()
+            };
+            if self.paused
+                || self.is_stopped(lease.id)
+                || devices.len() < nomination.devices.len()
+                || devices.iter().any(is_lost)
+            {
+                return Some(Action::Withdraw(lease.id));
+            }
+            let victims = || nomination.victims.iter().filter_map(|&id| self.get(id));
+            if let Some(victim) = victims().find(|it| it.outcome.is_none()) {
+                return Some(Action::Preempt { victim: victim.id, waiter: lease.id });
+            }
+            if victims().next().is_none() && self.is_free(&devices) {
+                let positions = devices.iter().map(|&(at, _)| at).collect();
+                return Some(Action::StartOn(lease.id, positions, nomination.reason.clone()));
+            }
+            (nomination.due + OVERTIME <= now).then_some(Action::Withdraw(lease.id))
+        })
+    }
+
+    /// A nominated waiter is the first for its devices.
+    pub(super) fn nominated_position(&self, lease: &Lease) -> Option<QueuePosition> {
+        let nomination = lease.nomination.as_ref()?;
+        let victims = nomination.victims.iter().copied().filter(|&id| self.get(id).is_some());
+        Some(QueuePosition {
+            holders: victims.collect(),
+            usable: self.locate(&nomination.devices).map(|(at, _)| at).collect(),
+            ..QueuePosition::default()
+        })
+    }
+
+    /// The next time at which a job may become a victim, or a nomination may be given up.
+    pub(super) fn next_for_preemption(&self, now: SystemTime) -> Option<SystemTime> {
+        let min_run_time = self.queues.preemption.min_run_time;
+        let jobs = self.lines.contains_key(&None).then(|| self.preemptible_leases());
+        let ripe = jobs
+            .into_iter()
+            .flatten()
+            .filter_map(|it| Some(it.grant.as_ref()?.time + min_run_time));
+        let overdue = self.nominations().map(|(_, it)| it.due + OVERTIME);
+        ripe.chain(overdue).filter(|&time| time > now).min()
+    }
+}
