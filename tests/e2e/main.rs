@@ -40,6 +40,7 @@ mod orders;
 mod overload;
 mod plugins;
 mod port;
+mod preemption;
 mod programs;
 mod queues;
 mod recovery;

@@ -1,5 +1,6 @@
 //! Reservations: devices for all of a user's processes.
 
+mod booking;
 mod ending;
 mod extend;
 mod maintenance;
