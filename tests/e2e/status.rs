@@ -1,5 +1,7 @@
 //! `hostler status`, in a pipe and on a terminal.
 
+mod timeline;
+
 use std::io::Read;
 use std::process::Stdio;
 

@@ -89,6 +89,9 @@ pub struct Lease {
     /// While it waits: the leases that it has preempted, and that have yet to end.
     #[serde(default)]
     pub preempting: Vec<LeaseId>,
+    /// While it waits for those: the devices that it will get, and that nobody else can have.
+    #[serde(default)]
+    pub promised: Vec<DeviceId>,
     /// Set if it is a reservation that was booked ahead, also once it has begun.
     #[serde(default)]
     pub booking: Option<Booking>,
@@ -166,6 +169,9 @@ pub struct Booking {
     pub end: SystemTime,
     /// The devices that it will get. They change if one fails.
     pub devices: Vec<DeviceId>,
+    /// How much it will get of each device that it has not booked whole.
+    #[serde(default)]
+    pub shares: BTreeMap<DeviceId, Amount>,
     /// The leases without a time limit that have these devices. It begins only once they have ended.
     pub in_the_way: Vec<LeaseId>,
 }

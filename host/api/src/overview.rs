@@ -18,8 +18,8 @@ pub struct Overview {
     pub time: SystemTime,
     /// The machine's host name.
     pub node: String,
-    /// It lists every lease that has a device, the first waiting leases by position, and the oldest
-    /// of the others. Of the backlog, it lists the oldest submissions.
+    /// It lists every lease that has a device, the first waiting leases by position, the bookings
+    /// that begin next, and the oldest of the others. Of the backlog, it lists the oldest submissions.
     pub status: Status,
     /// What each of those leases and submissions asked for, in words like `2 GPUs`.
     pub wants: BTreeMap<LeaseId, String>,
@@ -29,11 +29,14 @@ pub struct Overview {
     #[serde(with = "humantime_serde")]
     #[schemars(with = "Option<Timestamp>")]
     pub waiting_since: Option<SystemTime>,
-    /// How many leases are not waiting, including those that are not listed.
+    /// How many leases are neither waiting nor booked, including those that are not listed.
     pub granted: usize,
+    /// How many bookings have yet to begin, including those that are not listed.
+    #[serde(default)]
+    pub booked: usize,
     pub backlog: BacklogTotals,
-    /// The devices that have no holder but are held back, each with the waiting lease that it is
-    /// kept for.
+    /// The devices that a waiter has preempted jobs for, and those that have no holder but are held
+    /// back. Each comes with the waiting lease that it is kept for.
     pub kept: BTreeMap<DeviceId, LeaseId>,
     /// What the operator can do about each device that is faulty, drained or occupied.
     pub advice: BTreeMap<DeviceId, String>,

@@ -60,6 +60,16 @@ pub fn request(status: &Status, request: &Request) -> String {
     })
 }
 
+/// What sets a job apart in the queue, like `preemptible` and `priority 5`. Usually nothing does.
+pub fn terms(preemptible: bool, priority: i32, front: bool) -> Vec<String> {
+    let terms = [
+        preemptible.then(|| "preemptible".into()),
+        (priority != 0).then(|| format!("priority {priority}")),
+        front.then(|| "moved to the front".into()),
+    ];
+    terms.into_iter().flatten().collect()
+}
+
 /// For example, `in 1h 59m`.
 pub fn when(time: SystemTime) -> String {
     match time.duration_since(SystemTime::now()) {

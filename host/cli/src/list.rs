@@ -5,10 +5,11 @@ use std::time::SystemTime;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 use hostler_api::{Client, Device, Lease, Status};
-use hostler_core::{DeviceId, LeaseState};
+use hostler_core::LeaseState;
 
-use crate::describe::{faults, health, since, when};
+use crate::describe::{faults, health, since, terms, when};
 use crate::output::{self, counted, joined_or_dash, lines, note, or_dash, table};
+use crate::planned;
 
 /// The state that is shown for an active lease which does not use its devices.
 const IDLE: &str = "idle";
@@ -67,11 +68,8 @@ pub async fn leases(mut client: Client, flags: LeaseFlags) -> anyhow::Result<()>
     if flags.json {
         return output::json(&leases);
     }
-    let label = |id: &DeviceId| {
-        let device = status.devices.iter().find(|device| device.id == *id);
-        device.map_or_else(|| id.to_string(), |device| device.label.clone())
-    };
     let row = |lease: &Lease| {
+        let label = |id| planned::label(&status, id);
         let label = |id| match (lease.shares.get(id), lease.memory_caps.get(id)) {
             (Some(share), Some(cap)) => format!("{} ({share}, {})", label(id), cap.word()),
             _ => label(id),
@@ -83,10 +81,26 @@ pub async fn leases(mut client: Client, flags: LeaseFlags) -> anyhow::Result<()>
         let devices = match lease.granted {
             Some(_) => joined_or_dash(lease.devices.iter().map(marked), ", "),
             None if let Some(booking) = &lease.booking => {
-                joined_or_dash(booking.devices.iter().map(label), ", ")
+                let booked = |id| match booking.shares.get(id) {
+                    Some(share) => format!("{} ({share})", label(id)),
+                    None => label(id),
+                };
+                joined_or_dash(booking.devices.iter().map(booked), ", ")
             }
             None => format!("wants {}", lease.wants),
         };
+        let mut why = match &lease.workload {
+            Some(workload) => format!("for {workload}: {}", lease.reason),
+            None => lease.reason.clone(),
+        };
+        // A lease's place in the queue no longer matters once it has its devices.
+        let terms = match lease.state {
+            LeaseState::Waiting => terms(lease.preemptible, lease.priority, lease.front),
+            _ => terms(lease.preemptible, 0, false),
+        };
+        if !terms.is_empty() {
+            why = format!("({}) {why}", terms.join(", "));
+        }
         [
             lease.id.to_string(),
             if lease.idle.is_some() { IDLE.into() } else { lease.state.to_string() },
@@ -95,13 +109,13 @@ pub async fn leases(mut client: Client, flags: LeaseFlags) -> anyhow::Result<()>
             lease.queue.clone(),
             if lease.reservation { "reserved".into() } else { or_dash(lease.pid) },
             lease.isolation.to_string(),
-            since(lease.granted.unwrap_or(lease.created)),
+            match lease.state {
+                LeaseState::Booked => "-".into(),
+                _ => since(lease.granted.unwrap_or(lease.created)),
+            },
             or_dash(lease.estimated_start.or(booked_start(lease)).map(when)),
             devices,
-            match &lease.workload {
-                Some(workload) => format!("for {workload}: {}", lease.reason),
-                None => lease.reason.clone(),
-            },
+            why,
         ]
     };
     let heading = [

@@ -26,6 +26,7 @@ mod maintenance;
 mod manual;
 mod output;
 mod place;
+mod planned;
 mod plugin;
 mod private_daemon;
 mod private_file;

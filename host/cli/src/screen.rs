@@ -31,6 +31,11 @@ impl Screen {
         Self { width: width.max(27).into(), height: height.max(2).into(), colour }
     }
 
+    #[cfg(test)]
+    pub fn plain(width: usize) -> Self {
+        Self { width, height: 24, colour: false }
+    }
+
     pub fn paint(self, style: Style, text: &str) -> String {
         if self.colour { format!("{style}{text}{style:#}") } else { text.into() }
     }

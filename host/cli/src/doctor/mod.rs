@@ -1,5 +1,6 @@
 //! `hostler doctor`: what is wrong with this node, and what to do about it.
 
+mod bookings;
 mod bypasses;
 mod daemon;
 mod devices;
@@ -83,6 +84,7 @@ pub async fn doctor(socket: &Path, flags: Flags) -> anyhow::Result<()> {
             daemon::check(&mut findings, &status, &plugins);
             isolation::check(&mut findings, &status, socket).await;
             devices::check(&mut findings, &status);
+            bookings::check(&mut findings, &status);
             bypasses::check(&mut findings, Some(&status));
             daemon::other_notes(&mut findings, &status);
         }

@@ -137,7 +137,7 @@ impl Flags {
 fn grouped(jobs: &[Job]) -> Vec<Vec<&Job>> {
     let mut groups = BTreeMap::<_, Vec<&Job>>::new();
     for job in jobs {
-        let key = (job.array, job.uid, &job.name, &job.request, job.state.word());
+        let key = (job.array, job.uid, &job.name, &job.request, job.state.word(), terms(job));
         groups.entry(key).or_default().push(job);
     }
     let lines = groups.into_values().flat_map(|group| {
@@ -178,10 +178,35 @@ fn row(jobs: &[&Job], labels: &Labels) -> [String; 10] {
         or_dash(mean_use.map(percent)),
         or_dash(jobs.iter().filter_map(|job| job.peak_memory).max().map(bytes)),
         match jobs.iter().all(|it| it.reason == job.reason) || !job.state.is_over() {
-            true => remark(job),
+            true => note_of(jobs),
             false => format!("{}: {}", words::id(job), job.reason),
         },
     ]
+}
+
+/// The first job's remark, and what sets these jobs apart.
+fn note_of(jobs: &[&Job]) -> String {
+    let times = jobs.iter().map(|job| job.preemptions).sum();
+    // The state of a job that ended by its only preemption says as much.
+    let is_told = jobs[0].state == JobState::Preempted && times as usize == jobs.len();
+    let preempted = match times {
+        _ if times == 0 || is_told => None,
+        1 => Some("preempted once".into()),
+        _ => Some(format!("preempted {times} times")),
+    };
+    let parts = [remark(jobs[0])].into_iter().chain(terms(jobs[0])).chain(preempted);
+    Vec::from_iter(parts.filter(|part| !part.is_empty())).join("; ")
+}
+
+/// The terms that can still affect a job.
+fn terms(job: &Job) -> Vec<String> {
+    match job.state {
+        JobState::Waiting | JobState::Held => {
+            describe::terms(job.preemptible, job.priority, job.front)
+        }
+        JobState::Running => describe::terms(job.preemptible, 0, false),
+        _ => Vec::new(),
+    }
 }
 
 fn remark(job: &Job) -> String {
@@ -221,6 +246,7 @@ fn details(job: &Job, labels: &Labels) -> anyhow::Result<String> {
         _ => (job.state.is_over() && job.started.is_some()).then(|| "unknown".into()),
     };
     let no_estimate = job.no_estimate.as_ref().map(|why| format!("none, because {why}"));
+    let terms = describe::terms(job.preemptible, job.priority, job.front);
     let fields = [
         (
             "Job",
@@ -239,6 +265,8 @@ fn details(job: &Job, labels: &Labels) -> anyhow::Result<String> {
         ("Queue", Some(job.queue.clone())),
         ("Devices", Some(devices(job, labels))),
         ("Time limit", job.time_ms.map(|it| span(Duration::from_millis(it)))),
+        ("Terms", (!terms.is_empty()).then(|| terms.join(", "))),
+        ("Preemptions", (job.preemptions > 0).then(|| job.preemptions.to_string())),
         ("Attempts", (job.attempts > 1).then(|| job.attempts.to_string())),
         ("Submitted", Some(stamp(job.created))),
         ("Estimated start", start(job).or(no_estimate)),

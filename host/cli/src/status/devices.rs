@@ -5,19 +5,23 @@ use std::time::Duration;
 use anstyle::Style;
 use hostler_api::{Device, Health, Lease, Status};
 use hostler_core::size::gib;
-use hostler_core::{LeaseState, Value, printable, span};
+use hostler_core::{LeaseState, Outcome, Value, printable, span};
 use textwrap::core::display_width;
 
 use crate::describe::{health, since};
 use crate::output::{joined_or_dash, or_dash};
+use crate::planned;
 use crate::screen::{BAD, BOLD, GOOD, PLAIN, Screen, WARN, cut};
 
 const HEADING: [&str; 9] =
     ["DEVICE", "MODEL", "HEALTH", "UTIL", "MEMORY", "LEASE", "USER", "HELD", "JOB"];
 const MODEL: usize = 1;
+const LEASE: usize = 5;
 const JOB: usize = 8;
 const RIGHT_ALIGNED: [usize; 2] = [3, 4];
 const GAP: usize = 2;
+/// Follows the id of a lease that may be preempted.
+const PREEMPTIBLE: &str = "~";
 /// When the lines are too long, each column here shrinks in turn, down to the given width. A width
 /// of 0 removes the column.
 #[rustfmt::skip]
@@ -63,7 +67,9 @@ pub fn table(status: &Status, screen: Screen, most: usize) -> String {
         format!("{}\n", Vec::from_iter(cells).join(&" ".repeat(GAP)).trim_end())
     };
     let more = (hidden > 0).then(|| format!("({hidden} more devices)\n"));
-    rows.iter().map(line).chain(more).collect()
+    let is_marked = widths[LEASE] > 0 && rows.iter().any(|row| row[LEASE].0.contains(PREEMPTIBLE));
+    let legend = is_marked.then(|| format!("{PREEMPTIBLE} preemptible\n"));
+    rows.iter().map(line).chain(more).chain(legend).collect()
 }
 
 /// Drops leading words like "NVIDIA GeForce" until the model fits.
@@ -97,15 +103,17 @@ fn row(status: &Status, device: &Device) -> Row {
     let utilisation =
         device.readings.get("utilisation").map(|part| format!("{:.0}%", 100.0 * part));
     let users = list(&mut leases.iter().map(user).chain(occupants));
+    let id = |it: &&Lease| format!("{}{}", it.id, if it.preemptible { PREEMPTIBLE } else { "" });
+    let kept = planned::kept_for(status, device).next().map(|_| "kept".to_owned());
     let cells = [
         (device.label.clone(), PLAIN),
         (device.model.clone(), PLAIN),
         (health(device).into(), health_style),
         (if idle { "idle".into() } else { or_dash(utilisation) }, warn_if(idle)),
         (memory(device), warn_if(uses().any(|it| it.overrun))),
-        (list(&mut leases.iter().map(|lease| lease.id.to_string())), PLAIN),
+        (list(&mut leases.iter().map(id)), PLAIN),
         (users, warn_if(!device.occupants.is_empty())),
-        (or_dash(leases.first().copied().map(held)), PLAIN),
+        (or_dash(leases.first().copied().map(held).or(kept)), PLAIN),
         (list(&mut leases.iter().filter_map(|lease| lease.job_name.clone())), PLAIN),
     ];
     cells.map(|(text, style)| (printable(&text).into_owned(), style))
@@ -123,7 +131,8 @@ fn memory(device: &Device) -> String {
 /// Like `3h12m`, or `3h12m/4h` with a time limit.
 fn held(lease: &Lease) -> String {
     let (LeaseState::Active, Some(granted)) = (lease.state, lease.granted) else {
-        return lease.state.to_string();
+        let is_preempted = lease.outcome == Some(Outcome::Preempted);
+        return if is_preempted { Outcome::Preempted.word() } else { lease.state.word() }.into();
     };
     let limit = lease.time_ms.map(|ms| format!("/{}", span(Duration::from_millis(ms))));
     (since(granted) + &limit.unwrap_or_default()).replace(' ', "")

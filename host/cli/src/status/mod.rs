@@ -3,6 +3,7 @@
 mod devices;
 mod fence;
 mod front_ends;
+mod timeline;
 mod waiters;
 
 use std::collections::BTreeMap;
@@ -13,12 +14,14 @@ use clap::Args;
 use hostler_api::{Client, Device, Lease, Status};
 use hostler_core::{Amount, LeaseState};
 
-use crate::describe::{faults, health, remaining, since};
+use crate::describe::{faults, health, remaining, since, when};
 use crate::output::{self, some_of};
+use crate::planned;
 use crate::screen::{self, Screen};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const SHARES_NAMED: usize = 8;
+const DEVICES_NAMED: usize = 8;
 
 #[derive(Args)]
 pub struct Flags {
@@ -96,6 +99,8 @@ fn with_rows(status: &Status, screen: Screen, rows: usize) -> String {
     header.push(format!("isolation: {} ({})", status.isolation, status.isolation_reason));
     if let Some(by) = &status.maintenance {
         header.push(format!("maintenance: {by} {} ago", since(by.since)));
+    } else if let Some(window) = &status.scheduled_maintenance {
+        header.push(format!("maintenance: scheduled to begin {}", when(window.start)));
     }
     header.extend(fence::summary(status));
     header.extend(front_ends::owners(status));
@@ -111,12 +116,19 @@ fn with_rows(status: &Status, screen: Screen, rows: usize) -> String {
         let Lease { id, user, .. } = lease;
         remarks.push(format!("lease {id} ({user}) is reserved {}", remaining(lease)));
     }
+    for lease in status.leases.iter().filter(|it| !it.promised.is_empty()) {
+        let labels = lease.promised.iter().map(|id| planned::label(status, id));
+        let devices = some_of(labels, DEVICES_NAMED);
+        let verb = if lease.promised.len() == 1 { "is" } else { "are" };
+        remarks.push(format!("{devices} {verb} kept for lease {} ({})", lease.id, lease.holder()));
+    }
     remarks.extend(front_ends::workloads(status));
     remarks.extend(fence::denials(status));
     // A note may have a second line with help.
     remarks.extend(status.notes.iter().flat_map(|note| note.lines().map(String::from)));
 
     let (waiting, on_hold) = waiters::counts(status);
+    let bookings = planned::bookings(status).count();
     let held = status.devices.iter().filter(|device| !device.leases.is_empty()).count();
     let mut counts = vec![format!("{held} of {} held", status.devices.len())];
     let mut unhealthy = BTreeMap::new();
@@ -126,6 +138,7 @@ fn with_rows(status: &Status, screen: Screen, rows: usize) -> String {
     let others = unhealthy.into_iter().chain([
         ("waiting", waiting),
         ("on hold", on_hold),
+        (if bookings == 1 { "booking" } else { "bookings" }, bookings),
         ("noted below", status.notes.len()),
     ]);
     counts.extend(others.filter(|&(_, count)| count > 0).map(|(what, n)| format!("{n} {what}")));
@@ -136,7 +149,9 @@ fn with_rows(status: &Status, screen: Screen, rows: usize) -> String {
         [] => "This node has no devices.\n".into(),
         _ => devices::table(status, screen, rows),
     };
-    let parts = [sentences(header), table, sentences(waiters::lines(status)), sentences(remarks)];
+    let waiters = sentences(waiters::lines(status));
+    let timeline = timeline::show(status, screen);
+    let parts = [sentences(header), table, waiters, sentences(remarks), timeline];
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
 }
 

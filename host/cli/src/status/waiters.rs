@@ -21,6 +21,7 @@ struct Kind<'a> {
     queue: &'a str,
     within: Option<LeaseId>,
     stopped: bool,
+    has_preempted: bool,
 }
 
 #[derive(Default)]
@@ -47,13 +48,28 @@ pub fn lines(status: &Status) -> Vec<String> {
     for lease in leases {
         let Lease { user, job_name, request, queue, within, stopped, .. } = lease;
         let name = job_name.as_deref();
-        let kind = Kind { user, name, request, queue, within: *within, stopped: *stopped };
+        let kind = Kind {
+            user,
+            name,
+            request,
+            queue,
+            within: *within,
+            stopped: *stopped,
+            has_preempted: !lease.promised.is_empty(),
+        };
         kinds.entry(kind).or_default().leases.push(lease);
     }
     for backlog in status.backlog.iter().filter(|it| it.waiting + it.held > 0) {
         let Backlog { user, job_name, request, queue, .. } = backlog;
-        let kind =
-            Kind { user, name: Some(job_name), request, queue, within: None, stopped: false };
+        let kind = Kind {
+            user,
+            name: Some(job_name),
+            request,
+            queue,
+            within: None,
+            stopped: false,
+            has_preempted: false,
+        };
         kinds.entry(kind).or_default().backlog.push(backlog);
     }
     let mut all = Vec::from_iter(kinds);
@@ -93,13 +109,26 @@ impl Jobs<'_> {
     }
 
     fn subject(&self, kind: &Kind<'_>) -> String {
-        let who = Vec::from_iter([kind.user].into_iter().chain(kind.name)).join(", ");
+        let names = [kind.user].into_iter().chain(kind.name).map(String::from);
+        let who = Vec::from_iter(names.chain(self.common_terms())).join(", ");
         let ids = || some_of(self.backlog.iter().map(|it| it.id.to_string()), SUBMISSIONS_NAMED);
         match (self.leases.first(), self.count()) {
             (Some(first), 1) => format!("lease {} ({who})", first.id),
             (Some(first), count) => format!("lease {} and {} more ({who})", first.id, count - 1),
             (None, 1) => format!("job {} ({who})", ids()),
             (None, count) => format!("{count} jobs ({who}), submitted as {},", ids()),
+        }
+    }
+
+    /// The terms of jobs without a lease are not known here.
+    fn common_terms(&self) -> Vec<String> {
+        let terms = |it: &&Lease| (it.preemptible, it.priority, it.front);
+        let mut all = self.leases.iter().map(terms);
+        match all.next() {
+            Some(first) if self.count() == self.leases.len() && all.all(|it| it == first) => {
+                describe::terms(first.0, first.1, first.2)
+            }
+            _ => Vec::new(),
         }
     }
 

@@ -28,7 +28,7 @@ const NOTE: &str = "this port hides names, notes and reasons, since it is not on
 const SHOWN: &[&str] = &[
     // Devices.
     "id", "device", "devices", "unguarded", "label", "resource", "class", "model", "pci", "parent",
-    "health", "health_source", "remedy", "owner", "steps", "scope", "cpus",
+    "health", "health_source", "remedy", "owner", "steps", "scope", "cpus", "promised",
     // The node, its queues and its plugins.
     "node", "version", "simulation", "isolation", "isolation_reason", "mode", "needs_restart",
     "name", "queue", "placement", "ordering", "plugin", "digest", "exports", "function",
@@ -38,7 +38,7 @@ const SHOWN: &[&str] = &[
     "by",
     // Times.
     "time", "created", "granted", "ends", "since", "health_since", "loaded", "warned", "reclaim",
-    "until", "complete_since", "waiting_since", "estimated_start", "start", "end",
+    "until", "complete_since", "waiting_since", "estimated_start", "start", "end", "period",
 ];
 /// Tables that describe the hardware, whatever their keys.
 const SHOWN_WHOLE: &[&str] = &["advice", "attributes", "labels", "libraries"];

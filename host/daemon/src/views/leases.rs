@@ -127,6 +127,7 @@ pub(super) fn view(
             .flat_map(|_| &place)
             .flat_map(|it| it.holders.to_vec())
             .collect(),
+        promised: lease.nomination.iter().flat_map(|it| in_order(state, &it.devices)).collect(),
         booking: booking(state, lease),
         time_ms: lease.terms.time.map(|time| time.as_millis() as u64),
         ends: lease.until().map(clock::shown),
@@ -185,10 +186,17 @@ fn booking(state: &NodeState, lease: &Lease) -> Option<api::Booking> {
     let Booking { start, end, devices, .. } = lease.booking()?;
     let is_pending = lease.state() == LeaseState::Booked;
     let holders = if is_pending { state.ledger().in_the_way_of_booking(lease) } else { Vec::new() };
-    let mut devices = Vec::from_iter(devices.keys().cloned());
-    devices.sort_by_key(|id| state.ledger().inventory().position(id));
+    let shares = devices.iter().filter(|&(_, &share)| share < WHOLE);
+    let shares = shares.map(|(id, &share)| (id.clone(), Amount(share.into()))).collect();
+    let devices = in_order(state, devices);
     let in_the_way = holders.iter().map(|it| it.id).collect();
-    Some(api::Booking { start: *start, end: *end, devices, in_the_way })
+    Some(api::Booking { start: *start, end: *end, devices, shares, in_the_way })
+}
+
+fn in_order(state: &NodeState, shares: &BTreeMap<DeviceId, u32>) -> Vec<DeviceId> {
+    let mut devices = Vec::from_iter(shares.keys().cloned());
+    devices.sort_by_key(|id| state.ledger().inventory().position(id));
+    devices
 }
 
 /// How far a lease is enforced, and those of its devices that the kernel does not guard.

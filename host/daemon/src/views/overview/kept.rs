@@ -1,4 +1,4 @@
-//! The devices that nobody holds and that still are not free, because a waiter holds them back.
+//! The devices that are kept for a waiter, which has preempted jobs for them or holds them back.
 
 use std::collections::BTreeMap;
 
@@ -34,5 +34,11 @@ pub fn devices(state: &NodeState, queue: &[Placed<'_>]) -> BTreeMap<DeviceId, Le
         state.position_of(&next).held_back_for
     };
     let all = ledger.inventory().devices().iter().enumerate();
-    all.filter_map(|(at, device)| Some((device.id.clone(), kept_for(at, &device.id)?))).collect()
+    let held_back = all.filter_map(|(at, it)| Some((it.id.clone(), kept_for(at, &it.id)?)));
+    let mut kept = BTreeMap::from_iter(held_back);
+    for (waiter, _) in queue {
+        let promised = waiter.nomination.iter().flat_map(|it| it.devices.keys());
+        kept.extend(promised.map(|id| (id.clone(), waiter.id)));
+    }
+    kept
 }

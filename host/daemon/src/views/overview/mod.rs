@@ -13,22 +13,30 @@ use hostler_linux::boot;
 pub use self::search::waiters;
 use crate::daemon::Daemon;
 
-/// Limits each list: the waiters, the submissions, and the leases that have no device.
+/// Limits each list: the waiters, the submissions, the bookings, and the leases that have no device.
 const MAX_LISTED: usize = 100;
 
 type Placed<'a> = (&'a Lease, QueuePosition);
 
 pub fn overview(daemon: &Daemon, name: String) -> api::Overview {
     let (engine, state) = (&daemon.engine, &*daemon.engine.state());
-    let (waiters, granted): (Vec<&Lease>, Vec<&Lease>) =
-        state.ledger().leases().partition(|lease| lease.state() == LeaseState::Waiting);
+    let (mut waiters, mut bookings, mut granted) = (Vec::new(), Vec::new(), Vec::new());
+    for lease in state.ledger().leases() {
+        match lease.state() {
+            LeaseState::Waiting => waiters.push(lease),
+            LeaseState::Booked => bookings.push(lease),
+            _ => granted.push(lease),
+        }
+    }
+    bookings.sort_by_key(|lease| lease.booking().map(|booking| booking.start));
     let queue = by_position(state, &waiters);
     let kept = kept::devices(state, &queue);
     let first = queue.into_iter().take(MAX_LISTED).map(|(lease, place)| (lease, Some(place)));
 
     let holding = granted.iter().filter(|lease| !lease.devices().is_empty());
     let others = granted.iter().filter(|lease| lease.devices().is_empty()).take(MAX_LISTED);
-    let listed = holding.chain(others).map(|lease| (*lease, None)).chain(first);
+    let next = bookings.iter().take(MAX_LISTED);
+    let listed = holding.chain(others).chain(next).map(|lease| (*lease, None)).chain(first);
     let leases =
         Vec::from_iter(listed.map(|(it, place)| super::leases::view(engine, state, it, place)));
     let mut status = super::status::with_leases(daemon, state, leases);
@@ -48,6 +56,7 @@ pub fn overview(daemon: &Daemon, name: String) -> api::Overview {
         waiting: waiters.len(),
         waiting_since,
         granted: granted.len(),
+        booked: bookings.len(),
         backlog,
         kept,
         advice: advice.collect(),
