@@ -49,11 +49,18 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A lease on {{ $labels.instance }} has ended, but a process keeps its devices; see `hostler leases`"
+      # A booking is no waiter, however long ago it was made.
       - alert: HostlerLongWait
         expr: hostler_queue_longest_wait_seconds > 24 * 3600
         labels: { severity: info }
         annotations:
           summary: "A request in queue {{ $labels.queue }} on {{ $labels.instance }} has waited over a day"
+      - alert: HostlerBookingLate
+        expr: hostler_queue_late_bookings > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A booking in queue {{ $labels.queue }} on {{ $labels.instance }} is due, but lacks its devices; see `hostler doctor`"
 
   - name: hostler-nodes
     rules:

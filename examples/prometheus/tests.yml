@@ -145,6 +145,21 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: 'hostler_queue_late_bookings{instance="a", queue="lab"}'
+        values: 0 1x10
+      - series: 'hostler_queue_late_bookings{instance="b", queue="lab"}'
+        values: 0 1 1 0x8
+    alert_rule_test:
+      - { alertname: HostlerBookingLate, eval_time: 5m }
+      - alertname: HostlerBookingLate
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, queue: lab }
+            exp_annotations:
+              summary: "A booking in queue lab on a is due, but lacks its devices; see `hostler doctor`"
+
+  - interval: 1m
+    input_series:
       - series: 'up{instance="a", job="hostler"}'
         values: 1 0x10
       - series: 'up{instance="a", job="other"}'

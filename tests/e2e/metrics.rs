@@ -3,6 +3,8 @@
 mod format;
 mod plugins;
 
+use std::time::{Instant, UNIX_EPOCH};
+
 use crate::nvidia::{TWO_INSTANCES, make_capabilities};
 use crate::rig::*;
 
@@ -183,6 +185,53 @@ fn queues_use_outlasts_its_leases_and_an_idle_one_is_marked() {
         drop(job);
         let after = rig.scrape_when("leases_ended_total", 1.0);
         assert!(after.sum("queue_used_seconds_total").unwrap() >= of_lease("used"));
+    });
+}
+
+#[test]
+fn booking_is_no_waiter_even_when_it_is_late() {
+    on(ANY, |rig| {
+        let holder = rig.move_clock(0).start().run("--device 0");
+        rig.scrape().lacks(&["maintenance_start_timestamp_seconds"]);
+        rig.hostler("reserve --device 0 --at 'in 1h' --for 4h").succeeded();
+        rig.hostler("maintenance schedule --at 'in 9h'").succeeded();
+        let start = rig.status().scheduled_maintenance.unwrap().start;
+        rig.scrape().lacks(&["maintenance_end_timestamp_seconds"]).has(&[
+            ("leases state=booked", 1.0),
+            ("queue_late_bookings", 0.0),
+            ("maintenance", 0.0),
+            (
+                "maintenance_start_timestamp_seconds",
+                start.duration_since(UNIX_EPOCH).unwrap().as_secs_f64(),
+            ),
+        ]);
+
+        rig.move_clock(2 * 3600).scrape_when("queue_late_bookings", 1.0).has(&[
+            ("leases state=waiting", 0.0),
+            ("queue_longest_wait_seconds", 0.0),
+            ("queue_wanted_devices", 0.0),
+        ]);
+        drop(holder);
+        rig.scrape_when("leases state=booked", 0.0).has(&[
+            ("leases state=active", 1.0),
+            ("queue_late_bookings", 0.0),
+            ("lease_wait_seconds_count", 1.0),
+        ]);
+    });
+}
+
+#[test]
+fn preemption_is_counted_with_the_device_seconds_that_it_ended() {
+    on(ANY, |rig| {
+        rig.configure("preemption.min-run-time = '1s'\nqueues.urgent.priority = 10").start();
+        rig.hostler("run --gpus 8 --preemptible -- true").succeeded();
+        rig.scrape_when("leases_ended_total", 1.0).has(&[("queue_preempted_seconds_total", 0.0)]);
+        let began = Instant::now();
+        let _victim = rig.run("--gpus 8 --preemptible");
+        let _urgent = rig.run("--gpus 1 --queue urgent");
+        let scrape = rig.scrape_when("leases_ended_total queue=default outcome=preempted", 1.0);
+        let ended = scrape.sum("queue_preempted_seconds_total queue=default").unwrap();
+        assert!((8.0..8.0 * began.elapsed().as_secs_f64()).contains(&ended), "{ended}");
     });
 }
 

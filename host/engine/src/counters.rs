@@ -32,6 +32,8 @@ pub struct QueueCounters {
     pub ended: BTreeMap<&'static str, u64>,
     /// By resource.
     pub uses: BTreeMap<String, Tally>,
+    /// By resource: the device-seconds that preempted leases had held, from their grant to their end.
+    pub preempted: BTreeMap<String, f64>,
 }
 
 impl Default for Counters {
@@ -47,7 +49,12 @@ impl Default for Counters {
 
 impl Default for QueueCounters {
     fn default() -> Self {
-        Self { waits: Histogram::new(WAITS), ended: BTreeMap::new(), uses: BTreeMap::new() }
+        Self {
+            waits: Histogram::new(WAITS),
+            ended: BTreeMap::new(),
+            uses: BTreeMap::new(),
+            preempted: BTreeMap::new(),
+        }
     }
 }
 
@@ -79,8 +86,14 @@ impl Counters {
     }
 
     pub(crate) fn ended(&mut self, ledger: &Ledger, lease: &Lease) {
-        if let Some(queue) = self.of(ledger, lease) {
-            *queue.ended.entry(lease.outcome.unwrap_or(Outcome::Exited).word()).or_default() += 1;
+        let Some(queue) = self.of(ledger, lease) else { return };
+        *queue.ended.entry(lease.outcome.unwrap_or(Outcome::Exited).word()).or_default() += 1;
+        if let (Some(Outcome::Preempted), Some(grant)) = (lease.outcome, &lease.grant) {
+            let ran = seconds(grant.time, clock::now());
+            for held in &grant.devices {
+                let sum = queue.preempted.entry(held.resource.clone()).or_default();
+                *sum += ran * Amount(held.share.into()).devices();
+            }
         }
     }
 

@@ -61,6 +61,7 @@ fn manual_lists_exactly_the_metrics_of_a_busy_node_and_promtool_finds_no_fault()
         rig.lease_when(&job, |lease| lease.usage[0].measured_seconds > 0.0);
         Job::spawn(rig.shell(Some(BOB), "sh")).opens(&rig.nodes());
         rig.hostler("sim fault 7 ecc").succeeded();
+        rig.hostler("maintenance schedule --at 'in 9h' --for 1h").succeeded();
         rig.scrape_when("device_health health=unhealthy", 1.0);
 
         let scrape = rig.scrape_when(&format!("fence_recent_denials user={BOB} mode=enforce"), 8.0);

@@ -17,6 +17,16 @@ const NODE: Metric<3> = gauge(
 );
 const LABEL: Metric<2> = gauge("hostler_node_label", ["label", "value"], "A label of the node.");
 const MAINTENANCE: Metric<0> = gauge("hostler_maintenance", [], "1 during maintenance.");
+const WINDOW_START: Metric<0> = gauge(
+    "hostler_maintenance_start_timestamp_seconds",
+    [],
+    "When the scheduled maintenance begins or began.",
+);
+const WINDOW_END: Metric<0> = gauge(
+    "hostler_maintenance_end_timestamp_seconds",
+    [],
+    "When the scheduled maintenance ends, unless it lasts until an admin ends it.",
+);
 const STORE: Metric<0> =
     gauge("hostler_store_failing", [], "1 if the latest write to the store failed.");
 const LOADED: Metric<0> = gauge(
@@ -48,6 +58,10 @@ pub fn show(samples: &mut SampleSet, daemon: &Daemon, state: &NodeState) {
         samples.mark(&LABEL, [label, value]);
     }
     samples.flag(&MAINTENANCE, [], state.ledger().maintenance().is_some());
+    if let Some(window) = state.ledger().maintenance_window() {
+        samples.time(&WINDOW_START, [], window.start);
+        window.end.into_iter().for_each(|end| samples.time(&WINDOW_END, [], end));
+    }
     samples.flag(&STORE, [], state.journal.store_error().is_some());
 
     let config = daemon.config().status.clone();

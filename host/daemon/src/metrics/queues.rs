@@ -26,6 +26,11 @@ const LONGEST_WAIT: Metric<1> = gauge(
     ["queue"],
     "How long a queue's oldest waiter has waited, or 0 if it has none.",
 );
+const LATE: Metric<1> = gauge(
+    "hostler_queue_late_bookings",
+    ["queue"],
+    "Bookings whose start has passed, and that do not have their devices yet.",
+);
 const GUARANTEED: Metric<2> =
     gauge("hostler_queue_guaranteed_devices", LIMIT, "What a queue is guaranteed.");
 const MAXIMUM: Metric<2> =
@@ -48,6 +53,7 @@ struct Sums<'a> {
     /// Counts the waiters for each distinct request, so that equal requests are evaluated once.
     requests: BTreeMap<Amounts<'a>, u64>,
     longest_wait: Duration,
+    late_bookings: usize,
 }
 
 pub fn show(samples: &mut SampleSet, state: &NodeState, backlog: &[Backlog]) {
@@ -63,6 +69,8 @@ pub fn show(samples: &mut SampleSet, state: &NodeState, backlog: &[Backlog]) {
             *sums.requests.entry(amounts).or_default() += 1;
             sums.longest_wait = sums.longest_wait.max(waited(now, lease.created));
         }
+        let is_due = lease.booking().is_some_and(|it| it.start <= clock::shown(now));
+        sums.late_bookings += usize::from(is_due && lease.state() == LeaseState::Booked);
     }
     for Backlog { queue, request, waiting, created, .. } in
         backlog.iter().filter(|it| it.waiting > 0)
@@ -112,6 +120,7 @@ fn show_waiters(
     inventory: &Inventory,
 ) {
     samples.set(&LONGEST_WAIT, [&queue.name], sums.longest_wait.as_secs_f64());
+    samples.set(&LATE, [&queue.name], sums.late_bookings as f64);
 
     let mut wanted = BTreeMap::from_iter(examples.values().map(|it| (&*it.class, Amount(0))));
     for (&amounts, waiters) in &sums.requests {

@@ -89,6 +89,13 @@ fn busy_nodes(checks: &mut Checks, cluster: &Cluster) -> Result<()> {
     checks.check("what they hold is allocated", || {
         cluster.reaches(&[(ALLOCATED, 3.0), (AVAILABLE, 17.0)])
     });
+    cluster.hostler(H100, "reserve --device 0 --at 'in 2d' --for 1h")?;
+    checks.check("a booking is counted, and is neither a waiter nor allocated", || {
+        let waited =
+            format!(r#"hostler_queue_longest_wait_seconds{{instance="{}"}}"#, H100.address);
+        let booked = r#"sum(hostler_leases{state="booked"})"#;
+        cluster.reaches(&[(booked, 1.0), (&waited, 0.0), (ALLOCATED, 3.0)])
+    });
     cluster.hostler(V100, &format!("sim use 0 --pid {first} --utilisation 100%"))?;
     cluster
         .hostler(MIXED, &format!("sim use nvidia.com/gpu:0 --pid {second} --utilisation 50%"))?;
