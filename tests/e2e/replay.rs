@@ -1,6 +1,7 @@
 //! `hostler plugin replay`, on traces whose answers can be worked out on paper.
 
 mod formats;
+mod preemption;
 
 use serde_json::{Value, json};
 

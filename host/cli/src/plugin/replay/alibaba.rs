@@ -19,9 +19,10 @@ const STARTED: &str = "scheduled_time";
 const ENDED: &str = "deletion_time";
 const LIMIT: &str = "time_limit";
 const QUEUE: &str = "queue";
+const CLASS: &str = "qos";
 const MODEL: &str = "gpu_spec";
 /// The users' names come from the first of these columns that the trace has.
-const USERS: [&str; 2] = ["user", "qos"];
+const USERS: [&str; 2] = ["user", CLASS];
 
 pub const REQUIRED: [&str; 5] = [GPUS, SHARE, CREATED, STARTED, ENDED];
 const MAX_GPUS: u32 = 1_000_000;
@@ -78,6 +79,9 @@ impl Fields<'_> {
         Ok(Ok(Task {
             user: user.unwrap_or_else(|| NO_USER.into()),
             queue: self.name(QUEUE)?.map(TaskQueue::Required),
+            class: self.text(CLASS).map(String::from),
+            preemptible: false,
+            priority: 0,
             request: Request {
                 part: (share < WHOLE).then_some(Portion::Share(Amount(share.into()))),
                 ..whole_gpus(gpus)

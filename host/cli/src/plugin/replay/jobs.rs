@@ -62,6 +62,9 @@ fn task(job: Job) -> Result<Task, &'static str> {
     ];
     Ok(Task {
         user: job.user,
+        class: Some(job.queue.clone()),
+        preemptible: job.preemptible,
+        priority: job.priority,
         // Most jobs are in the default queue only because no other queue had their user.
         queue: (job.queue != Queues::DEFAULT).then_some(TaskQueue::IfConfigured(job.queue)),
         request: Request { devices, part, select, ..whole_gpus(gpus) },

@@ -1,6 +1,7 @@
 //! `hostler plugin replay`: runs a trace through the ledger with each pair of policies.
 
 mod alibaba;
+mod classes;
 mod file;
 mod fixed_width;
 mod jobs;
@@ -22,7 +23,8 @@ use std::{panic, thread};
 
 use anyhow::{Context, ensure};
 use clap::{ArgGroup, Args};
-use hostler_core::{Amount, Inventory, printable};
+use classes::ClassFlags;
+use hostler_core::{Amount, Inventory, PreemptionRules, printable, span};
 use hostler_daemon::Workbench;
 use hostler_sandbox::{Interface, Plugin};
 use metrics::Metrics;
@@ -66,6 +68,8 @@ pub struct Flags {
     #[command(flatten)]
     shape: WorkloadFlags,
     #[command(flatten)]
+    classes: ClassFlags,
+    #[command(flatten)]
     node: workbench::Flags,
     #[command(flatten)]
     format: Format,
@@ -81,6 +85,7 @@ pub fn run(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     let context = || format!("cannot replay {source}");
     let mut trace = trace.with_context(context)?;
     ensure!(trace.rows > 0, "{}: it lists no jobs", context());
+    flags.classes.check(&trace.tasks).with_context(context)?;
     let bench = flags.node.open()?;
     let loader = Loader { bench: &bench, flags: &flags.node };
     let (orderings, placements) = (
@@ -91,14 +96,27 @@ pub fn run(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     in_parallel(orderings.chain(placements), |(name, kind)| loader.load(name, kind).map(drop))?;
 
     let inventory = inventory(&bench).with_context(context)?;
-    let workload =
-        Workload::new(inventory, bench.queues(), &trace.tasks, &flags.shape, &mut trace.skipped);
+    let workload = Workload::new(
+        inventory,
+        bench.queues(),
+        &trace.tasks,
+        &flags.shape,
+        &flags.classes,
+        &mut trace.skipped,
+    );
     if workload.jobs.is_empty() {
         let mut reasons = report::reasons(&trace.skipped);
         reasons.extend(trace.help.map(|help| format!("help: {help}")));
         let reasons = String::from_iter(reasons.iter().map(|it| format!("\n  {}", printable(it))));
         anyhow::bail!("{}: it has no task that can run{reasons}", context());
     }
+
+    ensure!(
+        !workload.checkpoints || workload.jobs.iter().any(|job| job.preemptible),
+        "{}: none of its tasks is preemptible, so --checkpoint would change nothing\n  help: name \
+         a class with --preemptible",
+        context()
+    );
 
     let rings = Rings::of(&workload.inventory);
     let pairs = flags.ordering.iter().flat_map(|a| flags.placement.iter().map(move |b| (a, b)));
@@ -154,6 +172,8 @@ fn notes(trace: &Trace, workload: &Workload, shape: &WorkloadFlags) -> Vec<Strin
     };
     count("tasks that book a share of a GPU", |job| job.lease.request.part.is_some());
     count("tasks that their time limit ends", |job| job.exceeds_limit);
+    count("tasks that are preemptible", |job| job.preemptible);
+    notes.extend(preemption_notes(workload));
     let mut caveats = BTreeMap::<&str, usize>::new();
     for caveat in workload.jobs.iter().flat_map(|job| &job.caveats) {
         *caveats.entry(caveat).or_default() += 1;
@@ -169,6 +189,23 @@ fn notes(trace: &Trace, workload: &Workload, shape: &WorkloadFlags) -> Vec<Strin
         notes.push(format!("rings are not measured on more than {} GPUs", rings::MAX_GPUS));
     }
     notes.extend(trace.help.iter().map(|help| format!("to skip fewer rows, {help}")));
+    notes
+}
+
+fn preemption_notes(workload: &Workload) -> Vec<String> {
+    let priority = |job: &Job| workload.queues.get(&job.lease.terms.queue).priority;
+    let preemptible = workload.jobs.iter().filter(|job| job.preemptible);
+    let Some(lowest) = preemptible.map(priority).min() else { return Vec::new() };
+    let PreemptionRules { min_run_time, grace, .. } = workload.queues.preemption;
+    let mut notes = vec![format!(
+        "a preempted task has run for at least {}, keeps its GPUs for {} more, and later {}",
+        span(min_run_time),
+        span(grace),
+        if workload.checkpoints { "resumes" } else { "starts over" }
+    )];
+    if workload.jobs.iter().all(|job| priority(job) <= lowest) {
+        notes.push("no task's queue outranks that of a preemptible task; see --priority".into());
+    }
     notes
 }
 

@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::metrics::{Metrics, Waits};
+use super::metrics::{ClassMetrics, Metrics, PreemptionMetrics, Waits};
 use super::trace::Skipped;
 use crate::output::{self, or_dash};
 
-/// The text lists this many users and reasons. The JSON lists all of them.
+/// The text lists this many users, classes and reasons. The JSON lists all of them.
 const MAX_LISTED: usize = 12;
 
 #[derive(Serialize)]
@@ -53,6 +53,17 @@ const FIGURES: &[&[Figure]] = &[
     ],
 ];
 
+type PreemptionFigure = (&'static str, fn(&PreemptionMetrics) -> String);
+
+const PREEMPTION_FIGURES: &[PreemptionFigure] = &[
+    ("preemptions", |it| it.preemptions.to_string()),
+    ("  jobs preempted", |it| it.preempted_jobs.to_string()),
+    ("  most of one job", |it| it.most_of_one_job.to_string()),
+    ("GPU-hours lost", |it| format!("{:.1}", it.lost_gpu_hours)),
+    ("useful utilisation", |it| percent(it.useful_utilisation)),
+    ("  while jobs wait", |it| percent(it.useful_utilisation_while_waiting)),
+];
+
 impl Report {
     pub fn text(&self) -> anyhow::Result<String> {
         let node = self.simulation.as_ref();
@@ -75,12 +86,31 @@ impl Report {
             group.iter().for_each(|(label, figure)| row(label, figure));
             row("", &gap);
         }
+        if let Some(first) = self.runs.first().filter(|run| run.preemption.is_some()) {
+            for (label, figure) in PREEMPTION_FIGURES {
+                row(label, &|run| or_dash(run.preemption.as_ref().map(figure)));
+            }
+            row("", &gap);
+            row("MEAN WAIT (DELAY) BY CLASS", &gap);
+            let mut classes = Vec::from_iter(&first.classes);
+            classes.sort_by(|(_, a), (_, b)| b.gpu_hours.total_cmp(&a.gpu_hours));
+            for &(name, class) in classes.iter().take(MAX_LISTED) {
+                let cell = |it: &ClassMetrics| {
+                    format!("{} ({})", time(it.waits.mean_seconds), time(it.mean_delay_seconds))
+                };
+                let label = label(name, &class.waits, class.gpu_hours);
+                row(&label, &|run| or_dash(run.classes.get(name).map(cell)));
+            }
+            if classes.len() > MAX_LISTED {
+                row(&format!("{} more in --json", classes.len() - MAX_LISTED), &gap);
+            }
+            row("", &gap);
+        }
         row("MEAN WAIT (SLOWDOWN)", &gap);
         let mut users = Vec::from_iter(self.runs.iter().take(1).flat_map(|run| &run.users));
         users.sort_by(|(_, a), (_, b)| b.gpu_hours.total_cmp(&a.gpu_hours));
         for &(name, user) in users.iter().take(MAX_LISTED) {
-            let label =
-                format!("{name}: {} jobs, {:.1} GPU-hours", user.waits.jobs, user.gpu_hours);
+            let label = label(name, &user.waits, user.gpu_hours);
             let cell =
                 |it: &Waits| format!("{} ({})", time(it.mean_seconds), decimal(it.slowdown, 1));
             row(&label, &|run| or_dash(run.users.get(name).map(|user| cell(&user.waits))));
@@ -99,6 +129,10 @@ pub fn reasons(skipped: &Skipped) -> Vec<String> {
     let rest: usize = all.iter().skip(MAX_LISTED).map(|(_, count)| **count).sum();
     let listed = all.iter().take(MAX_LISTED).map(|(why, count)| format!("skipped {count}: {why}"));
     listed.chain((rest > 0).then(|| format!("skipped {rest} for other reasons"))).collect()
+}
+
+fn label(name: &str, waits: &Waits, gpu_hours: f64) -> String {
+    format!("{name}: {} jobs, {gpu_hours:.1} GPU-hours", waits.jobs)
 }
 
 fn percent(part: Option<f64>) -> String {

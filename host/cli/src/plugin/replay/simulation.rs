@@ -1,7 +1,7 @@
 //! Drives the daemon's own state machine, on a clock that jumps from one event to the next.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::ensure;
@@ -18,7 +18,7 @@ use super::workload::{Workload, gpus};
 #[derive(Default)]
 pub struct History {
     /// One entry for each job, in the workload's order.
-    pub starts: Vec<Start>,
+    pub jobs: Vec<JobHistory>,
     pub overall: GpuTime,
     /// Counts only the times when at least one job waited.
     pub contended: GpuTime,
@@ -27,11 +27,18 @@ pub struct History {
 }
 
 #[derive(Clone, Default)]
-pub struct Start {
+pub struct JobHistory {
+    /// Before its first start, and after each preemption.
     pub waited: Duration,
+    /// Those of its last attempt.
     pub devices: Vec<usize>,
-    /// In GPU-seconds.
+    /// The GPU-seconds of its work, without what it lost.
     pub booked: f64,
+    pub preemptions: usize,
+    /// How long it held devices for work that it lost, or for its grace time.
+    pub lost: Duration,
+    /// The work that its preempted attempts have saved.
+    saved: Duration,
 }
 
 /// In GPU-seconds.
@@ -41,6 +48,8 @@ pub struct GpuTime {
     /// Counts each GPU that had at least one lease as a whole.
     pub touched: f64,
     pub booked: f64,
+    /// The part of `booked` that preempted jobs lost.
+    pub lost: f64,
 }
 
 struct Plugins<'a>(RefCell<&'a mut PolicyPair>);
@@ -55,12 +64,41 @@ impl Policies for Plugins<'_> {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+struct Clock {
+    now: Duration,
+    /// For how long so far at least one job has waited.
+    contended: Duration,
+}
+
+/// What is about to happen to a lease that has devices.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Due {
+    /// Its job finishes, or its grace time is over.
+    End,
+    /// It has had its minimum run time, so a waiter may now preempt it.
+    MinRunTime,
+}
+
+/// A lease that has devices.
+struct Attempt {
+    /// Since when it has done work that a preemption would lose.
+    unsaved_since: Clock,
+    ends: Duration,
+    min_run_time_ends: Duration,
+}
+
 /// Stands in for the store and the kernel. It starts each job at its grant.
 struct Run<'a> {
     workload: &'a Workload,
     gpus: Vec<usize>,
-    now: Duration,
-    ends: BTreeSet<(Duration, LeaseId)>,
+    clock: Clock,
+    /// For each lease's id, the position of its job in the workload.
+    job_of: Vec<usize>,
+    attempts: BTreeMap<LeaseId, Attempt>,
+    agenda: BTreeSet<(Duration, Due, LeaseId)>,
+    /// The leases of preempted jobs that have given up their devices and are not yet queued again.
+    preempted: Vec<Lease>,
     history: History,
 }
 
@@ -68,41 +106,49 @@ pub fn replay(workload: &Workload, policies: &mut PolicyPair) -> anyhow::Result<
     let policies = &Plugins(RefCell::new(policies));
     let mut state = State::new(workload.ledger(), LeaseId(0), Duration::MAX);
     let history =
-        History { starts: vec![Start::default(); workload.jobs.len()], ..Default::default() };
+        History { jobs: vec![JobHistory::default(); workload.jobs.len()], ..Default::default() };
     let mut run = Run {
         workload,
         gpus: gpus(&workload.inventory),
-        now: Duration::ZERO,
-        ends: BTreeSet::new(),
+        clock: Clock::default(),
+        job_of: Vec::new(),
+        attempts: BTreeMap::new(),
+        agenda: BTreeSet::new(),
+        preempted: Vec::new(),
         history,
     };
-    let mut arrivals = workload.jobs.iter().peekable();
+    let mut arrivals = workload.jobs.iter().enumerate().peekable();
     loop {
-        let next_end = run.ends.first().map(|&(end, _)| end);
-        let arrival = arrivals.next_if(|job| next_end.is_none_or(|end| job.arrives < end));
-        let Some(time) = arrival.map(|job| job.arrives).or(next_end) else { break };
+        let next_due = run.agenda.first().map(|&(time, ..)| time);
+        let arrival = arrivals.next_if(|(_, job)| next_due.is_none_or(|due| job.arrives < due));
+        let Some(time) = arrival.map(|(_, job)| job.arrives).or(next_due) else { break };
         run.advance(&state.ledger, time);
-        let inputs = match arrival {
-            Some(job) => vec![Input::Submit { lease: job.lease.clone(), wait: true }],
-            // Jobs that end at the same moment free their devices together.
-            None => (run.ends.extract_if(..=(time, LeaseId(u64::MAX)), |_| true))
-                .map(|(_, id)| Input::End(id, Outcome::Exited, None))
-                .collect(),
+        let mut inputs = match arrival {
+            Some((at, job)) => vec![run.submission(at, job.lease.clone())],
+            None => run.take_due(),
         };
-        let now = Now { uptime: Uptime(time), time: UNIX_EPOCH + time };
-        let cx = &mut Context { now, policies, executor: &mut run };
-        inputs.into_iter().try_for_each(|input| state.handle(input, cx)).map_err(Refusal::from)?;
-        state.settle(cx);
+        while !inputs.is_empty() {
+            let now = Now { uptime: Uptime(time), time: UNIX_EPOCH + time };
+            let cx = &mut Context { now, policies, executor: &mut run };
+            let handled = inputs.into_iter().try_for_each(|input| state.handle(input, cx));
+            handled.map_err(Refusal::from)?;
+            state.settle(cx);
+            inputs = Vec::from_iter(run.requeue_one());
+        }
     }
     let left = state.ledger.leases().count();
     ensure!(left == 0, "{left} jobs still wait on the idle node, which is a bug in Hostler");
-    Ok(History { end: run.now, ..run.history })
+    Ok(History { end: run.clock.now, ..run.history })
 }
 
 impl Run<'_> {
     fn advance(&mut self, ledger: &Ledger, to: Duration) {
-        let seconds = (to - self.now).as_secs_f64();
+        let passed = to - self.clock.now;
+        let seconds = passed.as_secs_f64();
         let contended = ledger.has_waiters().then_some(&mut self.history.contended);
+        if contended.is_some() {
+            self.clock.contended += passed;
+        }
         for time in contended.into_iter().chain([&mut self.history.overall]) {
             for booked in self.gpus.iter().map(|&at| ledger.booked(at)) {
                 time.capacity += seconds;
@@ -110,8 +156,92 @@ impl Run<'_> {
                 time.booked += seconds * f64::from(booked) / f64::from(WHOLE);
             }
         }
-        self.now = to;
+        self.clock.now = to;
     }
+
+    /// Gives a lease the next id, because the ledger takes ids to rise with time.
+    fn submission(&mut self, job: usize, lease: Lease) -> Input {
+        let id = LeaseId(self.job_of.len() as u64);
+        self.job_of.push(job);
+        Input::Submit { lease: Lease { id, ..lease }, wait: true }
+    }
+
+    /// Jobs that end at the same moment free their devices together.
+    fn take_due(&mut self) -> Vec<Input> {
+        let last = (self.clock.now, Due::MinRunTime, LeaseId(u64::MAX));
+        let mut inputs = Vec::new();
+        for (_, due, id) in self.agenda.extract_if(..=last, |_| true) {
+            match due {
+                Due::End => {
+                    inputs.extend([Input::End(id, Outcome::Exited, None), Input::Discard(id)]);
+                }
+                Due::MinRunTime => inputs.push(Input::Reconsider),
+            }
+        }
+        inputs
+    }
+
+    /// A preempted job asks for a new lease in its old place, as a submitted job does.
+    fn requeue_one(&mut self) -> Option<Input> {
+        let last = self.preempted.pop()?;
+        let at = self.job_of[last.id.0 as usize];
+        let mut lease = self.workload.jobs[at].lease.clone();
+        (lease.terms.job, lease.terms.place) = (Some(last.seniority()), last.terms.place);
+        lease.created = UNIX_EPOCH + self.clock.now;
+        Some(self.submission(at, lease))
+    }
+
+    fn start_attempt(&mut self, ledger: &Ledger, lease: &Lease) {
+        let (at, now) = (self.job_of[lease.id.0 as usize], self.clock.now);
+        let (job, history) = (&self.workload.jobs[at], &mut self.history.jobs[at]);
+        // Since it arrived, it has either waited or held devices.
+        history.waited = now - job.arrives - history.saved - history.lost;
+        history.booked = gpu_seconds(lease, job.runs);
+        let held = lease.devices().iter();
+        history.devices = held.filter_map(|it| ledger.inventory().position(&it.id)).collect();
+        let attempt = Attempt {
+            unsaved_since: self.clock,
+            ends: now + job.runs - history.saved,
+            min_run_time_ends: now + ledger.queues().preemption.min_run_time,
+        };
+        self.agenda.insert((attempt.ends, Due::End, lease.id));
+        if lease.terms.preemptible {
+            self.agenda.insert((attempt.min_run_time_ends, Due::MinRunTime, lease.id));
+        }
+        self.attempts.insert(lease.id, attempt);
+    }
+
+    /// The job stops working, and keeps its devices for all of its grace time.
+    fn start_grace(&mut self, lease: &Lease) {
+        let Some(attempt) = self.attempts.get_mut(&lease.id) else { return };
+        let history = &mut self.history.jobs[self.job_of[lease.id.0 as usize]];
+        history.preemptions += 1;
+        if self.workload.checkpoints {
+            history.saved += self.clock.now - attempt.unsaved_since.now;
+            attempt.unsaved_since = self.clock;
+        }
+        self.agenda.remove(&(attempt.ends, Due::End, lease.id));
+        let over = lease.grant.as_ref().and_then(|grant| grant.ends);
+        attempt.ends = over.map_or(self.clock.now, |over| over.0);
+        self.agenda.insert((attempt.ends, Due::End, lease.id));
+    }
+
+    fn end_attempt(&mut self, lease: &Lease) {
+        let Some(attempt) = self.attempts.remove(&lease.id) else { return };
+        self.agenda.remove(&(attempt.min_run_time_ends, Due::MinRunTime, lease.id));
+        if lease.outcome == Some(Outcome::Preempted) {
+            let (clock, since) = (self.clock, attempt.unsaved_since);
+            self.history.jobs[self.job_of[lease.id.0 as usize]].lost += clock.now - since.now;
+            self.history.overall.lost += gpu_seconds(lease, clock.now - since.now);
+            self.history.contended.lost += gpu_seconds(lease, clock.contended - since.contended);
+            self.preempted.push(lease.clone());
+        }
+    }
+}
+
+fn gpu_seconds(lease: &Lease, time: Duration) -> f64 {
+    let shares: u32 = lease.devices().iter().map(|it| it.share).sum();
+    time.as_secs_f64() * f64::from(shares) / f64::from(WHOLE)
 }
 
 impl Executor for Run<'_> {
@@ -119,16 +249,14 @@ impl Executor for Run<'_> {
         &mut self,
         ledger: &mut Ledger,
         Transition { lease, .. }: &Transition,
-        _: Option<LeaseState>,
+        before: Option<LeaseState>,
     ) {
-        if lease.grant.is_some() && lease.outcome.is_none() {
-            let (at, held) = (lease.id.0 as usize, lease.devices().iter());
-            let job = &self.workload.jobs[at];
-            self.ends.insert((self.now + job.runs, lease.id));
-            let shares: u32 = held.clone().map(|it| it.share).sum();
-            let booked = job.runs.as_secs_f64() * f64::from(shares) / f64::from(WHOLE);
-            let devices = held.filter_map(|it| ledger.inventory().position(&it.id)).collect();
-            self.history.starts[at] = Start { waited: self.now - job.arrives, devices, booked };
+        match ledger.state(lease.id) {
+            None => self.end_attempt(lease),
+            after if after == before => {}
+            Some(LeaseState::Preparing | LeaseState::Active) => self.start_attempt(ledger, lease),
+            Some(_) if lease.outcome == Some(Outcome::Preempted) => self.start_grace(lease),
+            Some(_) => {}
         }
     }
 

@@ -10,6 +10,8 @@ pub const GPU: &str = "gpu";
 pub const MAX_SECONDS: f64 = 1e10;
 /// The user of a task that names none.
 pub const NO_USER: &str = "-";
+/// The report's name for the tasks that have no class.
+pub const NO_CLASS: &str = "-";
 
 pub const NO_GPU: &str = "it asks for no GPU";
 pub const NEVER_RAN: &str = "it never ran, so its length is unknown";
@@ -19,6 +21,11 @@ pub const NO_END: &str = "it has no end, so its length is unknown";
 pub struct Task {
     pub user: String,
     pub queue: Option<TaskQueue>,
+    /// The name by which `--preemptible` and `--priority` select it.
+    pub class: Option<String>,
+    pub preemptible: bool,
+    /// Its order among its user's waiting tasks.
+    pub priority: i32,
     /// Its only resource is [`GPU`]. The devices that it names may be another node's.
     pub request: Request,
     pub arrives: Duration,

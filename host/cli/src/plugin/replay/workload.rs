@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use clap::Args;
-use hostler_core::{Inventory, Lease, LeaseId, Ledger, Queues, Request, Terms, User, span};
+use hostler_core::{
+    Inventory, Lease, LeaseId, LeaseKind, Ledger, Queues, Request, Terms, User, span,
+};
 
+use super::classes::ClassFlags;
 use super::trace::{GPU, NO_GPU, Skipped, Task, TaskQueue, whole_gpus};
 
 /// The flags that scale a cluster's trace down to one node.
@@ -30,8 +33,10 @@ fn factor(text: &str) -> Result<f64, &'static str> {
 }
 
 pub struct Job {
-    /// Its id is the job's position in the workload.
+    /// Each run gives it an id.
     pub lease: Lease,
+    pub class: Option<String>,
+    pub preemptible: bool,
     /// The time since the first job arrived.
     pub arrives: Duration,
     pub runs: Duration,
@@ -41,7 +46,11 @@ pub struct Job {
 
 pub struct Workload {
     pub inventory: Arc<Inventory>,
-    queues: Queues,
+    pub queues: Queues,
+    /// Whether a preempted job keeps its work.
+    pub checkpoints: bool,
+    /// Whether the report has the figures of preemption and of each class.
+    pub compares_classes: bool,
     /// Sorted by arrival.
     pub jobs: Vec<Job>,
 }
@@ -53,9 +62,16 @@ impl Workload {
         queues: Queues,
         tasks: &[Task],
         shape: &WorkloadFlags,
+        classes: &ClassFlags,
         skipped: &mut Skipped,
     ) -> Self {
-        let mut workload = Self { inventory: Arc::new(inventory), queues, jobs: Vec::new() };
+        let mut workload = Self {
+            inventory: Arc::new(inventory),
+            queues: classes.queues(queues),
+            checkpoints: classes.checkpoint,
+            compares_classes: classes.has_priorities(),
+            jobs: Vec::new(),
+        };
         let (ledger, mut uids, mut first) = (workload.ledger(), BTreeMap::new(), None);
         let mut tasks = Vec::from_iter(tasks);
         tasks.sort_by_key(|task| task.arrives);
@@ -64,19 +80,25 @@ impl Workload {
             let unused = u32::MAX - uids.len() as u32;
             let user =
                 User { uid: *uids.entry(&task.user).or_insert(unused), name: task.user.clone() };
-            let (request, terms) = match admit(&ledger, task, &user, shape) {
+            let mut lease = match admit(&ledger, task, user, shape, classes) {
                 Ok(admitted) => admitted,
                 Err(why) => {
                     *skipped.entry(why).or_default() += 1;
                     continue;
                 }
             };
-            let id = LeaseId(workload.jobs.len() as u64);
             let arrives =
                 (task.arrives - *first.get_or_insert(task.arrives)).mul_f64(shape.stretch);
-            let runs = terms.time.map_or(task.runs, |limit| limit.min(task.runs));
+            lease.created = UNIX_EPOCH + arrives;
+            let runs = lease.terms.time.map_or(task.runs, |limit| limit.min(task.runs));
+            let preemptible = ledger.queues().is_preemptible(&lease);
+            // Only a lease that has a process keeps its devices during its grace time.
+            lease.kind = LeaseKind::Job { attached: preemptible, container: false };
+            workload.compares_classes |= preemptible;
             workload.jobs.push(Job {
-                lease: Lease::new(id, user, request, terms, UNIX_EPOCH + arrives),
+                lease,
+                class: task.class.clone(),
+                preemptible,
                 arrives,
                 runs,
                 exceeds_limit: runs < task.runs,
@@ -104,29 +126,34 @@ pub fn gpus(inventory: &Inventory) -> Vec<usize> {
 fn admit(
     ledger: &Ledger,
     task: &Task,
-    user: &User,
+    user: User,
     shape: &WorkloadFlags,
-) -> Result<(Request, Terms), String> {
+    classes: &ClassFlags,
+) -> Result<Lease, String> {
     if let Some(longest) = shape.longest.filter(|&longest| task.runs > longest) {
         return Err(format!("it ran for longer than {} (--longest)", span(longest)));
     }
     let request = request(ledger.inventory(), task, shape).ok_or(NO_GPU)?;
     let is_configured = |name: &str| ledger.queues().iter().any(|queue| &*queue.name == name);
-    let asked = match &task.queue {
+    let named = match &task.queue {
         Some(TaskQueue::Required(name)) => Some(name.as_str()),
         Some(TaskQueue::IfConfigured(name)) if is_configured(name) => Some(name.as_str()),
         _ => None,
     };
+    let asked = classes.queue_of(task).or(named);
     // A trace has no groups, so a task that names a queue counts as a member of it.
-    let queue = ledger.queues().choose(asked, user, &[], asked.is_some());
+    let queue = ledger.queues().choose(asked, &user, &[], asked.is_some());
     let queue = queue.map_err(|why| why.to_string())?;
     let terms = Terms {
         queue: queue.name.to_string(),
         time: queue.time_limit(task.limit)?,
+        priority: task.priority,
+        preemptible: classes.is_preemptible(task),
         ..Default::default()
     };
-    ledger.admit(&request, None, Some(&queue.name)).map_err(|why| why.to_string())?;
-    Ok((request, terms))
+    let lease = Lease::new(LeaseId(0), user, request, terms, UNIX_EPOCH);
+    ledger.admit_lease(&lease).map_err(|why| why.to_string())?;
+    Ok(lease)
 }
 
 /// A task keeps the GPUs that it named if this node has them. A device that this node does not have

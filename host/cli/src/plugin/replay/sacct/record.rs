@@ -20,6 +20,8 @@ pub const USERS: [(&str, &str); 3] = [("User", "user"), ("UID", "uid"), ("Accoun
 pub const START: &str = "Start";
 pub const END: &str = "End";
 pub const STATE: &str = "State";
+const PARTITION: &str = "Partition";
+const QOS: &str = "QOS";
 const LIMIT: &str = "Timelimit";
 /// The second is the first at its default width.
 const LIMIT_MINUTES: [&str; 2] = ["TimelimitRaw", "TimelimitR"];
@@ -58,7 +60,8 @@ pub fn read(sheet: &Sheet<'_>, row: &Row<'_>) -> Result<Record, Unusable> {
     let name = |column| row.name(column).map_err(|problem| Malformed(column, problem.into()));
     let user = USERS.iter().find(|(column, _)| sheet.has(column));
     let user = user.map(|(column, _)| name(column)).transpose()?.flatten();
-    let queue = name("Partition")?;
+    let queue = name(PARTITION)?;
+    let class = row.cell(if sheet.has(QOS) { QOS } else { PARTITION });
 
     let state = row.cell(STATE).to_ascii_uppercase();
     // Before Slurm had `None`, a job that was cancelled in the queue had its end as its start.
@@ -97,6 +100,9 @@ pub fn read(sheet: &Sheet<'_>, row: &Row<'_>) -> Result<Record, Unusable> {
     ];
     let task = Task {
         user: user.unwrap_or_else(|| NO_USER.into()),
+        class: (!class.is_empty()).then(|| class.into()),
+        preemptible: false,
+        priority: 0,
         queue: queue.map(TaskQueue::IfConfigured),
         request: whole_gpus(resources.gpus.div_ceil(nodes)),
         arrives,
