@@ -6,6 +6,13 @@ export interface Drain {
   since: string;
 }
 
+export interface MaintenanceWindow {
+  user: string;
+  note: string | null;
+  start: string;
+  end: string | null;
+}
+
 export interface Device {
   id: string;
   index: number;
@@ -33,13 +40,22 @@ export interface Device {
 
 export interface Lease {
   id: number;
-  state: "waiting" | "preparing" | "active" | "releasing";
+  state: "waiting" | "booked" | "preparing" | "active" | "releasing";
   user: string;
   isolation: string;
   devices: string[];
   shares: Record<string, number | undefined>;
   queue: string;
+  priority: number;
+  front: boolean;
+  preemptible: boolean;
+  preempting: number[];
+  promised: string[];
+  booking: Booking | null;
+  time_ms: number | null;
   ends: string | null;
+  outcome: string | null;
+  obstacle: string | null;
   reason: string;
   within: number | null;
   pid: number | null;
@@ -62,6 +78,16 @@ export interface Lease {
   idle_devices: Record<string, { warned: string; reclaim: string | null } | undefined>;
   warnings: string[];
 }
+
+export interface Booking {
+  start: string;
+  end: string;
+  devices: string[];
+  shares: Record<string, number | undefined>;
+  in_the_way: number[];
+}
+
+export type Booked = Lease & { booking: Booking };
 
 export interface Backlog {
   id: number;
@@ -107,6 +133,8 @@ export interface Queue {
   name: string;
   placement: string;
   ordering: string;
+  priority: number;
+  preemptible: boolean;
   max_time_ms: number | null;
   resources: Record<string, QueueResource>;
   accounts: { user: string; running: number; waiting: number }[];
@@ -138,6 +166,7 @@ export interface Overview {
     isolation: string;
     isolation_reason: string;
     maintenance: Drain | null;
+    scheduled_maintenance: MaintenanceWindow | null;
     fence: Fence;
     configuration: { error: { message: string } | null };
     notes: string[];
@@ -151,6 +180,7 @@ export interface Overview {
   waiting: number;
   waiting_since: string | null;
   granted: number;
+  booked: number;
   backlog: { submissions: number; waiting: number; held: number };
   kept: Record<string, number | undefined>;
   advice: Record<string, string | undefined>;
@@ -173,5 +203,7 @@ export interface Event {
   time: string;
   kind: string;
   text: string;
+  details: { type: string } | null;
+  lease: number | null;
   devices: string[];
 }

@@ -68,6 +68,13 @@ export function concerns(scene) {
       const why = `uses ${said("uses") || "more memory than its share"}`;
       add("overrun", "warn", subject, why, { devices });
     }
+    if (lease.state === "booked" && lease.booking) {
+      const isLate = Date.parse(lease.booking.start) <= scene.now;
+      const inTheWay = lease.booking.in_the_way.map((id) => `lease ${id}`).join(", ");
+      const cause = said("may begin late, because") || (inTheWay && `of ${inTheWay}`);
+      const why = `${isLate ? "is" : "may begin"} late${cause && `, because ${cause}`}`;
+      if (isLate || cause) add("booking", isLate ? "warn" : "quiet", subject, why, { devices });
+    }
     if (lease.blockers.length) add("releasing", "warn", subject, lease.reason, { devices });
   }
   const stranded = status.leases.filter((lease) => lease.stranded && !status.maintenance);

@@ -5,7 +5,7 @@ import { memory } from "./devices.js";
 import { h } from "./dom.js";
 import { deviceEvents } from "./events.js";
 import { badge } from "./scene.js";
-import { bytes, duration, figure, holder, jobName, names, percent } from "./words.js";
+import { bytes, duration, figure, holder, jobName, moment, names, percent } from "./words.js";
 
 /**
  * @import { Device } from "./api.js"
@@ -40,11 +40,13 @@ function body(scene, feed, device) {
   const { advice } = scene.copy.overview;
   const remedy = advice[device.id] ?? advice[device.parent ?? ""];
   const waiter = scene.keptFor(device);
+  const hasPreempted = waiter && scene.leases.get(waiter)?.promised.includes(device.id);
+  const waitsFor = hasPreempted ? "waits for the jobs that it has preempted" : "waits for more";
   const ownSince = measured === device.id ? scene.ownSince(device) : undefined;
   return [
     scene.marks(device).map((mark) => h("p", { key: mark.word }, badge(mark), " ", mark.why)),
     remedy && h("p.advice", { key: "advice" }, h("b", {}, "What to do: "), commands(remedy)),
-    waiter && h("p", { key: "kept" }, `It is kept for lease ${waiter}, which waits for more.`),
+    waiter && h("p", { key: "kept" }, `It is kept for lease ${waiter}, which ${waitsFor}.`),
     measured &&
       h(
         "figure",
@@ -63,9 +65,19 @@ function body(scene, feed, device) {
           `holds ${percent(lease.shares[device.id] ?? 1)}`,
           use?.utilisation !== undefined && `uses ${percent(use.utilisation)}`,
           use?.memory !== undefined && bytes(use.memory),
+          lease.preemptible && "preemptible",
         ];
         return [`lease ${lease.id} (${holder(lease)})`, parts.filter(Boolean).join(", ")];
       }),
+    ),
+    facts(
+      "Bookings",
+      scene
+        .bookingsOf(device)
+        .map((lease) => [
+          `lease ${lease.id} (${holder(lease)})`,
+          `${moment(lease.booking.start)} to ${moment(lease.booking.end)}`,
+        ]),
     ),
     deviceEvents(scene, feed, device.id),
     facts("Device", [

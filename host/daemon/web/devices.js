@@ -3,7 +3,7 @@
 import { bar, chart, span } from "./chart.js";
 import { h } from "./dom.js";
 import { badge } from "./scene.js";
-import { bytes, counted, duration, jobName, percent } from "./words.js";
+import { bytes, clock, counted, duration, jobName, percent, standing } from "./words.js";
 
 /**
  * @import { Device } from "./api.js"
@@ -95,13 +95,18 @@ function holders(scene, device) {
   const all = scene.holders(device);
   const tags = all.slice(0, NAMED).map((lease) => {
     const share = lease.shares[device.id];
-    const state = lease.state === "active" ? "" : lease.state;
-    return scene.tag(lease, [share && percent(share), state].filter(Boolean).join(" "));
+    return scene.tag(lease, [share && percent(share), standing(lease)].filter(Boolean).join(" "));
   });
   const more = all.length > NAMED && `and ${all.length - NAMED} more`;
   const waiter = scene.keptFor(device);
-  const word = more || (waiter ? `kept for lease ${waiter}` : scene.isFree(device) && "free");
-  return [tags, word && h("span.free", {}, word)];
+  const needed = scene.neededFrom(device);
+  const ahead =
+    needed !== undefined && needed > scene.now && `free until ${clock(needed, "short")}`;
+  const free = needed === undefined ? "free" : ahead || "booked";
+  const words = [more, waiter ? `kept for lease ${waiter}` : scene.isFree(device) && free];
+  const isPreemptible = all.length > 0 && all.every((it) => it.preemptible && !it.outcome);
+  words.push(isPreemptible && "preemptible");
+  return [tags, words.map((word) => word && h("span.free", {}, word))];
 }
 
 /** @param {Scene} scene @param {Device} device */
@@ -110,8 +115,8 @@ function shares(scene, device) {
     const ratio = lease.within === null && lease.shares[device.id];
     return ratio ? { ratio, colour: scene.colour(lease) } : [];
   });
-  const booked = `${percent(device.booked)} booked`;
-  return parts.length > 0 && h("div.meter.shares", { key: "shares" }, bar(parts), booked);
+  const leased = `${percent(device.booked)} leased`;
+  return parts.length > 0 && h("div.meter.shares", { key: "shares" }, bar(parts), leased);
 }
 
 /** @param {Device} device */

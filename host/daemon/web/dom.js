@@ -18,7 +18,7 @@ const spelt = (/** @type {string} */ letter) => `\\u{${letter.charCodeAt(0).toSt
 const shapes = new WeakMap();
 
 /**
- * The attribute `key` tells an element from its siblings.
+ * The attribute `key` tells an element from its siblings. One like `--width` sets a CSS variable.
  * @param {string} name A tag, and classes after dots.
  * @param {Attributes} attributes
  * @param {Children} children
@@ -79,7 +79,11 @@ function update(element, shape) {
   for (const name of Object.keys({ ...before, ...shape.attributes })) {
     const value = shape.attributes[name];
     if (name === "key" || value === before[name]) continue;
-    if (value === false || value === null || value === undefined) element.removeAttribute(name);
+    const isUnset = value === false || value === null || value === undefined;
+    // The page's policy forbids the attribute `style`.
+    if (name.startsWith("--") && element instanceof HTMLElement) {
+      element.style.setProperty(name, isUnset ? "" : String(value));
+    } else if (isUnset) element.removeAttribute(name);
     else element.setAttribute(name, value === true ? "" : String(value));
   }
   shapes.set(element, shape);

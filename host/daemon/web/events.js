@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { EVENTS } from "./feed.js";
 import { table } from "./table.js";
-import { clock } from "./words.js";
+import { clock, HIDDEN } from "./words.js";
 
 /**
  * @import { Event } from "./api.js"
@@ -38,6 +38,13 @@ function time(event) {
   return h("time", { datetime: event.time }, clock(event.time));
 }
 
+/** A port that hides the text still tells its type, like `lease 7 booked`. @param {Event} event */
+function text({ text, details, lease }) {
+  if (text !== HIDDEN || !details) return text;
+  const words = details.type.replaceAll("-", " ");
+  return lease === null ? words : words.replace(/^(lease )?/, `lease ${lease} `);
+}
+
 /** @param {Scene} scene @param {Feed} feed */
 export function events(scene, feed) {
   const kind = feed.eventsOfKind.choice;
@@ -47,7 +54,7 @@ export function events(scene, feed) {
     feed.eventsOfKind,
     (it) => !kind || it.kind === kind,
   );
-  const rows = all.map((it) => ({ key: it.id, cells: [time(it), it.kind, it.text] }));
+  const rows = all.map((it) => ({ key: it.id, cells: [time(it), it.kind, text(it)] }));
   const control = h(
     "select.control",
     { "aria-label": "Kind of event", value: kind },
@@ -63,7 +70,7 @@ export function deviceEvents(scene, feed, id) {
   const { all, caveat } = selected(scene, feed, feed.eventsOfDevice, (it) =>
     it.devices.includes(id),
   );
-  const items = all.map((it) => h("li", { key: it.id }, time(it), h("span", {}, it.text)));
+  const items = all.map((it) => h("li", { key: it.id }, time(it), h("span", {}, text(it))));
   return h(
     "section.history",
     { key: "events" },

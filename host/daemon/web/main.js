@@ -1,6 +1,7 @@
 // Puts the page together, and answers the reader's clicks.
 
 import { attention, concerns } from "./attention.js";
+import { bookings } from "./bookings.js";
 import { details } from "./details.js";
 import { devices } from "./devices.js";
 import { h, patch } from "./dom.js";
@@ -10,6 +11,7 @@ import { goToDevice, leaveDevice, openDevice } from "./place.js";
 import { Scene } from "./scene.js";
 import { figures, marks } from "./summary.js";
 import { leases, plugins, queues } from "./tables.js";
+import { timeline } from "./timeline.js";
 import { topology } from "./topology.js";
 import { usage } from "./usage.js";
 import { waiters } from "./waiters.js";
@@ -42,6 +44,8 @@ function show() {
       figures(scene),
       attention(wrong),
       h("div.pair.hardware", { key: "hardware" }, devices(scene), topology(scene)),
+      timeline(scene),
+      bookings(scene),
       leases(scene),
       waiters(scene, feed),
       queues(scene),

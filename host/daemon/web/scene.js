@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { by, duration, HIDDEN, holder, jobName, podOrUser } from "./words.js";
 
 /**
- * @import { Device, Lease } from "./api.js"
+ * @import { Booked, Device, Lease } from "./api.js"
  * @import { Copy } from "./feed.js"
  */
 
@@ -38,9 +38,14 @@ export class Scene {
     /** All but the cards whose partitions are leased in their place. */
     this.leasable = this.cards.flatMap((card) => (card.parts.length ? card.parts : [card.first]));
     this.holding = this.status.leases.filter((lease) => lease.devices.length > 0);
+    /** Those that have yet to begin, the soonest first. */
+    this.bookings = /** @type {Booked[]} */ (
+      this.status.leases.filter((lease) => lease.state === "booked")
+    );
     /** The port hides the configuration's path whenever it hides names. */
     this.hidesNames = this.status.config === HIDDEN;
-    paint(this.holding);
+    const preempting = this.status.leases.filter((lease) => lease.promised.length > 0);
+    paint([...this.holding, ...preempting, ...this.bookings]);
   }
 
   /** @param {string} time */
@@ -58,9 +63,22 @@ export class Scene {
     return device.leases.flatMap((id) => this.leases.get(id) ?? []);
   }
 
-  /** @param {Lease} lease */
+  /** @param {Device} device */
+  bookingsOf(device) {
+    return this.bookings.filter((lease) => lease.booking.devices.includes(device.id));
+  }
+
+  /** When a booking or the maintenance next needs a device, if ever. @param {Device} device */
+  neededFrom(device) {
+    const all = [this.bookingsOf(device)[0]?.booking, this.status.scheduled_maintenance];
+    const starts = all.flatMap((it) => (it ? Date.parse(it.start) : []));
+    return starts.length ? Math.min(...starts) : undefined;
+  }
+
+  /** Those that it has, or else those that it will get. @param {Lease} lease */
   devicesOf(lease) {
-    return lease.devices.flatMap((id) => this.devices.get(id) ?? []);
+    const coming = lease.booking?.devices ?? lease.promised;
+    return (lease.granted ? lease.devices : coming).flatMap((id) => this.devices.get(id) ?? []);
   }
 
   /** The class that gives an element a lease's colour. @param {Lease | undefined} lease */
@@ -71,7 +89,7 @@ export class Scene {
   /** The classes for anything that stands for a device. @param {Device} device */
   look(device) {
     const [holder] = this.holders(device);
-    const dimmed = this.chosen && !this.chosen.devices.includes(device.id);
+    const dimmed = this.chosen && !this.devicesOf(this.chosen).includes(device);
     const tone = this.marks(device)[0]?.tone;
     return [this.colour(holder), holder && "held", tone, dimmed && "dimmed"]
       .filter(Boolean)
@@ -115,7 +133,7 @@ export class Scene {
     return !device || hasReported || (device.health !== "healthy" && device.class !== "nic");
   }
 
-  /** The waiting lease for which a device without a holder is kept. @param {Device} device */
+  /** The waiting lease for which a device is kept. @param {Device} device */
   keptFor(device) {
     return this.copy.overview.kept[device.id];
   }

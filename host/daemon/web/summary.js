@@ -2,7 +2,7 @@
 
 import { meanLoad } from "./chart.js";
 import { h } from "./dom.js";
-import { counted, figure } from "./words.js";
+import { counted, figure, moment } from "./words.js";
 
 /**
  * @import { Device } from "./api.js"
@@ -21,6 +21,9 @@ export function marks({ status }) {
     {},
     status.simulation !== null && chip(`simulated: ${status.simulation}`, "warn"),
     status.maintenance && chip("in maintenance", "warn"),
+    !status.maintenance &&
+      status.scheduled_maintenance &&
+      chip(`maintenance from ${moment(status.scheduled_maintenance.start)}`, "warn"),
     status.isolation === "advisory"
       ? chip("advisory: not isolated", "bad")
       : chip(`${status.isolation}: ${status.isolation_reason}`),
@@ -38,14 +41,14 @@ function byClass(devices) {
 /** @param {Scene} scene */
 export function figures(scene) {
   const { leasable, status } = scene;
-  const { waiting, granted, backlog, waiting_since: oldest } = scene.copy.overview;
+  const { waiting, granted, booked, backlog, waiting_since: oldest } = scene.copy.overview;
   // No job can run on a NIC alone, so NICs are counted apart.
   const onlyNics = leasable.every((device) => device.class === "nic");
   const main = leasable.filter((device) => onlyNics || device.class !== "nic");
   const freeNics = leasable.filter((device) => !main.includes(device) && scene.isFree(device));
   const held = main.filter((device) => device.leases.length > 0);
   const free = main.filter((device) => scene.isFree(device));
-  const kept = main.filter((device) => scene.keptFor(device)).length;
+  const kept = main.filter((device) => !device.leases.length && scene.keptFor(device)).length;
   const out = main.length - held.length - free.length - kept;
   const load = meanLoad(
     held.map(({ id, readings }) => ({
@@ -62,7 +65,12 @@ export function figures(scene) {
   return h(
     "dl.figures",
     { key: "figures" },
-    cell("Held", `${held.length} of ${main.length}`, counted(granted, "lease")),
+    cell(
+      "Held",
+      `${held.length} of ${main.length}`,
+      counted(granted, "lease"),
+      booked > 0 && counted(booked, "booking"),
+    ),
     cell(
       "Free",
       String(free.length),

@@ -4,7 +4,17 @@ import { bar, meanLoad, sum } from "./chart.js";
 import { h } from "./dom.js";
 import { badge } from "./scene.js";
 import { aside, table } from "./table.js";
-import { bytes, counted, duration, figure, jobName, names, percent, workload } from "./words.js";
+import {
+  bytes,
+  counted,
+  duration,
+  figure,
+  jobName,
+  names,
+  percent,
+  standing,
+  workload,
+} from "./words.js";
 
 /**
  * @import { Lease, QueueResource } from "./api.js"
@@ -13,11 +23,14 @@ import { bytes, counted, duration, figure, jobName, names, percent, workload } f
 
 /** @param {Scene} scene */
 export function leases(scene) {
-  const granted = scene.status.leases.filter((lease) => lease.state !== "waiting");
+  const granted = scene.status.leases.filter(
+    (lease) => !["waiting", "booked"].includes(lease.state),
+  );
   const row = (/** @type {Lease} */ lease) => {
     const shares = Object.values(lease.shares);
     const unusual = [
-      lease.state !== "active" && badge({ word: lease.state, tone: "quiet" }),
+      lease.state !== "active" && badge({ word: standing(lease), tone: "quiet" }),
+      lease.preemptible && !lease.outcome && badge({ word: "preemptible", tone: "quiet" }),
       lease.idle && badge({ word: "idle", sign: "z", tone: "warn" }),
     ];
     // The node's own marks say that once.
@@ -93,7 +106,12 @@ export function queues(scene) {
   const rows = scene.status.queues.map((queue) => ({
     key: queue.name,
     cells: [
-      [h("b", {}, queue.name), aside(queue.max_time_ms && `up to ${duration(queue.max_time_ms)}`)],
+      [
+        h("b", {}, queue.name),
+        aside(queue.max_time_ms && `up to ${duration(queue.max_time_ms)}`),
+        aside(queue.priority !== 0 && `priority ${queue.priority}`),
+        aside(queue.preemptible && "preemptible"),
+      ],
       Object.entries(queue.resources).map(held),
       count(queue.accounts.map((account) => account.running)),
       count(queue.accounts.map((account) => account.waiting)),

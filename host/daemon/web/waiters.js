@@ -14,6 +14,18 @@ import { clock, counted, figure, HIDDEN, holder, jobName } from "./words.js";
 const COLUMNS = ["Lease", "Job", "Position", "Wants", "Waited", "Starts", "Queue", "Why"];
 /** The daemon refuses a longer search. */
 const LONGEST_SEARCH = 200;
+/** These stand in for the reasons that a port hides. @type {Record<string, string | undefined>} */
+const OBSTACLES = {
+  maintenance: "the node is in maintenance",
+  stranded: "too few devices are in service",
+  limit: "it would exceed a limit of its queue",
+  leases: "other leases have the devices, or come first",
+  occupant: "a process without a lease uses a device",
+  check: "the devices are being checked",
+  store: "the daemon cannot write its store",
+  booking: "it would run into a booking or scheduled maintenance",
+  preemption: "the jobs that it has preempted have yet to end",
+};
 
 /** @param {Scene} scene @param {Feed} feed */
 export function waiters(scene, feed) {
@@ -68,15 +80,24 @@ function listed({ status, copy }, search) {
 
 /** @param {Scene} scene @param {Lease} lease @param {string} wants */
 function request(scene, lease, wants) {
+  const words = [lease.preempting.length > 0 && "preempting", lease.preemptible && "preemptible"];
+  const order = lease.front
+    ? "moved to the front"
+    : lease.priority !== 0 && `priority ${lease.priority}`;
   const cells = [
-    h("div.holders", {}, scene.tag(lease)),
+    h(
+      "div.holders",
+      {},
+      scene.tag(lease),
+      words.map((word) => word && badge({ word, tone: "quiet" })),
+    ),
     [jobName(lease), aside(lease.job !== null && lease.job !== lease.id && `job ${lease.job}`)],
-    lease.stranded ? badge({ word: "stranded", tone: "warn" }) : lease.position,
+    [lease.stranded ? badge({ word: "stranded", tone: "warn" }) : lease.position, aside(order)],
     wants,
     scene.since(lease.created),
     start(scene, lease),
     lease.queue,
-    lease.reason,
+    (lease.reason === HIDDEN && OBSTACLES[lease.obstacle ?? ""]) || lease.reason,
   ];
   return { key: lease.id, cells };
 }

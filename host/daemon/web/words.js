@@ -43,6 +43,24 @@ export function clock(time, timeStyle = "medium") {
   return day + date.toLocaleTimeString([], { hourCycle: "h23", timeStyle });
 }
 
+/**
+ * Like `Fri, Jan 1, 09:00 GMT+1`. The zone tells apart the two times that a clock change makes equal.
+ * @param {string | number} time
+ */
+export function moment(time) {
+  const date = new Date(time);
+  return date.toLocaleString([], {
+    year: date.getFullYear() === new Date().getFullYear() ? undefined : "numeric",
+    month: "short",
+    day: "numeric",
+    weekday: "short",
+    hourCycle: "h23",
+    hour: "2-digit",
+    minute: "2-digit",
+    timeZoneName: "short",
+  });
+}
+
 /** @param {number} count @param {string} noun */
 export function counted(count, noun) {
   return `${figure(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -68,6 +86,12 @@ export function holder(lease) {
   return (lease.workload?.front_end === "kubernetes" && workload(lease)) || lease.user;
 }
 
+/** A lease's state, unless it is simply active. @param {import("./api.js").Lease} lease */
+export function standing({ state, outcome }) {
+  if (outcome === "preempted" || outcome === "lapsed") return outcome;
+  return state === "active" ? "" : state;
+}
+
 /** @param {{ job_name: string | null }} leaseOrBacklog */
 export function jobName({ job_name: name }) {
   return name === HIDDEN ? null : name;
@@ -83,7 +107,7 @@ export function workload({ workload: it }) {
   return it && [it.namespace, it.pod, it.application, it.container].filter(Boolean).join("/");
 }
 
-/** @param {Drain} drain */
+/** @param {Pick<Drain, "user" | "note">} drain */
 export function by(drain) {
   return `by ${drain.user}${drain.note ? `: ${drain.note}` : ""}`;
 }

@@ -23,10 +23,11 @@ macro_rules! files {
 
 static FILES: &[(&str, &str, &str)] = files! {
     "image/svg+xml": "icon.svg",
-    "text/css; charset=utf-8": "page.css" "devices.css",
-    "text/javascript; charset=utf-8": "attention.js" "chart.js" "details.js" "devices.js" "dom.js"
-        "events.js" "fabric.js" "feed.js" "layout.js" "main.js" "place.js" "request.js" "scene.js"
-        "summary.js" "table.js" "tables.js" "topology.js" "usage.js" "waiters.js" "words.js",
+    "text/css; charset=utf-8": "page.css" "devices.css" "timeline.css",
+    "text/javascript; charset=utf-8": "attention.js" "bookings.js" "chart.js" "details.js"
+        "devices.js" "dom.js" "events.js" "fabric.js" "feed.js" "layout.js" "main.js" "periods.js"
+        "place.js" "request.js" "scene.js" "summary.js" "table.js" "tables.js" "timeline.js"
+        "topology.js" "usage.js" "waiters.js" "words.js",
 };
 
 pub fn files<S: Clone + Send + Sync + 'static>() -> Router<S> {

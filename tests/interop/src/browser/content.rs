@@ -54,7 +54,7 @@ pub fn busy_node(checks: &mut Checks, browser: &Browser, hostler: &Path) -> Resu
             &format!("all('{} .tag small').map((it) => it.innerText)", tile(2)),
             ["25%", "50%"],
         )?;
-        browser.reads(&tile(2), "75% booked")
+        browser.reads(&tile(2), "75% leased")
     });
     node.submit("--device 3")?;
     checks.check("a lease that does nothing is idle, and one that works is not", || {

@@ -146,6 +146,11 @@ impl Browser {
         self.devtools("Emulation.setEmulatedMedia", json!({ "features": features })).map(drop)
     }
 
+    /// An empty name gives the browser the machine's zone again.
+    pub fn set_zone(&self, name: &str) -> Result<()> {
+        self.devtools("Emulation.setTimezoneOverride", json!({ "timezoneId": name })).map(drop)
+    }
+
     /// Saves a screenshot of the whole page in `target/browser`.
     pub fn screenshot(&self, name: &str) -> Result<()> {
         let whole = self.eval(

@@ -6,6 +6,7 @@ mod figures;
 mod interaction;
 mod node;
 mod phone;
+mod timeline;
 
 use std::path::Path;
 
@@ -17,11 +18,13 @@ use driver::Browser;
 
 type Group = fn(&mut Checks, &Browser, &Path) -> Result<()>;
 
-const GROUPS: [(&str, Group); 7] = [
+const GROUPS: [(&str, Group); 9] = [
     ("a node at work", content::busy_node),
     ("a mixed node, and its faults", figures::mixed_node),
     ("a switch fabric", content::switched),
     ("64 partitions, 2,000 waiters, and markup in every text", content::crowded),
+    ("the coming days", timeline::coming_days),
+    ("the coming days of 64 partitions, without names", timeline::crowded_and_nameless),
     ("a reader", interaction::reader),
     ("losing the daemon", interaction::loss),
     ("other sites", interaction::other_sites),
@@ -56,7 +59,7 @@ fn fits_every_screen(checks: &mut Checks, browser: &Browser, name: &str) {
             browser.emulate(width, scheme)?;
             browser.screenshot(&format!("{name}-{screen}"))?;
             let overfull =
-                "all('html, .tile, .rows').filter((it) => it.scrollWidth > it.clientWidth)
+                "all('html, .tile, .rows, .tracks').filter((it) => it.scrollWidth > it.clientWidth)
                 .map((it) => it.outerHTML.slice(0, 80))";
             browser.shows(overfull, json!([]))?;
             if width == phone::WIDTH {

@@ -38,7 +38,12 @@ impl Node {
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}/", self.address)
+        format!("http://{}/", self.address.replace("0.0.0.0", "127.0.0.1"))
+    }
+
+    /// Has the daemon listen beyond loopback, where its port hides names.
+    pub fn hide_names(&mut self) {
+        self.address = "0.0.0.0:0".into();
     }
 
     /// Leases are advisory, so that the suite needs no root and touches no cgroup.
@@ -137,7 +142,20 @@ impl Node {
 
     /// Starts a job, and returns its pid once it has a lease.
     pub fn submit(&mut self, flags: &str) -> Result<u32> {
-        let pid = self.keep(self.command(&format!("run {flags} -- sleep 3600")))?;
+        self.start_job(flags, "sleep 3600")
+    }
+
+    /// Starts a job that ignores SIGTERM, and so uses all of its grace time.
+    pub fn submit_deaf(&mut self, flags: &str) -> Result<()> {
+        let pid = self.start_job(flags, "env --ignore-signal=TERM sleep 3600")?;
+        eventually(|| {
+            ensure!(fs::read_to_string(format!("/proc/{pid}/comm"))? == "sleep\n", "it starts");
+            Ok(())
+        })
+    }
+
+    fn start_job(&mut self, flags: &str, command: &str) -> Result<u32> {
+        let pid = self.keep(self.command(&format!("run {flags} -- {command}")))?;
         eventually(|| {
             let leases: Vec<Value> = serde_json::from_str(&self.hostler("leases --json", &[])?)?;
             ensure!(leases.iter().any(|lease| lease["pid"] == pid), "the job has no lease");
