@@ -1,5 +1,6 @@
 //! Processes that compute without a lease, and what leases really use.
 
+mod giving_back;
 mod idle;
 mod shares;
 

@@ -68,6 +68,12 @@ pub enum EventDetails {
         time_ms: u64,
         user: String,
     },
+    /// A reservation has given back the idle devices with these labels. The lease `releasing` has
+    /// them until they are free.
+    LeaseShrunk {
+        given: Vec<String>,
+        releasing: LeaseId,
+    },
     /// A cluster manager has said which workload an external lease is for.
     LeaseNamed {
         workload: String,
@@ -182,6 +188,7 @@ impl Event {
             | LeasePreempts { .. }
             | LeaseReordered { .. }
             | LeaseExtended { .. }
+            | LeaseShrunk { .. }
             | LeaseNamed { .. }
             | LeaseWarning { .. }
             | LeaseEnded { .. } => EventKind::Lease,

@@ -44,7 +44,8 @@ mod words;
 mod workload;
 
 pub use activity::{
-    DeviceSample, DeviceUse, Idle, IdleRule, LeaseShare, Meter, Tally, UsageBy, UsageRow, Window,
+    DeviceSample, DeviceUse, Idle, IdleFinding, IdleResponse, IdleRule, IdleWatch, LeaseShare,
+    Meter, Reclaim, SpareDevices, Tally, UsageBy, UsageRow, Window,
 };
 pub use amount::{Amount, Amounts, Holdings, InvalidAmount, Quantities, WHOLE};
 pub use availability::{Availability, Drain, Maintenance, MaintenanceWindow};
@@ -67,7 +68,7 @@ pub use lease::{
 };
 pub use ledger::{
     AccountId, BookingDenied, Competitor, Conflict, Estimate, EstimateContext, LaterJobs, Ledger,
-    Limited, NoEstimate, Obstacle, Order, Place, QueuePosition, WaitReason, WaitReasons,
+    Limited, NoEstimate, Obstacle, Order, Place, QueuePosition, Spare, WaitReason, WaitReasons,
 };
 pub use lifecycle::{
     Change, Context, Executor, ExtensionDenied, Input, Now, Policies, ProcessStatus, Rejection,

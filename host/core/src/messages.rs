@@ -311,6 +311,9 @@ impl Display for Event {
                 let [added, time] = [added_ms, time_ms].map(|&ms| span(Duration::from_millis(ms)));
                 format!("is extended by {added} to {time} by {user}")
             }
+            LeaseShrunk { given, releasing } => {
+                format!("gives back {}, which lease {releasing} now releases", and_list(given))
+            }
             LeaseNamed { workload } => format!("is for {workload}"),
             LeaseWarning { warning, .. } => warning.clone(),
             LeaseEnded { ending } => format!("has ended: it {ending}"),

@@ -43,6 +43,11 @@ impl hostler_core::Executor for Executor<'_> {
                 self.usage.save(lease.id, store)?;
                 store.close(lease, clock::now())
             }
+            Change::Split(split) => {
+                self.usage.save_split(lease.id, split, store)?;
+                store.save(lease, None)?;
+                store.save(split, None)
+            }
             _ => {
                 // Its figures are final, and the daemon may die during the teardown.
                 if lease.outcome.is_some() {
@@ -93,6 +98,11 @@ impl hostler_core::Executor for Executor<'_> {
                 self.journal.save_passed(ledger.passed_over());
             }
             Change::Close(_) => self.forget(ledger, lease),
+            Change::Split(split) => {
+                self.usage.split(lease.id, split);
+                // The specs for containers list the reservation's devices.
+                self.wakers.inventory.send_replace(());
+            }
             // The fence holds a reservation's time limit, and must close when the reservation ends.
             Change::Update if lease.is_reservation() && event.is_some() => {
                 self.update_fence(ledger, lease)
@@ -121,7 +131,9 @@ impl hostler_core::Executor for Executor<'_> {
 
 impl Executor<'_> {
     fn forget(&mut self, ledger: &mut Ledger, lease: &Lease) {
-        self.counters.ended(ledger, lease);
+        if lease.split_from().is_none() {
+            self.counters.ended(ledger, lease);
+        }
         self.usage.forget(lease.id);
         self.notes.forget(lease.id);
         self.isolation.jobs.remove(&lease.id);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hostler_core::{
     Choice, Device, EligibleDevices, Estimate, EstimateContext, LaterJobs, Lease, LeaseId, Ledger,
-    Now, Policies, Queue, Ranking, Request, Situation, Terms,
+    Now, Policies, Queue, Ranking, Request, Situation, Spare, Terms,
 };
 use hostler_linux::boot::thread_time;
 
@@ -47,6 +47,14 @@ impl Placement<'_> {
         let estimates = ledger.estimates(later, cx);
         self.plugins.policies.borrow_mut().fallbacks = fallbacks;
         estimates
+    }
+
+    /// Those of the idle devices that waiters need in order to start.
+    pub fn needed_of(&self, ledger: &Ledger, spare: Vec<Spare>) -> Vec<Spare> {
+        let fallbacks = self.plugins.policies.borrow().fallbacks.clone();
+        let needed = ledger.needed_of(spare, clock::read(), &mut |queue, it| self.rank(queue, it));
+        self.plugins.policies.borrow_mut().fallbacks = fallbacks;
+        needed
     }
 
     /// Devices that are already prepared with the request's options come first.

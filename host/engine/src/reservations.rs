@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hostler_core::{Isolation, Lease, LeaseId, LeaseState, Ledger, short_list};
+use hostler_core::{Isolation, Lease, LeaseId, LeaseState, Ledger, and_list, short_list};
 use hostler_linux::boot;
 
 use crate::{Engine, clock};
@@ -40,6 +40,14 @@ pub fn alerts(engine: &Engine, ledger: &Ledger, lease: &Lease) -> Vec<String> {
             "ends soon, at {}, and with it what computes on its devices; for more time, \
              `hostler extend {id} --by 1h`",
             ledger.clock().show(clock::shown(until))
+        ));
+    }
+    if !reservation.given_back.is_empty() {
+        let given =
+            and_list(reservation.given_back.iter().map(|it| ledger.inventory().label_of(it)));
+        alerts.push(format!(
+            "has given back {given}, so the variables that it exported before that are wrong; \
+             for new ones, eval \"$(hostler reserve --show {id})\""
         ));
     }
     let is_fenced =

@@ -188,3 +188,33 @@ fn override_that_is_wrong_is_refused_by_its_own_name() {
         }
     });
 }
+
+#[test]
+fn only_the_idle_lease_that_a_waiter_needs_is_reclaimed_after_a_warning_of_its_own() {
+    on(ANY, |rig| {
+        rig.configure(QUICK_IDLE).configure("idle.action = 'reclaim'\nidle.grace = '1s'");
+        rig.configure("queues.default.idle.only-if-awaited = true").start();
+        let busy = rig.run("--device 2,3,4,5,6,7");
+        rig.compute(2, busy.pid(), "");
+        let [mut first, second] = ["--device 0", "--device 1"].map(|flags| {
+            let job = rig.run(flags);
+            rig.lease_when(&job, |lease| lease.idle.is_some());
+            job
+        });
+        // Freeing both would not let it start.
+        let large = rig.submit("--gpus 3");
+        rig.until_measured_again(&second);
+        assert!(rig.status_text().contains("if a request needs its devices, it is warned again"));
+        assert!(!rig.hostler("events").stdout.contains("it is reclaimed in"));
+        drop(large);
+
+        let asked = SystemTime::now();
+        let waiter = rig.submit("--gpus 1").started();
+        assert!(asked.elapsed().unwrap().as_secs() >= 1 && !first.ended().success());
+        assert!(rig.outcome(LeaseId(2)).ends_with("it was still idle 1s after a warning"));
+        let events = rig.hostler("events").stdout;
+        assert_eq!(events.matches("it is reclaimed in 1s if a request").count(), 1, "{events}");
+        rig.until_measured_again(&waiter);
+        assert!(rig.lease_of(&second.started()).idle.is_some_and(|idle| idle.reclaim.is_none()));
+    });
+}

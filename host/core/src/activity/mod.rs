@@ -1,15 +1,19 @@
 //! How much of a device a lease really uses.
 
+mod finding;
 mod idleness;
 mod report;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+pub use finding::IdleFinding;
 pub use idleness::{IdleRule, Window};
 pub use report::{DeviceUse, Idle, UsageBy, UsageRow};
+pub use watch::{IdleResponse, IdleWatch, Reclaim, SpareDevices};
 
 use crate::{Reading, Uptime};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::{Booking, Inventory, Lease, LeaseKind, Scope, Steps, Uptime};
+use crate::{Booking, DeviceId, Inventory, Lease, LeaseId, LeaseKind, Scope, Steps, Uptime};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reservation {
@@ -16,6 +16,10 @@ pub struct Reservation {
     pub numbered: BTreeSet<Vec<u64>>,
     /// Set if it was booked ahead.
     pub booking: Option<Booking>,
+    /// The idle devices that it has given back, which the variables in its user's shells still name.
+    pub given_back: Vec<DeviceId>,
+    /// Set if it only releases the devices that this other reservation has given back.
+    pub split_from: Option<LeaseId>,
 }
 
 impl Reservation {
@@ -30,6 +34,11 @@ impl Lease {
 
     pub fn reservation(&self) -> Option<&Reservation> {
         if let LeaseKind::Reservation(reservation) = &self.kind { Some(reservation) } else { None }
+    }
+
+    /// The reservation whose idle devices this lease releases.
+    pub fn split_from(&self) -> Option<LeaseId> {
+        self.reservation()?.split_from
     }
 
     /// A reservation as a new boot finds it, with this much time left. Device numbers mean nothing

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use super::commitments::Commitments;
 use super::{AccountId, Holder, Ledger, Lines, Requirements, Tenure};
-use crate::{Lease, LeaseId, LeaseState};
+use crate::{Availability, Lease, LeaseId, LeaseState};
 
 impl Ledger {
     /// Adds a lease, or replaces the one with its id.
@@ -36,7 +36,8 @@ impl Ledger {
     /// The waiters that a new grant passes over for the first time. Only the first waiter of each
     /// account counts, and only if the grant takes something that it needs.
     fn passed_over_by(&self, lease: &Lease) -> Vec<LeaseId> {
-        if !takes_from_node(lease) {
+        // A lease that begins as one that is over has taken nothing that was free.
+        if !takes_from_node(lease) || lease.outcome.is_some() {
             return Vec::new();
         }
         let accounts = self.lines.get(&None).into_iter().flat_map(Lines::accounts);
@@ -85,6 +86,34 @@ impl Ledger {
         self.lingering.remove(&id);
         self.stopped.remove(&id);
         self.leases.remove(&id).inspect(|lease| self.unindex(lease))
+    }
+
+    /// A copy on which to try out the scheduler, once leases have been put into it.
+    pub(super) fn without_leases(&self) -> Self {
+        // A check or a clean-up is taken to be over at once.
+        let availability = self.availability.iter().map(|it| match it {
+            Availability::Checking | Availability::Cleaning => Availability::Ready,
+            other => other.clone(),
+        });
+        // Maintenance that was scheduled with an end is on the calendar.
+        let is_timed = self.window.as_ref().is_some_and(|it| {
+            it.end.is_some() && self.maintenance.as_ref().is_some_and(|on| on.since == it.start)
+        });
+        let maintenance = if is_timed { None } else { self.maintenance.clone() };
+        Self {
+            inventory: self.inventory.clone(),
+            availability: availability.collect(),
+            paused: maintenance.is_some(),
+            maintenance,
+            window: self.window.clone(),
+            clock: self.clock.clone(),
+            queues: self.queues.clone(),
+            holders: vec![Vec::new(); self.holders.len()],
+            past: self.past.clone(),
+            passed_over: self.passed_over.clone(),
+            lingering: self.lingering.clone(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn reindex(&mut self) {

@@ -18,6 +18,7 @@ mod precedence;
 mod preemption;
 mod renumbering;
 mod round;
+mod spare;
 mod stopped;
 #[cfg(test)]
 mod tests;
@@ -38,6 +39,7 @@ pub use lines::AccountId;
 use lines::{Lines, Requirements};
 pub use positions::QueuePosition;
 pub use precedence::Order;
+pub use spare::Spare;
 pub(crate) use turns::Action;
 pub use turns::Place;
 pub use wait_reasons::{Competitor, Obstacle, WaitReason, WaitReasons};

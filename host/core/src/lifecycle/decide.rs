@@ -28,6 +28,8 @@ pub enum Change {
     Force,
     /// A restart need not find it.
     InMemory,
+    /// Some of its devices pass to this new lease, which is over. It happens only if both are stored.
+    Split(Box<Lease>),
     /// The lease leaves the ledger, if that is stored. With its account's use of devices so far.
     Close(Option<(AccountId, PastUse)>),
 }

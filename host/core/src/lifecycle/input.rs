@@ -4,8 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use super::Transition;
 use crate::{
-    BookingDenied, Choice, EligibleDevices, Ending, EventDetails, Exit, Impossible, Lease, LeaseId,
-    LeaseState, Ledger, Maintenance, Outcome, Queue, Ranking, Situation, Uptime, WaitReasons,
+    BookingDenied, Choice, DeviceId, EligibleDevices, Ending, EventDetails, Exit, Impossible,
+    Lease, LeaseId, LeaseState, Ledger, Maintenance, Outcome, Queue, Ranking, Situation, Uptime,
+    WaitReasons,
 };
 
 #[derive(Debug)]
@@ -32,6 +33,8 @@ pub enum Input {
     Correct(Lease),
     /// Ends a lease, perhaps with a cause for its user to read.
     End(LeaseId, Outcome, Option<String>),
+    /// Has a reservation release some of its devices, with a cause for its user to read.
+    GiveBack { id: LeaseId, devices: Vec<DeviceId>, why: String },
     /// A job's first process has ended, which ends its lease. A lease that has ended already keeps
     /// its outcome, and gains the exit status if it has none.
     Exited(LeaseId, Option<Exit>),

@@ -6,6 +6,7 @@
 //! lines. Slow work runs outside as a [`Step`], and its result comes back as an [`Input`].
 
 mod decide;
+mod give_back;
 mod input;
 mod schedule;
 mod teardown;
@@ -106,6 +107,7 @@ impl State {
             Input::Update(lease, details) => Some(self.update(lease, details)?),
             Input::Correct(lease) => Some(Transition::new(Change::Force, lease, None)),
             Input::End(id, outcome, detail) => self.ending(id, outcome, detail, cx.now),
+            Input::GiveBack { id, devices, why } => self.giving_back(id, &devices, why),
             Input::Exited(id, exit) => self.exit(id, exit, cx.now),
             Input::Discard(id) => self.closing(id, cx.now),
             Input::Prepared(id, result) => return self.finish_preparing(id, result, cx),
@@ -215,6 +217,10 @@ impl State {
             self.to_advance.extend(lease.within);
         } else {
             self.ledger.put(lease.clone());
+        }
+        // Before the executor sees the ledger, or it would take those devices to be free.
+        if let Change::Split(split) = change {
+            self.apply(&Transition::new(Change::Force, (**split).clone(), None), cx);
         }
         let after = self.ledger.state(lease.id);
         cx.executor.applied(&mut self.ledger, transition, before);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hostler_core::{IdleRule, Lease, Queues};
+use hostler_core::{IdleRule, Lease, Queues, Reclaim};
 use serde::{Deserialize, Deserializer, de};
 
 use super::Settings;
@@ -23,6 +23,7 @@ pub struct Idle {
     action: IdleAction,
     #[serde(with = "hostler_core::duration")]
     grace: Duration,
+    only_if_awaited: bool,
     #[serde(deserialize_with = "users")]
     exempt_users: Vec<String>,
     reservations: IdleOverrides,
@@ -39,17 +40,10 @@ pub struct IdleOverrides {
     action: Option<IdleAction>,
     #[serde(with = "hostler_core::duration")]
     grace: Option<Duration>,
+    only_if_awaited: Option<bool>,
     /// These add to the others, so that no override takes an exemption away.
     #[serde(deserialize_with = "users")]
     exempt_users: Vec<String>,
-}
-
-/// How a lease's idle devices are taken from it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reclaim {
-    pub grace: Duration,
-    /// The grace period runs only while a waiting request needs the devices.
-    pub only_if_awaited: bool,
 }
 
 impl Default for Idle {
@@ -59,6 +53,7 @@ impl Default for Idle {
             threshold: 0.05,
             action: IdleAction::None,
             grace: Duration::from_secs(15 * 60),
+            only_if_awaited: false,
             exempt_users: Vec::new(),
             reservations: IdleOverrides::default(),
         }
@@ -102,7 +97,10 @@ impl Settings {
         }
         Some(Reclaim {
             grace: overrides.clone().find_map(|it| it.grace).unwrap_or(idle.grace),
-            only_if_awaited: false,
+            only_if_awaited: overrides
+                .clone()
+                .find_map(|it| it.only_if_awaited)
+                .unwrap_or(idle.only_if_awaited),
         })
     }
 

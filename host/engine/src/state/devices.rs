@@ -127,11 +127,14 @@ impl NodeState {
     /// Acts on the leases that use too much of their devices, or too little.
     fn judge_use(&mut self, leases: BTreeSet<LeaseId>) {
         let now = Now { uptime: boot::uptime(), time: boot::wall_clock() };
+        let spare =
+            if leases.is_empty() { Vec::new() } else { self.usage.spare(self.ledger(), now) };
+        let awaited = self.placement().needed_of(self.ledger(), spare);
         for id in leases {
             let Ok(lease) = self.leases.live(id).cloned() else { continue };
             let ledger = &self.leases.ledger;
             let response = self.usage.judge_memory(&lease, ledger.inventory());
-            match response.or_else(|| self.usage.judge_idleness(&lease, ledger, now)) {
+            match response.or_else(|| self.usage.judge_idleness(&lease, ledger, &awaited, now)) {
                 Some(Response::Warn(cause, warning)) => {
                     self.warn_user(&lease, warning, Some(cause))
                 }
@@ -144,6 +147,9 @@ impl NodeState {
                 }
                 Some(Response::End(outcome, why)) => {
                     self.send(Input::End(id, outcome, Some(format!("it {why}"))))
+                }
+                Some(Response::GiveBack(why, devices)) => {
+                    self.send(Input::GiveBack { id, devices, why: format!("it {why}") })
                 }
                 None => {}
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hostler_core::Lease;
-use hostler_linux::{Job, Process, describe};
+use hostler_linux::{Job, Process, describe, process_group};
 
 use crate::Engine;
 use crate::processes::compute_query::ComputeQuery;
@@ -24,11 +24,16 @@ pub async fn terminate(engine: &Engine, lease: &Lease) {
     let uid = lease.user.uid;
     let (mut kill_at, mut signalled) = (None, BTreeSet::new());
     let mut query = ComputeQuery::new(engine, lease);
+    let kept = lease.split_from().and_then(|id| engine.state().ledger().get(id).cloned());
+    let mut kept = kept.as_ref().map(|kept| (kept, ComputeQuery::new(engine, kept)));
     loop {
-        let Found { computing: listed, unknown } = find(engine, lease, &mut query).await;
+        let Found { computing: mut listed, unknown } = find(engine, lease, &mut query).await;
         let pids = &listed | &unknown;
         if pids.is_empty() {
             return engine.state().set_blockers(lease.id, Vec::new());
+        }
+        if let Some((kept, query)) = &mut kept {
+            listed = without_commands_on(engine, kept, query, listed).await;
         }
         let jobs = Vec::from_iter(engine.state().isolation.jobs().map(|(_, job)| job.clone()));
         let own = off_thread(move || open_signallable(uid, &listed, &jobs)).await;
@@ -56,6 +61,23 @@ pub async fn terminate(engine: &Engine, lease: &Lease) {
         pause(&pids, grace.unwrap_or(POLL_INTERVAL).min(POLL_INTERVAL)).await;
         tokio::time::sleep(DRIVER_DELAY).await;
     }
+}
+
+/// Leaves out the processes whose group also computes on the devices that a reservation has kept.
+async fn without_commands_on(
+    engine: &Engine,
+    kept: &Lease,
+    query: &mut ComputeQuery<'_>,
+    mut pids: BTreeSet<i32>,
+) -> BTreeSet<i32> {
+    let Found { computing, unknown } = find(engine, kept, query).await;
+    off_thread(move || {
+        let groups =
+            BTreeSet::from_iter(computing.union(&unknown).filter_map(|&it| process_group(it)));
+        pids.retain(|&pid| process_group(pid).is_some_and(|group| !groups.contains(&group)));
+        pids
+    })
+    .await
 }
 
 /// Whether any of the user's processes computes on the devices, or may.

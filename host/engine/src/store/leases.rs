@@ -89,6 +89,11 @@ impl Store {
         self.execute(sql, params![key(lease), device.as_str(), used, measured, peak])
     }
 
+    pub fn move_use(&self, from: LeaseId, to: LeaseId, device: &DeviceId) -> Result<(), Error> {
+        let sql = "UPDATE uses SET lease = ?2 WHERE lease = ?1 AND device = ?3";
+        self.execute(sql, params![key(from), key(to), device.as_str()])
+    }
+
     /// What each live lease has used of each device.
     pub fn live_uses(&self) -> Result<Vec<(LeaseId, DeviceId, Tally)>, Error> {
         let sql = "SELECT lease, device, used, measured, peak_memory FROM uses

@@ -134,6 +134,8 @@ rows! {
         "asker" requester: Option<(i32, u64)>, "terminals" terminals: Vec<u32>,
         "numbered" numbered: BTreeSet<Vec<u64>>,
         #[serde(skip_serializing_if = "Option::is_none")] "booking" booking: Option<Booking>,
+        #[serde(skip_serializing_if = "Vec::is_empty")] "given_back" given_back: Vec<DeviceId>,
+        #[serde(skip_serializing_if = "Option::is_none")] "split_from" split_from: Option<LeaseId>,
     }
     BookingRow for Booking {
         "start" start: SystemTime, "end" end: SystemTime, "devices" devices: Shares,

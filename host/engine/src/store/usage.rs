@@ -48,7 +48,8 @@ impl Store {
             _ => "within",
         };
         let select = format!(
-            "SELECT id, {name}, devices, granted, ended FROM leases AS it
+            "SELECT id, {name}, devices, granted, ended, terms ->> '$.reservation.split_from'
+             FROM leases AS it
              WHERE {outer_is_named} IS NULL AND {name} IS NOT NULL AND granted < ?2"
         );
         let [since, until, now] = [since, until, now].map(millis);
@@ -79,6 +80,8 @@ impl Store {
                 let hours = |millis: i64| millis.max(0) as f64 / 3_600_000.0;
                 let inside = hours(ended.min(until) - granted.max(since));
                 let whole = hours(ended - granted);
+                // What a reservation has given back is no further lease of its user's.
+                let counts = by == UsageBy::Device || lease.get::<_, Option<i64>>(5)?.is_none();
                 let Json::<Vec<StoredShare>>(shares) = lease.get(2)?;
                 for StoredShare { id: device, resource, share } in shares {
                     let tally = uses.query_row(params![id, device], |row| {
@@ -87,7 +90,7 @@ impl Store {
                     let (sum, last) =
                         sums.entry((name.clone().unwrap_or(device), resource)).or_default();
                     let share = share / f64::from(WHOLE);
-                    sum.leases += u64::from(std::mem::replace(last, id) != id);
+                    sum.leases += u64::from(std::mem::replace(last, id) != id && counts);
                     sum.held_hours += share * inside;
                     if let Some([used, measured]) = tally.optional()?
                         && measured > 0.0

@@ -1,21 +1,16 @@
 //! What leases use of their devices, and what comes of using too little or too much.
 
-mod finding;
 mod idleness;
 mod overrun;
-#[cfg(test)]
-mod tests;
-mod watch;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use finding::IdleFinding;
 use hostler_core::{
-    Allocation, DeviceId, DeviceUse, Inventory, Lease, LeaseId, LeaseShare, Meter, Outcome, Tally,
+    Allocation, DeviceId, DeviceUse, IdleWatch, Inventory, Lease, LeaseId, LeaseShare, Meter,
+    Outcome, Tally,
 };
 use hostler_linux::boot;
-use watch::{IdleResponse, IdleWatch};
 
 use crate::settings::Settings;
 use crate::store::{self, Store};
@@ -38,6 +33,7 @@ pub(crate) enum Response {
     /// About only these of its devices.
     WarnIdle(String, Vec<DeviceId>),
     End(Outcome, String),
+    GiveBack(String, Vec<DeviceId>),
 }
 
 impl Usage {
@@ -53,6 +49,26 @@ impl Usage {
     pub(crate) fn save(&self, id: LeaseId, store: &Store) -> Result<(), store::Error> {
         let mut meters = self.leases.get(&id).into_iter().flat_map(|used| &used.meters);
         meters.try_for_each(|(device, meter)| store.save_use(id, device, meter.tally))
+    }
+
+    /// Stores the tallies of the devices that pass from one lease to another as the latter's.
+    pub(crate) fn save_split(
+        &self,
+        from: LeaseId,
+        to: &Lease,
+        store: &Store,
+    ) -> Result<(), store::Error> {
+        self.save(from, store)?;
+        to.devices().iter().try_for_each(|held| store.move_use(from, to.id, &held.id))
+    }
+
+    /// Follows a change that [`save_split`](Self::save_split) has stored.
+    pub(crate) fn split(&mut self, from: LeaseId, to: &Lease) {
+        let Some(used) = self.leases.get_mut(&from) else { return };
+        let devices = Vec::from_iter(to.devices().iter().map(|held| held.id.clone()));
+        used.idle.forget(&devices);
+        let meters = used.meters.extract_if(.., |device, _| devices.contains(device)).collect();
+        self.leases.insert(to.id, LeaseUse { meters, ..LeaseUse::default() });
     }
 
     pub(crate) fn forget(&mut self, id: LeaseId) {

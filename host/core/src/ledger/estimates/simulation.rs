@@ -7,7 +7,7 @@ use super::pending::{Line, Pending, copy};
 use super::{Estimate, EstimateContext, NoEstimate};
 use crate::ledger::calendar::NEVER;
 use crate::ledger::{Action, LaterJobs, Ledger};
-use crate::{Availability, EligibleDevices, Grant, Lease, LeaseId, LeaseState, Now, Outcome};
+use crate::{EligibleDevices, Grant, Lease, LeaseId, LeaseState, Now, Outcome};
 
 /// How much work a simulation may do. A pass over the queue costs [`PASS`], and 1 for each lease in
 /// the copy. This is enough for 1,000 to 2,000 starts of one user's jobs on 8 devices.
@@ -32,30 +32,7 @@ struct OutOfBudget;
 
 impl<'a, 'c> Simulation<'a, 'c> {
     pub fn new(real: &'a Ledger, later: &'a [LaterJobs], cx: EstimateContext<'c>) -> Self {
-        // A check or a clean-up is taken to be over at once.
-        let availability = real.availability.iter().map(|it| match it {
-            Availability::Checking | Availability::Cleaning => Availability::Ready,
-            other => other.clone(),
-        });
-        // Maintenance that was scheduled with an end is on the calendar.
-        let is_timed = real.window.as_ref().is_some_and(|it| {
-            it.end.is_some() && real.maintenance.as_ref().is_some_and(|on| on.since == it.start)
-        });
-        let maintenance = if is_timed { None } else { real.maintenance.clone() };
-        let ledger = Ledger {
-            inventory: real.inventory.clone(),
-            availability: availability.collect(),
-            paused: maintenance.is_some(),
-            maintenance,
-            window: real.window.clone(),
-            clock: real.clock.clone(),
-            queues: real.queues.clone(),
-            holders: vec![Vec::new(); real.holders.len()],
-            past: real.past.clone(),
-            passed_over: real.passed_over.clone(),
-            lingering: real.lingering.clone(),
-            ..Ledger::default()
-        };
+        let ledger = real.without_leases();
         let pending = Pending::new(real, later);
         let mut kinds = pending.lines.iter().filter_map(|line| Some(&line.rest.last()?.1.request));
         let mut simulation = Self {

@@ -1,6 +1,7 @@
 //! The state machine on a virtual clock, with a store, a kernel and processes that the test controls.
 
 mod exits;
+mod idle;
 mod kinds;
 mod random;
 mod scheduler;
@@ -76,7 +77,14 @@ impl Executor for World {
                 "{other:?} and {lease:?}"
             );
         }
-        self.stored.insert(lease.id, lease.clone());
+        let before = self.stored.insert(lease.id, lease.clone());
+        if let Change::Split(split) = change {
+            let (had, parts) = (before.unwrap(), [lease.devices(), split.devices()].concat());
+            assert!(had.devices().iter().all(|it| parts.contains(it)), "a device is lost");
+            assert_eq!(had.devices().len(), parts.len());
+            assert!(self.stored.insert(split.id, (**split).clone()).is_none());
+            self.users.extend(split.devices().iter().map(|it| (it.id.clone(), split.id)));
+        }
         Ok(())
     }
 
@@ -95,7 +103,12 @@ impl Executor for World {
         Ok(())
     }
 
-    fn applied(&mut self, _: &mut Ledger, _: &Transition, _: Option<LeaseState>) {}
+    fn applied(&mut self, ledger: &mut Ledger, transition: &Transition, _: Option<LeaseState>) {
+        // The fence follows the ledger here, and would open a device that is in no lease.
+        let held = BTreeSet::from_iter(ledger.holding().flat_map(Lease::devices).map(|it| &it.id));
+        let is_restoring = transition.change == Change::InMemory;
+        assert!(is_restoring || self.users.keys().all(|it| held.contains(it)));
+    }
 
     fn start(&mut self, id: LeaseId, step: Step) {
         assert!(self.running.insert((id, step)), "{step:?} of lease {id} runs twice at once");

@@ -6,11 +6,18 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use hostler_core::{DeviceId, Idle, IdleRule, Inventory, Now, Uptime, and_list};
 use humantime::format_duration;
 
-use super::IdleFinding;
-use crate::settings::Reclaim;
+use super::{Idle, IdleFinding, IdleRule};
+use crate::{DeviceId, Inventory, Now, Uptime, and_list};
+
+/// How a lease's idle devices are taken from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reclaim {
+    pub grace: Duration,
+    /// The grace period runs only while a waiting request needs the devices.
+    pub only_if_awaited: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum IdleResponse {
@@ -179,13 +186,15 @@ impl IdleWatch {
             let devices = labels(Some(fate));
             text += &match fate {
                 Fate::Kept => continue,
-                Fate::KeptForJob => format!("; it keeps {devices} while a job runs on it"),
+                Fate::KeptForJob => {
+                    format!("; it keeps {devices} while a job runs on the reservation")
+                }
                 Fate::KeptForCommand => {
                     format!("; it keeps {devices} while a command there also uses a kept device")
                 }
                 Fate::Spare => format!(
-                    "; if a request needs {devices}, it is warned again, and has {grace} to \
-                     compute there"
+                    "; it keeps {devices} until a request needs that, and is then warned again \
+                     {grace} ahead"
                 ),
                 Fate::Due(at, _) => format!(
                     "; unless it computes there, it gives back {devices} in {}{condition}, which \

@@ -1,3 +1,5 @@
+mod watch;
+
 use super::*;
 
 const MINUTE: u64 = 60;

@@ -3,14 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use hostler_core::{
-    Device, DeviceId, Findings, Grant, IdleRule, Inventory, Lease, LeaseId, LeaseKind, LeaseShare,
-    Meter, Now, Reservation, Uptime, User, WHOLE,
+use crate::IdleResponse::{End, GiveBack, Warn};
+use crate::{
+    Device, DeviceId, Findings, Grant, IdleFinding, IdleResponse, IdleRule, IdleWatch, Inventory,
+    Lease, LeaseId, LeaseKind, LeaseShare, Meter, Now, Reclaim, Reservation, Uptime, User, WHOLE,
 };
-
-use super::IdleResponse::{End, GiveBack, Warn};
-use super::{IdleFinding, IdleResponse, IdleWatch};
-use crate::settings::Reclaim;
 
 const MINUTE: Duration = Duration::from_mins(1);
 const GRACE: Duration = Duration::from_mins(15);
@@ -63,10 +60,8 @@ impl Watched {
     }
 
     fn finding(&self) -> IdleFinding {
-        let meter = |id| self.meters.get(self.inventory.position(id)?);
-        let meters = Vec::from_iter(self.lease.devices().iter().map(|it| (&it.id, meter(&it.id))));
         IdleFinding::of(&self.lease, self.has_jobs, RULE.threshold, |held| {
-            meters.iter().find(|(id, _)| **id == held.id)?.1
+            self.meters.get(self.inventory.position(&held.id)?)
         })
     }
 
@@ -162,7 +157,7 @@ fn job_on_a_reservation_stops_the_grace_which_then_begins_anew() {
     reserved.run(44, [1.0, 1.0, 0.0]);
     reserved.has_jobs = true;
     assert_eq!(reserved.run(50, [1.0, 1.0, 0.0]), []);
-    assert!(reserved.text().ends_with("it keeps gpu 2 while a job runs on it"));
+    assert!(reserved.text().ends_with("it keeps gpu 2 while a job runs on the reservation"));
     reserved.has_jobs = false;
     let responses = [(51, Warn), (66, GiveBack(gpus(&[2]), GRACE))];
     assert_eq!(reserved.run(99, [1.0, 1.0, 0.0]), responses);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hostler_core::{Allocation, DeviceId, Lease, Meter};
+use crate::{Allocation, DeviceId, Lease, Meter};
 
 #[derive(Debug, Default)]
 pub struct IdleFinding {
