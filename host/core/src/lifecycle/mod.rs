@@ -151,7 +151,10 @@ impl State {
         let Some(start) = self.activation(id, cx.now) else { return Ok(()) };
         match result.map_err(Rejection::NotStored).and_then(|()| self.commit(start, cx)) {
             Err(Rejection::NotStored(why)) => {
-                self.handle(Input::End(id, Outcome::Failed, Some(why)), cx)
+                // It must end even if the store fails, since nothing would prepare it again.
+                let (outcome, detail) = (Some(Outcome::Failed), Some(why));
+                let failed = Lease { outcome, detail, ..self.live(id)?.clone() };
+                self.commit(Transition::new(Change::Force, failed, None), cx)
             }
             started => started,
         }

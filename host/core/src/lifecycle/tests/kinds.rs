@@ -144,6 +144,17 @@ fn devices_open_only_once_prepared_and_a_restart_prepares_them_again() {
 }
 
 #[test]
+fn lease_without_a_process_frees_its_devices_if_the_end_of_their_preparation_cannot_be_stored() {
+    let mut node = Node::new(GPUS);
+    let id = node.ask(NO_JOB, 1);
+    node.world.store_fails = true;
+    node.finish((id, Prepare));
+    node.world.store_fails = false;
+    node.pass(RETRY);
+    assert_eq!(node.world.closed, [(id, Outcome::Failed)].into());
+}
+
+#[test]
 fn waiter_without_a_process_lasts_while_it_is_renewed_and_one_process_may_enter_it() {
     let mut node = Node::new(0);
     node.ask(JOB, GPUS);

@@ -18,6 +18,8 @@ enum Action {
     },
     Attach(Index),
     End(Index),
+    /// With one bit for each GPU.
+    GiveBack(Index, u8),
     Finish(Index),
     Pass(u64),
     /// One bit for each GPU.
@@ -35,6 +37,7 @@ fn action() -> impl Strategy<Value = Action> {
         8 => ask.prop_map(|(kind, gpus, minutes, within)| Action::Ask { kind: Box::new(kind), gpus, minutes, within }),
         2 => any::<Index>().prop_map(Action::Attach),
         4 => any::<Index>().prop_map(Action::End),
+        3 => (any::<Index>(), any::<u8>()).prop_map(|(index, set)| Action::GiveBack(index, set)),
         12 => any::<Index>().prop_map(Action::Finish),
         2 => (1..90u64).prop_map(Action::Pass),
         1 => (any::<u8>(), any::<u8>()).prop_map(|(a, b)| Action::Faults(a & b)),
@@ -69,6 +72,13 @@ fn act(node: &mut Node, action: Action) {
             pick(index, leases(|it| it.kind == NO_JOB)).map(|id| node.handle(Input::Attach(id))),
         ),
         Action::End(index) => drop(pick(index, leases(|_| true)).map(|id| node.end(id))),
+        Action::GiveBack(index, set) => {
+            let gpus = (0..GPUS).filter(|at| set >> at & 1 == 1);
+            let devices = gpus.map(|at| format!("gpu{at}").parse().unwrap()).collect();
+            if let Some(id) = pick(index, leases(Lease::is_reservation)) {
+                drop(node.handle(Input::GiveBack { id, devices, why: String::new() }));
+            }
+        }
         Action::Finish(index) => {
             pick(index, node.steps()).into_iter().for_each(|step| node.finish(step))
         }
