@@ -5,35 +5,76 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, ScopedJoinHandle, sleep};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use fastrand::Rng;
 use hostler_test_support::fake_nvml::GPUS;
 
 use super::batch::killer::{self, LAUNCH_KILLS, RUNNER_KILLS};
 use super::batch::users as submitters;
-use super::evidence::{Evidence, Observation};
+use super::booking::users::{self as bookers, BOOKERS};
+use super::checker::Rule;
+use super::evidence::{Evidence, Observation, now};
+use super::history::History;
 use super::node::{Node, configure};
 use super::users::{Attempt, USERS, login};
-use super::{HOME, SWAPPED, witness};
+use super::{HOME, SWAPPED, batch, booking, checker, preemption, witness};
+use crate::checks::eventually_within;
 
 /// This is enough jobs that some always wait.
 const JOBS_AT_ONCE: usize = 7;
+/// How long a kill waits for a preemption to fall into.
+const AMBUSH: Duration = Duration::from_secs(1);
+/// The rules that say what a campaign has failed to exercise. A short one can miss something by
+/// chance, so it goes on for some more rounds before that counts as a failure.
+const COVERAGE: [Rule; 4] =
+    [checker::idle, batch::checker::idle, preemption::idle, booking::checker::idle];
+const EXTRA_ROUNDS: u32 = 6;
+const EXTRA_KILLS: u32 = 15;
 
 pub fn run(kills: u32, seed: u64) -> Result<()> {
     let (mut node, mut rng) = (Node::make()?, Rng::with_seed(seed));
     node.start()?;
     node.leases()?;
+    let history = History::follow()?;
     let mut outsider = login(USERS[0], "harness crash witness outsider").spawn()?;
 
-    let (mut evidence, over) = (Evidence::default(), &AtomicBool::new(false));
-    let (attempts, submissions, killed) = thread::scope(|scope| {
-        let users = Vec::from_iter((0..JOBS_AT_ONCE).map(|slot| {
+    let mut evidence = Evidence::default();
+    for round in 0..=EXTRA_ROUNDS {
+        let kills = if round == 0 { kills } else { EXTRA_KILLS };
+        run_round(round, kills, &mut node, &history, &mut rng, &mut evidence)?;
+        let missed = COVERAGE.map(|rule| rule(&evidence)).concat();
+        if missed.is_empty() || !evidence.leaks.is_empty() {
+            break;
+        }
+        println!("# after {} kills, {}", evidence.kills.len(), missed.join(", and "));
+    }
+    outsider.kill()?;
+    outsider.wait()?;
+    Ok(fs::write(format!("{HOME}/evidence.json"), serde_json::to_vec(&evidence)?)?)
+}
+
+/// Keeps the node busy through these kills, lets all its work end, and adds to the evidence.
+fn run_round(
+    round: u32,
+    kills: u32,
+    node: &mut Node,
+    history: &History,
+    rng: &mut Rng,
+    evidence: &mut Evidence,
+) -> Result<()> {
+    let over = &AtomicBool::new(false);
+    let (attempts, mut submissions, bookings, killed) = thread::scope(|scope| {
+        let users = Vec::from_iter((0..=JOBS_AT_ONCE).map(|slot| {
             let rng = rng.fork();
-            scope.spawn(move || run_jobs(slot, rng, over))
+            scope.spawn(move || run_jobs(round, slot, rng, over))
         }));
         let submitters = USERS.map(|user| {
             let rng = rng.fork();
-            scope.spawn(move || submitters::run(user, rng, over))
+            scope.spawn(move || submitters::run(user, round, rng, over))
+        });
+        let bookers = BOOKERS.map(|user| {
+            let rng = rng.fork();
+            scope.spawn(move || bookers::run(user, rng, over))
         });
         let killers_rng = rng.fork();
         let killer = scope.spawn(move || killer::run(killers_rng, over));
@@ -41,26 +82,31 @@ pub fn run(kills: u32, seed: u64) -> Result<()> {
             if kill % 100 == 0 {
                 println!("# kill {kill} of {kills}");
             }
-            kill_and_restart(&mut node, &mut rng, &mut evidence)
+            kill_and_restart(node, history, rng, evidence)
         });
         over.store(true, Ordering::Relaxed);
         let cleared = injected.and_then(|()| node.leases()).and_then(|_| node.clear_faults());
-        cleared.and_then(|()| Ok((joined(users)?, joined(submitters)?, result_of(killer)?)))
+        cleared.and_then(|()| {
+            Ok((joined(users)?, joined(submitters)?, joined(bookers)?, result_of(killer)?))
+        })
     })?;
 
-    evidence.submissions = submissions;
-    submitters::finish(&mut evidence.submissions)?;
-    evidence.done.insert(RUNNER_KILLS.into(), killed.runners);
-    evidence.done.insert(LAUNCH_KILLS.into(), killed.launches.len() as u32);
+    submitters::finish(&mut submissions)?;
+    *evidence.done.entry(RUNNER_KILLS.into()).or_default() += killed.runners;
+    *evidence.done.entry(LAUNCH_KILLS.into()).or_default() += killed.launches.len() as u32;
     evidence.leaks = node.leaks();
-    outsider.kill()?;
-    outsider.wait()?;
+    evidence.history = history.entries()?;
     evidence.outsider = witness::read("outsider")?;
-    evidence.jobs = attempts.into_iter().map(Attempt::with_notes).collect::<Result<_>>()?;
-    for submission in &evidence.submissions {
+    for attempt in attempts {
+        evidence.jobs.push(attempt.with_notes()?);
+    }
+    for submission in &submissions {
         evidence.jobs.extend(submitters::attempts(submission, &killed.launches)?);
     }
-    Ok(fs::write(format!("{HOME}/evidence.json"), serde_json::to_vec(&evidence)?)?)
+    evidence.jobs.extend(bookers::as_jobs(&bookings, evidence));
+    evidence.submissions.extend(submissions);
+    evidence.bookings.extend(bookings);
+    Ok(())
 }
 
 fn result_of<T>(thread: ScopedJoinHandle<Result<T>>) -> Result<T> {
@@ -78,12 +124,15 @@ pub fn pause(rng: &mut Rng, longest_ms: u64) {
     sleep(Duration::from_micros(rng.u64(..longest_ms * 1000)));
 }
 
-fn run_jobs(slot: usize, mut rng: Rng, over: &AtomicBool) -> Result<Vec<Attempt>> {
+/// The last slot is that of the urgent jobs, which the users take in turn.
+fn run_jobs(round: u32, slot: usize, mut rng: Rng, over: &AtomicBool) -> Result<Vec<Attempt>> {
     let mut attempts = Vec::new();
     while !over.load(Ordering::Relaxed) {
-        let name = format!("job-{slot}-{}", attempts.len());
-        let attempt = Attempt::make(USERS[slot % USERS.len()], name, &mut rng)?;
-        if attempt.was_refused() {
+        let name = format!("job-{slot}-{round}-{}", attempts.len());
+        let is_urgent = slot == JOBS_AT_ONCE;
+        let user = USERS[if is_urgent { attempts.len() } else { slot } % USERS.len()];
+        let attempt = Attempt::make(user, name, is_urgent, &mut rng)?;
+        if attempt.was_refused() || is_urgent {
             pause(&mut rng, 300);
         }
         attempts.push(attempt);
@@ -92,7 +141,12 @@ fn run_jobs(slot: usize, mut rng: Rng, over: &AtomicBool) -> Result<Vec<Attempt>
 }
 
 /// Kills the daemon that has just been started, and starts the next.
-fn kill_and_restart(node: &mut Node, rng: &mut Rng, evidence: &mut Evidence) -> Result<()> {
+fn kill_and_restart(
+    node: &mut Node,
+    history: &History,
+    rng: &mut Rng,
+    evidence: &mut Evidence,
+) -> Result<()> {
     let mut count = |what: &str| *evidence.done.entry(what.into()).or_default() += 1;
     if rng.u8(..5) == 0 {
         pause(rng, 150);
@@ -104,10 +158,18 @@ fn kill_and_restart(node: &mut Node, rng: &mut Rng, evidence: &mut Evidence) -> 
             pause(rng, 300);
             inject_fault(node, rng)?.map(&mut count);
         }
-        pause(rng, 300);
+        if rng.u8(..4) == 0 {
+            let _ = eventually_within(AMBUSH, || {
+                ensure!(history.is_preempting(), "no waiter is preempting");
+                Ok(())
+            });
+        } else {
+            pause(rng, 300);
+        }
         count("kills of a daemon that was answering");
     }
     node.kill()?;
+    evidence.kills.push(now());
     pause(rng, 50);
     node.start()
 }

@@ -18,7 +18,7 @@ pub const RULES: [(&str, Rule); 7] = [
     ("no lease, device, cgroup, pinned program, worker or runner was left", |it| it.leaks.clone()),
 ];
 
-fn leased(evidence: &Evidence) -> impl Iterator<Item = (&Job, &Lease)> {
+pub fn leased(evidence: &Evidence) -> impl Iterator<Item = (&Job, &Lease)> {
     evidence.jobs.iter().filter_map(|job| Some((job, job.lease.as_ref()?)))
 }
 
@@ -41,7 +41,7 @@ fn listings<'a>(evidence: &'a Evidence, job: &Job) -> impl Iterator<Item = &'a L
 }
 
 /// This rule keeps a campaign in which nothing happened from passing.
-fn idle(evidence: &Evidence) -> Vec<String> {
+pub fn idle(evidence: &Evidence) -> Vec<String> {
     let some = |test: &dyn Fn(&Job) -> bool| leased(evidence).any(|(job, _)| test(job));
     let needs = [
         ("no job was there for a listing", some(&|job| listings(evidence, job).count() > 0)),
@@ -101,6 +101,7 @@ fn lost_leases(evidence: &Evidence) -> Vec<String> {
         let how = match (job.outcome, denied, unlisted) {
             (_, _, Some(listing)) => format!("was not listed at {}", listing.from),
             (Outcome::Ended, ..) | (Outcome::Exited(Some(0)), None, _) => return None,
+            (_, None, _) if job.terms.preemptible && job.was_preempted() => return None,
             (_, Some(note), _) => format!("opened only {:?} at {}", note.what, note.from),
             (outcome, ..) => format!("ended as {outcome:?}: {}", job.stderr),
         };
@@ -117,6 +118,8 @@ fn was_queued(job: &Job) -> bool {
 fn lost_waiters(evidence: &Evidence) -> Vec<String> {
     let excused = |job: &Job| match job.outcome {
         Outcome::Ended => true,
+        // It had its turn, but lost it before its command began.
+        _ if job.terms.preemptible && job.was_preempted() => true,
         Outcome::Exited(Some(125)) => !was_queued(job),
         _ => false,
     };
@@ -127,22 +130,7 @@ fn lost_waiters(evidence: &Evidence) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn seen<T>(time: Time, what: impl Into<T>) -> Observation<T> {
-        Observation { from: time, until: time + 1, what: what.into() }
-    }
-
-    fn job(id: u64, gpu: u32, share: u32, times: [Time; 2]) -> Job {
-        Job {
-            name: format!("job-{id}"),
-            share,
-            lease: Some(Lease { id, gpus: [gpu].into() }),
-            first: times.map(|time| seen(time, [gpu])).into(),
-            straggler: vec![seen(times[1] + 5, [])],
-            stderr: format!("hostler: lease {id} waits for 1 GPU"),
-            outcome: Outcome::Exited(Some(0)),
-        }
-    }
+    use crate::crash::evidence::planted::{job, seen};
 
     /// Returns the indexes in `RULES` of the rules that a sound campaign breaks after this change.
     fn broken(change: impl FnOnce(&mut Evidence)) -> Vec<usize> {
@@ -189,5 +177,20 @@ mod tests {
             Job { lease: None, outcome: Outcome::Exited(Some(125)), ..job(4, 0, 0, [0, 0]) };
         assert_eq!(broken(|it| it.jobs.push(refused.clone())), [5]);
         assert_eq!(broken(|it| it.jobs.push(Job { stderr: String::new(), ..refused })), [0; 0]);
+    }
+
+    #[test]
+    fn preemption_excuses_only_a_willing_jobs_end_and_not_the_loss_of_its_device() {
+        let preempted = |preemptible, last_note: &[u32]| {
+            broken(|it| {
+                let job = &mut it.jobs[0];
+                (job.terms.preemptible, job.signals) = (preemptible, vec![50]);
+                job.first[1].what = last_note.iter().copied().collect();
+                job.outcome = Outcome::Exited(None);
+            })
+        };
+        assert_eq!(preempted(true, &[0]), [0; 0]);
+        assert_eq!(preempted(false, &[0]), [4]);
+        assert_eq!(preempted(true, &[]), [4]);
     }
 }

@@ -1,11 +1,16 @@
-//! Several users run and submit jobs while the daemon and their runners are killed again and again.
-//! The jobs note when they start and what they can open, and a checker judges their notes.
+//! Several users run, submit and preempt jobs and book devices, while the daemon and their runners
+//! are killed again and again. The jobs note when they start and what they can open, and a checker
+//! judges their notes.
 
 mod batch;
+mod booking;
 mod campaign;
 mod checker;
 mod evidence;
+mod history;
 mod node;
+mod preemption;
+mod terms;
 mod users;
 mod witness;
 
@@ -21,7 +26,7 @@ use hostler_test_support::workspace;
 use super::checks::Checks;
 use super::guest::Guest;
 use batch::evidence::Submission;
-use evidence::{Evidence, Outcome};
+use evidence::{Evidence, Job, Outcome};
 
 const NEEDS: [(&str, &str); 2] = [("/usr/bin/cc", "gcc"), ("/usr/sbin/useradd", "passwd")];
 /// The folder, inside the namespaces, that holds all but the jobs' notes.
@@ -31,7 +36,7 @@ const SWAPPED: [&str; 2] = ["nvidia", "topology"];
 
 #[derive(Args)]
 pub struct Flags {
-    /// How often the daemon is killed
+    /// How often the daemon is killed, or more often if that leaves something untried
     #[arg(long, default_value_t = 40)]
     kills: u32,
     /// Fixes what is done and the pauses, but not how the processes interleave
@@ -55,7 +60,7 @@ enum Helper {
 pub fn run(flags: &Flags) -> Result<()> {
     match &flags.helper {
         Some(Helper::Campaign) => campaign::run(flags.kills, flags.seed),
-        Some(Helper::Witness(flags)) => witness::run(flags),
+        Some(Helper::Witness(flags)) => witness::run(flags).map(drop),
         Some(Helper::Submitted(flags)) => batch::witness::run(flags),
         None => judge(&gather(flags)?),
     }
@@ -91,14 +96,23 @@ fn gather(Flags { kills, seed, .. }: &Flags) -> Result<Evidence> {
     fs::write(&log, read("daemon.log")?)?;
     println!("# the daemons' log is {}", log.display());
     ensure!(status.trim() == "0", "the campaign did not get to its end");
-    Ok(serde_json::from_str(&read("evidence.json")?)?)
+    let evidence = read("evidence.json")?;
+    fs::write(log.with_extension("json"), &evidence)?;
+    println!("# the evidence is beside it, in crash.json");
+    Ok(serde_json::from_str(&evidence)?)
 }
 
 fn judge(evidence: &Evidence) -> Result<()> {
-    let jobs = &evidence.jobs;
+    let is_booking = |job: &Job| {
+        job.lease.as_ref().is_some_and(|lease| evidence.bookings.iter().any(|it| it.id == lease.id))
+    };
+    let jobs = Vec::from_iter(evidence.jobs.iter().filter(|job| !is_booking(job)));
     let ran = jobs.iter().filter(|job| job.lease.is_some()).count();
     let ended = jobs.iter().filter(|job| job.outcome == Outcome::Ended).count();
-    println!("# {} jobs, of which {ran} ran and {ended} were killed or released", jobs.len());
+    println!(
+        "# {} jobs, of which {ran} ran and {ended} were killed, released or out of time",
+        jobs.len()
+    );
     let submissions = &evidence.submissions;
     let count = |of: fn(&Submission) -> usize| submissions.iter().map(of).sum::<usize>();
     println!(
@@ -111,8 +125,12 @@ fn judge(evidence: &Evidence) -> Result<()> {
     for (what, count) in &evidence.done {
         println!("# {count} {what}");
     }
+    let counts = preemption::counts(evidence).into_iter().chain(booking::checker::counts(evidence));
+    counts.for_each(|(count, what)| println!("# {count} {what}"));
     let mut checks = Checks::default();
-    for (claim, rule) in checker::RULES.into_iter().chain(batch::checker::RULES) {
+    let rules =
+        [&checker::RULES[..], &batch::checker::RULES, &preemption::RULES, &booking::checker::RULES];
+    for (claim, rule) in rules.concat() {
         checks.check(claim, || {
             let violations = rule(evidence);
             let first = &violations[..violations.len().min(5)];

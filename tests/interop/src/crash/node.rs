@@ -14,6 +14,7 @@ use procfs::process::{Process, all_processes};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::batch::killer::{LAUNCH, RUNNER};
+use super::booking::users::BOOKERS;
 use super::evidence::now;
 use super::users::USERS;
 use super::{HOME, SWAPPED};
@@ -23,6 +24,9 @@ const CONFIG: &str = r#"
 fence.mode = "enforce"
 sharing.allow = true
 leases.kill-after = "200ms"
+queues.urgent.priority = 1
+preemption = { min-run-time = "100ms", grace = "300ms" }
+booking.notice = "0s"
 health = { interval = "200ms", clean-checks = 1 }
 plugins.nvidia.replace-bundled = true
 plugins.topology.replace-bundled = true
@@ -56,7 +60,7 @@ pub struct Node {
 impl Node {
     pub fn make() -> Result<Self> {
         sh("mkdir -p stderr /etc/hostler/plugins; chmod 755 .")?;
-        for user in USERS {
+        for user in USERS.into_iter().chain(BOOKERS) {
             // The machine may have such a user, but its home folders are hidden.
             sh(&format!("id {user} || useradd {user}; install -d -o {user} /home/{user}"))?;
             sh(&format!("mkdir -p /sys/fs/cgroup/user.slice/{user}"))?;

@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fastrand::Rng;
+use hostler_core::{DeviceId, LeaseState};
+use hostler_test_support::programs::output;
 
-use super::evidence::{Job, Lease, Outcome};
-use super::{HOME, witness};
+use super::evidence::{Job, Lease, Outcome, Terms, now};
+use super::{HOME, terms, witness};
 use crate::checks::PATIENCE;
 
 pub const USERS: [&str; 3] = ["alice", "bob", "carol"];
@@ -41,20 +43,35 @@ pub fn login(user: &str, words: &str) -> Command {
 pub struct Attempt {
     name: String,
     share: u32,
+    terms: Terms,
     outcome: Outcome,
 }
 
 impl Attempt {
-    pub fn make(user: &str, name: String, rng: &mut Rng) -> Result<Self> {
-        let (gpus, share) = REQUESTS[rng.usize(..REQUESTS.len())];
+    pub fn make(user: &str, name: String, is_urgent: bool, rng: &mut Rng) -> Result<Self> {
+        let (mut gpus, share) = REQUESTS[rng.usize(usize::from(is_urgent)..REQUESTS.len())];
+        // Left to chance, most urgent jobs would find free GPUs, or only jobs that have to stay.
+        let target = if is_urgent && rng.u8(..4) > 0 { preemptible_gpu(rng) } else { None };
+        if target.is_some() && share == 1000 {
+            gpus = ["1", "1", "2"][rng.usize(..3)];
+        }
+        let device = target.map(|id| format!("--device {id}")).unwrap_or_default();
+        let terms::Choice { terms, flags, reaction } = match rng.u8(..6) {
+            _ if is_urgent => terms::urgent(rng),
+            0 => terms::limited(),
+            _ => terms::ordinary(rng),
+        };
         let straggler = if rng.u8(..3) == 0 { "--straggler" } else { "" };
-        let ms = rng.u64(..1200);
-        let witness = format!("harness crash witness {name} --ms {ms} {straggler}");
-        let mut run = login(user, &format!("hostler run --gpus {gpus} -- {witness}"));
+        // A preemptible job runs for long enough to be worth preempting.
+        let longest = if terms.preemptible { 3000 } else { 1000 };
+        let (ms, began) = (rng.u64(..if is_urgent { 300 } else { longest }), now());
+        let witness = format!("harness crash witness {name} --ms {ms} {straggler} {reaction}");
+        let mut run =
+            login(user, &format!("hostler run --gpus {gpus} {device} {flags} -- {witness}"));
         let mut child = run.stderr(File::create(stderr_file(&name))?).spawn()?;
 
         let delay = Duration::from_millis(rng.u64(..1500));
-        let ends_it = rng.u8(..4) == 0;
+        let ends_it = rng.u8(..4) == 0 && !is_urgent;
         let releases = rng.bool();
         let outcome = match wait(&mut child, if ends_it { delay } else { 2 * PATIENCE })? {
             Outcome::Hung if ends_it => {
@@ -67,7 +84,14 @@ impl Attempt {
         };
         child.kill()?;
         child.wait()?;
-        Ok(Self { name, share, outcome })
+        let is_out_of_time = terms.limit.is_some_and(|limit| now() - began >= limit)
+            && fs::read_to_string(stderr_file(&name))?.contains("reached its time limit");
+        Ok(Self {
+            name,
+            share,
+            terms,
+            outcome: if is_out_of_time { Outcome::Ended } else { outcome },
+        })
     }
 
     /// Whether the request was refused, as it is while no daemon answers.
@@ -76,22 +100,41 @@ impl Attempt {
     }
 
     pub fn with_notes(self) -> Result<Job> {
-        let Self { name, share, outcome } = self;
+        let Self { name, share, terms, outcome } = self;
         let stderr = fs::read_to_string(stderr_file(&name))?;
-        job_from_notes(name, share, stderr, outcome)
+        job_from_notes(name, share, terms, stderr, outcome)
     }
 }
 
-pub fn job_from_notes(name: String, share: u32, stderr: String, outcome: Outcome) -> Result<Job> {
+pub fn job_from_notes(
+    name: String,
+    share: u32,
+    terms: Terms,
+    stderr: String,
+    outcome: Outcome,
+) -> Result<Job> {
     Ok(Job {
         lease: lease_of(&name)?,
         first: witness::read(&name)?,
         straggler: witness::read(&format!("{name}.straggler"))?,
+        signals: witness::read(&format!("{name}.signals"))?,
         name,
         share,
+        terms,
         stderr,
         outcome,
     })
+}
+
+/// A GPU that a preemptible job has and nobody has booked, if a daemon answers and knows of one.
+fn preemptible_gpu(rng: &mut Rng) -> Option<DeviceId> {
+    let listed = output(Command::new("hostler").args(["leases", "--json"])).ok()?;
+    let leases: Vec<hostler_api::Lease> = serde_json::from_str(&listed).ok()?;
+    let booked =
+        Vec::from_iter(leases.iter().flat_map(|it| &it.booking).flat_map(|it| &it.devices));
+    let willing = leases.iter().filter(|it| it.preemptible && it.state == LeaseState::Active);
+    let gpus = willing.flat_map(|it| &it.devices).filter(|id| !booked.contains(id));
+    rng.choice(Vec::from_iter(gpus)).cloned()
 }
 
 fn stderr_file(name: &str) -> String {

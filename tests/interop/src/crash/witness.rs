@@ -1,10 +1,9 @@
-//! A job that repeatedly records which GPUs the kernel lets it open.
+//! A job that repeatedly records which GPUs the kernel lets it open, and when it gets SIGUSR1.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -13,8 +12,11 @@ use hostler_test_support::fake_nvml::GPUS;
 use rustix::io::Errno;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::runtime;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
-use super::evidence::{Gpus, Lease, Observation};
+use super::evidence::{Gpus, Lease, Observation, gpus_of, now};
 use super::node::nvml;
 
 const PAUSE: Duration = Duration::from_millis(10);
@@ -28,17 +30,25 @@ pub struct Flags {
     /// Leave a child behind that only SIGKILL ends
     #[arg(long)]
     pub straggler: bool,
+    /// End with 0 this long after SIGUSR1, which is otherwise only noted
+    #[arg(long)]
+    pub saves_ms: Option<u64>,
 }
 
 fn notes(name: &str) -> PathBuf {
     format!("/tmp/{name}").into()
 }
 
-pub fn run(Flags { name, ms, straggler }: &Flags) -> Result<()> {
+/// Returns whether it got to its end, and did not stop for a signal.
+pub fn run(flags: &Flags) -> Result<bool> {
+    runtime::Builder::new_current_thread().enable_all().build()?.block_on(watch(flags))
+}
+
+async fn watch(Flags { name, ms, straggler, saves_ms }: &Flags) -> Result<bool> {
+    let mut warnings = signal(SignalKind::user_defined1())?;
     if let Ok(id) = std::env::var("HOSTLER_LEASE") {
-        let devices = std::env::var("HOSTLER_DEVICES")?;
-        let gpus = devices.split_terminator(',').map(|id| id.trim_start_matches("GPU-").parse());
-        let lease = Lease { id: id.parse()?, gpus: gpus.collect::<Result<_, _>>()? };
+        let gpus = gpus_of(std::env::var("HOSTLER_DEVICES")?.split_terminator(','))?;
+        let lease = Lease { id: id.parse()?, gpus };
         append(&format!("{name}.lease"), &lease)?;
     }
     if *straggler {
@@ -46,13 +56,23 @@ pub fn run(Flags { name, ms, straggler }: &Flags) -> Result<()> {
         Command::new("sh").args(["-c", &script]).stderr(Stdio::null()).spawn()?;
     }
     let (mut file, began) = (File::create(notes(name))?, Instant::now());
+    let mut warned = None;
+    let is_past = |since: Instant, ms: &Option<u64>| {
+        ms.is_some_and(|ms| since.elapsed() >= Duration::from_millis(ms))
+    };
     loop {
         // Each record is one write, because the job may be killed at any moment.
         file.write_all((serde_json::to_string(&Observation::of(openable)?)? + "\n").as_bytes())?;
-        if ms.is_some_and(|ms| began.elapsed() >= Duration::from_millis(ms)) {
-            return Ok(());
+        if is_past(began, ms) {
+            return Ok(true);
         }
-        sleep(PAUSE);
+        if warned.is_some_and(|warned| is_past(warned, saves_ms)) {
+            return Ok(false);
+        }
+        if timeout(PAUSE, warnings.recv()).await.is_ok() {
+            append(&format!("{name}.signals"), &now())?;
+            warned.get_or_insert_with(Instant::now);
+        }
     }
 }
 

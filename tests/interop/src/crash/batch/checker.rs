@@ -20,7 +20,7 @@ pub const RULES: [(&str, Rule); 7] = [
     ("no failure reads as a success, and no exit code is wrong", wrong_results),
 ];
 
-fn starts(evidence: &Evidence) -> impl Iterator<Item = (&Submission, &Start)> {
+pub fn starts(evidence: &Evidence) -> impl Iterator<Item = (&Submission, &Start)> {
     evidence.submissions.iter().flat_map(|it| it.starts.iter().map(move |start| (it, start)))
 }
 
@@ -33,7 +33,7 @@ fn attempt(start: &Start) -> String {
 }
 
 /// This rule keeps a campaign in which nothing happened from passing.
-fn idle(evidence: &Evidence) -> Vec<String> {
+pub fn idle(evidence: &Evidence) -> Vec<String> {
     let was_done = |what| evidence.done.get(what).is_some_and(|&count| count > 0);
     let mut bans = evidence.submissions.iter().flat_map(|it| &it.bans);
     let needs = [
@@ -148,13 +148,16 @@ mod tests {
 
     fn start(job: u64, attempt: u32, began: Time, code: u8) -> Start {
         let finish = Some(Finish { time: began + 10, code });
-        Start { job, attempt, pid: 0, forked: began - 5, began, finish }
+        let (restarts, forked) = (attempt - 1, began - 5);
+        Start { job, lease: 0, attempt, restarts, pid: 0, forked, began, finish }
     }
 
     fn submission(id: u64, state: JobState, starts: Vec<Start>) -> Submission {
         let (name, reason, attempts) = (id.to_string(), String::new(), starts.len() as u32);
         let exit_code = starts.last().and_then(|it| Some(it.finish?.code));
-        let listed = vec![Listed { id, name, array: None, state, reason, attempts, exit_code }];
+        let (array, preemptions) = (None, 0);
+        let listed =
+            vec![Listed { id, name, array, state, reason, attempts, preemptions, exit_code }];
         Submission { jobs: 1, id: Some(id), starts, listed, ..Submission::default() }
     }
 

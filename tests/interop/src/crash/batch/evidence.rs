@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hostler_core::JobState;
 use serde::{Deserialize, Serialize};
 
-use crate::crash::evidence::Time;
+use crate::crash::evidence::{Terms, Time};
 
 /// One call of `hostler submit`, for a job or an array.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -14,6 +14,8 @@ pub struct Submission {
     pub jobs: usize,
     /// The thousandths of each GPU that each job asks for.
     pub share: u32,
+    pub terms: Terms,
+    pub retries: u32,
     /// The id that `submit` printed, if it got as far as that.
     pub id: Option<u64>,
     pub dependency: Option<Dependency>,
@@ -54,7 +56,10 @@ pub enum Order {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Start {
     pub job: u64,
+    pub lease: u64,
     pub attempt: u32,
+    /// Its `HOSTLER_RESTART_COUNT`.
+    pub restarts: u32,
     pub pid: u32,
     /// The process was forked no sooner than this.
     pub forked: Time,
@@ -79,5 +84,6 @@ pub struct Listed {
     pub state: JobState,
     pub reason: String,
     pub attempts: u32,
+    pub preemptions: u32,
     pub exit_code: Option<u8>,
 }

@@ -16,6 +16,7 @@ use super::witness::{name_of, starts_of};
 use crate::checks::{PATIENCE, eventually, eventually_within};
 use crate::crash::campaign::pause;
 use crate::crash::evidence::{Job, Outcome, Time, now};
+use crate::crash::terms;
 use crate::crash::users::{REQUESTS, USERS, job_from_notes, login};
 
 /// The exit code of `hostler wait` after its `--timeout`.
@@ -23,11 +24,11 @@ const STILL_WAITS: i32 = 75;
 /// Asking more often would take CPU time from the daemon that is starting.
 const RETRY: Duration = Duration::from_millis(200);
 
-pub fn run(user: &str, mut rng: Rng, over: &AtomicBool) -> Result<Vec<Submission>> {
+pub fn run(user: &str, round: u32, mut rng: Rng, over: &AtomicBool) -> Result<Vec<Submission>> {
     let mut submissions = Vec::<Submission>::new();
     while !over.load(Ordering::Relaxed) {
         let last = submissions.last().and_then(|it| it.id);
-        let name = format!("{user}-{}", submissions.len());
+        let name = format!("{user}-{round}-{}", submissions.len());
         submissions.push(submit(user, name, last, &mut rng)?);
         pause(&mut rng, 300);
         // This keeps the queue short, and starts the user's runner again if it has been killed.
@@ -45,10 +46,13 @@ pub fn run(user: &str, mut rng: Rng, over: &AtomicBool) -> Result<Vec<Submission
 fn submit(user: &str, name: String, last: Option<u64>, rng: &mut Rng) -> Result<Submission> {
     // The large requests are left to `hostler run`, which would otherwise seldom get a turn.
     let (gpus, share) = REQUESTS[rng.usize(..4)];
-    let (jobs, retries, is_held) = (rng.usize(1..=4), rng.u8(..3), rng.u8(..6) == 0);
+    let (jobs, retries, is_held) = (rng.usize(1..=4), rng.u32(..3), rng.u8(..6) == 0);
     let (depends, needs_success) = (rng.bool(), rng.u8(..3) > 0);
     let dependency = if depends { last.map(|on| Dependency { on, needs_success }) } else { None };
     let mut flags = format!("--name {name} --gpus {gpus} --retries {retries} -o {}", log(&name));
+    let terms::Choice { terms, flags: asked, reaction } =
+        if rng.u8(..8) == 0 { terms::urgent(rng) } else { terms::ordinary(rng) };
+    flags += &format!(" {asked}");
     if jobs > 1 {
         flags += &format!(" --array 1-{jobs}%{}", rng.usize(2..=jobs));
     }
@@ -59,11 +63,14 @@ fn submit(user: &str, name: String, last: Option<u64>, rng: &mut Rng) -> Result<
         flags += " --hold";
     }
     let straggler = if rng.u8(..5) == 0 { "--straggler" } else { "" };
-    let (ms, codes) = (rng.u64(..300), ["0", "0", "0,3", "0,0,4"][rng.usize(..4)]);
-    let job = format!("harness crash submitted {name} --ms {ms} --codes {codes} {straggler}");
+    let longest = if terms.preemptible { 2500 } else { 300 };
+    let (ms, codes) = (rng.u64(..longest), ["0", "0", "0,3", "0,0,4"][rng.usize(..4)]);
+    let job =
+        format!("harness crash submitted {name} --ms {ms} --codes {codes} {straggler} {reaction}");
     let printed = login(user, &format!("hostler submit {flags} -- {job}")).output()?.stdout;
     let id = String::from_utf8(printed)?.trim().parse().ok();
-    let mut submission = Submission { name, jobs, share, id, dependency, ..Submission::default() };
+    let mut submission =
+        Submission { name, jobs, share, terms, retries, id, dependency, ..Submission::default() };
 
     pause(rng, 300);
     let order = [Order::Cancel, Order::CancelWaiting, Order::Hold].get(rng.usize(..7)).copied();
@@ -141,7 +148,8 @@ pub fn attempts(submission: &Submission, killed: &BTreeSet<u32>) -> Result<Vec<J
             Outcome::Exited(start.finish.map(|_| 0))
         };
         let stderr = fs::read_to_string(log(&submission.name))?;
-        job_from_notes(name_of(&submission.name, start), submission.share, stderr, outcome)
+        let Submission { name, share, terms, .. } = submission;
+        job_from_notes(name_of(name, start), *share, *terms, stderr, outcome)
     };
     submission.starts.iter().map(attempt).collect()
 }

@@ -26,14 +26,19 @@ pub fn run(flags: &Flags) -> Result<()> {
     let start = Start {
         began: now(),
         job: variable("HOSTLER_JOB_ID")?,
+        lease: variable("HOSTLER_LEASE")?,
         attempt: variable("HOSTLER_ATTEMPT")?,
+        restarts: variable("HOSTLER_RESTART_COUNT")?,
         pid: std::process::id(),
         forked: forked()?,
         finish: None,
     };
     witness::append(&format!("{submission}.starts"), &start)?;
     let name = name_of(submission, &start);
-    witness::run(&witness::Flags { name: name.clone(), ..flags.witness })?;
+    if !witness::run(&witness::Flags { name: name.clone(), ..flags.witness })? {
+        // It has saved its state and exits with 0, which must not read as a success.
+        return Ok(());
+    }
     let code = flags.codes[(start.job as usize + start.attempt as usize) % flags.codes.len()];
     witness::append(&format!("{name}.finish"), &Finish { time: now(), code })?;
     std::process::exit(code.into())
