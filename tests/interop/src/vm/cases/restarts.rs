@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use hostler_api::{Health, Lease};
-use hostler_core::Isolation;
+use hostler_core::{Isolation, LeaseState};
 
 use super::{Case, FENCE, submitted};
 use crate::checks::{Checks, same};
@@ -75,10 +75,28 @@ pub fn logout(vm: &mut Vm, checks: &mut Checks) -> Result<()> {
 }
 
 pub fn reboot(vm: &mut Vm, checks: &mut Checks) -> Result<()> {
+    // A job without a time limit would not start before the scheduled maintenance.
+    vm.configure("[queues.default]\ndefault-time = '4h'")?;
     submitted::before_reboot(vm, checks)?;
     outlasts(vm, checks, |vm, checks| {
+        let card = GPUS[1].address();
+        let booked = vm.sh(&format!("hostler reserve --device {card} --at 'in 24h' --json"))?;
+        let booked: Lease = serde_json::from_str(&booked)?;
+        vm.sh("hostler maintenance schedule --at 'in 48h' --for 2h --note firmware")?;
+        let window = vm.status()?.scheduled_maintenance.context("nothing is scheduled")?;
+
         vm.reboot()?;
-        submitted::after_reboot(vm, checks)
+        submitted::after_reboot(vm, checks)?;
+        checks.check("a booking and scheduled maintenance are kept, with their times", || {
+            let status = vm.status()?;
+            same("maintenance", status.scheduled_maintenance, Some(window))?;
+            let found = status.leases.iter().find(|lease| lease.id == booked.id);
+            let found = found.context("the booking is not listed")?;
+            let plan = |it: &Lease| it.booking.clone().map(|it| (it.start, it.end, it.devices));
+            same("booking", (found.state, plan(found)), (LeaseState::Booked, plan(&booked)))
+        });
+        // The checks that `reboot` shares with `power-cut` expect no other lease.
+        vm.sh(&format!("hostler release {}", booked.id)).map(drop)
     })
 }
 
