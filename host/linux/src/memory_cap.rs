@@ -146,3 +146,59 @@ impl WantedCap<'_> {
         self.limits.set(&cgroup.path, None)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::collections::HashMap;
+    use std::path::PathBuf;
+
+    use super::*;
+    use crate::cgroup::controllers::MISC;
+
+    /// Like the kernel, it ignores a limit that is below what is in use.
+    struct Table {
+        controller: &'static str,
+        used: u64,
+        limits: RefCell<HashMap<PathBuf, u64>>,
+    }
+
+    impl MemoryLimits for Table {
+        fn controller(&self) -> &'static str {
+            self.controller
+        }
+
+        fn get(&self, cgroup: &Path) -> Result<Option<u64>, String> {
+            Ok(cgroup.ancestors().find_map(|it| self.limits.borrow().get(it).copied()))
+        }
+
+        fn set(&self, cgroup: &Path, bytes: Option<u64>) -> Result<(), String> {
+            let bytes = bytes.filter(|&bytes| bytes >= self.used);
+            self.limits.borrow_mut().extend(bytes.map(|bytes| (cgroup.into(), bytes)));
+            Ok(())
+        }
+    }
+
+    /// Asks for a cap of 4 on a job whose parent has a limit of 8.
+    fn cap_below_a_larger_one(controller: &'static str, used: u64) -> Result<MemoryCap, String> {
+        let root = tempfile::tempdir().unwrap();
+        let path = root.path().join("job");
+        std::fs::create_dir(&path).unwrap();
+        std::fs::write(path.join("cgroup.controllers"), controller).unwrap();
+        let limits =
+            &Table { controller, used, limits: RefCell::new([(root.path().into(), 8)].into()) };
+        let job = Cgroup::open(&path).unwrap().unwrap();
+        WantedCap { device: "card", bytes: 4, limits }.apply(root.path(), &job, false)
+    }
+
+    #[test]
+    fn inner_cap_is_set_only_where_limits_nest() {
+        assert_eq!(cap_below_a_larger_one(DMEM, 0).unwrap().limit, Some(4));
+        assert_eq!(cap_below_a_larger_one(MISC, 0), Err(ENCLOSED.into()));
+    }
+
+    #[test]
+    fn limit_that_is_silently_ignored_is_no_cap() {
+        assert!(cap_below_a_larger_one(DMEM, 5).unwrap_err().contains("did not take effect"));
+    }
+}

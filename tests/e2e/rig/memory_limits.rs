@@ -16,6 +16,8 @@ impl Rig {
     pub fn offer_misc(&mut self, name: &str) -> Cgroup {
         let root = self.own_root().root.as_ref().unwrap().cgroup.clone();
         let (cgroup, offered) = (root.child(name), root.path.join("cgroup.controllers"));
+        // Unlike a real root, this one cannot pass a controller down while the daemon is in it.
+        fs::create_dir_all(root.path.join("hostler-0")).unwrap();
         let stand_in = |file: &Path, text: &str| {
             let plain = self.put(&format!("cgroup-files{}", file.display()), text, 0o644);
             mount_bind(plain, file).unwrap();
