@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use hostler_api::Client;
 use hostler_core::LeaseState;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
@@ -53,23 +54,30 @@ async fn measure(daemon: &Daemon, mut shell: Command) -> Result<Times> {
     let (mut client, mut times) = (daemon.client(), Times::default());
     submit()?;
     for _ in 0..JOBS {
-        let (holder, submitted) = (started().context("the job did not start")?, Instant::now());
+        let holder = started().context("the job did not start")?;
         submit()?;
-        let waiting = loop {
-            sleep(Duration::from_millis(5)).await;
-            match client.leases().await?.pop().filter(|it| it.state == LeaseState::Waiting) {
-                Some(lease) => break lease.id,
-                None => ensure!(submitted.elapsed() < PATIENCE, "the job does not queue"),
-            }
-        };
-        let began = Instant::now();
-        kill_process(holder, Signal::KILL)?;
-        let granted = client.watch(waiting, LeaseState::Waiting, PATIENCE).await?;
-        times.add(began.elapsed());
-        ensure!(granted.devices.len() == 8, "the waiter was not granted");
+        times.add(kill_for_waiter(&mut client, holder).await?);
     }
     kill_process(started().context("the job did not start")?, Signal::KILL)?;
     drop(orders);
     shell.wait()?;
     daemon.idle().await.map(|()| times)
+}
+
+/// Kills the job that has every GPU once another waits, and times the waiter's grant.
+pub async fn kill_for_waiter(client: &mut Client, holder: Pid) -> Result<Duration> {
+    let submitted = Instant::now();
+    let waiting = loop {
+        sleep(Duration::from_millis(5)).await;
+        match client.leases().await?.pop().filter(|it| it.state == LeaseState::Waiting) {
+            Some(lease) => break lease.id,
+            None => ensure!(submitted.elapsed() < PATIENCE, "the job does not queue"),
+        }
+    };
+    let began = Instant::now();
+    kill_process(holder, Signal::KILL)?;
+    let granted = client.watch(waiting, LeaseState::Waiting, PATIENCE).await?;
+    let time = began.elapsed();
+    ensure!(granted.devices.len() == 8, "the waiter was not granted");
+    Ok(time)
 }

@@ -50,11 +50,15 @@ pub async fn run(daemon: &Daemon, slurm: Option<&Path>) -> Result<()> {
 
 /// Measures the time from a program's start to its end.
 pub fn stopwatch(program: &mut Command) -> Result<Duration> {
-    // The kernel moves a process to a cgroup faster just after it has moved another.
-    std::thread::sleep(Duration::from_millis(100));
+    let_cgroups_rest();
     let began = Instant::now();
     ensure!(program.status()?.success(), "{program:?} failed");
     Ok(began.elapsed())
+}
+
+/// The kernel moves a process to a cgroup faster just after it has moved another.
+pub fn let_cgroups_rest() {
+    std::thread::sleep(Duration::from_millis(100));
 }
 
 /// The nodes have no driver, which the kernel finds out only after its device filter.

@@ -12,6 +12,7 @@ mod kubelet;
 mod leases;
 mod loads;
 mod nvidia_plugin;
+mod preemption;
 mod replay;
 mod scale;
 mod slurm;
@@ -80,10 +81,14 @@ enum Benchmark {
     PlacementCost,
     /// The chosen GPUs' share of the best measured throughput (needs ../shared/data/placement)
     PlacementQuality,
+    /// From an urgent request until it has a preempted job's devices (needs root)
+    Preemption,
     /// The time of a replay, and how the bundled policies do in it (needs ../shared/data/trace)
     Replay,
     /// Time and memory with many shares, waiters and past leases, and with ten times as many
     Scale,
+    /// The time to choose an urgent request's victims among 640 leases
+    Victims,
 }
 
 /// Without these, Hostler is measured alone.
@@ -147,11 +152,16 @@ fn run(names: &[Benchmark], binary: &Option<PathBuf>, peers: &Peers) -> Result<(
             Benchmark::Leases => runtime.block_on(leases::run(&start(Some("dgx1-v100"))?))?,
             Benchmark::PlacementCost => in_process("placement-cost")?,
             Benchmark::PlacementQuality => in_process("placement-quality")?,
+            Benchmark::Preemption => {
+                let daemon = Daemon::start(&hostler()?, Some("dgx1-v100"), preemption::CONFIG)?;
+                runtime.block_on(preemption::run(&daemon))?;
+            }
             Benchmark::Replay => replay::run(&hostler()?)?,
             Benchmark::Scale => {
                 let daemon = Daemon::start(&hostler()?, Some("dgx1-v100"), scale::CONFIG)?;
                 runtime.block_on(scale::run(&daemon))?;
             }
+            Benchmark::Victims => in_process("victims")?,
         }
     }
     Ok(())

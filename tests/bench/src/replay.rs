@@ -34,5 +34,10 @@ pub fn run(hostler: &Path) -> Result<()> {
     let (median, slowest) = (times[RUNS / 2], times[RUNS - 1]);
     println!("replay of the whole trace: median {median:.2?}, slowest {slowest:.2?}, {RUNS} runs");
     println!("\n{}", replay(&["--longest", "6h"])?);
+    let with_priority = "--preemptible BE --priority BE=-1";
+    for flags in ["--preemptible BE", with_priority, &format!("{with_priority} --checkpoint")] {
+        let all = format!("--longest 6h --placement topology {flags}");
+        println!("with {flags}:\n{}", replay(&Vec::from_iter(all.split(' ')))?);
+    }
     Ok(())
 }

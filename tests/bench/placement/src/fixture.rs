@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use hostler_core::{Demand, Findings, Inventory, Offer};
-use hostler_sandbox::{BUNDLED, Compiler, Hardware, Plugin, PluginConfig, Policy, Sandbox, Source};
+use hostler_sandbox::{
+    BUNDLED, Compiler, Hardware, Orderer, Plugin, PluginConfig, Policy, Sandbox, Source,
+};
 use hostler_sim::Node;
 use tempfile::TempDir;
 
@@ -29,6 +31,10 @@ impl Fixture {
 
     pub fn policy(&self, name: &str) -> Result<Policy> {
         self.bundled(name)?.policy().with_context(|| format!("{name} is no placement policy"))
+    }
+
+    pub fn orderer(&self, name: &str) -> Result<Orderer> {
+        self.bundled(name)?.orderer().with_context(|| format!("{name} is no ordering policy"))
     }
 
     /// What the `nvidia` plugin finds on a simulated node.

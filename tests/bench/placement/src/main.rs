@@ -4,6 +4,7 @@ mod baselines;
 mod cost;
 mod fixture;
 mod quality;
+mod victims;
 
 use std::path::PathBuf;
 
@@ -19,11 +20,14 @@ enum Benchmark {
         #[arg(default_value = "../shared/data/placement")]
         folder: PathBuf,
     },
+    /// The time to choose an urgent request's victims among 640 leases
+    Victims,
 }
 
 fn main() -> anyhow::Result<()> {
     match Benchmark::parse() {
         Benchmark::PlacementCost => cost::run(),
         Benchmark::PlacementQuality { folder } => quality::run(&folder),
+        Benchmark::Victims => victims::run(),
     }
 }
