@@ -42,7 +42,7 @@ pub fn busy_node(checks: &mut Checks, browser: &Browser, hostler: &Path) -> Resu
     });
     checks.check("the picture names its holder, and colours the link between its two", || {
         browser.shows(
-            "all('.picture .device.held text + text').map((it) => it.textContent[0])",
+            "all('.picture .device.held text + text:not(.sign)').map((it) => it.textContent[0])",
             ["1"; 2],
         )?;
         browser.shows("all('.picture .wire.held').length", 1)
