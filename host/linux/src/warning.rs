@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustix::process::Signal;
 
-use crate::Job;
 use crate::description::{handles, parent_of};
 use crate::error::{Error, Result};
+use crate::{Job, Process};
 
 impl Job {
     /// If no process handles the signal, the first process gets it.
@@ -24,7 +24,12 @@ impl Job {
         if recipients.is_empty() {
             recipients.insert(self.record.process.pid);
         }
-        self.for_each(|process| match recipients.contains(&process.id().pid) {
+        // The user has chosen the signal, so it goes only where they could send it themselves.
+        let uid = self.record.uid;
+        let is_own = |it: &Process| {
+            uid == 0 || it.status().is_some_and(|it| it.ruid == uid || it.suid == uid)
+        };
+        self.for_each(|process| match recipients.contains(&process.id().pid) && is_own(process) {
             true => process.wake_with(signal),
             false => Ok(()),
         })

@@ -68,6 +68,15 @@ impl Ledger {
         (0..self.holders.len()).map(room).collect()
     }
 
+    /// Whether these shares can be granted now. A nominated waiter comes after a booking.
+    pub(super) fn is_free(&self, devices: &[(usize, u32)]) -> bool {
+        devices.iter().all(|&(at, share)| {
+            self.availability[at].is_leasable()
+                && !self.has_previous_owner(at)
+                && self.room_beside(None, at, |it| it.tenure != Tenure::Nominated) >= share
+        })
+    }
+
     /// Whether a lease of the device's previous owner still holds some of it. The new owner gets
     /// none of it until then.
     pub(super) fn has_previous_owner(&self, position: usize) -> bool {

@@ -20,6 +20,8 @@ pub(super) struct Candidate<'a> {
     pub requirements: Arc<Requirements>,
     pub turn: Turn,
     pub preemptible: bool,
+    /// Whether it goes first only because it has been passed over for too long.
+    pub overdue: bool,
     /// Whether the free devices are enough for it.
     pub fits: bool,
     /// Why it goes before those after it.
@@ -67,7 +69,7 @@ impl<'a> Precedence<'a> {
                 && now.duration_since(since).is_ok_and(|waited| waited >= max_delay)
             {
                 candidate.reason = format!("it has been passed over for {}", span(max_delay));
-                overdue.push((Some(since), candidate));
+                overdue.push((Some(since), Candidate { overdue: true, ..candidate }));
             } else {
                 by_queue.entry(candidate.account.queue.clone()).or_default().push(candidate);
             }

@@ -8,7 +8,7 @@ use super::precedence::Candidate;
 use super::victims::{Deficit, Goal, Search, Victim};
 use super::{AccountId, Availability, Ledger, Place, Tenure};
 use crate::alternatives::Alternative;
-use crate::{EligibleDevices, Grant, Lease, LeaseId, Nomination, Request};
+use crate::{EligibleDevices, Grant, Lease, LeaseId, Nomination, Request, WHOLE};
 
 /// Why a waiter may preempt a job.
 enum Ground<'a> {
@@ -28,25 +28,24 @@ pub(super) struct Preemption<'a, 'r> {
 }
 
 impl<'a, 'r> Preemption<'a, 'r> {
-    /// Considers only the jobs that are `ripe`. `ceiling` gives the most that the waiter may take
-    /// of a device.
+    /// Considers only the jobs that it `may_take`. Of a device that `is_kept` for another waiter,
+    /// this one can have only what its victims free.
     pub fn new(
         ledger: &'a Ledger,
         commitments: &'r Commitments<'a>,
         waiter: &'r Candidate<'a>,
         now: SystemTime,
-        ripe: impl Fn(&Lease) -> bool,
-        ceiling: impl Fn(usize) -> u32,
+        may_take: impl Fn(&Lease) -> bool,
+        is_kept: impl Fn(usize) -> bool,
     ) -> Self {
         let is_open = |at: usize| ledger.expected(None, at) > 0 && !ledger.has_previous_owner(at);
+        let soon_free = |at| ledger.room_beside(None, at, |it| it.tenure != Tenure::Ending);
         let positions = || 0..ledger.holders.len();
         let search = Search {
             victims: Vec::new(),
             surpluses: Vec::new(),
-            room: positions()
-                .map(|at| ledger.room_beside(None, at, |it| it.tenure != Tenure::Ending))
-                .collect(),
-            ceiling: positions().map(|at| if is_open(at) { ceiling(at) } else { 0 }).collect(),
+            room: positions().map(|at| if is_kept(at) { 0 } else { soon_free(at) }).collect(),
+            ceiling: positions().map(|at| if is_open(at) { WHOLE } else { 0 }).collect(),
         };
         let mut this = Self { ledger, commitments, waiter, search };
         let mut frees = BTreeMap::<LeaseId, Vec<(usize, u32)>>::new();
@@ -65,7 +64,7 @@ impl<'a, 'r> Preemption<'a, 'r> {
             }
             let (over_guarantee, over_limit) =
                 (this.over_guarantee(account), this.over_limit(account));
-            for (job, frees) in jobs.filter(|(job, _)| ripe(job)) {
+            for (job, frees) in jobs.filter(|(job, _)| may_take(job)) {
                 let ground = this.ground(job, account, is_guaranteed, &over_guarantee, &over_limit);
                 let (uid, key, amount) = match ground {
                     None => continue,
@@ -283,6 +282,11 @@ impl Lease {
 }
 
 impl Ledger {
+    /// The longest time from a job's preemption to its end.
+    pub(super) fn lead_time(&self, lease: &Lease) -> Duration {
+        self.queues.preemption.grace_of(lease) + self.queues.grace
+    }
+
     pub(super) fn preemptible_leases(&self) -> impl Iterator<Item = &Lease> {
         self.preemptible.iter().filter_map(|&id| self.get(id))
     }

@@ -186,6 +186,7 @@ impl Ledger {
             fits: requirements.fits(&|at| room[at]),
             reason: String::new(),
             preemptible: self.queues.is_preemptible(lease),
+            overdue: false,
             lease,
             turn,
             account,

@@ -105,6 +105,8 @@ fn booking_passes_a_waiter_only_with_notice_and_never_an_overdue_one() {
             .ends_with("next free time is Thu 1970-01-01 01:01 UTC")
     );
     node.pass(minutes(10));
+    node.ask("2 cy preemptible");
+    assert!(node.book("1 time=10", 10).is_ok());
     node.ask("2 bob");
     assert!(node.book("1 time=10", 60).is_ok());
     node.pass(minutes(600));

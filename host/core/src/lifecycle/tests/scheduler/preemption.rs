@@ -186,6 +186,16 @@ fn preemptible_job_borrows_what_is_kept_for_a_waiter_and_gives_it_back() {
 }
 
 #[test]
+fn overdue_waiter_keeps_what_is_free_or_lent_but_not_the_jobs_that_it_cannot_preempt() {
+    let mut node = node(4);
+    let [old, _, _, _] = start(&mut node, ["1 preemptible", "1", "4 bob", "1 cy preemptible"]);
+    node.pass(minutes(600));
+    let urgent = ["1 q=urgent"; 2].map(|words| node.ask(words));
+    node.pass(minutes(1));
+    assert_eq!((node.preempted(), urgent.map(|id| node.runs(id))), (vec![old], [true, false]));
+}
+
+#[test]
 fn preemptible_jobs_exceed_their_users_limit_only_on_devices_that_nobody_else_can_use() {
     let default =
         Queue { per_user: gpus(1), preemptible_exceeds_per_user: true, ..queue("default", 0) };

@@ -2,10 +2,17 @@
 //!
 //! All times here are by the clock of leases. A period that has no end is given [`NEVER`].
 
+mod limits;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use super::{AccountId, Estimate, Holder, Ledger, Limited, NoEstimate, Tenure};
-use crate::{Amount, Holdings, Lease, LeaseId, WHOLE};
+use limits::{Load, Scope};
+
+use super::{AccountId, Estimate, Holder, Ledger, NoEstimate, Tenure};
+use crate::{Holdings, Lease, LeaseId, WHOLE};
 
 /// Longer than any time limit.
 pub(super) const NEVER: Duration = Duration::from_hours(1000 * 365 * 24);
@@ -44,10 +51,13 @@ pub(super) struct Calendar<'a> {
     /// By device position: the periods that have the device, and their shares. Empty if none has.
     by_device: Vec<Vec<(usize, u32)>>,
     window: Option<(SystemTime, SystemTime)>,
+    except: Option<LeaseId>,
+    /// The loads that have been worked out, since every waiter under a limit asks for the same.
+    loads: RefCell<BTreeMap<Scope, Rc<[Load]>>>,
 }
 
 impl<'a> Calendar<'a> {
-    /// `except` is left out, so that a booking can be checked against the others.
+    /// `except` is left out, so that a booking or a holder can be checked against the others.
     pub fn new(ledger: &'a Ledger, now: SystemTime, except: Option<LeaseId>) -> Self {
         let period = |lease: &'a Lease| {
             let (start, end) = ledger.period_of(lease)?;
@@ -71,7 +81,7 @@ impl<'a> Calendar<'a> {
             devices.for_each(|(at, share)| by_device[at].push((number, share)));
         }
         let window = ledger.window_period(now).filter(|&(_, end)| end > now);
-        Self { ledger, now, periods, by_device, window }
+        Self { ledger, now, periods, by_device, window, except, loads: RefCell::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -109,77 +119,15 @@ impl<'a> Calendar<'a> {
         (start, end): (SystemTime, SystemTime),
         outlook: Outlook,
     ) -> u32 {
-        self.left(at, start, outlook, None).min(self.tightest(at, start, end, outlook))
+        self.left(at, start, outlook).min(self.tightest(at, start, end, outlook))
     }
 
-    /// What keeps a lease from having `share` of a device until `until`. If the lease is `holder`,
-    /// it has the device already.
-    pub fn conflict(
-        &self,
-        at: usize,
-        share: u32,
-        until: SystemTime,
-        holder: Option<LeaseId>,
-    ) -> Option<Conflict> {
+    /// What keeps a lease from having `share` of a device until `until`.
+    pub fn conflict(&self, at: usize, share: u32, until: SystemTime) -> Option<Conflict> {
         let mut periods = self.on(at).map(|(period, _)| period).filter(|it| it.start < until);
-        let booking = periods.find(|it| self.left(at, it.start, Outlook::Sure, holder) < share);
+        let booking = periods.find(|it| self.left(at, it.start, Outlook::Sure) < share);
         let booking = booking.map(|it| Conflict::Booking(it.lease.id));
         booking.or(self.is_in_window(at, self.now, until).then_some(Conflict::Maintenance))
-    }
-
-    /// The limit that `wants` would exceed beside the bookings, at some time of a period.
-    pub fn limited(
-        &self,
-        lease: &Lease,
-        wants: &Holdings,
-        (start, end): (SystemTime, SystemTime),
-    ) -> Option<Limited> {
-        let (ledger, is_booking) = (self.ledger, lease.booking().is_some());
-        if self.periods.is_empty() && !is_booking {
-            return None;
-        }
-        let account = ledger.account(lease);
-        let queue = ledger.queues.get(&account.queue);
-        let limits = [(&queue.per_user, true), (&queue.maximum, false)];
-        let limits = limits.into_iter().flat_map(|(all, per_user)| {
-            all.iter().map(move |(key, &limit)| (key, limit, per_user))
-        });
-        limits.filter(|(key, ..)| wants.of(key).0 > 0).find_map(|(key, limit, per_user)| {
-            let shares_limit =
-                |it: &AccountId| it.queue == account.queue && (!per_user || it.uid == account.uid);
-            let periods = || self.periods.iter().filter(|it| shares_limit(&it.account));
-            let later = periods().map(|it| it.start).filter(|it| (start..end).contains(it));
-            // What a new job meets at once is the business of its round.
-            later.chain(is_booking.then_some(start)).find_map(|time| {
-                let booked = periods().filter(|it| (it.start..it.end).contains(&time));
-                let promised = Amount(booked.map(|it| it.wants.of(key).0).sum());
-                let held = Amount(self.held_at(time, key, lease.id, shares_limit));
-                (held.0 + promised.0 + wants.of(key).0 > limit.0).then(|| {
-                    let (queue, key) = (queue.name.clone(), key.clone());
-                    Limited { queue, per_user, key, limit, held, promised }
-                })
-            })
-        })
-    }
-
-    /// What some accounts' leases may still hold at a later time.
-    fn held_at(
-        &self,
-        time: SystemTime,
-        key: &str,
-        except: LeaseId,
-        counts: impl Fn(&AccountId) -> bool,
-    ) -> u64 {
-        let ledger = self.ledger;
-        let granted = ledger.granted.iter().filter(|(account, _)| counts(account));
-        let granted = granted.flat_map(|(_, ids)| ids).filter_map(|&id| ledger.get(id));
-        let held = granted.map(|lease| (lease, lease.amount_of(key)));
-        let nominated = ledger.nominations().filter(|(lease, _)| counts(&ledger.account(lease)));
-        let nominated =
-            nominated.map(|(lease, it)| (lease, ledger.holdings_of(&it.devices).of(key).0));
-        let lasts =
-            |lease: &Lease| lease.id != except && ledger.may_last(lease, time, Outlook::Sure);
-        held.chain(nominated).filter(|(lease, _)| lasts(lease)).map(|(_, amount)| amount).sum()
     }
 
     fn on(&self, at: usize) -> impl Iterator<Item = (&Period<'a>, u32)> {
@@ -198,15 +146,18 @@ impl<'a> Calendar<'a> {
         if self.is_in_window(at, start, end) {
             return 0;
         }
-        let times = self.on(at).map(|(it, _)| it.start).filter(|it| (start..end).contains(it));
-        times.map(|time| self.left(at, time, outlook, None)).min().unwrap_or(WHOLE)
+        let mut times = self.on(at).map(|(it, _)| it.start).filter(|it| (start..end).contains(it));
+        // A booking of the whole device ends the search, which would otherwise be quadratic.
+        let least =
+            |least: u32, time| Some(least.min(self.left(at, time, outlook))).filter(|&it| it > 0);
+        times.try_fold(WHOLE, least).unwrap_or(0)
     }
 
     /// The thousandths of a device that are neither held nor booked at a later time.
-    fn left(&self, at: usize, time: SystemTime, outlook: Outlook, except: Option<LeaseId>) -> u32 {
+    fn left(&self, at: usize, time: SystemTime, outlook: Outlook) -> u32 {
         let stays = |holder: &Holder| {
             matches!(holder.tenure, Tenure::Firm | Tenure::Nominated)
-                && Some(holder.lease) != except
+                && Some(holder.lease) != self.except
                 && self
                     .ledger
                     .get(holder.lease)
@@ -265,11 +216,11 @@ impl Ledger {
         if lease.within.is_some() || self.queues.is_preemptible(lease) {
             return None;
         }
-        let calendar = Calendar::new(self, now, None);
+        let calendar = Calendar::new(self, now, Some(lease.id));
         let mut wants = Holdings::default();
         wants.add_allocations(lease.devices());
         let conflicts = lease.devices().iter().filter_map(|held| {
-            calendar.conflict(self.inventory.position(&held.id)?, held.share, until, Some(lease.id))
+            calendar.conflict(self.inventory.position(&held.id)?, held.share, until)
         });
         let over_limit = || {
             let limited = calendar.limited(lease, &wants, (now, until))?;
