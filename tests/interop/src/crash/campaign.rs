@@ -34,7 +34,7 @@ const EXTRA_KILLS: u32 = 15;
 pub fn run(kills: u32, seed: u64) -> Result<()> {
     let (mut node, mut rng) = (Node::make()?, Rng::with_seed(seed));
     node.start()?;
-    node.leases()?;
+    node.warm_up()?;
     let history = History::follow()?;
     let mut outsider = login(USERS[0], "harness crash witness outsider").spawn()?;
 

@@ -94,6 +94,12 @@ impl Node {
         Ok(leases.iter().map(|lease| lease.id.0).collect())
     }
 
+    /// Waits until the first daemon has checked every GPU. On a busy machine a new node takes longer
+    /// for that than the daemons that follow will live, and none of them would grant anything.
+    pub fn warm_up(&self) -> Result<()> {
+        eventually(|| sh(&format!("hostler run --gpus {GPUS} --no-wait -- true"))).map(drop)
+    }
+
     /// Returns whether there was a worker to kill.
     pub fn kill_worker(&self) -> Result<bool> {
         Ok(processes(NVML_WORKER)?.into_iter().any(|pid| kill_process(pid, Signal::KILL).is_ok()))

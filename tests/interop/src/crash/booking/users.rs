@@ -9,7 +9,7 @@ use fastrand::Rng;
 use hostler_test_support::programs::output;
 
 use super::evidence::Booking;
-use crate::checks::{eventually, same};
+use crate::checks::{PATIENCE, eventually, eventually_within, same};
 use crate::crash::campaign::pause;
 use crate::crash::evidence::{Evidence, Gpus, Job, Lease, Observation, Outcome, now, time_of};
 use crate::crash::users::login;
@@ -49,7 +49,7 @@ fn book(user: &str, rng: &mut Rng) -> Result<Option<Booking>> {
     let mut witness = login(user, &format!("harness crash witness {name}")).spawn()?;
     sleep(Duration::from_micros((start - now()).try_into().unwrap_or(0)));
     // The checker names the bookings that have not begun.
-    let _ = eventually(|| {
+    let _ = eventually_within(3 * PATIENCE, || {
         booking.opened = opened(&name)?;
         booking.beginning().map(drop).context("not yet").inspect_err(|_| sleep(RETRY))
     });
