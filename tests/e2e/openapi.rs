@@ -28,6 +28,8 @@ fn every_operation_answers_as_it_is_described_and_no_other_does() {
         let description = rig.http("GET", "/v1/openapi.json", "").1;
         let _jobs = [rig.run("--gpus 0.5 --time 1h --model v100"), rig.submit("--gpus 8")];
         rig.hostler("sim fault 7 ecc").succeeded();
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis();
+        let tomorrow = format!(r#"{{"start_ms": {}}}"#, now + 86_400_000);
         let mut all = operations(&description);
         all.sort_by_key(|(method, ..)| method == "DELETE");
         for (method, path, operation) in &all {
@@ -44,6 +46,8 @@ fn every_operation_answers_as_it_is_described_and_no_other_does() {
                     r#"{"resources": {"gpu": 1}, "name": "a", "runner": "r", "key": "k", "array": [1]}"#
                 }
                 "cancelJobs" | "holdJobs" | "resumeJobs" => r#"{"name": "a"}"#,
+                "reorderJobs" => r#"{"jobs": {"name": "a"}, "priority": 1}"#,
+                "scheduleMaintenance" => &tomorrow,
                 "getWork" => r#"{"runner": "none"}"#,
                 "reportWork" => r#"{"closed": [9]}"#,
                 "createYarnLease" => {

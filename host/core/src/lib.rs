@@ -64,15 +64,15 @@ pub use inventory::{Findings, Inventory, Link, UnknownDevice};
 pub use job::{JobId, JobState, LONGEST_JOB_NAME, is_job_name, shortened_command};
 pub use lease::{
     Allocation, Booking, Claim, Ending, Grant, Isolation, Lease, LeaseId, LeaseKind, LeaseState,
-    Nomination, Outcome, Reservation, Shares, Terms, Uptime, User,
+    Nomination, Now, Outcome, Reservation, Shares, Terms, Uptime, User,
 };
 pub use ledger::{
     AccountId, BookingDenied, Competitor, Conflict, Estimate, EstimateContext, LaterJobs, Ledger,
     Limited, NoEstimate, Obstacle, Order, Place, QueuePosition, Spare, WaitReason, WaitReasons,
 };
 pub use lifecycle::{
-    Change, Context, Executor, ExtensionDenied, Input, Now, Policies, ProcessStatus, Rejection,
-    State, Step, Transition,
+    Change, Context, Executor, ExtensionDenied, Input, Policies, ProcessStatus, Rejection, State,
+    Step, Transition,
 };
 pub use messages::{awaits_restart, blocked_by, occupied_by};
 pub use offer::{BadChoice, Choice, Demand, Offer};

@@ -21,7 +21,7 @@ pub fn isolation(engine: &Engine, lease: &Lease) -> Isolation {
 /// What a reservation's user must act on. Each alert reads well after "it".
 pub fn alerts(engine: &Engine, ledger: &Ledger, lease: &Lease) -> Vec<String> {
     let (Some(reservation), LeaseState::Active) = (lease.reservation(), lease.state()) else {
-        return Vec::from_iter(risk_to_booking(ledger, lease));
+        return Vec::from_iter(risk_to_booking(engine, ledger, lease));
     };
     let (id, mut alerts) = (lease.id, Vec::new());
     let lapses = ledger.lapse_of(lease).filter(|&time| Some(time) < lease.until());
@@ -71,20 +71,19 @@ pub fn alerts(engine: &Engine, ledger: &Ledger, lease: &Lease) -> Vec<String> {
 }
 
 /// Why a booking may begin late, or not at all.
-fn risk_to_booking(ledger: &Ledger, lease: &Lease) -> Option<String> {
+fn risk_to_booking(engine: &Engine, ledger: &Ledger, lease: &Lease) -> Option<String> {
     const NAMED: usize = 8;
     let booking = lease.booking().filter(|_| lease.state() == LeaseState::Booked)?;
     let holders = ledger.in_the_way_of_booking(lease);
     let why = if ledger.maintenance().is_some() && booking.start <= boot::wall_clock() {
         "the node is in maintenance".into()
-    } else if ledger.maintenance().is_none() && ledger.has_lost_a_device(booking) {
+    } else if !engine.is_discovering() && ledger.has_lost_a_device(booking) {
         "one of its devices is out of use, and no equal one is free then".into()
     } else if holders.is_empty() {
         return None;
     } else {
         let names = short_list(holders.iter().map(|it| it.label()), NAMED);
-        let verb = if holders.len() == 1 { "has" } else { "have" };
-        format!("{names} {verb} no time limit, and will not be ended for it")
+        format!("{names} may still be running then, and will not be ended for it")
     };
     Some(format!("may begin late, because {why}"))
 }

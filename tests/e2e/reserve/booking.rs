@@ -33,6 +33,7 @@ fn booking_keeps_long_jobs_off_its_devices_and_begins_by_the_wall_clock_after_a_
         let (shell, mut willing) =
             (rig.reboot().start().login(Some(ALICE)), rig.run_as(BOB, "--device 3 --preemptible"));
         assert_eq!((lease(rig, 1).state, shell.opens(&nodes)), (LeaseState::Booked, vec![]));
+        assert!(!rig.log().contains("may begin late"));
         rig.move_clock(5 * HOUR + 60);
         willing.await_stderr("was preempted: the booking of lease 1");
         willing.ended();
@@ -50,7 +51,9 @@ fn booking_names_a_job_in_its_way_and_moves_off_a_failed_device() {
     on(ANY, |rig| {
         let mut job = rig.start().run("--gpus 8");
         let booked = rig.hostler("reserve --device 3 --at 'in 2h' --json").succeeded();
-        assert!(booked.stderr.contains(") has no time limit, and will not be ended for it"));
+        assert!(
+            booked.stderr.contains(") may still be running then, and will not be ended for it")
+        );
         assert_eq!(booked.json()["booking"]["in_the_way"][0], 1);
         job.kill();
         rig.hostler("sim log 'NVRM: GPU 0000:18:00.0: GPU has fallen off the bus.'").succeeded();

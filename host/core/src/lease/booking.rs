@@ -49,10 +49,9 @@ pub struct Nomination {
 }
 
 impl Nomination {
-    /// Starts its time again, as its victims' teardowns do after a restart.
+    /// After a restart. Nobody has killed its victims while the daemon was down.
     pub(crate) fn renewed(self, now: SystemTime) -> Self {
-        let length = self.due.duration_since(self.time).unwrap_or_default();
-        Self { time: now, due: now + length, ..self }
+        Self { due: self.due.max(now), ..self }
     }
 }
 

@@ -42,6 +42,14 @@ impl Uptime {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// For deadlines.
+    pub uptime: Uptime,
+    /// For the dates of leases. It never steps.
+    pub time: SystemTime,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct User {
     pub uid: u32,

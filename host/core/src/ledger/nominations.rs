@@ -5,7 +5,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Action, Ledger, QueuePosition};
+use super::calendar::Calendar;
+use super::{Action, Conflict, Ledger, QueuePosition};
 use crate::{Lease, Nomination};
 
 /// How long a waiter holds on after its victims were killed. A process can be stuck in a driver,
@@ -40,10 +41,25 @@ impl Ledger {
                 return Some(Action::Preempt { victim: victim.id, waiter: lease.id });
             }
             if victims().next().is_none() && self.is_free(&devices) {
+                if self.is_too_late(lease, nomination, now) {
+                    return Some(Action::Withdraw(lease.id));
+                }
                 let positions = devices.iter().map(|&(at, _)| at).collect();
                 return Some(Action::StartOn(lease.id, positions, nomination.reason.clone()));
             }
             (nomination.due + OVERTIME <= now).then_some(Action::Withdraw(lease.id))
+        })
+    }
+
+    /// Whether a waiter that was held up would now run into something. A booking that was made
+    /// after the nomination has allowed for it.
+    fn is_too_late(&self, lease: &Lease, nomination: &Nomination, now: SystemTime) -> bool {
+        let (calendar, until) =
+            (Calendar::new(self, now, Some(lease.id)), self.needs_until(lease, now));
+        let devices = self.locate(&nomination.devices);
+        devices.flat_map(|(at, share)| calendar.conflicts(at, share, until)).any(|it| match it {
+            Conflict::Booking(id) => self.get(id).is_some_and(|it| it.created < nomination.time),
+            Conflict::Maintenance => true,
         })
     }
 

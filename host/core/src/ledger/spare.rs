@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, VecDeque};
 use super::{Action, Ledger, Lines, Order};
 use crate::{Choice, DeviceId, EligibleDevices, Grant, Lease, LeaseId, Now};
 
-/// How many passes over the queue one answer may cost. What is not found by then is not needed.
+/// After this many passes over the queue, no further waiter is looked for.
 const MOST_PASSES: usize = 1024;
 /// How many of an account's first waiters are copied, beside those that may go next.
 const MOST_WAITERS: usize = 64;
@@ -20,20 +20,33 @@ impl Ledger {
     /// Those of `spare` that waiters need in order to start, with a preference for earlier ones.
     /// None of them could be left out, and none is for a waiter that the leases which are ending
     /// make room for. A booking whose time has come counts as a waiter.
-    pub fn needed_of(&self, spare: Vec<Spare>, now: Now, order: Order<'_>) -> Vec<Spare> {
+    ///
+    /// The ledger learns that a waiter's process is stopped only at its turn, so `is_stopped` is
+    /// asked about each waiter whose turn would come.
+    pub fn needed_of(
+        &self,
+        spare: Vec<Spare>,
+        now: Now,
+        order: Order<'_>,
+        is_stopped: &dyn Fn(&Lease) -> bool,
+    ) -> Vec<Spare> {
         if spare.is_empty() || (!self.lines.contains_key(&None) && self.booked.is_empty()) {
             return Vec::new();
         }
-        let mut trial = Trial { real: self, copy: self.for_trial(), now, order, passes: 0 };
+        let (copy, running) = (self.for_trial(), BTreeSet::new());
+        let mut trial = Trial { real: self, copy, now, order, is_stopped, running, passes: 0 };
         let (mut rest, mut freed, mut needed) = (VecDeque::from(spare), Vec::new(), Vec::new());
         trial.serve_all();
-        while let Some(next) = rest.pop_front() {
+        while trial.passes < MOST_PASSES
+            && let Some(next) = rest.pop_front()
+        {
             trial.set_free(&next, true);
             if !trial.can_serve() {
                 freed.push(next);
                 continue;
             }
             needed.push(next);
+            // This is never cut short, since whatever was left untried would count as needed.
             while let Some(earlier) = freed.pop() {
                 trial.set_free(&earlier, false);
                 if trial.can_serve() {
@@ -81,6 +94,9 @@ struct Trial<'a, 'o> {
     copy: Ledger,
     now: Now,
     order: Order<'o>,
+    is_stopped: &'a dyn Fn(&Lease) -> bool,
+    /// The waiters that were found not to be stopped.
+    running: BTreeSet<LeaseId>,
     passes: usize,
 }
 
@@ -98,10 +114,22 @@ impl Trial<'_, '_> {
         self.copy.put(lease);
     }
 
-    /// Carries out the scheduler's other actions, until it wants to serve a waiter.
+    /// The next start of a waiter that could use its devices.
     fn next_start(&mut self) -> Option<Start> {
+        loop {
+            let start = self.next_turn()?;
+            if self.running.contains(&start.id) || !(self.is_stopped)(self.copy.get(start.id)?) {
+                self.running.insert(start.id);
+                return Some(start);
+            }
+            self.copy.remove(start.id);
+        }
+    }
+
+    /// Carries out the scheduler's other actions, until it wants to serve a waiter.
+    fn next_turn(&mut self) -> Option<Start> {
         let copy = &mut self.copy;
-        while self.passes < MOST_PASSES {
+        for _ in 0..MOST_PASSES {
             self.passes += 1;
             let start = |id, positions| Some(Start { id, positions, victims: BTreeSet::new() });
             match copy.next_action(self.now, self.order, &mut |_, it, _| first_fit(it))? {
@@ -136,7 +164,8 @@ impl Trial<'_, '_> {
     }
 
     fn serve_all(&mut self) {
-        while let Some(Start { id, positions, victims }) = self.next_start()
+        while self.passes < MOST_PASSES
+            && let Some(Start { id, positions, victims }) = self.next_start()
             && let Some(lease) = self.copy.get(id).cloned()
         {
             let (copy, time) = (&mut self.copy, self.now.time);

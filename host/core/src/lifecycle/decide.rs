@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Context, ExtensionDenied, Now, Policies, Rejection, State, Teardown};
+use super::{Context, ExtensionDenied, Policies, Rejection, State, Teardown};
 use crate::{
     AccountId, Conflict, EligibleDevices, Event, EventDetails, Exit, Grant, Lease, LeaseId,
-    LeaseKind, LeaseState, Options, Outcome, PastUse, Queue, QueuePosition, Request, Situation,
+    LeaseKind, LeaseState, Now, Options, Outcome, PastUse, Queue, QueuePosition, Request,
+    Situation,
 };
 
 /// One change to one lease.

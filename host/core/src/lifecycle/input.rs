@@ -1,11 +1,11 @@
 //! What goes into the state machine, what it needs from outside, and why it may refuse.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::Transition;
 use crate::{
     BookingDenied, Choice, DeviceId, EligibleDevices, Ending, EventDetails, Exit, Impossible,
-    Lease, LeaseId, LeaseState, Ledger, Maintenance, Outcome, Queue, Ranking, Situation, Uptime,
+    Lease, LeaseId, LeaseState, Ledger, Maintenance, Now, Outcome, Queue, Ranking, Situation,
     WaitReasons,
 };
 
@@ -67,14 +67,6 @@ pub enum Step {
     AwaitHolders,
     /// Have the vendor's plugin clean its devices.
     CleanUp,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    /// For deadlines.
-    pub uptime: Uptime,
-    /// For the dates of leases. It never steps.
-    pub time: SystemTime,
 }
 
 pub struct Context<'a> {

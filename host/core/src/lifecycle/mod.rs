@@ -18,11 +18,11 @@ use std::time::{Duration, SystemTime};
 
 pub use decide::{Change, Transition};
 pub use input::{
-    Context, Executor, ExtensionDenied, Input, Now, Policies, ProcessStatus, Rejection, Step,
+    Context, Executor, ExtensionDenied, Input, Policies, ProcessStatus, Rejection, Step,
 };
 use teardown::Teardown;
 
-use crate::{Lease, LeaseId, LeaseState, Ledger, Outcome, Uptime};
+use crate::{Lease, LeaseId, LeaseState, Ledger, Now, Outcome, Uptime};
 
 /// How soon a change that could not be stored is tried again.
 const RETRY: Duration = Duration::from_secs(1);

@@ -185,7 +185,8 @@ impl Ledger {
     pub fn has_lost_a_device(&self, booking: &Booking) -> bool {
         let well =
             self.locate(&booking.devices).filter(|it| self.capacity_for(None, None, it.0) > 0);
-        well.count() < booking.devices.len()
+        // While granting is paused, the list of devices may be out of date.
+        !self.paused && well.count() < booking.devices.len()
     }
 
     /// The booking that a window of maintenance would cut into. A window without an end is expected

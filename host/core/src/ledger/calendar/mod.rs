@@ -123,11 +123,16 @@ impl<'a> Calendar<'a> {
     }
 
     /// What keeps a lease from having `share` of a device until `until`.
-    pub fn conflict(&self, at: usize, share: u32, until: SystemTime) -> Option<Conflict> {
-        let mut periods = self.on(at).map(|(period, _)| period).filter(|it| it.start < until);
-        let booking = periods.find(|it| self.left(at, it.start, Outlook::Sure) < share);
-        let booking = booking.map(|it| Conflict::Booking(it.lease.id));
-        booking.or(self.is_in_window(at, self.now, until).then_some(Conflict::Maintenance))
+    pub fn conflicts(
+        &self,
+        at: usize,
+        share: u32,
+        until: SystemTime,
+    ) -> impl Iterator<Item = Conflict> {
+        let periods = self.on(at).map(|(period, _)| period).filter(move |it| it.start < until);
+        let bookings = periods.filter(move |it| self.left(at, it.start, Outlook::Sure) < share);
+        let window = self.is_in_window(at, self.now, until).then_some(Conflict::Maintenance);
+        bookings.map(|it| Conflict::Booking(it.lease.id)).chain(window)
     }
 
     fn on(&self, at: usize) -> impl Iterator<Item = (&Period<'a>, u32)> {
@@ -220,7 +225,7 @@ impl Ledger {
         let mut wants = Holdings::default();
         wants.add_allocations(lease.devices());
         let conflicts = lease.devices().iter().filter_map(|held| {
-            calendar.conflict(self.inventory.position(&held.id)?, held.share, until)
+            calendar.conflicts(self.inventory.position(&held.id)?, held.share, until).next()
         });
         let over_limit = || {
             let limited = calendar.limited(lease, &wants, (now, until))?;
@@ -254,6 +259,6 @@ impl Ledger {
     pub fn in_the_way_of_maintenance(&self, now: SystemTime) -> Vec<&Lease> {
         let Some((start, _)) = self.window_period(now) else { return Vec::new() };
         let lasts = |it: &&Lease| it.within.is_none() && self.may_last(it, start, Outlook::Sure);
-        self.holding().chain(self.nominations().map(|it| it.0)).filter(lasts).collect()
+        self.holding().filter(lasts).collect()
     }
 }

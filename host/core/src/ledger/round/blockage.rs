@@ -23,7 +23,7 @@ impl Round<'_> {
             return None;
         }
         devices.find_map(|(at, takes, _)| {
-            is_usable(at).then(|| calendar.conflict(at, takes, until))?
+            is_usable(at).then(|| calendar.conflicts(at, takes, until).next())?
         })
     }
 

@@ -4,7 +4,7 @@ use LeaseState::*;
 use Step::*;
 
 use super::*;
-use crate::{Amount, Amounts, Booking, Queues};
+use crate::{Amount, Amounts, Booking, Portion, Queues};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -87,8 +87,13 @@ fn past_use_counts_each_device_once_and_no_waiter_is_passed_over() {
 
 /// Which of these leases are needed, if each is idle as a whole.
 fn needed(node: &Node, idle: &[LeaseId]) -> Vec<LeaseId> {
+    needed_beside(node, idle, &[])
+}
+
+fn needed_beside(node: &Node, idle: &[LeaseId], stopped: &[LeaseId]) -> Vec<LeaseId> {
     let spare = idle.iter().map(|&id| (id, held(node, id))).collect();
-    let needed = node.state.ledger.needed_of(spare, node.now(), &mut |_, it| it.oldest_first());
+    let (ledger, is_stopped) = (&node.state.ledger, |it: &Lease| stopped.contains(&it.id));
+    let needed = ledger.needed_of(spare, node.now(), &mut |_, it| it.oldest_first(), &is_stopped);
     BTreeSet::from_iter(needed.into_iter().map(|(id, _)| id)).into_iter().collect()
 }
 
@@ -153,4 +158,29 @@ fn booking_needs_an_idle_lease_in_its_way_once_its_time_has_come() {
     assert_eq!(needed(&node, &[idle]), []);
     node.pass(HOUR);
     assert_eq!(needed(&node, &[idle]), [idle]);
+}
+
+#[test]
+fn stopped_waiter_needs_nothing_and_hides_no_waiter_behind_it() {
+    let mut node = Node::new(0);
+    let [one, rest, stopped] = [1, GPUS - 1, GPUS].map(|gpus| node.ask(JOB, gpus));
+    assert_eq!(needed_beside(&node, &[one, rest], &[stopped]), []);
+    node.ask(JOB, GPUS - 1);
+    assert_eq!(needed_beside(&node, &[one, rest], &[stopped]), [rest]);
+}
+
+#[test]
+fn hundreds_of_idle_shares_that_free_no_device_are_not_needed() {
+    let mut node = Node::new(0);
+    let (whole, mut idle) = (node.ask(JOB, 1), Vec::new());
+    for count in 0..(GPUS - 1) * 200 {
+        let mut lease = node.draft(JOB, 1);
+        lease.request.part = Some(Portion::Share(Amount(5)));
+        let id = node.submit(lease);
+        // One share of each device is at work.
+        idle.extend((count % 200 != 0).then_some(id));
+    }
+    idle.push(whole);
+    node.ask(JOB, 1);
+    assert_eq!(needed(&node, &idle), [whole]);
 }

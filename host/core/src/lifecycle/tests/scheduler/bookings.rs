@@ -114,6 +114,23 @@ fn booking_passes_a_waiter_only_with_notice_and_never_an_overdue_one() {
 }
 
 #[test]
+fn waiter_that_has_preempted_does_not_start_late_into_a_booking() {
+    let mut node = Node::new(2, [queue("urgent", 5)]);
+    node.ask("2 preemptible");
+    let booking = node.book("2 bob time=10", 60).unwrap();
+    node.pass(minutes(1));
+    let urgent = node.ask("2 q=urgent time=50");
+    assert!(node.lease(urgent).nomination.is_some());
+    node.clock += minutes(20);
+    node.restart();
+    node.pass(minutes(60));
+    assert_eq!(
+        [booking, urgent].map(|id| started(&node, id)),
+        [60, 70].map(|it| Some(minutes(it)))
+    );
+}
+
+#[test]
 fn lease_is_not_extended_into_a_booking() {
     let mut node = Node::new(2, []);
     let id = node.ask("2 time=30");
