@@ -7,7 +7,7 @@ use hostler_core::JobState;
 
 use super::batch::evidence::{Start, Submission};
 use super::checker::{Rule, leased};
-use super::evidence::{Evidence, Fact, Job, Lease, Nomination, SECOND, Time, nominations};
+use super::evidence::{Entry, Evidence, Fact, Job, Lease, Nomination, SECOND, Time, nominations};
 
 pub const RULES: [(&str, Rule); 6] = [
     ("jobs of both kinds were preempted, and the daemon was killed meanwhile", idle),
@@ -120,7 +120,19 @@ fn needless_victims(evidence: &Evidence) -> Vec<String> {
         .collect()
 }
 
-/// A waiter loses its claim if it ends, or if one of the devices fails. A booking comes before it.
+/// Whether an older booking had one of the devices. A waiter that is held up may run into that.
+fn meets_older_booking(evidence: &Evidence, promise: &Entry, result: &Entry) -> bool {
+    let mut pending = evidence.bookings.iter().filter(|it| promise.time < it.released);
+    pending.any(|booking| {
+        let entries = evidence.history.iter().filter(|it| it.lease == Some(booking.id));
+        let mut placements = entries.filter(|it| it.fact == Fact::Booked && it.time <= result.time);
+        placements.clone().any(|it| it.time <= promise.time)
+            && placements.any(|it| !it.gpus.is_disjoint(&promise.gpus))
+    })
+}
+
+/// A waiter loses its claim if it ends, if one of the devices fails, or to an older booking. Any
+/// booking comes before it.
 fn diverted(evidence: &Evidence) -> Vec<String> {
     let shares = BTreeMap::from_iter(leased(evidence).map(|(job, lease)| (lease.id, job.share)));
     let share = |lease: Option<u64>| shares.get(&lease?).copied();
@@ -129,7 +141,10 @@ fn diverted(evidence: &Evidence) -> Vec<String> {
         let waiter = format!("lease {}, which was promised {:?},", entry.lease?, entry.gpus);
         let Some(result) = result else { return Some(format!("{waiter} still waits")) };
         let mut on_its_gpus = meanwhile.iter().filter(|it| !it.gpus.is_disjoint(&entry.gpus));
-        if result.fact == Fact::Ended || on_its_gpus.clone().any(|it| it.fact == Fact::Failed) {
+        if result.fact == Fact::Ended
+            || on_its_gpus.clone().any(|it| it.fact == Fact::Failed)
+            || meets_older_booking(evidence, entry, result)
+        {
             return None;
         }
         if !nomination.was_served() {
@@ -306,6 +321,24 @@ mod tests {
         assert_eq!(followed_by(&[(0, 5, Fact::Failed), (8, 4, Fact::Granted)]), [4]);
         assert_eq!(followed_by(&[(0, 3, Fact::Failed), (8, 4, Fact::Granted)]), NONE);
         assert_eq!(followed_by(&[(8, 3, Fact::Ended)]), NONE);
+    }
+
+    #[test]
+    fn only_an_older_booking_of_its_devices_may_cost_a_waiter_its_nomination() {
+        let with_booking = |made, gpu, released| {
+            broken(|it| {
+                it.history.extend([
+                    entry(made, 9, [gpu], Fact::Booked),
+                    entry(90, 8, [3], Fact::Preempts([].into())),
+                    entry(95, 8, [4], Fact::Granted),
+                ]);
+                it.bookings.push(Booking { id: 9, released, ..Booking::default() });
+            })
+        };
+        assert_eq!(with_booking(85, 3, 99), NONE);
+        assert_eq!(with_booking(91, 3, 99), [4]);
+        assert_eq!(with_booking(85, 5, 99), [4]);
+        assert_eq!(with_booking(85, 3, 89), [4]);
     }
 
     #[test]
