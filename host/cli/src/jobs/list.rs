@@ -237,7 +237,7 @@ fn start(job: &Job) -> Option<String> {
 
 fn details(job: &Job, labels: &Labels) -> anyhow::Result<String> {
     let stamp = |time| {
-        format!("{} ({} ago)", humantime::format_rfc3339_seconds(time), describe::since(time))
+        format!("{} ({} ago)", crate::local_time::show(time), describe::since(time))
     };
     let quoted = |word: &String| shlex::try_quote(word).map_or_else(|_| word.clone(), Into::into);
     let exit = match (job.exit_code, job.signal) {
