@@ -50,9 +50,19 @@ impl Placement<'_> {
     }
 
     /// Those of the idle devices that waiters need in order to start.
-    pub fn needed_of(&self, ledger: &Ledger, spare: Vec<Spare>) -> Vec<Spare> {
+    pub fn needed_of(
+        &self,
+        ledger: &Ledger,
+        spare: Vec<Spare>,
+        is_stopped: &dyn Fn(&Lease) -> bool,
+    ) -> Vec<Spare> {
         let fallbacks = self.plugins.policies.borrow().fallbacks.clone();
-        let needed = ledger.needed_of(spare, clock::read(), &mut |queue, it| self.rank(queue, it));
+        let needed = ledger.needed_of(
+            spare,
+            clock::read(),
+            &mut |queue, it| self.rank(queue, it),
+            is_stopped,
+        );
         self.plugins.policies.borrow_mut().fallbacks = fallbacks;
         needed
     }

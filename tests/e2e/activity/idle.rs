@@ -218,3 +218,21 @@ fn only_the_idle_lease_that_a_waiter_needs_is_reclaimed_after_a_warning_of_its_o
         assert!(rig.lease_of(&second.started()).idle.is_some_and(|idle| idle.reclaim.is_none()));
     });
 }
+
+#[test]
+fn idle_lease_is_not_reclaimed_for_a_waiter_that_is_stopped() {
+    on(ANY, |rig| {
+        rig.configure(QUICK_IDLE).start();
+        let idle = rig.run("--gpus 8");
+        let waiter = rig.submit("--gpus 1");
+        signal(waiter.pid(), Signal::STOP);
+        rig.configure("idle.action = 'reclaim'\nidle.grace = '0s'\nidle.only-if-awaited = true");
+        rig.save_config();
+        let is_spare = |text: &String| text.contains("if a request needs its devices");
+        rig.lease_when(&idle, |lease| lease.warnings.iter().any(is_spare));
+        rig.until_measured_again(&idle);
+
+        signal(waiter.pid(), Signal::CONT);
+        drop(waiter.started());
+    });
+}

@@ -6,7 +6,7 @@ use hostler_core::{
     Condition, Device, DeviceId, Event, EventDetails, Health, HealthRecord, Input, Lease, LeaseId,
     LeaseShare, LeaseState, Now, Occupant, Outcome, Remedy, Report, Verdict, WHOLE,
 };
-use hostler_linux::boot;
+use hostler_linux::{boot, is_suspended};
 
 use super::NodeState;
 use crate::devices::{Check, CheckTrigger};
@@ -129,7 +129,8 @@ impl NodeState {
         let now = Now { uptime: boot::uptime(), time: boot::wall_clock() };
         let spare =
             if leases.is_empty() { Vec::new() } else { self.usage.spare(self.ledger(), now) };
-        let awaited = self.placement().needed_of(self.ledger(), spare);
+        let is_stopped = |it: &Lease| self.isolation.waiting_process(it).is_some_and(is_suspended);
+        let awaited = self.placement().needed_of(self.ledger(), spare, &is_stopped);
         for id in leases {
             let Ok(lease) = self.leases.live(id).cloned() else { continue };
             let ledger = &self.leases.ledger;

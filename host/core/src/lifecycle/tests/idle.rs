@@ -172,6 +172,9 @@ fn stopped_waiter_needs_nothing_and_hides_no_waiter_behind_it() {
 #[test]
 fn hundreds_of_idle_shares_that_free_no_device_are_not_needed() {
     let mut node = Node::new(0);
+    let mut inventory = Inventory::clone(node.state.ledger.inventory());
+    inventory.share(None, Amount(1));
+    node.state.ledger.set_inventory(Arc::new(inventory));
     let (whole, mut idle) = (node.ask(JOB, 1), Vec::new());
     for count in 0..(GPUS - 1) * 200 {
         let mut lease = node.draft(JOB, 1);
