@@ -4,7 +4,7 @@
 //! from time to time, because a driver forgets them when it lets go of a device.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use hostler_core::{Allocation, DeviceId, Lease, LeaseId, LeaseKind, LeaseState, WHOLE};
@@ -54,17 +54,20 @@ fn is_attempted(state: &NodeState, id: LeaseId) -> bool {
     state.notes.caps.get(&id).is_some_and(|caps| caps.found.is_some())
 }
 
-/// Returns once a lease's job is capped or known not to be. A job's command starts when its client
-/// hears that the lease is active, so this must come before every such answer.
-pub async fn establish(engine: &Arc<Engine>, id: LeaseId) {
-    let is_needed = {
+/// Locks the state once a lease's job is capped or known not to be. A job's command starts when its
+/// client hears that the lease is active, so every such answer must be made under this lock. If the
+/// lock were taken anew, a waiting lease could have been granted in between.
+pub async fn establish(engine: &Arc<Engine>, id: LeaseId) -> MutexGuard<'_, NodeState> {
+    {
         let state = engine.state();
-        state.ledger().get(id).is_some_and(|it| is_due(&state, it)) && !is_attempted(&state, id)
-    };
-    if is_needed {
-        // It has its own task, so that it finishes even if the client hangs up.
-        let _ = long_poll(tokio::spawn(refresh(engine.clone(), id))).await;
+        if !state.ledger().get(id).is_some_and(|it| is_due(&state, it)) || is_attempted(&state, id)
+        {
+            return state;
+        }
     }
+    // It has its own task, so that it finishes even if the client hangs up.
+    let _ = long_poll(tokio::spawn(refresh(engine.clone(), id))).await;
+    engine.state()
 }
 
 /// Takes over the caps of the jobs that an earlier daemon left, and then keeps checking all caps.

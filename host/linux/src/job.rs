@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::borrowed::BorrowGuard;
 use crate::bpf::Filter;
-use crate::cgroup::{Cgroup, Version};
+use crate::cgroup::{Cgroup, Version, controllers};
 use crate::description::{is_exiting, stat_of};
 use crate::error::{Error, Result};
 use crate::exit::{ExitStatus, ExitWatch};
@@ -280,6 +280,12 @@ impl Job {
         }
         if let Some((cgroup, filter)) = self.filtered() {
             filter.forget(cgroup.id)?;
+        }
+        // An earlier daemon may have died just after it removed the cgroup.
+        if let (Containment::Removed, Some(record)) = (&self.containment, &self.record.cgroup)
+            && let Some(Ok(Some(parent))) = record.path.parent().map(Cgroup::open)
+        {
+            controllers::try_to_restore(&parent);
         }
         Ok(true)
     }

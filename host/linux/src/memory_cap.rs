@@ -12,6 +12,7 @@ use crate::{Isolator, Job};
 const LATE: &str = "the job has run without the cap, and what it took then may not be counted";
 const DELEGATED: &str = "the job's cgroup is in a tree that is delegated to a user, who can lift \
                          the cap";
+const LEFT: &str = "the job's first process has left the cgroup that has the cap";
 const ENCLOSED: &str = "the job is under a larger cap already, which a cap of its own would lift";
 
 /// The limits on one device's memory, which the kernel or the device's driver keeps by cgroup.
@@ -53,7 +54,10 @@ impl Isolator {
         let (Ok(hierarchy), Some(cgroup)) = (&self.hierarchy, job.cgroup_v2()) else {
             return MemoryCap::none("a cap needs a job that is confined with cgroup v2");
         };
-        wanted.apply(&hierarchy.mount, cgroup, has_started).unwrap_or_else(MemoryCap::none)
+        match wanted.apply(&hierarchy.mount, cgroup, has_started) {
+            Ok(_) if job.has_left_cgroup().unwrap_or(false) => MemoryCap::none(LEFT),
+            cap => cap.unwrap_or_else(MemoryCap::none),
+        }
     }
 }
 

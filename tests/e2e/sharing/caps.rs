@@ -254,3 +254,30 @@ fn job_starts_when_the_driver_cannot_cap_it_and_says_why() {
         });
     }
 }
+
+#[test]
+fn share_is_not_called_enforced_once_its_job_has_left_the_cgroup() {
+    on(NEW_V2, |rig| {
+        let scope = node(rig, "");
+        let job = run_in(rig, &scope, "0.25");
+        assert_eq!(cap_of(rig, &job), enforced(4 * GIB));
+        rig.offer_misc("session-2.scope").write("cgroup.procs", job.pid());
+        until("the gap is admitted", || says(&cap_of(rig, &job), "has left the cgroup"));
+    });
+}
+
+#[test]
+fn login_moves_back_although_the_daemon_died_after_removing_the_jobs_cgroup() {
+    on(NEW_V2, |rig| {
+        let scope = node(rig, "");
+        let login = rig.start_shell_in(&scope, Some(ALICE), "sh");
+        let mut job = run_in(rig, &scope, "0.25");
+        let own = scope.path.join(Path::new(&cgroup_of(&job)).file_name().unwrap());
+        rig.stop(Signal::KILL);
+        job.kill();
+        job.ended();
+        until("the job's cgroup is removed", || fs::remove_dir(&own).is_ok());
+        rig.start();
+        until("the login is back", || cgroup_of(&login).ends_with("session-1.scope"));
+    });
+}

@@ -166,9 +166,8 @@ pub async fn show_without_cdi(
     peer: &PeerIdentity,
     id: LeaseId,
 ) -> Answer<api::Lease> {
-    memory_caps::establish(engine, id).await;
     let mut shown = {
-        let mut state = engine.state();
+        let mut state = memory_caps::establish(engine, id).await;
         let mut shown = views::lease(engine, &state, state.lease(id)?);
         if shown.state == LeaseState::Active && shown.pid.is_some() && shown.pid == peer.pid {
             // A process that left its cgroup would apply these variables to the wrong devices.

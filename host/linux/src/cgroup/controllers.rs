@@ -130,7 +130,14 @@ fn move_all(from: &Cgroup, to: &Cgroup) -> Result<()> {
 }
 
 /// Gives a vacated cgroup its processes back, unless there is still a job in it.
-pub(crate) fn restore(cgroup: &Cgroup) -> Result<()> {
+pub(crate) fn try_to_restore(cgroup: &Cgroup) {
+    // A vacated cgroup still works, and the end of the next job in it tries again.
+    if let Err(error) = restore(cgroup) {
+        tracing::debug!("{error}");
+    }
+}
+
+fn restore(cgroup: &Cgroup) -> Result<()> {
     let Some(annex) = cgroup.annex()? else { return Ok(()) };
     let _moving = MOVES.write().unwrap_or_else(PoisonError::into_inner);
     if child_paths(&cgroup.path).any(|child| child != annex.path) {

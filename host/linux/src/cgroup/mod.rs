@@ -69,11 +69,7 @@ impl Hierarchy {
         let controller = if self.version == Version::V1 { "devices" } else { "" };
         let below = listed_below(&table, controller, &self.root);
         let outside = || Error::new(action(), "it is outside the cgroups that the daemon can see");
-        let found = match Cgroup::open(&self.mount.join(below.ok_or_else(outside)?))? {
-            Some(annex) if annex.path.ends_with(ANNEX) && annex.is_ours() => annex.parent()?,
-            found => found,
-        };
-        match found {
+        match Cgroup::open_past_annex(&self.mount.join(below.ok_or_else(outside)?))? {
             Some(cgroup) if !process.has_ended() => Ok(cgroup),
             _ => Err(Error::new(action(), "it has ended")),
         }
@@ -143,6 +139,18 @@ impl Cgroup {
     /// `None` if there is none at that path.
     pub fn open(path: &Path) -> Result<Option<Self>> {
         Self::open_at(CWD, path, path.components().collect())
+    }
+
+    /// For an annex, the cgroup that it is in. The annex may have been removed since a process was
+    /// seen there, which happens when a shell starts a job just as its last one is cleared away.
+    fn open_past_annex(path: &Path) -> Result<Option<Self>> {
+        let found = Self::open(path)?;
+        match path.parent() {
+            Some(parent) if path.ends_with(ANNEX) && found.as_ref().is_none_or(Self::is_ours) => {
+                Self::open(parent)
+            }
+            _ => Ok(found),
+        }
     }
 
     fn open_at(base: BorrowedFd<'_>, name: &Path, path: PathBuf) -> Result<Option<Self>> {
@@ -304,10 +312,7 @@ impl Cgroup {
             Err(error) if error.is(Errno::BUSY) => return Ok(false),
             removed => removed?,
         }
-        // A vacated cgroup still works, and the end of the next job in it tries again.
-        if let Some(Err(error)) = parent.as_ref().map(controllers::restore) {
-            tracing::debug!("{error}");
-        }
+        parent.iter().for_each(controllers::try_to_restore);
         Ok(true)
     }
 
@@ -329,5 +334,18 @@ impl Cgroup {
 impl AsFd for Cgroup {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.folder.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn process_that_was_seen_in_an_annex_is_found_after_that_is_removed() {
+        let scope = tempfile::tempdir().unwrap();
+        let found = |name| Cgroup::open_past_annex(&scope.path().join(name)).unwrap();
+        assert_eq!(found(ANNEX).unwrap().path, scope.path());
+        assert!(found("hostler-0a1b2c3d-5").is_none());
     }
 }
