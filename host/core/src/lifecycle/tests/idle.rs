@@ -4,7 +4,7 @@ use LeaseState::*;
 use Step::*;
 
 use super::*;
-use crate::{Amount, Amounts, Booking, Portion, Queues};
+use crate::{Amount, Amounts, Booking, Queues};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -172,18 +172,17 @@ fn stopped_waiter_needs_nothing_and_hides_no_waiter_behind_it() {
 #[test]
 fn hundreds_of_idle_shares_that_free_no_device_are_not_needed() {
     let mut node = Node::new(0);
-    let mut inventory = Inventory::clone(node.state.ledger.inventory());
-    inventory.share(None, Amount(1));
-    node.state.ledger.set_inventory(Arc::new(inventory));
     let (whole, mut idle) = (node.ask(JOB, 1), Vec::new());
-    for count in 0..(GPUS - 1) * 200 {
-        let mut lease = node.draft(JOB, 1);
-        lease.request.part = Some(Portion::Share(Amount(5)));
-        let id = node.submit(lease);
+    let [busy, _] = [GPUS - 1, 1].map(|gpus| node.ask(JOB, gpus));
+    let ledger = &mut node.state.ledger;
+    let model = ledger.remove(busy).unwrap();
+    for count in 0..600 {
+        let (id, shares) = (LeaseId(10 + count), [(1 + count as usize / 200, 5)].into());
+        let grant = Grant::of_shares(ledger.inventory(), &shares, String::new(), model.created);
+        ledger.put(Lease { id, grant: Some(grant), ..model.clone() });
         // One share of each device is at work.
         idle.extend((count % 200 != 0).then_some(id));
     }
     idle.push(whole);
-    node.ask(JOB, 1);
     assert_eq!(needed(&node, &idle), [whole]);
 }
