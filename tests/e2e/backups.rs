@@ -34,6 +34,21 @@ fn next_id(rig: &Rig) -> u64 {
 }
 
 #[test]
+fn restore_names_the_bookings_and_the_maintenance_that_it_changes() {
+    on(ANY, |rig| {
+        rig.start().hostler("reserve --gpus 1 --at 'in 2h'").succeeded();
+        rig.hostler("maintenance schedule --at 'in 30h' --for 1h").succeeded();
+        rig.hostler("backup copy.db").succeeded();
+        rig.hostler("maintenance cancel").succeeded();
+        rig.hostler("reserve --gpus 1 --at 'in 3h'").succeeded();
+        rig.stop(Signal::TERM);
+        let said = rig.hostler(RESTORE).succeeded().stderr;
+        assert!(said.contains("the booking of lease 2 (") && !said.contains("lease 1"), "{said}");
+        assert!(said.contains("maintenance is scheduled from "), "{said}");
+    });
+}
+
+#[test]
 fn backup_of_a_running_daemon_is_restored_after_a_crash_and_the_old_store_is_kept() {
     on(ANY, |rig| {
         let job = rig.start().run("--device 0");

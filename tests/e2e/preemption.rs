@@ -68,6 +68,24 @@ fn freed_device_goes_to_the_preempting_job_across_a_crash() {
 }
 
 #[test]
+fn preempted_job_keeps_its_place_ahead_of_a_later_one_that_fits_on_what_is_left() {
+    on(ANY, |rig| {
+        rig.configure(RULES)
+            .start()
+            .hostler("submit --gpus 8 --preemptible -- sleep 600")
+            .succeeded();
+        rig.job_in(1, JobState::Running);
+        let later = rig.submit("--gpus 1");
+        later.await_stderr("held by");
+        let _urgent = rig.run("--gpus 1 --queue urgent");
+        rig.logged("waits for 8 GPUs");
+        assert_eq!(rig.lease_of(&later).state, LeaseState::Waiting);
+        rig.hostler("cancel 1").succeeded();
+        later.started();
+    });
+}
+
+#[test]
 fn job_that_ignores_its_signal_is_ended_after_the_grace_time() {
     on(ANY, |rig| {
         rig.configure(RULES)

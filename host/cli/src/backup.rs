@@ -89,6 +89,14 @@ pub async fn restore(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     if let Some(kept) = restored.kept {
         output::note(format!("the previous store is kept in {}", kept.display()));
     }
+    for booking in restored.lost_bookings {
+        output::warning(&format!(
+            "the booking of {booking} is not in the backup; ask its user to book again"
+        ));
+    }
+    if let Some(window) = restored.changed_window {
+        output::warning(&format!("{window}, as at the time of the backup"));
+    }
     if restored.unreadable {
         output::warning(
             "the previous store could not be read, so reservations made since the backup are not \

@@ -57,6 +57,9 @@ fn parse_from(text: &str, now: &ZonedDateTime) -> Result<Timestamp, String> {
     let Words { date, weekday, time, zone } = Words::read(&joined, now.date())?;
     let time = time.ok_or_else(|| format!("it has no time of day; {EXPECTED}"))?;
     let fixed = zone.and_then(fixed_zone);
+    if let Some(name) = zone.filter(|it| fixed.is_none() && it.contains('/')) {
+        return Err(format!("{name:?} is no time zone known here"));
+    }
     let now = now.with_time_zone(fixed.clone().unwrap_or_else(|| now.time_zone().clone()));
     let date = match (date, weekday) {
         (Some(date), Some(weekday)) if date.weekday() != weekday => {
@@ -227,6 +230,12 @@ mod tests {
         ));
         assert_eq!(read("2027-10-31 02:30 +02:00").unwrap(), "Sun 2027-10-31 02:30 CEST");
         assert_eq!(read("2027-10-31 02:30 cet").unwrap(), "Sun 2027-10-31 02:30 CET");
+    }
+
+    #[test]
+    fn unknown_zone_is_named() {
+        let error = read("09:00 Europe/Nowhere").unwrap_err();
+        assert_eq!(error, r#""Europe/Nowhere" is no time zone known here"#);
     }
 
     #[test]

@@ -136,6 +136,9 @@ impl Display for BookingDenied {
             Self::TooFarAhead(horizon) => {
                 write!(f, "a booking may begin at most {} ahead (booking.horizon)", span(*horizon))
             }
+            Self::BeyondCalendar(most) => {
+                write!(f, "nobody can book more than {} ahead", span(*most))
+            }
             Self::TooMany(most) => write!(f, "a user may have at most {most} bookings"),
             Self::Limit(limited) => {
                 let Limited { held, promised, .. } = limited;
@@ -150,6 +153,12 @@ impl Display for BookingDenied {
                 f,
                 "requests wait for these devices, and a booking may pass them only with {} of \
                  notice (booking.notice), and not if they have waited for scheduling.patience",
+                span(*notice)
+            ),
+            Self::Victims(notice) => write!(
+                f,
+                "other users' jobs run on these devices, and a booking may preempt them only with \
+                 {} of notice (booking.notice)",
                 span(*notice)
             ),
         }
@@ -235,7 +244,9 @@ impl From<Rejection> for Refusal {
             Rejection::NotBooked { what, why, next } => {
                 let code = match why {
                     BookingDenied::Past => Code::Invalid,
-                    BookingDenied::TooFarAhead(_) => Code::Impossible,
+                    BookingDenied::TooFarAhead(_) | BookingDenied::BeyondCalendar(_) => {
+                        Code::Impossible
+                    }
                     BookingDenied::TooMany(_) => Code::TooMany,
                     _ => Code::Busy,
                 };

@@ -42,10 +42,33 @@ impl Default for PreemptionRules {
     }
 }
 
+/// Enough to turn a second into half a year.
+const MOST_DOUBLINGS: u32 = 24;
+
 impl PreemptionRules {
     /// How long a job has to save its state when it is preempted.
     pub fn grace_of(&self, lease: &Lease) -> Duration {
         lease.terms.signal.map_or(self.grace, |signal| signal.grace.min(self.max_grace))
+    }
+
+    /// How long a job must have run before a waiter may preempt it.
+    ///
+    /// Jobs could preempt each other in a circle, on different grounds. Each round of that raises
+    /// the count of both sides and so doubles this time, until it is enough for a job to finish.
+    pub fn min_run_time_against(&self, job: &Lease, waiter: &Lease) -> Duration {
+        self.doubled(job.terms.preemptions.min(waiter.terms.preemptions))
+    }
+
+    /// Every value that [`min_run_time_against`](Self::min_run_time_against) can have for a job.
+    pub fn min_run_times(self, job: &Lease) -> impl Iterator<Item = Duration> + use<> {
+        (0..=job.terms.preemptions.min(MOST_DOUBLINGS)).map(move |times| self.doubled(times))
+    }
+
+    fn doubled(&self, times: u32) -> Duration {
+        match times.min(MOST_DOUBLINGS) {
+            0 => self.min_run_time,
+            times => self.min_run_time.max(Duration::from_secs(1)) * (1 << times),
+        }
     }
 }
 

@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use hostler_core::{Lease, and_list, printable};
+use hostler_core::{Lease, LeaseState, MaintenanceWindow, and_list, printable};
 use hostler_linux::{Process, boot};
 use tempfile::NamedTempFile;
 
+use crate::state::WINDOW;
 use crate::store::{self, Store};
-use crate::{Error, state_dir};
+use crate::{Error, clock, state_dir};
 
 /// A backup in the making. Its file appears whole or not at all, and only its owner can read it.
 pub struct Backup {
@@ -77,6 +78,10 @@ pub struct Restored {
     pub kept: Option<PathBuf>,
     /// The replaced store could not be read, so its leases are unknown.
     pub unreadable: bool,
+    /// The bookings that were made after the backup, and are now gone. In words.
+    pub lost_bookings: Vec<String>,
+    /// The maintenance that is scheduled now, if that is not what was scheduled before. In words.
+    pub changed_window: Option<String>,
 }
 
 /// Makes a copy the store of a state folder.
@@ -95,7 +100,28 @@ pub fn restore(file: &Path, state: &Path) -> Result<Restored, Error> {
         Ok(None) => false,
         Err(_) => state.join(store::FILE).exists(),
     };
-    Ok(Restored { kept: copy.install_in(state)?, unreadable })
+    let (lost_bookings, changed_window) =
+        Store::inspect(state).and_then(|old| calendar_changes(&copy, &old)).unwrap_or_default();
+    Ok(Restored { kept: copy.install_in(state)?, unreadable, lost_bookings, changed_window })
+}
+
+/// People have made plans by the bookings and the scheduled maintenance, so they must be told.
+fn calendar_changes(
+    copy: &Store,
+    old: &Store,
+) -> Result<(Vec<String>, Option<String>), store::Error> {
+    let (known, wall) = (copy.leases_comparable_with(old)?, clock::wall());
+    let lost = |lease: &Lease| {
+        let booking = lease.booking().filter(|_| lease.state() == LeaseState::Booked)?;
+        let period = wall.show_period(booking.start, Some(booking.end));
+        (!known.contains_key(&lease.id)).then(|| format!("{} {period}", printable(&lease.label())))
+    };
+    let window: Option<MaintenanceWindow> = copy.json_fact(WINDOW)?;
+    let changed = (window != old.json_fact(WINDOW)?).then(|| match &window {
+        Some(it) => format!("maintenance is scheduled {}", wall.show_period(it.start, it.end)),
+        None => "no maintenance is scheduled".into(),
+    });
+    Ok((old.live_leases()?.iter().filter_map(lost).collect(), changed))
 }
 
 /// Merges the replaced store's state into the copy, or returns why the copy must not replace it.

@@ -28,6 +28,7 @@ fn booking_keeps_long_jobs_off_its_devices_and_begins_by_the_wall_clock_after_a_
         rig.hostler_as(BOB, "run --device 2 --time 4h -- true").succeeded();
         rig.hostler_as(BOB, "reserve --gpus 7 --at 'in 6h'").failed(75, "the next free time is");
         rig.hostler("maintenance schedule --at 'in 6h'").failed(1, "lease 1");
+        rig.hostler("reserve --gpus 0 --at 'in 6h'").failed(1, "needs at least one device");
 
         rig.stop(Signal::KILL);
         let (shell, mut willing) =
@@ -129,6 +130,7 @@ fn scheduled_maintenance_tells_waiters_ends_no_job_and_begins_and_ends_by_itself
         rig.crash_and_restart();
         rig.move_clock(HOUR + 60).until("it has begun", |it| it.maintenance.is_some());
         rig.hostler("maintenance cancel").failed(1, "has begun");
+        rig.hostler("maintenance schedule --at 'in 9h'").failed(1, "scheduled before has begun");
         rig.move_clock(3 * HOUR + 60);
         let (_waiter, _endless) = (waiter.started(), endless.started());
         assert!(rig.status().scheduled_maintenance.is_none());

@@ -236,9 +236,7 @@ fn start(job: &Job) -> Option<String> {
 }
 
 fn details(job: &Job, labels: &Labels) -> anyhow::Result<String> {
-    let stamp = |time| {
-        format!("{} ({} ago)", crate::local_time::show(time), describe::since(time))
-    };
+    let stamp = |time| format!("{} ({} ago)", crate::local_time::show(time), describe::since(time));
     let quoted = |word: &String| shlex::try_quote(word).map_or_else(|_| word.clone(), Into::into);
     let exit = match (job.exit_code, job.signal) {
         (_, Some(signal)) => Some(format!("signal {signal}")),

@@ -230,6 +230,8 @@ pub struct Terms {
     pub place: Option<LeaseId>,
     /// Whether it may be ended for another lease. Its queue can make it so when it is granted.
     pub preemptible: bool,
+    /// How many earlier attempts of its job were preempted.
+    pub preemptions: u32,
     pub signal: Option<WarningSignal>,
 }
 
@@ -380,6 +382,12 @@ impl Lease {
     /// Orders requests by age. Every attempt of a submitted job is as old as the job.
     pub fn seniority(&self) -> LeaseId {
         self.terms.job.unwrap_or(self.id)
+    }
+
+    /// Makes this the next attempt of a job whose `last` lease was preempted.
+    pub fn follow(&mut self, last: &Self) {
+        (self.terms.job, self.terms.place) = (Some(last.seniority()), last.terms.place);
+        self.terms.preemptions = last.terms.preemptions + 1;
     }
 
     /// When its job is to get the signal that comes before its time limit, unless it has had that.

@@ -40,8 +40,8 @@ use lines::{Lines, Requirements};
 pub use positions::QueuePosition;
 pub use precedence::Order;
 pub use spare::Spare;
-pub(crate) use turns::Action;
 pub use turns::Place;
+pub(crate) use turns::{Action, MoveCause};
 pub use wait_reasons::{Competitor, Obstacle, WaitReason, WaitReasons};
 
 use crate::{

@@ -3,6 +3,7 @@
 //! A nomination is stored before any victim is told, and keeps its devices from everybody else. A
 //! daemon that dies in between therefore finds it, and goes on where the last one stopped.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use super::calendar::Calendar;
@@ -66,22 +67,23 @@ impl Ledger {
     /// A nominated waiter is the first for its devices.
     pub(super) fn nominated_position(&self, lease: &Lease) -> Option<QueuePosition> {
         let nomination = lease.nomination.as_ref()?;
-        let victims = nomination.victims.iter().copied().filter(|&id| self.get(id).is_some());
+        let usable = BTreeSet::from_iter(self.locate(&nomination.devices).map(|(at, _)| at));
+        let victims = nomination.victims.iter().filter_map(|&id| self.get(id));
+        let holders = victims.chain(self.ending_on(usable.iter().copied())).map(|it| it.id);
         Some(QueuePosition {
-            holders: victims.collect(),
-            usable: self.locate(&nomination.devices).map(|(at, _)| at).collect(),
+            holders: BTreeSet::from_iter(holders).into_iter().collect(),
+            usable: usable.into_iter().collect(),
             ..QueuePosition::default()
         })
     }
 
     /// The next time at which a job may become a victim, or a nomination may be given up.
     pub(super) fn next_for_preemption(&self, now: SystemTime) -> Option<SystemTime> {
-        let min_run_time = self.queues.preemption.min_run_time;
         let jobs = self.lines.contains_key(&None).then(|| self.preemptible_leases());
-        let ripe = jobs
-            .into_iter()
-            .flatten()
-            .filter_map(|it| Some(it.grant.as_ref()?.time + min_run_time));
+        let ripe = jobs.into_iter().flatten().flat_map(|job| {
+            let start = job.grant.as_ref().map_or(now, |it| it.time);
+            self.queues.preemption.min_run_times(job).map(move |time| start + time)
+        });
         let overdue = self.nominations().map(|(_, it)| it.due + OVERTIME);
         ripe.chain(overdue).filter(|&time| time > now).min()
     }

@@ -8,7 +8,7 @@ use super::precedence::Candidate;
 use super::victims::{Deficit, Goal, Search, Victim};
 use super::{AccountId, Availability, Ledger, Place, Tenure};
 use crate::alternatives::Alternative;
-use crate::{EligibleDevices, Grant, Lease, LeaseId, Nomination, Request, WHOLE};
+use crate::{EligibleDevices, Grant, Lease, LeaseId, Nomination, Outcome, Request, WHOLE};
 
 /// Why a waiter may preempt a job.
 enum Ground<'a> {
@@ -44,6 +44,7 @@ impl<'a, 'r> Preemption<'a, 'r> {
         let search = Search {
             victims: Vec::new(),
             surpluses: Vec::new(),
+            waiter_is_preemptible: waiter.preemptible,
             room: positions().map(|at| if is_kept(at) { 0 } else { soon_free(at) }).collect(),
             ceiling: positions().map(|at| if is_open(at) { WHOLE } else { 0 }).collect(),
         };
@@ -125,9 +126,11 @@ impl<'a, 'r> Preemption<'a, 'r> {
         let choice = place(ledger, self.eligible([alternative].into_iter(), &victims)?, lease);
         let grant = Grant::new(&ledger.inventory, &lease.request, choice, now);
         let victims = BTreeSet::from_iter(victims.iter().map(|&it| self.search.victims[it].id));
-        let lead = victims.iter().filter_map(|&id| Some(ledger.lead_time(ledger.get(id)?))).max();
-        let due = now + lead.unwrap_or_default();
-        Some(Nomination { devices: grant.shares(), reason: grant.reason, victims, time: now, due })
+        let devices = grant.shares();
+        let ending = ledger.ending_on(ledger.locate(&devices).map(|(at, _)| at));
+        let leaving = victims.iter().filter_map(|&id| ledger.get(id)).chain(ending);
+        let due = now + leaving.map(|it| ledger.lead_time(it)).max().unwrap_or_default();
+        Some(Nomination { devices, reason: grant.reason, victims, time: now, due })
     }
 
     /// The ways to place the waiter as well as its policy would if it could have every victim's
@@ -186,7 +189,7 @@ impl<'a, 'r> Preemption<'a, 'r> {
         alternatives.iter().filter(|it| allowed(it)).map(goal).collect()
     }
 
-    /// No two jobs may preempt each other on the same grounds, so preemption cannot go in circles.
+    /// No two jobs may preempt each other on the same grounds.
     fn ground(
         &self,
         job: &Lease,
@@ -282,9 +285,23 @@ impl Lease {
 }
 
 impl Ledger {
-    /// The longest time from a job's preemption to its end.
+    /// The longest time from a job's preemption, or from a lease's end, until it is gone.
     pub(super) fn lead_time(&self, lease: &Lease) -> Duration {
-        self.queues.preemption.grace_of(lease) + self.queues.grace
+        match lease.outcome {
+            None | Some(Outcome::Preempted) => {
+                self.queues.preemption.grace_of(lease) + self.queues.grace
+            }
+            Some(_) => self.queues.grace,
+        }
+    }
+
+    /// The leases that are over, and still have the devices at these positions.
+    pub(super) fn ending_on(
+        &self,
+        positions: impl Iterator<Item = usize>,
+    ) -> impl Iterator<Item = &Lease> {
+        let holders = positions.flat_map(|at| self.present_holders(None, at));
+        holders.filter(|it| it.tenure == Tenure::Ending).filter_map(|it| self.get(it.lease))
     }
 
     pub(super) fn preemptible_leases(&self) -> impl Iterator<Item = &Lease> {

@@ -37,10 +37,20 @@ pub(crate) enum Action {
         id: LeaseId,
         request: Request,
         eligible: EligibleDevices,
-        has_failed: bool,
+        cause: MoveCause,
     },
     /// Ends a booking whose time has passed before it could begin.
     Lapse(LeaseId),
+}
+
+/// Why a booking gets other devices.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum MoveCause {
+    Failed,
+    /// A lease that cannot be preempted may still have one of its devices when it begins.
+    Late,
+    /// It would have to preempt a job.
+    InUse,
 }
 
 impl Ledger {
@@ -111,9 +121,13 @@ impl Ledger {
         order: Order<'_>,
         place: Place<'_>,
     ) -> Option<Action> {
-        let promised = self.calendar_action(now.time).or_else(|| self.nomination_action(now.time));
-        promised
+        self.promised_action(now.time)
             .or_else(|| self.lines.keys().find_map(|&pool| self.next_in(pool, now, order, place)))
+    }
+
+    /// What to do next for the bookings, the scheduled maintenance and the nominated waiters.
+    pub(crate) fn promised_action(&self, now: SystemTime) -> Option<Action> {
+        self.calendar_action(now).or_else(|| self.nomination_action(now))
     }
 
     /// The next time at which [`next_action`](Self::next_action) may change by itself.

@@ -39,6 +39,8 @@ pub(super) struct Goal<'a> {
 pub(super) struct Search {
     pub victims: Vec<Victim>,
     pub surpluses: Vec<u64>,
+    /// Whether a victim that comes back within its guarantee or limit could preempt the waiter.
+    pub waiter_is_preemptible: bool,
     /// The thousandths of each device that will be free without any victim.
     pub room: Vec<u32>,
     /// The most that the waiter may take of each device, however much is free.
@@ -207,12 +209,15 @@ impl Selection<'_> {
         self.room[at].min(self.search.ceiling[at])
     }
 
-    /// Whether the victims can go one by one, each while its queue or user still has too much.
+    /// Whether the victims can go one by one, each while its queue or user still has too much. For a
+    /// preemptible waiter that must hold in any order, so that no victim can take its devices back.
     fn is_allowed(&self) -> bool {
         self.search.surpluses.iter().enumerate().all(|(surplus, &amount)| {
             let parts = self.members.iter().filter_map(|&it| self.search.victims[it].surplus);
             let parts = parts.filter(|part| part.0 == surplus).map(|part| part.1);
-            parts.clone().sum::<u64>() - parts.max().unwrap_or(0) < amount
+            let sum: u64 = parts.clone().sum();
+            let last = if self.search.waiter_is_preemptible { parts.min() } else { parts.max() };
+            sum - last.unwrap_or(0) < amount
         })
     }
 

@@ -110,13 +110,12 @@ impl Ledger {
         // The gap is rounded down to minutes, so that it still holds when the user has typed it.
         let gap = position.gap.map(|gap| Duration::from_mins(gap.as_secs() / 60));
         let (gap, user) = (gap.filter(|gap| !gap.is_zero()), lease.user.name.clone());
-        let victims = position.holders.iter().filter_map(|&id| self.competitor(id));
+        let victims = lease.nomination.iter().flat_map(|it| &it.victims);
+        let victims = Vec::from_iter(victims.filter_map(|&id| self.competitor(id)));
         let mut reasons = match (&self.maintenance, &position.limited) {
             (Some(maintenance), _) => vec![WaitReason::Maintenance(maintenance.clone())],
             (_, Some(limited)) => vec![WaitReason::Limit { limited: limited.clone(), user, gap }],
-            _ if lease.nomination.is_some() && !position.holders.is_empty() => {
-                vec![WaitReason::Preempting(victims.collect())]
-            }
+            _ if !victims.is_empty() => vec![WaitReason::Preempting(victims)],
             _ => self.contention(lease, position, gap),
         };
         let is_own_and_enough = |it: &&Lease| {
@@ -171,7 +170,9 @@ impl Ledger {
             reasons.push(WaitReason::HeldBy(named, position.holders.len().saturating_sub(NAMED)));
         }
         if position.will_preempt {
-            reasons.push(WaitReason::AwaitsMinimumRun(self.queues.preemption.min_run_time));
+            let rules = self.queues.preemption;
+            let times = self.preemptible_leases().map(|job| rules.min_run_time_against(job, lease));
+            reasons.extend(times.max().map(WaitReason::AwaitsMinimumRun));
         }
         let nominated = position.usable.iter().flat_map(|&at| &self.holders[at]);
         let mut nominated =

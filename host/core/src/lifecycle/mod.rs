@@ -28,6 +28,8 @@ use crate::{Lease, LeaseId, LeaseState, Ledger, Now, Outcome, Uptime};
 const RETRY: Duration = Duration::from_secs(1);
 /// A policy's order may change with time alone, and then free what was held back for another.
 const RECONSIDER: Duration = Duration::from_secs(10);
+/// How long the waiters are held up for a preempted job's next lease.
+const REQUEUE_TIME: Duration = Duration::from_secs(1);
 /// How many leases one tick ends, so that requests are answered in between.
 const ENDED_AT_ONCE: usize = 32;
 
@@ -41,6 +43,9 @@ pub struct State {
     teardowns: BTreeMap<LeaseId, Teardown>,
     /// The leases whose teardown may be able to go on.
     to_advance: BTreeSet<LeaseId>,
+    /// The submitted jobs that were preempted and have no new lease yet, each with the time until
+    /// which that is awaited. No waiter starts meanwhile, because it might pass them.
+    requeuing: BTreeMap<LeaseId, Uptime>,
     /// Whether a waiter may have become able to start.
     to_serve: bool,
     /// When the scheduler last looked for something to do.
@@ -58,6 +63,7 @@ impl State {
             last_id,
             teardowns,
             to_advance,
+            requeuing: BTreeMap::new(),
             to_serve: false,
             served: SystemTime::UNIX_EPOCH,
             stalled: false,
@@ -84,7 +90,8 @@ impl State {
         let event = self.ledger.next_event(self.served.min(time));
         let event = event.map(|due| uptime.after(due.duration_since(time).unwrap_or_default()));
         let deadline = self.ledger.deadlines().next().map(|(due, ..)| due);
-        [deadline, reconsider, event].into_iter().flatten().min()
+        let requeue = self.requeuing.values().copied().min();
+        [deadline, reconsider, event, requeue].into_iter().flatten().min()
     }
 
     /// Takes in one input. Call [`settle`](Self::settle) after it, or after several that coincide.
@@ -172,6 +179,7 @@ impl State {
             self.to_advance.extend(self.teardowns.keys());
         }
         (self.stalled, self.to_serve) = (false, true);
+        self.requeuing.retain(|_, until| *until > cx.now.uptime);
         for (_, id, outcome) in ending {
             if !self.stalled || self.ledger.get(id).is_some_and(Teardown::is_needed) {
                 self.stalled |= self.handle(Input::End(id, outcome, None), cx).is_err();
@@ -218,8 +226,12 @@ impl State {
             self.ledger.remove(lease.id);
             self.teardowns.remove(&lease.id);
             self.to_advance.extend(lease.within);
+            if let (Some(job), Some(Outcome::Preempted)) = (lease.terms.job, lease.outcome) {
+                self.requeuing.insert(job, cx.now.uptime.after(REQUEUE_TIME));
+            }
         } else {
             self.ledger.put(lease.clone());
+            self.requeuing.remove(&lease.seniority());
         }
         // Before the executor sees the ledger, or it would take those devices to be free.
         if let Change::Split(split) = change {

@@ -1,7 +1,7 @@
 //! Carries out what the scheduler wants: it starts waiters, preempts jobs and keeps bookings.
 
 use super::{Change, Context, Input, ProcessStatus, Rejection, State, Transition};
-use crate::ledger::Action;
+use crate::ledger::{Action, MoveCause};
 use crate::{
     Conflict, EligibleDevices, Event, EventDetails, Grant, Lease, LeaseId, Nomination, Outcome,
     Request, and_list,
@@ -10,11 +10,15 @@ use crate::{
 impl State {
     pub(super) fn serve_next(&mut self, cx: &mut Context<'_>) -> Result<(), Rejection> {
         let policies = cx.policies;
-        let action = self.ledger.next_action(
-            cx.now,
-            &mut |queue, situation| policies.rank(queue, situation),
-            &mut |ledger, eligible, lease| policies.choose(ledger, eligible, lease),
-        );
+        let action = if self.requeuing.is_empty() {
+            self.ledger.next_action(
+                cx.now,
+                &mut |queue, situation| policies.rank(queue, situation),
+                &mut |ledger, eligible, lease| policies.choose(ledger, eligible, lease),
+            )
+        } else {
+            self.ledger.promised_action(cx.now.time)
+        };
         let Some(action) = action else { return Ok(()) };
         self.act(action, cx)?;
         self.to_serve = true;
@@ -40,16 +44,20 @@ impl State {
                 self.commit(Transition::new(Change::Update, lease, None), cx)
             }
             Action::Preempt { victim, waiter } => {
-                let cause = format!("{} needs its devices", self.live(waiter)?.label());
-                self.preempt(victim, cause, cx)
+                let (job, waiter) = (self.live(victim)?, self.live(waiter)?);
+                // Otherwise a user's next job could use the same turn again, and so on for ever.
+                let loses_place =
+                    !waiter.terms.front && self.ledger.account(job) == self.ledger.account(waiter);
+                let place = if loses_place { Some(self.next_id()) } else { job.terms.place };
+                self.preempt(victim, format!("{} needs its devices", waiter.label()), place, cx)
             }
             Action::End { victim, needed_for } => {
                 let cause =
                     self.conflict_in_words(needed_for).map(|it| format!("{it} needs its devices"));
-                self.preempt(victim, cause.unwrap_or_default(), cx)
+                self.preempt(victim, cause.unwrap_or_default(), self.live(victim)?.terms.place, cx)
             }
-            Action::Move { id, request, eligible, has_failed } => {
-                self.commit(self.relocation(id, request, eligible, has_failed, cx)?, cx)
+            Action::Move { id, request, eligible, cause } => {
+                self.commit(self.relocation(id, request, eligible, cause, cx)?, cx)
             }
             Action::Lapse(id) => {
                 let why = Some("its devices did not become free in time".into());
@@ -106,10 +114,12 @@ impl State {
         self.commit(Transition { lease, change: Change::Update, event }, cx)
     }
 
+    /// `place` is where the job's next attempt will wait.
     fn preempt(
         &mut self,
         id: LeaseId,
         cause: String,
+        place: Option<LeaseId>,
         cx: &mut Context<'_>,
     ) -> Result<(), Rejection> {
         let job = self.live(id)?;
@@ -121,6 +131,7 @@ impl State {
         let Some(mut ending) = self.ending(id, Outcome::Preempted, Some(cause), cx.now) else {
             return Ok(());
         };
+        ending.lease.terms.place = place;
         if let Some(grant) = &mut ending.lease.grant {
             grant.ends = Some(grant.ends.map_or(over, |limit| limit.min(over)));
         }
@@ -132,7 +143,7 @@ impl State {
         id: LeaseId,
         request: Request,
         eligible: EligibleDevices,
-        has_failed: bool,
+        cause: MoveCause,
         cx: &Context<'_>,
     ) -> Result<Transition, Rejection> {
         let (mut lease, inventory) =
@@ -142,7 +153,11 @@ impl State {
         let warning = format!(
             "is now booked on {}, because a device that it had booked {}",
             and_list(devices().map(|id| inventory.label_of(id))),
-            if has_failed { "is out of use" } else { "may not be free in time" }
+            match cause {
+                MoveCause::Failed => "is out of use",
+                MoveCause::Late => "may not be free in time",
+                MoveCause::InUse => "has a job that would have to be preempted",
+            }
         );
         let details = EventDetails::LeaseWarning { warning, cause: None };
         let event = Some(Event::of_lease(&lease, details).on(devices()));

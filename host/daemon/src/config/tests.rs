@@ -125,6 +125,10 @@ fn every_kind_of_mistake_has_its_line() {
         ("[health]\n\ninterval = 'soon'", "3: health.interval: "),
         ("[health]\r\n\r\ninterval = '1ms'", "3: health.interval: it must be between 10ms and"),
         ("\nleases = { kill-after = '2d' }", "2: leases.kill-after: it must be between"),
+        (
+            "[preemption]\ngrace = '1h'\nmax-grace = '1m'",
+            "3: preemption.max-grace: it must be between 1h and 1d",
+        ),
         ("[fence]\ncgroups = [\n'a',\n'..',\n]", "4: fence.cgroups: \"..\" is not"),
         ("isolation.mode = 'advisory'\nfence.mode = 'enforce'", "2: fence.mode: cannot put up"),
         ("[plugins.acme]\n\nsha256 = 'abc'", "3: plugins.acme.sha256: "),

@@ -124,8 +124,8 @@ pub(super) fn view(
         preempting: lease
             .nomination
             .iter()
-            .flat_map(|_| &place)
-            .flat_map(|it| it.holders.to_vec())
+            .flat_map(|it| it.victims.iter().copied())
+            .filter(|&id| state.ledger().get(id).is_some())
             .collect(),
         promised: lease.nomination.iter().flat_map(|it| in_order(state, &it.devices)).collect(),
         booking: booking(state, lease),

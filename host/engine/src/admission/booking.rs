@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use hostler_core::{Booking, Input, LeaseId, LeaseKind, Refusal, RequestSpec, Reservation};
+use hostler_core::{Booking, Code, Input, LeaseId, LeaseKind, Refusal, RequestSpec, Reservation};
 use hostler_linux::terminal;
 
 use super::{identify, require_outside, require_room, spec};
@@ -33,6 +33,9 @@ pub async fn book(
     spec::check_names(name.as_deref(), key.as_deref())?;
     spec::check_reservation(&spec)?;
     let request = spec::resolve(engine, &spec).await?;
+    if request.resources.values().all(|&count| count == 0) && request.devices.is_empty() {
+        return Err(Refusal::new(Code::Invalid, "a booking needs at least one device"));
+    }
     let caller = identify(engine, socket).await?;
     let (terminal, caller) = off_thread(move || (terminal::of(caller.process()), caller)).await;
     let mut state = engine.state();

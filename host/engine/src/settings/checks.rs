@@ -71,7 +71,7 @@ pub fn within(
     if (least..=most).contains(&value) {
         return Ok(());
     }
-    let [least, most] = [least, most].map(humantime::format_duration);
+    let [least, most] = [least, most].map(hostler_core::span);
     Err(InvalidSetting::at(key, format!("it must be between {least} and {most}")))
 }
 

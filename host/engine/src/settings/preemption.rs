@@ -17,8 +17,9 @@ const YEAR: Duration = Duration::from_hours(366 * 24);
 pub struct Preemption {
     #[serde(with = "hostler_core::duration")]
     min_run_time: Duration,
+    /// The default is never more than `max_grace`.
     #[serde(with = "hostler_core::duration")]
-    grace: Duration,
+    grace: Option<Duration>,
     /// The default is never less than `grace`.
     #[serde(with = "hostler_core::duration")]
     max_grace: Option<Duration>,
@@ -26,26 +27,23 @@ pub struct Preemption {
 
 impl Default for Preemption {
     fn default() -> Self {
-        let PreemptionRules { min_run_time, grace, .. } = PreemptionRules::default();
-        Self { min_run_time, grace, max_grace: None }
+        Self { min_run_time: PreemptionRules::default().min_run_time, grace: None, max_grace: None }
     }
 }
 
 impl Preemption {
     pub(super) fn rules(&self) -> PreemptionRules {
-        let usual = PreemptionRules::default().max_grace.max(self.grace);
+        let usual = PreemptionRules::default().max_grace.max(self.grace.unwrap_or_default());
         let max_grace = self.max_grace.unwrap_or(usual);
-        PreemptionRules {
-            min_run_time: self.min_run_time,
-            grace: self.grace.min(max_grace),
-            max_grace,
-        }
+        let grace = self.grace.unwrap_or(PreemptionRules::default().grace.min(max_grace));
+        PreemptionRules { min_run_time: self.min_run_time, grace, max_grace }
     }
 
     pub(super) fn check(&self) -> Result<(), InvalidSetting> {
         within(&["preemption", "min-run-time"], self.min_run_time, Duration::ZERO, YEAR)?;
-        within(&["preemption", "grace"], self.grace, Duration::ZERO, DAY)?;
-        within(&["preemption", "max-grace"], self.max_grace.unwrap_or(DAY), Duration::ZERO, DAY)
+        let grace = self.grace.unwrap_or_default();
+        within(&["preemption", "grace"], grace, Duration::ZERO, DAY)?;
+        within(&["preemption", "max-grace"], self.max_grace.unwrap_or(DAY), grace, DAY)
     }
 }
 

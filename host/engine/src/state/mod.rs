@@ -38,7 +38,7 @@ use crate::{Error, clock};
 /// The fact that holds the maintenance that is on, and how many have ended.
 const MAINTENANCE: &str = "maintenance";
 /// The fact that holds the maintenance that is scheduled.
-const WINDOW: &str = "maintenance-window";
+pub(crate) const WINDOW: &str = "maintenance-window";
 
 pub struct NodeState {
     pub(crate) leases: State,

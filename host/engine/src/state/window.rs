@@ -23,6 +23,12 @@ impl NodeState {
             let why = "that time has passed; to begin now, run `hostler maintenance begin`";
             return refuse(Code::Invalid, why.into());
         }
+        // Without its window, the maintenance that is under way would never end.
+        if self.window_has_begun() && ledger.maintenance().is_some() {
+            let why = "the maintenance that was scheduled before has begun; wait until it is over, \
+                       or end it with `hostler maintenance end`";
+            return refuse(Code::Conflict, why.into());
+        }
         if let Some(lease) = ledger.booking_within(window.start, window.end)
             && let Some(booking) = lease.booking()
         {

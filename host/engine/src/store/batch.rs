@@ -70,6 +70,7 @@ impl Submission {
             front: job.front,
             place: job.place,
             preemptible: self.plan.preemptible,
+            preemptions: job.preemptions,
             signal: self.plan.signal,
             ..Terms::default()
         };

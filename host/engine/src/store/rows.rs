@@ -236,6 +236,8 @@ pub struct TermsRow {
     #[serde(skip_serializing_if = "is_default")]
     preemptible: bool,
     #[serde(skip_serializing_if = "is_default")]
+    preemptions: u32,
+    #[serde(skip_serializing_if = "is_default")]
     signal: Option<WarningSignal>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) nomination: Option<NominationRow>,
@@ -259,6 +261,7 @@ impl TermsRow {
             front,
             place,
             preemptible,
+            preemptions,
             signal,
         } = lease.terms.clone();
         let Claim { units, confined } = lease.claim().cloned().unwrap_or_default();
@@ -274,6 +277,7 @@ impl TermsRow {
             front,
             place,
             preemptible,
+            preemptions,
             signal,
             nomination: lease.nomination.to_row(),
             lent_by: lease.grant.as_ref().map(|it| it.lent_by.clone()).unwrap_or_default(),
@@ -309,6 +313,7 @@ impl TermsRow {
             front: self.front,
             place: self.place,
             preemptible: self.preemptible,
+            preemptions: self.preemptions,
             signal: self.signal,
         };
         (terms, kind)

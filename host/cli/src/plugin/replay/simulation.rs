@@ -85,7 +85,7 @@ struct Attempt {
     /// Since when it has done work that a preemption would lose.
     unsaved_since: Clock,
     ends: Duration,
-    min_run_time_ends: Duration,
+    min_run_time_ends: Vec<Duration>,
 }
 
 /// Stands in for the store and the kernel. It starts each job at its grant.
@@ -160,9 +160,11 @@ impl Run<'_> {
     }
 
     /// Gives a lease the next id, because the ledger takes ids to rise with time.
-    fn submission(&mut self, job: usize, lease: Lease) -> Input {
+    fn submission(&mut self, job: usize, mut lease: Lease) -> Input {
         let id = LeaseId(self.job_of.len() as u64);
         self.job_of.push(job);
+        // Every job counts as submitted, and so keeps its place if it is preempted.
+        lease.terms.job.get_or_insert(id);
         Input::Submit { lease: Lease { id, ..lease }, wait: true }
     }
 
@@ -186,7 +188,7 @@ impl Run<'_> {
         let last = self.preempted.pop()?;
         let at = self.job_of[last.id.0 as usize];
         let mut lease = self.workload.jobs[at].lease.clone();
-        (lease.terms.job, lease.terms.place) = (Some(last.seniority()), last.terms.place);
+        lease.follow(&last);
         lease.created = UNIX_EPOCH + self.clock.now;
         Some(self.submission(at, lease))
     }
@@ -199,14 +201,16 @@ impl Run<'_> {
         history.booked = gpu_seconds(lease, job.runs);
         let held = lease.devices().iter();
         history.devices = held.filter_map(|it| ledger.inventory().position(&it.id)).collect();
+        let min_run_times = ledger.queues().preemption.min_run_times(lease);
         let attempt = Attempt {
             unsaved_since: self.clock,
             ends: now + job.runs - history.saved,
-            min_run_time_ends: now + ledger.queues().preemption.min_run_time,
+            min_run_time_ends: min_run_times.map(|time| now + time).collect(),
         };
         self.agenda.insert((attempt.ends, Due::End, lease.id));
         if lease.terms.preemptible {
-            self.agenda.insert((attempt.min_run_time_ends, Due::MinRunTime, lease.id));
+            let ends = attempt.min_run_time_ends.iter();
+            self.agenda.extend(ends.map(|&time| (time, Due::MinRunTime, lease.id)));
         }
         self.attempts.insert(lease.id, attempt);
     }
@@ -228,7 +232,9 @@ impl Run<'_> {
 
     fn end_attempt(&mut self, lease: &Lease) {
         let Some(attempt) = self.attempts.remove(&lease.id) else { return };
-        self.agenda.remove(&(attempt.min_run_time_ends, Due::MinRunTime, lease.id));
+        for time in attempt.min_run_time_ends {
+            self.agenda.remove(&(time, Due::MinRunTime, lease.id));
+        }
         if lease.outcome == Some(Outcome::Preempted) {
             let (clock, since) = (self.clock, attempt.unsaved_since);
             self.history.jobs[self.job_of[lease.id.0 as usize]].lost += clock.now - since.now;

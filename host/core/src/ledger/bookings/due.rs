@@ -1,10 +1,11 @@
 //! What falls due for the bookings and for scheduled maintenance as time passes.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use crate::ledger::calendar::{Calendar, Outlook};
-use crate::ledger::{Action, Conflict, Ledger, Tenure};
+use crate::ledger::{Action, Conflict, Holder, Ledger, MoveCause, Tenure};
 use crate::{Lease, LeaseId, Request, WHOLE};
 
 impl Ledger {
@@ -20,9 +21,11 @@ impl Ledger {
                 return None;
             }
             let devices = Vec::from_iter(self.locate(&booking.devices));
-            let has_failed = self.has_lost_a_device(booking);
-            if has_failed || !self.will_be_free(&devices, period.0.max(now)) {
-                return self.relocation(lease, has_failed, now);
+            if self.has_lost_a_device(booking) {
+                return self.relocation(lease, MoveCause::Failed, now);
+            }
+            if !self.will_be_free(&devices, period.0.max(now)) {
+                return self.relocation(lease, MoveCause::Late, now);
             }
             if period.0 <= now && self.is_free(&devices) {
                 let (devices, reason) =
@@ -30,7 +33,8 @@ impl Ledger {
                 return Some(Action::StartOn(lease.id, devices, reason));
             }
             let victim = devices.iter().find_map(|&it| self.victim_on(it, period.0, now))?;
-            Some(Action::End { victim, needed_for: Conflict::Booking(lease.id) })
+            let preemption = Action::End { victim, needed_for: Conflict::Booking(lease.id) };
+            self.relocation(lease, MoveCause::InUse, now).or(Some(preemption))
         };
         let for_maintenance = || {
             let (start, _) = self.window_period(now).filter(|&(_, end)| end > now)?;
@@ -40,25 +44,34 @@ impl Ledger {
         self.bookings().find_map(of_booking).or_else(for_maintenance)
     }
 
-    /// Moves a booking to equal devices. Unless a device `has_failed`, they must be sure to be free.
-    fn relocation(&self, lease: &Lease, has_failed: bool, now: SystemTime) -> Option<Action> {
+    /// Moves a booking to equal devices. Unless one has failed, they must be sure to be free.
+    fn relocation(&self, lease: &Lease, cause: MoveCause, now: SystemTime) -> Option<Action> {
         let ((start, end), booking) = self.period_of(lease).zip(lease.booking())?;
         let start = start.max(now);
-        let is_allowed = |at: usize| booking.accepts(&self.inventory.devices()[at]);
+        let is_allowed = |at: usize| {
+            let device = &self.inventory.devices()[at];
+            let is_in_the_way = |it: &Holder| match it.tenure {
+                Tenure::Preemptible => it.until.is_none_or(|until| until > start),
+                Tenure::Ending => !booking.devices.contains_key(&device.id),
+                Tenure::Firm | Tenure::Nominated => false,
+            };
+            booking.accepts(device)
+                && (cause != MoveCause::InUse || !self.present_holders(None, at).any(is_in_the_way))
+        };
         // A booking can stay blocked for days, and is looked at on every pass.
-        let share = booking.devices.values().copied().min()?;
+        let (share, has_failed) = (*booking.devices.values().min()?, cause == MoveCause::Failed);
         let may_do = |&at: &usize| {
             is_allowed(at) && (has_failed || self.will_be_free(&[(at, share)], start))
         };
         if (0..self.holders.len()).filter(may_do).count() < booking.devices.len() {
             return None;
         }
-        let (request, calendar) =
-            (self.without_failed_names(lease), Calendar::new(self, now, Some(lease.id)));
+        let request = self.without_failed_names(lease);
+        let calendar = Calendar::new(self, now, Some(lease.id)).without_endless_window();
         let outlook = if has_failed { Outlook::Hopeful } else { Outlook::Sure };
         let eligible =
             self.offer_for(&calendar, lease, &request, (start, end), outlook, is_allowed).ok()?;
-        Some(Action::Move { id: lease.id, request, eligible, has_failed })
+        Some(Action::Move { id: lease.id, request, eligible, cause })
     }
 
     /// A booking's request, in which a named device that has failed is only counted.
@@ -78,7 +91,7 @@ impl Ledger {
     }
 
     /// A preemptible job that must be told to go now, if a share of its device is to be free at
-    /// `start`. Of several it is the one that has done the least work.
+    /// `start`.
     fn victim_on(
         &self,
         (at, share): (usize, u32),
@@ -95,13 +108,12 @@ impl Ledger {
         };
         let id = &self.inventory.devices()[at].id;
         let booked = self.bookings().filter(covers).filter_map(|it| it.booking()?.devices.get(id));
-        if holders().map(|it| it.share).sum::<u32>() + booked.sum::<u32>().max(share) <= WHOLE {
-            return None;
-        }
-        let victims = holders().filter(|it| it.tenure == Tenure::Preemptible);
-        let victims = victims.filter_map(|it| self.get(it.lease));
-        let victim = victims.min_by_key(|it| it.work_done(now))?;
-        self.must_give_way(victim, start, now).then_some(victim.id)
+        let wanted = holders().map(|it| it.share).sum::<u32>() + booked.sum::<u32>().max(share);
+        let jobs = holders().filter(|it| it.tenure == Tenure::Preemptible);
+        let jobs = jobs.filter_map(|it| Some((self.get(it.lease)?, it.share)));
+        // Work is counted at the start, so that the choice is the same for each job's lead time.
+        let victims = least_work(jobs.collect(), wanted.saturating_sub(WHOLE), start.max(now));
+        victims.into_iter().find(|it| self.must_give_way(it, start, now)).map(|it| it.id)
     }
 
     /// Whether a preemptible job must begin its grace time now, so that it is gone at `start`.
@@ -122,4 +134,13 @@ impl Ledger {
         });
         times.filter(|&time| time > now).min()
     }
+}
+
+/// Of the jobs on one device, each with its share, those that must go to free `lacking` of it. Every
+/// job that can be spared is, beginning with the one that has done the most work.
+fn least_work(mut jobs: Vec<(&Lease, u32)>, lacking: u32, time: SystemTime) -> Vec<&Lease> {
+    let mut spare = jobs.iter().map(|&(_, share)| share).sum::<u32>().saturating_sub(lacking);
+    jobs.sort_by_key(|(job, _)| Reverse(job.work_done(time)));
+    jobs.retain(|&(_, share)| spare.checked_sub(share).map(|rest| spare = rest).is_none());
+    jobs.into_iter().map(|(job, _)| job).collect()
 }

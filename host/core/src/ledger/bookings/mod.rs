@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::calendar::{Calendar, Outlook};
 use super::commitments::Commitments;
-use super::{Ledger, Limited, Lines};
+use super::{Ledger, Limited, Lines, Tenure};
 use crate::{Availability, Booking, EligibleDevices, Lease, LeaseState, Request};
 
 /// How many bookings a user may have. Each makes every pass over the queue a little slower.
@@ -22,6 +22,8 @@ pub enum BookingDenied {
     Past,
     /// With how far ahead a booking may begin.
     TooFarAhead(Duration),
+    /// Not even an admin can book so far ahead.
+    BeyondCalendar(Duration),
     TooMany(usize),
     Limit(Limited),
     /// Too few devices are left beside other bookings, and beside leases that end later.
@@ -29,6 +31,8 @@ pub enum BookingDenied {
     Maintenance,
     /// It would pass requests that wait for the same devices. With the notice that it must give.
     Waiters(Duration),
+    /// It would preempt other users' jobs. With the notice that it must give.
+    Victims(Duration),
 }
 
 impl Ledger {
@@ -47,7 +51,9 @@ impl Ledger {
         let horizon = if admin { ADMINS_HORIZON } else { rules.horizon };
         let latest = now + horizon;
         if start > latest {
-            return Err((BookingDenied::TooFarAhead(horizon), None));
+            let denied =
+                if admin { BookingDenied::BeyondCalendar } else { BookingDenied::TooFarAhead };
+            return Err((denied(horizon), None));
         }
         if self.bookings().filter(|it| it.user.uid == lease.user.uid).count() >= MOST_BOOKINGS {
             return Err((BookingDenied::TooMany(MOST_BOOKINGS), None));
@@ -57,11 +63,16 @@ impl Ledger {
         let [overdue, awaited] = if admin { Default::default() } else { self.awaited_devices(now) };
         let attempt = |start: SystemTime| {
             let period = (start, start + length);
-            let kept = if start < now + rules.notice { &awaited } else { &overdue };
+            let is_soon = !admin && start < now + rules.notice;
+            let is_kept = |at| if is_soon { &awaited } else { &overdue }.contains(&at);
+            let is_in_use = |at| is_soon && self.has_protected_job(at, lease, start);
             let offer = |allowed: &dyn Fn(usize) -> bool| {
                 self.offer_for(&calendar, lease, &lease.request, period, Outlook::Hopeful, allowed)
             };
-            match offer(&|at| !kept.contains(&at)) {
+            match offer(&|at| !is_kept(at) && !is_in_use(at)) {
+                Err(BookingDenied::Taken) if offer(&|at| !is_kept(at)).is_ok() => {
+                    Err(BookingDenied::Victims(rules.notice))
+                }
                 Err(BookingDenied::Taken) if offer(&|_| true).is_ok() => {
                     Err(BookingDenied::Waiters(rules.notice))
                 }
@@ -77,6 +88,17 @@ impl Ledger {
             let next = times.into_iter().find(|&time| attempt(time).is_ok());
             (denied, next.map(|time| self.clock.from_lease_time(time)))
         })
+    }
+
+    /// Whether a device has a preemptible job that would still run at `start`, and that a booking
+    /// may not end at short notice. Otherwise any user could end any preemptible job at once.
+    fn has_protected_job(&self, at: usize, booking: &Lease, start: SystemTime) -> bool {
+        let priority = |lease: &Lease| self.queues.get(&lease.terms.queue).priority;
+        let jobs = self.present_holders(None, at).filter(|it| {
+            it.tenure == Tenure::Preemptible && it.until.is_none_or(|until| until > start)
+        });
+        jobs.filter_map(|it| self.get(it.lease))
+            .any(|job| job.user.uid != booking.user.uid && priority(job) >= priority(booking))
     }
 
     fn next_whole_minute(&self, time: SystemTime) -> SystemTime {

@@ -102,6 +102,16 @@ impl<'a> Calendar<'a> {
         self.on(at).next().is_some()
     }
 
+    pub fn is_booked_before(&self, at: usize, time: SystemTime) -> bool {
+        self.on(at).any(|(period, _)| period.start < time)
+    }
+
+    /// A window without an end is expected to be over before the bookings that begin later.
+    pub fn without_endless_window(self) -> Self {
+        let has_end = self.ledger.window.as_ref().is_some_and(|it| it.end.is_some());
+        Self { window: if has_end { self.window } else { None }, ..self }
+    }
+
     /// The most that a lease can take of a device from now until `until`, beside what is spoken for.
     pub fn room_until(&self, at: usize, until: SystemTime) -> u32 {
         self.tightest(at, self.now, until, Outlook::Sure)

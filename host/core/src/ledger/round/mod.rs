@@ -12,7 +12,7 @@ mod preempting;
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use super::calendar::Calendar;
+use super::calendar::{Calendar, NEVER};
 use super::commitments::{Commitments, Limited, View};
 use super::precedence::{Candidate, Order, Precedence};
 use super::{Availability, Ledger, Pool, Tenure};
@@ -175,7 +175,16 @@ impl<'a> Round<'a> {
         let alternatives = candidate.requirements.alternatives.iter();
         let allowed = alternatives
             .filter(|it| is_within(it) && self.booked_limit(candidate, it, until).is_none());
-        EligibleDevices::of(&candidate.lease.request, allowed, &room, |at| self.is_ready(at))
+        let lease = candidate.lease;
+        let mut eligible =
+            EligibleDevices::of(&lease.request, allowed, &room, |at| self.is_ready(at))?;
+        if let Some(calendar) = &self.calendar
+            && candidate.preemptible
+        {
+            let ends = self.now + lease.terms.time.unwrap_or(NEVER);
+            eligible.favour(|at| !calendar.is_booked_before(at, ends));
+        }
+        Some(eligible)
     }
 
     fn needs_until(&self, lease: &Lease) -> SystemTime {

@@ -1,5 +1,6 @@
 //! What a waiter may preempt, given what the waiters before it hold back.
 
+use std::iter::once;
 use std::time::SystemTime;
 
 use super::Round;
@@ -43,7 +44,8 @@ impl<'a> Round<'a> {
         };
         let mut preemption =
             Preemption::new(ledger, &self.commitments, candidate, self.now, is_open, is_kept);
-        let lead = preemption.victims().map(|it| ledger.lead_time(it)).max().unwrap_or_default();
+        let leaving = preemption.victims().chain(ledger.ending_on(0..self.room.len()));
+        let lead = leaving.map(|it| ledger.lead_time(it)).max().unwrap_or_default();
         let until = self.needs_until(candidate.lease) + lead;
         preemption.limit_to(|at| unclaimed(at).min(self.unbooked(at, until)));
         Some((preemption, until))
@@ -59,13 +61,17 @@ impl<'a> Round<'a> {
         if !self.ledger.has_victims(self.pool) {
             return None;
         }
-        let ripe = |job: &Lease| {
-            let gone = uptime.after(self.ledger.lead_time(job));
-            job.run_time(self.now) >= self.ledger.queues.preemption.min_run_time
-                // The waiter must not give up while the job saves its state.
-                && candidate.lease.wait_deadline.is_none_or(|deadline| gone < deadline)
+        let (ledger, waiter) = (self.ledger, candidate.lease);
+        // The waiter must not give up while a job saves its state.
+        let outwaits = |job: &Lease| {
+            waiter.wait_deadline.is_none_or(|it| uptime.after(ledger.lead_time(job)) < it)
         };
-        let (preemption, until) = self.preemption(candidate, ripe)?;
+        let ripe = |job: &Lease| {
+            job.run_time(self.now) >= ledger.queues.preemption.min_run_time_against(job, waiter)
+                && outwaits(job)
+        };
+        let (mut preemption, until) = self.preemption(candidate, ripe)?;
+        preemption.limit_to(|at| WHOLE * u32::from(ledger.ending_on(once(at)).all(outwaits)));
         preemption.nominate(|it| self.booked_limit(candidate, it, until).is_none(), self.now, place)
     }
 

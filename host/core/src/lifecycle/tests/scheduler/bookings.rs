@@ -32,7 +32,7 @@ fn preemptible_job_runs_on_a_booked_device_and_is_gone_in_time() {
     let booking = node.book("1 bob time=60", 120).unwrap();
     let jobs = ["1 preemptible signal=USR1@3m"; 3].map(|words| node.ask(words));
     node.pass(minutes(120));
-    assert_eq!((node.preempted(), started(&node, booking)), (vec![jobs[0]], Some(minutes(120))));
+    assert_eq!((node.preempted(), started(&node, booking)), (vec![jobs[1]], Some(minutes(120))));
     assert!(!node.runs(jobs[2]), "it could not have had its minimum run time");
 }
 
@@ -184,4 +184,52 @@ fn scheduled_maintenance_ends_only_preemptible_jobs_and_delays_those_that_would_
     schedule(&mut node, 60, None);
     assert_eq!(node.estimate(long), Err(NoEstimate::ScheduledMaintenance));
     assert!(node.runs(endless));
+}
+
+#[test]
+fn booking_moves_to_an_idle_device_rather_than_preempt() {
+    let mut node = Node::new(2, []);
+    let booking = node.book("1 bob time=10", 60).unwrap();
+    let [first, second] = ["1 preemptible"; 2].map(|words| node.ask(words));
+    assert_eq!([booking, first, second].map(|id| node.devices(id)[0]), [0, 1, 0]);
+    node.finish(first);
+    node.pass(minutes(60));
+    assert_eq!((node.devices(booking), started(&node, booking)), (vec![1], Some(minutes(60))));
+    assert!(node.runs(second));
+}
+
+#[test]
+fn booked_share_preempts_only_the_job_that_must_go_and_in_time() {
+    let mut node = Node::new(2, []);
+    let large = node.ask("gpu0 share=500 preemptible signal=USR1@4m");
+    node.pass(minutes(1));
+    node.ask("gpu0 share=200 preemptible");
+    let booking = node.book("gpu0 share=700 bob time=10", 60).unwrap();
+    node.pass(minutes(65));
+    assert_eq!((node.preempted(), started(&node, booking)), (vec![large], Some(minutes(61))));
+}
+
+#[test]
+fn booking_at_short_notice_preempts_only_its_users_jobs_and_those_of_lower_queues() {
+    for (words, start, is_booked) in [
+        ("1 bob time=1", 1, false),
+        ("1 bob time=1", 60, true),
+        ("1 time=1", 1, true),
+        ("1 bob q=urgent time=1", 1, true),
+    ] {
+        let mut node = Node::new(2, [queue("urgent", 5)]);
+        node.ask("2 preemptible");
+        let refusal = node.book(words, start).err();
+        assert_eq!(refusal.is_none(), is_booked, "{words}");
+        assert!(refusal.is_none_or(|it| it.contains("may preempt them only with 1h of notice")));
+    }
+}
+
+#[test]
+fn booking_after_maintenance_without_an_end_still_moves_off_a_failed_device() {
+    let mut node = Node::new(2, []);
+    let booking = node.book("1 time=10", 120).unwrap();
+    schedule(&mut node, 60, None);
+    node.set(0, Availability::Unhealthy(String::new()));
+    assert_eq!(node.devices(booking), [1]);
 }

@@ -209,6 +209,7 @@ impl Node {
                 }
                 Some(_) => panic!("{word}"),
                 None if word == "preemptible" => lease.terms.preemptible = true,
+                None if word == "submitted" => lease.terms.job = Some(lease.id),
                 None if word.starts_with("gpu") => lease.request.devices.extend(word.parse()),
                 None => match word.parse() {
                     Ok(count) => drop(lease.request.resources.insert("gpu".into(), count)),
@@ -239,6 +240,13 @@ impl Node {
         self.handle(Input::Book { lease, admin: false })
             .map(|()| id)
             .map_err(|it| Refusal::from(it).error)
+    }
+
+    /// Asks for the next lease of a submitted job that was preempted.
+    fn requeue(&mut self, words: &str, last: LeaseId) -> LeaseId {
+        let (mut lease, last) = (self.draft(words), self.lease(last));
+        lease.follow(last);
+        self.submit(lease).unwrap()
     }
 
     fn finish(&mut self, id: LeaseId) {

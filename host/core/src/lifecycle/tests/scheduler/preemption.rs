@@ -234,3 +234,72 @@ fn managers_lease_is_never_preemptible() {
     let pod = Lease { kind: LeaseKind::External(Claim::default()), ..node.draft("1 preemptible") };
     assert!(!queues.is_preemptible(&pod));
 }
+
+#[test]
+fn preemptible_waiter_takes_no_job_that_would_come_back_within_its_guarantee() {
+    for (waiter, victims) in [("6 bob q=urgent preemptible", 0), ("6 bob q=urgent", 2)] {
+        let lab = Queue { guaranteed: gpus(4), preemptible: true, ..queue("lab", 0) };
+        let mut node = Node::new(8, [lab, queue("urgent", 5)]);
+        start(&mut node, ["2 q=lab", "2 q=lab", "4 q=lab", waiter]);
+        assert_eq!(node.preempted().len(), victims);
+    }
+}
+
+#[test]
+fn minimum_run_time_doubles_only_between_jobs_that_have_both_been_preempted() {
+    for (job, waiter, after) in [(9, 0, 1), (0, 9, 1), (1, 9, 2), (3, 2, 4)] {
+        let mut node = node(2);
+        let ids = [("2 preemptible", job), ("2 q=urgent", waiter)].map(|(words, preemptions)| {
+            let mut lease = node.draft(words);
+            lease.terms.preemptions = preemptions;
+            node.submit(lease).unwrap()
+        });
+        node.pass(minutes(10));
+        assert_eq!(node.lease(ids[1]).grant.as_ref().unwrap().time, START + minutes(after) + GRACE);
+    }
+}
+
+#[test]
+fn later_waiter_takes_nothing_while_a_submitted_job_returns_to_its_place() {
+    for returns in [true, false] {
+        let mut node = node(4);
+        let [job, later] = start(&mut node, ["4 preemptible submitted", "1 bob"]);
+        let urgent = node.ask("1 cy q=urgent");
+        node.pass(GRACE);
+        assert!(node.runs(urgent) && !node.runs(later));
+        if returns {
+            node.requeue("4 preemptible", job);
+        }
+        node.pass(Duration::from_secs(1));
+        assert_eq!(node.runs(later), !returns);
+    }
+}
+
+#[test]
+fn job_that_its_own_user_preempts_goes_behind_the_other_waiters() {
+    let mut node = node(2);
+    let first = node.ask("2 preemptible submitted");
+    let [second, bobs] = ["2 priority=1", "2 bob"].map(|words| node.ask(words));
+    node.pass(minutes(1) + GRACE);
+    node.requeue("2 preemptible", first);
+    node.ask("2 priority=2");
+    node.finish(second);
+    assert!(node.runs(bobs));
+}
+
+#[test]
+fn waiter_allows_for_the_grace_time_of_a_job_that_another_has_preempted() {
+    let mut node = node(4);
+    let [slow, quick] = start(&mut node, ["2 preemptible signal=USR1@5m", "2 preemptible"]);
+    node.ask("gpu0 q=urgent");
+    let wait_deadline = Some(Uptime(node.clock + minutes(2)));
+    node.submit(Lease { wait_deadline, ..node.draft("3 bob q=urgent") }).unwrap();
+    node.pass(minutes(2));
+    assert_eq!(node.preempted(), [slow]);
+
+    let patient = node.ask("3 bob q=urgent");
+    assert_eq!(node.preempted(), [slow, quick]);
+    node.pass(minutes(2));
+    assert!(node.lease(patient).nomination.is_some());
+    assert!(node.why(patient).starts_with("held by lease 1 "), "{}", node.why(patient));
+}

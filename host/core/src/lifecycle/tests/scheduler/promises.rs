@@ -105,7 +105,7 @@ impl Run {
         }
         let mut lease = node.draft(&job.words);
         if let Some(before) = before {
-            (lease.terms.job, lease.terms.place) = (Some(before.seniority()), before.terms.place);
+            lease.follow(&before);
         }
         let is_willing = lease.terms.preemptible
             || node.state.ledger.queues().get(&lease.terms.queue).preemptible;
@@ -174,6 +174,25 @@ impl Run {
             assert_eq!(lease.until(), Some(lease.booking().unwrap().end));
         }
     }
+}
+
+#[test]
+fn jobs_that_preempt_each_other_on_different_grounds_all_finish() {
+    let one = Queue { per_user: gpus(2), preemptible_exceeds_per_user: true, ..queue("one", 2) };
+    let mut run = Run::new(Queues::new([one, queue("two", 0)], minutes(60), minutes(PATIENCE)));
+    for jobs in [
+        &[("1 q=one", 4), ("2 q=one preemptible", 5)][..],
+        &[("1", 9)],
+        &[("1 q=one priority=-1 preemptible", 6)],
+        &[("3 bob q=one share=100", 1), ("5 q=two preemptible", 2)],
+    ] {
+        for &(words, runs) in jobs {
+            run.add(Job { words: words.into(), runs, ahead: None, crash: None }, None);
+        }
+        run.pass_a_minute();
+    }
+    (0..60).for_each(|_| run.pass_a_minute());
+    assert_eq!(run.jobs.len(), 0);
 }
 
 proptest! {
