@@ -50,13 +50,16 @@ impl Ledger {
         let start = start.max(now);
         let is_allowed = |at: usize| {
             let device = &self.inventory.devices()[at];
-            let is_in_the_way = |it: &Holder| match it.tenure {
-                Tenure::Preemptible => it.until.is_none_or(|until| until > start),
-                Tenure::Ending => !booking.devices.contains_key(&device.id),
-                Tenure::Firm | Tenure::Nominated => false,
+            let is_new = !booking.devices.contains_key(&device.id);
+            let is_in_the_way = |it: &Holder| match (it.tenure, cause) {
+                // That waiter would have preempted in vain.
+                (Tenure::Nominated, MoveCause::Late | MoveCause::InUse) => is_new,
+                (Tenure::Preemptible, MoveCause::InUse) => it.until.is_none_or(|it| it > start),
+                (Tenure::Ending, MoveCause::InUse) => is_new,
+                _ => false,
             };
-            booking.accepts(device)
-                && (cause != MoveCause::InUse || !self.present_holders(None, at).any(is_in_the_way))
+            let mut holders = self.holders[at].iter().filter(|it| it.pool.is_none());
+            booking.accepts(device) && !holders.any(is_in_the_way)
         };
         // A booking can stay blocked for days, and is looked at on every pass.
         let (share, has_failed) = (*booking.devices.values().min()?, cause == MoveCause::Failed);

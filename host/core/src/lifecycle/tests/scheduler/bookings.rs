@@ -233,3 +233,15 @@ fn booking_after_maintenance_without_an_end_still_moves_off_a_failed_device() {
     node.set(0, Availability::Unhealthy(String::new()));
     assert_eq!(node.devices(booking), [1]);
 }
+
+#[test]
+fn booking_does_not_move_to_a_device_for_which_a_waiter_has_preempted() {
+    let mut node = Node::new(3, [queue("urgent", 5)]);
+    let booking = node.book("1 bob time=10", 10).unwrap();
+    node.ask("gpu0 preemptible");
+    node.ask("gpu1 preemptible");
+    node.pass(minutes(9) + Duration::from_secs(10));
+    node.ask("gpu1 gpu2 q=urgent preemptible");
+    node.pass(minutes(2));
+    assert_eq!((node.devices(booking), started(&node, booking)), (vec![0], Some(minutes(10))));
+}
