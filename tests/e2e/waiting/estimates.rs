@@ -81,6 +81,7 @@ fn submitted_jobs_without_a_lease_count_wherever_waiters_do() {
         rig.scrape().has(&[("leases state=waiting", 21.0), ("queue_wanted_devices", 81.0)]);
         assert_eq!(rig.http("GET", "/v1/queues", "").1[0]["accounts"][0]["waiting"], 21);
         let said = behind.await_stderr("; it should start in ");
-        assert!(said.ends_with(&humantime::format_rfc3339_seconds(turn).to_string()), "{said}");
+        let local = hostler_core::local_time(turn, &hostler_engine::clock::wall().zone);
+        assert!(said.ends_with(&local), "{said}");
     });
 }

@@ -192,7 +192,9 @@ impl Ledger {
             return Vec::new();
         };
         let taken = self.locate(&booking.devices).filter(|&it| !self.will_be_free(&[it], start));
-        let holders = BTreeSet::from_iter(taken.flat_map(|(at, _)| self.holders(at)));
+        // A waiter that has preempted jobs for a device is about to have it.
+        let holders = taken.flat_map(|(at, _)| &self.holders[at]).filter(|it| it.pool.is_none());
+        let holders = BTreeSet::from_iter(holders.map(|it| it.lease));
         let holders = holders.into_iter().filter_map(|id| self.get(id));
         holders.filter(|it| self.may_last(it, start, Outlook::Sure)).collect()
     }

@@ -269,6 +269,6 @@ impl Ledger {
     pub fn in_the_way_of_maintenance(&self, now: SystemTime) -> Vec<&Lease> {
         let Some((start, _)) = self.window_period(now) else { return Vec::new() };
         let lasts = |it: &&Lease| it.within.is_none() && self.may_last(it, start, Outlook::Sure);
-        self.holding().filter(lasts).collect()
+        self.holding().chain(self.nominations().map(|(lease, _)| lease)).filter(lasts).collect()
     }
 }

@@ -245,3 +245,19 @@ fn booking_does_not_move_to_a_device_for_which_a_waiter_has_preempted() {
     node.pass(minutes(2));
     assert_eq!((node.devices(booking), started(&node, booking)), (vec![0], Some(minutes(10))));
 }
+
+#[test]
+fn waiter_that_has_preempted_is_named_as_being_in_the_way() {
+    let mut node = Node::new(2, [queue("urgent", 5)]);
+    node.ask("2 preemptible");
+    node.pass(minutes(1));
+    let urgent = node.ask("2 q=urgent");
+    let booking = node.book("1 time=10", 10).unwrap();
+    schedule(&mut node, 60, Some(90));
+    let ledger = &node.state.ledger;
+    for named in
+        [ledger.in_the_way_of_booking(node.lease(booking)), ledger.in_the_way_of_maintenance(START)]
+    {
+        assert_eq!(Vec::from_iter(named.iter().map(|it| it.id)), [urgent]);
+    }
+}
