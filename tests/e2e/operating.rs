@@ -119,8 +119,8 @@ fn junk_is_listed_with_its_error_or_passed_over() {
             ("core.wasm", wat::parse_str("(module)").unwrap(), "a core WebAssembly module"),
             (
                 "future.wasm",
-                replaced(UNRULY, "@1.0.0", "@2.0.0"),
-                "hostler:plugin 2.0.0, and this daemon has 1.0.0",
+                replaced(UNRULY, "@1.1.0", "@2.0.0"),
+                "hostler:plugin 2.0.0, and this daemon has 1.1.0",
             ),
             ("nvidia.wasm", unruly_as("nvidia", "1", ""), "replace-bundled = true"),
         ];

@@ -19,7 +19,7 @@ fn inspect_shows_what_a_plugin_is_and_what_needs_a_grant() {
         rig.hostler("plugin inspect boards.wasm").succeeded().printed(&[
             "boards 0.1.0: Finds made-up boards\n",
             "exports discovery and ordering\n",
-            "built for hostler:plugin@1.0.0\n",
+            "built for hostler:plugin@1.1.0\n",
             &format!("sha256 {sum}\n"),
             "needs a grant to run, as the daemon's user, /opt/hostler-test/bin/boardctl diagnose\n",
         ]);
@@ -29,7 +29,7 @@ fn inspect_shows_what_a_plugin_is_and_what_needs_a_grant() {
             json!([nvidia["exports"], nvidia["wit_version"], nvidia["needs_grant"]]),
             json!([
                 ["discovery", "health"],
-                "1.0.0",
+                "1.1.0",
                 [
                     "nvml",
                     "nodes:/dev/nvidia*",

@@ -8,7 +8,7 @@ use hostler_core::{
 };
 
 /// The version of the package `hostler:plugin`.
-pub(crate) const VERSION: &str = "1.0.0";
+pub(crate) const VERSION: &str = "1.1.0";
 
 mod generated {
     wasmtime::component::bindgen!({
@@ -17,10 +17,10 @@ mod generated {
             package hostler:host;
 
             world called {
-                include hostler:plugin/discovery-plugin@1.0.0;
-                include hostler:plugin/health-plugin@1.0.0;
-                include hostler:plugin/placement-plugin@1.0.0;
-                include hostler:plugin/ordering-plugin@1.0.0;
+                include hostler:plugin/discovery-plugin@1.1.0;
+                include hostler:plugin/health-plugin@1.1.0;
+                include hostler:plugin/placement-plugin@1.1.0;
+                include hostler:plugin/ordering-plugin@1.1.0;
             }
         ",
         world: "hostler:host/called",

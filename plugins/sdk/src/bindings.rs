@@ -24,12 +24,12 @@ pub mod discovery {
         pub_export_macro: true,
         additional_derives: [PartialEq],
         with: {
-            "hostler:plugin/types@1.0.0": crate::bindings::imports::hostler::plugin::types,
-            "hostler:plugin/files@1.0.0": crate::bindings::imports::hostler::plugin::files,
-            "hostler:plugin/nvml@1.0.0": crate::bindings::imports::hostler::plugin::nvml,
-            "hostler:plugin/programs@1.0.0": crate::bindings::imports::hostler::plugin::programs,
-            "hostler:plugin/log@1.0.0": crate::bindings::imports::hostler::plugin::log,
-            "hostler:plugin/settings@1.0.0": crate::bindings::imports::hostler::plugin::settings,
+            "hostler:plugin/types@1.1.0": crate::bindings::imports::hostler::plugin::types,
+            "hostler:plugin/files@1.1.0": crate::bindings::imports::hostler::plugin::files,
+            "hostler:plugin/nvml@1.1.0": crate::bindings::imports::hostler::plugin::nvml,
+            "hostler:plugin/programs@1.1.0": crate::bindings::imports::hostler::plugin::programs,
+            "hostler:plugin/log@1.1.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.1.0": crate::bindings::imports::hostler::plugin::settings,
         },
     });
 }
@@ -41,12 +41,12 @@ pub mod health {
         pub_export_macro: true,
         additional_derives: [PartialEq],
         with: {
-            "hostler:plugin/types@1.0.0": crate::bindings::imports::hostler::plugin::types,
-            "hostler:plugin/files@1.0.0": crate::bindings::imports::hostler::plugin::files,
-            "hostler:plugin/nvml@1.0.0": crate::bindings::imports::hostler::plugin::nvml,
-            "hostler:plugin/programs@1.0.0": crate::bindings::imports::hostler::plugin::programs,
-            "hostler:plugin/log@1.0.0": crate::bindings::imports::hostler::plugin::log,
-            "hostler:plugin/settings@1.0.0": crate::bindings::imports::hostler::plugin::settings,
+            "hostler:plugin/types@1.1.0": crate::bindings::imports::hostler::plugin::types,
+            "hostler:plugin/files@1.1.0": crate::bindings::imports::hostler::plugin::files,
+            "hostler:plugin/nvml@1.1.0": crate::bindings::imports::hostler::plugin::nvml,
+            "hostler:plugin/programs@1.1.0": crate::bindings::imports::hostler::plugin::programs,
+            "hostler:plugin/log@1.1.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.1.0": crate::bindings::imports::hostler::plugin::settings,
         },
     });
 }
@@ -58,9 +58,9 @@ pub mod placement {
         pub_export_macro: true,
         additional_derives: [PartialEq],
         with: {
-            "hostler:plugin/types@1.0.0": crate::bindings::imports::hostler::plugin::types,
-            "hostler:plugin/log@1.0.0": crate::bindings::imports::hostler::plugin::log,
-            "hostler:plugin/settings@1.0.0": crate::bindings::imports::hostler::plugin::settings,
+            "hostler:plugin/types@1.1.0": crate::bindings::imports::hostler::plugin::types,
+            "hostler:plugin/log@1.1.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.1.0": crate::bindings::imports::hostler::plugin::settings,
         },
     });
 }
@@ -72,9 +72,9 @@ pub mod ordering {
         pub_export_macro: true,
         additional_derives: [PartialEq],
         with: {
-            "hostler:plugin/types@1.0.0": crate::bindings::imports::hostler::plugin::types,
-            "hostler:plugin/log@1.0.0": crate::bindings::imports::hostler::plugin::log,
-            "hostler:plugin/settings@1.0.0": crate::bindings::imports::hostler::plugin::settings,
+            "hostler:plugin/types@1.1.0": crate::bindings::imports::hostler::plugin::types,
+            "hostler:plugin/log@1.1.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.1.0": crate::bindings::imports::hostler::plugin::settings,
         },
     });
 }

@@ -49,8 +49,8 @@ fn a_huge_file_and_a_pipe_are_refused_without_being_read() {
 
 #[test]
 fn another_major_version_is_refused_with_both_named() {
-    let refusal = refusal(&replaced(UNRULY, "discovery@1.0.0", "discovery@2.1.0"));
-    assert!(refusal.contains("hostler:plugin 2.1.0, and this daemon has 1.0.0"), "{refusal}");
+    let refusal = refusal(&replaced(UNRULY, "discovery@1.1.0", "discovery@2.1.0"));
+    assert!(refusal.contains("hostler:plugin 2.1.0, and this daemon has 1.1.0"), "{refusal}");
 }
 
 #[test]
