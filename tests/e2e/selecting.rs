@@ -63,6 +63,37 @@ fn hard_requirement_waits_for_a_set_that_meets_it_whatever_the_policy() {
 }
 
 #[test]
+fn attribute_selects_gpus_and_a_refusal_says_what_the_node_has() {
+    on(ANY, |rig| {
+        rig.simulate("mixed").start();
+        let old = "--gpus 1 --attribute 'compute-capability<8'";
+        assert_eq!(placed(rig, old), placed(rig, "--gpus 1 --model t4"));
+        rig.hostler("run --gpus 1 --attribute 'compute-capability>=10.0' -- true")
+            .failed(125, "1 with compute-capability=7.5");
+        rig.hostler("run --gpus 1 --attribute memory -- true")
+            .failed(2, "a shell needs the quotes");
+    });
+}
+
+#[test]
+fn connected_request_waits_for_such_a_set_across_a_restart() {
+    on(ANY, |rig| {
+        rig.configure("scheduling.placement = 'first-fit'").start();
+        assert_eq!(placed(rig, "--gpus 5 --connected-by nvlink").len(), 5);
+        rig.hostler("run --gpus 2 --connected-by xgmi -- true").failed(125, "has no xgmi links");
+
+        let (one, _others) = (rig.run("--device 6"), rig.run("--device 1,2,3,4,7"));
+        let job = rig.submit("--gpus 2 --connected-by nvlink --attribute 'memory>1G'");
+        job.await_stderr("waits for 2 GPUs (with memory>1G, connected by nvlink)");
+        rig.crash_and_restart();
+        assert_eq!(rig.lease_of(&job).state, LeaseState::Waiting);
+        drop(one);
+        let ids = Vec::from_iter(rig.status().devices[5..7].iter().map(|it| it.id.to_string()));
+        assert_eq!(job.ask("echo $HOSTLER_DEVICES"), ids.join(","));
+    });
+}
+
+#[test]
 fn placement_is_the_queues_unless_the_request_chooses_one_that_it_may() {
     on(NEW_V2, |rig| {
         rig.configure("queues.wide.placement = 'spread'").start();

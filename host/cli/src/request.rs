@@ -5,7 +5,7 @@ use std::str::FromStr;
 use anyhow::bail;
 use clap::Args;
 use hostler_api::{RequestSpec, TOPO_POLICY};
-use hostler_core::{Amount, Amounts, Selector, size};
+use hostler_core::{Amount, Amounts, Comparison, Selector, size};
 
 use crate::gres::{self, Gres};
 
@@ -17,7 +17,7 @@ pub const ALL_GROUP: &str = "request";
 #[derive(Args)]
 #[group(id = ALL_GROUP, multiple = true)]
 #[group(args = ["gpus", "resource", "device", "share", "gpu_memory", "model", "min_memory", "label",
-    "linked", "same_numa", "queue", "placement", "option", "image", "gres"])]
+    "attribute", "linked", "connected_by", "same_numa", "queue", "placement", "option", "image", "gres"])]
 pub struct Flags {
     /// The number of GPUs: 0 for none, or a fraction like 0.25 to share one
     #[arg(long, value_name = "N", group = REQUIRED_GROUP)]
@@ -48,6 +48,12 @@ pub struct Flags {
     /// Use only GPUs with this label; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<String>)]
     label: Vec<(String, String)>,
+    /// Use only GPUs with such an attribute, like 'compute-capability>=8.0'; may be repeated
+    #[arg(long, value_name = "COMPARISON")]
+    attribute: Vec<Comparison>,
+    /// Use only GPUs that reach each other over this kind of link, like xgmi, also in several hops
+    #[arg(long, value_name = "KIND")]
+    connected_by: Option<String>,
     /// Use only GPUs that are all linked to each other, for example by NVLink, NVSwitch or XGMI
     #[arg(long, visible_alias = "nvlink")]
     linked: bool,
@@ -127,6 +133,8 @@ impl Flags {
         let mut select = Selector {
             models: self.model.iter().chain(model).map(|name| name.trim().into()).collect(),
             min_memory: self.min_memory,
+            attributes: self.attribute.clone(),
+            connected_by: self.connected_by.as_ref().map(|kind| kind.trim().into()),
             linked: self.linked,
             same_numa: self.same_numa,
             ..Default::default()

@@ -146,7 +146,8 @@ fn failing_condition(
     };
     let of_size =
         |size: Option<u64>| format!("of {}", size.map_or_else(|| "unknown size".into(), bytes));
-    let Selector { models, min_memory, labels, linked, same_numa } = &request.select;
+    let Selector { models, min_memory, labels, attributes, connected_by, linked, same_numa } =
+        &request.select;
     if let Some(devices) = fails(&|tried| tried.select.models.clone_from(models)) {
         return Some(summary(devices, &|at| format!("of model {}", inventory.devices()[at].model)));
     }
@@ -160,6 +161,13 @@ fn failing_condition(
             return Some(summary(devices, &|at| match inventory.labels(at).get(name) {
                 Some(value) => format!("labelled {name}={value}"),
                 None => format!("without the label {name}"),
+            }));
+        }
+    }
+    for comparison in attributes {
+        if let Some(devices) = fails(&|tried| tried.select.attributes.push(comparison.clone())) {
+            return Some(summary(devices, &|at| {
+                comparison.found_in(&inventory.devices()[at].attributes)
             }));
         }
     }
@@ -181,6 +189,16 @@ fn failing_condition(
             Some(node) => format!("on NUMA node {node}"),
             None => "on no known NUMA node".into(),
         }));
+    }
+    if let Some(kind) = connected_by
+        && fails(&|tried| tried.select.connected_by = Some(kind.clone())).is_some()
+    {
+        let kinds = BTreeSet::from_iter(inventory.links().iter().map(|it| &it.kind));
+        return Some(match kinds.iter().any(|it| it.eq_ignore_ascii_case(kind)) {
+            true => format!("{owner} does not have so many that {kind} links connect"),
+            false if kinds.is_empty() => format!("{owner} has no links"),
+            false => format!("{owner} has no {kind} links, but only {}", and_list(kinds)),
+        });
     }
     if fails(&|tried| tried.select.linked = *linked).is_some() {
         return Some(format!("{owner} does not have so many with a direct link between every two"));

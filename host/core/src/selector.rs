@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Inventory, Labels, Link, and_list, bytes, size};
+use crate::{Comparison, Inventory, Labels, Link, and_list, bytes, size};
 
 /// The kinds of link in `wit/types.wit` that are not a vendor's own fabric.
 const OVER_PCIE: [&str; 6] =
@@ -23,7 +23,13 @@ pub struct Selector {
     pub min_memory: Option<u64>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
-    /// Every pair is joined by the vendor's fabric.
+    /// Conditions on the attributes that a device's plugin reports, like `compute-capability>=8.0`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attributes: Vec<Comparison>,
+    /// A kind of link, like `xgmi`, over which the devices reach each other without any other device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connected_by: Option<String>,
+    /// Every pair is joined by the vendor's fabric, or by the link that `connected_by` names.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub linked: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -42,11 +48,16 @@ impl Selector {
         *self == Self::default()
     }
 
+    pub(crate) fn needs_links(&self) -> bool {
+        self.linked || self.connected_by.is_some()
+    }
+
     pub(crate) fn takes(&self, inventory: &Inventory, at: usize) -> bool {
         let device = &inventory.devices()[at];
         let is_as_large_as = |least| device.memory().is_some_and(|it| size::suffices(it, least));
         (self.models.is_empty() || self.models.iter().any(|name| is_model(&device.model, name)))
             && self.min_memory.is_none_or(is_as_large_as)
+            && self.attributes.iter().all(|it| it.holds_for(&device.attributes))
             && self.labels.iter().all(|(name, value)| inventory.labels(at).get(name) == Some(value))
     }
 
@@ -57,6 +68,8 @@ impl Selector {
             (!self.models.is_empty()).then(|| format!("of model {}", self.models.join(" or "))),
             self.min_memory.map(|least| format!("of {} or more", bytes(least))),
             (!labels.is_empty()).then(|| format!("labelled {labels}")),
+            (!self.attributes.is_empty()).then(|| format!("with {}", and_list(&self.attributes))),
+            self.connected_by.as_ref().map(|kind| format!("connected by {kind}")),
             self.linked.then(|| "all linked".into()),
             self.same_numa.then(|| "on one NUMA node".into()),
         ];

@@ -1,4 +1,4 @@
-//! `--linked`, against a search of every subset.
+//! `--linked` and `--connected-by`, against a search of every subset.
 
 use proptest::prelude::*;
 
@@ -23,9 +23,19 @@ fn linked(words: &str) -> Request {
     request
 }
 
+fn connected(words: &str) -> Request {
+    let mut request = request(words);
+    request.select.connected_by = Some("NVLink".into());
+    request
+}
+
 /// What a new request gets at once.
 fn granted(ledger: &Ledger, words: &str) -> Option<Vec<usize>> {
-    let eligible = ledger.eligible(&waiter(999, linked(words), None), START, &mut fifo)?;
+    granted_for(ledger, linked(words))
+}
+
+fn granted_for(ledger: &Ledger, request: Request) -> Option<Vec<usize>> {
+    let eligible = ledger.eligible(&waiter(999, request, None), START, &mut fifo)?;
     Some(eligible.choose(|offer| offer.first_fit("".into())).devices().to_vec())
 }
 
@@ -81,6 +91,63 @@ fn search_that_gives_up_says_so() {
     let ledger = wired(250, 0, |a, b| scattered(a, b, 90));
     let refusal = ledger.admit(&linked("gpu=50"), None, None).unwrap_err();
     assert!(refusal.undecided && refusal.cause.contains("gave up"), "{refusal}");
+}
+
+#[test]
+fn connected_request_gets_neighbours_on_a_ring_and_on_a_large_mesh() {
+    let mut ring = wired(8, 0, |a, b| b - a == 1 || b - a == 7);
+    occupy(&mut ring, [2, 5].into_iter());
+    assert_eq!(granted_for(&ring, connected("gpu=4")), Some(vec![0, 1, 6, 7]));
+    assert_eq!(granted_for(&ring, connected("gpu=5")), None);
+
+    let mut mesh = wired(256, 0, |a, b| b - a == 16 || (b - a == 1 && b % 16 > 0));
+    occupy(&mut mesh, 64..80);
+    assert!(granted_for(&mesh, connected("gpu=176")).is_some_and(|set| set[0] == 80));
+    assert!(granted_for(&mesh, connected("gpu=31 g80 g255")).is_some());
+    let refusal = mesh.admit(&connected("gpu=30 g0 g255"), None, None).unwrap_err();
+    assert!(!refusal.undecided && refusal.cause.contains("links connect"), "{refusal}");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(64))]
+
+    #[test]
+    fn connected_request_is_met_exactly_if_some_subset_would_do(
+        links in prop::collection::btree_set((0..14usize, 0..14usize), 10..90),
+        counts in (1..7usize, 0..3usize),
+        named in prop::collection::btree_set(0..10usize, 0..4),
+        busy in prop::collection::btree_set(0..14usize, 0..6),
+    ) {
+        prop_assume!(named.len() <= counts.0);
+        let joined = |a: usize, b: usize| links.contains(&(a.min(b), a.max(b)));
+        let mut ledger = wired(14, 4, joined);
+        let names = String::from_iter(named.iter().map(|at| format!(" g{at}")));
+        let request = connected(&format!("a.com/gpu={} b.com/gpu={}{names}", counts.0, counts.1));
+        let is_connected = |set: &[usize]| {
+            let mut reached = vec![set[0]];
+            while let Some(&next) = set.iter().find(|&&b| !reached.contains(&b) && reached.iter().any(|&a| joined(a, b))) {
+                reached.push(next);
+            }
+            reached.len() == set.len()
+        };
+        let meets = |set: &[usize]| {
+            set.len() == counts.0 + counts.1
+                && set.iter().filter(|&&at| at < 10).count() == counts.0
+                && named.iter().all(|at| set.contains(at))
+                && is_connected(set)
+        };
+        let sets = (0..1u32 << 14).map(|bits| Vec::from_iter((0..14).filter(|at| bits >> at & 1 == 1)));
+        let sets = Vec::from_iter(sets.filter(|set| meets(set)));
+        let refusal = ledger.admit(&request, None, None).err();
+        prop_assert_eq!(refusal.map(|it| it.undecided), sets.is_empty().then_some(false));
+
+        occupy(&mut ledger, busy.iter().copied());
+        let is_free = |set: &Vec<usize>| set.iter().all(|at| !busy.contains(at));
+        match granted_for(&ledger, request) {
+            Some(set) => prop_assert!(meets(&set) && is_free(&set), "{set:?}"),
+            None => prop_assert!(!sets.iter().any(is_free)),
+        }
+    }
 }
 
 proptest! {
