@@ -8,6 +8,7 @@
  * keyword and its words. Blank lines and lines that start with # are skipped, and any other line
  * that it does not understand aborts the process. CODE is an NVML return code: 3 not supported,
  * 4 no permission, 9 driver not loaded, 15 GPU lost, 18 version mismatch, 999 unknown error.
+ * With `fail` and `gpu-fail`, -1 makes the function crash.
  *
  * The node:
  *     driver VERSION             580.65.06 if not given
@@ -33,6 +34,11 @@
  *     ancestor INDEX LEVEL       the PCIe path to that GPU, both ways; 50 if not given
  *     mig on|off                 not supported if not given
  *     instance UUID GI CI MIB    a MIG instance; they take every other slot
+ *     mig-state FILE             its mode and instances can be changed, and are kept there: see mig.h
+ *     mig-activation reset|reboot    a change of mode fails while this process has registered for
+ *                                its events, as on an A100; or stays pending, as in a virtual machine
+ *     profile KIND ID COMPUTE-SLICES MOST MIB SIZE STARTS NAME
+ *                                a GPU instance profile; STARTS has commas between them
  *     process PID MIB [GI CI]    a compute process; MIB is -1 if unknown
  *     graphics PID MIB           a graphics process
  *     mps PID MIB                an MPS client
@@ -70,8 +76,10 @@
 
 #include "limits.h"
 
-enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NO_PERMISSION, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10, NO_FUNCTION = 13, WRONG_VERSION = 25 };
-enum { GPUS = 32, LINKS = 36, SLOTS = 14, PROCESSES = 64, RULES = 24, TEXT = 96, FIELDS = 303, PATH = 512 };
+enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NO_PERMISSION, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10, NO_FUNCTION = 13 };
+enum { CRASH = -1, RESET_REQUIRED = 16, IN_USE = 19, NO_RESOURCES = 23, WRONG_VERSION = 25 };
+enum { AT_ONCE, BY_RESET, BY_REBOOT };
+enum { GPUS = 32, LINKS = 36, SLOTS = 14, PROCESSES = 64, RULES = 24, TEXT = 96, FIELDS = 303, PATH = 512, PROFILES = 18 };
 enum {
     UTILISATION, TEMPERATURE, POWER, THROTTLE, CORRECTED, UNCORRECTED, FABRIC, FABRIC_STATUS, USED,
     RESERVED, DISPLAY, PERSISTENCE, SRAM_THRESHOLD, CHANNEL_REPAIR, TPC_REPAIR, UNREPAIRABLE, FABRIC_HEALTH, READINGS
@@ -103,6 +111,7 @@ struct number { int given, type, code; long long value; };
 struct event_set { FILE *file; void *device; unsigned long long types; };
 struct rules { int count; struct { char function[TEXT]; int code; } rule[RULES]; };
 struct processes { unsigned count; struct process list[PROCESSES]; };
+struct profile { unsigned kind, id, slices, most, mib, size, starts; char name[32]; };
 struct link { int active, to_switch, asleep; struct number port; struct pci remote; };
 
 /* What a handle points to: a GPU or a MIG instance. */
@@ -119,6 +128,10 @@ struct device {
     unsigned has_samples, samples;
     char events[PATH], hang[PATH], limits[PATH], slow[TEXT];
     double slow_seconds;
+    char mig_state[PATH];
+    int activation;
+    unsigned profiles;
+    struct profile profile[PROFILES];
 };
 
 struct delay { double seconds; char marker[4096]; };
@@ -132,7 +145,7 @@ static struct node {
     struct rules rules;
     struct device gpu[GPUS], instance[GPUS][SLOTS / 2];
 } node, draft;
-static int initialised;
+static int initialised, is_watched[GPUS];
 
 static int read_pci(const char *text, struct pci *pci) {
     unsigned function;
@@ -199,6 +212,15 @@ static int read_gpu_line(const char *line, unsigned index) {
         draft.level[index][a] = draft.level[a][index] = b;
         return 1;
     }
+    if (sscanf(line, "mig-state %511[^\n]", gpu->mig_state) == 1) return 1;
+    if (!strcmp(line, "mig-activation reset")) return gpu->activation = BY_RESET;
+    if (!strcmp(line, "mig-activation reboot")) return gpu->activation = BY_REBOOT;
+    if (!strncmp(line, "profile ", 8) && gpu->profiles < PROFILES) {
+        struct profile *p = &gpu->profile[gpu->profiles++];
+        n = sscanf(line, "profile %u %u %u %u %u %u %95s %31s", &p->kind, &p->id, &p->slices, &p->most, &p->mib, &p->size, word, p->name);
+        for (char *start = strtok(word, ","); start; start = strtok(NULL, ",")) p->starts |= 1u << atoi(start);
+        return n == 8 && p->size;
+    }
     if (sscanf(line, "mig %95s", word) == 1) {
         gpu->has_mig = 1;
         gpu->mig = !strcmp(word, "on");
@@ -261,6 +283,8 @@ static void publish_draft(void) {
     copy_if_changed(&node, &draft, offsetof(struct node, gpu));
 }
 
+static void add_made_instances(void);
+
 static void read_node(void) {
     const char *path = getenv("FAKE_NVML");
     FILE *file = path ? fopen(path, "r") : NULL;
@@ -274,6 +298,7 @@ static void read_node(void) {
         if (!read_line(line + strspn(line, " \t"))) give_up("cannot understand", line);
     }
     fclose(file);
+    add_made_instances();
     publish_draft();
     fputs(draft.print, stdout);
     fflush(stdout);
@@ -295,15 +320,25 @@ static int ruling(const struct rules *rules, const char *function) {
     return OK;
 }
 
+static void crash(void) {
+    prctl(PR_SET_DUMPABLE, 0);
+    signal(SIGSEGV, SIG_DFL);
+    raise(SIGSEGV);
+}
+
 static int check(const struct device *device, const char *function) {
     if (device && !strcmp(device->slow, function)) usleep(device->slow_seconds * 1e6);
     int code = initialised ? ruling(&node.rules, function) : UNINITIALIZED;
-    return code || !device ? code : ruling(&device->rules, function);
+    if (!code && device) code = ruling(&device->rules, function);
+    if (code == CRASH) crash();
+    return code;
 }
 
 /* Returns from the calling function if the file says that it fails, or with `code` unless `holds`. */
 #define ENTER(device, holds, code) \
     do { int failure = check(device, __func__); if (failure || !(holds)) return failure ? failure : code; } while (0)
+
+#include "mig.h"
 
 static int give_text(const char *text, char *out, unsigned size) {
     return (unsigned)snprintf(out, size, "%s", text) < size ? OK : TOO_SMALL;
@@ -320,11 +355,7 @@ int nvmlInit_v2(void) {
 int nvmlDeviceGetCount_v2(unsigned *count) {
     read_node();
     wait_out(&node.delay);
-    if (node.crash) {
-        prctl(PR_SET_DUMPABLE, 0);
-        signal(SIGSEGV, SIG_DFL);
-        raise(SIGSEGV);
-    }
+    if (node.crash) crash();
     ENTER(NULL, 1, OK);
     *count = node.count;
     return OK;
@@ -436,7 +467,6 @@ int nvmlDeviceGetFieldValues(struct device *d, int count, struct field *fields) 
     return OK;
 }
 
-int nvmlDeviceGetMigMode(struct device *d, unsigned *now, unsigned *next) { ENTER(d, d->has_mig, UNSUPPORTED); *now = *next = d->mig; return OK; }
 int nvmlDeviceGetMaxMigDeviceCount(struct device *d, unsigned *out) { ENTER(d, 1, OK); *out = d->has_mig ? SLOTS : 0; return OK; }
 int nvmlDeviceGetGpuInstanceId(struct device *d, unsigned *out) { ENTER(d, d->gi != NONE, UNSUPPORTED); *out = d->gi; return OK; }
 int nvmlDeviceGetComputeInstanceId(struct device *d, unsigned *out) { ENTER(d, d->ci != NONE, UNSUPPORTED); *out = d->ci; return OK; }
@@ -513,6 +543,7 @@ int nvmlEventSetFree(struct event_set *set) { if (set->file) fclose(set->file); 
 /* A set takes one GPU. */
 int nvmlDeviceRegisterEvents(struct device *d, unsigned long long types, struct event_set *set) {
     ENTER(d, *d->events && !set->file, UNSUPPORTED);
+    is_watched[d - node.gpu] = 1;
     *set = (struct event_set){ fopen(d->events, "a+"), d, types };
     if (!set->file || fseek(set->file, 0, SEEK_END)) give_up("cannot open", d->events);
     return OK;

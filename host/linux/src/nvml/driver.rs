@@ -2,18 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
+use super::callers::Callers;
 use super::events::Sink;
 use super::fabric_manager::FabricManager;
 use super::library::{self, Installed};
-use super::memory_limits::{Callers, LimitAnswer, LimitCall};
+use super::memory_limits::{self, LimitAnswer, LimitCall};
 use super::probe::{Probe, ProbeResult};
-use super::{Answer, Fault, Gpu, Peer, Snapshot, Unavailable};
+use super::{Answer, Fault, Gpu, Peer, Snapshot, Unavailable, mig};
 use crate::{DriverRoot, FileKind};
 
 /// Driver packages often lack the name without a version.
@@ -146,7 +148,28 @@ impl Driver {
         reply: impl FnOnce(LimitAnswer) + Send + 'static,
     ) -> Result<(), String> {
         let gpu = self.last.iter().find(|gpu| gpu.uuid == call.gpu);
-        self.callers.call(self.nvml, gpu.ok_or("NVML does not list the GPU")?.index, call, reply)
+        let (nvml, gpu) = (self.nvml, gpu.ok_or("NVML does not list the GPU")?);
+        let index = gpu.index;
+        self.callers.call(&gpu.uuid, move || reply(memory_limits::perform(nvml, index, &call)))
+    }
+
+    /// Calls `reply` later, unless it returns an error.
+    pub fn mig(
+        &mut self,
+        call: mig::Call,
+        reply: impl FnOnce(mig::Answer) + Send + 'static,
+    ) -> Result<(), String> {
+        let (nvml, uuid) = (self.nvml, call.uuid.clone());
+        let Some(changed) = self.probes.get(call.index as usize).map(Probe::changed) else {
+            // Nothing watches any GPU yet, and nothing must until this is done.
+            reply(mig::perform(nvml, &call));
+            return Ok(());
+        };
+        self.callers.call(&uuid, move || {
+            let answer = mig::perform(nvml, &call);
+            changed.fetch_or(call.action != mig::Action::Read, Ordering::SeqCst);
+            reply(answer);
+        })
     }
 
     /// A GPU that is still in an earlier call is not waited for again.

@@ -1,11 +1,8 @@
 //! A cgroup's limit on one GPU's memory, which drivers have from R615 on.
 
-use std::collections::HashMap;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, SyncSender};
-use std::thread;
 
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
@@ -13,9 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use super::raw;
 use crate::cgroup::controllers::{DMEM, MISC};
-
-/// How many calls may wait for one GPU.
-const BACKLOG: usize = 256;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LimitCall {
@@ -42,34 +36,8 @@ pub fn limit_controller(has_region: bool) -> &'static str {
     if has_region { DMEM } else { MISC }
 }
 
-type Task = Box<dyn FnOnce() + Send>;
-
-/// One thread for each GPU, so that a call that never returns holds up neither snapshots nor the
-/// calls for other GPUs.
-#[derive(Default)]
-pub(super) struct Callers(HashMap<String, SyncSender<Task>>);
-
-impl Callers {
-    /// Calls `reply` from the GPU's thread, unless it returns an error.
-    pub fn call(
-        &mut self,
-        nvml: &'static Nvml,
-        index: u32,
-        call: LimitCall,
-        reply: impl FnOnce(LimitAnswer) + Send + 'static,
-    ) -> Result<(), String> {
-        if !self.0.contains_key(&call.gpu) {
-            let (tasks, inbox) = mpsc::sync_channel::<Task>(BACKLOG);
-            thread::Builder::new()
-                .name(format!("limits-{index}"))
-                .spawn(move || inbox.into_iter().for_each(|task| task()))
-                .map_err(|error| format!("the NVML worker cannot start a thread: {error}"))?;
-            self.0.insert(call.gpu.clone(), tasks);
-        }
-        let tasks = &self.0[&call.gpu];
-        let task = move || reply(make(nvml, index, &call).map_err(|it| explain(call.action, &it)));
-        tasks.try_send(Box::new(task)).map_err(|_| "NVML hangs on this GPU".into())
-    }
+pub(super) fn perform(nvml: &Nvml, index: u32, call: &LimitCall) -> LimitAnswer {
+    make(nvml, index, call).map_err(|error| explain(call.action, &error))
 }
 
 fn make(nvml: &Nvml, index: u32, call: &LimitCall) -> Result<Option<u64>, NvmlError> {

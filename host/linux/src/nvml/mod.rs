@@ -4,6 +4,7 @@
 //! between them is one line of JSON.
 
 mod answer;
+mod callers;
 mod describe;
 mod driver;
 mod events;
@@ -12,6 +13,7 @@ mod instances;
 mod library;
 mod links;
 mod memory_limits;
+pub mod mig;
 mod probe;
 mod process;
 mod raw;
@@ -59,6 +61,8 @@ enum Request {
     Snapshot,
     /// Its answer has the same number, and may come before or after a snapshot.
     Limit(u64, LimitCall),
+    /// The same. As a process's first request it is finished before any other begins.
+    Mig(u64, mig::Call),
 }
 
 type Answer = Result<Snapshot, Unavailable>;
@@ -71,4 +75,5 @@ enum Message {
     Outdated,
     Event(Event),
     Limit(u64, LimitAnswer),
+    Mig(u64, mig::Answer),
 }

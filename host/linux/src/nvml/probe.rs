@@ -1,5 +1,6 @@
 //! One thread for each GPU, so that a call that never returns costs that GPU alone.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ pub type ProbeResult = Result<(Gpu, Device<'static>), Fault>;
 pub struct Probe {
     requests: Sender<Sender<(u32, ProbeResult)>>,
     progress: Arc<Mutex<Progress>>,
+    changed: Arc<AtomicBool>,
 }
 
 #[derive(Default)]
@@ -36,18 +38,25 @@ struct Progress {
 #[derive(Default)]
 struct GpuState {
     cache: Cache,
-    /// The UUID and PCI address of the GPU that is watched. The watch is `None` if it has no events.
-    watched: Option<((String, String), Option<Watch>)>,
+    /// The watch is `None` if the GPU has no events.
+    watched: Option<(Identity, Option<Watch>)>,
 }
+
+/// A GPU's UUID, PCI address and MIG mode. A change of mode may reset it, and so end its events.
+type Identity = (String, String, Option<Value>);
 
 impl Probe {
     pub fn start(nvml: &'static Nvml, index: u32, sink: Sink) -> io::Result<Self> {
         let (requests, inbox) = mpsc::channel::<Sender<_>>();
         let progress = Arc::new(Mutex::new(Progress::default()));
-        let own = Arc::clone(&progress);
+        let changed = Arc::new(AtomicBool::new(false));
+        let (own, is_changed) = (Arc::clone(&progress), Arc::clone(&changed));
         thread::Builder::new().name(format!("gpu-{index}")).spawn(move || {
             let mut known = GpuState::default();
             for reply in inbox {
+                if is_changed.swap(false, Ordering::SeqCst) {
+                    known.cache = Cache::default();
+                }
                 let result = read_gpu(nvml, index, &mut known, &sink);
                 if result.is_err() {
                     // The reset that ends the fault may also change the links and end the events.
@@ -59,7 +68,12 @@ impl Probe {
                 _ = reply.send((index, result));
             }
         })?;
-        Ok(Self { requests, progress })
+        Ok(Self { requests, progress, changed })
+    }
+
+    /// A flag to set after changing the GPU, so that the next answer holds nothing remembered.
+    pub fn changed(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.changed)
     }
 
     /// A probe that is still in an earlier call is not asked, and drops `reply`.
@@ -97,7 +111,7 @@ pub(super) fn fallback(last: Option<&Result<Gpu, Fault>>, waited: Duration) -> R
 fn read_gpu(nvml: &'static Nvml, index: u32, known: &mut GpuState, sink: &Sink) -> ProbeResult {
     let device = required("handle", nvml.device_by_index(index))?;
     let gpu = describe::gpu(index, &device, &mut known.cache)?;
-    let identity = (gpu.uuid.clone(), gpu.pci.clone());
+    let identity = (gpu.uuid.clone(), gpu.pci.clone(), gpu.attributes.get("mig-enabled").cloned());
     if known.watched.as_ref().is_none_or(|(watched, _)| *watched != identity) {
         known.watched = match Watch::start(&device, gpu.pci.clone(), Arc::clone(sink)) {
             Ok(watch) => Some((identity, Some(watch))),

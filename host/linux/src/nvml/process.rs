@@ -10,7 +10,7 @@ use std::thread;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{Answer, Event, LimitAnswer, LimitCall, Message, Request};
+use super::{Answer, Event, LimitAnswer, LimitCall, Message, Request, mig};
 
 const LONGEST_ANSWER: u64 = 16 << 20;
 const LONGEST_LOG_LINE: u64 = 1024;
@@ -21,9 +21,13 @@ pub enum Notice {
     Wanted,
     /// Somebody wants this call made.
     Call(LimitCall, Sender<LimitAnswer>),
+    Mig(mig::Call, Sender<mig::Answer>),
+    /// Somebody wants this call made by a new process, before that watches any GPU.
+    MigAlone(mig::Call, Sender<mig::Answer>),
     Stop,
     Answered(Answer),
     Called(u64, LimitAnswer),
+    MigAnswered(u64, mig::Answer),
     Outdated,
     Garbled(serde_json::Error),
     Closed,
@@ -96,6 +100,9 @@ fn relay(answers: impl Read, notices: &Sender<Notice>, on_event: impl Fn(Event))
             Ok(Message::Answer(answer)) => _ = notices.send(Notice::Answered(answer)),
             Ok(Message::Outdated) => _ = notices.send(Notice::Outdated),
             Ok(Message::Limit(number, answer)) => _ = notices.send(Notice::Called(number, answer)),
+            Ok(Message::Mig(number, answer)) => {
+                _ = notices.send(Notice::MigAnswered(number, answer));
+            }
             Ok(Message::Event(event)) => on_event(event),
             Err(error) => {
                 last = Notice::Garbled(error);

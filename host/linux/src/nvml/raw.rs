@@ -45,7 +45,7 @@ pub fn instance_ids(instance: &Device) -> Result<(u32, u32), NvmlError> {
 }
 
 /// `NVML_STRUCT_VERSION`: what a versioned record starts with.
-const fn version<Record>(number: u32) -> u32 {
+pub const fn version<Record>(number: u32) -> u32 {
     size_of::<Record>() as u32 | number << 24
 }
 

@@ -8,12 +8,12 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::path::Path;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread;
+use std::{mem, thread};
 
 use super::driver::Driver;
 use super::events::Sink;
 use super::fabric_manager::FabricManager;
-use super::{Message, Request, Unavailable};
+use super::{Message, Request, Unavailable, mig};
 
 /// Answers each request from standard input on standard output, where events go too.
 ///
@@ -22,7 +22,7 @@ use super::{Message, Request, Unavailable};
 /// to see a driver that is installed or upgraded later.
 ///
 /// Unless a `library` is named, it is the one in the driver `root`, or else the loader's choice.
-/// `machine` is the folder that holds the machine's `proc`.
+/// `machine` is the folder that holds the machine's `proc` and `dev`.
 pub fn serve(library: Option<&Path>, root: Option<&Path>, machine: &Path) -> io::Result<()> {
     let (input, output) = take_standard_streams()?;
     let (sender, requests) = mpsc::channel();
@@ -35,27 +35,43 @@ pub fn serve(library: Option<&Path>, root: Option<&Path>, machine: &Path) -> io:
 
     let mut driver: Option<Result<Driver, Unavailable>> = None;
     let mut fabric_manager = FabricManager::on(machine);
+    let load = || Driver::load(library, root, Arc::clone(&sink));
+    let mut outline = Vec::new();
     for request in requests {
-        if let Request::Limit(number, call) = request? {
-            let output = Arc::clone(&output);
-            let reply = move |answer| _ = send(&output, &Message::Limit(number, answer));
-            let asked = match &mut driver {
-                Some(Ok(driver)) => driver.memory_limit(call, reply.clone()),
-                _ => Err("NVML has not started".into()),
-            };
-            asked.unwrap_or_else(|why| reply(Err(why)));
-            continue;
-        }
-        let message = if driver.iter().flatten().any(Driver::is_outdated) {
-            Message::Outdated
-        } else {
-            Message::Answer(
-                match driver.get_or_insert_with(|| Driver::load(library, root, Arc::clone(&sink))) {
-                    Ok(driver) => driver.snapshot(&mut fabric_manager),
-                    Err(why) => Err(why.clone()),
-                },
-            )
+        let message = match request? {
+            Request::Limit(number, call) => {
+                let output = Arc::clone(&output);
+                let reply = move |answer| _ = send(&output, &Message::Limit(number, answer));
+                let asked = match &mut driver {
+                    Some(Ok(driver)) => driver.memory_limit(call, reply.clone()),
+                    _ => Err("NVML has not started".into()),
+                };
+                asked.unwrap_or_else(|why| reply(Err(why)));
+                continue;
+            }
+            Request::Mig(number, call) => {
+                let output = Arc::clone(&output);
+                let reply = move |answer| _ = send(&output, &Message::Mig(number, answer));
+                let asked = match driver.get_or_insert_with(load) {
+                    Ok(driver) => driver.mig(call, reply.clone()),
+                    Err(why) => Err(why.to_string()),
+                };
+                asked.unwrap_or_else(|why| reply(Err(mig::Error::Failed(why))));
+                continue;
+            }
+            Request::Snapshot if driver.iter().flatten().any(Driver::is_outdated) => {
+                Message::Outdated
+            }
+            Request::Snapshot => Message::Answer(match driver.get_or_insert_with(load) {
+                Ok(driver) => driver.snapshot(&mut fabric_manager),
+                Err(why) => Err(why.clone()),
+            }),
         };
+        if let Message::Answer(Ok(snapshot)) = &message
+            && mem::replace(&mut outline, snapshot.outline()) != outline
+        {
+            mig::make_missing_nodes(machine, snapshot);
+        }
         send(&output, &message)?;
         if !matches!(message, Message::Answer(Ok(_))) {
             break;

@@ -86,10 +86,7 @@ pub struct Failure {
 pub enum Fault {
     #[error("it has fallen off the bus")]
     Lost,
-    #[error(
-        "it needs a reset; run `hostler maintenance begin`, then `nvidia-smi --gpu-reset` on it, \
-         or reboot"
-    )]
+    #[error("it needs a reset; run `hostler reset` on it, or reboot")]
     NeedsReset,
     #[error("it is unresponsive: a call to the driver has not returned; see the kernel log")]
     Unresponsive,
@@ -119,7 +116,8 @@ impl Snapshot {
     pub fn outline(&self) -> Vec<String> {
         let line = |gpu: &Gpu| {
             let (uuids, links) = (Vec::from_iter(gpu.uuids()), gpu.nvlinks.len());
-            format!("{uuids:?} {links} {:?}", gpu.attributes.get("fabric-manager"))
+            let states = ["fabric-manager", "mig-enabled"].map(|name| gpu.attributes.get(name));
+            format!("{uuids:?} {links} {states:?}")
         };
         self.gpus.iter().map(line).collect()
     }

@@ -3,16 +3,20 @@
 //! One thread starts, queries, kills and reaps the process, in that order, so there is never more
 //! than one. Each refresh takes a numbered ticket, and waits until an answer settles it.
 
+mod partitioning;
+
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, RwLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::process::{Notice, Process};
-use super::{Answer, Event, LimitAnswer, LimitCall, Request, START_TIMEOUT, Snapshot, Unavailable};
+use super::{
+    Answer, Event, LimitAnswer, LimitCall, Request, START_TIMEOUT, Snapshot, Unavailable, mig,
+};
 
 /// Once the driver has started, a worker that takes longer than this over one snapshot is killed.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
@@ -32,6 +36,8 @@ struct Shared {
     state: Mutex<State>,
     changed: Condvar,
     handler: Mutex<Option<Arc<Handler>>>,
+    /// Held for reading by each MIG call, and for writing by one that replaces the process.
+    mig_calls: RwLock<()>,
 }
 
 type Handler = dyn Fn(Event) + Send + Sync;
@@ -51,13 +57,15 @@ struct State {
     starting: bool,
     /// How many processes are gone, or could not be started.
     ended: u64,
+    /// What the next process does before anything else.
+    first_call: Option<(mig::Call, Sender<mig::Answer>)>,
 }
 
 /// Why a worker process gets no more requests.
 enum Ending {
     Stopped,
-    /// Its open ticket goes to the next process. A process is never outdated before its first answer.
-    Outdated,
+    /// Its open ticket goes to the next process.
+    Replaced,
     Unavailable(Unavailable),
     Died,
 }
@@ -83,6 +91,7 @@ impl Worker {
             killed: false,
             starting: false,
             ended: 0,
+            first_call: None,
         });
         let (changed, handler) = (Condvar::new(), Mutex::new(None));
         Self(Arc::new(Shared {
@@ -93,6 +102,7 @@ impl Worker {
             state,
             changed,
             handler,
+            mig_calls: RwLock::default(),
         }))
     }
 
@@ -254,7 +264,7 @@ impl Shared {
             state.ended += 1;
             self.changed.notify_all();
             if state.settled >= state.wanted {
-                state.supervisor = None;
+                (state.supervisor, state.first_call) = (None, None);
                 return;
             }
             // A new channel, so that nothing from the last process is taken for the next one's.
@@ -297,7 +307,14 @@ impl Shared {
         // A worker that is killed while the driver starts would only have to start over.
         let mut start_ends = Some(Instant::now() + self.start_timeout);
         let (mut deadline, mut limit) = (None, self.stuck_after);
-        let (mut calls, mut last_call) = (HashMap::new(), 0);
+        let (mut calls, mut mig_calls, mut last_call) = (HashMap::new(), HashMap::new(), 0);
+        let first_call = self.lock().first_call.take();
+        if let Some((call, reply)) = first_call {
+            mig_calls.insert(last_call, reply);
+            if process.ask(&Request::Mig(last_call, call)).is_err() {
+                return Ending::Died;
+            }
+        }
         loop {
             let open = Some(self.lock()).filter(|s| s.wanted > s.settled).map(|s| s.wanted);
             if let (Some(wanted), None) = (open, deadline) {
@@ -327,6 +344,22 @@ impl Shared {
                     // Nobody listens if the answer is late.
                     _ = calls.remove(&number).map(|reply| reply.send(answer));
                 }
+                Ok(Notice::Mig(call, reply)) => {
+                    last_call += 1;
+                    mig_calls.insert(last_call, reply);
+                    if process.ask(&Request::Mig(last_call, call)).is_err() {
+                        return Ending::Died;
+                    }
+                }
+                Ok(Notice::MigAlone(call, reply)) => {
+                    let mut state = self.lock();
+                    state.first_call = Some((call, reply));
+                    state.wanted += 1;
+                    return Ending::Replaced;
+                }
+                Ok(Notice::MigAnswered(number, answer)) => {
+                    _ = mig_calls.remove(&number).map(|reply| reply.send(answer));
+                }
                 Ok(Notice::Answered(Ok(snapshot))) => {
                     deadline = None;
                     // A GPU that failed may only be starting still, and hold up later calls.
@@ -339,7 +372,8 @@ impl Shared {
                 Ok(Notice::Garbled(error)) => {
                     return failed(format!("cannot read the NVML worker's answer: {error}"));
                 }
-                Ok(Notice::Outdated) => return Ending::Outdated,
+                // A process is never outdated before its first answer.
+                Ok(Notice::Outdated) => return Ending::Replaced,
                 Ok(Notice::Closed) => return Ending::Died,
                 Ok(Notice::Stop) | Err(RecvTimeoutError::Disconnected) => return Ending::Stopped,
                 Err(RecvTimeoutError::Timeout) => {

@@ -4,6 +4,7 @@ mod answers;
 mod fabric_manager;
 mod health;
 mod links;
+mod mig;
 mod slowness;
 mod supervision;
 
