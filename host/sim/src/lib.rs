@@ -8,6 +8,7 @@
 mod anonymous;
 mod built_in;
 mod error;
+mod instinct;
 mod machine;
 mod matrix;
 mod node;

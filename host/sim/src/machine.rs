@@ -69,6 +69,13 @@ pub fn square<T>(count: usize, cell: impl Fn(usize, usize) -> T) -> Vec<Vec<T>> 
     (0..count).map(|a| (0..count).map(|b| cell(a, b)).collect()).collect()
 }
 
+/// The same `seed` always gives the same UUID.
+pub fn uuid_of(prefix: &str, seed: &str) -> String {
+    let hex = hex::encode(Sha256::digest(seed));
+    let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]);
+    format!("{prefix}-{}", groups.join("-"))
+}
+
 impl Machine {
     pub fn uuid(&self, gpu: usize) -> String {
         self.uuid_of("GPU", &gpu.to_string())
@@ -79,9 +86,7 @@ impl Machine {
     }
 
     fn uuid_of(&self, prefix: &str, part: &str) -> String {
-        let hex = hex::encode(Sha256::digest(format!("{}/{part}", self.identity)));
-        let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]);
-        format!("{prefix}-{}", groups.join("-"))
+        uuid_of(prefix, &format!("{}/{part}", self.identity))
     }
 
     pub fn snapshot(&self, addresses: &Addresses) -> Snapshot {

@@ -17,7 +17,7 @@ use crate::machine::Machine;
 use crate::matrix::Matrix;
 use crate::recording::{Nvml, Outcome, Recording, Run};
 use crate::tree::Tree;
-use crate::{built_in, sysfs, wiring};
+use crate::{built_in, instinct, sysfs, wiring};
 
 /// The character devices that a recorded machine had, by path.
 pub(crate) type RecordedNodes = Arc<BTreeMap<String, Option<DeviceNumber>>>;
@@ -31,6 +31,8 @@ pub struct Node {
     bin: Option<PathBuf>,
     pub(crate) kernel_log: Vec<Record>,
     pub(crate) recorded_nodes: Option<RecordedNodes>,
+    /// Whether its cards can be split as amdgpu splits them.
+    pub(crate) is_instinct: bool,
 }
 
 impl Node {
@@ -39,6 +41,10 @@ impl Node {
     pub fn parse(spec: &OsStr) -> Result<Self, Error> {
         if let Some(machine) = spec.to_str().and_then(built_in::machine) {
             return Ok(Self::of(&machine));
+        }
+        if spec == instinct::NAME {
+            let nvml = Err(Unavailable::Absent("the simulated node has no NVIDIA driver".into()));
+            return Ok(Self { is_instinct: true, ..Self::new(instinct::lay_out(), nvml) });
         }
         let path = Path::new(spec);
         match fs::metadata(path) {
@@ -62,6 +68,10 @@ impl Node {
         }
     }
 
+    pub fn is_built_in(name: &str) -> bool {
+        built_in::machine(name).is_some()
+    }
+
     /// Lets plugins run the programs in a folder's `bin/`. Until then, a folder is only data.
     pub fn allow_programs(&mut self) {
         if let Some(bin) = &self.bin {
@@ -71,7 +81,15 @@ impl Node {
 
     fn new(tree: Tree, nvml: Result<Arc<Snapshot>, Unavailable>) -> Self {
         let programs = Programs::Recorded(Arc::default());
-        Self { tree, nvml, programs, bin: None, kernel_log: Vec::new(), recorded_nodes: None }
+        Self {
+            tree,
+            nvml,
+            programs,
+            bin: None,
+            kernel_log: Vec::new(),
+            recorded_nodes: None,
+            is_instinct: false,
+        }
     }
 
     fn of(machine: &Machine) -> Self {
@@ -104,6 +122,7 @@ impl Node {
                 Nvml::Failed(why) => Err(Unavailable::Failed(why)),
             },
             bin: None,
+            is_instinct: false,
             programs: Programs::Recorded(Arc::new(
                 recording.programs.into_iter().map(answer).collect(),
             )),

@@ -3,7 +3,7 @@
 mod copy;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirEntry, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, symlink};
@@ -90,6 +90,21 @@ impl Tree {
             self.set_modes(root, top.as_ref(), Some(folder))?;
         }
         Ok(())
+    }
+
+    /// Does the same for one folder that this tree has and that exists, and touches nothing else.
+    pub fn write_folder(&self, root: &Path, path: &str) -> Result<(), Error> {
+        let mut names = path.split('/');
+        let top = names.next().and_then(|top| TOPS.iter().position(|known| *known == top));
+        let folder = top.and_then(|top| {
+            names.try_fold(&self.tops[top], |folder, name| match folder.get(OsStr::new(name)) {
+                Some(Entry::Folder(inner)) => Some(inner),
+                _ => None,
+            })
+        });
+        let folder = folder.unwrap_or_else(|| unreachable!("{path} is no folder"));
+        update(&root.join(path), folder)?;
+        self.set_modes(root, path.as_ref(), Some(folder))
     }
 
     /// Everything is created private, and gets its final mode here. These modes decide what plugins

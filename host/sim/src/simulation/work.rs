@@ -42,7 +42,7 @@ impl Simulation {
         let mut all = injected.work.clone();
         all.retain(|work| work.is_running() && (work.device != device || work.process.pid != pid));
         let refuse = |why: String| Error::Injection(format!("cannot use {device}: {why}"));
-        let size = self.nvml.as_ref().ok().and_then(|snapshot| memory_of(snapshot, device));
+        let size = self.split_nvml(&injected).ok().and_then(|it| memory_of(&it, device));
         let why = "only NVML lists processes here; set this vendor's files with `sim write`";
         let size = size.ok_or_else(|| refuse(why.into()))?;
         if let Some(load) = load {

@@ -119,7 +119,7 @@ fn link_left_by_a_capture_is_not_written_through() {
 #[test]
 fn what_is_no_node_is_refused_with_the_choices() {
     let refusal = |spec: &Path| Node::parse(spec.as_os_str()).unwrap_err().to_string();
-    assert!(refusal(Path::new("dgx9")).ends_with("dgx1-v100, hgx-h100, dgx2-v100, mixed"));
+    assert!(refusal(Path::new("dgx9")).ends_with("dgx1-v100, hgx-h100, dgx2-v100, mi300x, mixed"));
     assert!(refusal(TempDir::new().unwrap().path()).contains("nor a folder that holds sys/"));
     assert!(refusal(Path::new("/")).contains("/sys: it is this machine's own"));
 }
