@@ -8,8 +8,8 @@ use crate::driver::Card;
 const CONTROL_NODES: [&str; 4] =
     ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"];
 const LASTING: [&str; 3] = ["memory", "memory-reserved", "compute-capability"];
-const NO_INSTANCE: &str = "it is in MIG mode and has no instance; make one with `nvidia-smi mig`, or \
-                           turn MIG off between `hostler maintenance begin` and `end`";
+const NO_INSTANCE: &str =
+    "it is in MIG mode and has no instance; split it or make it whole with `hostler partition`";
 const NO_PERSISTENCE: &str = "persistence mode is off, so the driver can take minutes to start \
                               whenever nothing has a GPU open; start nvidia-persistenced at boot, \
                               without --no-persistence-mode";

@@ -1,4 +1,4 @@
-//! The MIG instances that exist. Making and removing them is left to `nvidia-smi`.
+//! The MIG instances that exist.
 
 use std::collections::BTreeSet;
 
@@ -47,9 +47,10 @@ fn describe(instance: &Instance, card: &Device, index: u32) -> Device {
         Attribute::new("compute-instance", i64::from(instance.compute_instance)),
     ];
     // Only a profile like `1g.24gb+gfx` can draw.
-    let draws = profile.as_deref().is_some_and(|it| it.split('.').any(|part| part == "gfx"));
+    let draws =
+        profile.as_deref().is_some_and(|it| it.split(['.', '+', ',']).any(|part| part == "gfx"));
     let nodes = card.nodes.iter().filter(|node| draws || !graphics::is_node(&node.path));
-    let resource = format!("nvidia.com/mig-{}", profile.as_deref().unwrap_or("unknown"));
+    let resource = resource(profile.as_deref().unwrap_or("unknown"));
     Device {
         model: name.unwrap_or(&card.model).into(),
         pci: card.pci.clone(),
@@ -63,10 +64,14 @@ fn describe(instance: &Instance, card: &Device, index: u32) -> Device {
     }
 }
 
-/// A resource's name has no room for the `+` of `1g.10gb+me` or the commas of a longer list.
 fn profile(name: &str) -> Option<String> {
     let (_, profile) = name.rsplit_once("MIG ")?;
-    Some(profile.trim().to_ascii_lowercase().replace(['+', ','], "."))
+    Some(profile.trim().to_ascii_lowercase())
+}
+
+/// A resource's name has no room for the `+` of `1g.10gb+me` or the commas of a longer list.
+pub fn resource(profile: &str) -> String {
+    format!("nvidia.com/mig-{}", profile.replace(['+', ','], "."))
 }
 
 /// The driver names a card here by its minor, not by its index.
