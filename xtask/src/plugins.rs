@@ -31,8 +31,18 @@ const COMPONENTS: &[Component] = &[
     Component { folder: "plugins", name: "topology" },
     Component { folder: "plugins", name: "spread" },
     Component { folder: "examples/plugins", name: "acme" },
+    Component { folder: "examples/plugins", name: "require-time" },
+    Component { folder: "examples/plugins", name: "keep-gpu" },
+    Component { folder: "examples/plugins", name: "night-only" },
+    Component { folder: "examples/plugins", name: "coolest" },
+    Component { folder: "examples/plugins", name: "spread-user" },
     Component { folder: "tests/plugins", name: "boards" },
+    Component { folder: "tests/plugins", name: "mender" },
+    Component { folder: "tests/plugins", name: "splitter" },
+    Component { folder: "tests/plugins", name: "meddler" },
+    Component { folder: "tests/plugins", name: "slicer" },
     Component { folder: "tests/plugins", name: "unruly" },
+    Component { folder: "tests/plugins", name: "wayward" },
 ];
 
 /// Rebuilds the named components, or all of them if there are no names.

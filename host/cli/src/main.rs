@@ -25,6 +25,7 @@ mod local_time;
 mod maintenance;
 mod manual;
 mod output;
+mod partition;
 mod place;
 mod planned;
 mod plugin;
@@ -34,6 +35,7 @@ mod queues;
 mod release;
 mod request;
 mod reserve;
+mod reset;
 mod run;
 mod runtime;
 mod screen;
@@ -54,7 +56,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use hostler_engine::STDERR_WORKER;
-use hostler_engine::hardware::{COMPILE_WORKER, NVML_WORKER};
+use hostler_engine::hardware::{COMPILE_WORKER, CONTROL_WORKER, NVML_WORKER};
 #[cfg(test)]
 use hostler_test_support::fuzz;
 
@@ -102,6 +104,10 @@ enum Command {
     Usage(usage::Flags),
     #[command(flatten)]
     Device(drain::Command),
+    /// Reset a device as soon as it is free, and check it
+    Reset(reset::Flags),
+    /// Show how cards are split into parts, or give a card a layout
+    Partition(partition::Flags),
     /// Take the whole node out of service, or put it back
     #[command(subcommand)]
     Maintenance(maintenance::Command),
@@ -160,6 +166,8 @@ enum Command {
     },
     #[command(name = COMPILE_WORKER, hide = true)]
     CompileWorker,
+    #[command(name = CONTROL_WORKER, hide = true)]
+    ControlWorker,
     #[command(name = STDERR_WORKER, hide = true)]
     StderrWorker { message: String },
     #[command(subcommand, name = selftest::WORKER, hide = true)]
@@ -204,6 +212,8 @@ fn dispatch(command: Command, socket: &Socket) -> anyhow::Result<ExitCode> {
         Command::Events(flags) => block_on(events::events(client(), flags)),
         Command::Usage(flags) => block_on(usage::usage(client(), flags)),
         Command::Device(command) => block_on(drain::run(client(), command)),
+        Command::Reset(flags) => block_on(reset::run(client(), &flags)),
+        Command::Partition(flags) => block_on(partition::run(client(), flags)),
         Command::Maintenance(command) => block_on(maintenance::run(client(), command)),
         Command::Sim(command) => block_on(sim::run(client(), command)),
         Command::Daemon(flags) => daemon::run(flags, socket.named()),
@@ -226,6 +236,7 @@ fn dispatch(command: Command, socket: &Socket) -> anyhow::Result<ExitCode> {
             Ok(hostler_linux::nvml::serve(library, driver_root, &discovery_root)?)
         }
         Command::CompileWorker => Ok(hostler_sandbox::compile_worker()?),
+        Command::ControlWorker => Ok(hostler_linux::control::serve()?),
         Command::StderrWorker { message } => Ok(hostler_engine::stderr_worker(&message)?),
         Command::SelftestWorker(worker) => selftest::run_worker(worker),
     };

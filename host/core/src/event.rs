@@ -105,6 +105,25 @@ pub enum EventDetails {
     DeviceOccupied {
         occupants: Vec<Occupant>,
     },
+    /// A plugin has written to an attribute of the device, or made an ioctl on it, during a step.
+    /// `action` is in words.
+    DeviceControlled {
+        step: String,
+        action: String,
+        error: Option<String>,
+    },
+    /// A card's mode was changed, or a part was made or removed. `step` is in words, like `make
+    /// 1g.10gb at slot 6`. Without a `waiter`, it was for the card's layout or to tidy up.
+    DeviceRepartitioned {
+        step: String,
+        waiter: Option<LeaseId>,
+        error: Option<String>,
+    },
+    /// Without a layout, the card's layout is no longer kept.
+    LayoutSet {
+        layout: Option<String>,
+        user: String,
+    },
     HealthChanged {
         health: Condition,
         reason: Option<String>,
@@ -125,6 +144,21 @@ pub enum EventDetails {
     },
     ResetReported {
         user: String,
+    },
+    /// Without a user, the daemon ordered it. `companions` are the labels of the devices that are
+    /// reset with it.
+    ResetOrdered {
+        user: Option<String>,
+        companions: Vec<String>,
+    },
+    ResetBegun,
+    /// Without an error, the checks after it found no lasting fault.
+    ResetEnded {
+        error: Option<String>,
+    },
+    /// Without a user, its reason has gone.
+    ResetCancelled {
+        user: Option<String>,
     },
     /// `period` is in words, in the node's time zone.
     MaintenanceScheduled {
@@ -197,9 +231,18 @@ impl Event {
             | DeviceVanished
             | DeviceWithheld { .. }
             | DeviceRenamed { .. }
+            | DeviceControlled { .. }
+            | DeviceRepartitioned { .. }
             | DeviceOccupied { .. } => EventKind::Device,
             HealthChanged { .. } | HealthNote { .. } => EventKind::Health,
+            ResetOrdered { user: Some(_), .. } | ResetCancelled { user: Some(_) } => {
+                EventKind::Operator
+            }
+            ResetOrdered { .. } | ResetBegun | ResetEnded { .. } | ResetCancelled { .. } => {
+                EventKind::Health
+            }
             Drained { .. }
+            | LayoutSet { .. }
             | Undrained { .. }
             | FaultsCleared { .. }
             | ResetReported { .. }

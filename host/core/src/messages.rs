@@ -104,6 +104,7 @@ impl Display for Availability {
             Self::Degraded => f.write_str("leased last"),
             Self::Checking => f.write_str("being checked"),
             Self::Cleaning => f.write_str("being cleaned"),
+            Self::Resetting(words) => f.write_str(words),
             Self::Occupied(occupants) => f.write_str(&occupied_by(occupants)),
             Self::Unhealthy(reason) => write!(f, "unhealthy ({reason})"),
             Self::Withheld(reason) => write!(f, "withheld ({reason})"),
@@ -198,6 +199,7 @@ impl Display for WaitReason {
                 write!(f, "held by {}", and_list(names))
             }
             Self::Occupied(device, by) => write!(f, "{device} is {}", occupied_by(by)),
+            Self::Resetting(device, words) => write!(f, "{device} is {words}"),
             Self::KeptFor { lease, .. } => write!(f, "what is free is kept for {lease}"),
             Self::Behind(1) => f.write_str("1 request is ahead"),
             Self::Behind(count) => write!(f, "{count} requests are ahead"),
@@ -206,6 +208,11 @@ impl Display for WaitReason {
             }
             Self::Overtaken(by, why) => write!(f, "{by} came later but goes first: {why}"),
             Self::Checking => f.write_str("the devices are being checked or cleaned"),
+            Self::Repartitioning => f.write_str("a card is being repartitioned for it"),
+            Self::NeedsRepartition(None) => f.write_str("a card has to be repartitioned for it"),
+            Self::NeedsRepartition(Some((card, why))) => {
+                write!(f, "{card} has to be repartitioned for it, but {why}")
+            }
             Self::Reserved { user, lease } => {
                 write!(
                     f,
@@ -338,6 +345,23 @@ impl Display for Event {
             }
             DeviceOccupied { occupants } if occupants.is_empty() => "is no longer occupied".into(),
             DeviceOccupied { occupants } => format!("is {}", occupied_by(occupants)),
+            DeviceControlled { step, action, error } => {
+                let by = self.plugin.as_ref().map(|plugin| format!(" by {plugin}"));
+                let failure = error.as_ref().map(|error| format!(", which fails: {error}"));
+                let (by, failure) = (by.unwrap_or_default(), failure.unwrap_or_default());
+                format!("gets {action} in its {step}{by}{failure}")
+            }
+            DeviceRepartitioned { step, waiter, error } => {
+                let cause = waiter.map(|id| format!(" for lease {id}")).unwrap_or_default();
+                match error {
+                    None => format!("is repartitioned{cause}: {step}"),
+                    Some(error) => format!("is not repartitioned{cause}: cannot {step}: {error}"),
+                }
+            }
+            LayoutSet { layout: Some(layout), user } => {
+                format!("is given the layout {layout} by {user}")
+            }
+            LayoutSet { layout: None, user } => format!("has its layout forgotten by {user}"),
             HealthChanged { health, reason: Some(reason) } => format!("is {health}: {reason}"),
             HealthChanged { health, reason: None } => format!("is {health}"),
             HealthNote { note } => return write!(f, "{}: {note}", self.subject),
@@ -345,6 +369,16 @@ impl Display for Event {
             Undrained { user } => format!("is undrained by {user}"),
             FaultsCleared { user } => format!("has its faults cleared by {user}"),
             ResetReported { user } => format!("was reset, according to {user}"),
+            ResetOrdered { user, companions } => {
+                let with = (!companions.is_empty()).then(|| format!(" with {}", and_list(companions)));
+                let by = user.as_ref().map_or("by health.auto-reset".into(), |it| format!("by {it}"));
+                format!("will be reset{}, as ordered {by}", with.unwrap_or_default())
+            }
+            ResetBegun => "is being reset".into(),
+            ResetEnded { error: None } => "has been reset".into(),
+            ResetEnded { error: Some(error) } => format!("has failed its reset: {error}"),
+            ResetCancelled { user: Some(user) } => format!("has its reset cancelled by {user}"),
+            ResetCancelled { user: None } => "is no longer to be reset".into(),
             MaintenanceScheduled { user, period } => format!("is scheduled by {user} {period}"),
             MaintenanceCancelled { user } => format!("is cancelled by {user}"),
             MaintenanceBegun { user } => format!("is begun by {user}"),

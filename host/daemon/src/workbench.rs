@@ -4,7 +4,7 @@
 use std::ffi::OsStr;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hostler_core::{Inventory, Queues};
@@ -12,11 +12,11 @@ use hostler_engine::hardware::Machine;
 use hostler_engine::settings::{Paths, Settings};
 use hostler_engine::{Error, hardware};
 use hostler_sandbox::{BUNDLED, Hardware, Interface, LoadError, Plugin, Sandbox, Source};
-use hostler_sim::Node;
+use hostler_sim::{Node, Simulation};
 use rustix::fs::{Access, access};
 use tempfile::TempDir;
 
-use crate::config::{Config, Loaded, Options};
+use crate::config::{self, Config, Loaded, Options};
 
 pub struct Workbench {
     pub hardware: Hardware,
@@ -34,10 +34,7 @@ impl Workbench {
     pub fn open(options: &Options) -> Result<Self, Error> {
         let Loaded { config, paths, source, .. } = Config::load(options)?;
         let settings = config.settings();
-        let simulated = options.simulated_node()?;
-        let private = Permissions::from_mode(0o700);
-        let scratch = tempfile::Builder::new().prefix("hostler-").permissions(private).tempdir();
-        let scratch = scratch.map_err(Error::file("make a folder in", &std::env::temp_dir()))?;
+        let (simulated, scratch) = (options.simulated_node()?, scratch_folder()?);
 
         // A cache is safe to share, but a daemon's state folder is its own.
         let is_shared = !paths.cache.starts_with(&paths.state)
@@ -53,8 +50,34 @@ impl Workbench {
                 Machine::real(&settings)
             }
         };
-        let (hardware, kernel_log) = (machine.hardware(), machine.kernel_log());
+        let (mut hardware, kernel_log) = (machine.hardware(), machine.kernel_log());
+        // Only the daemon knows whether a job is using a device.
+        if matches!(machine, Machine::Real { .. }) {
+            hardware.control = None;
+        }
         Ok(Self { hardware, kernel_log, paths, settings, sandbox, machine, scratch })
+    }
+
+    /// Another simulated node with a configuration of its own, whose errors name `file`. It shares
+    /// this bench's compile cache, so it must not outlive this bench.
+    pub fn variant(&self, file: &Path, config: &str, node: Node) -> Result<Self, Error> {
+        let settings =
+            config::Source { path: file.into(), text: config.into() }.parse()?.settings();
+        let scratch = scratch_folder()?;
+        let machine = Machine::Simulated(Arc::new(node.build(&scratch.path().join("sim"))?));
+        let (hardware, kernel_log) = (machine.hardware(), machine.kernel_log());
+        let (paths, sandbox) = (self.paths.clone(), self.sandbox.clone());
+        Ok(Self { hardware, kernel_log, paths, settings, sandbox, machine, scratch })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// `None` on real hardware.
+    pub fn simulation(&self) -> Option<Arc<Simulation>> {
+        let Machine::Simulated(simulation) = &self.machine else { return None };
+        Some(simulation.clone())
     }
 
     /// Waits until the driver has started the node's devices, which can take minutes.
@@ -109,6 +132,12 @@ impl Workbench {
         }
         Ok(plugins)
     }
+}
+
+fn scratch_folder() -> Result<TempDir, Error> {
+    let private = Permissions::from_mode(0o700);
+    let scratch = tempfile::Builder::new().prefix("hostler-").permissions(private).tempdir();
+    scratch.map_err(Error::file("make a folder in", &std::env::temp_dir()))
 }
 
 impl Drop for Workbench {

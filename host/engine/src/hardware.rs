@@ -1,5 +1,7 @@
 //! The hardware that plugins see: the real machine with its NVML worker, or a simulation.
 
+mod closing;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -7,15 +9,21 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use hostler_linux::nvml::{self, Event, LimitAction, LimitCall, Snapshot, Unavailable, Worker};
+use hostler_linux::control::Controller;
+use hostler_linux::nvml::{
+    self, Event, LimitAction, LimitCall, Snapshot, Unavailable, Worker, mig,
+};
 use hostler_linux::{MemoryLimits, Region};
 use hostler_sandbox::{Compiler, Hardware};
 use hostler_sim::Simulation;
 
+pub(crate) use self::closing::ClosedDriver;
+use self::closing::Closing;
 use crate::settings::Settings;
 
 /// The subcommands by which the daemon starts itself as a worker.
 pub const NVML_WORKER: &str = "nvml-worker";
+pub const CONTROL_WORKER: &str = "control-worker";
 pub const COMPILE_WORKER: &str = "compile-worker";
 
 /// The running binary, even if an upgrade has replaced its file.
@@ -39,10 +47,12 @@ pub enum Machine {
 
 pub struct Driver {
     worker: Worker,
+    controller: Controller,
     /// Callers of the worker hold the read lock, so that no worker starts once this is set.
     suspended: RwLock<bool>,
     /// The number of [`DriverGuard`]s. While one exists, the worker may run although suspended.
     guards: AtomicUsize,
+    closing: Closing,
 }
 
 /// Allows the use of the driver during maintenance, until it is released or dropped.
@@ -112,7 +122,15 @@ impl Machine {
         args.extend(driver_root.iter().flat_map(|path| ["--driver-root".into(), path.into()]));
         args.extend(["--discovery-root".into(), settings.discovery.root.clone().into()]);
         let worker = Worker::new(MYSELF.into(), args);
-        let driver = Driver { worker, suspended: RwLock::new(false), guards: AtomicUsize::new(0) };
+        let root = settings.discovery.root.clone();
+        let controller = Controller::new(MYSELF.into(), vec![CONTROL_WORKER.into()], root);
+        let driver = Driver {
+            worker,
+            controller,
+            suspended: RwLock::new(false),
+            guards: AtomicUsize::new(0),
+            closing: Closing::default(),
+        };
         Self::Real { root: settings.discovery.root.clone(), driver: Arc::new(driver) }
     }
 
@@ -140,11 +158,30 @@ impl Machine {
         &self,
         nvml: impl Fn() -> Result<Arc<Snapshot>, Unavailable> + Send + Sync + 'static,
     ) -> Hardware {
+        let machine = self.clone();
+        let mig = move |gpu: &str, action, timeout| machine.mig(gpu, action, timeout);
         match self {
-            Self::Real { root, .. } => Hardware::new(root.clone(), nvml),
-            Self::Simulated(simulation) => {
-                let nodes = simulation.clone();
+            Self::Real { root, driver } => {
+                let driver = driver.clone();
                 Hardware {
+                    mig: Some(Arc::new(mig)),
+                    control: Some(Arc::new(move |device, action, deadline| {
+                        // The partitions of a card have one driver.
+                        let card = device.pci.as_deref().unwrap_or(device.id.as_str());
+                        driver.controller.act(card, action, deadline)
+                    })),
+                    ..Hardware::new(root.clone(), nvml)
+                }
+            }
+            Self::Simulated(simulation) => {
+                let [nodes, kernel, tools] = [(); 3].map(|()| simulation.clone());
+                Hardware {
+                    control: Some(Arc::new(move |device, action, _| {
+                        kernel.act(device.pci.as_deref(), action)
+                    })),
+                    mig: Some(Arc::new(mig)),
+                    tools: Some(Arc::new(move |command| tools.tool(command))),
+                    imitated: &Simulation::TOOLS,
                     stand_in: Some(Arc::new(move |claimed| nodes.stand_in(claimed))),
                     programs: simulation.programs(),
                     recorded_nodes: simulation.recorded_nodes(),
@@ -161,9 +198,23 @@ impl Machine {
             if *suspended && driver.guards.load(Ordering::SeqCst) == 0 {
                 return Err(Unavailable::Failed("the node is in maintenance".into()));
             }
-            driver.worker.refresh(NVML_TIMEOUT);
+            if !self.is_driver_closed() {
+                driver.worker.refresh(NVML_TIMEOUT);
+            }
         }
         self.latest()
+    }
+
+    fn mig(&self, gpu: &str, action: mig::Action, timeout: Duration) -> mig::Answer {
+        let driver = match self {
+            Self::Real { driver, .. } => driver,
+            Self::Simulated(simulation) => return simulation.mig(gpu, action),
+        };
+        let suspended = driver.suspended.read().unwrap_or_else(PoisonError::into_inner);
+        if *suspended && driver.guards.load(Ordering::SeqCst) == 0 {
+            return Err(mig::Error::Failed("NVML is closed for a maintenance or a reset".into()));
+        }
+        driver.worker.mig(gpu, action, timeout)
     }
 
     /// Finds who can limit the memory of a device that has these `regions` in the kernel, or says
@@ -210,7 +261,9 @@ impl Machine {
 
     fn latest(&self) -> Result<Arc<Snapshot>, Unavailable> {
         match self {
-            Self::Real { driver, .. } => driver.worker.latest(),
+            Self::Real { driver, .. } => {
+                driver.closing.frozen().unwrap_or_else(|| driver.worker.latest())
+            }
             Self::Simulated(simulation) => simulation.nvml(),
         }
     }

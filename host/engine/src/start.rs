@@ -100,12 +100,20 @@ pub fn open(setup: Setup) -> Result<(Arc<Engine>, Tasks), Error> {
         started: watch::Sender::new(false),
         checkers: Mutex::default(),
         changing_maintenance: tokio::sync::Mutex::default(),
+        programs: Default::default(),
         holder_search: Default::default(),
         disk: Mutex::new(disk),
         synced: tokio::sync::Mutex::default(),
         state: Mutex::new(state),
     };
-    Ok((Arc::new(engine), Tasks { validator, history, reports, steps }))
+    let engine = Arc::new(engine);
+    let listener = Arc::downgrade(&engine);
+    validator.sandbox.on_action(move |event| {
+        if let Some(engine) = listener.upgrade() {
+            engine.state().journal.announce(&[event]);
+        }
+    });
+    Ok((engine, Tasks { validator, history, reports, steps }))
 }
 
 impl Tasks {
@@ -114,6 +122,7 @@ impl Tasks {
     pub async fn start(self, engine: &Arc<Engine>) {
         let (loaded, bundled_loaded) = oneshot::channel();
         let Self { validator, history, reports, steps } = self;
+        crate::resets::resume(engine);
         tokio::spawn(tasks::plugin_reloader::run(engine.clone(), validator, history, loaded));
         tokio::spawn(tasks::receive_findings(engine.clone(), reports));
         tokio::spawn(steps::run_all(engine.clone(), steps));
@@ -122,6 +131,7 @@ impl Tasks {
         tokio::spawn(tasks::upkeep::checkpoint_store(engine.clone()));
         tokio::spawn(tasks::upkeep::follow_clock(engine.clone()));
         tokio::spawn(maintenance::follow_schedule(engine.clone()));
+        tokio::spawn(crate::resets::follow(engine.clone()));
         tokio::spawn(tasks::upkeep::save_usage(engine.clone()));
         tokio::spawn(tasks::history::prune(engine.clone()));
         tokio::spawn(tasks::stopped_waiters::follow(engine.clone()));
@@ -132,6 +142,7 @@ impl Tasks {
         tokio::spawn(lease_folders::sweep(engine.clone()));
         // The reloader never ends, so this fails only if the daemon does.
         let _ = bundled_loaded.await;
+        tokio::spawn(crate::partitioning::run(engine.clone()));
         tokio::spawn(tasks::hotplug::follow(engine.clone()));
         if tokio::time::timeout(FIRST_DISCOVERY_TIMEOUT, engine.discovered()).await.is_err() {
             tracing::info!("a plugin is still looking for devices");

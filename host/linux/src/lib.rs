@@ -7,6 +7,7 @@ mod bpf;
 mod cgroup;
 mod checked_open;
 mod container;
+pub mod control;
 pub mod cuda;
 mod description;
 pub mod desktop;

@@ -2,14 +2,16 @@
 
 use hostler_core::{Device, Findings, Options};
 
+use crate::imports::Reach;
 use crate::instance::Instance;
 use crate::status::Role;
-use crate::wit::{self, discovery};
+use crate::wit::{self, discovery, lease_clean_up};
 use crate::{CallError, Hardware, Needs, Omissions, Plugin, answers, shortage};
 
 /// Asks a plugin about hardware. Its calls block, so use it on a thread outside any tokio runtime.
 pub struct Discoverer {
     instance: Instance<discovery::Guest>,
+    lease_cleaner: Option<Instance<lease_clean_up::Guest>>,
     hardware: Hardware,
     omissions: Omissions,
 }
@@ -24,7 +26,8 @@ pub struct ProcessLister(Instance<discovery::Guest>);
 impl Plugin {
     pub fn discoverer(&self, hardware: Hardware) -> Option<Discoverer> {
         let instance = Instance::new(self, Role::Discovery, Some(hardware.clone()))?;
-        Some(Discoverer { instance, hardware, omissions: Omissions::default() })
+        let lease_cleaner = Instance::new(self, Role::LeaseCleanUp, Some(hardware.clone()));
+        Some(Discoverer { instance, lease_cleaner, hardware, omissions: Omissions::default() })
     }
 
     pub fn environment(&self) -> Option<Environment> {
@@ -97,24 +100,42 @@ impl Discoverer {
         isolated: bool,
         options: &Options,
     ) -> Result<(), CallError> {
-        let devices = devices.iter().map(wit::device).collect();
+        let shown = devices.iter().map(wit::device).collect();
         let options = wit::options(options);
-        let job = discovery::Job { devices, isolated, in_container: false, options };
-        self.instance.call(
+        let job = discovery::Job { devices: shown, isolated, in_container: false, options };
+        self.instance.step(
             "prepare",
-            self.instance.limits().step_call(),
+            Reach::Device,
+            devices,
             async |store, guest| guest.call_prepare(store, &job).await,
+            |(), _| Ok(()),
+        )
+    }
+
+    /// Removes what a job left on all of these devices, and stops at the first error. A plugin that
+    /// exports `lease-clean-up` gets them in one call.
+    pub fn clean_up_lease(&mut self, devices: &[Device]) -> Result<(), CallError> {
+        let Some(cleaner) = &mut self.lease_cleaner else {
+            return devices.iter().try_for_each(|device| self.clean_up(device));
+        };
+        let shown = Vec::from_iter(devices.iter().map(wit::device));
+        cleaner.step(
+            "clean-up",
+            Reach::Device,
+            devices,
+            async |store, guest| guest.call_clean_up(store, &shown).await,
             |(), _| Ok(()),
         )
     }
 
     /// Removes what a job left on a device.
     pub fn clean_up(&mut self, device: &Device) -> Result<(), CallError> {
-        let device = wit::device(device);
-        self.instance.call(
+        let shown = wit::device(device);
+        self.instance.step(
             "clean-up",
-            self.instance.limits().step_call(),
-            async |store, guest| guest.call_clean_up(store, &device).await,
+            Reach::Device,
+            std::slice::from_ref(device),
+            async |store, guest| guest.call_clean_up(store, &shown).await,
             |(), _| Ok(()),
         )
     }

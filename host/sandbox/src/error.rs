@@ -34,6 +34,12 @@ pub enum LoadError {
     TooLarge { path: PathBuf, limit_mib: u64 },
     #[error("it is a core WebAssembly module, not a component; build it for wasm32-wasip2")]
     CoreModule,
+    #[error(
+        "it is a core WebAssembly module, not a component, and it imports {import}\n  help: {help}"
+    )]
+    CoreImport { import: String, help: &'static str },
+    #[error("it imports {import}, which Hostler does not provide\n  help: {help}")]
+    ForeignImport { import: String, help: &'static str },
     #[error("it is not a WebAssembly component, or only part of one: {0}")]
     Malformed(String),
     #[error(
@@ -62,7 +68,7 @@ pub enum LoadError {
     },
     #[error(
         "[plugins.{name}] grants {entry:?}, which is no capability; use \"nvml\", \"judge\", or one of read, \
-         nodes, variables, mounts, driver-files, kernel-log, vpd and run, alone or like \"nodes:/dev/acme*\""
+         nodes, variables, mounts, driver-files, kernel-log, vpd, run, write and ioctl, alone or like \"nodes:/dev/acme*\""
     )]
     UnknownGrant { name: String, entry: String },
     #[error("cannot follow [{key}]: {problem}")]
@@ -201,6 +207,12 @@ pub enum Violation {
     DriverFile(String),
     #[error("it named the process {0}, which cannot exist")]
     Process(u32),
+    #[error("it named the companion {0}, which is not among the other devices that it was shown")]
+    Companion(String),
+    #[error("it gave {0}")]
+    Decision(String),
+    #[error("its description of the card is invalid: {0}")]
+    Card(String),
     #[error(transparent)]
     Choice(#[from] BadChoice),
     #[error(transparent)]

@@ -1,7 +1,7 @@
 //! What a plugin may touch. Every rule here is an allow-list.
 
 use crate::text::{is_below, is_plain_name, is_plain_path};
-use crate::{Capabilities, LoadError, Manifest, Pattern};
+use crate::{Capabilities, Ioctl, LoadError, Manifest, Pattern, Writable};
 
 /// What any plugin that looks at hardware may read.
 const READABLE: [&str; 6] =
@@ -45,8 +45,9 @@ impl Grant {
     /// Rejects a misspelt entry, which would otherwise be ignored.
     pub fn check_entries(manifest: &Manifest, granted: &[String]) -> Result<(), LoadError> {
         let keys = manifest.capabilities.lists().map(|(key, _)| key);
-        let is_key = |key: &str| key == "run" || keys.contains(&key);
-        let is_known = |entry: &str| ["nvml", "judge"].contains(&entry) || is_key(key_of(entry));
+        let is_key = |key: &str| ["run", "write", "ioctl"].contains(&key) || keys.contains(&key);
+        let is_known =
+            |entry: &str| ["nvml", "mig", "judge"].contains(&entry) || is_key(key_of(entry));
         match granted.iter().find(|entry| !is_known(entry)) {
             Some(entry) => {
                 Err(LoadError::UnknownGrant { name: manifest.name.clone(), entry: entry.clone() })
@@ -59,8 +60,20 @@ impl Grant {
         self.0.nvml
     }
 
+    pub fn mig(&self) -> bool {
+        self.0.mig
+    }
+
     pub fn runs(&self, name: &str) -> Option<&Pattern> {
         self.0.run.get(name)
+    }
+
+    pub fn writes(&self, name: &str) -> Option<&Writable> {
+        self.0.write.get(name)
+    }
+
+    pub fn ioctl(&self, name: &str) -> Option<&Ioctl> {
+        self.0.ioctl.get(name)
     }
 
     pub fn reads(&self, path: &str) -> bool {
@@ -128,7 +141,7 @@ pub(crate) fn selects_devices(name: &str) -> bool {
     name.contains("_VISIBLE_")
 }
 
-fn matches(pattern: &str, text: &str) -> bool {
+pub(crate) fn matches(pattern: &str, text: &str) -> bool {
     let Some((start, end)) = pattern.split_once('*') else { return pattern == text };
     let middle = text.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
     middle.is_some_and(|middle| !middle.contains('/'))

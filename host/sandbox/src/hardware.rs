@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, FileTypeExt, MetadataExt, OpenOptions, OpenOptionsExt};
-use hostler_core::DeviceNumber;
-use hostler_linux::nvml::{Snapshot, Unavailable};
+use hostler_core::{Device, DeviceNumber};
+use hostler_linux::control::{Action, Failure};
+use hostler_linux::nvml::{Snapshot, Unavailable, mig};
 use hostler_linux::program::{NoOutput, Output, Programs};
 use rustix::fs::{OFlags, major, minor};
 
@@ -19,6 +21,16 @@ const PAGE_BYTES: usize = 4096;
 
 /// Makes the stand-in for a claimed node, like `/dev/nvidia3`, and returns its path and number.
 pub type StandIn = dyn Fn(&Path) -> io::Result<(PathBuf, Option<DeviceNumber>)> + Send + Sync;
+
+/// Carries out an action by a deadline, and returns an ioctl's argument as the driver has left it.
+pub type Control = dyn Fn(&Device, &Action, Instant) -> Result<Vec<u8>, Failure> + Send + Sync;
+
+/// Reads or changes the MIG layout of the GPU with a UUID, and waits so long for the driver.
+pub type Mig = dyn Fn(&str, mig::Action, Duration) -> mig::Answer + Send + Sync;
+
+/// Answers for the vendors' programs that the simulator imitates. It is given the executable's file
+/// name, and its arguments.
+pub type Tools = dyn Fn(&[String]) -> Option<Output> + Send + Sync;
 
 /// A callback for all that plugins, and the checks on their answers, learn of the hardware.
 pub type Observer = dyn Fn(Observation<'_>) + Send + Sync;
@@ -46,6 +58,12 @@ pub enum Observation<'a> {
         command: Vec<String>,
         answer: &'a Result<Output, NoOutput>,
     },
+    /// A write or an ioctl that was tried, with its name in the manifest.
+    Action {
+        device: &'a Device,
+        name: &'a str,
+        action: &'a Action,
+    },
 }
 
 #[derive(Clone)]
@@ -57,6 +75,14 @@ pub struct Hardware {
     /// Set in a simulation. It is asked only about claims that have passed the grant.
     pub stand_in: Option<Arc<StandIn>>,
     pub programs: Programs,
+    /// Set in a simulation. It is asked about the programs that the simulated node lacks.
+    pub tools: Option<Arc<Tools>>,
+    /// The file names of the programs that `tools` answers for.
+    pub imitated: &'static [&'static str],
+    /// Without it, no plugin can write to an attribute or make an ioctl.
+    pub control: Option<Arc<Control>>,
+    /// Without it, no plugin can use `mig`.
+    pub mig: Option<Arc<Mig>>,
     /// Set in the replay of a recording: the nodes that there were, which hide those in `dev/`.
     pub recorded_nodes: Option<Arc<BTreeMap<String, Option<DeviceNumber>>>>,
     /// Set while a node is being recorded.
@@ -82,7 +108,18 @@ impl Hardware {
         nvml: impl Fn() -> Result<Arc<Snapshot>, Unavailable> + Send + Sync + 'static,
     ) -> Self {
         let (nvml, programs) = (Arc::new(nvml), Programs::Installed);
-        Self { root, nvml, stand_in: None, programs, recorded_nodes: None, observer: None }
+        Self {
+            root,
+            nvml,
+            stand_in: None,
+            tools: None,
+            imitated: &[],
+            control: None,
+            mig: None,
+            programs,
+            recorded_nodes: None,
+            observer: None,
+        }
     }
 
     pub(crate) fn report<'a>(&self, seen: impl FnOnce() -> Observation<'a>) {

@@ -4,10 +4,11 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
+use hostler_core::Device;
 use wasmtime::component::Instance as WasmInstance;
 use wasmtime::{Result, Store, Trap, UpdateDeadline};
 
-use crate::imports::{Linked, Log, State};
+use crate::imports::{Linked, Log, Reach, State, Step};
 use crate::limits::{self, Budget, Time};
 use crate::status::Role;
 use crate::text::sanitised;
@@ -40,7 +41,10 @@ macro_rules! exports {
     )*};
 }
 
+exports!(admission => Admission);
 exports!(discovery => Discovery, health => Health, ordering => Ordering, placement => Placement);
+exports!(recovery => Recovery, lease_clean_up => LeaseCleanUp);
+exports!(partitioning => Partitioning);
 
 /// An instance starts at its first call, and again after a failure has discarded it.
 pub(crate) struct Instance<E> {
@@ -122,6 +126,26 @@ impl<E: Exports> Instance<E> {
         };
         plugin.tracker().set_error(function, warning);
         outcome.map_err(error)
+    }
+
+    /// As [`call`](Self::call), for a function that may change `devices`.
+    pub fn step<Answer, Checked>(
+        &mut self,
+        function: &'static str,
+        reach: Reach,
+        devices: &[Device],
+        run: impl AsyncFnOnce(&mut Store<State>, &E) -> Result<Result<Answer, String>>,
+        check: impl FnOnce(Answer, &mut Option<String>) -> Result<Checked, Fault>,
+    ) -> Result<Checked, CallError> {
+        let step = Step::new(function, reach, devices, self.plugin.action_log());
+        // A call that is given up never gets to end its step, but its store is discarded.
+        let run = async |store: &mut Store<State>, exports: &E| {
+            store.data_mut().step = Some(step);
+            let answer = run(store, exports).await;
+            store.data_mut().step = None;
+            answer
+        };
+        self.call(function, self.limits().step_call(), run, check)
     }
 
     async fn enter<T>(

@@ -5,11 +5,14 @@
 //! rules: `grant` says what a plugin may touch, `instance` applies every limit to every call, and
 //! `answers` checks what comes back.
 
+mod actions;
+mod admission;
 mod answers;
 mod compile;
 mod config;
 mod discovery;
 mod error;
+mod foreign_imports;
 mod grant;
 mod hardware;
 mod health;
@@ -17,12 +20,15 @@ mod imports;
 mod instance;
 mod limits;
 mod manifest;
+mod missing_programs;
 mod nesting;
 mod ordering;
+mod partitioning;
 mod pattern;
 mod placement;
 mod plugin;
 mod privilege;
+mod recovery;
 mod shortage;
 mod signatures;
 mod source;
@@ -33,20 +39,25 @@ mod text;
 mod ticker;
 mod wit;
 
-pub use answers::{DriverFile, LEASE_FOLDER, Mount, Needs, Omissions, WARNING};
+pub use actions::{Ioctl, Writable};
+pub use admission::Admitter;
+pub use answers::{DriverFile, LEASE_FOLDER, Mount, Needs, Omissions, ResetPlan, WARNING};
 pub use compile::{Compiler, compile_worker};
 pub use config::{PluginConfig, ProgramConfig};
 pub use discovery::{Discoverer, Environment, ProcessLister};
 pub use error::{CallError, CompileError, Fault, LoadError, SandboxError, Violation, is_transient};
-pub use hardware::{Hardware, Observation, Observer, StandIn};
+pub use hardware::{Control, Hardware, Observation, Observer, StandIn, Tools};
 pub use health::HealthChecker;
 pub use limits::{LimitExceeded, Limits};
 pub use manifest::{Capabilities, Manifest};
+pub use missing_programs::MissingProgram;
 pub use nesting::{MAX_NESTING, too_deep_at};
 pub use ordering::Orderer;
+pub use partitioning::Partitioner;
 pub use pattern::Pattern;
 pub use placement::Policy;
-pub use plugin::{Plugin, Sandbox};
+pub use plugin::{ActionLog, Plugin, Sandbox};
+pub use recovery::Resetter;
 pub use source::{Interface, Source};
 pub use status::{CallStats, PluginStatus};
 

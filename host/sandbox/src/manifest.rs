@@ -6,6 +6,7 @@ use hostler_core::is_option_name;
 use serde::{Deserialize, Serialize};
 
 use crate::LoadError;
+use crate::actions::{Ioctl, Writable};
 use crate::pattern::Pattern;
 use crate::text::{is_below, is_name, is_plain_name, is_plain_path, is_variable_name, sanitised};
 
@@ -34,6 +35,8 @@ pub struct Manifest {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Capabilities {
     pub nvml: bool,
+    /// To split NVIDIA GPUs, and join them again.
+    pub mig: bool,
     /// To be asked about the health of other plugins' devices.
     pub judge: bool,
     /// Files and folders under `/sys` and `/proc`, even if only root can read them.
@@ -52,6 +55,10 @@ pub struct Capabilities {
     pub vpd: Vec<String>,
     /// Vendor programs, by the name that the plugin runs each by.
     pub run: BTreeMap<String, Pattern>,
+    /// Sysfs attributes of a step's devices, by the name that the plugin writes to each by.
+    pub write: BTreeMap<String, Writable>,
+    /// Ioctls on the nodes of a step's devices, by the name that the plugin makes each by.
+    pub ioctl: BTreeMap<String, Ioctl>,
 }
 
 impl Manifest {
@@ -119,8 +126,11 @@ impl Capabilities {
             .into_iter()
             .flat_map(|(key, items)| items.iter().map(move |item| format!("{key}:{item}")));
         let commands = self.run.values().map(|pattern| format!("run:{pattern}"));
-        let flags =
-            [("nvml", self.nvml), ("judge", self.judge)].into_iter().filter(|(_, asked)| *asked);
+        let writes = self.write.values().map(|attribute| format!("write:{attribute}"));
+        let ioctls = self.ioctl.values().map(|ioctl| format!("ioctl:{ioctl}"));
+        let commands = commands.chain(writes).chain(ioctls);
+        let flags = [("nvml", self.nvml), ("mig", self.mig), ("judge", self.judge)];
+        let flags = flags.into_iter().filter(|(_, asked)| *asked);
         flags.map(|(key, _)| key.to_owned()).chain(listed).chain(commands).collect()
     }
 
@@ -128,11 +138,14 @@ impl Capabilities {
         if self.requests().len() > MAX_REQUESTS {
             return Err(format!("it asks for more than {MAX_REQUESTS} things"));
         }
-        if let Some(name) = self.run.keys().find(|name| !is_name(name)) {
-            return Err(format!(
-                "{name:?} in capabilities.run must be small letters, digits, - and _"
-            ));
+        for (key, names) in [
+            ("run", Vec::from_iter(self.run.keys().cloned())),
+            ("write", Vec::from_iter(self.write.keys().cloned())),
+            ("ioctl", Vec::from_iter(self.ioctl.keys().cloned())),
+        ] {
+            each(key, &names, "small letters, digits, - and _", is_name)?;
         }
+        self.ioctl.values().try_for_each(Ioctl::check)?;
         let stars = |item: &str| item.matches('*').count();
         let path = |item: &str| is_plain_path(item) && stars(item) == 0;
         each("read", &self.read, "a path under /sys or /proc with at most one *", |item| {

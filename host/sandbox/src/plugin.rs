@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use hostler_core::Event;
 use sha2::{Digest, Sha256};
 use wasmtime::component::Linker;
 
@@ -20,6 +21,9 @@ use crate::{
     SandboxError, Source, is_transient, signatures,
 };
 
+/// Receives an event for each write and ioctl, on the thread of the step.
+pub type ActionLog = dyn Fn(Event) + Send + Sync;
+
 /// The engine, the compiler and the cache, which all plugins share.
 #[derive(Clone)]
 pub struct Sandbox(Arc<Shared>);
@@ -29,6 +33,7 @@ struct Shared {
     ticker: Ticker,
     cache: Option<Cache>,
     compiler: Compiler,
+    action_log: OnceLock<Arc<ActionLog>>,
 }
 
 /// A plugin with its grant. The module of each interface adds the method that makes an instance.
@@ -58,7 +63,13 @@ impl Sandbox {
             linker: imports::linker(&engine).map_err(failed)?,
             ticker: Ticker::start(engine).map_err(SandboxError::Ticker)?,
             compiler,
+            action_log: OnceLock::new(),
         })))
+    }
+
+    /// Only the first call has an effect.
+    pub fn on_action(&self, log: impl Fn(Event) + Send + Sync + 'static) {
+        self.0.action_log.get_or_init(|| Arc::new(log));
     }
 
     /// Blocks while the plugin is compiled, unless it is in the cache. None of its code is run.
@@ -152,6 +163,10 @@ impl Plugin {
 
     pub(crate) fn tracker(&self) -> &StatusTracker {
         &self.0.tracker
+    }
+
+    pub(crate) fn action_log(&self) -> Option<Arc<ActionLog>> {
+        self.0.sandbox.0.action_log.get().cloned()
     }
 
     pub(crate) fn ticker(&self) -> &Ticker {

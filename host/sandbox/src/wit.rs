@@ -19,8 +19,14 @@ mod generated {
             world called {
                 include hostler:plugin/discovery-plugin@1.1.0;
                 include hostler:plugin/health-plugin@1.1.0;
+                include hostler:plugin/control-imports@1.1.0;
+                include hostler:plugin/mig-imports@1.1.0;
+                include hostler:plugin/recovery-plugin@1.1.0;
+                include hostler:plugin/lease-clean-up-plugin@1.1.0;
+                include hostler:plugin/partitioning-plugin@1.1.0;
                 include hostler:plugin/placement-plugin@1.1.0;
                 include hostler:plugin/ordering-plugin@1.1.0;
+                include hostler:plugin/admission-plugin@1.1.0;
             }
         ",
         world: "hostler:host/called",
@@ -30,8 +36,13 @@ mod generated {
 }
 
 pub(crate) use generated::Called as World;
+pub(crate) use generated::exports::hostler::plugin::admission;
+pub(crate) use generated::exports::hostler::plugin::partitioning;
 pub(crate) use generated::exports::hostler::plugin::{discovery, health, ordering, placement};
-pub(crate) use generated::hostler::plugin::{files, log, nvml, programs, settings, types};
+pub(crate) use generated::exports::hostler::plugin::{lease_clean_up, recovery};
+pub(crate) use generated::hostler::plugin::context;
+pub(crate) use generated::hostler::plugin::control;
+pub(crate) use generated::hostler::plugin::{files, log, mig, nvml, programs, settings, types};
 
 pub(crate) fn options(options: &Options) -> Vec<types::Attribute> {
     let text = |(name, value): (&String, &String)| types::Attribute {
@@ -87,6 +98,11 @@ pub(crate) fn topology(inventory: &Inventory) -> types::Topology {
         count: link.count,
         bandwidth: link.bandwidth,
     });
+    types::Topology { devices: policy_devices(inventory), links: links.collect() }
+}
+
+/// With the operator's labels, and without nodes.
+pub(crate) fn policy_devices(inventory: &Inventory) -> Vec<types::Device> {
     let devices = inventory.devices().iter().enumerate().map(|(at, each)| {
         let mut shown = types::Device { nodes: Vec::new(), ..device(each) };
         // Only the operator gives labels.
@@ -98,7 +114,7 @@ pub(crate) fn topology(inventory: &Inventory) -> types::Topology {
         );
         shown
     });
-    types::Topology { devices: devices.collect(), links: links.collect() }
+    devices.collect()
 }
 
 pub(crate) fn request(offer: &Offer) -> placement::Request {
@@ -118,7 +134,7 @@ pub(crate) fn request(offer: &Offer) -> placement::Request {
 
 /// Amounts are listed by position and not by name, because each string that is copied in costs a call into the plugin.
 pub(crate) fn situation(situation: &Situation) -> ordering::Situation {
-    let Situation { waiters, accounts, capacity, half_life } = situation;
+    let Situation { waiters, accounts, capacity, half_life, .. } = situation;
     // What is held, used or wanted of a resource may outlast its last device.
     let mut resources = Vec::from_iter(capacity.keys());
     let of_accounts = accounts.iter().flat_map(|account| [&account.holds, &account.used]);

@@ -17,6 +17,25 @@ pub mod imports {
     });
 }
 
+pub mod control {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "control-imports",
+        additional_derives: [PartialEq],
+    });
+}
+
+pub mod mig {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "mig-imports",
+        additional_derives: [PartialEq],
+        with: {
+            "hostler:plugin/types@1.1.0": crate::bindings::imports::hostler::plugin::types,
+        },
+    });
+}
+
 pub mod discovery {
     wit_bindgen::generate!({
         path: "../../wit",
@@ -51,6 +70,61 @@ pub mod health {
     });
 }
 
+pub mod recovery {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "recovery-plugin",
+        pub_export_macro: true,
+        additional_derives: [PartialEq],
+        with: {
+            "hostler:plugin/control@1.1.0": crate::bindings::control::hostler::plugin::control,
+            "hostler:plugin/types@1.1.0": crate::bindings::imports::hostler::plugin::types,
+            "hostler:plugin/files@1.1.0": crate::bindings::imports::hostler::plugin::files,
+            "hostler:plugin/nvml@1.1.0": crate::bindings::imports::hostler::plugin::nvml,
+            "hostler:plugin/programs@1.1.0": crate::bindings::imports::hostler::plugin::programs,
+            "hostler:plugin/log@1.1.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.1.0": crate::bindings::imports::hostler::plugin::settings,
+        },
+    });
+}
+
+pub mod lease_clean_up {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "lease-clean-up-plugin",
+        pub_export_macro: true,
+        additional_derives: [PartialEq],
+        with: {
+            "hostler:plugin/control@1.1.0": crate::bindings::control::hostler::plugin::control,
+            "hostler:plugin/types@1.1.0": crate::bindings::imports::hostler::plugin::types,
+            "hostler:plugin/files@1.1.0": crate::bindings::imports::hostler::plugin::files,
+            "hostler:plugin/nvml@1.1.0": crate::bindings::imports::hostler::plugin::nvml,
+            "hostler:plugin/programs@1.1.0": crate::bindings::imports::hostler::plugin::programs,
+            "hostler:plugin/log@1.1.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.1.0": crate::bindings::imports::hostler::plugin::settings,
+        },
+    });
+}
+
+pub mod partitioning {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "partitioning-plugin",
+        pub_export_macro: true,
+        additional_derives: [PartialEq],
+        with: {
+            "hostler:plugin/control@1.1.0": crate::bindings::control::hostler::plugin::control,
+            "hostler:plugin/mig@1.1.0": crate::bindings::mig::hostler::plugin::mig,
+            "hostler:plugin/types@1.1.0": crate::bindings::imports::hostler::plugin::types,
+            "hostler:plugin/files@1.1.0": crate::bindings::imports::hostler::plugin::files,
+            "hostler:plugin/nvml@1.1.0": crate::bindings::imports::hostler::plugin::nvml,
+            "hostler:plugin/programs@1.1.0": crate::bindings::imports::hostler::plugin::programs,
+            "hostler:plugin/log@1.1.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.1.0": crate::bindings::imports::hostler::plugin::settings,
+        },
+    });
+}
+
 pub mod placement {
     wit_bindgen::generate!({
         path: "../../wit",
@@ -75,6 +149,34 @@ pub mod ordering {
             "hostler:plugin/types@1.1.0": crate::bindings::imports::hostler::plugin::types,
             "hostler:plugin/log@1.1.0": crate::bindings::imports::hostler::plugin::log,
             "hostler:plugin/settings@1.1.0": crate::bindings::imports::hostler::plugin::settings,
+        },
+    });
+}
+
+pub mod policy {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "policy-imports",
+        additional_derives: [PartialEq],
+        with: {
+            "hostler:plugin/types@1.1.0": crate::bindings::imports::hostler::plugin::types,
+            "hostler:plugin/log@1.1.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.1.0": crate::bindings::imports::hostler::plugin::settings,
+        },
+    });
+}
+
+pub mod admission {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "admission-plugin",
+        pub_export_macro: true,
+        additional_derives: [PartialEq],
+        with: {
+            "hostler:plugin/types@1.1.0": crate::bindings::imports::hostler::plugin::types,
+            "hostler:plugin/log@1.1.0": crate::bindings::imports::hostler::plugin::log,
+            "hostler:plugin/settings@1.1.0": crate::bindings::imports::hostler::plugin::settings,
+            "hostler:plugin/context@1.1.0": crate::bindings::policy::hostler::plugin::context,
         },
     });
 }

@@ -30,12 +30,17 @@
 //! ```
 //!
 //! A plugin that looks at hardware has [`sysfs`], [`pci`], [`files`], [`nvml`] and [`programs`].
+//! A policy has [`context`].
+//! During a step it can change its devices through [`control`].
 //! Every plugin has [`log`] and [`settings`]. A panic's message is shown to the operator.
 //!
 //! The macros export only on `wasm32`. Anywhere else the host is a [`fake`], so that a plugin's
 //! tests run with plain `cargo test`.
 
+pub mod admission;
 mod baselines;
+pub mod context;
+pub mod control;
 mod device;
 pub mod discovery;
 #[cfg(not(target_arch = "wasm32"))]
@@ -44,12 +49,16 @@ mod fields;
 pub mod files;
 pub mod health;
 pub mod kernel_log;
+pub mod lease_clean_up;
 pub mod log;
 mod manifest;
+pub mod mig;
 pub mod ordering;
+pub mod partitioning;
 pub mod pci;
 pub mod placement;
 pub mod programs;
+pub mod recovery;
 pub mod sysfs;
 
 #[doc(hidden)]

@@ -102,6 +102,8 @@ impl Observations {
                 self.recording.nodes.insert(path.into(), Some(number));
             }
             Observation::Program { command, answer } => self.record_run(command, answer),
+            // A capture makes no step.
+            Observation::Action { .. } => {}
         }
     }
 

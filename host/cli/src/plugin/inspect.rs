@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use clap::Args;
 use hostler_core::and_list;
-use hostler_sandbox::{Capabilities, Interface, LoadError, Source};
+use hostler_sandbox::{Capabilities, Interface, LoadError, Source, Writable};
 use serde_json::json;
 
 use crate::output::{self, Format};
@@ -73,9 +73,16 @@ pub fn describe(source: &Source) -> String {
 
 fn by_default(exports: &[Interface]) -> Vec<String> {
     let discovers = exports.contains(&Interface::Discovery);
-    let reads = discovers || exports.contains(&Interface::Health);
+    let looks =
+        [Interface::Health, Interface::Recovery, Interface::LeaseCleanUp, Interface::Partitioning];
+    let reads = discovers || looks.iter().any(|interface| exports.contains(interface));
+    let admits = exports.contains(&Interface::Admission);
+    let is_policy =
+        admits || [Interface::Placement, Interface::Ordering].iter().any(|it| exports.contains(it));
     let allowed = [
         (true, "to log, and to read its own settings"),
+        (is_policy, "to see who asks for devices, who holds them, and their readings"),
+        (admits, "to refuse or narrow requests, once scheduling.admission names it"),
         (reads, "to read descriptions of hardware in /sys and /proc"),
         (discovers, "to claim the device nodes that sysfs ties to its devices"),
         (discovers, "to set variables like *_VISIBLE_* for jobs"),
@@ -86,6 +93,7 @@ fn by_default(exports: &[Interface]) -> Vec<String> {
 fn beyond_default(capabilities: &Capabilities) -> Vec<String> {
     let Capabilities {
         nvml,
+        mig,
         judge,
         read,
         nodes,
@@ -95,6 +103,8 @@ fn beyond_default(capabilities: &Capabilities) -> Vec<String> {
         kernel_log,
         vpd,
         run,
+        write,
+        ioctl,
     } = capabilities;
     let lists = [
         (read, "to read"),
@@ -108,8 +118,20 @@ fn beyond_default(capabilities: &Capabilities) -> Vec<String> {
     let listed =
         lists.into_iter().flat_map(|(all, to)| all.iter().map(move |it| format!("{to} {it}")));
     let commands = run.values().map(|pattern| format!("to run, as the daemon's user, {pattern}"));
+    let writes = write.values().map(|attribute| match attribute {
+        Writable::Pci(path) => format!("to write to {path} in a device's PCI folder"),
+        Writable::Node(path) => {
+            format!("to write to {path} in the sysfs folder of a device's node")
+        }
+        Writable::Unbind => "to take a device from its driver".into(),
+        Writable::Probe => "to give a device to its driver".into(),
+        Writable::Rescan => "to have a device's PCI bus scanned".into(),
+    });
+    let ioctls = ioctl.values().map(|ioctl| format!("to make, as root, the ioctl {ioctl}"));
+    let commands = commands.chain(writes.chain(ioctls).map(|to| format!("{to}, during a step")));
+    let mig = mig.then(|| "to split NVIDIA GPUs with MIG, and join them again".to_owned());
     let nvml = nvml.then(|| "to ask NVML about GPUs and their processes".to_owned());
     let judge =
         judge.then(|| "to judge the health of every device, and so to withhold any".to_owned());
-    nvml.into_iter().chain(judge).chain(listed).chain(commands).collect()
+    nvml.into_iter().chain(mig).chain(judge).chain(listed).chain(commands).collect()
 }

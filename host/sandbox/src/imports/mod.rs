@@ -1,7 +1,11 @@
 //! Everything that a plugin can call.
 
+mod attributes;
+mod context;
+mod control;
 mod files;
 mod log;
+mod mig;
 mod nvml;
 mod programs;
 mod settings;
@@ -9,6 +13,8 @@ mod wasi;
 
 use std::sync::Arc;
 
+pub(crate) use context::{Briefing, local_time, requester};
+pub(crate) use control::{Reach, Step};
 pub(crate) use log::Log;
 pub(crate) use settings::flatten;
 use wasmtime::Engine;
@@ -33,9 +39,12 @@ pub(crate) struct State {
     hardware: Option<Hardware>,
     log: Log,
     wasi: wasi::Wasi,
+    context: context::Context,
     pub meter: Meter,
     /// The first request that was denied in this call, as a sentence.
     pub denied: Option<String>,
+    /// Set while the call is a step.
+    pub step: Option<Step>,
 }
 
 /// A compiled component whose imports have been resolved.
@@ -59,9 +68,11 @@ impl State {
             plugin: Arc::clone(plugin),
             hardware,
             wasi: wasi::Wasi::new(&log),
+            context: context::Context::default(),
             log,
             meter: Meter::new(&plugin.config.limits, budget),
             denied: None,
+            step: None,
         }
     }
 

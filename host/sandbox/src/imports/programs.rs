@@ -8,6 +8,7 @@ use hostler_linux::program::{self, Failure, NoOutput, Output, Programs};
 use crate::config::{ProgramConfig, program_key};
 use crate::hardware::Observation;
 use crate::imports::State;
+use crate::missing_programs::SIMULATE_IT;
 use crate::pattern::Filled;
 use crate::text::sanitised;
 use crate::wit::programs;
@@ -39,7 +40,10 @@ impl programs::Host for State {
         let executable = filled.pattern.executable();
         let config = plugin.config.programs.get(executable).cloned().unwrap_or_default();
         let run = Run { key: program_key(&plugin.manifest, executable), filled, config, deadline };
-        let answer = run.on(&hardware.programs);
+        let answer = run.on(&hardware.programs).or_else(|error| match (&error, &hardware.tools) {
+            (NoOutput::NotFound(_), Some(tools)) => tools(&run.filled.portable()).ok_or(error),
+            _ => Err(error),
+        });
         hardware
             .report(|| Observation::Program { command: run.filled.portable(), answer: &answer });
         // A program that was killed for being late fails the call, and the error names the limit.
@@ -82,7 +86,8 @@ impl Run<'_> {
                 let command = self.filled.portable();
                 answers.get(&command).cloned().unwrap_or_else(|| {
                     let command = command.join(" ");
-                    Err(NoOutput::NotFound(format!("the simulated node has no `{command}`")))
+                    let what = format!("the simulated node has no `{command}`; {SIMULATE_IT}");
+                    Err(NoOutput::NotFound(what))
                 })
             }
         }

@@ -1,12 +1,15 @@
 //! Real components in the real sandbox. The tests share the library's one binary, because linking
 //! wasmtime is slow.
 
+mod admission;
 mod answers;
 mod compiling;
+mod control;
 mod fuzzing;
 mod grants;
 mod limits;
 mod loading;
+mod mig;
 mod nvidia;
 mod ordering;
 mod policies;

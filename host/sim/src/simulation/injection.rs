@@ -16,9 +16,10 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use serde::{Deserialize, Serialize};
 
 use super::Simulation;
+use super::mig::Split;
 use super::nvml_faults::{self, NvmlFault};
 use super::work::Work;
-use crate::Error;
+use crate::{Error, instinct};
 
 const FILE: &str = "injected.json";
 const MOST_LINES: usize = 10_000;
@@ -32,10 +33,15 @@ pub(super) struct Injected {
     log: Vec<String>,
     writes: BTreeMap<String, String>,
     /// By PCI address, in order.
-    nvml: BTreeMap<String, Vec<NvmlFault>>,
+    pub(super) nvml: BTreeMap<String, Vec<NvmlFault>>,
     /// Devices that NVML does not know, and that have left the bus.
-    unplugged: BTreeSet<String>,
+    pub(super) unplugged: BTreeSet<String>,
     pub(super) work: Vec<Work>,
+    /// The GPUs that are in MIG mode, by PCI address.
+    #[serde(default)]
+    pub(super) mig: BTreeMap<String, Split>,
+    /// The AMD cards in KFD's order, once one has changed its compute partition mode.
+    pub(super) instinct: Option<Vec<instinct::Card>>,
 }
 
 impl Simulation {
@@ -111,8 +117,8 @@ impl Simulation {
     }
 
     pub fn nvml(&self) -> Result<Arc<Snapshot>, Unavailable> {
-        let mut snapshot = self.nvml.clone()?;
         let injected = self.injected();
+        let mut snapshot = self.split_nvml(&injected)?;
         for work in injected.work.iter().filter(|work| work.is_running()) {
             Arc::make_mut(&mut snapshot).gpus.iter_mut().for_each(|gpu| work.apply(gpu));
         }
@@ -134,6 +140,9 @@ impl Simulation {
             _ => Injected { boot, ..Injected::default() },
         };
         self.append(&injected.log)?;
+        if let (true, Some(cards)) = (self.is_instinct, &injected.instinct) {
+            self.show_compute_partitions(cards)?;
+        }
         // The simulated node may have changed, and may lack those files or devices.
         injected.writes.iter().for_each(|(path, value)| drop(self.overwrite(path, value)));
         injected.unplugged.iter().for_each(|pci| drop(self.plug(pci, false)));
@@ -161,7 +170,7 @@ impl Simulation {
         log.and_then(|mut log| log.write_all(text.as_bytes())).map_err(Error::io("write", &path))
     }
 
-    fn overwrite(&self, path: &str, value: &str) -> io::Result<()> {
+    pub(super) fn overwrite(&self, path: &str, value: &str) -> io::Result<()> {
         let within = path.strip_prefix('/').and_then(|path| path.split_once('/'));
         let Some((tree @ ("sys" | "proc"), within)) = within else {
             return Err(io::Error::other("it is not under /sys or /proc"));
@@ -177,7 +186,7 @@ impl Simulation {
     }
 
     /// Takes a device's link off the PCI bus, or puts it back.
-    fn plug(&self, pci: &str, present: bool) -> Result<(), Error> {
+    pub(super) fn plug(&self, pci: &str, present: bool) -> Result<(), Error> {
         let link = |folder: &str| Path::new("bus/pci").join(folder).join(pci);
         let (on, off) = (link("devices"), link("unplugged"));
         let (from, to) = if present { (&off, &on) } else { (&on, &off) };

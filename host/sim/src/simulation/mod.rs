@@ -1,7 +1,11 @@
 //! A node's hardware, built in a folder.
 
+mod compute_partitions;
+mod control;
 mod injection;
+mod mig;
 mod nvml_faults;
+mod tools;
 mod work;
 
 use std::io::{self, ErrorKind};
@@ -28,6 +32,7 @@ pub struct Simulation {
     nvml: Result<Arc<Snapshot>, Unavailable>,
     programs: Programs,
     recorded_nodes: Option<RecordedNodes>,
+    is_instinct: bool,
     stand_ins: StandIns,
     injected: Mutex<Injected>,
     /// The number of the first kernel log record that is injected.
@@ -51,6 +56,7 @@ impl Node {
             nvml: self.nvml.clone(),
             programs: self.programs.clone(),
             recorded_nodes: self.recorded_nodes.clone(),
+            is_instinct: self.is_instinct,
             root,
         };
         simulation.restore().map(|()| simulation)

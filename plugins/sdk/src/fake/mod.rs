@@ -16,7 +16,10 @@
 //! It knows nothing of grants and limits, and checks no answer: `hostler plugin test` does that.
 
 mod checkup;
+pub(crate) mod context;
+pub(crate) mod control;
 pub(crate) mod imports;
+pub(crate) mod mig;
 mod records;
 mod tree;
 
@@ -26,6 +29,7 @@ use std::marker::PhantomData;
 use std::path::Path;
 
 pub use checkup::Checkup;
+pub use context::{admission_request, local_time, requester};
 pub use records::{account, gpus, job, link, request, situation, topology, waiter};
 use tree::{Item, Tree};
 
@@ -46,6 +50,9 @@ struct State {
     ran: Vec<Call>,
     log: Vec<(Level, String)>,
     minors: u32,
+    mig: mig::Gpus,
+    actions: control::Actions,
+    facts: context::Facts,
 }
 
 thread_local! {

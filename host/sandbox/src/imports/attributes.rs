@@ -1,0 +1,120 @@
+//! Finds the sysfs file that a write is for, and keeps the write within the device's own folder.
+
+use std::io::ErrorKind;
+
+use hostler_core::{Device, PciAddress, Scope};
+
+use crate::Hardware;
+use crate::actions::{Writable, is_grantable};
+use crate::grant::{is_accelerator, matches};
+use crate::hardware::escapes;
+use crate::wit::control::Error;
+
+const MAX_VALUE: usize = 256;
+
+/// The file's path without links, and what to write to it.
+pub(super) fn find(
+    hardware: &Hardware,
+    device: &Device,
+    writable: &Writable,
+    value: &str,
+) -> Result<(String, String), Error> {
+    let sysfs = Sysfs(hardware);
+    if value.len() > MAX_VALUE || !value.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return denied(&format!("a value is at most {MAX_VALUE} printable ASCII characters"));
+    }
+    let address = device.pci.as_deref().filter(|pci| PciAddress::is_canonical(pci));
+    let (path, value) = match (writable, address) {
+        (Writable::Node(path), _) => (sysfs.within(&sysfs.node_folder(device)?, path)?, value),
+        (_, None) => return Err(Error::NotFound),
+        (Writable::Pci(path), Some(pci)) => (sysfs.within(&sysfs.function(pci)?, path)?, value),
+        _ if !value.is_empty() => return denied("the host chooses this value, so pass none"),
+        (Writable::Unbind, Some(pci)) => {
+            (sysfs.follow(&format!("{}/driver/unbind", sysfs.function(pci)?))?, pci)
+        }
+        (Writable::Probe, Some(pci)) => {
+            sysfs.function(pci)?;
+            (sysfs.follow("/sys/bus/pci/drivers_probe")?, pci)
+        }
+        // The function may be gone, so its class is unknown. A scan only adds what is not listed.
+        (Writable::Rescan, Some(pci)) => {
+            let bus = pci.rsplit_once(':').map_or(pci, |(bus, _)| bus);
+            (sysfs.follow(&format!("/sys/class/pci_bus/{bus}/rescan"))?, "1")
+        }
+    };
+    Ok((path, value.into()))
+}
+
+fn denied<T>(why: &str) -> Result<T, Error> {
+    Err(Error::Denied(why.into()))
+}
+
+struct Sysfs<'a>(&'a Hardware);
+
+impl Sysfs<'_> {
+    fn follow(&self, path: &str) -> Result<String, Error> {
+        self.0.locate(path).map(|place| place.path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => Error::NotFound,
+            _ if escapes(&error) => Error::Denied("a link leads out of sysfs".into()),
+            _ => Error::Failed((error.raw_os_error().unwrap_or(0), error.to_string())),
+        })
+    }
+
+    fn names_in(&self, folder: &str) -> Vec<String> {
+        self.0.locate(folder).and_then(|place| place.list()).unwrap_or_default()
+    }
+
+    fn is_simulated(&self) -> bool {
+        self.0.stand_in.is_some()
+    }
+
+    /// A plugin may report any address, and a USB device has that of its controller.
+    fn function(&self, pci: &str) -> Result<String, Error> {
+        let folder = self.follow(&format!("/sys/bus/pci/devices/{pci}"))?;
+        match self.0.locate(&format!("{folder}/class")).and_then(|file| file.read()) {
+            Ok(class) if is_accelerator(&String::from_utf8_lossy(&class)) => Ok(folder),
+            // A tree that was written by hand may lack the file.
+            Err(_) if self.is_simulated() => Ok(folder),
+            _ => denied(&format!("the PCI class of {pci} is not an accelerator's or a NIC's")),
+        }
+    }
+
+    fn node_folder(&self, device: &Device) -> Result<String, Error> {
+        let node = device.nodes.iter().find(|node| node.scope == Scope::Exclusive);
+        let node = node.ok_or(Error::NotFound)?;
+        if !self.is_simulated() {
+            return self.follow(&format!("/sys/dev/char/{}", node.number.ok_or(Error::NotFound)?));
+        }
+        // A stand-in's number means nothing to sysfs. The kernel writes a slash in a name as `!`.
+        let path = node.claim.strip_prefix("/dev").unwrap_or(&node.claim).to_string_lossy();
+        let names = [path.replace('/', "!"), path.rsplit('/').next().unwrap_or_default().into()];
+        let classes = self.names_in("/sys/class");
+        let entries = names.iter().flat_map(|name| classes.iter().map(move |class| (class, name)));
+        let mut entries = entries.map(|(class, name)| format!("/sys/class/{class}/{name}"));
+        entries.find_map(|entry| self.follow(&entry).ok()).ok_or(Error::NotFound)
+    }
+
+    /// The file that a pattern names in a folder. Every folder in sysfs has links to others.
+    fn within(&self, folder: &str, pattern: &str) -> Result<String, Error> {
+        let mut path = folder.to_owned();
+        for part in pattern.split('/') {
+            let mut names = vec![part.to_owned()];
+            if part.contains('*') {
+                names = self.names_in(&path);
+                names.retain(|name| matches(part, name));
+            }
+            path = match &names[..] {
+                [] => return Err(Error::NotFound),
+                [name] => format!("{path}/{name}"),
+                _ => return denied(&format!("{part} matches several of the device's folders")),
+            };
+            if self.follow(&path)? != path {
+                return denied(&format!("{path} is a link, which leaves the device's folder"));
+            }
+        }
+        if !is_grantable(&path[folder.len() + 1..]) {
+            return denied(&format!("{path} is another device's"));
+        }
+        Ok(path)
+    }
+}
