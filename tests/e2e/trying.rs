@@ -28,10 +28,11 @@ fn inspect_shows_what_a_plugin_is_and_what_needs_a_grant() {
         assert_eq!(
             json!([nvidia["exports"], nvidia["wit_version"], nvidia["needs_grant"]]),
             json!([
-                ["discovery", "health"],
+                ["discovery", "health", "recovery", "partitioning"],
                 "1.1.0",
                 [
                     "nvml",
+                    "mig",
                     "nodes:/dev/nvidia*",
                     "nodes:/dev/nvidia-caps/nvidia-cap*",
                     "nodes:/dev/nvidia-caps-imex-channels/channel0",
@@ -46,7 +47,10 @@ fn inspect_shows_what_a_plugin_is_and_what_needs_a_grant() {
                     "driver-files:nvidia-*",
                     "driver-files:nvidia/*",
                     "kernel-log:SXid (PCI:",
-                    "kernel-log:NVRM: loading NVIDIA"
+                    "kernel-log:NVRM: loading NVIDIA",
+                    "run:/usr/bin/nvidia-smi -i {gpu} -pm {mode}",
+                    "run:/usr/bin/nvidia-smi --gpu-reset -i {gpu}",
+                    "run:/usr/bin/nvidia-smi --gpu-reset"
                 ]
             ])
         );
@@ -217,5 +221,26 @@ fn another_user_tests_a_plugin_beside_a_running_daemon() {
         rig.hostler_as(ALICE, &format!("{BOARDS} --config hostler.toml")).succeeded();
         rig.hostler(&format!("{BOARDS} --config hostler.toml")).succeeded();
         assert_eq!((rig.lease_of(&job).devices, rig.nodes()), (lease.devices, nodes));
+    });
+}
+
+#[test]
+fn node_is_claimed_by_any_name_that_the_kernel_gives_its_entry() {
+    on(ANY, |rig| {
+        let function = "root/sys/bus/pci/devices/0000:3b:00.0";
+        for entry in ["tenstorrent/tenstorrent!0", "deep/a!b!c", "accel/accel0", "sub/d!e"] {
+            rig.put(&format!("{function}/{entry}/dev"), "240:0\n", 0o644);
+        }
+        rig.put("unruly.wasm", UNRULY, 0o644);
+        let claim = |node: &str| {
+            let device = format!("{{ id = 'own', pci = '0000:3b:00.0', node = '/dev/{node}' }}");
+            let settings = format!("{{ discover = 'devices', devices = [{device}] }}");
+            let config = format!("plugins.unruly.settings = {settings}");
+            rig.offline("plugin test unruly.wasm --simulate root --json", &config).json()["checks"][0].take()
+        };
+        for node in ["tenstorrent/0", "a/b/c", "accel/accel0", "class/d/e"] {
+            assert_eq!(claim(node)["result"], "passed", "{node}");
+        }
+        assert!(claim("other/0")["problem"].to_string().contains("sysfs does not tie it"));
     });
 }

@@ -52,6 +52,7 @@ pub fn lay_out(machine: &Machine) -> (Tree, Addresses) {
         }
     }
     layout.nvswitches();
+    layout.mig_minors();
     if machine.identity == MIXED {
         layout.other_vendors();
     }
@@ -133,6 +134,19 @@ impl Layout<'_> {
             }
         }
         self.tree.file("proc/driver/nvidia-nvswitch/permissions", "DeviceFileMode: 438");
+    }
+
+    /// The driver numbers 15 GPU instances of 8 compute instances for each minor, made or not.
+    fn mig_minors(&mut self) {
+        let cards = self.machine.cards.iter().filter(|card| card.model.has_mig);
+        let Some(last) = cards.map(|card| card.minor).max() else { return };
+        let mut names = vec!["config".to_owned(), "monitor".to_owned()];
+        for (gpu, gi) in (0..=last).flat_map(|gpu| (0..15).map(move |gi| (gpu, gi))) {
+            names.push(format!("gpu{gpu}/gi{gi}/access"));
+            names.extend((0..8).map(|ci| format!("gpu{gpu}/gi{gi}/ci{ci}/access")));
+        }
+        let lines = Vec::from_iter(names.iter().zip(1..).map(|(name, n)| format!("{name} {n}")));
+        self.tree.file("proc/driver/nvidia-caps/mig-minors", lines.join("\n"));
     }
 
     /// Shows the next switch as its driver does.
@@ -232,6 +246,9 @@ impl Layout<'_> {
             for (name, text) in LINK_FILES {
                 self.tree.file(format!("sys/{folder}/{name}"), text);
             }
+            self.tree.file(format!("sys/{folder}/reset"), "");
+            self.tree.file(format!("sys/{folder}/remove"), "");
+            self.tree.file(format!("sys/class/pci_bus/{domain:04x}:{number:02x}/rescan"), "");
         }
         self.tree.link(format!("sys/bus/pci/devices/{address}"), format!("../../../{folder}"));
         address

@@ -190,7 +190,7 @@ impl Check<'_> {
         if self.kept.get(WORN_OUT).is_some() {
             self.faults.push(worn_out());
         }
-        // The count rises only if the operator says that the card was reset.
+        // The count rises only if Hostler has reset the card, or the operator says so.
         if self.kept.get(FAULT_AFTER).is_some_and(|before| before != self.maintenances()) {
             self.end_fault();
         }

@@ -9,8 +9,10 @@ mod kernel_log;
 mod kfd;
 mod links;
 mod losses;
+mod partitioning;
 mod ras;
 mod readings;
+mod reset;
 mod sensors;
 mod settings;
 mod xgmi;
@@ -31,10 +33,16 @@ hardware = ["/sys/class/kfd"]
 [capabilities]
 nodes = ["/dev/kfd", "/dev/dri/renderD*", "/dev/dri/card*", "/dev/fb*"]
 variables = ["GPU_DEVICE_ORDINAL"]
+run.reset = ["/opt/rocm/bin/amd-smi", "reset", "--gpureset", "--gpu", "{gpu}"]
+
+[capabilities.write]
+partition = "{pci}/current_compute_partition"
 "#
 );
 hostler_sdk::export_discovery!(Amd);
 hostler_sdk::export_health!(Amd);
+hostler_sdk::export_partitioning!(Amd);
+hostler_sdk::export_recovery!(Amd);
 
 pub struct Amd;
 

@@ -61,7 +61,7 @@ pub fn ask(card: &Entry, now: u64, is_in_use: bool) -> Answer {
     answer
 }
 
-fn read(card: &Entry) -> Sample {
+pub fn read(card: &Entry) -> Sample {
     let monitors = files::numbered(&card.file("hwmon"), "hwmon").unwrap_or_default();
     let monitor = monitors.into_iter().next().map(|(_, path)| Entry::at(path));
     // Which of the two files a card has depends on its generation.

@@ -10,6 +10,8 @@ mod graphics;
 mod health;
 mod links;
 mod mig;
+mod partitioning;
+mod reset;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -33,15 +35,21 @@ options = []
 
 [capabilities]
 nvml = true
+mig = true
 nodes = ["/dev/nvidia*", "/dev/nvidia-caps/nvidia-cap*", "/dev/nvidia-caps-imex-channels/channel0"]
 variables = ["CUDA_DEVICE_ORDER", "CUDA_MPS_PIPE_DIRECTORY", "TRITON_LIBCUDA_PATH"]
 mounts = ["/run/nvidia-persistenced", "/run/nvidia-fabricmanager", "/etc/OpenCL/vendors/nvidia.icd"]
 driver-files = ["libcuda*", "libnv*", "nvidia-*", "nvidia/*"]
 kernel-log = ["SXid (PCI:", "NVRM: loading NVIDIA"]
+run.reset = ["/usr/bin/nvidia-smi", "--gpu-reset", "-i", "{gpu}"]
+run.reset-all = ["/usr/bin/nvidia-smi", "--gpu-reset"]
+run.persistence = ["/usr/bin/nvidia-smi", "-i", "{gpu}", "-pm", "{mode}"]
 "#
 );
 hostler_sdk::export_discovery!(Nvidia);
 hostler_sdk::export_health!(Nvidia);
+hostler_sdk::export_recovery!(Nvidia);
+hostler_sdk::export_partitioning!(Nvidia);
 
 const VENDOR: u16 = 0x10de;
 const DISPLAY_CLASS: u16 = 0x03;

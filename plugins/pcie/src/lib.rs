@@ -1,10 +1,12 @@
-//! Judges the PCIe link of every vendor's devices, from what the kernel says of any PCI function.
+//! Judges the PCIe link of every vendor's devices, from what the kernel says of any PCI function,
+//! and resets the devices whose own plugin cannot.
 
 mod aer;
 mod link;
 mod message;
 mod path;
 mod recovery;
+mod reset;
 
 use hostler_sdk::health::{Baselines, Health, Occasion, Remedy, Report, Trigger, Verdict};
 use hostler_sdk::{Attributes, Device, Result, files, pci};
@@ -17,7 +19,7 @@ hostler_sdk::manifest!(
     r#"
 name = "pcie"
 version = "0.1.0"
-description = "Judges the PCIe link of every device"
+description = "Judges the PCIe link of every device, and resets PCI functions"
 hardware = ["/sys/bus/pci/devices"]
 
 [capabilities]
@@ -31,9 +33,17 @@ kernel-log = [
     "inaccessible",
     "; giving up",
 ]
+
+[capabilities.write]
+unbind = "{driver}/unbind"
+reset = "{pci}/reset"
+remove = "{pci}/remove"
+rescan = "{bus}/rescan"
+probe = "{bus}/drivers_probe"
 "#
 );
 hostler_sdk::export_health!(Pcie);
+hostler_sdk::export_recovery!(Pcie);
 
 /// There once the function's folder has been found in this boot.
 const SEEN: &str = "seen";

@@ -13,7 +13,7 @@ pub const GIVEN_UP: &str = "given-up";
 /// There from the kernel's word that the device does not answer until it is seen to answer.
 pub const INACCESSIBLE: &str = "inaccessible";
 
-const RESET: &str = "reset it, or reboot";
+const RESET: &str = "run `hostler reset` on it, or reboot";
 
 /// Whether a line is about the device, a bridge above it, or an error on its link.
 pub fn concerns(path: &Path, subject: &str, message: Message) -> bool {

@@ -4,6 +4,8 @@
 
 #[path = "links/recovery.rs"]
 mod recovery;
+#[path = "links/reset.rs"]
+mod reset;
 
 use hostler_plugin_pcie::Pcie;
 use hostler_sdk::fake::{Checkup, Machine};
@@ -64,7 +66,7 @@ fn out(reason: &str) -> Option<Verdict> {
 }
 
 fn needs_reset(reason: &str) -> Option<Verdict> {
-    Some(Verdict::unhealthy(format!("{reason}; reset it, or reboot"), Remedy::Reset))
+    Some(Verdict::unhealthy(format!("{reason}; run `hostler reset` on it, or reboot"), Remedy::Reset))
 }
 
 #[test]

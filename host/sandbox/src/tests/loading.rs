@@ -9,8 +9,10 @@ fn refusal(bytes: &[u8]) -> String {
 
 #[test]
 fn bundled_plugins_have_their_names_and_export_only_their_own_interface() {
+    use Interface::{Discovery, Health, Partitioning, Recovery};
     for (name, interfaces) in [
-        ("nvidia", &[Interface::Discovery, Interface::Health][..]),
+        ("nvidia", &[Discovery, Health, Recovery, Partitioning][..]),
+        ("pcie", &[Health, Recovery]),
         ("fifo", &[Interface::Ordering]),
         ("fair-share", &[Interface::Ordering]),
         ("spread", &[Interface::Placement]),
@@ -79,17 +81,17 @@ fn a_request_that_is_not_granted_refuses_the_load_with_the_lines_to_add() {
         let source = dropped_in(BUNDLED[0].1).unwrap();
         sandbox.load(source, &toml::from_str(config).unwrap()).unwrap_err().to_string()
     };
-    let help = refusal("grant = ['variables', 'mounts', 'driver-files', 'nodes']");
+    let help = refusal("grant = ['variables', 'mounts', 'driver-files', 'nodes', 'mig', 'run']");
     assert_eq!(
         help,
         "plugin nvidia asks for nvml, kernel-log:SXid (PCI: and kernel-log:NVRM: loading NVIDIA, \
          which it has not been granted\n  \
          help: add to hostler.toml:\n    [plugins.nvidia]\n    \
-         grant = [\"variables\", \"mounts\", \"driver-files\", \"nodes\", \"nvml\", \
-         \"kernel-log:SXid (PCI:\", \"kernel-log:NVRM: loading NVIDIA\"]"
+         grant = [\"variables\", \"mounts\", \"driver-files\", \"nodes\", \"mig\", \"run\", \
+         \"nvml\", \"kernel-log:SXid (PCI:\", \"kernel-log:NVRM: loading NVIDIA\"]"
     );
     assert!(
-        refusal("grant = ['nvml', 'variables', 'mounts', 'driver-files', 'nodes:/dev/acme*']")
+        refusal("grant = ['nvml', 'mig', 'variables', 'mounts', 'driver-files', 'nodes:/dev/acme*']")
             .contains("asks for nodes:/dev/nvidia*, ")
     );
     assert!(refusal("grant = ['nvlm']").contains("\"nvlm\", which is no capability"));

@@ -60,6 +60,18 @@ impl NvmlFault {
         Self::EccStorm { since: now() }
     }
 
+    /// Whether a reset leaves the fault as it is.
+    pub(super) fn outlasts_reset(self) -> bool {
+        matches!(
+            self,
+            Self::Lost
+                | Self::EccStorm { .. }
+                | Self::Sram
+                | Self::Unrepairable
+                | Self::FabricManager
+        )
+    }
+
     /// Why no real GPU like this one could show the fault.
     pub(super) fn why_impossible(self, gpu: &Gpu) -> Option<String> {
         if matches!(self, Self::Nvlink | Self::AllNvlinks) && gpu.nvlinks.is_empty() {

@@ -9,6 +9,8 @@ mod integrated;
 mod kernel_log;
 mod losses;
 mod machine;
+mod partitioning;
 mod real;
+mod reset;
 
 use hostler_test_support::{captures, fuzz};

@@ -87,7 +87,7 @@ pub fn xid(code: u32) -> (Action, &'static str) {
     row.map_or((Degrade, "see NVIDIA's XID catalogue"), |&(_, action, what)| (action, what))
 }
 
-pub const RESET: &str = "run `hostler maintenance begin`, then reset the GPU";
+pub const RESET: &str = "run `hostler reset` on it";
 pub const REBOOT: &str = "run `hostler maintenance begin`, then reboot the node";
 
 /// What the driver asks for, by NVML's number for it, and what the operator should do.

@@ -24,9 +24,9 @@ use action::Finding;
 pub use fault::Fault;
 use notes::{Epoch, Held, Notes};
 
-use crate::fabric_manager;
 use crate::settings::Settings;
 use crate::usage::Seen;
+use crate::{fabric_manager, reset};
 
 struct Check<'a> {
     device: &'a Device,
@@ -46,7 +46,14 @@ pub fn check(device: &Device, occasion: &Occasion, state: &[u8]) -> Result<Repor
         Trigger::DriverEvent(attributes) => check.on_event(attributes),
     };
     Ok(match report {
-        Some(report) => Report { state: check.notes.write(), ..report },
+        Some(mut report) => {
+            let has_bad_switch =
+                check.notes.standing.iter().any(|it| matches!(it.fault, Fault::Sxid(..)));
+            if has_bad_switch && let Some(verdict) = &mut report.verdict {
+                verdict.attributes.push(Attribute::new(reset::FABRIC, true));
+            }
+            Report { state: check.notes.write(), ..report }
+        }
         None => Report { state: state.into(), ..Report::new(None) },
     })
 }

@@ -15,7 +15,7 @@ const DRIFT: u64 = 600_000_000;
 const MOST_STANDING: usize = 16;
 const MOST_HEARD: usize = 12;
 
-/// It ends with a reboot, or when the operator says that the GPU was reset.
+/// It ends with a reboot, or when Hostler resets the GPU or is told of a reset.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Epoch {
     boot: u64,

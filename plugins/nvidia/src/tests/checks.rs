@@ -112,7 +112,7 @@ fn fault_that_the_driver_declares_ends_when_it_says_so_not_when_it_says_nothing(
         let mut patient = Patient::on(&machine);
         assert_eq!(patient.shows(&machine, name, value), (expected, false), "{name}");
         let report = patient.check(Trigger::Timer);
-        assert_eq!(reason(&report).contains("maintenance begin"), expected != REPAIR, "{name}");
+        assert_eq!(reason(&report).contains("run `hostler "), expected != REPAIR, "{name}");
         assert_eq!(patient.shows(&machine, "temperature", 40), (HEALTHY, false), "{name}");
         assert_eq!(patient.shows(&machine, name, 0), (HEALTHY, true), "{name}");
     }

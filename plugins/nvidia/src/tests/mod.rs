@@ -4,6 +4,8 @@ mod checks;
 mod fuzzing;
 mod jobs;
 mod partitions;
+mod splitting;
+mod resets;
 mod xids;
 
 use hostler_sdk::discovery::Discovery;

@@ -78,7 +78,7 @@ fn xid_costs_what_the_catalogue_says() {
         let mut patient = Patient::on(&machine);
         let report = patient.log(&format!("{code}, x"));
         assert_eq!((outcome(&report), report.events.len()), (expected, 1), "{code}");
-        assert_eq!(reason(&report).contains("maintenance begin"), expected == RESET, "{code}");
+        assert_eq!(reason(&report).contains("run `hostler "), expected == RESET, "{code}");
         assert_eq!(patient.timer().0, expected.or(HEALTHY), "{code}");
     }
 }

@@ -29,7 +29,7 @@ preemption = { min-run-time = "100ms", grace = "300ms" }
 booking.notice = "0s"
 health = { interval = "200ms", clean-checks = 1 }
 plugins.nvidia.replace-bundled = true
-plugins.nvidia.grant = ["nvml", "nodes", "variables", "mounts", "driver-files", "kernel-log"]
+plugins.nvidia.grant = ["nvml", "mig", "nodes", "variables", "mounts", "driver-files", "kernel-log", "run"]
 plugins.topology.replace-bundled = true
 "#;
 

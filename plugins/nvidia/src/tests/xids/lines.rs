@@ -162,8 +162,7 @@ fn only_a_fault_that_was_logged_while_nobody_looked_names_clear() {
         patient.timer();
         assert_eq!(
             reason(&patient.log("119, x")),
-            "XID 119, a call to the GSP firmware timed out; run `hostler maintenance begin`, then \
-             reset the GPU"
+            "XID 119, a call to the GSP firmware timed out; run `hostler reset` on it"
         );
         patient.occasion.time = seconds * SECOND;
         let report = patient.check(Trigger::Timer);
