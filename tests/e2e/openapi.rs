@@ -42,6 +42,8 @@ fn every_operation_answers_as_it_is_described_and_no_other_does() {
                 "enterYarnLease" | "releaseYarnLease" => continue,
                 // It would make this process a job too.
                 "startJob" => continue,
+                // A reset would race with the other orders. These have their own tests.
+                "reset" | "cancelReset" => continue,
                 "submitJobs" => {
                     r#"{"resources": {"gpu": 1}, "name": "a", "runner": "r", "key": "k", "array": [1]}"#
                 }
@@ -59,6 +61,7 @@ fn every_operation_answers_as_it_is_described_and_no_other_does() {
                 }
                 "leaseToContainer" => r#"{"id": "c", "pid": 0, "devices": ["0"]}"#,
                 "extendLease" => r#"{"time_ms": 7200000}"#,
+                "setLayout" => r#"{"layout": "whole"}"#,
                 "inject" => r#"{"log": {"line": "hello"}}"#,
                 _ => "",
             };
@@ -71,7 +74,7 @@ fn every_operation_answers_as_it_is_described_and_no_other_does() {
             // Lease 1 is no reservation, and containers are off, so refusals are tried too.
             assert_eq!(
                 code >= 300,
-                ["getEnvironment", "leaseToContainer"]
+                ["getEnvironment", "leaseToContainer", "getLayout", "setLayout", "forgetLayout"]
                     .iter()
                     .any(|id| operation["operationId"] == *id),
                 "{method} {path}: {answer}"

@@ -25,6 +25,7 @@ use crate::maintenance::{MaintenanceEnd, NewMaintenanceWindow, Note, ScheduledMa
 use crate::overview::Topology;
 use crate::plugins::Plugin;
 use crate::requests::{Entry, Extension, NewLease, NewPlacement, Placement};
+use crate::resets::Reset;
 use crate::simulation::Injection;
 use crate::status::Status;
 use crate::usage::{Usage, UsageFilter};
@@ -66,7 +67,7 @@ fn request(method: Method, route: &str, body: Vec<u8>) -> Result<Request<Full<By
     request.body(Full::from(body)).map_err(interrupted)
 }
 
-fn escaped(text: &str) -> String {
+pub(crate) fn escaped(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
@@ -228,6 +229,19 @@ impl Client {
         self.without_body(Method::DELETE, &format!("/v1/devices/{}/faults", escaped(device))).await
     }
 
+    /// Returns once the reset is ordered. [`Self::resets`] shows how it goes.
+    pub async fn reset(&mut self, device: &str) -> Result<Reset, Error> {
+        self.without_body(Method::POST, &format!("/v1/devices/{}/reset", escaped(device))).await
+    }
+
+    pub async fn cancel_reset(&mut self, device: &str) -> Result<Reset, Error> {
+        self.without_body(Method::DELETE, &format!("/v1/devices/{}/reset", escaped(device))).await
+    }
+
+    pub async fn resets(&mut self) -> Result<Vec<Reset>, Error> {
+        self.without_body(Method::GET, "/v1/resets").await
+    }
+
     pub async fn begin_maintenance(&mut self, note: Option<String>) -> Result<Status, Error> {
         self.post("/v1/maintenance", &Note { note }).await
     }
@@ -274,7 +288,7 @@ impl Client {
         self.without_body(Method::GET, route).await
     }
 
-    async fn without_body<T: DeserializeOwned>(
+    pub(crate) async fn without_body<T: DeserializeOwned>(
         &mut self,
         method: Method,
         route: &str,

@@ -11,7 +11,7 @@ use hostler_core::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::FrontEnd;
+use crate::{FrontEnd, Reset};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Device {
@@ -38,6 +38,14 @@ pub struct Device {
     #[serde(deserialize_with = "crate::compat::if_known")]
     pub remedy: Option<Remedy>,
     pub drain: Option<Drain>,
+    /// The plugin that can reset it. It is looked for only while the device has a fault.
+    pub resetter: Option<String>,
+    /// The reset that takes it down, until that is over.
+    pub reset: Option<Reset>,
+    /// When the daemon will order a reset by itself.
+    #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<Timestamp>")]
+    pub next_reset: Option<SystemTime>,
     /// Whether it can be leased, or else the first reason why not.
     #[serde(default, deserialize_with = "crate::compat::if_known")]
     pub state: Option<DeviceState>,
@@ -57,6 +65,9 @@ pub struct Device {
     pub shareable: bool,
     /// What its plugin runs around each lease: `prepare`, `clean-up`, both or neither.
     pub steps: Option<Vec<String>>,
+    /// Whether its plugin is cleaning it now. Its health is not checked meanwhile.
+    #[serde(default)]
+    pub cleaning: bool,
     /// The leases that hold the device or a share of it.
     pub leases: Vec<LeaseId>,
     /// How much of the device those leases hold together.
@@ -72,6 +83,8 @@ words! {
         Unhealthy = "unhealthy",
         Drained = "drained",
         Excluded = "excluded",
+        /// It is being reset or repartitioned, or is kept free for that.
+        Resetting = "resetting",
         Occupied = "occupied",
         /// It is being checked or cleaned.
         Checking = "checking",
@@ -93,6 +106,9 @@ impl Device {
     pub fn advice(&self) -> Option<String> {
         let Self { id, plugin, .. } = self;
         Some(match (self.health, self.remedy) {
+            _ if self.reset.is_some() => {
+                format!("a reset has been ordered; to follow it: hostler reset {id}")
+            }
             (Health::Healthy, _) if self.drain.is_some() => {
                 format!("when it is ready: hostler undrain {id}")
             }
@@ -104,6 +120,16 @@ impl Device {
                 "it may hold the last job's data; clean it yourself, and then: hostler clear {id}"
             ),
             (Health::Unknown, _) => "its checks fail; see `hostler plugin list`".into(),
+            _ if self.next_reset.is_some() => {
+                format!("the daemon will reset it by itself; to do that now: hostler reset {id}")
+            }
+            (_, Some(Remedy::Reset)) if self.resetter.is_some() => {
+                format!("reset it: hostler reset {id}")
+            }
+            (Health::Unhealthy, Some(Remedy::Time)) if self.resetter.is_some() => format!(
+                "it returns by itself once its checks are clean; if it does not, read the kernel's \
+                 log, and reset it: hostler reset {id}"
+            ),
             (Health::Unhealthy, Some(Remedy::Time)) => {
                 "it returns by itself once its checks are clean; if it does not, read the kernel's \
                  log, and reset the device after `hostler maintenance begin`, or reboot"

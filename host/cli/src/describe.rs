@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use hostler_api::{Device, Health, Lease, Status};
+use hostler_api::{Device, DeviceState, Health, Lease, ResetStage, Status};
 use hostler_core::{Request, and_list, span};
 
 use crate::local_time;
@@ -20,19 +20,36 @@ pub fn device(device: &Device) -> String {
         parts.extend(device.leases.first().map(|lease| format!("still held by lease {lease}")));
     }
     parts.extend(device.occupants.first().map(|first| format!("occupied by process {first}")));
+    parts.extend(reset(device));
     format!("{} is {}", device.label, and_list(parts))
+}
+
+/// How far a device's reset is. The text is worded to follow "it is".
+fn reset(device: &Device) -> Option<String> {
+    let Some(reset) = &device.reset else {
+        return device.next_reset.map(|time| format!("due to be reset {}", when(time)));
+    };
+    let stage = match reset.stage {
+        Some(ResetStage::Waiting) => "about to be reset",
+        _ => "being reset",
+    };
+    let waits = reset.waits_for.as_ref().map(|what| format!(", which waits for {what}"));
+    Some(format!("{stage}{}", waits.unwrap_or_default()))
 }
 
 /// One sentence for each device that is withheld or not healthy.
 pub fn faults(status: &Status) -> Vec<String> {
-    let faulty = status.devices.iter().filter(|it| it.withheld.is_some() || it.reason.is_some());
-    faulty.map(device).collect()
+    let is_notable =
+        |it: &&Device| it.withheld.is_some() || it.reason.is_some() || it.reset.is_some();
+    status.devices.iter().filter(is_notable).map(device).collect()
 }
 
 /// The word for a table's HEALTH column.
 pub fn health(device: &Device) -> &'static str {
     match (&device.drain, &device.withheld) {
+        _ if device.state == Some(DeviceState::Resetting) => "resetting",
         _ if device.health == Health::Unhealthy => device.health.word(),
+        _ if device.cleaning => "cleaning",
         (Some(_), _) => "drained",
         (_, Some(_)) => "withheld",
         _ if !device.occupants.is_empty() => "occupied",

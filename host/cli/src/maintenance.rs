@@ -189,6 +189,10 @@ fn next_step(device: &Device, was_reset: bool) -> String {
         _ if was_reset => {
             format!("{label} {stays} although you reset it; if you know it is healthy, run {clear}")
         }
+        _ if device.resetter.is_some() => format!(
+            "{label} {stays}, because nothing shows that it was reset; run `hostler reset {id}`, \
+             or if you did reset it, `hostler maintenance end --reset {id}`"
+        ),
         _ => format!(
             "{label} {stays}, because nothing shows that it was reset; if you did reset it, run \
              `hostler maintenance end --reset {id}`"

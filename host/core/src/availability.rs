@@ -16,6 +16,8 @@ pub enum Availability {
     Checking,
     /// Its plugin is cleaning it after its last lease.
     Cleaning,
+    /// It is being reset, or is kept free for that. The words follow "it is".
+    Resetting(String),
     /// Processes without a lease compute on it.
     Occupied(Vec<Occupant>),
     /// With its plugin's reason.
@@ -36,7 +38,8 @@ impl Availability {
 
     /// Whether it stays out of use until somebody acts, so that no request should wait for it.
     pub fn is_out(&self) -> bool {
-        !self.is_leasable() && !matches!(self, Self::Checking | Self::Cleaning | Self::Occupied(_))
+        use Availability::{Checking, Cleaning, Occupied, Resetting};
+        !self.is_leasable() && !matches!(self, Checking | Cleaning | Resetting(_) | Occupied(_))
     }
 }
 

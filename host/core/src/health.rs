@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
-use crate::Attributes;
 use crate::words::words;
+use crate::{Attributes, Device};
 
 /// A fault that returns within this time of clearing is the same one flapping.
 const FLAP_WINDOW: Duration = Duration::from_hours(1);
@@ -106,6 +106,8 @@ pub struct HealthRecord {
     pub log_read: Option<(String, u64)>,
     /// How many ends of maintenance the plugin is not told of.
     pub unreported_maintenances: u32,
+    /// How often Hostler has reset the device. The plugin is told of each as of a maintenance.
+    pub resets: u32,
 }
 
 /// A device's condition, and who says so.
@@ -125,6 +127,18 @@ impl Verdict {
 
     pub fn severity(&self) -> (Condition, Remedy) {
         (self.condition, self.remedy)
+    }
+}
+
+impl Fault {
+    /// The gravest of a card's lasting faults, each with its source, if a reset could end them all.
+    /// No reset ends a failed clean-up, because none promises to wipe the card.
+    pub fn to_reset(faults: &[(&str, &Self)]) -> Option<Self> {
+        let is_curable = |(source, fault): &(&str, &Self)| {
+            fault.verdict.remedy == Remedy::Reset && *source != Health::CLEAN_UP
+        };
+        let gravest = faults.iter().map(|&(_, it)| it).max_by_key(|it| it.verdict.severity());
+        if faults.iter().all(is_curable) { gravest.cloned() } else { None }
     }
 }
 
@@ -210,7 +224,21 @@ impl HealthRecord {
 
     /// The count of maintenances that the plugin is given, when the node has had `all`.
     pub fn maintenances(&self, all: u32) -> u32 {
-        all.saturating_sub(self.unreported_maintenances)
+        all.saturating_sub(self.unreported_maintenances).saturating_add(self.resets)
+    }
+
+    /// Records that the device was reset. That ends no fault, but the plugin's next check may.
+    pub fn count_reset(&mut self) {
+        self.resets = self.resets.saturating_add(1);
+    }
+
+    /// The device as the plugin is asked to plan its reset: with the attributes of the lasting fault.
+    pub fn with_fault(&self, device: &Device) -> Device {
+        let mut device = device.clone();
+        for (name, value) in self.lasting.iter().flat_map(|fault| &fault.verdict.attributes) {
+            device.attributes.insert(format!("fault.{name}"), value.clone());
+        }
+        device
     }
 
     /// Makes one record of two, with the worse fault of each kind. A plugin's state belongs to its
@@ -239,6 +267,8 @@ impl HealthRecord {
 impl Health {
     /// The source of the fault that a failed clean-up leaves.
     pub const CLEAN_UP: &str = "clean-up";
+    /// The source of the fault that is left when automatic resets have not helped.
+    pub const RESET: &str = "auto-reset";
 
     /// The worst of all verdicts. A failed check counts only if it is that of the device's `owner`,
     /// or if every plugin's failed. Otherwise one broken plugin would put every device in doubt.
@@ -352,6 +382,14 @@ mod tests {
             record.maintenances(5)
         });
         assert_eq!(counts, [5, 4, 4]);
+    }
+
+    #[test]
+    fn reset_is_told_to_the_plugin_and_ends_no_fault_by_itself() {
+        let mut record = judged(Unhealthy, Remedy::Reset);
+        record.miss_reset();
+        record.count_reset();
+        assert_eq!((record.maintenances(5), condition(&record)), (5, Unhealthy));
     }
 
     #[test]

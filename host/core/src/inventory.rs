@@ -79,6 +79,7 @@ impl Inventory {
             inventory.guarded.extend(findings.guarded());
         }
         inventory.mark_ambiguous();
+        inventory.drop_foreign_parents();
         inventory.withhold_parents();
         inventory.withhold_duplicates();
         inventory
@@ -128,14 +129,23 @@ impl Inventory {
         }
     }
 
+    /// A plugin has no say over the devices of another. As a partition of one, its device could have
+    /// that card reset. A card that is not listed belongs to the first plugin that names it.
+    fn drop_foreign_parents(&mut self) {
+        let mut owners = BTreeMap::new();
+        for (device, plugin) in self.devices.iter_mut().zip(&self.plugins) {
+            let Some(parent) = &device.parent else { continue };
+            let listed_by = self.positions.get(parent).map(|&at| &self.plugins[at]);
+            if *owners.entry(parent.clone()).or_insert(listed_by.unwrap_or(plugin)) != plugin {
+                device.parent = None;
+            }
+        }
+    }
+
     fn withhold_parents(&mut self) {
         let mut partitions: BTreeMap<usize, usize> = BTreeMap::new();
-        for (device, plugin) in self.devices.iter().zip(&self.plugins) {
-            let parent = device.parent.as_ref().and_then(|id| self.position(id));
-            // A plugin has no say over the devices of another.
-            if let Some(parent) = parent.filter(|&parent| self.plugins[parent] == *plugin) {
-                *partitions.entry(parent).or_default() += 1;
-            }
+        for parent in self.devices.iter().filter_map(|it| self.position(it.parent.as_ref()?)) {
+            *partitions.entry(parent).or_default() += 1;
         }
         for (parent, count) in partitions {
             let reason = || match count {
@@ -283,8 +293,11 @@ impl Inventory {
 
     /// Every device that a name could mean. Here it may also be a class or a resource.
     pub fn all_named(&self, name: &str) -> Vec<usize> {
-        let of_kind = (0..self.devices.len()).filter(|&at| self.devices[at].answers_to(name));
-        self.candidates(name).into_iter().chain(of_kind).collect()
+        // A card that is listed only through its parts still goes by its id.
+        let is_its_card = |id: &DeviceId| id.as_str() == name && self.position(id).is_none();
+        let is_meant = |it: &Device| it.answers_to(name) || it.parent.as_ref().is_some_and(is_its_card);
+        let others = (0..self.devices.len()).filter(|&at| is_meant(&self.devices[at]));
+        self.candidates(name).into_iter().chain(others).collect()
     }
 
     /// The one device that a name means.

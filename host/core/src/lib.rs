@@ -5,15 +5,18 @@
 #![forbid(unsafe_code)]
 
 mod activity;
+mod admission;
 mod alternatives;
 mod amount;
 mod availability;
-mod cliques;
+mod comparison;
 mod device;
 pub mod duration;
 mod eligible;
 mod event;
 mod exit;
+mod fabric;
+mod facts;
 mod fence;
 #[cfg(test)]
 mod fuzzing;
@@ -27,6 +30,7 @@ mod lifecycle;
 mod messages;
 mod offer;
 mod order;
+pub mod partitions;
 mod past_use;
 mod pci;
 mod portion;
@@ -34,6 +38,8 @@ mod process;
 mod queue;
 mod refusal;
 mod request;
+mod reset;
+mod restriction;
 mod selector;
 mod signal;
 pub mod size;
@@ -47,14 +53,17 @@ pub use activity::{
     DeviceSample, DeviceUse, Idle, IdleFinding, IdleResponse, IdleRule, IdleWatch, LeaseShare,
     Meter, Reclaim, SpareDevices, Tally, UsageBy, UsageRow, Window,
 };
+pub use admission::{Application, ApplicationKind, Decision, Narrowing};
 pub use amount::{Amount, Amounts, Holdings, InvalidAmount, Quantities, WHOLE};
 pub use availability::{Availability, Drain, Maintenance, MaintenanceWindow};
+pub use comparison::Comparison;
 pub use device::{
     Attributes, Device, DeviceId, DeviceNode, DeviceNumber, InvalidId, Labels, Scope, Steps, Value,
 };
 pub use eligible::EligibleDevices;
 pub use event::{Event, EventDetails, EventKind};
 pub use exit::Exit;
+pub use facts::{Facts, FactsWanted, Holding, LocalTime, Readings, Requester};
 pub use fence::FenceMode;
 pub use health::{
     Condition, Fault, Health, HealthRecord, Occasion, Reading, Remedy, Report, Trigger, Verdict,
@@ -67,8 +76,9 @@ pub use lease::{
     Nomination, Now, Outcome, Reservation, Shares, Terms, Uptime, User,
 };
 pub use ledger::{
-    AccountId, BookingDenied, Competitor, Conflict, Estimate, EstimateContext, LaterJobs, Ledger,
-    Limited, NoEstimate, Obstacle, Order, Place, QueuePosition, Spare, WaitReason, WaitReasons,
+    AccountId, Applicant, BookingDenied, Claimed, Competitor, Conflict, Estimate, EstimateContext,
+    LaterJobs, Ledger, Limited, NoEstimate, Obstacle, Order, Place, QueuePosition, Repartition,
+    Spare, WaitReason, WaitReasons,
 };
 pub use lifecycle::{
     Change, Context, Executor, ExtensionDenied, Input, Policies, ProcessStatus, Rejection, State,
@@ -84,6 +94,8 @@ pub use process::{Blocker, Occupant};
 pub use queue::{BookingRules, Members, NoQueue, PreemptionRules, Queue, Queues};
 pub use refusal::{Code, Refusal};
 pub use request::{Options, Request, RequestSpec, is_option_name, subjects};
+pub use reset::{AutoReset, Reach, Reset, ResetAttempts, ResetMethod, ResetRules, ResetStage};
+pub use restriction::Restriction;
 pub use selector::Selector;
 pub use signal::WarningSignal;
 pub use text::{and_list, bytes, excerpt, percentage, printable, short_list, span};

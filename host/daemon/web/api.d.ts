@@ -28,6 +28,7 @@ export interface Device {
   reason: string | null;
   health_since: string | null;
   drain: Drain | null;
+  reset: { stage: string } | null;
   withheld: string | null;
   occupants: { pid: number; user: string | null; program: string | null }[];
   readings: Record<string, number | undefined>;

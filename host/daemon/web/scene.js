@@ -104,6 +104,7 @@ export class Scene {
     const add = (word, sign, tone, why) => marks.push({ word, sign, tone, why: why ?? "" });
     const { health, reason, occupants, withheld } = device;
     if (health === "unhealthy") add(health, "✕", "bad", reason);
+    if (device.reset) add("resetting", "↻", "warn", null);
     if (occupants.length) {
       const who = occupants.map(
         ({ pid, program, user }) =>

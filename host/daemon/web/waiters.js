@@ -22,6 +22,8 @@ const OBSTACLES = {
   leases: "other leases have the devices, or come first",
   occupant: "a process without a lease uses a device",
   check: "the devices are being checked",
+  reset: "a device is being reset",
+  partitioning: "a card has to be repartitioned for it",
   store: "the daemon cannot write its store",
   booking: "it would run into a booking or scheduled maintenance",
   preemption: "the jobs that it has preempted have yet to end",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use hostler_core::{Amount, DeviceId, Lease, Ledger, Outcome, Tally};
+use hostler_core::{Amount, DeviceId, Lease, Ledger, Outcome, Reset, Tally};
 use hostler_linux::boot;
 use prometheus_client::metrics::histogram::Histogram;
 
@@ -25,6 +25,8 @@ pub struct Counters {
     pub allocations: Histogram,
     pub preparations: Histogram,
     pub queues: BTreeMap<Arc<str>, QueueCounters>,
+    /// By device, and then by whether they were automatic and how they ended.
+    pub resets: BTreeMap<DeviceId, BTreeMap<(bool, &'static str), u64>>,
 }
 
 pub struct QueueCounters {
@@ -43,6 +45,7 @@ impl Default for Counters {
             allocations: Histogram::new(ALLOCATIONS),
             preparations: Histogram::new(PREPARATIONS),
             queues: BTreeMap::new(),
+            resets: BTreeMap::new(),
         }
     }
 }
@@ -95,6 +98,11 @@ impl Counters {
                 *sum += ran * Amount(held.share.into()).devices();
             }
         }
+    }
+
+    pub(crate) fn reset_ended(&mut self, reset: &Reset) {
+        let counts = self.resets.entry(reset.method.card.id.clone()).or_default();
+        *counts.entry((reset.user.is_none(), reset.stage.word())).or_default() += 1;
     }
 
     /// Adds what a lease's tally for a device has gained.

@@ -135,6 +135,8 @@ impl Share {
 async fn refresh(engine: Arc<Engine>, id: LeaseId) {
     let Some(turn) = turn_of(&mut engine.state(), id) else { return };
     let _turn = turn.lock().await;
+    // A job waits for the reset of another device, so that it does not start without its cap.
+    engine.machine.driver_open().await;
     let (job, shares, has_started) = {
         let state = engine.state();
         let lease = state.ledger().get(id).filter(|it| is_due(&state, it));

@@ -29,9 +29,27 @@ pub(crate) fn check(linked: &Linked, interface: Interface) -> wasmtime::Result<(
             use health::{Occasion, Report, Verdict};
             export.has::<(Device, Occasion, Option<Verdict>, Vec<u8>), Answer<Report>>("check")
         }
+        Interface::Recovery => {
+            use crate::wit::recovery::Plan;
+            use crate::wit::types::Attribute;
+            export.has::<(Device, Vec<Device>), Answer<Option<Plan>>>("plan-reset")?;
+            export.has::<(Vec<Device>, Vec<Attribute>), Answer<()>>("reset")
+        }
+        Interface::LeaseCleanUp => export.has::<(Vec<Device>,), Answer<()>>("clean-up"),
+        Interface::Partitioning => {
+            use crate::wit::partitioning::Card;
+            export.has::<(Device,), Answer<Option<Card>>>("describe")?;
+            export.has::<(Device, bool), Answer<()>>("set-split")?;
+            export.has::<(Device, String, u32), Answer<()>>("create")?;
+            export.has::<(Device, String, u32), Answer<()>>("remove")
+        }
         Interface::Placement => {
             export.has::<(Topology,), ()>("set-topology")?;
             export.has::<(placement::Request,), Answer<placement::Choice>>("place")
+        }
+        Interface::Admission => {
+            use crate::wit::admission::{Decision, Request};
+            export.has::<(Request,), Answer<Decision>>("admit")
         }
         Interface::Ordering => {
             export.has::<(ordering::Situation,), Answer<Vec<ordering::Turn>>>("order")

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use wasmtime::wasmparser::{BinaryReaderError, Parser, Payload};
 
 use crate::text::sanitised;
-use crate::{LoadError, Manifest, wit};
+use crate::{LoadError, Manifest, foreign_imports, wit};
 
 const MAX_MIB: u64 = 64;
 const MANIFEST_SECTION: &str = "hostler-manifest";
@@ -21,19 +21,36 @@ const MANIFEST_SECTION: &str = "hostler-manifest";
 pub enum Interface {
     Discovery,
     Health,
+    Recovery,
+    LeaseCleanUp,
+    Partitioning,
     Placement,
     Ordering,
+    Admission,
 }
 
 impl Interface {
-    pub const ALL: [Self; 4] = [Self::Discovery, Self::Health, Self::Placement, Self::Ordering];
+    pub const ALL: [Self; 8] = [
+        Self::Discovery,
+        Self::Health,
+        Self::Recovery,
+        Self::LeaseCleanUp,
+        Self::Partitioning,
+        Self::Placement,
+        Self::Ordering,
+        Self::Admission,
+    ];
 
     fn name(self) -> &'static str {
         match self {
             Self::Discovery => "discovery",
             Self::Health => "health",
+            Self::Recovery => "recovery",
+            Self::LeaseCleanUp => "lease-clean-up",
+            Self::Partitioning => "partitioning",
             Self::Placement => "placement",
             Self::Ordering => "ordering",
+            Self::Admission => "admission",
         }
     }
 }
@@ -108,7 +125,7 @@ impl Source {
 
     fn parse(bytes: Cow<'static, [u8]>, bundled: bool) -> Result<Self, LoadError> {
         if Parser::is_core_wasm(&bytes) {
-            return Err(LoadError::CoreModule);
+            return Err(foreign_imports::of_core_module(&bytes));
         }
         if !Parser::is_component(&bytes) {
             return Err(LoadError::Malformed("it does not start like one".into()));
@@ -118,6 +135,7 @@ impl Source {
         if let Some(version) = sections.incompatible {
             return Err(LoadError::Incompatible { built_for: sanitised(version) });
         }
+        sections.imported.iter().try_for_each(|name| foreign_imports::check(name))?;
         let manifest = match (sections.manifest, sections.manifests) {
             (Some(section), 1) => Manifest::parse(section)?,
             (Some(_), _) => return Err(LoadError::Manifest("there is more than one".into())),
@@ -143,6 +161,8 @@ impl fmt::Debug for Source {
 struct Sections<'a> {
     manifest: Option<&'a [u8]>,
     manifests: usize,
+    /// The full name of each of the component's imports.
+    imported: Vec<&'a str>,
     exports: Vec<Interface>,
     /// The version of `hostler:plugin` in the last name that has one, which is an export's.
     version: &'a str,
@@ -165,7 +185,9 @@ impl<'a> Sections<'a> {
                 }
                 Payload::ComponentImportSection(imports) if depth == 1 => {
                     for import in imports {
-                        sections.interface_in(import?.name.name);
+                        let name = import?.name.name;
+                        sections.imported.push(name);
+                        sections.interface_in(name);
                     }
                 }
                 Payload::ComponentExportSection(exports) if depth == 1 => {

@@ -42,8 +42,12 @@ pub(crate) enum Role {
     Discovery,
     Environment,
     Health,
+    Recovery,
+    LeaseCleanUp,
+    Partitioning,
     Placement,
     Ordering,
+    Admission,
 }
 
 /// Its lock is never held during a call.

@@ -41,7 +41,7 @@ pub fn check(findings: &mut Findings, status: &Status) {
         let is_healthy = device.health == Health::Healthy;
         let level = if is_healthy && device.drain.is_some() { Note } else { Warning };
         // In the words of the daemon's own note, which keeps that from being shown a second time.
-        let text = match is_healthy && device.drain.is_none() {
+        let text = match is_healthy && device.drain.is_none() && device.reset.is_none() {
             true => format!("{} is {}", device.label, hostler_core::occupied_by(&device.occupants)),
             false => describe::device(device),
         };

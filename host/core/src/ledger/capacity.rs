@@ -11,7 +11,7 @@ impl Ledger {
     pub fn fits_without(&self, lease: &Lease, gone: &BTreeSet<LeaseId>) -> bool {
         let pool = lease.within;
         let room = |at: usize| {
-            if pool.is_none() && (self.paused || self.is_occupied(at)) {
+            if pool.is_none() && (self.paused || self.is_detained(at)) {
                 return 0;
             }
             self.room_beside(pool, at, |holder| !gone.contains(&holder.lease))
@@ -51,10 +51,10 @@ impl Ledger {
     }
 
     /// The thousandths of a device that will be free once its jobs have ended. A process without a
-    /// lease may never end, so a device that it uses counts as 0.
+    /// lease may never end, so a device that it uses counts as 0, as does one in a reset.
     pub(super) fn expected(&self, pool: Pool, position: usize) -> u32 {
         let lingers = || self.holders_in(None, position).any(|id| self.lingering.contains(&id));
-        let taken = pool.is_none() && (self.is_occupied(position) || lingers());
+        let taken = pool.is_none() && (self.is_detained(position) || lingers());
         if taken { 0 } else { self.capacity_of(pool, position) }
     }
 

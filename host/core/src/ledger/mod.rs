@@ -9,6 +9,7 @@ mod calendar;
 mod capacity;
 mod commitments;
 mod estimates;
+mod facts;
 mod index;
 mod later;
 mod lines;
@@ -17,7 +18,9 @@ mod positions;
 mod precedence;
 mod preemption;
 mod renumbering;
+mod repartitioning;
 mod round;
+mod site_rules;
 mod spare;
 mod stopped;
 #[cfg(test)]
@@ -39,14 +42,17 @@ pub use lines::AccountId;
 use lines::{Lines, Requirements};
 pub use positions::QueuePosition;
 pub use precedence::Order;
+use repartitioning::Repartitioning;
+pub use repartitioning::{Claimed, Repartition};
+pub use site_rules::Applicant;
 pub use spare::Spare;
 pub use turns::Place;
 pub(crate) use turns::{Action, MoveCause};
 pub use wait_reasons::{Competitor, Obstacle, WaitReason, WaitReasons};
 
 use crate::{
-    Availability, Device, Inventory, Lease, LeaseId, LeaseState, Maintenance, MaintenanceWindow,
-    Manager, Outcome, PastUse, Queues, Uptime, WallClock,
+    Availability, Device, FactsWanted, Inventory, Lease, LeaseId, LeaseState, Maintenance,
+    MaintenanceWindow, Manager, Outcome, PastUse, Queues, Uptime, WallClock,
 };
 
 /// Where a request draws its devices from: the node, or the lease whose job made it.
@@ -88,6 +94,8 @@ pub struct Ledger {
     clock: WallClock,
     leases: BTreeMap<LeaseId, Lease>,
     queues: Queues,
+    /// The facts that each ordering policy wants, if it wants any.
+    informed_orderings: BTreeMap<String, FactsWanted>,
     /// By device position.
     holders: Vec<Vec<Holder>>,
     lines: BTreeMap<Pool, Lines>,
@@ -116,6 +124,7 @@ pub struct Ledger {
     by_user: BTreeMap<u32, usize>,
     /// The uid, key and id of each lease that has a key.
     keys: BTreeSet<(u32, String, LeaseId)>,
+    repartitioning: Repartitioning,
     revision: u64,
 }
 
@@ -178,6 +187,15 @@ impl Ledger {
 
     pub fn is_occupied(&self, position: usize) -> bool {
         matches!(self.availability[position], Availability::Occupied(_))
+    }
+
+    /// Whether something that may never end has the device: a process without a lease, or a reset,
+    /// which may be waiting for one.
+    pub fn is_detained(&self, position: usize) -> bool {
+        matches!(
+            self.availability[position],
+            Availability::Occupied(_) | Availability::Resetting(_)
+        )
     }
 
     pub fn maintenance(&self) -> Option<&Maintenance> {

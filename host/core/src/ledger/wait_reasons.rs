@@ -26,6 +26,10 @@ pub enum Obstacle {
     Booking,
     /// It has preempted jobs, which are saving their state.
     Preemption,
+    /// A device that it could use is being reset, or is kept free for that.
+    Reset,
+    /// A card has to be split or joined for it.
+    Partitioning,
 }
 
 /// One thing that is in a request's way. A `gap` is the longest time limit that could start now.
@@ -52,6 +56,8 @@ pub enum WaitReason {
     HeldBy(Vec<Competitor>, usize),
     /// A device's label, and the processes that use it without a lease.
     Occupied(String, Vec<Occupant>),
+    /// A device's label, and how far its reset is.
+    Resetting(String, String),
     /// The free devices are held back for an earlier request.
     KeptFor {
         lease: Competitor,
@@ -63,6 +69,10 @@ pub enum WaitReason {
     Overtaken(Competitor, String),
     /// The devices are being checked or cleaned.
     Checking,
+    /// A card is being split or joined for it.
+    Repartitioning,
+    /// A card has to be split or joined for it. If that cannot be done now: a card's label, and why.
+    NeedsRepartition(Option<(String, String)>),
     /// Its own user has reserved devices that would do.
     Reserved {
         user: String,
@@ -91,7 +101,11 @@ impl WaitReasons {
             Some(WaitReason::RunsInto { .. }) => Obstacle::Booking,
             Some(WaitReason::Preempting(_)) => Obstacle::Preemption,
             Some(WaitReason::Occupied(..)) => Obstacle::Occupant,
+            Some(WaitReason::Resetting(..)) => Obstacle::Reset,
             Some(WaitReason::Checking) => Obstacle::Check,
+            Some(WaitReason::Repartitioning | WaitReason::NeedsRepartition(_)) => {
+                Obstacle::Partitioning
+            }
             _ => Obstacle::Leases,
         }
     }
@@ -158,6 +172,9 @@ impl Ledger {
         position: &QueuePosition,
         gap: Option<Duration>,
     ) -> Vec<WaitReason> {
+        if self.repartitioning.served.contains_key(&lease.id) {
+            return vec![WaitReason::Repartitioning];
+        }
         let competitor = |id| self.competitor(id);
         let conflict = position.conflict.and_then(|it| self.describe_conflict(it));
         let mut reasons =
@@ -184,6 +201,9 @@ impl Ledger {
             Availability::Occupied(by) if lease.within.is_none() => {
                 Some(WaitReason::Occupied(self.inventory.devices()[at].label(), by.clone()))
             }
+            Availability::Resetting(words) if lease.within.is_none() => {
+                Some(WaitReason::Resetting(self.inventory.devices()[at].label(), words.clone()))
+            }
             _ => None,
         };
         reasons.extend(position.usable.iter().filter_map(occupied).take(NAMED));
@@ -194,6 +214,7 @@ impl Ledger {
         if let Some((id, why)) = &position.overtaken {
             reasons.extend(competitor(*id).map(|lease| WaitReason::Overtaken(lease, why.clone())));
         }
+        reasons.extend(self.repartition_reason(lease, reasons.is_empty()));
         if reasons.is_empty() { vec![WaitReason::Checking] } else { reasons }
     }
 }

@@ -29,6 +29,7 @@ const SHOWN: &[&str] = &[
     // Devices.
     "id", "device", "devices", "unguarded", "label", "resource", "class", "model", "pci", "parent",
     "health", "health_source", "remedy", "owner", "steps", "scope", "cpus", "promised",
+    "resetter", "companions", "stage", "next_reset",
     // The node, its queues and its plugins.
     "node", "version", "simulation", "isolation", "isolation_reason", "mode", "needs_restart",
     "name", "queue", "placement", "ordering", "plugin", "digest", "exports", "function",
@@ -44,8 +45,8 @@ const SHOWN: &[&str] = &[
 const SHOWN_WHOLE: &[&str] = &["advice", "attributes", "labels", "libraries"];
 /// Lists that say something of each user.
 const EMPTIED: &[&str] = &["accounts", "denials", "problems"];
-/// Tables whose keys a user chooses, and which an answer may lack.
-const REMOVED: &[&str] = &["options", "select"];
+/// What a user or a site's rules have chosen, and which an answer may lack.
+const REMOVED: &[&str] = &["admission", "options", "restrictions", "select"];
 const ZEROED: &[&str] = &["uid", "pid"];
 
 /// Marks a request whose answer must name nobody. Handlers that do not answer in JSON check it.

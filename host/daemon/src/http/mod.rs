@@ -13,7 +13,9 @@ mod leases;
 mod operator;
 mod overview;
 mod page;
+mod partitions;
 mod reservations;
+mod resets;
 mod routes;
 mod table;
 mod yarn;
@@ -35,6 +37,7 @@ use hostler_engine::Error;
 use hostler_engine::accounts::Account;
 use tokio::net::{TcpListener, UnixListener};
 
+pub use self::operator::simulated_fault;
 use crate::daemon::Daemon;
 
 const MAX_LONG_POLL: Duration = Duration::from_secs(300);

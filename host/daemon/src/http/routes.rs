@@ -16,8 +16,8 @@ use super::anonymous::{self, Anonymous};
 use super::inputs::{EngineState, QueryParams};
 use super::table::{Describe, Operation, Table};
 use super::{
-    Answer, Refused, backup, events, host_names, jobs, leases, operator, overview, page,
-    reservations, yarn,
+    Answer, Refused, backup, events, host_names, jobs, leases, operator, overview, page, partitions,
+    reservations, resets, yarn,
 };
 use crate::daemon::Daemon;
 use crate::{metrics, views};
@@ -50,7 +50,10 @@ fn read_only_table() -> Table {
         .get("/v1/queues", "listQueues", "The queues",
             async |daemon: State<Daemon>| Json(views::queues(&daemon)))
         .get("/v1/plugins", "listPlugins", "The plugins",
-            async |engine: EngineState| Json(views::plugins(&engine, &engine.state())))
+            async |engine: EngineState| {
+                engine.search_programs().await;
+                Json(views::plugins(&engine, &engine.state()))
+            })
         .get("/v1/events", "listEvents", "The history of events", events::events)
         .get("/v1/overview", "getOverview", "The node in a bounded answer", overview::overview)
         .get("/v1/waiters", "searchWaiters", "Search the waiting requests", overview::waiters)
@@ -78,6 +81,14 @@ fn full_table() -> Table {
         .post("/v1/devices/{device}/drain", "drain", "Keep a device from new leases", operator::drain)
         .delete("/v1/devices/{device}/drain", "undrain", "Let it be leased again", operator::undrain)
         .delete("/v1/devices/{device}/faults", "clear", "Forget a device's faults", operator::clear)
+        .post("/v1/devices/{device}/reset", "reset", "Have a device reset", resets::order)
+        .delete("/v1/devices/{device}/reset", "cancelReset", "Call that off", resets::cancel)
+        .get("/v1/resets", "listResets", "Each card's latest reset", resets::list)
+        .get("/v1/partitions", "listCards", "The cards that can be split", partitions::list)
+        .get("/v1/devices/{device}/layout", "getLayout", "How a card is split", partitions::show)
+        .post("/v1/devices/{device}/layout", "setLayout", "Give a card a layout", partitions::set)
+        .delete("/v1/devices/{device}/layout", "forgetLayout", "Stop keeping its layout",
+            partitions::forget)
         .post("/v1/maintenance", "beginMaintenance", "Stop granting", operator::begin_maintenance)
         .delete("/v1/maintenance", "endMaintenance", "Grant again", operator::end_maintenance)
         .post("/v1/maintenance/schedule", "scheduleMaintenance", "Plan maintenance ahead",

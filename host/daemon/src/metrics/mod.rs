@@ -9,6 +9,7 @@ mod leases;
 mod plugins;
 mod queues;
 mod readings;
+mod resets;
 mod resources;
 mod samples;
 
@@ -45,6 +46,7 @@ fn snapshot(daemon: &Daemon) -> SampleSet {
     let (mut samples, state, began) = (SampleSet::default(), daemon.engine.state(), Instant::now());
     let states = crate::views::states(&state);
     devices::show(&mut samples, &state, &states);
+    resets::show(&mut samples, &state);
     let utilisations = readings::show(&mut samples, &state);
     resources::show(&mut samples, &state, &states, &utilisations);
     leases::show(&mut samples, &state);

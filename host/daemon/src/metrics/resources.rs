@@ -80,5 +80,6 @@ pub fn show(
 
 /// Whether a device can be leased now, or later without an operator's help.
 fn is_capacity(state: DeviceState) -> bool {
-    matches!(state, DeviceState::Occupied | DeviceState::Checking | DeviceState::Usable)
+    use DeviceState::{Checking, Occupied, Resetting, Usable};
+    matches!(state, Occupied | Resetting | Checking | Usable)
 }

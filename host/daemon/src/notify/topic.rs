@@ -30,6 +30,7 @@ impl Topic {
             HealthChanged { .. } | DeviceVanished | DeviceAppeared | DeviceWithheld { .. } => {
                 Some(Self::Fault)
             }
+            ResetEnded { .. } => Some(Self::Fault),
             LeaseEnded { ending, .. } => match ending.outcome {
                 Outcome::Evicted => Some(Self::Fault),
                 Outcome::Idle => Some(Self::Idle),

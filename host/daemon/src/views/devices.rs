@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hostler_api::{self as api, DeviceState, FrontEnd};
 use hostler_core::{Amount, Availability, DeviceNode, Inventory, WHOLE};
-use hostler_engine::{Engine, NodeState};
+use hostler_engine::{Engine, NodeState, PauseCause};
 
 pub fn devices(engine: &Engine, state: &NodeState) -> Vec<api::Device> {
     let (inventory, states) = (state.ledger().inventory(), states(state));
@@ -14,8 +14,12 @@ pub fn devices(engine: &Engine, state: &NodeState) -> Vec<api::Device> {
         let steps = [("prepare", device.steps.prepare), ("clean-up", device.steps.clean_up)];
         let steps = steps.into_iter().filter(|(_, is_run)| *is_run).map(|(name, _)| name.into());
         api::Device {
-            drain: state.devices.drain_of(&device.id).cloned(),
+            drain: state.devices.shown_drain(state.ledger().inventory(), &device).cloned(),
+            resetter: state.devices.resets.resetter(&device).cloned(),
+            reset: state.devices.resets.pending(&device).map(|it| super::reset(engine, state, it)),
+            next_reset: state.devices.resets.due(&device),
             occupants: state.devices.occupants.of(&device.id).to_vec(),
+            cleaning: state.devices.pauses.cause(&device) == Some(PauseCause::Cleaning),
             label: device.label(),
             id: device.id,
             index: device.index,
@@ -56,6 +60,7 @@ pub fn states(state: &NodeState) -> Vec<DeviceState> {
         Availability::Unhealthy(_) | Availability::Withheld(_) => DeviceState::Unhealthy,
         Availability::Drained(_) => DeviceState::Drained,
         Availability::Excluded | Availability::NotAllowed => DeviceState::Excluded,
+        Availability::Resetting(_) => DeviceState::Resetting,
         Availability::Occupied(_) => DeviceState::Occupied,
         Availability::Checking | Availability::Cleaning => DeviceState::Checking,
         Availability::Ready | Availability::Degraded => DeviceState::Usable,

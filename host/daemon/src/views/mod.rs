@@ -8,6 +8,7 @@ mod leases;
 mod overview;
 mod plugins;
 mod queues;
+mod resets;
 mod status;
 
 pub use devices::{booked, card, devices, states};
@@ -17,4 +18,5 @@ pub use leases::{baseline, lease, leases, without_estimates};
 pub use overview::{overview, topology, waiters};
 pub use plugins::plugins;
 pub use queues::queues;
+pub use resets::reset;
 pub use status::status;

@@ -70,6 +70,13 @@ impl DeviceEventLog {
         std::thread::Builder::new().name("kernel-log".into()).spawn(follow).map(drop)
     }
 
+    /// Reads all that has been logged by now, and returns the number of the last line. It blocks.
+    pub fn last_line_now(&self, log: &Path) -> Option<u64> {
+        // The thread that follows the log reports a failure, and may have read the lines anyway.
+        drop(Reader::open(log).and_then(|mut reader| self.read_all(&mut reader)));
+        *lock(&self.last_line)
+    }
+
     fn catch_up(&self, log: &Path) -> io::Result<Reader> {
         let mut reader = Reader::open(log)?;
         self.read_all(&mut reader)?;

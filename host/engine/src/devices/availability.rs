@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hostler_core::{Availability, Condition, DeviceId, Event, Health, Ledger};
+use hostler_core::{Availability, Condition, DeviceId, Event, Health, Ledger, Remedy};
 
 use super::Devices;
 use crate::plugins::InlinePlugins;
@@ -53,17 +53,25 @@ impl Devices {
                     .health_plugins_for(inventory.plugin(at))
                     .any(|checker| !self.health.is_checked(&devices[at].id, checker))
             };
-            let drain = with_card().find_map(|at| self.drains.get(&devices[at].id));
+            let drain = [&device.id].into_iter().chain(&device.parent).find_map(|id| self.drains.get(id));
             let occupants = self.occupants.of(&device.id);
+            let outage = self.outages.of(device);
+            // Requests wait for a reset that may cure the device, and are not refused meanwhile.
+            let may_heal =
+                outage.is_some_and(|it| it.has_begun) && health.remedy != Some(Remedy::Repair);
             availability.push(match (health.condition, &device.withheld, drain) {
-                (Condition::Unhealthy, ..) => {
+                (Condition::Unhealthy, ..) if !may_heal => {
                     Availability::Unhealthy(health.reason.clone().unwrap_or_default())
                 }
                 (_, Some(why), _) => Availability::Withheld(why.clone()),
                 (.., Some(drain)) => Availability::Drained(drain.clone()),
                 _ if is_in(&excluded) => Availability::Excluded,
                 _ if !allowed.as_ref().is_none_or(is_in) => Availability::NotAllowed,
+                _ if let Some(outage) = outage => Availability::Resetting(outage.describe()),
                 _ if !occupants.is_empty() => Availability::Occupied(occupants.to_vec()),
+                _ if self.partitions.holds(device) => {
+                    Availability::Resetting("about to be repartitioned".into())
+                }
                 _ if self.unclean.is_due(ledger, at) => Availability::Cleaning,
                 _ if with_card().any(is_unchecked) || !self.occupants.is_counted(&device.id) => {
                     Availability::Checking

@@ -24,9 +24,12 @@ impl Unclean {
             && ledger.holders(position).next().is_none()
     }
 
-    /// A device to clean now, and the last lease that ran on it.
-    pub fn next_due(&self, ledger: &Ledger) -> Option<&(LeaseId, Allocation)> {
+    /// A lease, and all the devices to clean now on which it was the last to run.
+    pub fn next_due(&self, ledger: &Ledger) -> Option<(LeaseId, Vec<Allocation>)> {
         let is_due = |id| ledger.inventory().position(id).is_some_and(|at| self.is_due(ledger, at));
-        self.0.iter().find(|(id, _)| is_due(id)).map(|(_, owed)| owed)
+        let due = || self.0.iter().filter(|(id, _)| is_due(id)).map(|(_, owed)| owed);
+        let &(lease, _) = due().next()?;
+        let of_lease = due().filter(|(last, _)| *last == lease);
+        Some((lease, of_lease.map(|(_, held)| held.clone()).collect()))
     }
 }

@@ -5,7 +5,12 @@ mod cleaning;
 mod discovered;
 mod health;
 mod occupancy;
+mod outages;
+pub(crate) mod partitions;
+mod pauses;
+mod readings;
 mod renaming;
+mod resets;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +20,12 @@ pub use health::HealthTable;
 pub(crate) use health::{Check, CheckTrigger};
 use hostler_core::{Code, Device, DeviceId, Drain, Inventory, PciAddress, Refusal};
 pub use occupancy::Occupants;
+pub(crate) use outages::{OutageEntry, OutageId, Outages};
+pub(crate) use pauses::PauseMark;
+pub use pauses::{PauseCause, Pauses};
 pub(crate) use renaming::rename_lease;
+pub(crate) use resets::ResetHistory;
+pub use resets::Resets;
 
 use crate::settings::Settings;
 use crate::store::{self, Store};
@@ -25,6 +35,10 @@ pub struct Devices {
     pub health: HealthTable,
     pub(crate) drains: BTreeMap<DeviceId, Drain>,
     pub occupants: Occupants,
+    pub pauses: Pauses,
+    pub(crate) outages: Outages,
+    pub resets: Resets,
+    pub(crate) partitions: partitions::Partitions,
     pub(crate) unclean: Unclean,
 }
 
@@ -41,12 +55,22 @@ impl Devices {
             health: HealthTable::new(store.health_records()?, boot, maintenances, lifetime),
             drains: store.drains()?,
             occupants: Occupants::default(),
+            pauses: Pauses::default(),
+            outages: Outages::default(),
+            resets: Resets::restore(store)?,
+            partitions: partitions::Partitions::restore(store, boot)?,
             unclean: Unclean::restore(store)?,
         })
     }
 
     pub fn drain_of(&self, device: &DeviceId) -> Option<&Drain> {
         self.drains.get(device)
+    }
+
+    /// A device's own drain, or its card's if the card is listed only through its parts.
+    pub fn shown_drain(&self, inventory: &Inventory, device: &Device) -> Option<&Drain> {
+        let card = device.parent.as_ref().filter(|id| inventory.get(id).is_none());
+        self.drain_of(&device.id).or_else(|| self.drain_of(card?))
     }
 
     /// The devices that a name stands for. A PCI address stands for all partitions of its card, and
@@ -59,7 +83,11 @@ impl Devices {
         }
         let at_address = inventory.at_address(name);
         if !at_address.is_empty() {
-            return Ok(at_address.iter().map(|&at| inventory.devices()[at].id.clone()).collect());
+            let devices = || at_address.iter().map(|&at| &inventory.devices()[at]);
+            // A card that was drained before it was split may be listed only through its parts.
+            let mut cards = devices().filter_map(|device| device.parent.as_ref());
+            let card = cards.find(|id| inventory.get(id).is_none() && self.drains.contains_key(id));
+            return Ok(devices().map(|device| &device.id).chain(card).cloned().collect());
         }
         let device = inventory.find(name).map_err(|why| Refusal::new(Code::NotFound, why))?;
         Ok(vec![device.id.clone()])

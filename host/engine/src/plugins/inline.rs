@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use hostler_core::{Allocation, Device, Inventory, Options};
+use hostler_core::{Allocation, Device, FactsWanted, Inventory, Options};
 use hostler_sandbox::{Environment, Interface, Manifest, Needs, Plugin};
 
 use super::{Fallbacks, Policies};
@@ -12,6 +12,8 @@ use super::{Fallbacks, Policies};
 pub struct InlinePlugins {
     /// The policies are in a cell, because a read-only view of the queue calls them for its order.
     pub(crate) policies: RefCell<Policies>,
+    /// The facts that any policy wants.
+    pub(crate) wanted: FactsWanted,
     vendors: Vec<(String, Environment)>,
 
     running: Vec<Plugin>,
@@ -21,9 +23,10 @@ impl InlinePlugins {
     pub fn new(running: &[Plugin]) -> Self {
         let vendor =
             |plugin: &Plugin| Some((plugin.manifest().name.clone(), plugin.environment()?));
+        let policies = Policies::new(running);
         Self {
-            policies: Policies::new(running).into(),
-
+            wanted: policies.wanted(),
+            policies: policies.into(),
             vendors: running.iter().filter_map(vendor).collect(),
             running: running.to_vec(),
         }
@@ -31,6 +34,10 @@ impl InlinePlugins {
 
     pub fn plugin(&self, name: &str) -> Option<&Plugin> {
         self.running.iter().find(|plugin| plugin.manifest().name == name)
+    }
+
+    pub fn exporting(&self, interface: Interface) -> impl Iterator<Item = &Plugin> {
+        self.running.iter().filter(move |plugin| plugin.exports(interface))
     }
 
     pub fn manifest(&self, plugin: &str) -> Option<&Manifest> {
@@ -43,6 +50,10 @@ impl InlinePlugins {
 
     pub fn has_placement(&self, name: &str) -> bool {
         name == Policies::FIRST_FIT || self.policies.borrow().placements.contains_key(name)
+    }
+
+    pub fn has_admission(&self, name: &str) -> bool {
+        self.policies.borrow().admissions.contains_key(name)
     }
 
     pub fn has_ordering(&self, name: &str) -> bool {

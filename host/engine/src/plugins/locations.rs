@@ -15,7 +15,7 @@ pub struct Location {
     pub plugin: String,
     fingerprint: String,
     pub boot: String,
-    pci: Option<String>,
+    pub pci: Option<String>,
     /// The device's exclusive nodes, as the plugin claimed them.
     nodes: BTreeSet<PathBuf>,
     is_partition: bool,

@@ -19,6 +19,8 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The processes that compute on a device, if its plugin can say so promptly.
 async fn computing(engine: &Engine, id: &DeviceId) -> Option<BTreeSet<i32>> {
+    // During the reset of another device, the driver's list of processes is out of date.
+    engine.machine.driver_open().await;
     let inventory = engine.state().ledger().inventory().clone();
     let at = inventory.position(id)?;
     let device = inventory.devices()[at].clone();

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hostler_core::FenceMode;
+use hostler_core::{FenceMode, ResetRules};
 use hostler_linux::Feature;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
@@ -70,6 +70,16 @@ pub struct Health {
     pub interval: Duration,
     pub clean_checks: NonZeroU32,
     pub evict: bool,
+    pub auto_reset: bool,
+    #[serde(with = "hostler_core::duration")]
+    pub reset_backoff: Duration,
+    pub reset_limit: NonZeroU32,
+}
+
+impl Health {
+    pub fn reset_rules(&self) -> ResetRules {
+        ResetRules { settle: self.interval, backoff: self.reset_backoff, limit: self.reset_limit.get() }
+    }
 }
 
 impl Default for Health {
@@ -78,6 +88,9 @@ impl Default for Health {
             interval: Duration::from_secs(5),
             clean_checks: NonZeroU32::MIN.saturating_add(2),
             evict: false,
+            auto_reset: false,
+            reset_backoff: Duration::from_secs(60),
+            reset_limit: NonZeroU32::MIN.saturating_add(2),
         }
     }
 }

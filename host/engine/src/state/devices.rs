@@ -44,7 +44,7 @@ impl NodeState {
     }
 
     /// A fault counts even if it cannot be stored. Unlike a grant, that errs on the safe side.
-    fn set_health_record(
+    pub(super) fn set_health_record(
         &mut self,
         device: &DeviceId,
         source: &str,
@@ -69,7 +69,7 @@ impl NodeState {
     }
 
     /// Works out the availability of every device again, or of `only` one and its partitions.
-    pub(super) fn reassess(&mut self, only: Option<&DeviceId>) {
+    pub(crate) fn reassess(&mut self, only: Option<&DeviceId>) {
         let events = self.assess(only);
         self.journal.announce(&events);
         self.act_on_health();

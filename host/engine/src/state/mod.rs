@@ -8,6 +8,8 @@ mod inventory;
 mod jobs;
 mod leases;
 mod operator;
+mod partitions;
+mod resets;
 mod window;
 
 use std::collections::HashMap;
@@ -160,6 +162,7 @@ impl NodeState {
         joining: Option<Arc<Job>>,
         work: impl FnOnce(&mut State, &mut Context<'_>) -> T,
     ) -> T {
+        let readings = self.readings_for_policies();
         let executor = &mut Executor {
             settings: &self.settings,
             plugins: &self.plugins,
@@ -173,12 +176,19 @@ impl NodeState {
             joining,
             began: Instant::now(),
         };
-        let policies = &Placement { plugins: &self.plugins, preparations: &self.preparations };
+        let policies =
+            &Placement { plugins: &self.plugins, preparations: &self.preparations, readings };
         work(&mut self.leases, &mut Context { now: clock::read(), policies, executor })
     }
 
-    fn placement(&self) -> Placement<'_> {
-        Placement { plugins: &self.plugins, preparations: &self.preparations }
+    pub(crate) fn placement(&self) -> Placement<'_> {
+        let readings = self.readings_for_policies();
+        Placement { plugins: &self.plugins, preparations: &self.preparations, readings }
+    }
+
+    fn readings_for_policies(&self) -> Option<hostler_core::Readings> {
+        let is_wanted = self.plugins.wanted.readings;
+        is_wanted.then(|| self.devices.health.all_readings(self.ledger().inventory()))
     }
 
     /// Handles the deadlines and retries that are due, and returns the time until the next one.

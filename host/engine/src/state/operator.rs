@@ -32,6 +32,7 @@ impl NodeState {
 
     /// Forgets the faults of devices. One that is still there is found again.
     pub fn clear_faults(&mut self, devices: &[DeviceId], user: &str) -> Result<(), Refusal> {
+        self.forget_resets(devices)?;
         for id in devices {
             let mut records = self.devices.health.records.get(id).cloned().unwrap_or_default();
             records.values_mut().for_each(|record| record.clear(boot::wall_clock()));

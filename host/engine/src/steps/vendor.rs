@@ -2,13 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hostler_core::{
-    Allocation, Condition, Device, Input, Lease, LeaseId, LeaseState, Value, WHOLE,
+    Allocation, Condition, Device, DeviceId, Input, Lease, LeaseId, LeaseState, Value, WHOLE,
 };
+use hostler_sandbox::Interface;
 
 use crate::Engine;
+use crate::devices::PauseCause;
 use crate::preparations::digests;
+
+/// How long a cleaned device waits for its health checks, before it is free without them.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A device that has become unhealthy meanwhile fails the lease too.
 pub async fn prepare_and_report(engine: &Engine, lease: &Lease) {
@@ -64,23 +70,22 @@ pub async fn prepare(engine: &Engine, lease: &Lease) -> Result<(), String> {
 /// Cleans the devices that a lease had whole. Shared ones wait for their last lease to go.
 pub async fn clean_up(engine: &Engine, lease: &Lease) {
     engine.state().owe_clean_ups(lease);
-    for held in lease.devices().iter().filter(|held| held.steps.clean_up && held.share == WHOLE) {
-        clean(engine, lease.id, held).await;
-    }
+    let whole = lease.devices().iter().filter(|held| held.steps.clean_up && held.share == WHOLE);
+    clean(engine, lease.id, &Vec::from_iter(whole.cloned())).await;
 }
 
-/// Cleans each shared device whose last lease has gone.
+/// Cleans each shared device whose last lease has gone, and those of leases that a reboot ended.
 pub async fn clean_shared(engine: Arc<Engine>) {
     let wake_up = engine.state().wakers.cleaning.clone();
     loop {
         let due = {
             let state = engine.state();
-            state.devices.unclean.next_due(state.ledger()).cloned()
+            state.devices.unclean.next_due(state.ledger())
         };
         match due {
-            Some((lease, held)) => {
-                clean(&engine, lease, &held).await;
-                engine.state().mark_clean(&held.id);
+            Some((lease, devices)) => {
+                clean(&engine, lease, &devices).await;
+                devices.iter().for_each(|held| engine.state().mark_clean(&held.id));
             }
             None => wake_up.notified().await,
         }
@@ -88,19 +93,33 @@ pub async fn clean_shared(engine: Arc<Engine>) {
 }
 
 /// A device whose clean-up fails may hold the last job's data, and is withheld.
-async fn clean(engine: &Engine, lease: LeaseId, held: &Allocation) {
-    let cleaned = match locate(engine, held).await {
-        Ok((plugin, device)) => {
-            engine.ask_plugin(&plugin, move |vendor| vendor.clean_up(&device)).await
+async fn clean(engine: &Engine, lease: LeaseId, devices: &[Allocation]) {
+    let withhold = |id: &DeviceId, why: &str| {
+        if !engine.state().devices.discovered.is_renamed(id) {
+            let why = format!("it was not cleaned after lease {lease}: {why}");
+            engine.state().clean_up_failed(id, why);
         }
-        Err(why) => Err(why),
     };
-    if let Err(why) = cleaned
-        && !engine.state().devices.discovered.is_renamed(&held.id)
-    {
-        let why = format!("it was not cleaned after lease {lease}: {why}");
-        engine.state().clean_up_failed(&held.id, why);
+    let ids = devices.iter().map(|held| held.id.clone()).collect();
+    let pause = engine.pause_checks(ids, PauseCause::Cleaning);
+    let mut by_plugin: BTreeMap<String, Vec<Device>> = BTreeMap::new();
+    for held in devices {
+        match locate(engine, held).await {
+            Ok((plugin, device)) => by_plugin.entry(plugin).or_default().push(device),
+            Err(why) => withhold(&held.id, &why),
+        }
     }
+    for (name, devices) in by_plugin {
+        let plugin = engine.state().plugins.plugin(&name).cloned();
+        let together = plugin.is_some_and(|plugin| plugin.exports(Interface::LeaseCleanUp));
+        for group in devices.chunks(if together { devices.len() } else { 1 }) {
+            let asked = group.to_vec();
+            if let Err(why) = engine.ask_plugin(&name, move |it| it.clean_up_lease(&asked)).await {
+                group.iter().for_each(|device| withhold(&device.id, &why));
+            }
+        }
+    }
+    pause.end(CHECK_TIMEOUT).await;
 }
 
 /// Finds a device and its plugin. After a restart, this waits for the plugin to load.

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use hostler_core::{
-    Allocation, Attributes, Booking, Claim, Condition, Device, DeviceId, DeviceNode, DeviceNumber,
-    Drain, Fault, Findings, HealthRecord, Labels, Lease, LeaseId, LeaseKind, Link,
+    Allocation, Attributes, Booking, Claim, Comparison, Condition, Device, DeviceId, DeviceNode,
+    DeviceNumber, Drain, Fault, Findings, HealthRecord, Labels, Lease, LeaseId, LeaseKind, Link,
     MaintenanceWindow, Nomination, Options, PastUse, Portion, Quantities, Remedy, Request,
-    Reservation, Scope, Selector, Shares, Steps, Terms, Value, Verdict, WarningSignal, Workload,
+    Reservation, Reset, ResetAttempts, ResetMethod, ResetStage, Restriction, Scope, Selector,
+    Shares, Steps, Terms, Value, Verdict, WarningSignal, Workload,
 };
 use hostler_linux::JobRecord;
 use serde::de::DeserializeOwned;
@@ -42,7 +43,8 @@ pub(crate) use stored_as_is;
 stored_as_is!(bool, u8, i32, u32, i64, u64, usize, f64, String, PathBuf, Duration, SystemTime);
 // The API's spelling of these is released too, and a job's record exists only to be stored.
 stored_as_is!(DeviceId, LeaseId, Condition, Remedy, Scope, Portion, Value, JobRecord);
-stored_as_is!(WarningSignal);
+stored_as_is!(Comparison, WarningSignal);
+stored_as_is!(ResetStage);
 stored_as_is!(serde_json::Value, TermsRow);
 
 macro_rules! stored_lists {
@@ -118,11 +120,18 @@ rows! {
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")] "options" options: Options,
         #[serde(flatten)] "part" part: Option<Portion>,
         #[serde(default, skip_serializing_if = "is_default")] "select" select: Selector,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] "restrictions" restrictions: Vec<Restriction>,
     }
     #[derive(Default, PartialEq)] #[serde(default)]
     SelectorRow for Selector {
         "models" models: Vec<String>, "min_memory" min_memory: Option<u64>,
         "labels" labels: Labels, "linked" linked: bool, "same_numa" same_numa: bool,
+        #[serde(skip_serializing_if = "is_default")] "attributes" attributes: Vec<Comparison>,
+        #[serde(skip_serializing_if = "is_default")] "connected_by" connected_by: Option<String>,
+    }
+    RestrictionRow for Restriction {
+        "plugin" plugin: String, "only" only: Option<BTreeSet<DeviceId>>,
+        "except" except: BTreeSet<DeviceId>,
     }
     AllocationRow for Allocation {
         "id" id: DeviceId, "resource" resource: String, "class" class: String, "share" share: u32,
@@ -182,12 +191,22 @@ rows! {
         "cleared" cleared: Option<SystemTime>, "improved" improved: Option<SystemTime>,
         "state" state: Vec<u8>, "log_read" log_read: Option<(String, u64)>,
         "untold" unreported_maintenances: u32,
+        #[serde(skip_serializing_if = "is_default")] "resets" resets: u32,
     }
     FaultRow for Fault { "verdict" verdict: Verdict, "since" since: SystemTime, }
     VerdictRow for Verdict {
         "condition" condition: Condition, "reason" reason: String, "remedy" remedy: Remedy,
         "attributes" attributes: Attributes,
     }
+    ResetRow for Reset {
+        "method" method: ResetMethod, "user" user: Option<String>, "stage" stage: ResetStage,
+        "since" since: SystemTime, "boot" boot: String, "error" error: Option<String>,
+    }
+    ResetMethodRow for ResetMethod {
+        "plugin" plugin: String, "card" card: Device, "companions" companions: Vec<Device>,
+        "services" services: Vec<String>, "attributes" attributes: Attributes,
+    }
+    ResetAttemptsRow for ResetAttempts { "count" count: u32, "last" last: Option<SystemTime>, }
     MaintenanceWindowRow for MaintenanceWindow {
         "user" user: String, "note" note: Option<String>, "start" start: SystemTime,
         "end" end: Option<SystemTime>,
@@ -239,6 +258,10 @@ pub struct TermsRow {
     preemptions: u32,
     #[serde(skip_serializing_if = "is_default")]
     signal: Option<WarningSignal>,
+    #[serde(skip_serializing_if = "is_default")]
+    groups: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    admission: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) nomination: Option<NominationRow>,
     #[serde(skip_serializing_if = "is_default")]
@@ -263,6 +286,8 @@ impl TermsRow {
             preemptible,
             preemptions,
             signal,
+            groups,
+            admission,
         } = lease.terms.clone();
         let Claim { units, confined } = lease.claim().cloned().unwrap_or_default();
         Self {
@@ -279,6 +304,8 @@ impl TermsRow {
             preemptible,
             preemptions,
             signal,
+            groups: groups.to_vec(),
+            admission,
             nomination: lease.nomination.to_row(),
             lent_by: lease.grant.as_ref().map(|it| it.lent_by.clone()).unwrap_or_default(),
             warned: lease.grant.as_ref().is_some_and(|it| it.warned),
@@ -315,6 +342,8 @@ impl TermsRow {
             preemptible: self.preemptible,
             preemptions: self.preemptions,
             signal: self.signal,
+            groups: self.groups.into(),
+            admission: self.admission,
         };
         (terms, kind)
     }

@@ -60,7 +60,8 @@ pub async fn lease(
         {
             let mut state = plugin.engine.state();
             let claim = claim(plugin, &state, resource, ids)?;
-            if !claim.shares.keys().any(|&at| state.awaits_clean_up(at)) {
+            let is_busy = |&at: &usize| state.awaits_clean_up(at) || state.is_being_reset(at);
+            if !claim.shares.keys().any(is_busy) {
                 let catalog = plugin.catalog(&state);
                 let devices =
                     Vec::from_iter(claim.shares.keys().map(|&at| &catalog.inventory.devices()[at]));

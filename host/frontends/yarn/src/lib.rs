@@ -86,7 +86,7 @@ impl Yarn {
             ledger.inventory().owner(at) == Some(MANAGER)
                 && ledger.maintenance().is_none()
                 && !ledger.availability(at).is_out()
-                && !ledger.is_occupied(at)
+                && !ledger.is_detained(at)
                 && ledger.holders(at).all(accounted_for)
         };
 
@@ -198,7 +198,7 @@ fn is_worth_waiting(state: &NodeState, lease: &Lease) -> bool {
         let mut holders = ledger.holders(at).peekable();
         ledger.inventory().owner(at) == Some(MANAGER)
             && !ledger.availability(at).is_out()
-            && (holders.peek().is_some() || !ledger.is_occupied(at))
+            && (!ledger.is_detained(at) || (ledger.is_occupied(at) && holders.peek().is_some()))
             && holders.all(leaves)
     };
     let has_enough = |(key, &count): (&String, &u32)| {

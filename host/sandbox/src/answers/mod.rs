@@ -1,16 +1,23 @@
 //! Checks what a plugin returns. Nothing from one reaches the daemon any other way.
 
+mod card;
+mod decision;
 mod device;
 mod findings;
 mod needs;
 mod nodes;
+mod plan;
 mod report;
 
+pub(crate) use card::card;
+pub(crate) use decision::decision;
 pub use findings::Omissions;
 pub(crate) use findings::findings;
 use hostler_core::{Choice, Offer, Ranking, Situation};
 pub(crate) use needs::needs;
 pub use needs::{DriverFile, LEASE_FOLDER, Mount, Needs, WARNING};
+pub use plan::ResetPlan;
+pub(crate) use plan::plan;
 pub(crate) use report::report;
 
 use crate::Violation;

@@ -1,11 +1,15 @@
 //! `hostler plugin test`: runs a plugin in the daemon's sandbox, and checks what it answers.
 
+mod admission;
 mod discovery;
 mod health;
 mod log;
 mod ordering;
+mod partitioning;
 mod placement;
+mod recovery;
 mod report;
+mod scenario;
 
 use std::path::PathBuf;
 
@@ -24,6 +28,9 @@ use crate::workbench;
 pub struct Flags {
     /// The plugin's .wasm file
     file: PathBuf,
+    /// Play these scenarios on a simulated node, in place of the general checks
+    #[arg(long, value_name = "FILE", num_args = 1.., group = workbench::SIMULATED)]
+    scenario: Vec<PathBuf>,
     #[command(flatten)]
     node: workbench::Flags,
     #[command(flatten)]
@@ -31,6 +38,9 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags) -> anyhow::Result<()> {
+    if !flags.scenario.is_empty() {
+        return scenario::run(flags);
+    }
     let source = inspect::read(&flags.file)?;
     let bench = flags.node.open()?;
     let plugin = flags.node.load(&bench, &flags.file, source)?;
@@ -64,7 +74,11 @@ fn test_all(plugin: &Plugin, bench: &Workbench, report: &mut Report) -> anyhow::
             Interface::Discovery => discovery::test(plugin, &bench.hardware, report),
             Interface::Placement => placement::test(plugin, bench, report)?,
             Interface::Health => health::test(plugin, bench, report)?,
-            Interface::Ordering => ordering::test(plugin, report),
+            Interface::Recovery => recovery::test(plugin, bench, report)?,
+            Interface::LeaseCleanUp => recovery::test_clean_up(plugin, report),
+            Interface::Partitioning => partitioning::test(plugin, bench, report),
+            Interface::Ordering => ordering::test(plugin, bench, report)?,
+            Interface::Admission => admission::test(plugin, bench, report)?,
         }
     }
     Ok(())

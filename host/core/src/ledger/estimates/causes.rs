@@ -16,12 +16,17 @@ pub enum NoEstimate {
     /// With the device's label.
     #[error("a process without a lease uses {0}")]
     Occupied(Arc<str>),
+    /// With the device's label.
+    #[error("nothing tells when {0} is back from its reset")]
+    Resetting(Arc<str>),
     #[error("the node is in maintenance")]
     Maintenance,
     #[error("it would run into scheduled maintenance that has no end yet")]
     ScheduledMaintenance,
     #[error("the node cannot meet its request for now")]
     Stranded,
+    #[error("estimates do not foresee changes of cards")]
+    Repartition,
     #[error("its process is stopped")]
     Stopped,
     #[error("it will give up waiting before its turn comes")]
@@ -44,6 +49,7 @@ impl Ledger {
                 NoEstimate::OuterEnds(outer)
             }
             None if self.maintenance.is_some() => NoEstimate::Maintenance,
+            _ if self.could_repartition_for(waiter) => NoEstimate::Repartition,
             _ => NoEstimate::Stranded,
         }
     }
@@ -77,8 +83,9 @@ impl Ledger {
         });
         let on_devices = position.holders.iter().filter_map(|&id| self.get(id));
         let occupied = || {
-            let at = position.usable.iter().find(|&&at| self.is_occupied(at))?;
-            Some(NoEstimate::Occupied(self.inventory.devices()[*at].label().into()))
+            let at = position.usable.iter().find(|&&at| self.is_detained(at))?;
+            let cause = if self.is_occupied(*at) { NoEstimate::Occupied } else { NoEstimate::Resetting };
+            Some(cause(self.inventory.devices()[*at].label().into()))
         };
         let holder = under_limit.chain(on_devices).find_map(|it| self.why_endless(it));
         holder.or_else(occupied).unwrap_or(NoEstimate::Behind)

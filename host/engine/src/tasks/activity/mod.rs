@@ -21,6 +21,7 @@ use self::attribution::DeviceProcesses;
 use self::quiet::QuietDevices;
 use self::search::HolderSearch;
 use crate::Engine;
+use crate::devices::PauseCause;
 use crate::processes::{ends, owners};
 use crate::runtime::{Pending, off_thread};
 use crate::state::NodeState;
@@ -125,7 +126,9 @@ impl ProcessCounter {
     async fn count(&mut self, cause: Cause) {
         let name = self.plugin.manifest().name.clone();
         let (devices, any_new) = devices_to_count(&self.engine.state(), &name);
-        if devices.is_empty() || (cause == Cause::NewDevice && !any_new) {
+        let is_frozen =
+            self.plugin.manifest().capabilities.nvml && self.engine.machine.is_driver_closed();
+        if devices.is_empty() || is_frozen || (cause == Cause::NewDevice && !any_new) {
             return;
         }
         let has_readings = matches!(cause, Cause::Round | Cause::Asked);
@@ -236,7 +239,10 @@ fn devices_to_count(state: &NodeState, plugin: &str) -> (Vec<Device>, bool) {
     let all = inventory.devices().iter().enumerate();
     let own = all.filter(|&(at, _)| inventory.plugin(at) == plugin).map(|(_, device)| device);
     let parents = BTreeSet::from_iter(own.clone().filter_map(|device| device.parent.as_ref()));
-    let devices = Vec::from_iter(own.filter(|device| !parents.contains(&device.id)).cloned());
+    let is_counted = |it: &&Device| {
+        !parents.contains(&it.id) && state.devices.pauses.cause(it) != Some(PauseCause::Resetting)
+    };
+    let devices = Vec::from_iter(own.filter(is_counted).cloned());
     let any_new = devices.iter().any(|device| !state.devices.occupants.is_counted(&device.id));
     (devices, any_new)
 }

@@ -17,7 +17,7 @@ use self::events::Cursor;
 use super::activity::ProcessCounter;
 use crate::Engine;
 use crate::device_events::Position;
-use crate::devices::CheckTrigger;
+use crate::devices::{CheckTrigger, PauseMark};
 use crate::plugins::CheckRequests;
 use crate::runtime::{Pending, lock, off_thread};
 
@@ -58,13 +58,23 @@ struct Checker {
     events_from: Position,
     /// What the driver last listed.
     listed: Option<Vec<String>>,
+    /// The pauses that had ended when the last round began, and so before the driver was asked.
+    round_began: PauseMark,
 }
 
 impl Checker {
     fn new(engine: Arc<Engine>, plugin: Plugin, health_checker: HealthChecker) -> Self {
         let events_from = engine.device_events.backlog().end();
         let health_checker = Arc::new(Mutex::new(health_checker));
-        Self { engine, plugin, health_checker, cursors: HashMap::new(), events_from, listed: None }
+        Self {
+            engine,
+            plugin,
+            health_checker,
+            cursors: HashMap::new(),
+            events_from,
+            listed: None,
+            round_began: PauseMark::default(),
+        }
     }
 
     async fn run(
@@ -81,9 +91,10 @@ impl Checker {
             let due = next_round <= Instant::now();
             // After a maintenance the driver's last snapshot is out of date, so a round is needed.
             let maintenance_ended = saw_maintenance && !self.in_maintenance();
-            let full_round = due || maintenance_ended || !awaited.is_empty();
+            let full_round = due || maintenance_ended || !awaited.is_empty() || self.any_resumed();
             saw_maintenance = self.in_maintenance();
             if full_round {
+                self.round_began = self.engine.state().devices.pauses.mark();
                 self.cursors.values_mut().for_each(|cursor| cursor.paused = false);
                 self.engine.device_events.backlog().expire(std::time::Instant::now());
                 self.ask_driver(&mut arrived).await;
@@ -102,6 +113,9 @@ impl Checker {
                 while self.is_behind(device, end) {
                     self.check_events(&devices).await;
                 }
+                if self.is_paused(device) {
+                    continue;
+                }
                 let trigger = if due { CheckTrigger::Scheduled } else { CheckTrigger::OnDemand };
                 self.check(device, trigger).await;
                 if arrived.has_changed().is_ok_and(|changed| changed) {
@@ -117,7 +131,7 @@ impl Checker {
                 drop(counts.send(std::mem::take(&mut awaited)));
             }
             // Each device gets one batch at a time, so that a flood takes turns with the timer.
-            if self.check_events(&devices).await {
+            if self.check_events(&devices).await || self.any_resumed() {
                 continue;
             }
             tokio::select! {
@@ -134,10 +148,25 @@ impl Checker {
         self.engine.state().ledger().maintenance().is_some()
     }
 
-    /// A check would find a starting device missing, and `health.evict` would end its job.
+    /// A pause lasts for this plugin until its next round, because the driver's snapshot may be from
+    /// the middle of the step.
+    fn is_paused(&self, device: &Device) -> bool {
+        self.engine.state().devices.pauses.overlaps(device, self.round_began)
+    }
+
+    /// Whether a pause of one of this plugin's devices has ended since the last round began.
+    fn any_resumed(&self) -> bool {
+        let resumed = |it| self.engine.state().devices.pauses.has_ended_since(it, self.round_began);
+        let any_ended = self.engine.state().devices.pauses.mark() != self.round_began;
+        any_ended && self.devices().iter().any(resumed)
+    }
+
+    /// A check would find a starting device missing, and `health.evict` would end its job. While
+    /// the driver is closed for a reset, its snapshot shows nothing of the present.
     fn is_starting(&self, device: &Device) -> bool {
+        let machine = &self.engine.machine;
         self.plugin.manifest().capabilities.nvml
-            && self.engine.machine.is_starting(&device.id.to_string())
+            && (machine.is_driver_closed() || machine.is_starting(&device.id.to_string()))
     }
 
     /// Whether another plugin is preparing a device. That may reset the device, as loading an FPGA

@@ -4,6 +4,7 @@ mod bookings;
 mod preemption;
 mod priorities;
 mod promises;
+mod resets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
