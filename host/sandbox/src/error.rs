@@ -48,7 +48,7 @@ pub enum LoadError {
     NoManifest,
     #[error("its manifest is invalid: {0}")]
     Manifest(String),
-    #[error("it exports none of the interfaces discovery, health, placement and ordering")]
+    #[error("it exports none of the interfaces of hostler:plugin, such as discovery or placement")]
     NoExports,
     #[error(
         "it was built for hostler:plugin {built_for}, and this daemon has {VERSION}; \
