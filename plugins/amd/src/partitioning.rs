@@ -59,12 +59,9 @@ impl Partitioning for Amd {
         Ok(Some(Card { slots: 1, profiles, split: None, parts, attributes: Vec::new() }))
     }
 
+    /// One mode replaces another directly, because SPX is impossible while the memory is split.
     fn create(card: &Device, profile: &str, _: u32) -> Result<()> {
-        match current(card)? {
-            mode if mode == profile => Ok(()),
-            mode if mode == WHOLE => switch(card, profile),
-            mode => Err(format!("the card is already split as {mode}")),
-        }
+        if current(card)? == profile { Ok(()) } else { switch(card, profile) }
     }
 
     fn remove(card: &Device, profile: &str, _: u32) -> Result<()> {

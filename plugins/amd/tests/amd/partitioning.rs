@@ -73,11 +73,14 @@ fn steps_write_only_what_is_not_so_already() {
         Ok(())
     });
     assert_eq!([(); 2].map(|()| Amd::create(&card, "cpx", 0)), [Ok(()), Ok(())]);
-    assert!(Amd::create(&card, "dpx", 0).unwrap_err().contains("already split as cpx"));
-    for profile in ["dpx", "cpx", "cpx"] {
+    Amd::create(&card, "dpx", 0).unwrap();
+    for profile in ["cpx", "dpx", "dpx"] {
         Amd::remove(&card, profile, 0).unwrap();
     }
-    assert_eq!(machine.actions(), ["CPX", "SPX"].map(|it| format!("{} partition {it}", card.id)));
+    assert_eq!(
+        machine.actions(),
+        ["CPX", "DPX", "SPX"].map(|it| format!("{} partition {it}", card.id))
+    );
 }
 
 #[test]
