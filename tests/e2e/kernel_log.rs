@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use hostler_api::Health;
+use hostler_api::{DeviceState, Health};
 use rustix::process::Signal;
 
 use crate::health::{after_many_checks, becomes, check_often, device, events, withheld};
@@ -79,4 +79,64 @@ fn lines_that_name_none_of_a_plugins_devices_need_the_grant() {
             list.find("asks for kernel-log:acme: , which it has not been granted")
         });
     });
+}
+
+/// How often the unruly plugin has been asked to check a device.
+fn checks(rig: &Rig) -> u64 {
+    let unruly = rig.plugins().into_iter().find(|plugin| plugin.name == "unruly").unwrap();
+    unruly.calls.iter().find(|calls| calls.function == "check").map_or(0, |calls| calls.count)
+}
+
+/// Adds a plugin that asks for the lines with `acme: `, and has a device without a PCI address.
+fn add_log_reader<'a>(rig: &'a mut Rig, settings: &str) -> &'a mut Rig {
+    let asking = unruly_as("unruly", "2", "capabilities.kernel-log = ['acme: ']");
+    rig.add_unruly_device(settings).add_plugin("unruly.wasm", &asking);
+    rig.configure("plugins.unruly.grant = ['kernel-log']")
+}
+
+/// Unlike `hostler sim log`, this asks for no round of checks.
+fn log_lines(rig: &Rig, lines: &[&str]) {
+    let records = lines.iter().enumerate().map(|(n, line)| format!("3,{n},{n},-;{line}\n"));
+    let mut log = File::options().append(true).open(rig.path("root/dev/kmsg")).unwrap();
+    log.write_all(String::from_iter(records).as_bytes()).unwrap();
+}
+
+fn use_own_log(rig: &mut Rig) -> &mut Rig {
+    rig.put("root/dev/kmsg", "", 0o644);
+    rig.flags.clear();
+    rig.configure("discovery.root = 'root'\nhealth.interval = '1h'")
+}
+
+#[test]
+fn device_without_a_pci_address_is_handed_the_lines_that_its_plugin_names() {
+    on(ANY, |rig| {
+        add_log_reader(use_own_log(rig), "").start();
+        rig.until("it is checked", |s| s.devices[0].state == Some(DeviceState::Usable));
+        let before = checks(rig);
+        log_lines(rig, &["other: 1", "acme: 2", "pci 0000:01:00.0: 3", "usb 1-1: acme: 4"]);
+        until("both lines are judged", || checks(rig) == before + 2);
+    });
+}
+
+#[test]
+fn device_is_not_judged_while_it_is_cleaned_and_its_lines_are_judged_before_it_is_free() {
+    for interval in ["'1h'", "'20ms'"] {
+        on(ANY, |rig| {
+            add_log_reader(use_own_log(rig), "clean-up = 'sleep'").reconfigure("'1h'", interval);
+            rig.configure("plugins.unruly.limits.step-ms = 4000").start();
+            rig.hostler("run --device own -- true").succeeded();
+            rig.until("it is being cleaned", |status| status.devices[0].cleaning);
+            let before = checks(rig);
+            log_lines(rig, &["acme: 1", "acme: 2", "acme: 3"]);
+            rig.hostler("status").printed(&[" cleaning ", "its devices are being cleaned"]);
+            until("the clean-up is over", || {
+                let (more, is_cleaning) = (checks(rig) - before, device(rig, 0).cleaning);
+                // One check may have been under way.
+                assert!(more <= 1 || !is_cleaning, "it was checked {more} times");
+                !is_cleaning
+            });
+            rig.until_idle();
+            assert!(checks(rig) >= before + 4);
+        });
+    }
 }

@@ -122,6 +122,35 @@ fn absent_program_and_misspelt_configuration_name_the_setting() {
 }
 
 #[test]
+fn missing_program_is_reported_with_its_fix_at_install_and_until_it_is_there() {
+    on(ANY, |rig| {
+        rig.add_boards(&[]).configure("discovery.root = 'root'").flags.clear();
+        let program = rig.path("sdk/boardctl");
+        rig.configure(&format!("plugins.boards.programs.boardctl.path = {program:?}"));
+        let problem = format!("the program {} is missing", program.display());
+        let fix = "install it, or if it is elsewhere, set plugins.boards.programs.boardctl.path";
+        let install = "plugin install boards.wasm --yes --config hostler.toml --plugin-dir plugins";
+        let offline = rig.save_config().hostler(install).succeeded().stderr;
+        let online = rig.start().hostler("plugin install boards.wasm --yes").succeeded().stderr;
+        assert!(offline.contains("no daemon") && online.contains("boards is loaded"));
+        let [list, doctor] = ["plugin list", "doctor --json"].map(|it| rig.hostler(it).stdout);
+        for said in [offline, online, list, doctor] {
+            assert!(said.matches(&problem).count() == 1 && said.contains(fix), "{said}");
+        }
+
+        // Bundled plugins lack their programs too, but this node has none of their hardware.
+        let remedies = || {
+            let missing = rig.plugins().into_iter().flat_map(|plugin| plugin.missing_programs);
+            Vec::from_iter(missing.map(|program| program.remedy))
+        };
+        rig.put("sdk/boardctl", "#!/bin/sh", 0o644);
+        assert_eq!(remedies(), [format!("run `chmod +x {}`", program.display())]);
+        rig.put("sdk/boardctl", "#!/bin/sh", 0o755);
+        assert_eq!(remedies(), [""; 0]);
+    });
+}
+
+#[test]
 fn program_and_its_children_are_killed_at_the_deadline() {
     on(ANY, |rig| {
         let pid = rig.path("pid");
@@ -176,7 +205,8 @@ fn simulated_node_never_runs_the_installed_program() {
     on(ANY, |rig| {
         prepare(rig, ECHO);
         let on = |node: &str| answer(run(rig, &format!("--simulate {node}"), "diagnose", ""));
-        assert_eq!(on("mixed"), "not found: the simulated node has no `boardctl diagnose`");
+        let fix = "has no `boardctl diagnose`; simulate a folder that has the program in its bin/";
+        assert!(on("mixed").contains(fix));
         assert!(
             on("root --run-programs")
                 .ends_with("a simulated node runs only the programs in its own bin/")

@@ -38,6 +38,17 @@ pub struct Plugin {
     pub calls: Vec<Calls>,
     /// The latest few distinct requests that the sandbox denied it.
     pub denied: Vec<String>,
+    /// The vendor programs that its manifest names and that the daemon cannot run.
+    #[serde(default)]
+    pub missing_programs: Vec<MissingProgram>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct MissingProgram {
+    /// The executable's file name.
+    pub program: String,
+    pub problem: String,
+    pub remedy: String,
 }
 
 impl Plugin {

@@ -14,7 +14,7 @@ use crate::device_events::DeviceEventLog;
 use crate::hardware::Machine;
 use crate::holder_search::HolderSearch;
 use crate::isolation::FenceManager;
-use crate::plugins::{Checkers, DiscoveryWorkers, PluginRegistry};
+use crate::plugins::{Checkers, DiscoveryWorkers, PluginRegistry, ProgramSearch};
 use crate::runtime::{Pending, lock};
 use crate::settings::{Paths, Settings};
 use crate::stamp::Stamp;
@@ -29,6 +29,7 @@ pub struct Engine {
     pub device_events: Arc<DeviceEventLog>,
     pub isolator: Arc<Isolator>,
     pub fence: FenceManager,
+    pub programs: ProgramSearch,
     pub(crate) settings: watch::Sender<Arc<Settings>>,
     /// The configuration file's stamp when it was last read, even if it was invalid.
     pub(crate) config_stamp: watch::Sender<Option<Stamp>>,
@@ -117,6 +118,12 @@ impl Engine {
         // A slow plugin continues in the background.
         let _ = timeout(limit, Pending::all(&pending)).await;
         self.check_now(limit).await;
+    }
+
+    /// Looks again for the running plugins' vendor programs.
+    pub async fn search_programs(&self) {
+        let plugins = self.registry().running(&[]);
+        self.programs.refresh(plugins, self.machine.cached_hardware()).await;
     }
 
     /// Runs the health checks, and waits at most `limit` for them.

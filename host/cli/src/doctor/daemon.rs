@@ -1,6 +1,6 @@
 //! The daemon itself: its store, its configuration and its plugins.
 
-use hostler_api::{Plugin, PluginState, Problem, Status};
+use hostler_api::{MissingProgram, Plugin, PluginState, Problem, Status};
 use hostler_core::{LeaseState, and_list};
 
 use super::Findings;
@@ -81,6 +81,9 @@ pub fn check(findings: &mut Findings, status: &Status, plugins: &[Plugin]) {
         };
         if let Some(error) = &plugin.error {
             findings.add(Warning, "plugins", format!("{}: {error}", plugin.name), remedy);
+        }
+        for MissingProgram { problem, remedy, .. } in &plugin.missing_programs {
+            findings.add(Warning, "plugins", format!("{}: {problem}", plugin.name), remedy);
         }
     }
 }

@@ -1,19 +1,21 @@
 //! `hostler plugin install` and `remove`.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use hostler_api::Plugin;
-use hostler_sandbox::{BUNDLED, Source};
+use hostler_linux::program::Programs;
+use hostler_sandbox::{BUNDLED, ProgramConfig, Source};
 use toml_edit::{Array, Item};
 
 use super::inspect::describe;
 use super::installation::{Installation, Paths};
 use crate::atomic_write::replace;
 use crate::connection::Socket;
-use crate::output::{note, print};
+use crate::output::{note, print, warning};
 
 #[derive(Args)]
 pub struct Install {
@@ -66,15 +68,37 @@ pub async fn install(flags: Install, socket: &Socket) -> anyhow::Result<()> {
         plugins.into_iter().find(|plugin| plugin.is_file(&target) && !plugin.pending)
     };
     match installation.until(settled).await? {
-        None => note(format!("{name} is installed; no daemon is running to load it")),
+        None => {
+            note(format!("{name} is installed; no daemon is running to load it"));
+            let configs = program_paths(&installation, &source);
+            let missing = source.manifest().missing_programs(&configs, &Programs::Installed);
+            missing.iter().for_each(|it| warn_of_program(name, &it.problem, &it.remedy));
+        }
         Some(plugin) if plugin.digest.as_deref() == Some(digest) => {
-            note(format!("{name} is loaded"))
+            note(format!("{name} is loaded"));
+            let missing = plugin.missing_programs.iter();
+            missing.for_each(|it| warn_of_program(name, &it.problem, &it.remedy));
         }
         Some(plugin) => {
             bail!("{name} is installed, but does not run: {}", plugin.error.unwrap_or_default())
         }
     }
     Ok(())
+}
+
+fn warn_of_program(plugin: &str, problem: &str, remedy: &str) {
+    warning(&format!("{plugin} may not work: {problem}\n  help: {remedy}"));
+}
+
+/// Where the configuration says that the plugin's programs are.
+fn program_paths(installation: &Installation, source: &Source) -> BTreeMap<String, ProgramConfig> {
+    let programs = installation.key(&source.manifest().name, "programs");
+    let tables = programs.and_then(Item::as_table_like).into_iter().flat_map(|it| it.iter());
+    let config = |(name, table): (&str, &Item)| {
+        let path = table.get("path").and_then(Item::as_str).map(PathBuf::from);
+        (name.into(), ProgramConfig { path, ..Default::default() })
+    };
+    tables.map(config).collect()
 }
 
 /// An upgrade overwrites the old version's file, so that the daemon can fall back to that version.

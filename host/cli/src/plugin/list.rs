@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hostler_api::{Client, Plugin};
+use hostler_api::{Client, MissingProgram, Plugin};
 use hostler_core::printable;
 
 use crate::output::{self, or_dash};
@@ -19,6 +19,10 @@ pub async fn list(mut client: Client, json: bool) -> anyhow::Result<()> {
             |denied: &&String| plugin.error.as_ref().is_none_or(|error| !error.contains(*denied));
         for remark in plugin.error.iter().chain(plugin.denied.iter().filter(is_not_in_error)) {
             text += &format!("\n{}: {}\n", printable(&plugin.name), output::paragraph(remark));
+        }
+        for MissingProgram { problem, remedy, .. } in &plugin.missing_programs {
+            let remark = output::paragraph(&format!("{problem}\n  help: {remedy}"));
+            text += &format!("\n{}: {remark}\n", printable(&plugin.name));
         }
     }
     output::print(&text)

@@ -3,13 +3,12 @@
 use hostler_api::{self as api, PluginState};
 use hostler_core::{Inventory, printable};
 use hostler_engine::plugins::{Entry, Origin};
-use hostler_engine::settings::Paths;
 use hostler_engine::stamp::Stamp;
 use hostler_engine::{Engine, NodeState};
-use hostler_sandbox::{BUNDLED, Interface};
+use hostler_sandbox::{BUNDLED, Interface, MissingProgram};
 
 pub fn plugins(engine: &Engine, state: &NodeState) -> Vec<api::Plugin> {
-    let view = |(origin, entry)| view(&engine.paths, origin, entry, state.ledger().inventory());
+    let view = |(origin, entry)| view(engine, origin, entry, state.ledger().inventory());
     let mut plugins = Vec::from_iter(engine.registry().effective().map(view));
     // Bundled plugins are skipped: they cannot be removed, so the error could never be cleared.
     for plugin in plugins.iter_mut().filter(|it| it.file.is_some() && it.version.is_some()) {
@@ -19,7 +18,8 @@ pub fn plugins(engine: &Engine, state: &NodeState) -> Vec<api::Plugin> {
     plugins
 }
 
-fn view(paths: &Paths, origin: &Origin, entry: &Entry, inventory: &Inventory) -> api::Plugin {
+fn view(engine: &Engine, origin: &Origin, entry: &Entry, inventory: &Inventory) -> api::Plugin {
+    let paths = &engine.paths;
     let (default_name, file) = match origin {
         Origin::Bundled(at) => (BUNDLED[*at].0.to_owned(), None),
         Origin::File(file) => {
@@ -51,6 +51,14 @@ fn view(paths: &Paths, origin: &Origin, entry: &Entry, inventory: &Inventory) ->
         mean_us: (calls.time.as_micros() / u128::from(calls.count.max(1))) as u64,
         max_us: calls.longest.as_micros() as u64,
     });
+    // A bundled plugin that names no hardware runs on every node, also on other vendors' nodes.
+    let is_needed = file.is_some()
+        || !manifest.hardware.is_empty()
+        || (0..inventory.devices().len()).any(|at| inventory.plugin(at) == manifest.name);
+    let missing = if is_needed { engine.programs.missing(&manifest.name) } else { Vec::new() };
+    let missing = missing.into_iter().map(|MissingProgram { program, problem, remedy }| {
+        api::MissingProgram { program, problem, remedy }
+    });
     api::Plugin {
         name: manifest.name.clone(),
         file,
@@ -66,5 +74,6 @@ fn view(paths: &Paths, origin: &Origin, entry: &Entry, inventory: &Inventory) ->
         pending,
         calls: calls.collect(),
         denied: status.denied,
+        missing_programs: missing.collect(),
     }
 }

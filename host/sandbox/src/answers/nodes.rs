@@ -97,13 +97,19 @@ impl<'a> Nodes<'a> {
 
     /// A simulated node has no number yet, so its entry in sysfs is looked up by name.
     fn entries_named_like(&self, claim: &str, pci: Option<&str>) -> Vec<String> {
-        let name = claim.rsplit('/').next().unwrap_or_default();
+        // The kernel writes a slash in an entry's name as `!`. A class may also put folders in front
+        // of the name, as `accel` does.
+        let path = claim.strip_prefix("/dev/").unwrap_or(claim);
+        let tails = path.match_indices('/').map(|(at, _)| &path[at + 1..]);
+        let names = Vec::from_iter([path].into_iter().chain(tails).map(|it| it.replace('/', "!")));
         let own = pci.map(|pci| format!("/sys/bus/pci/devices/{pci}"));
         let mut entries = Vec::new();
         for folder in own.into_iter().chain(["/sys/class".to_owned()]) {
             let classes = self.hardware.locate(&folder).and_then(|place| place.list());
             let classes = classes.unwrap_or_default().into_iter().filter(|class| class != "block");
-            entries.extend(classes.map(|class| format!("{folder}/{class}/{name}")));
+            for class in classes {
+                entries.extend(names.iter().map(|name| format!("{folder}/{class}/{name}")));
+            }
         }
         entries.retain(|entry| self.hardware.locate(&format!("{entry}/dev")).is_ok());
         entries

@@ -16,6 +16,7 @@ use std::sync::Arc;
 pub(crate) use context::{Briefing, local_time, requester};
 pub(crate) use control::{Reach, Step};
 pub(crate) use log::Log;
+pub(crate) use programs::SIMULATE_IT;
 pub(crate) use settings::flatten;
 use wasmtime::Engine;
 use wasmtime::component::{HasSelf, InstancePre, Linker};

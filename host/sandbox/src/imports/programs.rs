@@ -8,10 +8,13 @@ use hostler_linux::program::{self, Failure, NoOutput, Output, Programs};
 use crate::config::{ProgramConfig, program_key};
 use crate::hardware::Observation;
 use crate::imports::State;
-use crate::missing_programs::SIMULATE_IT;
 use crate::pattern::Filled;
 use crate::text::sanitised;
 use crate::wit::programs;
+
+/// What to do about a program that a simulated node has no answers of.
+pub(crate) const SIMULATE_IT: &str = "simulate a folder that has the program in its bin/ and add \
+                                      --run-programs, or a recording of a node that has it";
 
 impl programs::Host for State {
     fn run(

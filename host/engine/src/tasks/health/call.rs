@@ -17,7 +17,8 @@ const STUCK_AFTER: Duration = Duration::from_secs(5);
 
 impl Checker {
     /// Runs checks of a device off the daemon's thread. Returns `None` if an operator cleared the
-    /// device or ended a maintenance meanwhile, because the answer is then out of date.
+    /// device or ended a maintenance meanwhile, or if the device's checks were paused, because the
+    /// answer is then out of date.
     pub(super) async fn call<T: Send + 'static>(
         &self,
         device: &Device,
@@ -50,6 +51,9 @@ impl Checker {
                 call.await
             }
         };
+        if self.is_paused(device) {
+            return None;
+        }
         let health = &engine.state().devices.health;
         let after = (health.record(&device.id, name).state, health.maintenances(&device.id, name));
         (after == before).then_some(answer)

@@ -31,6 +31,7 @@ pub struct Cursor {
 impl Checker {
     pub(super) fn is_behind(&self, device: &Device, end: Position) -> bool {
         self.cursors.get(&device.id).map_or(0 < end, |cursor| cursor.next < end && !cursor.paused)
+            && !self.is_paused(device)
     }
 
     fn cursor(&mut self, device: &Device) -> &mut Cursor {
