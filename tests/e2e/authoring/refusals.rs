@@ -100,3 +100,33 @@ fn embed_writes_nothing_that_the_daemon_would_refuse_to_read() {
         embed("out.wasm", "name = 'b'\nversion = '1'").failed(1, "already has a manifest");
     });
 }
+
+#[test]
+fn build_of_another_language_is_refused_by_the_import_at_fault() {
+    on(ANY, |rig| {
+        rig.put("plugin.toml", "name = 'a'\nversion = '1'", 0o644);
+        let module = |imports: &str| wat::parse_str(format!("(module {imports})")).unwrap();
+        for (built, import, help) in [
+            (
+                module(r#"(import "wasi_snapshot_preview1" "fd_write" (func))"#),
+                "wasi_snapshot_preview1.fd_write",
+                "that is WASI 0.1",
+            ),
+            (
+                module(r#"(import "env" "f" (func)) (import "gojs" "runtime.wasmExit" (func))"#),
+                "gojs.runtime.wasmExit",
+                "that is for a browser",
+            ),
+            (
+                replaced(&bare_policy(), "wasi:io/error@0.2", "wasi:http/any@0.2"),
+                "wasi:http/any@0.2",
+                "a plugin has no network",
+            ),
+        ] {
+            rig.put("built.wasm", built, 0o644);
+            let embedded = rig.hostler("plugin embed built.wasm -o out.wasm");
+            assert!(embedded.stderr.contains(&format!("it imports {import}")), "{embedded:?}");
+            embedded.failed(1, &format!("\n  help: {help}"));
+        }
+    });
+}

@@ -1,4 +1,4 @@
-//! Plugins in C and Python, built from the WIT alone, serve leases in a real daemon.
+//! Plugins in C, Python and JavaScript, built from the WIT alone.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -15,6 +15,9 @@ use tempfile::TempDir;
 use super::checks::{Checks, eventually, same};
 
 const COMPONENTIZE_PY: &str = "componentize-py==0.25.1";
+/// componentize-js does not install its own shim, and cannot read files through a later one.
+const COMPONENTIZE_JS: [&str; 2] =
+    ["@bytecodealliance/componentize-js@0.23.0", "@bytecodealliance/preview2-shim@0.17.4"];
 /// The NUMA node of each simulated card. The fuller node is not the first.
 const CARDS: [u32; 5] = [0, 0, 0, 1, 1];
 /// A debug build compiles a Python interpreter several times more slowly than a release does.
@@ -177,4 +180,40 @@ impl Node {
         let mut job = self.hostler(&format!("run {flags} -- printenv ACCEL_VISIBLE_DEVICES"));
         Ok(output(job.env("ACCEL_VISIBLE_DEVICES", "inherited"))?.trim_end().into())
     }
+}
+
+/// This is a suite of its own, because compiling a JavaScript engine takes too long for every change.
+pub fn run_javascript() -> Result<()> {
+    let node = Node::new(crate::hostler()?)?;
+    let mut checks = Checks::default();
+    checks.group("an admission plugin in JavaScript", |checks| admission(checks, &node));
+    drop(node);
+    checks.finish()
+}
+
+fn admission(checks: &mut Checks, node: &Node) -> Result<()> {
+    let tools = node.binary.with_file_name("componentize-js");
+    let mut install = Command::new("npm");
+    install.args(["install", "--silent", "--no-audit", "--no-fund", "--prefix"]).arg(&tools);
+    output(install.args(COMPONENTIZE_JS)).context("it needs npm; run: apt-get install npm")?;
+    output(&mut node.hostler("plugin wit wit"))?;
+    let build = |flags: &[&str]| {
+        let mut build = Command::new(tools.join("node_modules/.bin/componentize-js"));
+        build.arg(example("weekend/weekend.js")).current_dir(&node.folder);
+        output(build.args("--wit wit -n admission-plugin -o bare.wasm".split(' ')).args(flags))?;
+        let mut embed = node.hostler("plugin embed bare.wasm -o weekend.wasm --manifest");
+        anyhow::Ok(embed.arg(example("weekend/plugin.toml")).output()?)
+    };
+    checks.check("the default build is refused for its import of HTTP", || {
+        let said = String::from_utf8(build(&[])?.stderr)?;
+        ensure!(said.contains("it imports wasi:http/") && said.contains("--disable"), "{said}");
+        Ok(())
+    });
+    checks.check("built as that message says, it passes its scenario", || {
+        let embedded = build(&["--disable", "http", "fetch-event"])?;
+        ensure!(embedded.status.success(), "{}", String::from_utf8_lossy(&embedded.stderr));
+        let mut test = node.hostler("plugin test weekend.wasm --scenario");
+        output(test.arg(example("weekend/weekend.scenario"))).map(drop)
+    });
+    Ok(())
 }
