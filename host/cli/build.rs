@@ -12,8 +12,17 @@ use wit_bindgen_core::wit_parser::Resolve;
 const WIT: &str = "../../wit";
 
 /// The sets of interfaces that a plugin in C can export. Each gets a header of its name.
-const C_WORLDS: [&[&str]; 5] =
-    [&["discovery"], &["health"], &["discovery", "health"], &["placement"], &["ordering"]];
+const C_WORLDS: &[&[&str]] = &[
+    &["discovery"],
+    &["health"],
+    &["discovery", "health"],
+    &["discovery", "health", "recovery"],
+    &["placement"],
+    &["informed-placement"],
+    &["ordering"],
+    &["informed-ordering"],
+    &["admission"],
+];
 
 fn main() -> Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").context("cargo sets OUT_DIR")?);
@@ -37,7 +46,7 @@ fn main() -> Result<()> {
 
 /// Collects only known kinds of file, so that editors' backup files stay out.
 fn collect(name: &str, folder: &Path, files: &mut Vec<(String, PathBuf)>) -> Result<()> {
-    const KINDS: [&str; 8] = ["c", "h", "in", "md", "rs", "sh", "toml", "wit"];
+    const KINDS: [&str; 9] = ["c", "h", "in", "md", "rs", "scenario", "sh", "toml", "wit"];
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let (name, path) = (format!("{name}/{}", entry.file_name().display()), entry.path());
@@ -56,7 +65,11 @@ fn c_bindings(interfaces: &[&str]) -> Result<Vec<(String, Vec<u8>)>> {
     let (ours, _) = resolve.push_dir(WIT)?;
     let version = resolve.packages[ours].name.version.clone().context("the WIT has no version")?;
     let include = |name| format!("include hostler:plugin/{name}-plugin@{version};");
-    let includes = String::from_iter(interfaces.iter().map(include));
+    let mut includes = String::from_iter(interfaces.iter().map(include));
+    // Only a plugin that has steps can change a device.
+    if interfaces.contains(&"discovery") {
+        includes += &format!("include hostler:plugin/control-imports@{version};");
+    }
     let text = format!("package hostler:c; world hostler {{ {includes} }}");
     let package = resolve.push_source("world.wit", &text)?;
     let world = resolve.select_world(&[package], None)?;

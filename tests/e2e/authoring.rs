@@ -1,6 +1,7 @@
 //! From `plugin new` to a lease, as a plugin's author goes, with no help from the checkout.
 
 mod refusals;
+mod scenarios;
 mod tools;
 mod tutorial;
 
@@ -21,6 +22,11 @@ fn build_and_add(rig: &mut Rig, folder: &str) -> PathBuf {
     plugin
 }
 
+fn passes_its_scenario(rig: &Rig, folder: &str) {
+    let test = format!("plugin test '{folder}'build/*.wasm --scenario '{folder}'tests/*.scenario");
+    rig.offline(&test, "").succeeded().printed(&["ok "]);
+}
+
 fn listed(rig: &Rig, name: &str) -> Value {
     let (_, plugins) = rig.http("GET", "/v1/plugins", "");
     plugins.as_array().unwrap().iter().find(|plugin| plugin["name"] == name).unwrap().clone()
@@ -30,13 +36,14 @@ fn listed(rig: &Rig, name: &str) -> Value {
 fn every_kind_works(rig: &mut Rig, language: &str, test: &str, passed: &str) {
     // The projects lie in another workspace, which does not list them.
     fs::write(rig.path("Cargo.toml"), "[workspace]\nmembers = []\n").unwrap();
-    for kind in ["vendor", "placement", "ordering"] {
+    for kind in ["vendor", "placement", "ordering", "admission"] {
         let folder = format!("it is/3D {kind}.{language}/");
         rig.hostler(&format!("plugin new '{folder}' --kind {kind} --lang {language}")).succeeded();
         let tested = author(rig, &format!("cd '{folder}' && {test}")).succeeded();
         assert!(tested.stdout.contains(passed) && !tested.stdout.contains("ok. 0 passed"));
         let plugin = build_and_add(rig, &folder);
         assert_eq!(plugin, rig.path(&format!("{folder}build/3d-{kind}-{language}.wasm")));
+        passes_its_scenario(rig, &folder);
     }
     let tried = format!("plugin test plugins/3d-ordering-{language}.wasm --simulate mixed --json");
     let turns = rig.hostler(&tried).succeeded().json()["ranking"]["turns"].take();
@@ -69,6 +76,26 @@ fn every_kind_of_new_c_project_passes_its_test_and_works_in_the_daemon() {
     if has_c() {
         on(ANY, |rig| every_kind_works(rig, "c", "./test.sh", "the tests passed"));
     }
+}
+
+#[test]
+fn new_healing_project_passes_its_tests_and_its_scenario_until_it_forgets_to_reset() {
+    if !has_rust() {
+        return;
+    }
+    on(ANY, |rig| {
+        rig.hostler("plugin new mender --kind healing --lang c").failed(1, "no project in C");
+        rig.hostler("plugin new mender --kind healing").succeeded();
+        author(rig, "cd mender && cargo test").succeeded().printed(&["ok. 2 passed"]);
+        build_and_add(rig, "mender");
+        passes_its_scenario(rig, "mender/");
+
+        author(rig, "sed -i 's/cards.iter()/cards.iter().skip(1)/' mender/src/healing.rs");
+        build_and_add(rig, "mender");
+        let test = "plugin test plugins/mender.wasm --scenario mender/tests/mender.scenario";
+        let expected = "expected: write reset \"1\" on accelerator 0\n actual: no further step";
+        rig.offline(test, "").printed(&[expected]).failed(1, "mender failed 1 of 1 scenario");
+    });
 }
 
 const ALL_FOUR: &str = r#"

@@ -17,7 +17,7 @@ struct Reader<'a> {
 }
 
 #[test]
-fn the_tutorial_leads_from_nothing_to_a_lease_and_shows_what_really_happens() {
+fn the_tutorial_leads_from_nothing_to_a_card_that_heals_and_shows_what_really_happens() {
     if !has_rust() {
         return;
     }
@@ -36,6 +36,10 @@ fn the_tutorial_leads_from_nothing_to_a_lease_and_shows_what_really_happens() {
                     let name = file.lines().next().unwrap().strip_prefix("# ").unwrap();
                     // Otherwise the first job may have to wait while a health plugin is compiled.
                     fs::write(rig.path(name), format!("{}\n{file}", shared_cache())).unwrap();
+                }
+                ("rust" | "text", file) => {
+                    let (_, name) = file.lines().next().unwrap().split_once(' ').unwrap();
+                    fs::write(rig.path(name), file).unwrap();
                 }
                 (kind, _) => panic!("the test cannot follow a block of {kind:?}"),
             }

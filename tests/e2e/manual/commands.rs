@@ -6,7 +6,8 @@ use std::process::Command;
 use super::pages::{self, Page};
 use crate::rig::*;
 
-/// The flags of container engines and of `cargo xtask` that the manual names without their command.
+/// The flags of container engines, `cargo xtask` and scenarios that the manual names without their
+/// command.
 const FOREIGN_FLAGS: &[&str] = &[
     "--build-arg",
     "--cgroups",
@@ -16,6 +17,9 @@ const FOREIGN_FLAGS: &[&str] = &[
     "--container-executor",
     "--java-home",
     "--kernel",
+    "--on",
+    "--reason",
+    "--variable",
 ];
 
 /// The `--help` of each command that was asked for, or `None` if there is no such command.

@@ -9,6 +9,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::ensure;
 use clap::{Args, ValueEnum};
 use name::Name;
 
@@ -35,6 +36,10 @@ pub struct Flags {
 enum Kind {
     /// Finds one vendor's devices
     Vendor,
+    /// Finds one vendor's devices, judges their health and resets them (Rust only)
+    Healing,
+    /// Accepts, refuses or narrows each request, by a site's rules
+    Admission,
     /// Chooses which devices a request gets
     Placement,
     /// Ranks the requests that wait in a queue
@@ -52,6 +57,11 @@ pub fn new(flags: &Flags) -> anyhow::Result<()> {
         Some(name) => Name::from_words(name)?,
         None => Name::of_folder(&flags.dir)?,
     };
+    ensure!(
+        (flags.kind, flags.lang) != (Kind::Healing, Language::C),
+        "there is no project in C for --kind healing\n  help: start with --kind vendor, and \
+         include <hostler/discovery-health-recovery.h>"
+    );
     let (kind, language) = (word(&flags.kind), word(&flags.lang));
     staging::fill(&flags.dir, |project| {
         render(&[&language, &kind, &format!("{language}-{kind}")], &name, project)?;
@@ -60,7 +70,7 @@ pub fn new(flags: &Flags) -> anyhow::Result<()> {
             // The SDK's bindings look for the WIT two folders above the crate.
             assets::unpack("sdk", &project.join("sdk/rust/hostler-sdk/src"))?;
         }
-        if flags.kind == Kind::Vendor {
+        if matches!(flags.kind, Kind::Vendor | Kind::Healing) {
             node::write(&name, &project.join("node"))?;
         }
         Ok(())
@@ -94,7 +104,7 @@ fn render(layers: &[&str], name: &Name, project: &Path) -> anyhow::Result<()> {
         }
     }
     for (path, text) in files {
-        let path = project.join(path);
+        let path = project.join(name.substitute(path));
         assets::write(&path, text.as_bytes())?;
         if text.starts_with("#!") {
             let mode = fs::metadata(&path)?.permissions().mode();

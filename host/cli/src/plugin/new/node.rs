@@ -28,6 +28,7 @@ pub fn write(name: &Name, node: &Path) -> anyhow::Result<()> {
             (&entry, "model", "Model One"),
             (&entry, "serial", &format!("SN100{index}")),
             (&entry, "state", "ready"),
+            (&entry, "reset", "0"),
         ] {
             assets::write(&sys.join(folder).join(file), format!("{text}\n").as_bytes())?;
         }
