@@ -2,7 +2,10 @@
 
 use crate::machine::{Card, Fabric, Level, Machine, Model, square};
 
-pub const BUILT_IN: &[&str] = &["dgx1-v100", "hgx-h100", "dgx2-v100", crate::instinct::NAME, MIXED];
+pub const BUILT_IN: &[&str] = &["dgx1-v100", "hgx-h100", "dgx2-v100", INSTINCT, MIXED];
+
+/// The node that has only AMD GPUs.
+pub const INSTINCT: &str = "mi300x";
 
 /// The node that has other vendors' devices too.
 pub const MIXED: &str = "mixed";

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::tree::Tree;
 
-pub const NAME: &str = "mi300x";
 pub const KFD_NODES: &str = "sys/class/kfd/kfd/topology/nodes";
 pub const CARDS: u32 = 8;
 pub const DIES: u32 = 8;

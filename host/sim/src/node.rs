@@ -42,7 +42,7 @@ impl Node {
         if let Some(machine) = spec.to_str().and_then(built_in::machine) {
             return Ok(Self::of(&machine));
         }
-        if spec == instinct::NAME {
+        if spec == built_in::INSTINCT {
             let nvml = Err(Unavailable::Absent("the simulated node has no NVIDIA driver".into()));
             return Ok(Self { is_instinct: true, ..Self::new(instinct::lay_out(), nvml) });
         }

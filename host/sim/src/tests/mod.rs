@@ -2,8 +2,10 @@
 
 mod anonymity;
 mod captures;
+mod compute_partitions;
 mod faults;
 mod fuzzing;
+mod mig;
 mod nodes;
 mod pastes;
 mod recordings;

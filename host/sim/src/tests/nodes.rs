@@ -10,7 +10,11 @@ use tempfile::TempDir;
 
 use super::{Built, named};
 use crate::Node;
-use crate::built_in::BUILT_IN;
+use crate::built_in::{BUILT_IN, INSTINCT};
+
+fn with_nvml() -> impl Iterator<Item = &'static str> {
+    BUILT_IN.iter().copied().filter(|&name| name != INSTINCT)
+}
 
 fn minors(built: &Built) -> Vec<u32> {
     built.snapshot.gpus.iter().map(|gpu| gpu.minor).collect()
@@ -45,7 +49,7 @@ fn built_in_nodes_have_their_real_wiring() {
 
 #[test]
 fn sysfs_and_proc_say_what_nvml_says() {
-    for name in BUILT_IN {
+    for name in with_nvml() {
         let built = Built::new(&named(name));
         built.assert_bridges_agree_with_nvml();
         assert!(built.snapshot.gpus.is_sorted_by(|a, b| a.pci < b.pci), "NVML counts in bus order");
@@ -64,7 +68,7 @@ fn sysfs_and_proc_say_what_nvml_says() {
 
 #[test]
 fn uuids_are_the_same_in_every_release_and_differ_between_nodes() {
-    let nodes: Vec<_> = BUILT_IN.iter().map(|name| Built::new(&named(name))).collect();
+    let nodes: Vec<_> = with_nvml().map(|name| Built::new(&named(name))).collect();
     assert_eq!(nodes[0].gpu(0).uuid, "GPU-06cb9fd4-7aa5-8548-d127-1f92ca4c1f89");
     let gpus = nodes.iter().flat_map(|built| &built.snapshot.gpus);
     assert_eq!(gpus.map(|gpu| &gpu.uuid).collect::<BTreeSet<_>>().len(), 8 + 8 + 16 + 4);
