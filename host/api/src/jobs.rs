@@ -172,6 +172,9 @@ pub struct Submitted {
     pub jobs: u32,
     /// The time limit of each, which may come from the queue.
     pub time_ms: Option<u64>,
+    /// What admission plugins have changed in the request, and why.
+    #[serde(default)]
+    pub admission: Vec<String>,
     pub simulated: bool,
 }
 

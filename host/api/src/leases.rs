@@ -147,6 +147,9 @@ pub struct Lease {
     /// The idle devices that its user has been warned of, whether or not it works on others.
     #[serde(default)]
     pub idle_devices: BTreeMap<DeviceId, Idle>,
+    /// What admission plugins have changed in the request, and why.
+    #[serde(default)]
+    pub admission: Vec<String>,
     /// What its job should be told, such as that nothing is enforced.
     pub warnings: Vec<String>,
     /// The variables to set, which are sent only to the process that will use the active lease.

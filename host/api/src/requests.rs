@@ -159,6 +159,9 @@ pub struct Placement {
     /// If it `waits`: why there is no `estimated_start`.
     #[serde(default)]
     pub no_estimate: Option<String>,
+    /// What admission plugins have changed in the request, and why.
+    #[serde(default)]
+    pub admission: Vec<String>,
     pub simulated: bool,
 }
 

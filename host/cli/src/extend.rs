@@ -47,6 +47,7 @@ pub async fn extend(client: Client, flags: &Flags) -> anyhow::Result<()> {
     };
     let time = before.saturating_add(millis(flags.by));
     let lease = daemon.send(async |client| client.extend(id, time).await).await?;
+    lease.admission.iter().for_each(note);
     note(format!("lease {id} lasts {}", remaining(&lease)));
     if flags.json { output::json(&lease) } else { Ok(()) }
 }

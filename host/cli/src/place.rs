@@ -33,6 +33,7 @@ pub async fn place(mut client: Client, flags: Flags) -> anyhow::Result<()> {
     let (time_ms, spec) = (flags.time.map(millis), flags.request.spec()?);
     let placement =
         client.place(&NewPlacement { among, time_ms, wait: true, ..spec.into() }).await?;
+    placement.admission.iter().for_each(output::note);
     let estimate = describe::estimate(placement.estimated_start, placement.no_estimate.as_deref());
     if flags.json {
         output::json(&placement)?;

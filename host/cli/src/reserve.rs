@@ -76,6 +76,7 @@ pub async fn reserve(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
 /// Prints nothing that a shell could take for a command, since `eval` is the habit with `reserve`.
 fn show_booking(lease: &Lease, flags: &Flags) -> anyhow::Result<()> {
     let (id, booking) = (lease.id, lease.booking.as_ref().context("the daemon has not booked it")?);
+    lease.admission.iter().for_each(note);
     waiting::print_warnings(lease);
     let length = span(booking.end.duration_since(booking.start).unwrap_or_default());
     note(format!(

@@ -86,6 +86,7 @@ pub async fn until_granted(daemon: &mut RetryingClient, mut lease: Lease) -> Res
     const FAR_BACK: usize = 8;
     const ESTIMATE_DUE: Duration = Duration::from_secs(2);
     let (id, mut told) = (lease.id, Told::default());
+    lease.admission.iter().for_each(note);
     // When many requests come at once, the estimate is late. Waiting for it saves each a line.
     if lease.position > Some(FAR_BACK) && !has_estimate(&lease) {
         let state = lease.state;

@@ -1,12 +1,15 @@
 //! The alternative ways in which a node could meet a request. They are worked out once, so that it
 //! is cheap to ask whether a waiter fits.
 
+mod making;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::cliques::{Fabric, GaveUp, Listing};
+use crate::fabric::{Fabric, GaveUp, Listing};
+use crate::partitions::Change;
 use crate::request::{resources_of, subjects};
-use crate::{Amount, Demand, Holdings, Inventory, Offer, Request, WHOLE};
+use crate::{Amount, Demand, Holdings, Inventory, Offer, Request, Selector, WHOLE};
 
 /// One way to read a request: how many devices of each resource.
 type Plan<'a> = BTreeMap<&'a str, usize>;
@@ -34,6 +37,9 @@ struct Need {
     required: Vec<usize>,
     /// Whether the request's share and selector apply to this resource.
     subject: bool,
+    /// The changes of cards that would bring further candidates, each with the thousandths that the
+    /// request takes of those.
+    makeable: Vec<(Arc<Change>, u32)>,
 }
 
 impl Need {
@@ -47,6 +53,9 @@ impl Need {
     }
 
     fn fits(&self, room: &impl Fn(usize) -> u32) -> bool {
+        if !self.makeable.is_empty() {
+            return self.missing(room, &|_| true).is_some();
+        }
         self.open(room).take(self.count).count() == self.count
             && self.required.iter().all(|named| self.open(room).any(|(at, _)| at == *named))
     }
@@ -62,7 +71,8 @@ impl Alternative {
     /// Narrows this alternative to one linked set that has room.
     fn search(&self, fabric: &Fabric, room: &impl Fn(usize) -> u32) -> Option<Self> {
         let open = self.subjects().flat_map(|need| need.open(room));
-        let open = BTreeSet::from_iter(open.map(|(at, _)| at));
+        let cards = self.subjects().flat_map(|need| need.open_cards(room));
+        let open = BTreeSet::from_iter(open.map(|(at, _)| at).chain(cards));
         self.within(&fabric.find_among(|at| open.contains(&at))?)
     }
 
@@ -70,14 +80,18 @@ impl Alternative {
     pub fn usable(&self) -> impl Iterator<Item = usize> {
         self.needs.iter().flat_map(|need| {
             let has_choice = need.count > need.required.len();
-            need.positions().filter(move |at| has_choice || need.required.contains(at))
+            let positions = need.positions();
+            let positions = positions.filter(move |at| has_choice || need.required.contains(at));
+            positions.chain(need.in_the_way())
         })
     }
 
     /// Every candidate, with the thousandths that the request takes of it and whether it is named.
     pub fn candidates(&self) -> impl Iterator<Item = (usize, u32, bool)> {
         self.needs.iter().flat_map(|need| {
-            need.candidates.iter().map(|&(at, takes)| (at, takes, need.required.contains(&at)))
+            let own = need.candidates.iter();
+            let own = own.map(|&(at, takes)| (at, takes, need.required.contains(&at)));
+            own.chain(need.in_the_way().map(|at| (at, WHOLE, false)))
         })
     }
 
@@ -96,6 +110,10 @@ impl Alternative {
         }
         let mut held_back = Vec::new();
         for need in &self.needs {
+            if !need.makeable.is_empty() {
+                held_back.extend(need.held_for_changes(open));
+                continue;
+            }
             let unnamed = |at: &usize| !need.required.contains(at);
             let free = Vec::from_iter(need.open(open).map(|(at, _)| at).filter(unnamed));
             match free.len().checked_sub(need.count - need.required.len()) {
@@ -107,6 +125,9 @@ impl Alternative {
     }
 
     pub fn offer(&self, request: &Request, room: &impl Fn(usize) -> u32) -> Option<Offer> {
+        if self.needs_change() {
+            return None;
+        }
         if let Some(fabric) = &self.fabric {
             return self.search(fabric, room)?.offer(request, room);
         }
@@ -133,7 +154,9 @@ impl Alternative {
     /// A copy with only the candidates to `keep`, if those are still enough.
     fn narrowed(&self, keep: impl Fn(&Need, usize, u32) -> bool) -> Option<Self> {
         let narrow = |old: &Need| {
-            let mut need = Need { candidates: Vec::new(), required: old.required.clone(), ..*old };
+            let makeable = old.makeable.iter().filter(|(it, takes)| keep(old, it.card, *takes));
+            let (required, makeable) = (old.required.clone(), makeable.cloned().collect());
+            let mut need = Need { candidates: Vec::new(), required, makeable, ..*old };
             need.candidates.extend(old.candidates.iter().filter(|&&(at, n)| keep(old, at, n)));
             need.fits(&|_| WHOLE).then_some(need)
         };
@@ -150,7 +173,7 @@ impl Alternative {
     }
 
     fn subject_candidates(&self) -> impl Iterator<Item = (usize, u32)> {
-        self.subjects().flat_map(|need| need.candidates.iter().copied())
+        self.subjects().flat_map(Need::with_cards)
     }
 
     fn by_numa_node(&self, inventory: &Inventory) -> Vec<Self> {
@@ -162,10 +185,12 @@ impl Alternative {
         nodes.filter_map(|one| self.narrowed(|_, at, _| node(at) == one)).collect()
     }
 
-    fn by_linked_set(&self, inventory: &Inventory) -> Result<Vec<Self>, GaveUp> {
-        let quota = |need: &Need| (need.count, need.positions().collect());
+    fn by_linked_set(&self, inventory: &Inventory, select: &Selector) -> Result<Vec<Self>, GaveUp> {
+        let quota = |need: &Need| (need.count, need.with_cards().map(|(at, _)| at).collect());
         let required = self.subjects().flat_map(|need| &need.required).copied().collect();
-        let fabric = Fabric::new(inventory, &Vec::from_iter(self.subjects().map(quota)), required);
+        let quotas = Vec::from_iter(self.subjects().map(quota));
+        let regained = Vec::from_iter(self.changes().flat_map(|change| &change.links));
+        let fabric = Fabric::new(inventory, select, &quotas, required, &regained);
         let Listing { sets, complete } = fabric.list()?;
         let mut alternatives = Vec::from_iter(sets.iter().filter_map(|set| self.within(set)));
         if !complete {
@@ -185,8 +210,9 @@ impl Alternative {
 
     fn with_wants(mut self, inventory: &Inventory) -> Self {
         for need in &self.needs {
-            if let Some(&(at, takes)) = need.candidates.iter().max_by_key(|&&(_, takes)| takes) {
-                let device = &inventory.devices()[at];
+            let own = need.candidates.iter().map(|&(at, takes)| (&inventory.devices()[at], takes));
+            let made = need.makeable.iter().map(|(change, takes)| (&change.device, *takes));
+            if let Some((device, takes)) = own.chain(made).max_by_key(|&(_, takes)| takes) {
                 let most = Amount(need.count as u64 * u64::from(takes));
                 self.wants.add(&device.resource, &device.class, most);
             }
@@ -217,9 +243,19 @@ impl Request {
         inventory: &Inventory,
         capacity: &impl Fn(usize) -> u32,
     ) -> Result<Vec<Alternative>, GaveUp> {
-        let plans = self.plans(inventory).into_iter().enumerate();
+        self.search_with_changes(inventory, capacity, &[])
+    }
+
+    /// Like `search_alternatives`, with the devices that these changes would bring as well.
+    pub(crate) fn search_with_changes(
+        &self,
+        inventory: &Inventory,
+        capacity: &impl Fn(usize) -> u32,
+        changes: &[Arc<Change>],
+    ) -> Result<Vec<Alternative>, GaveUp> {
+        let plans = self.plans(inventory, changes).into_iter().enumerate();
         let mut alternatives = Vec::from_iter(plans.filter_map(|(number, plan)| {
-            let needs = self.needs(&plan, inventory, capacity)?;
+            let needs = self.needs(&plan, inventory, capacity, changes)?;
             Some(Alternative { plan: number, needs, wants: Holdings::default(), fabric: None })
         }));
         // A request for no device has one alternative, which no requirement rules out.
@@ -231,9 +267,10 @@ impl Request {
             if self.part.is_some() {
                 alternatives = alternatives.iter().flat_map(Alternative::by_size).collect();
             }
-            if self.select.linked {
-                let searches =
-                    Vec::from_iter(alternatives.iter().map(|it| it.by_linked_set(inventory)));
+            if self.select.needs_links() {
+                let searches = Vec::from_iter(
+                    alternatives.iter().map(|it| it.by_linked_set(inventory, &self.select)),
+                );
                 let gave_up = searches.iter().any(Result::is_err);
                 alternatives = searches.into_iter().flatten().flatten().collect();
                 if gave_up && alternatives.is_empty() {
@@ -249,12 +286,17 @@ impl Request {
         plan: &Plan<'_>,
         inventory: &Inventory,
         capacity: &impl Fn(usize) -> u32,
+        changes: &[Arc<Change>],
     ) -> Option<Vec<Need>> {
+        if making::compete(plan.keys().copied(), inventory, changes) {
+            return None;
+        }
         let devices = inventory.devices();
         let named: Vec<usize> =
             self.devices.iter().map(|id| inventory.position(id)).collect::<Option<_>>()?;
         let is_subject = subjects(devices.iter().filter(|d| plan.contains_key(&*d.resource)));
         let takes = |at: usize| match self.part {
+            _ if !self.may_have(&devices[at]) => None,
             _ if !is_subject(&devices[at]) => Some(WHOLE),
             _ if !self.select.takes(inventory, at) => None,
             Some(part) => inventory.share_for(at, part),
@@ -265,19 +307,34 @@ impl Request {
             let candidate = |at| Some((at, takes(at).filter(|&takes| takes <= capacity(at))?));
             let candidates: Vec<_> =
                 (0..devices.len()).filter(is_of_resource).filter_map(candidate).collect();
-            let subject = is_subject(&devices[candidates.first()?.0]);
-            let required = named.iter().copied().filter(is_of_resource).collect();
-            let need = Need { count, candidates, required, subject };
+            let required = Vec::from_iter(named.iter().copied().filter(is_of_resource));
+            let is_wanted = |change: &&Arc<Change>| {
+                change.device.resource == resource
+                    && (count > required.len() || (change.joins && required.contains(&change.card)))
+            };
+            let makeable = Vec::from_iter(changes.iter().filter(is_wanted).filter_map(|it| {
+                let takes = match it.joins {
+                    true => takes(it.card),
+                    false if !self.may_have(&it.device) => None,
+                    false if is_subject(&it.device) => self.takes_new_part(inventory, it),
+                    false => Some(WHOLE),
+                };
+                Some((it.clone(), takes?))
+            }));
+            let first = candidates.first().map(|&(at, _)| &devices[at]);
+            let subject = is_subject(first.or(makeable.first().map(|(it, _)| &it.device))?);
+            let need = Need { count, candidates, required, subject, makeable };
             need.fits(capacity).then_some(need)
         };
         plan.iter().map(need).collect()
     }
 
     /// Each way to give every key one resource, in the inventory's order.
-    fn plans<'a>(&self, inventory: &'a Inventory) -> Vec<Plan<'a>> {
+    fn plans<'a>(&self, inventory: &'a Inventory, changes: &'a [Arc<Change>]) -> Vec<Plan<'a>> {
         let mut plans = vec![Plan::new()];
         for (key, count) in self.counts() {
-            let resources = resources_of(inventory.devices().iter(), key);
+            let made = changes.iter().map(|change| &change.device);
+            let resources = resources_of(inventory.devices().iter().chain(made), key);
             let with = |plan: &Plan<'a>, resource: &'a str| {
                 let mut plan = plan.clone();
                 *plan.entry(resource).or_default() += count;

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Quantities;
+use crate::{Facts, Quantities};
 
 /// One user in one queue.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,6 +36,8 @@ pub struct Situation {
     pub capacity: Quantities,
     /// The time after which past use counts for half.
     pub half_life: Duration,
+    /// What the ledger knows of the facts that the policy wants, if it wants any.
+    pub facts: Option<Facts>,
 }
 
 /// Every waiter of a situation exactly once, best first, each with the reason for its place. Only a

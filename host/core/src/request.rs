@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Amount, Amounts, Device, DeviceId, Inventory, Portion, Selector, WarningSignal, and_list, bytes,
+    Amount, Amounts, Device, DeviceId, Inventory, Portion, Restriction, Selector, WarningSignal,
+    and_list, bytes,
 };
 
 /// Met whole or not at all.
@@ -27,6 +28,9 @@ pub struct Request {
     pub part: Option<Portion>,
     #[serde(default, skip_serializing_if = "Selector::is_empty")]
     pub select: Selector,
+    /// The devices to which admission plugins have narrowed it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restrictions: Vec<Restriction>,
 }
 
 /// A request as its user gave it, before its names are looked up in the inventory.

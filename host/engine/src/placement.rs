@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hostler_core::{
-    Choice, Device, EligibleDevices, Estimate, EstimateContext, LaterJobs, Lease, LeaseId, Ledger,
-    Now, Policies, Queue, Ranking, Request, Situation, Spare, Terms,
+    Choice, Device, EligibleDevices, Estimate, EstimateContext, Facts, FactsWanted, LaterJobs,
+    Lease, LeaseId, Ledger, Now, Policies, Queue, Ranking, Readings, Situation, Spare,
 };
 use hostler_linux::boot::thread_time;
 
@@ -20,15 +20,17 @@ const ESTIMATE_TIME: Duration = Duration::from_millis(50);
 pub struct Placement<'a> {
     pub plugins: &'a InlinePlugins,
     pub preparations: &'a Preparations,
+    /// `None` if no policy wants them.
+    pub readings: Option<Readings>,
 }
 
 impl Policies for Placement<'_> {
     fn rank(&self, queue: &Queue, situation: &Situation) -> Ranking {
-        self.plugins.policies.borrow_mut().rank(&queue.ordering, situation)
+        self.plugins.policies.borrow_mut().rank(&queue.ordering, situation, self.readings.as_ref())
     }
 
     fn choose(&self, ledger: &Ledger, eligible: EligibleDevices, lease: &Lease) -> Choice {
-        self.place(ledger, eligible, &lease.request, &lease.terms)
+        self.place(ledger, eligible, lease)
     }
 }
 
@@ -67,14 +69,15 @@ impl Placement<'_> {
         needed
     }
 
+    /// What a policy wants to know when it decides on one lease.
+    pub fn facts(&self, ledger: &Ledger, wanted: FactsWanted, lease: &Lease) -> Facts {
+        let readings = self.readings.clone().unwrap_or_default();
+        Facts { readings, ..ledger.facts(wanted, [lease], clock::now()) }
+    }
+
     /// Devices that are already prepared with the request's options come first.
-    pub fn place(
-        &self,
-        ledger: &Ledger,
-        mut eligible: EligibleDevices,
-        request: &Request,
-        terms: &Terms,
-    ) -> Choice {
+    pub fn place(&self, ledger: &Ledger, mut eligible: EligibleDevices, lease: &Lease) -> Choice {
+        let Lease { request, terms, .. } = lease;
         let (inventory, options) = (ledger.inventory(), &request.options);
         if !options.is_empty() {
             eligible.favour(|at| {
@@ -83,14 +86,16 @@ impl Placement<'_> {
         }
         let queue_policy = &ledger.queues().get(&terms.queue).placement;
         let policy = terms.placement.as_ref().unwrap_or(queue_policy);
-        let mut choice = self.plugins.policies.borrow_mut().choose(policy, inventory, &eligible);
+        let facts = |wanted| self.facts(ledger, wanted, lease);
+        let mut choice =
+            self.plugins.policies.borrow_mut().choose(policy, inventory, &eligible, facts);
         // A policy's reason covers only the devices that it was offered, so say which those were.
         let chosen = || choice.devices().iter().map(|&at| &inventory.devices()[at]);
         let has_rival = |it: &&Device| {
             let rivals = |other: &Device| other.class == it.class && other.resource != it.resource;
             request.resources.contains_key(&it.class) && inventory.devices().iter().any(rivals)
         };
-        if !request.select.is_empty() {
+        if !request.select.is_empty() || !request.restrictions.is_empty() {
             choice.reason += " (of those that meet the request)";
         } else if let Some(Device { resource, .. }) = chosen().find(has_rival) {
             choice.reason += &format!(" (of {resource})");

@@ -1,7 +1,8 @@
 //! Calls to a plugin's `ordering` interface.
 
-use hostler_core::{Ranking, Situation};
+use hostler_core::{Facts, FactsWanted, Ranking, Situation};
 
+use crate::imports::Briefing;
 use crate::instance::{Instance, START};
 use crate::status::Role;
 use crate::wit::{self, ordering};
@@ -11,22 +12,35 @@ use crate::{CallError, Plugin, answers};
 const ENTRIES_PER_BUDGET: usize = 128;
 
 /// Asks a plugin to rank waiters. Its calls never wait, so they may be made from async code.
-pub struct Orderer(Instance<ordering::Guest>);
+pub struct Orderer {
+    instance: Instance<ordering::Guest>,
+    briefing: Briefing,
+}
 
 impl Plugin {
     pub fn orderer(&self) -> Option<Orderer> {
-        Instance::new(self, Role::Ordering, None).map(Orderer)
+        let instance = Instance::new(self, Role::Ordering, None)?;
+        Some(Orderer { instance, briefing: Briefing::new(self.linked(false).ok()) })
     }
 }
 
 impl Orderer {
+    pub fn wanted(&self) -> FactsWanted {
+        self.briefing.wanted
+    }
+
+    /// Gives the facts for the calls to `order` that follow.
+    pub fn show(&mut self, facts: Facts) {
+        self.briefing.show(facts);
+    }
+
     /// Starts the policy if it is not running, so that the next ranking does not pay for that.
     pub fn warm(&mut self) -> Result<(), CallError> {
-        if self.0.is_live() {
+        if self.instance.is_live() {
             return Ok(());
         }
-        let budget = self.0.limits().inline_call();
-        self.0.call(START, budget, async |_, _| Ok(Ok(())), |(), _| Ok(()))
+        let budget = self.instance.limits().inline_call();
+        self.instance.call(START, budget, async |_, _| Ok(Ok(())), |(), _| Ok(()))
     }
 
     pub fn order(&mut self, situation: &Situation) -> Result<Ranking, CallError> {
@@ -38,12 +52,16 @@ impl Orderer {
         self.warm().map_err(|error| CallError { function, ..error })?;
         // Copying the situation in is on the policy's clock, and a long queue is not its fault.
         let size = (situation.waiters.len() + situation.accounts.len()) / ENTRIES_PER_BUDGET;
-        let budget = self.0.limits().inline_call().scaled(1 + size as u32);
+        let budgets = 1 + size as u32 + self.briefing.extra_budgets();
+        let budget = self.instance.limits().inline_call().scaled(budgets);
         let input = wit::situation(situation);
-        self.0.call(
+        self.instance.call(
             function,
             budget,
-            async |store, guest| guest.call_order(store, &input).await,
+            async |store, guest| {
+                self.briefing.lend(store);
+                guest.call_order(store, &input).await
+            },
             |turns, _| Ok(answers::ranking(turns, situation)?),
         )
     }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use hostler_core::{Choice, Inventory, Offer};
+use hostler_core::{Choice, Facts, FactsWanted, Inventory, Offer};
 
+use crate::imports::Briefing;
 use crate::instance::{Instance, SET_TOPOLOGY, START_FACTOR};
 use crate::status::Role;
 use crate::wit::{self, placement};
@@ -14,15 +15,26 @@ pub struct Policy {
     instance: Instance<placement::Guest>,
     /// What the instance was last sent. Holding it keeps its address from being used again.
     sent: Option<Arc<Inventory>>,
+    briefing: Briefing,
 }
 
 impl Plugin {
     pub fn policy(&self) -> Option<Policy> {
-        Some(Policy { instance: Instance::new(self, Role::Placement, None)?, sent: None })
+        let instance = Instance::new(self, Role::Placement, None)?;
+        Some(Policy { instance, sent: None, briefing: Briefing::new(self.linked(false).ok()) })
     }
 }
 
 impl Policy {
+    pub fn wanted(&self) -> FactsWanted {
+        self.briefing.wanted
+    }
+
+    /// Gives the facts for the calls to `place` that follow.
+    pub fn show(&mut self, facts: Facts) {
+        self.briefing.show(facts);
+    }
+
     /// Starts the policy and sends it the topology, unless it has this one, so that the next
     /// request does not pay for that.
     pub fn warm(&mut self, inventory: &Arc<Inventory>) -> Result<(), CallError> {
@@ -38,6 +50,7 @@ impl Policy {
             SET_TOPOLOGY,
             budget,
             async |store, guest| {
+                store.data_mut().forget_facts();
                 guest.call_set_topology(store, &wit::topology(inventory)).await.map(Ok)
             },
             |(), _| Ok(()),
@@ -52,11 +65,15 @@ impl Policy {
         offer: &Offer,
     ) -> Result<Choice, CallError> {
         self.warm(inventory)?;
-        let (budget, request) = (self.instance.limits().inline_call(), wit::request(offer));
+        let budget = self.instance.limits().inline_call().scaled(1 + self.briefing.extra_budgets());
+        let request = wit::request(offer);
         self.instance.call(
             "place",
             budget,
-            async |store, guest| guest.call_place(store, &request).await,
+            async |store, guest| {
+                self.briefing.lend(store);
+                guest.call_place(store, &request).await
+            },
             |answer, _| Ok(answers::choice(answer, offer)?),
         )
     }

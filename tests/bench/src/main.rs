@@ -77,6 +77,8 @@ enum Benchmark {
     Kubelet,
     /// The time to get a lease, alone and during another user's flood (needs root)
     Leases,
+    /// The time that an admission plugin adds to a lease
+    AdmissionCost,
     /// The time of a placement policy's answer, through the sandbox
     PlacementCost,
     /// The chosen GPUs' share of the best measured throughput (needs ../shared/data/placement)
@@ -150,6 +152,7 @@ fn run(names: &[Benchmark], binary: &Option<PathBuf>, peers: &Peers) -> Result<(
             }
             Benchmark::Kubelet => kubelet::run(&runtime, &hostler()?, peers)?,
             Benchmark::Leases => runtime.block_on(leases::run(&start(Some("dgx1-v100"))?))?,
+            Benchmark::AdmissionCost => in_process("admission-cost")?,
             Benchmark::PlacementCost => in_process("placement-cost")?,
             Benchmark::PlacementQuality => in_process("placement-quality")?,
             Benchmark::Preemption => {

@@ -191,10 +191,12 @@ fn output_pattern(pattern: &str, name: &str, folder: &Path) -> anyhow::Result<St
     Ok(format!("{}/{filled}", literal(folder.to_str().context(why)?.trim_end_matches('/'))))
 }
 
-fn describe(flags: &Flags, new: &NewJobs, Submitted { id, jobs, time_ms, simulated }: &Submitted) {
+fn describe(flags: &Flags, new: &NewJobs, submitted: &Submitted) {
+    let Submitted { id, jobs, time_ms, admission, simulated } = submitted;
     if *simulated {
         note("this node is simulated");
     }
+    admission.iter().for_each(note);
     if let Some(limit) = time_ms.filter(|_| *time_ms != new.time_ms || flags.verbose) {
         note(format!("the time limit is {}", span(Duration::from_millis(limit))));
     }

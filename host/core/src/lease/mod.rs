@@ -5,6 +5,7 @@ mod reservation;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use booking::{Booking, Nomination, Shares};
@@ -233,6 +234,10 @@ pub struct Terms {
     /// How many earlier attempts of its job were preempted.
     pub preemptions: u32,
     pub signal: Option<WarningSignal>,
+    /// Its user's groups when it was asked for. All are looked up only if a policy may want them.
+    pub groups: Arc<[String]>,
+    /// What the admission plugins have changed, and why, in sentences for its user.
+    pub admission: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

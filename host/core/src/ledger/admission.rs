@@ -22,7 +22,10 @@ impl Ledger {
     /// Refuses a lease that could not be granted even with every device free.
     pub fn admit_lease(&self, lease: &Lease) -> Result<(), Impossible> {
         let (queue, may_exceed) = (Some(&*lease.terms.queue), self.queues.may_exceed(lease));
-        self.admit_as(&lease.request, lease.within, queue, may_exceed)
+        self.admit_as(&lease.request, lease.within, queue, may_exceed).map_err(|mut impossible| {
+            lease.terms.admission.iter().for_each(|note| impossible.cause += &format!("; {note}"));
+            impossible
+        })
     }
 
     fn admit_as(
@@ -41,8 +44,11 @@ impl Ledger {
         let manager = queue.and_then(|queue| self.queues.manager_of(queue));
         let capacity = |at| self.capacity_for(within, manager, at);
         let alternatives = request.search_alternatives(&self.inventory, &capacity);
-        let alternatives =
+        let mut alternatives =
             alternatives.map_err(|_| Impossible::undecided(request, &self.inventory))?;
+        if within.is_none() && manager.is_none() {
+            alternatives.extend(self.alternatives_with(request, &self.repartitioning.possible));
+        }
         if !alternatives.is_empty() {
             let (Some(queue), None) = (queue, within) else { return Ok(()) };
             // One alternative within the queue's limits is enough.
@@ -61,12 +67,18 @@ impl Ledger {
             Some(owner) => Some(format!("kept for {}", owner.title)),
             None => manager.map(|manager| format!("not given to {}", manager.title)),
         };
-        let pool = Vec::from_iter(pool.map(|(at, device)| (device, out(at))));
+        let ruled_out = |device| Some(format!("ruled out by {}", request.ruled_out_by(device)?));
+        let pool = Vec::from_iter(pool.map(|(at, it)| (it, out(at).or_else(|| ruled_out(it)))));
         let owner = match within {
             Some(outer) => format!("lease {outer}, which this runs in,"),
             None => "this node".to_owned(),
         };
-        Err(Impossible::explain(request, &self.inventory, &pool, &capacity, &owner))
+        let mut impossible =
+            Impossible::explain(request, &self.inventory, &pool, &capacity, &owner);
+        if within.is_none() && manager.is_none() {
+            impossible.cause += &self.on_demand_note(request).unwrap_or_default();
+        }
+        Err(impossible)
     }
 
     /// A lease with the terms on which it starts now. Its queue's rules may have changed since it
@@ -103,6 +115,9 @@ impl Ledger {
         let queue = &lease.terms.queue;
         let mut alternatives =
             self.alternatives(&lease.request, lease.within, self.queues.manager_of(queue));
+        if self.draws_on_changes(lease) {
+            alternatives.extend(self.alternatives_with(&lease.request, &self.repartitioning.ready));
+        }
         if lease.within.is_none() {
             let may_exceed = self.queues.may_exceed(lease);
             alternatives.retain(|it| self.queues.forbids(queue, &it.wants, may_exceed).is_none());

@@ -108,6 +108,7 @@ impl Ledger {
             window: self.window.clone(),
             clock: self.clock.clone(),
             queues: self.queues.clone(),
+            informed_orderings: self.informed_orderings.clone(),
             holders: vec![Vec::new(); self.holders.len()],
             past: self.past.clone(),
             passed_over: self.passed_over.clone(),
@@ -119,6 +120,7 @@ impl Ledger {
     pub(super) fn reindex(&mut self) {
         self.revision += 1;
         self.holders = vec![Vec::new(); self.inventory.devices().len()];
+        self.list_changes();
         self.lines.clear();
         self.granted.clear();
         self.preemptible.clear();

@@ -81,7 +81,7 @@ impl<'a> Precedence<'a> {
             if candidates.len() < 2 || candidates.len() > Situation::MOST_WAITERS {
                 return (queue, candidates.into());
             }
-            let ranking = order(queue, &situation(ledger, &candidates, &capacity, now));
+            let ranking = order(queue, &situation(ledger, queue, &candidates, &capacity, now));
             let mut candidates = Vec::from_iter(candidates.into_iter().map(Some));
             let turns = ranking.into_turns().into_iter().filter_map(|(at, reason)| {
                 Some(Candidate { reason, ..candidates.get_mut(at)?.take()? })
@@ -153,6 +153,7 @@ impl<'a> Precedence<'a> {
 
 fn situation(
     ledger: &Ledger,
+    queue: &Queue,
     candidates: &[Candidate<'_>],
     capacity: &Holdings,
     now: SystemTime,
@@ -178,10 +179,13 @@ fn situation(
             time: lease.terms.time,
         };
     let waiters = candidates.iter().map(waiter).collect();
+    let wanted = ledger.informed_orderings.get(&queue.ordering);
     Situation {
         waiters,
         accounts,
         capacity: capacity.quantities(),
         half_life: ledger.queues.half_life,
+        facts: wanted
+            .map(|&wanted| ledger.facts(wanted, candidates.iter().map(|it| it.lease), now)),
     }
 }

@@ -16,6 +16,7 @@ use crate::{
 pub type Place<'a> = &'a mut dyn FnMut(&Ledger, EligibleDevices, &Lease) -> Choice;
 
 /// The next change that the scheduler wants.
+#[allow(clippy::large_enum_variant, reason = "it is handled at once, and not kept")]
 pub(crate) enum Action {
     Start(LeaseId, EligibleDevices),
     /// Grants the devices at these positions, which were promised to a lease for this reason.

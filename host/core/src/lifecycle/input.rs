@@ -10,6 +10,7 @@ use crate::{
 };
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "it is handled at once, and not kept")]
 pub enum Input {
     /// A new lease, which is granted, queued if it may `wait`, or refused. One that comes with a
     /// grant is only recorded: its devices are a manager's choice, or those of its outer lease.

@@ -92,6 +92,8 @@ fn unknown_names(config: &Settings, status: &Status, plugins: &[Plugin]) -> Vec<
     };
     let places = |name: &str| name == Policies::FIRST_FIT || exports("placement", name);
     let mut notes = config.unknown_devices(&Inventory::join([("", &findings)]));
-    notes.extend(config.unknown_policies(places, |name| exports("ordering", name)));
+    let (orders, admits) =
+        (|name: &str| exports("ordering", name), |name: &str| exports("admission", name));
+    notes.extend(config.unknown_policies(places, orders, admits));
     notes
 }

@@ -141,6 +141,7 @@ pub async fn place(
         waits: start.is_some(),
         estimated_start: start.clone().and_then(Result::ok),
         no_estimate: start.and_then(Result::err),
+        admission: placed.admission,
         simulated: engine.simulation.is_some(),
     }))
 }

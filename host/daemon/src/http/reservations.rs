@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use hostler_api::{self as api, Extension, Refusal};
-use hostler_core::{Input, Isolation, LeaseId, User};
+use hostler_core::{Isolation, LeaseId, User};
 use hostler_engine::admission::{self, authorize, spec};
 use hostler_engine::runtime::off_thread;
 use hostler_engine::{Engine, reservations};
@@ -98,12 +98,10 @@ pub async fn extend(
 ) -> Answer<api::Lease> {
     let time = Duration::from_millis(time_ms);
     spec::check_time(time)?;
+    let admission = admission::extend(&engine, peer.account.clone(), id, time).await?;
     let shown = {
-        let mut state = engine.state();
-        authorize(&peer.account, state.lease(id)?)?;
-        let (user, admin) = (peer.account.user.name.clone(), peer.account.admin);
-        state.handle(Input::Extend { id, time, user, admin })?;
-        views::lease(&engine, &state, state.lease(id)?)
+        let state = engine.state();
+        api::Lease { admission, ..views::lease(&engine, &state, state.lease(id)?) }
     };
     sync_reservation(&engine, shown).await
 }

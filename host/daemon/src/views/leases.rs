@@ -7,7 +7,7 @@ use hostler_core::{
     Allocation, Amount, Booking, DeviceId, Isolation, Lease, LeaseKind, LeaseState, QueuePosition,
     Value, WHOLE, Workload, blocked_by, bytes, span,
 };
-use hostler_engine::{Engine, NodeState, clock, memory_caps, reservations};
+use hostler_engine::{Engine, NodeState, PauseCause, clock, memory_caps, reservations};
 
 use super::{add_estimates, isolation};
 use crate::daemon::Daemon;
@@ -68,7 +68,14 @@ pub(super) fn view(
         }
     });
     let (obstacle, why_waiting) = explanation.unzip();
+    let is_cleaned = |held: &Allocation| {
+        let cause = inventory.get(&held.id).and_then(|it| state.devices.pauses.cause(it));
+        cause == Some(PauseCause::Cleaning)
+    };
     let reason = match (lease.outcome, &lease.grant) {
+        (Some(_), ..) if lease.devices().iter().any(is_cleaned) => {
+            format!("it {}, and its devices are being cleaned", lease.ending())
+        }
         (Some(_), ..) if blockers.is_empty() => format!("it {}", lease.ending()),
         (Some(_), ..) => format!("it {}, but {}", lease.ending(), blocked_by(blockers)),
         (None, Some(grant)) => grant.reason.clone(),
@@ -157,6 +164,7 @@ pub(super) fn view(
         usage: state.usage.of(lease),
         idle: state.usage.idle(lease),
         idle_devices: state.usage.idle_devices(lease),
+        admission: lease.terms.admission.clone(),
         warnings,
         environment: None,
         nodes: Vec::new(),

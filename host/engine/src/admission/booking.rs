@@ -4,10 +4,13 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use hostler_core::{Booking, Code, Input, LeaseId, LeaseKind, Refusal, RequestSpec, Reservation};
+use hostler_core::{
+    Applicant, ApplicationKind, Booking, Code, Input, LeaseId, LeaseKind, Refusal, RequestSpec,
+    Reservation,
+};
 use hostler_linux::terminal;
 
-use super::{identify, require_outside, require_room, spec};
+use super::{identify, introduce, require_outside, require_room, spec};
 use crate::Engine;
 use crate::accounts::Account;
 use crate::runtime::off_thread;
@@ -32,6 +35,7 @@ pub async fn book(
 ) -> Result<LeaseId, Refusal> {
     spec::check_names(name.as_deref(), key.as_deref())?;
     spec::check_reservation(&spec)?;
+    let account = introduce(engine, account).await?;
     let request = spec::resolve(engine, &spec).await?;
     if request.resources.values().all(|&count| count == 0) && request.devices.is_empty() {
         return Err(Refusal::new(Code::Invalid, "a booking needs at least one device"));
@@ -52,6 +56,10 @@ pub async fn book(
         ..Reservation::default()
     });
     (lease.key, lease.terms.name) = (key, name);
+    state.judge(&mut lease, Applicant::new(ApplicationKind::Booking, account.admin))?;
+    if let (Some(time), Some(booking)) = (lease.terms.time, lease.booking_mut()) {
+        booking.end = start + time;
+    }
     let id = lease.id;
     state.handle(Input::Book { lease, admin: account.admin }).map(|()| id)
 }

@@ -2,9 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
-use hostler_core::{Code, DeviceId, LaterJobs, Lease, Refusal, Rejection, Request, RequestSpec};
+use hostler_core::{
+    Applicant, ApplicationKind, Code, DeviceId, LaterJobs, Lease, Refusal, Rejection, Request,
+    RequestSpec,
+};
 
-use super::{handover, spec};
+use super::{handover, introduce, spec};
 use crate::accounts::Account;
 use crate::{Engine, NodeState};
 
@@ -15,6 +18,8 @@ pub struct DryRun {
     pub reason: String,
     /// If a job would not start at once: when it would, or why that cannot be told.
     pub start: Option<Result<SystemTime, String>>,
+    /// What the admission plugins have changed.
+    pub admission: Vec<String>,
 }
 
 /// If too few devices are free, the request is refused unless it may `wait`. `later` gives the
@@ -28,8 +33,12 @@ pub async fn place(
     wait: bool,
     later: impl FnOnce(&NodeState) -> Vec<LaterJobs>,
 ) -> Result<DryRun, Refusal> {
+    let account = introduce(engine, account.clone()).await?;
     let request = spec::resolve(engine, spec).await?;
-    let draft = |state: &NodeState| spec::draft(state, account, spec, &request, time, None);
+    let draft = |state: &NodeState| {
+        let mut lease = spec::draft(state, &account, spec, &request, time, None)?;
+        state.judge(&mut lease, Applicant::new(ApplicationKind::Job, account.admin)).map(|()| lease)
+    };
     if among.is_none() {
         let lease = draft(&engine.state()).ok();
         handover::wait(engine, lease, handover::LONGEST).await;
@@ -39,19 +48,23 @@ pub async fn place(
     let among: Option<Vec<DeviceId>> =
         among.map(|names| spec::find(inventory, &names)).transpose()?;
     let among = among.map(|ids| Vec::from_iter(ids.iter().filter_map(|id| inventory.position(id))));
-    let (devices, reason) = match state.ledger().eligible_among(&request, among.as_deref()) {
+    let (devices, reason) = match state.ledger().eligible_among(&lease.request, among.as_deref()) {
         Some(eligible) => {
-            let choice = state.choose(eligible, &request, &lease.terms);
+            let choice = state.choose(eligible, &lease);
             let ids = choice.devices().iter().map(|&at| inventory.devices()[at].id.clone());
             (ids.collect(), choice.reason)
         }
-        None => match why_not_placed(&state, &request, among.as_deref()) {
+        None => match why_not_placed(&state, &lease.request, among.as_deref()) {
             Refusal { code: Code::Busy, error } if wait => (Vec::new(), error),
-            refusal => return Err(refusal),
+            mut refusal => {
+                lease.terms.admission.iter().for_each(|note| refusal.error += &format!("; {note}"));
+                return Err(refusal);
+            }
         },
     };
+    let admission = lease.terms.admission.clone();
     let start = if among.is_none() { start(&state, lease, later) } else { None };
-    Ok(DryRun { devices, reason, start })
+    Ok(DryRun { devices, reason, start, admission })
 }
 
 fn start(

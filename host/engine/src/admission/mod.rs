@@ -5,6 +5,7 @@ mod dry_run;
 pub mod handover;
 mod options;
 mod recount;
+mod site_rules;
 pub mod spec;
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,11 +15,12 @@ use std::time::Duration;
 pub use booking::{NewBooking, book};
 pub use dry_run::place;
 use hostler_core::{
-    Code, Input, Lease, LeaseId, LeaseKind, Refusal, Rejection, Request, RequestSpec, Reservation,
-    User, shortened_command,
+    Applicant, ApplicationKind, Code, Input, Lease, LeaseId, LeaseKind, Refusal, Rejection,
+    Request, RequestSpec, Reservation, User, shortened_command,
 };
 use hostler_linux::{Caller, Process, boot};
 pub use recount::recount_for;
+pub use site_rules::{extend, introduce};
 use tokio::time::{sleep, timeout};
 
 use crate::accounts::Account;
@@ -61,12 +63,19 @@ pub async fn submit(
     if reserve {
         spec::check_reservation(&spec)?;
     }
+    let account = introduce(engine, account).await?;
     let user = &account.user;
     let request = spec::resolve(engine, &spec).await?;
     let caller = if enter || reserve { Some(identify(engine, socket).await?) } else { None };
     let draft = |state: &NodeState| {
         let within = caller.as_ref().and_then(|caller| enclosing(state, caller, user));
-        spec::draft(state, &account, &spec, &request, time, within)
+        let mut lease = spec::draft(state, &account, &spec, &request, time, within)?;
+        lease.terms.name.clone_from(&name);
+        if reserve {
+            lease.terms.time.get_or_insert(Reservation::USUAL_TIME);
+        }
+        let kind = if reserve { ApplicationKind::Reservation } else { ApplicationKind::Job };
+        state.judge(&mut lease, Applicant::new(kind, account.admin)).map(|()| lease)
     };
     match wait.filter(|&limit| limit >= handover::SHORT_WAIT) {
         None => {
@@ -96,14 +105,13 @@ pub async fn submit(
         }
         require_room(&state, &account)?;
         let mut lease = Lease { key, wait_deadline, ..draft(&state)? };
-        (lease.terms.name, lease.terms.command) = (name, shortened_command(command));
+        lease.terms.command = shortened_command(command);
         match caller {
             Some(caller) if reserve => {
                 require_outside(&state, &caller, user, "reserve devices")?;
                 let requester = enter.then(|| caller.process().id()).map(|id| (id.pid, id.started));
                 lease.kind =
                     LeaseKind::Reservation(Reservation { requester, ..Reservation::default() });
-                lease.terms.time.get_or_insert(Reservation::USUAL_TIME);
                 let id = lease.id;
                 return state.handle(Input::Submit { lease, wait }).map(|()| id);
             }

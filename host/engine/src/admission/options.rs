@@ -11,7 +11,12 @@ const IMAGE: &str = "image";
 /// Each option must be taken by the placement `policy`, or for every device that could meet one
 /// part of the request. A plugin that lists no options may take any, but an image only if it
 /// prepares the device: people mistake `--image` for a container's, and must not be ignored.
-pub fn require_taken(state: &NodeState, spec: &RequestSpec, policy: &str) -> Result<(), Refusal> {
+pub fn require_taken(
+    state: &NodeState,
+    spec: &RequestSpec,
+    policy: &str,
+    ordering: &str,
+) -> Result<(), Refusal> {
     let inventory = state.ledger().inventory();
     for option in spec.options.keys() {
         let takes = |plugin: &str, prepares: bool| {
@@ -20,11 +25,18 @@ pub fn require_taken(state: &NodeState, spec: &RequestSpec, policy: &str) -> Res
                 None => option != IMAGE || prepares,
             })
         };
+        // Few admission and ordering policies read options, so they take only those that they list.
+        let mut others =
+            state.settings.scheduling.admission.iter().map(|it| &**it).chain([ordering]);
+        let is_listed = others.any(|plugin| {
+            let listed = state.plugins.manifest(plugin).and_then(|it| it.options.as_ref());
+            listed.is_some_and(|listed| listed.contains(option))
+        });
         let is_taken =
             |&at: &usize| takes(inventory.plugin(at), inventory.devices()[at].steps.prepare);
         let parts = Vec::from_iter(parts(inventory, spec));
         // A part that no device meets passes here. It is refused later, or waits for discovery.
-        if takes(policy, false) || parts.iter().any(|part| part.iter().all(is_taken)) {
+        if takes(policy, false) || is_listed || parts.iter().any(|part| part.iter().all(is_taken)) {
             continue;
         }
         let all = (0..inventory.devices().len()).filter(is_taken);

@@ -23,27 +23,33 @@ pub(super) fn invalid<T>(why: impl std::fmt::Display) -> Result<T, Refusal> {
     Err(Refusal::new(Code::Invalid, why))
 }
 
-/// Looks up the names in a request.
-pub async fn resolve(engine: &Engine, spec: &RequestSpec) -> Result<Request, Refusal> {
+/// Looks up the names in a request, among the devices that are known now.
+pub fn read(spec: &RequestSpec, inventory: &Inventory) -> Result<Request, Refusal> {
     check_sizes(spec)?;
     let part = part(spec)?;
-    let read = |state: &NodeState| {
-        let inventory = state.ledger().inventory();
-        let count = |amount: &Amount| amount.whole().unwrap_or(1);
-        let mut request = Request {
-            resources: spec.resources.iter().map(|(key, n)| (key.clone(), count(n))).collect(),
-            devices: find(inventory, &spec.devices)?,
-            options: spec.options.clone(),
-            select: spec.select.clone(),
-            part,
-        };
-        // Equal requests must compare equal to share a line in the queue. A count of zero is kept
-        // only if it contradicts a named device.
-        let named = Vec::from_iter(request.devices.iter().filter_map(|id| inventory.get(id)));
-        let is_named = |key: &str| named.iter().any(|device| device.answers_to(key));
-        request.resources.retain(|key, count| *count > 0 || is_named(key));
-        check_fraction(spec, &request, inventory).map(|()| request)
+    let count = |amount: &Amount| amount.whole().unwrap_or(1);
+    let mut request = Request {
+        resources: spec.resources.iter().map(|(key, n)| (key.clone(), count(n))).collect(),
+        devices: find(inventory, &spec.devices)?,
+        options: spec.options.clone(),
+        select: spec.select.clone(),
+        part,
+        restrictions: Vec::new(),
     };
+    // Equal requests must compare equal to share a line in the queue. A count of zero is kept
+    // only if it contradicts a named device.
+    let named = Vec::from_iter(request.devices.iter().filter_map(|id| inventory.get(id)));
+    let is_named = |key: &str| named.iter().any(|device| device.answers_to(key));
+    request.resources.retain(|key, count| *count > 0 || is_named(key));
+    check_fraction(spec, &request, inventory).map(|()| request)
+}
+
+/// Like [`read`], but waits for the plugins that have not answered yet.
+pub async fn resolve(engine: &Engine, spec: &RequestSpec) -> Result<Request, Refusal> {
+    // No plugin's answer could mend these mistakes.
+    check_sizes(spec)?;
+    part(spec)?;
+    let read = |state: &NodeState| read(spec, state.ledger().inventory());
     // A plugin that has not answered yet may bring the devices that are wanted, or that a job
     // must be denied. One that is slow does not hold up requests for the others' devices.
     let is_admissible = |state: &NodeState| {
@@ -55,8 +61,11 @@ pub async fn resolve(engine: &Engine, spec: &RequestSpec) -> Result<Request, Ref
     while *undiscovered.borrow_and_update() > 0 && !is_admissible(&engine.state()) {
         long_poll(undiscovered.changed()).await.map_err(failed)?;
     }
-    let state = engine.state();
-    read(&state).map_err(|refusal| state.with_discovery_errors(refusal))
+    let request = {
+        let state = engine.state();
+        read(&state).map_err(|refusal| state.with_discovery_errors(refusal))?
+    };
+    crate::partitioning::adapt(engine, request).await
 }
 
 /// Whether a name that a front end passes on is fit to be stored and shown.
@@ -87,7 +96,7 @@ pub(super) fn check_reservation(spec: &RequestSpec) -> Result<(), Refusal> {
 
 fn check_sizes(spec: &RequestSpec) -> Result<(), Refusal> {
     let RequestSpec { resources, devices, options, .. } = spec;
-    let Selector { models, labels, .. } = &spec.select;
+    let Selector { models, labels, attributes, connected_by, .. } = &spec.select;
     if resources.is_empty() && devices.is_empty() {
         return invalid(
             r#"the request names no resources or devices; for none, send {"resources": {"gpu": 0}}"#,
@@ -98,9 +107,9 @@ fn check_sizes(spec: &RequestSpec) -> Result<(), Refusal> {
             "a request may name {MAX_KEYS} resources and {MAX_NAMED_DEVICES} devices at most"
         ));
     }
-    if models.len() > MAX_KEYS || labels.len() > MAX_KEYS {
+    if models.len() > MAX_KEYS || labels.len() > MAX_KEYS || attributes.len() > MAX_KEYS {
         return invalid(format!(
-            "a request may name {MAX_KEYS} models and {MAX_KEYS} labels at most"
+            "a request may name {MAX_KEYS} models, {MAX_KEYS} labels and {MAX_KEYS} attributes at most"
         ));
     }
     let line = |text: &String| text.len() <= MAX_NAME && printable(text) == *text;
@@ -112,6 +121,9 @@ fn check_sizes(spec: &RequestSpec) -> Result<(), Refusal> {
     }
     if !models.iter().chain(labels.keys()).chain(labels.values()).all(line) {
         return invalid(format!("a model or a label is one line of up to {MAX_NAME} bytes"));
+    }
+    if connected_by.as_ref().is_some_and(|kind| !is_option_name(kind)) {
+        return invalid("a kind of link is one word, like nvlink or xgmi");
     }
     let is_option = |(name, value): (&String, &String)| is_option_name(name) && line(value);
     if options.len() > MAX_KEYS || !options.iter().all(is_option) {
@@ -203,7 +215,7 @@ pub fn draft(
     let (queue, time) = match outer {
         Some(outer) => (state.ledger().queues().get(&outer.terms.queue), time),
         None => {
-            let Account { user, groups, admin } = account;
+            let Account { user, groups, admin, .. } = account;
             let queue = state.ledger().queues().choose(spec.queue.as_deref(), user, groups, *admin);
             let queue = queue.map_err(|why| match why {
                 hostler_core::NoQueue::Unknown { .. } => Refusal::new(Code::Impossible, why),
@@ -228,6 +240,7 @@ pub fn draft(
         priority: spec.priority,
         preemptible: spec.preemptible,
         signal: spec.signal,
+        groups: account.groups.as_slice().into(),
         ..Terms::default()
     };
     let (user, request) = (account.user.clone(), request.clone());
@@ -254,6 +267,6 @@ pub fn placement(
             return Err(Refusal::new(Code::Impossible, why));
         }
     }
-    options::require_taken(state, spec, placement.unwrap_or(&queue.placement))?;
+    options::require_taken(state, spec, placement.unwrap_or(&queue.placement), &queue.ordering)?;
     Ok(placement.map(Into::into))
 }

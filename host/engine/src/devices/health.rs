@@ -1,5 +1,6 @@
 //! The plugins' verdicts and readings, and the health that they add up to.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use hostler_core::{
 };
 use hostler_linux::boot;
 
+use super::readings::ReadingsCopy;
 use crate::store::HealthRecords;
 
 /// Why a health check was made.
@@ -26,6 +28,7 @@ pub struct HealthTable {
     /// By device, and then by plugin. A plugin that has checked a device has an entry.
     pub(super) readings: HashMap<DeviceId, BTreeMap<String, (Uptime, Vec<Reading>)>>,
     pub(crate) reading_lifetime: Duration,
+    pub(super) readings_copy: RefCell<Option<ReadingsCopy>>,
     /// The health of each device, in the inventory's order.
     pub(super) current: Vec<Health>,
     /// What the event log last said of each device.
@@ -45,6 +48,7 @@ impl HealthTable {
         Self {
             records,
             readings: HashMap::new(),
+            readings_copy: RefCell::new(None),
             reading_lifetime,
             current: Vec::new(),
             announced: HashMap::new(),
@@ -158,6 +162,7 @@ impl HealthTable {
         source: &str,
         readings: Vec<Reading>,
     ) -> bool {
+        self.readings_copy.take();
         let by_plugin = self.readings.entry(device.clone()).or_default();
         by_plugin.insert(source.into(), (boot::uptime(), readings)).is_none()
     }

@@ -111,9 +111,10 @@ pub(crate) fn rename_lease(
     inventory: &Inventory,
 ) -> (Lease, BTreeMap<DeviceId, (LeaseId, Allocation)>) {
     let (mut renamed, mut owed) = (lease.clone(), BTreeMap::new());
+    let now = |id: &DeviceId| renamings.get(id).cloned().unwrap_or_else(|| vec![id.clone()]);
+    renamed.request.restrictions.iter_mut().for_each(|it| it.rename(now));
     let Some(grant) = &mut renamed.grant else {
-        let now = |id| renamings.get(id).map_or(std::slice::from_ref(id), Vec::as_slice);
-        renamed.request.devices = lease.request.devices.iter().flat_map(now).cloned().collect();
+        renamed.request.devices = lease.request.devices.iter().flat_map(now).collect();
         return (renamed, owed);
     };
     for held in &mut grant.devices {

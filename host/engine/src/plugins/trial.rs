@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_core::{
-    Account, Device, Findings, Inventory, Occasion, Options, Quantities, Request, Situation,
-    Trigger, Waiter,
+    Account, Application, Device, Facts, Findings, Inventory, Occasion, Options, Quantities,
+    Request, Situation, Trigger, Waiter,
 };
 use hostler_linux::boot;
-use hostler_sandbox::{CallError, Hardware, Manifest, Plugin};
+use hostler_sandbox::{CallError, Fault, Hardware, Manifest, Plugin};
 
 use super::locations::Location;
 use super::validator::ValidationContext;
@@ -93,8 +93,20 @@ pub fn quick(plugin: &Plugin, inventory: &Arc<Inventory>) -> Result<(), CallErro
         environment.variables(&[], true, &Options::new())?;
     }
     if let Some(mut orderer) = plugin.orderer() {
-        orderer.order(&sample_queue(1))?;
-        orderer.order(&sample_queue(6))?;
+        for waiters in [1, 6] {
+            orderer.show(Facts::sample(inventory, waiters));
+            orderer.order(&sample_queue(waiters))?;
+        }
+    }
+    if let Some(mut admitter) = plugin.admitter() {
+        let facts = Facts::sample(&sample_inventory(), 1);
+        let request = Request { resources: [("gpu".into(), 1)].into(), ..Default::default() };
+        let application = Application::new(facts.requesters[0].clone(), request, facts.now);
+        match admitter.admit(&application, facts) {
+            // It may have its reasons to know neither this user nor these devices.
+            Ok(_) | Err(CallError { fault: Fault::Reported(_), .. }) => {}
+            Err(error) => return Err(error),
+        }
     }
     let Some(mut policy) = plugin.policy() else { return Ok(()) };
     let leasable = |inventory: &Inventory| {
@@ -103,6 +115,7 @@ pub fn quick(plugin: &Plugin, inventory: &Arc<Inventory>) -> Result<(), CallErro
     let inventory =
         if leasable(inventory).is_some() { inventory.clone() } else { sample_inventory() };
     let Some(Device { resource, .. }) = leasable(&inventory) else { return Ok(()) };
+    policy.show(Facts::sample(&inventory, 1));
     for count in [1, 2] {
         let request =
             Request { resources: [(resource.clone(), count)].into(), ..Default::default() };
@@ -140,6 +153,7 @@ fn sample_queue(waiters: usize) -> Situation {
         time: (at == 1).then_some(Duration::from_hours(1)),
     };
     Situation {
+        facts: None,
         waiters: (0..waiters).map(waiter).collect(),
         accounts: (0..waiters.min(3)).map(account).collect(),
         capacity: gpus(4),

@@ -14,6 +14,7 @@ impl Settings {
             (["devices", "allow"], self.devices.allow.as_deref()),
             (["devices", "exclude"], Some(&self.devices.exclude[..])),
             (["sharing", "devices"], self.sharing.devices.as_deref()),
+            (["partitioning", "on-demand"], Some(&self.partitioning.on_demand[..])),
         ];
         let mut all = Vec::new();
         for (key, names) in lists {
@@ -43,13 +44,17 @@ impl Settings {
         notes
     }
 
-    /// Returns a note for each policy that a queue names, and that is not loaded.
+    /// Returns a note for each policy that the settings name, and that is not loaded.
     pub fn unknown_policies(
         &self,
         has_placement: impl Fn(&str) -> bool,
         has_ordering: impl Fn(&str) -> bool,
+        has_admission: impl Fn(&str) -> bool,
     ) -> Vec<String> {
-        let mut notes = Vec::new();
+        let missing = self.scheduling.admission.iter().filter(|name| !has_admission(name));
+        let mut notes = Vec::from_iter(missing.map(|name| {
+            format!("no admission plugin {name:?} is loaded, so only admins' requests pass")
+        }));
         for queue in self.queues().iter() {
             let note = |kind, name, fallback| {
                 format!("queue {}: no {kind} policy {name:?} is loaded, so {fallback}", queue.name)

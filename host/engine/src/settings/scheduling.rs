@@ -13,6 +13,7 @@ use crate::accounts::Accounts;
 use crate::{Error, InvalidSetting};
 
 const MAX_QUEUES: usize = 64;
+const MAX_ADMISSION_PLUGINS: usize = 16;
 const MAX_LABELS: usize = 64;
 const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
@@ -22,6 +23,7 @@ pub struct Scheduling {
     pub placement: String,
     pub ordering: String,
     pub user_placements: Vec<String>,
+    pub admission: Vec<String>,
     #[serde(with = "hostler_core::duration")]
     half_life: Duration,
     #[serde(with = "hostler_core::duration")]
@@ -34,6 +36,7 @@ impl Default for Scheduling {
             placement: "topology".into(),
             ordering: "fifo".into(),
             user_placements: vec!["topology".into(), "spread".into()],
+            admission: Vec::new(),
             half_life: Queues::HALF_LIFE,
             patience: Queues::PATIENCE,
         }
@@ -207,6 +210,7 @@ impl Settings {
         let second = Duration::from_secs(1);
         within(&["scheduling", "half-life"], self.scheduling.half_life, second, TEN_YEARS)?;
         within(&["scheduling", "patience"], self.scheduling.patience, second, TEN_YEARS)?;
+        self.scheduling.check_admission()?;
         self.preemption.check()?;
         self.booking.check()?;
         if !(0.001..=1.0).contains(&self.sharing.smallest) {
@@ -230,6 +234,28 @@ impl Settings {
             known_users(&["queues", name, "users"], users.as_deref().unwrap_or_default())?;
             known_groups(&["queues", name, "groups"], groups.as_deref().unwrap_or_default())
         })
+    }
+}
+
+impl Scheduling {
+    fn check_admission(&self) -> Result<(), InvalidSetting> {
+        let invalid = |problem: String| InvalidSetting::at(&["scheduling", "admission"], problem);
+        if self.admission.len() > MAX_ADMISSION_PLUGINS {
+            return Err(invalid(format!("there may be {MAX_ADMISSION_PLUGINS} plugins at most")));
+        }
+        for (at, name) in self.admission.iter().enumerate() {
+            let in_name =
+                |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-_".contains(&b);
+            let problem = if name.is_empty() || !name.bytes().all(in_name) {
+                "is no plugin's name; give each name by itself, as `hostler plugin list` shows it"
+            } else if self.admission[..at].contains(name) {
+                "is listed twice"
+            } else {
+                continue;
+            };
+            return Err(invalid(format!("{name:?} {problem}")).item(name));
+        }
+        Ok(())
     }
 }
 

@@ -75,15 +75,17 @@ impl NodeState {
         notes
     }
 
-    /// A note for each policy that a queue names, and that is not loaded.
+    /// A note for each policy that the settings name, and that is not loaded.
     pub fn missing_policies(&self) -> Vec<String> {
         self.settings.unknown_policies(
             |it| self.plugins.has_placement(it),
             |it| self.plugins.has_ordering(it),
+            |it| self.plugins.has_admission(it),
         )
     }
 
     fn refresh_inventory(&mut self) {
+        self.leases.ledger.inform_orderings(self.plugins.policies.get_mut().informed_orderings());
         if self.rebuild_inventory().is_err() {
             self.wakers.retry_later();
         }
@@ -107,7 +109,8 @@ impl NodeState {
         guarded.inspect_err(|error| tracing::error!("{error}"))?;
         self.follow_renamed(&inventory).map_err(|refusal| Error::Unusable(refusal.error))?;
 
-        self.plugins.policies.get_mut().warm(&inventory, self.leases.ledger.queues());
+        let admission = &self.settings.scheduling.admission;
+        self.plugins.policies.get_mut().warm(&inventory, self.leases.ledger.queues(), admission);
         // A device that vanishes and comes back is checked again before it is leased.
         self.devices.recheck(|id| inventory.position(id).is_none());
         self.leases.ledger.set_inventory(inventory);

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use hostler_core::{
     Blocker, Choice, Code, EligibleDevices, Event, EventDetails, Input, LaterJobs, Lease, LeaseId,
-    NoEstimate, Outcome, Policies, QueuePosition, Refusal, Rejection, Request, Terms, WaitReasons,
+    NoEstimate, Outcome, Policies, QueuePosition, Refusal, Rejection, WaitReasons,
 };
 use tokio::sync::watch;
 
@@ -67,8 +67,8 @@ impl NodeState {
     }
 
     /// What the placement policy would choose.
-    pub fn choose(&self, eligible: EligibleDevices, request: &Request, terms: &Terms) -> Choice {
-        self.placement().place(self.ledger(), eligible, request, terms)
+    pub fn choose(&self, eligible: EligibleDevices, lease: &Lease) -> Choice {
+        self.placement().place(self.ledger(), eligible, lease)
     }
 
     /// Where a lease stands in the queue, or would if it waited.

@@ -1,5 +1,6 @@
 //! The rows of submitted jobs.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hostler_core::{Exit, JobId, JobState, Lease, LeaseId, Request, Terms, User, WarningSignal};
@@ -35,6 +36,11 @@ pub struct Plan {
     pub placement: Option<String>,
     pub preemptible: bool,
     pub signal: Option<WarningSignal>,
+    /// Its user's groups when it was submitted, and whether that user was an admin.
+    pub groups: Arc<[String]>,
+    pub admin: bool,
+    /// What the admission plugins changed then.
+    pub admission: Vec<String>,
     pub runner: String,
     /// The runner's name for the submission.
     pub key: String,
@@ -72,6 +78,8 @@ impl Submission {
             preemptible: self.plan.preemptible,
             preemptions: job.preemptions,
             signal: self.plan.signal,
+            groups: self.plan.groups.clone(),
+            admission: self.plan.admission.clone(),
             ..Terms::default()
         };
         Lease::new(id, self.user.clone(), self.request.clone(), terms, now)

@@ -110,12 +110,14 @@ impl Batch {
                 continue;
             }
             let retries = pending.map_or(true, |it| it.report);
+            let readmit = self.scheduler().readmit.map(|due| due.duration_since(Instant::now()));
             tokio::select! {
                 _ = events.changed() => {}
                 () = self.needs_pass.notified() => {}
                 _ = availability.changed() => self.scheduler().refusals.clear(),
                 _ = inventory.changed() => self.scheduler().refusals.clear(),
                 () = sleep(RETRY), if retries => {}
+                () = sleep(readmit.unwrap_or_default().max(RETRY)), if readmit.is_some() => {}
             }
         }
     }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use hostler_api::{MOST_JOBS_PER_USER, NewJobs, Submitted};
 use hostler_core::{
-    Code, JobId, JobState, LeaseId, Refusal, Request, RequestSpec, shortened_command,
+    Applicant, ApplicationKind, Code, JobId, JobState, LeaseId, Refusal, Request, RequestSpec,
+    shortened_command,
 };
 use hostler_engine::NodeState;
 use hostler_engine::accounts::Account;
@@ -34,15 +35,16 @@ impl Batch {
     ) -> Result<Submitted, Refusal> {
         check(&new)?;
         let (engine, spec) = (&self.engine, new.spec()?);
+        let account = &admission::introduce(engine, account.clone()).await?;
         let request = spec::resolve(engine, &spec).await?;
         admission::await_checks(engine, &request).await;
         let caller = admission::identify(engine, socket).await?;
         let jobs = new.array.len().max(1) as u32;
-        let (id, time) = self.change(|state, scheduler| {
+        let (id, plan) = self.change(|state, scheduler| {
             let runner = (account.user.uid, new.runner.clone());
             let mut groups = scheduler.queue.groups().filter(|group| group.runner == runner);
             if let Some(group) = groups.find(|group| group.submission.plan.key == new.key) {
-                return Ok((group.submission.id, group.submission.plan.time));
+                return Ok((group.submission.id, group.submission.plan.clone()));
             }
             drop(groups);
             if let Some(outer) = admission::enclosing(state, &caller, &account.user)
@@ -57,8 +59,9 @@ impl Batch {
             scheduler.add(state, account, &spec, request, &new)
         })?;
         engine.sync().await?;
-        let time_ms = time.map(|time| time.as_millis() as u64);
-        Ok(Submitted { id, jobs, time_ms, simulated: engine.simulation.is_some() })
+        let time_ms = plan.time.map(|time| time.as_millis() as u64);
+        let (admission, simulated) = (plan.admission, engine.simulation.is_some());
+        Ok(Submitted { id, jobs, time_ms, admission, simulated })
     }
 }
 
@@ -70,7 +73,7 @@ impl Scheduler {
         spec: &RequestSpec,
         request: Request,
         new: &NewJobs,
-    ) -> Result<(JobId, Option<Duration>), Refusal> {
+    ) -> Result<(JobId, Plan), Refusal> {
         self.require_room(account, new)?;
         let [after, after_any] = [&new.after, &new.after_any]
             .map(|ids| Vec::from_iter(BTreeSet::from_iter(ids.iter().copied())));
@@ -81,7 +84,10 @@ impl Scheduler {
             }
         }
         let time = new.time_ms.map(Duration::from_millis);
-        let draft = spec::draft(state, account, spec, &request, time, None)?;
+        let mut draft = spec::draft(state, account, spec, &request, time, None)?;
+        draft.terms.name = Some(new.name.clone());
+        let (kind, jobs) = (ApplicationKind::Submission, new.array.len().max(1) as u32);
+        state.judge(&mut draft, Applicant { kind, admin: account.admin, jobs })?;
         state.check(&draft, true)?;
         let plan = Plan {
             name: new.name.clone(),
@@ -92,6 +98,9 @@ impl Scheduler {
             placement: draft.terms.placement,
             preemptible: new.preemptible,
             signal: new.signal,
+            groups: draft.terms.groups,
+            admin: account.admin,
+            admission: draft.terms.admission,
             runner: new.runner.clone(),
             key: new.key.clone(),
             max_running: new.max_running,
@@ -99,8 +108,9 @@ impl Scheduler {
             after,
             after_any,
         };
-        let (id, time, created) = (draft.id, plan.time, boot::wall_clock());
-        let submission = Submission { id, user: draft.user, created, request, plan };
+        let (id, user, request, created) =
+            (draft.id, draft.user, draft.request, boot::wall_clock());
+        let submission = Submission { id, user, created, request, plan: plan.clone() };
         let first_state = if new.hold { JobState::Held } else { JobState::Waiting };
         let job = |job, index| BatchJob {
             priority: new.priority,
@@ -119,7 +129,7 @@ impl Scheduler {
         state.reserve_ids_through(last);
         self.queue.open(submission, false);
         jobs.into_iter().for_each(|job| self.queue.put(job, false));
-        Ok((id, time))
+        Ok((id, plan))
     }
 
     fn require_room(&self, account: &Account, new: &NewJobs) -> Result<(), Refusal> {

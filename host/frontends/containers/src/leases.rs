@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use hostler_api::{Code, NewContainer, Refusal, RequestSpec, short_id};
 use hostler_core::{
-    DeviceId, Input, Lease, LeaseId, LeaseKind, LeaseState, Rejection, Request, Workload,
+    Applicant, ApplicationKind, DeviceId, Input, Lease, LeaseId, LeaseKind, LeaseState, Rejection,
+    Request, Workload,
 };
 use hostler_engine::accounts::Account;
 use hostler_engine::admission::spec::{self, MAX_NAME};
@@ -38,6 +39,7 @@ pub async fn lease(
 ) -> Result<LeaseId, Refusal> {
     check(&new)?;
     require_offered(&engine.state(), &config, [])?;
+    let account = admission::introduce(engine, account).await?;
     let spec = RequestSpec { devices: new.devices.clone(), ..RequestSpec::default() };
     let request = match new.lease {
         Some(_) => Request::default(),
@@ -185,7 +187,8 @@ fn own_lease(
     request: &Request,
     id: LeaseId,
 ) -> Result<Lease, Refusal> {
-    let lease = Lease { id, ..spec::draft(state, account, spec, request, None, None)? };
+    let mut lease = Lease { id, ..spec::draft(state, account, spec, request, None, None)? };
+    state.judge(&mut lease, Applicant::new(ApplicationKind::Container, account.admin))?;
     let Err(mut refusal) = state.check(&lease, false) else { return Ok(lease) };
     // A container engine that runs as root does not say whose container it starts.
     let may_be_own = |holder: &&Lease| {

@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hostler_core::{Availability, Demand, EligibleDevices, LeaseState, Offer, Request, Terms};
-use hostler_engine::NodeState;
+use hostler_core::{
+    Availability, Demand, EligibleDevices, Lease, LeaseState, Offer, Request, Terms, User,
+};
+use hostler_engine::{NodeState, clock};
 use tokio::time::timeout;
 
 use crate::DevicePlugin;
@@ -120,6 +122,8 @@ fn place(
     let eligible =
         EligibleDevices::from(Offer { demands: vec![demand], last_resort, ..Offer::default() });
     let terms = Terms { queue: MANAGER.name.into(), ..Terms::default() };
-    let choice = state.choose(eligible, &Request::default(), &terms);
+    let user = User { uid: 0, name: MANAGER.name.into() };
+    let lease = Lease::new(state.next_id(), user, Request::default(), terms, clock::now());
+    let choice = state.choose(eligible, &lease);
     (choice.devices().into(), choice.reason)
 }

@@ -23,6 +23,7 @@ fn situation(accounts: usize, waiters: usize) -> Situation {
     let waiter =
         |at| Waiter { account: at % accounts, wants: gpus(1.0).into(), ..Default::default() };
     Situation {
+        facts: None,
         waiters: (0..waiters).map(waiter).collect(),
         accounts: (0..accounts).map(account).collect(),
         capacity: gpus(8.0),

@@ -1,6 +1,7 @@
 //! Bundled plugins in the real sandbox, without a daemon.
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -27,6 +28,10 @@ impl Fixture {
         let bundled = BUNDLED.iter().find(|(bundled, _)| *bundled == name);
         let (_, bytes) = bundled.with_context(|| format!("no plugin {name} is bundled"))?;
         Ok(self.sandbox.load(Source::bundled(bytes)?, &PluginConfig::default())?)
+    }
+
+    pub fn file(&self, path: &Path) -> Result<Plugin> {
+        Ok(self.sandbox.load(Source::read(path)?, &PluginConfig::default())?)
     }
 
     pub fn policy(&self, name: &str) -> Result<Policy> {

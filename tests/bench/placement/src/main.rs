@@ -1,5 +1,6 @@
 //! Benchmarks that call the sandbox in their own process. `cargo xtask bench` runs them.
 
+mod admission;
 mod baselines;
 mod cost;
 mod fixture;
@@ -12,6 +13,8 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Benchmark {
+    /// The time that an admission plugin adds to a lease
+    AdmissionCost,
     /// The time of a placement policy's answer
     PlacementCost,
     /// The chosen GPUs' share of the best measured throughput
@@ -26,6 +29,7 @@ enum Benchmark {
 
 fn main() -> anyhow::Result<()> {
     match Benchmark::parse() {
+        Benchmark::AdmissionCost => admission::run(),
         Benchmark::PlacementCost => cost::run(),
         Benchmark::PlacementQuality { folder } => quality::run(&folder),
         Benchmark::Victims => victims::run(),

@@ -77,6 +77,7 @@ impl Fields<'_> {
         let backwards = || self.row.cell_error(ENDED, format!("is before its {STARTED}"));
         let user = users_from.map(|column| self.name(column)).transpose()?.flatten();
         Ok(Ok(Task {
+            name: None,
             user: user.unwrap_or_else(|| NO_USER.into()),
             queue: self.name(QUEUE)?.map(TaskQueue::Required),
             class: self.text(CLASS).map(String::from),

@@ -51,7 +51,7 @@ fn task(job: Job) -> Result<Task, &'static str> {
     let ended = job.ended.ok_or(NO_END)?;
     let runs = ended.duration_since(started).or(Err("it ended before it started"))?;
 
-    let Request { resources, devices, part, select, .. } = job.request;
+    let Request { resources, devices, part, select, options, .. } = job.request;
     let is_gpu = |name: &str| name.rsplit('/').next() == Some(GPU);
     let counts = resources.iter().filter(|(name, _)| is_gpu(name));
     let gpus = counts.fold(0, |sum: u32, (_, &count)| sum.saturating_add(count));
@@ -62,12 +62,13 @@ fn task(job: Job) -> Result<Task, &'static str> {
     ];
     Ok(Task {
         user: job.user,
+        name: Some(job.name),
         class: Some(job.queue.clone()),
         preemptible: job.preemptible,
         priority: job.priority,
         // Most jobs are in the default queue only because no other queue had their user.
         queue: (job.queue != Queues::DEFAULT).then_some(TaskQueue::IfConfigured(job.queue)),
-        request: Request { devices, part, select, ..whole_gpus(gpus) },
+        request: Request { devices, part, select, options, ..whole_gpus(gpus) },
         arrives: job.created.duration_since(UNIX_EPOCH).unwrap_or_default(),
         runs,
         limit: job.time_ms.map(Duration::from_millis),

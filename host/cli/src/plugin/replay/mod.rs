@@ -13,6 +13,7 @@ mod rings;
 mod sacct;
 mod sheet;
 mod simulation;
+mod surroundings;
 mod trace;
 mod workload;
 
@@ -121,7 +122,7 @@ pub fn run(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     let rings = Rings::of(&workload.inventory);
     let pairs = flags.ordering.iter().flat_map(|a| flags.placement.iter().map(move |b| (a, b)));
     let runs = in_parallel(pairs, |(ordering, placement)| {
-        let mut pair = loader.pair(ordering.trim(), placement.trim())?;
+        let mut pair = loader.pair(ordering.trim(), placement.trim(), &workload)?;
         let history = simulation::replay(&workload, &mut pair)?;
         Ok(Metrics::of(&workload, &history, rings.as_ref(), pair))
     })?;

@@ -1,15 +1,17 @@
 //! Loads and calls the policies of one run, and counts their failures.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use hostler_core::{Choice, EligibleDevices, Inventory, Ranking, Situation, and_list};
+use hostler_core::{Choice, EligibleDevices, Facts, Lease, Ledger, Ranking, Situation, and_list};
 use hostler_daemon::Workbench;
 use hostler_engine::plugins::Policies;
 use hostler_sandbox::{BUNDLED, CallError, Interface, Orderer, Plugin, Policy, Source};
 use serde::Serialize;
 
+use super::surroundings::Surroundings;
+use super::workload::Workload;
 use crate::plugin::inspect;
 use crate::workbench;
 
@@ -64,12 +66,21 @@ impl Loader<'_> {
         Ok(Some(plugin))
     }
 
-    pub fn pair(&self, ordering: &str, placement: &str) -> anyhow::Result<PolicyPair> {
+    pub fn pair(
+        &self,
+        ordering: &str,
+        placement: &str,
+        workload: &Workload,
+    ) -> anyhow::Result<PolicyPair> {
         let orderer = self.load(ordering, Interface::Ordering)?.and_then(|it| it.orderer());
         let stats = |policy: &str| PolicyStats { policy: policy.into(), ..Default::default() };
+        let orderer = orderer.with_context(|| format!("cannot start {ordering}"))?;
+        let placer = self.load(placement, Interface::Placement)?.and_then(|it| it.policy());
+        let wanted = placer.as_ref().map(Policy::wanted).unwrap_or_default().or(orderer.wanted());
         Ok(PolicyPair {
-            orderer: orderer.with_context(|| format!("cannot start {ordering}"))?,
-            placer: self.load(placement, Interface::Placement)?.and_then(|it| it.policy()),
+            orderer,
+            placer,
+            surroundings: Surroundings::new(wanted, self.bench, workload)?,
             ordering: stats(ordering),
             placement: stats(placement),
         })
@@ -81,17 +92,40 @@ impl Loader<'_> {
 pub struct PolicyPair {
     orderer: Orderer,
     placer: Option<Policy>,
+    surroundings: Surroundings,
     pub ordering: PolicyStats,
     pub placement: PolicyStats,
 }
 
 impl PolicyPair {
+    /// Has the ledger gather what the ordering policy wants, whichever policy a queue names.
+    pub fn inform(&self, ledger: &mut Ledger) {
+        let wanted = self.orderer.wanted();
+        if wanted.any() {
+            let all = ledger.queues().iter().map(|queue| (queue.ordering.clone(), wanted));
+            ledger.inform_orderings(all.collect());
+        }
+    }
+
     pub fn rank(&mut self, situation: &Situation) -> Ranking {
+        if let Some(facts) = &situation.facts {
+            self.orderer.show(self.surroundings.add_to(Facts::clone(facts)));
+        }
         let ranking = self.ordering.count(self.orderer.order(situation));
         ranking.unwrap_or_else(|| situation.oldest_first())
     }
 
-    pub fn choose(&mut self, inventory: &Arc<Inventory>, eligible: &EligibleDevices) -> Choice {
+    pub fn choose(
+        &mut self,
+        ledger: &Ledger,
+        eligible: &EligibleDevices,
+        lease: &Lease,
+        now: SystemTime,
+    ) -> Choice {
+        let inventory = ledger.inventory();
+        if let Some(placer) = self.placer.as_mut().filter(|it| it.wanted().any()) {
+            placer.show(self.surroundings.add_to(ledger.facts(placer.wanted(), [lease], now)));
+        }
         eligible.choose(|offer| {
             let answer = self.placer.as_mut().map(|placer| placer.place(inventory, offer));
             let choice = answer.and_then(|answer| self.placement.count(answer));

@@ -1,8 +1,8 @@
 //! Drives the daemon's own state machine, on a clock that jumps from one event to the next.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::ensure;
 use hostler_core::{
@@ -52,15 +52,18 @@ pub struct GpuTime {
     pub lost: f64,
 }
 
-struct Plugins<'a>(RefCell<&'a mut PolicyPair>);
+struct Plugins<'a> {
+    pair: RefCell<&'a mut PolicyPair>,
+    now: Cell<SystemTime>,
+}
 
 impl Policies for Plugins<'_> {
     fn rank(&self, _: &Queue, situation: &Situation) -> Ranking {
-        self.0.borrow_mut().rank(situation)
+        self.pair.borrow_mut().rank(situation)
     }
 
-    fn choose(&self, ledger: &Ledger, eligible: EligibleDevices, _: &Lease) -> Choice {
-        self.0.borrow_mut().choose(ledger.inventory(), &eligible)
+    fn choose(&self, ledger: &Ledger, eligible: EligibleDevices, lease: &Lease) -> Choice {
+        self.pair.borrow_mut().choose(ledger, &eligible, lease, self.now.get())
     }
 }
 
@@ -103,8 +106,9 @@ struct Run<'a> {
 }
 
 pub fn replay(workload: &Workload, policies: &mut PolicyPair) -> anyhow::Result<History> {
-    let policies = &Plugins(RefCell::new(policies));
     let mut state = State::new(workload.ledger(), LeaseId(0), Duration::MAX);
+    policies.inform(&mut state.ledger);
+    let policies = &Plugins { pair: RefCell::new(policies), now: Cell::new(UNIX_EPOCH) };
     let history =
         History { jobs: vec![JobHistory::default(); workload.jobs.len()], ..Default::default() };
     let mut run = Run {
@@ -129,6 +133,7 @@ pub fn replay(workload: &Workload, policies: &mut PolicyPair) -> anyhow::Result<
         };
         while !inputs.is_empty() {
             let now = Now { uptime: Uptime(time), time: UNIX_EPOCH + time };
+            policies.now.set(now.time);
             let cx = &mut Context { now, policies, executor: &mut run };
             let handled = inputs.into_iter().try_for_each(|input| state.handle(input, cx));
             handled.map_err(Refusal::from)?;

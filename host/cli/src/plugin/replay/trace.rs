@@ -20,6 +20,7 @@ pub const NO_END: &str = "it has no end, so its length is unknown";
 #[derive(Debug, PartialEq)]
 pub struct Task {
     pub user: String,
+    pub name: Option<String>,
     pub queue: Option<TaskQueue>,
     /// The name by which `--preemptible` and `--priority` select it.
     pub class: Option<String>,

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use clap::Args;
 use hostler_core::{
-    Inventory, Lease, LeaseId, LeaseKind, Ledger, Queues, Request, Terms, User, span,
+    Inventory, Lease, LeaseId, LeaseKind, Ledger, Queues, Request, Terms, User, WallClock, span,
 };
 
 use super::classes::ClassFlags;
@@ -47,6 +47,8 @@ pub struct Job {
 pub struct Workload {
     pub inventory: Arc<Inventory>,
     pub queues: Queues,
+    /// When the first job arrived, by the trace's own clock.
+    began: Duration,
     /// Whether a preempted job keeps its work.
     pub checkpoints: bool,
     /// Whether the report has the figures of preemption and of each class.
@@ -71,6 +73,7 @@ impl Workload {
             checkpoints: classes.checkpoint,
             compares_classes: classes.has_priorities(),
             jobs: Vec::new(),
+            began: Duration::ZERO,
         };
         let (ledger, mut uids, mut first) = (workload.ledger(), BTreeMap::new(), None);
         let mut tasks = Vec::from_iter(tasks);
@@ -90,6 +93,7 @@ impl Workload {
             let arrives =
                 (task.arrives - *first.get_or_insert(task.arrives)).mul_f64(shape.stretch);
             lease.created = UNIX_EPOCH + arrives;
+            workload.began = first.unwrap_or_default();
             let runs = lease.terms.time.map_or(task.runs, |limit| limit.min(task.runs));
             let preemptible = ledger.queues().is_preemptible(&lease);
             // Only a lease that has a process keeps its devices during its grace time.
@@ -113,6 +117,8 @@ impl Workload {
         let mut ledger = Ledger::default();
         ledger.set_inventory(self.inventory.clone());
         ledger.set_queues(self.queues.clone());
+        let ahead_ms = self.began.as_millis() as i64;
+        ledger.set_clock(WallClock { ahead_ms, zone: jiff::tz::TimeZone::system() });
         ledger
     }
 }
@@ -147,6 +153,7 @@ fn admit(
     let terms = Terms {
         queue: queue.name.to_string(),
         time: queue.time_limit(task.limit)?,
+        name: task.name.clone(),
         priority: task.priority,
         preemptible: classes.is_preemptible(task),
         ..Default::default()
@@ -159,10 +166,10 @@ fn admit(
 /// A task keeps the GPUs that it named if this node has them. A device that this node does not have
 /// stands for any GPU. Returns `None` if the task needs no GPU.
 fn request(inventory: &Inventory, task: &Task, shape: &WorkloadFlags) -> Option<Request> {
-    let Request { resources, mut devices, part, select, .. } = task.request.clone();
+    let Request { resources, mut devices, part, select, options, .. } = task.request.clone();
     devices.retain(|id| inventory.get(id).is_none_or(|device| device.class == GPU));
     let count = resources.values().sum::<u32>().max(devices.len() as u32);
     devices.retain(|id| inventory.get(id).is_some());
     let part = if shape.whole { None } else { part };
-    (count > 0).then(|| Request { devices, part, select, ..whole_gpus(count) })
+    (count > 0).then(|| Request { devices, part, select, options, ..whole_gpus(count) })
 }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hostler_core::{Account, Quantities, Ranking, Situation, Waiter};
+use hostler_core::{Account, Facts, Inventory, Quantities, Ranking, Situation, Waiter};
+use hostler_daemon::Workbench;
 use hostler_sandbox::{Orderer, Plugin};
 
+use super::placement::some_devices;
 use super::report::{Queue, Report, Turn, Verdict};
 use crate::output::counted;
 
@@ -18,23 +20,31 @@ const HELP: &str = "name each waiter at most once, by its position in `waiters`;
 /// The words that follow "asked about" in a message, and the situation that they describe.
 type Case = (&'static str, Situation);
 
-pub fn test(plugin: &Plugin, report: &mut Report) {
-    let Some(mut orderer) = plugin.orderer() else { return };
+pub fn test(plugin: &Plugin, bench: &Workbench, report: &mut Report) -> anyhow::Result<()> {
+    let Some(mut orderer) = plugin.orderer() else { return Ok(()) };
+    let inventory = if orderer.wanted().any() { some_devices(bench)? } else { Arc::default() };
     let checks = [
         ("it ranks everyday queues", everyday()),
         ("it ranks queues on unusual nodes", unusual()),
         ("it ranks a full queue", full()),
     ];
     for (name, cases) in checks {
-        let verdict = run_cases(&mut orderer, &cases, &mut report.ranking);
+        let verdict = run_cases(&mut orderer, &inventory, &cases, &mut report.ranking);
         report.check(name, verdict);
     }
+    Ok(())
 }
 
 /// Stops at the first wrong answer. The first answer of all is shown.
-fn run_cases(orderer: &mut Orderer, cases: &[Case], shown: &mut Option<Queue>) -> Verdict {
+fn run_cases(
+    orderer: &mut Orderer,
+    inventory: &Arc<Inventory>,
+    cases: &[Case],
+    shown: &mut Option<Queue>,
+) -> Verdict {
     for (about, situation) in cases {
         let asked = format!("asked about {about} ({})", counted(situation.waiters.len(), "waiter"));
+        orderer.show(facts(inventory, situation));
         match orderer.order(situation) {
             Ok(ranking) if shown.is_none() => *shown = Some(describe(about, situation, ranking)),
             Ok(_) => {}
@@ -42,6 +52,20 @@ fn run_cases(orderer: &mut Orderer, cases: &[Case], shown: &mut Option<Queue>) -
         }
     }
     Verdict::Passed
+}
+
+/// Made-up facts that agree with the situation.
+fn facts(inventory: &Arc<Inventory>, situation: &Situation) -> Facts {
+    let mut facts = Facts::sample(inventory, situation.waiters.len());
+    for (requester, waiter) in facts.requesters.iter_mut().zip(&situation.waiters) {
+        requester.user.name.clone_from(&situation.accounts[waiter.account].user);
+        requester.user.uid += waiter.account as u32;
+        requester.time = waiter.time;
+        if waiter.account > 0 {
+            (requester.groups, requester.job_name) = (Arc::default(), None);
+        }
+    }
+    facts
 }
 
 fn describe(about: &str, situation: &Situation, ranking: Ranking) -> Queue {
@@ -82,6 +106,7 @@ fn queue(accounts: &[Account], waiting: &[(usize, f64)]) -> Situation {
         accounts: accounts.into(),
         capacity: gpus(8.0),
         half_life: Duration::from_hours(24),
+        facts: None,
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hostler_core::{Demand, Device, Findings, Inventory, Offer, and_list};
+use hostler_core::{Demand, Device, Facts, Findings, Inventory, Offer, and_list};
 use hostler_daemon::Workbench;
 use hostler_sandbox::{Hardware, Plugin, Policy};
 
@@ -35,6 +35,7 @@ pub fn test(plugin: &Plugin, bench: &Workbench, report: &mut Report) -> anyhow::
         Vec::from_iter(demands.map(|demand| Offer { demands: vec![demand], ..Default::default() }))
     };
     let mut check = |name: &str, inventory: &Arc<Inventory>, offers: Vec<Offer>| {
+        policy.show(Facts::sample(inventory, 1));
         let verdict = run_offers(&mut policy, inventory, &offers, &mut report.placements);
         report.check(name, verdict);
     };
@@ -47,6 +48,17 @@ pub fn test(plugin: &Plugin, bench: &Workbench, report: &mut Report) -> anyhow::
     let changed = join(&found);
     check("it meets several demands, on a changed node", &changed, combined(&pools(&changed)));
     Ok(())
+}
+
+/// The devices that a policy is told of: this node's, or a built-in node's if it has none.
+pub fn some_devices(bench: &Workbench) -> anyhow::Result<Arc<Inventory>> {
+    let vendors = bench.bundled_vendors()?;
+    let own = join(&discover(&vendors, &bench.hardware));
+    Ok(if pools(&own).is_empty() {
+        join(&discover(&vendors, &bench.simulate(BUILT_IN)?))
+    } else {
+        own
+    })
 }
 
 /// A vendor that fails has no devices to offer.

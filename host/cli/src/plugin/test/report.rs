@@ -29,6 +29,8 @@ pub struct Report {
     pub placements: Vec<Placement>,
     /// The ranking of the first queue for which the policy answered.
     pub ranking: Option<Queue>,
+    /// What an admission plugin said to each made-up request.
+    pub admissions: Vec<Admission>,
     log: Vec<Line>,
     denied: Vec<String>,
     calls: Vec<Calls>,
@@ -58,6 +60,12 @@ pub struct Placement {
     pub request: String,
     pub devices: Vec<String>,
     pub reason: String,
+}
+
+#[derive(Serialize)]
+pub struct Admission {
+    pub request: String,
+    pub decision: String,
 }
 
 #[derive(Serialize)]
@@ -163,6 +171,8 @@ impl Report {
         if let Some(Queue { about, turns }) = &self.ranking {
             parts.push(section(&format!("Ranking for {about}"), turns.iter().map(Turn::line)));
         }
+        let decided = |it: &Admission| format!("{}: {}", it.request, it.decision);
+        parts.push(section("Admission", self.admissions.iter().map(decided)));
         parts.push(section("Log", self.log.iter().map(|l| format!("{:<6}{}", l.level, l.message))));
         parts.push(section("Denied", self.denied.iter().cloned()));
         if !self.calls.is_empty() {

@@ -146,6 +146,8 @@ pub(super) fn copy(lease: &Lease) -> Lease {
         place: lease.terms.place,
         preemptible: lease.terms.preemptible,
         signal: lease.terms.signal,
+        name: lease.terms.name.clone(),
+        groups: lease.terms.groups.clone(),
         ..Terms::default()
     };
     Lease {

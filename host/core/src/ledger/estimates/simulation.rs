@@ -37,8 +37,10 @@ impl<'a, 'c> Simulation<'a, 'c> {
         let mut kinds = pending.lines.iter().filter_map(|line| Some(&line.rest.last()?.1.request));
         let mut simulation = Self {
             placement_matters: !real.booked.is_empty()
-                || kinds
-                    .any(|it| !it.devices.is_empty() || it.part.is_some() || !it.select.is_empty()),
+                || kinds.any(|it| {
+                    let is_choosy = !it.select.is_empty() || !it.restrictions.is_empty();
+                    !it.devices.is_empty() || it.part.is_some() || is_choosy
+                }),
             time: cx.now,
             deadlines: BTreeSet::new(),
             work: 0,

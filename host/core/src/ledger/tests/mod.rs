@@ -2,7 +2,9 @@ mod estimates;
 mod linked;
 mod model;
 mod promises;
+mod repartitioning;
 mod scheduling;
+mod site_rules;
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};

@@ -1,8 +1,9 @@
 //! Gives the next jobs their leases.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
-use hostler_core::{Code, Input, LeaseId, LeaseState, Refusal};
+use hostler_core::{Applicant, ApplicationKind, Code, Input, LeaseId, LeaseState, Refusal};
 use hostler_engine::store::BatchJob;
 use hostler_engine::{NodeState, clock};
 
@@ -15,10 +16,15 @@ use crate::queue::{Group, Line, Rank};
 const WAITING_LEASES: usize = 8;
 /// How many leases one pass makes, so that requests are answered in between.
 const LEASED_AT_ONCE: usize = 32;
+/// An admission plugin may change its mind with time alone, so it is asked again after this.
+const READMIT_AFTER: Duration = Duration::from_secs(5);
 
 impl Scheduler {
     /// Gives the first jobs that may have one a lease. Returns true if it has stopped early.
     pub(super) fn lease_next(&mut self, state: &mut NodeState) -> Result<bool, Refusal> {
+        if self.readmit.take_if(|due| *due <= Instant::now()).is_some() {
+            self.refusals.clear();
+        }
         let mut waiting = BTreeMap::<Line, Vec<Rank>>::new();
         for (group, job) in self.queue.leased().filter(|(_, job)| is_in_line(state, job.lease)) {
             waiting.entry(group.line.clone()).or_default().push(Rank::of(job));
@@ -59,16 +65,27 @@ impl Scheduler {
     ) -> Result<Option<LeaseId>, Refusal> {
         let Some(group) = self.queue.group(job.submission) else { return Ok(None) };
         let id = job.lease.unwrap_or_else(|| state.next_id());
-        let (lease, line) = (group.submission.lease(&job, id, clock::now()), group.line.clone());
+        let (mut lease, line) =
+            (group.submission.lease(&job, id, clock::now()), group.line.clone());
+        let applicant = Applicant::new(ApplicationKind::Attempt, group.submission.plan.admin);
+        if let Err(refusal) = state.judge(&mut lease, applicant) {
+            self.refusals.insert(line, refusal.error);
+            self.readmit.get_or_insert_with(|| Instant::now() + READMIT_AFTER);
+            return Ok(None);
+        }
         if job.lease.replace(id).is_none() {
             self.save(state, vec![(job.clone(), false)])?;
             state.reserve_ids_through(id);
         }
+        let is_narrowed = !lease.terms.admission.is_empty();
         match state.handle(Input::Submit { lease, wait: true }) {
             Ok(()) => self.queue.put(job, true),
             Err(refusal) if refusal.code == Code::Failed => return Err(refusal),
             Err(refusal) => {
                 self.refusals.insert(line, refusal.error);
+                if is_narrowed {
+                    self.readmit.get_or_insert_with(|| Instant::now() + READMIT_AFTER);
+                }
                 return Ok(None);
             }
         }

@@ -32,6 +32,8 @@ pub struct Scheduler {
     pub runners: BTreeMap<RunnerId, RunnerProcess>,
     /// Why the node refuses leases for these lines, until its devices or its queues change.
     pub refusals: BTreeMap<Line, String>,
+    /// When to forget the refusals in any case, if an admission plugin had a part in one.
+    pub readmit: Option<Instant>,
     /// The jobs that others wait for, and that are live leases. No submitted job is among them.
     awaited_leases: BTreeSet<JobId>,
     /// The runners that may have outlived the last daemon, and have yet to call this one.

@@ -99,6 +99,7 @@ pub fn read(sheet: &Sheet<'_>, row: &Row<'_>) -> Result<Record, Unusable> {
         (user.as_ref().is_some_and(|it| it.ends_with('+')), "whose user's name sacct cut short"),
     ];
     let task = Task {
+        name: None,
         user: user.unwrap_or_else(|| NO_USER.into()),
         class: (!class.is_empty()).then(|| class.into()),
         preemptible: false,
