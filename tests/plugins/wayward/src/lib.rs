@@ -68,7 +68,7 @@ impl Placement for Wayward {
     fn place(&mut self, request: &placement::Request) -> Result<Choice> {
         let reason =
             format!("{} {} early={}", who(&context::requester()?), node(), self.seen_early);
-        Ok(Choice { devices: request.lowest(|_| ()), reason })
+        Ok(Choice { devices: request.lowest(|it| it.device), reason })
     }
 }
 
