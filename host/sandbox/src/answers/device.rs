@@ -130,7 +130,7 @@ pub(super) fn is_word(text: &str) -> bool {
 }
 
 /// As Kubernetes names an extended resource. The slash keeps it apart from every class.
-fn is_resource(text: &str) -> bool {
+pub(super) fn is_resource(text: &str) -> bool {
     let part = |part: &str| {
         let edge = |c: char| c.is_ascii_alphanumeric();
         part.len() <= 63
