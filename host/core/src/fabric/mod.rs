@@ -52,12 +52,14 @@ impl Budget {
 }
 
 impl Fabric {
-    /// `quotas` are counts, each with the positions of the devices that it is taken from.
+    /// `quotas` are counts, each with the positions of the devices that it is taken from. `regained`
+    /// are the links that split cards will have once they are whole.
     pub fn new(
         inventory: &Inventory,
         select: &Selector,
         quotas: &[(usize, Vec<usize>)],
         required: Vec<usize>,
+        regained: &[&Link],
     ) -> Self {
         let devices = inventory.devices();
         let empty = Set::with_capacity(devices.len());
@@ -66,7 +68,7 @@ impl Fabric {
             Some(kind) => link.kind.eq_ignore_ascii_case(kind),
             None => link.is_fabric(),
         };
-        for link in inventory.links().iter().filter(counts) {
+        for link in inventory.links().iter().chain(regained.iter().copied()).filter(counts) {
             links[link.a].insert(link.b);
             links[link.b].insert(link.a);
         }

@@ -93,6 +93,11 @@ impl Requirements {
         Arc::new(Self { alternatives, usable, wants: Arc::new(wants) })
     }
 
+    /// Whether a change of a card could meet it.
+    pub fn needs_change(&self) -> bool {
+        self.alternatives.iter().any(Alternative::needs_change)
+    }
+
     pub fn fits(&self, room: &impl Fn(usize) -> u32) -> bool {
         self.alternatives.iter().any(|alternative| alternative.fits(room))
     }

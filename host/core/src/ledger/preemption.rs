@@ -186,7 +186,8 @@ impl<'a, 'r> Preemption<'a, 'r> {
             let shortfalls = self.commitments.shortfalls(lease, account, &alternative.wants);
             Goal { alternative, deficits: shortfalls.into_iter().map(deficit).collect() }
         };
-        alternatives.iter().filter(|it| allowed(it)).map(goal).collect()
+        // No job is preempted for a change of its card.
+        alternatives.iter().filter(|it| !it.needs_change() && allowed(it)).map(goal).collect()
     }
 
     /// No two jobs may preempt each other on the same grounds.

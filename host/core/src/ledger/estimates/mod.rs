@@ -43,7 +43,17 @@ impl Ledger {
         let mut estimates = Simulation::new(self, later, cx).run();
         // The remaining waiters are in no line.
         for lease in self.leases().filter(|it| it.state() == LeaseState::Waiting) {
-            estimates.entry(lease.id).or_insert_with(|| Err(self.why_in_no_line(lease)));
+            let estimate = estimates.entry(lease.id).or_insert(Err(NoEstimate::Stranded));
+            // The simulation changes no card, so it takes a waiter that needs that to be stranded.
+            if *estimate == Err(NoEstimate::Stranded) {
+                *estimate = Err(self.why_in_no_line(lease));
+            }
+        }
+        for LaterJobs { ids, .. } in later.iter().filter(|it| self.could_repartition_for(&it.like)) {
+            for id in ids {
+                let stranded = estimates.get_mut(id).filter(|it| **it == Err(NoEstimate::Stranded));
+                stranded.into_iter().for_each(|it| *it = Err(NoEstimate::Repartition));
+            }
         }
         estimates
     }

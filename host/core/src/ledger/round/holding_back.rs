@@ -52,7 +52,9 @@ impl<'a> Round<'a> {
             // first to be ready.
             let nearest = alternatives.iter().find(|it| it.lacks_only_named(&open));
             let alternatives = nearest.map_or(&alternatives[..], std::slice::from_ref);
-            let lendable = !self.lends || self.victims_needed(candidate).is_none();
+            // A waiter cannot take back what is in the way of a change.
+            let lendable = !self.lends
+                || (!requirements.needs_change() && self.victims_needed(candidate).is_none());
             let could_have = |at: &usize| {
                 let mut candidates = alternatives.iter().flat_map(|it| it.candidates());
                 self.calendar.is_none() || candidates.any(|it| it.0 == *at && it.1 <= unbooked(*at))

@@ -8,6 +8,7 @@
 mod blockage;
 mod holding_back;
 mod preempting;
+mod repartitioning;
 
 use std::collections::BTreeSet;
 use std::time::SystemTime;
@@ -37,6 +38,10 @@ pub(super) struct Round<'a> {
     ledger: &'a Ledger,
     pool: Pool,
     now: SystemTime,
+    /// The waiters for which a card has been changed, which go before all others.
+    repartitioned_for: Vec<Candidate<'a>>,
+    /// The room of the devices that the latest of those must leave to earlier waiters.
+    hidden: Vec<(usize, u32)>,
     precedence: Precedence<'a>,
     commitments: Commitments<'a>,
     /// `None` if nothing is booked or scheduled that concerns this pool.
@@ -58,7 +63,7 @@ impl<'a> Round<'a> {
     pub fn new(
         ledger: &'a Ledger,
         pool: Pool,
-        candidates: Vec<Candidate<'a>>,
+        mut candidates: Vec<Candidate<'a>>,
         room: Vec<u32>,
         now: SystemTime,
         order: Order<'_>,
@@ -72,6 +77,8 @@ impl<'a> Round<'a> {
                 .filter(|it| pool.is_none() && !it.is_empty()),
             lenders: Vec::new(),
             times: BTreeSet::from_iter(ends.chain([now])).into_iter().collect(),
+            repartitioned_for: repartitioning::take_served(ledger, &mut candidates),
+            hidden: Vec::new(),
             precedence: Precedence::new(ledger, pool, candidates, now, order),
             commitments: Commitments::new(ledger, pool),
             held_back: vec![None; room.len()],
@@ -91,12 +98,15 @@ impl<'a> Round<'a> {
                 && self.ledger.holders[at].iter().any(|it| it.tenure == Tenure::Preemptible)
         };
         (self.fitting > 0 && (0..self.room.len()).any(is_free))
+            || !self.hidden.is_empty()
             || (self.ledger.has_victims(self.pool) && (0..self.room.len()).any(has_victim))
     }
 
     pub fn next(&mut self) -> Option<Candidate<'a>> {
-        let candidate =
-            self.precedence.next(|queue, key| self.commitments.taken(&queue.name, key))?;
+        let candidate = match self.next_served() {
+            Some(candidate) => candidate,
+            None => self.precedence.next(|queue, key| self.commitments.taken(&queue.name, key))?,
+        };
         self.fitting -= usize::from(candidate.fits);
         Some(candidate)
     }
