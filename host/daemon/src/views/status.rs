@@ -69,6 +69,7 @@ fn problems(daemon: &Daemon, state: &NodeState) -> Vec<Problem> {
     let of_notifications = daemon.config().notifier.problems();
     [
         about("devices", state.device_notes().into_iter().chain(occupied)),
+        about("devices", state.partition_notes()),
         about("store", state.journal.store_error()),
         about("kernel-log", engine.device_events.kernel_log_error()),
         state.ledger().leases().flat_map(|lease| of_lease(daemon, state, lease)).collect(),

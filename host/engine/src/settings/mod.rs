@@ -5,6 +5,7 @@ mod activity;
 mod checks;
 mod device_names;
 mod driver;
+mod partitioning;
 mod pools;
 mod preemption;
 mod scheduling;
@@ -19,6 +20,7 @@ pub use checks::{known_users, within};
 pub use device_names::DeviceName;
 pub use driver::Driver;
 use hostler_sandbox::PluginConfig;
+pub use partitioning::Partitioning;
 pub use pools::{Pool, Selection};
 pub use preemption::{Booking, Preemption};
 pub use scheduling::*;
@@ -38,6 +40,7 @@ pub struct Settings {
     pub preemption: Preemption,
     pub booking: Booking,
     pub sharing: Sharing,
+    pub partitioning: Partitioning,
     pub labels: LabelTable,
     pub device_labels: BTreeMap<String, LabelTable>,
     pub leases: Leases,
@@ -81,7 +84,7 @@ impl PluginRules {
 }
 
 /// The daemon's paths, resolved from its flags, its configuration file and the defaults.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Paths {
     /// The configuration file, which need not exist.
     pub config: PathBuf,
