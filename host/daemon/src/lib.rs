@@ -21,5 +21,6 @@ mod views;
 mod workbench;
 
 pub use config::{Options, Review, checked_config, paths, review};
+pub use http::simulated_fault;
 pub use start::run;
 pub use workbench::Workbench;

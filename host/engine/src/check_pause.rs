@@ -35,7 +35,8 @@ impl CheckPause<'_> {
             let state = engine.state();
             let inventory = state.ledger().inventory();
             let positions = self.devices.iter().filter_map(|id| inventory.position(id));
-            let judges = positions.flat_map(|at| state.plugins.health_plugins_for(inventory.plugin(at)));
+            let judges =
+                positions.flat_map(|at| state.plugins.health_plugins_for(inventory.plugin(at)));
             Vec::from_iter(judges.map(String::from))
         };
         drop(self);

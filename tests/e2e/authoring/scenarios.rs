@@ -174,3 +174,46 @@ fn mistake_in_a_scenario_is_found_at_its_line() {
         }
     });
 }
+
+#[test]
+fn writes_and_ioctls_of_a_step_are_expected_in_their_order() {
+    on(ANY, |rig| {
+        rig.put("meddler.wasm", include_bytes!("../../plugins/dist/meddler.wasm"), 0o644);
+        for (file, text) in [("dev", "240:0"), ("wipe", "")] {
+            rig.put(&format!("node/sys/class/meddler/meddler0/{file}"), text, 0o644);
+        }
+        let expecting = |first: &str, second: &str| {
+            let scenario = format!(
+                "node node
+                run a --device card0 --option 'do=write card0 wipe all;ioctl card0 ask 4'
+                expect failure 'failed in prepare'
+                expect step {first}
+                expect step {second}"
+            );
+            rig.put("s", scenario, 0o644);
+            rig.offline("plugin test meddler.wasm --scenario s", "")
+        };
+        let write = "write card0 wipe all";
+        expecting(write, "ioctl card0 ask 07070707").succeeded();
+        fails(expecting(write, "ioctl card0 ask 00"), &["actual: ioctl ask 07070707 on card 0"]);
+        fails(expecting("ioctl card0 ask", write), &["s:5: ", "actual: no further step"]);
+    });
+}
+
+#[test]
+fn hardware_changes_at_its_reset_and_a_fault_evicts_a_job() {
+    on(ANY, |rig| {
+        let scenario = "node hgx-h100
+            set health.evict = true
+            run a --device 0
+            log NVRM: Xid (PCI:0000:11:00): 13, pid=1, name=app, it broke
+            expect event 0 'XID 13'
+            expect job a running
+            log NVRM: Xid (PCI:0000:11:00): 79, GPU has fallen off the bus.
+            expect job a ended --reason 'XID 79'
+            on-reset write /sys/bus/pci/devices/0000:11:00.0/current_link_width 4
+            reset 0
+            expect reading 0 pcie-lanes 4";
+        play(rig, "nvidia", "", scenario).succeeded();
+    });
+}

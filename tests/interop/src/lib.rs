@@ -34,6 +34,8 @@ pub enum Suite {
     Crash(crash::Flags),
     /// Plugins in C and Python, serving leases on a simulated node
     Languages,
+    /// A plugin in JavaScript, built with componentize-js
+    Javascript,
     /// Three simulated nodes under a real Prometheus, with the example rules and dashboard
     Prometheus,
     /// Containers of podman, as root and rootless, and of Docker
@@ -58,6 +60,7 @@ pub fn run(suite: Suite) -> Result<()> {
         Suite::Systemd => systemd::run(),
         Suite::Crash(flags) => crash::run(&flags),
         Suite::Languages => languages::run(),
+        Suite::Javascript => languages::run_javascript(),
         Suite::Prometheus => prometheus::run(),
         Suite::Podman => podman::run(),
         Suite::Kubernetes => kubernetes::run(),

@@ -176,7 +176,7 @@ pub async fn inject(
             let load = Load { utilisation, memory, figures: !no_figures, graphics, display };
             simulation.work(&target, pid, (!stop).then_some(load))
         }
-        Injection::Fault { fault, .. } => simulation.fault(&target, simulated(fault)),
+        Injection::Fault { fault, .. } => simulation.fault(&target, simulated_fault(fault)),
     };
     off_thread(inject).await.map_err(|error| Refusal::new(Code::Invalid, error))?;
     engine.rediscover(time_limit).await;
@@ -185,7 +185,7 @@ pub async fn inject(
 }
 
 /// `None` clears the device's fault.
-fn simulated(fault: SimFault) -> Option<NvmlFault> {
+pub fn simulated_fault(fault: SimFault) -> Option<NvmlFault> {
     Some(match fault {
         SimFault::Lost => NvmlFault::Lost,
         SimFault::Hang => NvmlFault::Hang,

@@ -230,8 +230,8 @@ impl Node {
         Ok(handled?)
     }
 
-    /// Ends the jobs whose time is up or that are evicted, starts those that can start, and runs the
-    /// steps that follow.
+    /// Ends the jobs whose time is up or that are evicted, starts those that can start, and runs
+    /// the steps that follow.
     pub fn serve(&mut self) -> anyhow::Result<()> {
         for at in 0..self.inventory.devices().len() {
             let health = self.judges.health(&self.inventory, at);
