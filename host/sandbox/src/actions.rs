@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hostler_core::PciAddress;
+use hostler_core::{Event, PciAddress};
 use hostler_linux::control::{MAX_ARGUMENT, encoded_size};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,9 @@ const FORBIDDEN: [&str; 6] = ["config", "rom", "vpd", "driver_override", "new_de
 const FOREIGN_TYPES: [u8; 3] = [b'T', b'f', 0x94];
 /// `FIFREEZE` and `FITHAW`. Drivers use the rest of their type.
 const FOREIGN_COMMANDS: [[u8; 2]; 2] = [[b'X', 119], [b'X', 120]];
+
+/// Receives an event for each write and ioctl, on the thread of the step.
+pub type ActionLog = dyn Fn(Event) + Send + Sync;
 
 /// A sysfs attribute that a plugin writes to, like `{pci}/reset`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]

@@ -39,7 +39,7 @@ mod text;
 mod ticker;
 mod wit;
 
-pub use actions::{Ioctl, Writable};
+pub use actions::{ActionLog, Ioctl, Writable};
 pub use admission::Admitter;
 pub use answers::{DriverFile, LEASE_FOLDER, Mount, Needs, Omissions, ResetPlan, WARNING};
 pub use compile::{Compiler, compile_worker};
@@ -56,7 +56,7 @@ pub use ordering::Orderer;
 pub use partitioning::Partitioner;
 pub use pattern::Pattern;
 pub use placement::Policy;
-pub use plugin::{ActionLog, Plugin, Sandbox};
+pub use plugin::{Plugin, Sandbox};
 pub use recovery::Resetter;
 pub use source::{Interface, Source};
 pub use status::{CallStats, PluginStatus};

@@ -9,6 +9,7 @@ use hostler_core::Event;
 use sha2::{Digest, Sha256};
 use wasmtime::component::Linker;
 
+use crate::actions::ActionLog;
 use crate::compile::{self, Cache};
 use crate::config::check_programs;
 use crate::grant::Grant;
@@ -20,9 +21,6 @@ use crate::{
     Compiler, Fault, Hardware, Interface, Limits, LoadError, Manifest, PluginConfig, PluginStatus,
     SandboxError, Source, is_transient, signatures,
 };
-
-/// Receives an event for each write and ioctl, on the thread of the step.
-pub type ActionLog = dyn Fn(Event) + Send + Sync;
 
 /// The engine, the compiler and the cache, which all plugins share.
 #[derive(Clone)]

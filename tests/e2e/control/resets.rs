@@ -46,7 +46,7 @@ fn is_reset_and_leased(rig: &Rig, device: &Device) {
 fn h100_is_reset_after_an_xid_and_a_memory_error_while_a_job_runs_beside_it() {
     on(ANY, |rig| {
         let gpus = start(rig, "hgx-h100");
-        let mut neighbour = rig.run("--device 0");
+        let neighbour = rig.run("--device 0");
         xid(rig, &gpus[3], 119);
         is_reset_and_leased(rig, &gpus[3]);
         rig.hostler("sim fault 3 ecc").succeeded();
