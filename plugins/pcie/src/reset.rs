@@ -3,7 +3,7 @@
 use hostler_sdk::control::{self, Cause};
 use hostler_sdk::pci::Function;
 use hostler_sdk::recovery::{Plan, Recovery};
-use hostler_sdk::{Attribute, Device, Result, files};
+use hostler_sdk::{Attribute, Device, Result, files, sysfs};
 
 use crate::{Pcie, is_on_the_bus};
 
@@ -73,12 +73,28 @@ fn obstacle(function: &Function) -> Option<String> {
         let name = up.name();
         return Some(format!("carries the network interface {name}; take that down first"));
     }
+    if shows_the_console(function) {
+        return Some("shows the kernel's console, on which its driver can hang; reboot".into());
+    }
     if entry.parse::<u32>("sriov_numvfs").is_some_and(|count| count > 0) {
         return Some("has virtual functions, which a reset would remove; remove them first".into());
     }
     let chosen = entry.text("driver_override").filter(|driver| driver != "(null)")?;
     let is_lost = !is_passed_through(function) && !has(function, "physfn");
     is_lost.then(|| format!("would lose its driver_override ({chosen}); reset it by hand"))
+}
+
+/// The console goes on drawing on a card that has failed. A driver that waits for the card to take
+/// that can never be unbound.
+fn shows_the_console(function: &Function) -> bool {
+    let is_drawing = |console: &sysfs::Entry| {
+        console.text("name").is_some_and(|name| name.contains("frame buffer"))
+            && console.text("bind").as_deref() == Some("1")
+    };
+    // The console takes the first frame buffer, and moves to that of the firmware's card.
+    let is_primary = function.entry().text("boot_vga").as_deref() == Some("1");
+    function.entries("graphics").iter().any(|buffer| is_primary || buffer.name() == "fb0")
+        && sysfs::class("vtconsole").unwrap_or_default().iter().any(is_drawing)
 }
 
 /// The host allows writes only to functions of these classes. The address of a USB device, for

@@ -103,6 +103,22 @@ fn a_reset_that_would_harm_more_than_the_card_is_refused_with_the_reason() {
 }
 
 #[test]
+fn the_card_that_shows_the_kernels_console_is_refused() {
+    for (buffer, boot_vga, bind, is_refused) in [
+        ("fb0", "0", "1", true),
+        ("fb1", "1", "1", true),
+        ("fb1", "0", "1", false),
+        ("fb0", "1", "0", false),
+    ] {
+        let slot = Slot::resettable("acme");
+        slot.set(&format!("graphics/{buffer}/dev"), "29:0").set("boot_vga", boot_vga);
+        slot.machine.file("/sys/class/vtconsole/vtcon1/name", "(M) frame buffer device\n");
+        slot.machine.file("/sys/class/vtconsole/vtcon1/bind", bind);
+        assert_eq!(Pcie::plan(&device(), &[]).is_err(), is_refused, "{buffer} {boot_vga} {bind}");
+    }
+}
+
+#[test]
 fn there_is_no_plan_for_a_usb_controller_or_without_a_method_of_reset() {
     Slot::resettable("xhci_hcd").set("class", "0x0c0330");
     assert_eq!(Pcie::plan(&device(), &[]), Ok(None));

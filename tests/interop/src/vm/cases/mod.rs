@@ -6,6 +6,7 @@ mod isolation;
 mod kernel_log;
 mod pcie;
 mod rdma;
+mod reset;
 mod restarts;
 mod selftest;
 mod submitted;
@@ -33,6 +34,7 @@ pub const CASES: &[(&str, Case)] = &[
     ("non-fatal-unrecovered", pcie::non_fatal_unrecovered),
     ("fatal-recovered", pcie::fatal_recovered),
     ("non-fatal-recovered", pcie::non_fatal_recovered),
+    ("auto-reset", reset::after_fatal_error),
     ("remove", hotplug::remove),
     ("unbind", hotplug::unbind),
     ("unplug", hotplug::unplug),
