@@ -104,15 +104,15 @@ pub struct Holding {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LocalTime {
     pub civil: jiff::civil::DateTime,
-    /// Seconds since 1970 in UTC.
-    pub unix: i64,
+    /// Since 1970 in UTC.
+    pub unix_seconds: i64,
 }
 
 impl LocalTime {
     /// `time` is by the wall clock.
     pub fn new(time: SystemTime, zone: &TimeZone) -> Self {
         let time = jiff::Timestamp::try_from(time).unwrap_or(jiff::Timestamp::MAX);
-        Self { civil: zone.to_datetime(time), unix: time.as_second() }
+        Self { civil: zone.to_datetime(time), unix_seconds: time.as_second() }
     }
 
     /// A made-up time: this many hours after a Monday's midnight, in UTC.

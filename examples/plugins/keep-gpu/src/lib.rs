@@ -11,17 +11,23 @@ pub struct KeepGpu;
 impl Admission for KeepGpu {
     fn admit(request: &Request) -> Result<Decision> {
         let settings = settings::all();
-        let group = settings.text("group").unwrap_or("lab");
-        let index = settings.integer("gpu").unwrap_or(0);
+        let group = settings.value("group").map_or(Some("lab"), |_| settings.text("group"));
+        let index = settings.value("gpu").map_or(Some(0), |_| settings.integer("gpu"));
+        let (group, index) =
+            group.zip(index).ok_or("`group` must be a text, and `gpu` a number")?;
         if request.requester.is_in(group) {
             return Ok(Decision::Accept);
         }
-        // Partitions have indexes of their own, and the card's id covers them.
-        let is_kept =
-            |it: &&Device| it.class == "gpu" && it.parent.is_none() && i64::from(it.index) == index;
-        let except = context::devices().iter().filter(is_kept).map(|it| it.id.clone()).collect();
+        // A card's id covers its partitions. Their indexes count only if the card is not listed.
+        let all = context::devices();
+        let card = |it: &Device| it.parent.as_ref().unwrap_or(&it.id).clone();
+        let is_of_listed = |it: &Device| it.parent.iter().any(|id| all.iter().any(|d| d.id == *id));
+        let kept = all.iter().filter(|it| it.class == "gpu" && i64::from(it.index) == index);
+        let except = Vec::from_iter(kept.filter(|it| !is_of_listed(it)).map(card));
+        // If the GPU is absent, it may come back while the request waits.
+        let only = except.is_empty().then(|| all.iter().map(card).collect());
         let reason = format!("GPU {index} is kept for the group {group}");
-        Ok(Decision::Narrow(Narrowing { except, ..Narrowing::because(reason) }))
+        Ok(Decision::Narrow(Narrowing { only, except, ..Narrowing::because(reason) }))
     }
 }
 

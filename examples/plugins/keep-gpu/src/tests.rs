@@ -28,3 +28,30 @@ fn nic_and_another_cards_partition_with_that_index_are_not_kept() {
     Machine::new().devices([fake::gpus(&[0, 0]), vec![nic, part]].concat());
     assert_eq!(denied_to(&[]), ["gpu-0"]);
 }
+
+#[test]
+fn card_that_is_listed_only_as_its_partitions_is_kept() {
+    let part = |index: u32| Device {
+        parent: Some(format!("card-{}", index / 2)),
+        ..Device::new(format!("part-{index}"), index, "example.com/part", "gpu")
+    };
+    Machine::new().devices((0..4).map(part).collect());
+    assert_eq!(denied_to(&[]), ["card-0"]);
+}
+
+#[test]
+fn others_get_only_the_present_devices_while_the_gpu_is_absent() {
+    Machine::new().devices(fake::gpus(&[0, 0])).setting("gpu", 2);
+    let decision = KeepGpu::admit(&fake::admission_request(fake::requester("alice", &[]), 1));
+    let Ok(Decision::Narrow(narrowing)) = decision else { panic!("{decision:?}") };
+    assert_eq!(narrowing.only.unwrap(), ["gpu-0", "gpu-1"]);
+}
+
+#[test]
+fn setting_of_the_wrong_type_is_an_error() {
+    for (name, wrong) in [("gpu", hostler_sdk::Value::from("2")), ("group", 100.into())] {
+        Machine::new().setting(name, wrong);
+        let request = fake::admission_request(fake::requester("alice", &[]), 1);
+        assert!(KeepGpu::admit(&request).is_err(), "{name}");
+    }
+}

@@ -11,7 +11,8 @@ pub struct NightOnly;
 impl Admission for NightOnly {
     fn admit(request: &Request) -> Result<Decision> {
         let settings = settings::all();
-        let group = settings.text("group").unwrap_or("students");
+        let group = settings.value("group").map_or(Some("students"), |_| settings.text("group"));
+        let group = group.ok_or("its setting `group` must be a text")?;
         // A job may be submitted by day. It then waits, since each attempt is judged too.
         if !request.requester.is_in(group) || request.kind == "submission" {
             return Ok(Decision::Accept);

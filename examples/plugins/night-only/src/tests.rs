@@ -43,3 +43,9 @@ fn setting_that_is_no_hour_is_an_error() {
         assert!(NightOnly::admit(&request("students", 22, 0)).is_err());
     }
 }
+
+#[test]
+fn group_that_is_no_text_is_an_error() {
+    Machine::new().setting("group", 1001);
+    assert!(NightOnly::admit(&request("1001", 12, 0)).is_err());
+}

@@ -145,7 +145,8 @@ pub(crate) fn requester(requester: &Requester) -> context::Requester {
     }
 }
 
-pub(crate) fn local_time(LocalTime { civil, unix }: LocalTime) -> context::LocalTime {
+pub(crate) fn local_time(time: LocalTime) -> context::LocalTime {
+    let LocalTime { civil, unix_seconds } = time;
     context::LocalTime {
         year: civil.year(),
         month: civil.month().cast_unsigned(),
@@ -154,7 +155,7 @@ pub(crate) fn local_time(LocalTime { civil, unix }: LocalTime) -> context::Local
         hour: civil.hour().cast_unsigned(),
         minute: civil.minute().cast_unsigned(),
         second: civil.second().cast_unsigned(),
-        unix,
+        unix_seconds,
     }
 }
 

@@ -84,8 +84,8 @@ pub fn requester(user: &str, groups: &[&str]) -> Requester {
 
 /// A time on Monday 2024-01-01, in UTC.
 pub fn local_time(hour: u8, minute: u8) -> LocalTime {
-    let unix = MONDAY + i64::from(hour) * 3600 + i64::from(minute) * 60;
-    LocalTime { year: 2024, month: 1, day: 1, weekday: 1, hour, minute, second: 0, unix }
+    let unix_seconds = MONDAY + i64::from(hour) * 3600 + i64::from(minute) * 60;
+    LocalTime { year: 2024, month: 1, day: 1, weekday: 1, hour, minute, second: 0, unix_seconds }
 }
 
 /// What `admit` gets for a job that wants this many GPUs, at the machine's time.

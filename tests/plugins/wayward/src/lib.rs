@@ -92,7 +92,7 @@ fn application(request: &admission::Request) -> String {
     format!(
         "kind={kind} admin={admin} starts={} wants={wants} devices={} ruled-out={ruled_out:?} \
          jobs={} {} {}",
-        starts.unix,
+        starts.unix_seconds,
         request.devices.len(),
         attributes.integer("jobs").unwrap_or(1),
         who(&request.requester),
