@@ -14,11 +14,11 @@ use rustix::io::Errno;
 use crate::rig::*;
 
 const MEDDLER: &[u8] = include_bytes!("../plugins/dist/meddler.wasm");
-const CARD: &str = "root/sys/devices/pci0000:00/0000:01:00.0";
+pub const CARD: &str = "root/sys/devices/pci0000:00/0000:01:00.0";
 const GRANT: &str = "plugins.meddler.grant = ['nodes', 'write', 'ioctl']";
 
 /// Puts a card without a node under `root/`, and installs its plugin.
-fn add_card(rig: &mut Rig) -> &mut Rig {
+pub fn add_card(rig: &mut Rig) -> &mut Rig {
     let function = "devices/pci0000:00/0000:01:00.0";
     rig.put(&format!("{CARD}/class"), "0x120000\n", 0o644);
     rig.put(&format!("{CARD}/reset"), "", 0o644);
@@ -29,7 +29,7 @@ fn add_card(rig: &mut Rig) -> &mut Rig {
 }
 
 /// The daemon is not simulating, so its workers make the writes, to the files under `root/`.
-fn start_on_the_tree(rig: &mut Rig) {
+pub fn start_on_the_tree(rig: &mut Rig) {
     rig.flags.clear();
     rig.configure("discovery.root = 'root'").configure(GRANT).start();
     rig.until("the card is found", |status| status.devices.len() == 1);

@@ -10,7 +10,7 @@ use crate::rig::*;
 const PROFILES: &str = include_str!("../../host/sim/src/simulation/h100-profiles.txt");
 
 /// Two H100s, of which GPU-a has these further lines. No capability has its node yet.
-fn plug_in<'a>(rig: &'a mut Rig, lines: &str) -> &'a mut Rig {
+pub fn plug_in<'a>(rig: &'a mut Rig, lines: &str) -> &'a mut Rig {
     let mut minors = String::new();
     for gi in 0..15 {
         for (inner, minor) in [("", 3 + 9 * gi), ("/ci0", 4 + 9 * gi)] {

@@ -4,6 +4,7 @@ mod automatic;
 mod clean_up;
 mod misbehaving;
 mod neighbours;
+mod stuck;
 
 use std::fs;
 
@@ -39,6 +40,17 @@ fn start_mender<'a>(rig: &'a mut Rig, settings: &str) -> &'a mut Rig {
 
 fn hang(rig: &Rig, card: usize) {
     rig.hostler(&format!("sim log 'mender: card-{card} has hung'")).succeeded();
+}
+
+/// The daemon's children whose command line has this word.
+fn workers(rig: &Rig, word: &str) -> Vec<i32> {
+    let threads = fs::read_dir(format!("/proc/{}/task", rig.daemon_pid())).unwrap().flatten();
+    let children = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());
+    let children = Vec::from_iter(children).join(" ");
+    let has_word = |pid: &i32| {
+        fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.contains(word))
+    };
+    children.split_whitespace().map(|pid| pid.parse().unwrap()).filter(has_word).collect()
 }
 
 /// How many steps the plugin has begun.
@@ -118,6 +130,22 @@ fn reset_waits_for_a_companions_lease_and_goes_before_the_queue() {
         fs::remove_file(rig.path(HOLD)).unwrap();
         assert!(command.ended().success());
         drop([earlier.started(), later.started()]);
+    });
+}
+
+#[test]
+fn card_that_becomes_a_companion_during_the_wait_is_shown_and_waited_for() {
+    on(ANY, |rig| {
+        start_mender(rig, "plan = 'alone'");
+        let [mut first, mut second] = [0, 1].map(|card| rig.run(&format!("--device {card}")));
+        rig.hostler("reset 0 --no-wait").succeeded();
+        rig.reconfigure("'alone'", "'pair'").crash_and_restart();
+        first.kill();
+        waits_for(rig, "lease 2");
+        assert_eq!((reaches(rig, ResetStage::Waiting).companions.len(), steps(rig)), (1, 0));
+        second.kill();
+        reaches(rig, ResetStage::Done);
+        rig.logged("resets card-0+card-1");
     });
 }
 

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
+use hostler_core::Device;
 use hostler_linux::control::Controller;
 use hostler_linux::nvml::{
     self, Event, LimitAction, LimitCall, Snapshot, Unavailable, Worker, mig,
@@ -37,6 +38,11 @@ const LIMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn compiler() -> Compiler {
     Compiler::Child { program: MYSELF.into(), args: vec![COMPILE_WORKER.into()] }
+}
+
+/// The partitions of a card have one driver, so its actions go by one name.
+fn card_name(device: &Device) -> &str {
+    device.pci.as_deref().unwrap_or(device.id.as_str())
 }
 
 #[derive(Clone)]
@@ -166,9 +172,7 @@ impl Machine {
                 Hardware {
                     mig: Some(Arc::new(mig)),
                     control: Some(Arc::new(move |device, action, deadline| {
-                        // The partitions of a card have one driver.
-                        let card = device.pci.as_deref().unwrap_or(device.id.as_str());
-                        driver.controller.act(card, action, deadline)
+                        driver.controller.act(card_name(device), action, deadline)
                     })),
                     ..Hardware::new(root.clone(), nvml)
                 }
@@ -211,10 +215,16 @@ impl Machine {
             Self::Simulated(simulation) => return simulation.mig(gpu, action),
         };
         let suspended = driver.suspended.read().unwrap_or_else(PoisonError::into_inner);
-        if *suspended && driver.guards.load(Ordering::SeqCst) == 0 {
+        if self.is_driver_closed() || *suspended && driver.guards.load(Ordering::SeqCst) == 0 {
             return Err(mig::Error::Failed("NVML is closed for a maintenance or a reset".into()));
         }
         driver.worker.mig(gpu, action, timeout)
+    }
+
+    /// Whether a write or an ioctl that was given up is still in the device's driver.
+    pub(crate) fn has_stuck_action(&self, device: &Device) -> bool {
+        let Self::Real { driver, .. } = self else { return false };
+        driver.controller.stuck_on(card_name(device)).is_some()
     }
 
     /// Finds who can limit the memory of a device that has these `regions` in the kernel, or says

@@ -71,3 +71,46 @@ fn waiting_reset_is_withdrawn_when_its_fault_ends() {
         assert_eq!(steps(rig), 0);
     });
 }
+
+#[test]
+fn faulty_companion_does_not_bring_a_cancelled_reset_back() {
+    on(ANY, |rig| {
+        let mut job = start_mender(rig.configure(QUICKLY), "plan = 'pair'").run("--device 1");
+        [0, 1].into_iter().for_each(|card| hang(rig, card));
+        waits_for(rig, "lease 1");
+        rig.hostler("reset --cancel 0").succeeded();
+        job.kill();
+        rig.until_idle();
+        // By the time that this card has healed, the others have had their chance.
+        hang(rig, 2);
+        reset_when(rig, |it| it.label == "card 2" && it.stage == Some(ResetStage::Done));
+        assert_eq!(steps(rig), 1);
+    });
+}
+
+#[test]
+fn operators_order_stands_when_the_automatic_reset_that_it_joined_would_be_withdrawn() {
+    on(ANY, |rig| {
+        let mut job = start_mender(rig.configure(QUICKLY), "").run("--device 0");
+        hang(rig, 0);
+        waits_for(rig, "lease 1");
+        rig.hostler("reset 0 --no-wait").succeeded();
+        rig.hostler("drain 0").succeeded();
+        job.kill();
+        assert!(reaches(rig, ResetStage::Done).user.is_some());
+    });
+}
+
+#[test]
+fn drained_card_that_becomes_a_companion_during_the_wait_is_not_reset() {
+    on(ANY, |rig| {
+        let mut job = start_mender(rig.configure(QUICKLY), "plan = 'alone'").run("--device 0");
+        rig.hostler("drain 1").succeeded();
+        hang(rig, 0);
+        waits_for(rig, "lease 1");
+        rig.reconfigure("'alone'", "'pair'").crash_and_restart();
+        job.kill();
+        rig.logged("card 0 is no longer to be reset");
+        assert_eq!(steps(rig), 0);
+    });
+}

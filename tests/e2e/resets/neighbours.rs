@@ -6,11 +6,7 @@ use super::*;
 use crate::kubernetes::{healthy, kubelet};
 
 fn nvml_workers(rig: &Rig) -> usize {
-    let threads = fs::read_dir(format!("/proc/{}/task", rig.daemon_pid())).unwrap().flatten();
-    let children = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());
-    let children = Vec::from_iter(children).join(" ");
-    let command = |pid| fs::read_to_string(format!("/proc/{pid}/cmdline")).ok();
-    children.split_whitespace().filter_map(command).filter(|it| it.contains("nvml-worker")).count()
+    workers(rig, "nvml-worker").len()
 }
 
 fn install_smi(rig: &mut Rig, script: &str) {
@@ -72,6 +68,45 @@ fn nvml_worker_is_gone_during_the_step_and_the_other_gpu_goes_on_serving() {
         rig.hostler("run --gpus 2 --no-wait -- true").succeeded();
         assert!(events(rig, "--device 1 --kind health").is_empty());
         assert_eq!(nvml_workers(rig), 1);
+    });
+}
+
+#[test]
+fn other_card_is_split_only_after_the_step_and_starts_no_nvml_worker_in_it() {
+    on(V2, |rig| {
+        let (began, hold) = (rig.path("began"), rig.put("hold", "", 0o644));
+        install_smi(rig, &format!(": >{began:?}\nwhile [ -e {hold:?} ]; do sleep 0.02; done"));
+        crate::nvidia_mig::plug_in(rig.use_fake_nvml(), "").start();
+        rig.hostler("partition GPU-a").succeeded();
+        rig.hostler("reset GPU-b --no-wait").succeeded();
+        until("the step has begun", || began.exists());
+        let mut split = Job::spawn(rig.shell(None, "hostler partition GPU-a 7g.80gb"));
+        rig.logged("7g.80gb");
+        rig.hostler("partition GPU-a").succeeded();
+        assert_eq!(nvml_workers(rig), 0);
+        fs::remove_file(hold).unwrap();
+        assert!(split.ended().success());
+        reaches(rig, ResetStage::Done);
+    });
+}
+
+#[test]
+fn interrupted_step_keeps_its_card_while_the_next_daemon_waits_for_a_process() {
+    on(NEW_V2, |rig| {
+        let _terminal = rig.use_fake_nvml().make_openable_node();
+        let (began, hold) = (rig.path("began"), rig.put("hold", "", 0o644));
+        install_smi(rig, &format!(": >{began:?}\nwhile [ -e {hold:?} ]; do sleep 0.02; done"));
+        rig.plug_in(&[gpu("a", 1, 0)]).start().hostler("reset 0 --no-wait").succeeded();
+        until("the step has begun", || began.exists());
+        let mut monitor = rig.login(None);
+        monitor.hold_open(&rig.nvidia(0));
+        rig.crash_and_restart();
+        waits_for(rig, "to close the device");
+        // Unlike one that is about to be reset, such a card is not given to a pod.
+        rig.hostler("run --gpus 1 --no-wait -- true").failed(75, "gpu 0 is being reset");
+        fs::remove_file(hold).unwrap();
+        monitor.kill();
+        reaches(rig, ResetStage::Done);
     });
 }
 

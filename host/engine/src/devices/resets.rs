@@ -30,6 +30,8 @@ pub struct Resets {
     pub(crate) history: ResetHistory,
     /// The outage and the task of each reset that is not over.
     pub(crate) running: BTreeMap<DeviceId, (OutageId, AbortHandle)>,
+    /// The last call for a plan that was given up. It may still be in the kernel.
+    pub(crate) late_plans: BTreeMap<DeviceId, AbortHandle>,
     /// For the cards with a fault, the plugin that can reset each.
     pub(crate) resetters: BTreeMap<DeviceId, String>,
     /// When the daemon will order a reset by itself.

@@ -44,7 +44,7 @@ pub(crate) struct Idle<'a> {
     pause: CheckPause<'a>,
     /// The cards that had partitions before the step.
     split: BTreeSet<DeviceId>,
-    _turn: MutexGuard<'a, ()>,
+    turn: Option<MutexGuard<'a, ()>>,
 }
 
 impl Outage {
@@ -62,6 +62,11 @@ impl Outage {
         self
     }
 
+    /// For a step that an earlier daemon left half done. Not even a pod may be given the cards.
+    pub fn mark_begun(&self) {
+        self.update(|entry| entry.has_begun = true);
+    }
+
     pub fn set_waits_for(&self, what: Option<String>) {
         if let Some(entry) = self.engine.state().devices.outages.entries.get_mut(&self.id) {
             entry.waits_for = what;
@@ -71,21 +76,29 @@ impl Outage {
     /// Waits until the cards have no lease, and no process but the system `services` has them open.
     /// Dropping the future undoes all that it has done.
     pub async fn wait_until_free(&self, services: &[String]) -> Idle<'_> {
+        self.wait_and_ask(services, || async {}).await.0
+    }
+
+    /// Also runs `ask` once the cards are free. The last search for processes comes after it.
+    pub async fn wait_and_ask<Answer: Future>(
+        &self,
+        services: &[String],
+        ask: impl Fn() -> Answer,
+    ) -> (Idle<'_>, Answer::Output) {
         // Until the start is over, a cluster manager's workloads may have no lease yet.
         drop(self.engine.started.subscribe().wait_for(|&started| started).await);
         self.engine.discovered().await;
         loop {
             let mut events = self.engine.state().journal.changes();
-            let claims = users::claims(&self.engine.state(), &self.cards);
-            if let Some(what) = claims {
+            if let Some(what) = self.claims() {
                 self.set_waits_for(Some(what));
                 drop(timeout(POLL_INTERVAL, events.changed()).await);
                 continue;
             }
             let (what, delay) = match users::processes(&self.engine, &self.cards, services).await {
                 Some(what) => (what, POLL_INTERVAL),
-                None => match self.take(services).await {
-                    Ok(idle) => return idle,
+                None => match self.take(services, ask()).await {
+                    Ok(taken) => return taken,
                     Err(what) => (what, RETRY_AFTER),
                 },
             };
@@ -94,13 +107,28 @@ impl Outage {
         }
     }
 
+    /// What comes first. A step that is stuck or was interrupted has its cards without the turn.
+    fn claims(&self) -> Option<String> {
+        let (listed, state) = (self.listed(), self.engine.state());
+        let outages = &state.devices.outages;
+        let is_first = outages.entries.get(&self.id).is_some_and(|own| own.has_begun);
+        match listed.iter().find(|device| !is_first && outages.has_begun(device)) {
+            Some(device) => Some(format!("the step on {} to end", device.label())),
+            None => users::claims(&state, &self.cards),
+        }
+    }
+
     /// Lets go of the cards, and makes sure that nobody else has taken them meanwhile.
-    async fn take(&self, services: &[String]) -> Result<Idle<'_>, String> {
+    async fn take<T>(
+        &self,
+        services: &[String],
+        ask: impl Future<Output = T>,
+    ) -> Result<(Idle<'_>, T), String> {
         let engine = &*self.engine;
         self.set_waits_for(Some("the daemon to finish its work on other devices".into()));
         let turn = engine.changing_maintenance.lock().await;
         self.set_waits_for(None);
-        let no_claim = || users::claims(&engine.state(), &self.cards).map_or(Ok(()), Err);
+        let no_claim = || self.claims().map_or(Ok(()), Err);
         no_claim()?;
         let stuck = |pid| format!("the NVML worker ({pid}), which is stuck in the driver");
         let driver = match !self.keeps_driver && self.uses_driver() {
@@ -108,15 +136,16 @@ impl Outage {
             false => ClosedDriver::default(),
         };
         engine.check_now(LAST_CHECK_TIMEOUT).await;
+        let answer = ask.await;
         users::holders(engine, &self.cards, services).await.map_or(Ok(()), Err)?;
 
         // Nothing is awaited from here on, so no pod can be given a card in between.
         no_claim()?;
         let ids = self.listed().into_iter().chain(self.cards.clone()).map(|it| it.id).collect();
         let pause = engine.pause_checks(ids, PauseCause::Resetting);
-        self.update(|entry| entry.has_begun = true);
+        self.mark_begun();
         let split = self.listed().into_iter().filter_map(|device| device.parent).collect();
-        Ok(Idle { outage: self, driver, pause, split, _turn: turn })
+        Ok((Idle { outage: self, driver, pause, split, turn: Some(turn) }, answer))
     }
 
     fn update(&self, change: impl FnOnce(&mut OutageEntry)) {
@@ -161,10 +190,16 @@ impl Idle<'_> {
         self.split.contains(&card.id)
     }
 
+    /// Lets the rest of the node go on beside a step that is stuck. The cards stay unjudged.
+    pub async fn step_aside(&mut self) {
+        self.turn = None;
+        std::mem::take(&mut self.driver).reopen().await;
+    }
+
     /// Finds the devices again, and waits for their checks. If the step `succeeded`, no plugin is
     /// handed what the kernel has logged about them so far. Otherwise those lines are evidence.
     pub async fn finish(self, succeeded: bool) {
-        let Self { outage, driver, pause, split, _turn } = self;
+        let Self { outage, driver, pause, split, turn: _turn } = self;
         let (engine, reach) = (&outage.engine, Reach::of(&outage.cards));
         let (events, log) = (engine.device_events.clone(), engine.machine.kernel_log());
         let last_line = off_thread(move || events.last_line_now(&log)).await;

@@ -84,6 +84,11 @@ async fn take_step(
     let (device, mut plugin) = describe::partitioner(engine, id).ok_or_else(gone)?;
     let card = engine.state().devices.partitions.card(id).cloned().ok_or_else(gone)?;
     let in_the_way = card.in_the_way(id, std::slice::from_ref(step));
+    // No reset may close the driver under this step. A change of mode gets the turn from its outage.
+    let _turn = match card.changes_mode(step) {
+        true => None,
+        false => Some(engine.changing_maintenance.lock().await),
+    };
     {
         let state = engine.state();
         let obstacle =

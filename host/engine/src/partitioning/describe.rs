@@ -21,7 +21,12 @@ pub(super) fn partitioner(engine: &Engine, id: &DeviceId) -> Option<(Device, Par
 
 /// For callers other than the task, which describes a card itself after each step.
 pub(super) async fn unless_changing(engine: &Engine, id: &DeviceId, max_age: Duration) {
-    if engine.state().devices.partitions.progress.get(id) != Some(&Progress::Changing) {
+    let is_busy = {
+        let partitions = &engine.state().devices.partitions;
+        partitions.progress.get(id) == Some(&Progress::Changing)
+            || engine.machine.is_driver_closed() && partitions.descriptions.contains_key(id)
+    };
+    if !is_busy {
         refresh(engine, id, max_age).await;
     }
 }
@@ -43,6 +48,8 @@ pub(super) async fn refresh(engine: &Engine, id: &DeviceId, max_age: Duration) {
     }
     let describing = engine.state().devices.partitions.describing.clone();
     let _in_turn = describing.lock().await;
+    // The driver is closed while any of its cards is reset.
+    engine.machine.driver_open().await;
     let Some(listing) = needs_describing() else { return };
     let answer = match partitioner(engine, id) {
         Some((device, mut plugin)) => off_thread(move || plugin.describe(&device)).await,

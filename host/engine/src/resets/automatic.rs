@@ -30,6 +30,11 @@ pub(crate) async fn follow(engine: Arc<Engine>) {
         let cards = faulty_cards(&engine.state());
         methods.retain(|id, (asked, _)| cards.contains_key(id) && asked.elapsed() < PLAN_LIFETIME);
         for card in cards.values() {
+            // Its plan may have changed while it waited, and the older one must not be ordered again.
+            let ordered = engine.state().devices.resets.get(&card.id).cloned();
+            if let Some(reset) = ordered.filter(|it| it.stage == ResetStage::Waiting) {
+                methods.insert(card.id.clone(), (Instant::now(), Some(reset.method)));
+            }
             let may_ask = may_touch(&engine.state(), card);
             if may_ask && !methods.contains_key(&card.id) {
                 // A failure shows in the plugin's status.
@@ -79,9 +84,14 @@ fn act(engine: &Arc<Engine>, methods: &Methods) {
 fn next(state: &NodeState, method: &ResetMethod) -> Option<(AutoReset, SystemTime, Fault)> {
     let (card, resets) = (&method.card, &state.devices.resets);
     let fault = wanted_for(state, method)?;
-    let is_declined = |it: &Reset| it.stage == ResetStage::Cancelled && it.since >= fault.since;
+    // A companion with a fault of its own would otherwise bring a cancelled reset straight back.
+    let is_declined = |it: &Reset| {
+        it.stage == ResetStage::Cancelled
+            && it.since >= fault.since
+            && it.method.reach().covers(card)
+    };
     if resets.pending(card).is_some()
-        || resets.get(&card.id).is_some_and(is_declined)
+        || resets.all().any(is_declined)
         // A stored fault may have ended with a reboot, or with a reset by hand.
         || !state.is_checked(&Reach::of([card]))
         || !may_touch(state, card)
@@ -116,7 +126,7 @@ fn wanted_for(state: &NodeState, method: &ResetMethod) -> Option<Fault> {
 }
 
 /// Drops the automatic resets that still wait, although their reason has gone.
-fn withdraw_needless(state: &mut NodeState) {
+pub(super) fn withdraw_needless(state: &mut NodeState) {
     let is_needless = |it: &&Reset| {
         it.user.is_none()
             && it.stage == ResetStage::Waiting

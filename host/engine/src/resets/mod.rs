@@ -24,8 +24,8 @@ pub async fn order(engine: &Arc<Engine>, name: &str, user: &str) -> Result<Devic
         }
         card_named(&state, name)?
     };
-    if let Some(pending) = engine.state().devices.resets.pending(&card) {
-        return Ok(pending.method.card.id.clone());
+    if let Some(joined) = join_pending(&mut engine.state(), &card, Some(user)) {
+        return joined;
     }
     let (label, id) = (card.label(), &card.id);
     let refuse = |why| Refusal::new(Code::Conflict, format!("cannot reset {label}: {why}"));
@@ -61,12 +61,27 @@ fn start(
     user: Option<String>,
 ) -> Result<DeviceId, Refusal> {
     // Another order may have come while the plugin made its plan.
-    if let Some(pending) = engine.state().devices.resets.pending(&method.card) {
-        return Ok(pending.method.card.id.clone());
+    if let Some(joined) = join_pending(&mut engine.state(), &method.card, user.as_deref()) {
+        return joined;
     }
     engine.state().order_reset(method.clone(), user)?;
     task::spawn(engine, &method);
     Ok(method.card.id)
+}
+
+/// Returns the card of the pending reset that reaches this one, if there is one. A waiting automatic
+/// reset becomes the user's, because the daemon would withdraw its own.
+fn join_pending(
+    state: &mut NodeState,
+    card: &Device,
+    user: Option<&str>,
+) -> Option<Result<DeviceId, Refusal>> {
+    let pending = state.devices.resets.pending(card)?.clone();
+    let id = pending.method.card.id.clone();
+    if user.is_some() && pending.user.is_none() && pending.stage == ResetStage::Waiting {
+        return Some(state.order_reset(pending.method, user.map(Into::into)).map(|()| id));
+    }
+    Some(Ok(id))
 }
 
 /// The card that a name stands for. An id may name one that has vanished since it was ordered reset.

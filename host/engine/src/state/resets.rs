@@ -193,9 +193,13 @@ impl NodeState {
         if reset.user.is_some() || reset.stage != ResetStage::Waiting {
             return;
         }
-        for card in reset.method.devices() {
-            if let Some(fault) = self.fault_to_reset(&card) {
-                let attempts = history.attempts.entry(card.id).or_default();
+        // A plan need not name the other devices at a card's address, and each could order a reset.
+        let (reach, inventory) = (reset.method.reach(), self.ledger().inventory());
+        let is_card =
+            |it: &&Device| it.parent.as_ref().is_none_or(|id| inventory.get(id).is_none());
+        for card in reach.within(inventory).map(|(_, device)| device).filter(is_card) {
+            if let Some(fault) = self.fault_to_reset(card) {
+                let attempts = history.attempts.entry(card.id.clone()).or_default();
                 *attempts = attempts.and_another(fault.since, now);
             }
         }

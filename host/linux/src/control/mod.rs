@@ -81,10 +81,9 @@ impl Controller {
         action: &Action,
         deadline: Instant,
     ) -> Result<Vec<u8>, Failure> {
-        if let Some((_, child)) = self.stuck().iter().find(|(other, _)| other == device) {
+        if let Some(pid) = self.stuck_on(device) {
             return Err(Failure::Other(format!(
-                "an earlier action is stuck in its driver, as process {}; if that lasts, reboot",
-                child.id()
+                "an earlier action is stuck in its driver, as process {pid}; if that lasts, reboot"
             )));
         }
         let failed = |error| Failure::Other(format!("the process for the action failed: {error}"));
@@ -108,6 +107,11 @@ impl Controller {
             Some((errno @ 1.., _)) => Err(Failure::Refused(errno)),
             _ => Err(failed(io::Error::other(format!("it gave no answer ({status})")))),
         }
+    }
+
+    /// The process of an action that was given up, and may still take effect.
+    pub fn stuck_on(&self, device: &str) -> Option<u32> {
+        self.stuck().iter().find(|(other, _)| other == device).map(|(_, child)| child.id())
     }
 
     fn stuck(&self) -> MutexGuard<'_, Vec<(String, Child)>> {
