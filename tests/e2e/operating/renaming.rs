@@ -112,6 +112,36 @@ fn fault_reservation_exclusion_and_clean_up_follow_their_cards() {
 }
 
 #[test]
+fn submitted_job_follows_the_card_that_it_names_or_that_admission_has_left_it() {
+    on(ANY, |rig| {
+        rig.add_plugin("wayward.wasm", include_bytes!("../../plugins/dist/wayward.wasm"));
+        rig.configure("scheduling.admission = ['wayward']");
+        rig.configure("plugins.wayward.settings.attempt = 'accept'");
+        with_cards(rig, "");
+        let flags = [
+            "--device b",
+            "--resource card=1 --option admit=only:b",
+            "--resource card=1 --option admit=except:a+c",
+        ];
+        let output = rig.path("out").display().to_string();
+        let submit = |flags| {
+            let ran = rig.hostler(&format!("submit --hold --output {output} {flags} -- true"));
+            ran.succeeded().stdout.trim().parse().unwrap()
+        };
+        let (first, later) = (flags.map(submit), flags.map(submit));
+        cards(rig.add_plugin("acme.wasm", &listing("new", "2")), "xyz");
+        for ids in [first, later] {
+            for id in ids {
+                rig.hostler(&format!("resume {id}")).succeeded();
+                rig.job_in(id, hostler_core::JobState::Succeeded);
+                assert_eq!(rig.jobs_of(id)[0].devices, ["y".parse().unwrap()]);
+            }
+            rig.crash_and_restart();
+        }
+    });
+}
+
+#[test]
 fn version_that_finds_none_of_the_cards_does_not_replace_one_that_does() {
     on(ANY, |rig| {
         with_cards(rig, "").add_plugin("acme.wasm", &listing("none", "2"));

@@ -18,6 +18,8 @@ pub struct Discovered {
     pub(crate) locations: Locations,
     /// The ids that have been renamed since the daemon started.
     former_ids: BTreeSet<DeviceId>,
+    /// Rises whenever ids change in the store, so that a copy of them can be read again.
+    pub times_renamed: u64,
     boot: String,
 }
 
@@ -41,6 +43,7 @@ impl Discovered {
             fingerprints: BTreeMap::new(),
             locations,
             former_ids: BTreeSet::new(),
+            times_renamed: 0,
             boot: boot.into(),
         })
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_core::{
     Allocation, DeviceId, Drain, Event, EventDetails, HealthRecord, Inventory, Lease, LeaseId,
-    Refusal,
+    Refusal, Request,
 };
 use hostler_linux::boot;
 
@@ -47,10 +47,12 @@ impl Devices {
             }
             store.set_drains(&drains)?;
             unclean.save(store)?;
+            rename_submissions(store, renamings)?;
             store.set_json_fact(Discovered::LOCATIONS, locations)?;
             save_more(store)
         })?;
         (self.drains, self.health.records, self.unclean) = (drains, records, unclean);
+        self.discovered.times_renamed += 1;
         self.recheck(|id| touched.contains(id));
         Ok(())
     }
@@ -101,6 +103,25 @@ fn keep_worst(kept: &mut BTreeMap<String, HealthRecord>, other: &BTreeMap<String
     }
 }
 
+/// Follows the devices that a request names, and those that admission has left it.
+fn rename_request(request: &mut Request, renamings: &Renamings) {
+    let now = |id: &DeviceId| renamings.get(id).cloned().unwrap_or_else(|| vec![id.clone()]);
+    request.devices = request.devices.iter().flat_map(now).collect();
+    request.restrictions.iter_mut().for_each(|it| it.rename(now));
+}
+
+/// Submitted jobs get their leases from the stored requests.
+fn rename_submissions(store: &Store, renamings: &Renamings) -> Result<(), store::Error> {
+    for mut submission in store.open_submissions()? {
+        let before = submission.request.clone();
+        rename_request(&mut submission.request, renamings);
+        if submission.request != before {
+            store.update_submission(&submission)?;
+        }
+    }
+    Ok(())
+}
+
 /// Returns the lease under the new ids, and the clean-ups that its teardown will no longer do.
 ///
 /// An external lease keeps the ids that its manager knows. A lease whose device was split or joined
@@ -111,12 +132,10 @@ pub(crate) fn rename_lease(
     inventory: &Inventory,
 ) -> (Lease, BTreeMap<DeviceId, (LeaseId, Allocation)>) {
     let (mut renamed, mut owed) = (lease.clone(), BTreeMap::new());
-    let now = |id: &DeviceId| renamings.get(id).cloned().unwrap_or_else(|| vec![id.clone()]);
-    renamed.request.restrictions.iter_mut().for_each(|it| it.rename(now));
-    let Some(grant) = &mut renamed.grant else {
-        renamed.request.devices = lease.request.devices.iter().flat_map(now).collect();
-        return (renamed, owed);
-    };
+    rename_request(&mut renamed.request, renamings);
+    let Some(grant) = &mut renamed.grant else { return (renamed, owed) };
+    // A granted lease's request keeps the ids that its user gave.
+    renamed.request.devices.clone_from(&lease.request.devices);
     for held in &mut grant.devices {
         let Some(successors) = renamings.get(&held.id) else { continue };
         let is_alone = |id| renamings.values().flatten().filter(|other| *other == id).count() == 1;

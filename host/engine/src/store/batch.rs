@@ -224,6 +224,11 @@ impl Store {
         })
     }
 
+    pub(crate) fn update_submission(&self, submission: &Submission) -> Result<(), Error> {
+        let (id, row) = (key(submission.id), plan_row(submission));
+        self.execute("UPDATE submissions SET plan = ?2 WHERE id = ?1", params![id, Json(&row)])
+    }
+
     pub fn open_submissions(&self) -> Result<Vec<Submission>, Error> {
         self.select("SELECT * FROM submissions WHERE closed IS NULL ORDER BY id", read_submission)
     }
@@ -281,9 +286,12 @@ impl Store {
     }
 }
 
+fn plan_row(Submission { user, request, plan, .. }: &Submission) -> PlanRow {
+    PlanRow { user: user.name.clone(), request: request.to_row(), plan: plan.clone() }
+}
+
 fn write_submission(db: &Connection, submission: &Submission) -> Result<(), Cause> {
-    let Submission { id, user, created, request, plan } = submission;
-    let row = PlanRow { user: user.name.clone(), request: request.to_row(), plan: plan.clone() };
+    let (Submission { id, user, created, .. }, row) = (submission, plan_row(submission));
     let sql = "INSERT INTO submissions VALUES (?1, ?2, ?3, ?4, NULL)";
     db.prepare_cached(sql)?.execute(params![key(*id), user.uid, millis(*created), Json(&row)])?;
     Ok(())

@@ -76,13 +76,7 @@ impl Queue {
         (submission.plan.command, submission.plan.output) = (Vec::new(), String::new());
         let (id, uid, plan) = (submission.id, submission.user.uid, &submission.plan);
         let group = Group {
-            line: Arc::new((
-                uid,
-                plan.queue.clone(),
-                submission.request.clone(),
-                plan.time,
-                plan.preemptible,
-            )),
+            line: line_of(&submission),
             runner: (uid, plan.runner.clone()),
             submission,
             jobs: BTreeMap::new(),
@@ -97,6 +91,17 @@ impl Queue {
         }
         *self.runners.entry(group.runner.clone()).or_default() += 1;
         self.groups.insert(id, group);
+        self.index(id);
+    }
+
+    /// Gives a group's later leases another request, which moves it to another line.
+    pub fn set_request(&mut self, id: JobId, request: Request) {
+        let Some(group) = self.groups.get_mut(&id) else { return };
+        if let Some(first) = group.listed_as.take() {
+            remove_from(&mut self.startable, &group.line, first);
+        }
+        group.submission.request = request;
+        group.line = line_of(&group.submission);
         self.index(id);
     }
 
@@ -231,6 +236,10 @@ impl Queue {
     pub fn needs(&self, runner: &RunnerId) -> bool {
         self.runners.contains_key(runner)
     }
+}
+
+fn line_of(Submission { user, request, plan, .. }: &Submission) -> Line {
+    Arc::new((user.uid, plan.queue.clone(), request.clone(), plan.time, plan.preemptible))
 }
 
 /// Takes an item out of one set of a table, and drops the set if that empties it.

@@ -43,6 +43,8 @@ pub struct Scheduler {
     /// When each job that has yet to be judged was first seen with its lease closed.
     closed: BTreeMap<JobId, Instant>,
     false_starts: BTreeMap<JobId, u32>,
+    /// How often devices had been renamed when the submissions' requests were last read.
+    times_renamed: u64,
 }
 
 /// What a pass has left undone.
@@ -103,6 +105,7 @@ impl Scheduler {
     }
 
     pub fn pass(&mut self, state: &mut NodeState) -> Result<Pending, Refusal> {
+        self.follow_renamed(state)?;
         let ends = self.unwanted_leases(state, None);
         state.handle_all(ends)?;
         let mut pending = self.judge_closed(state)?;
@@ -129,6 +132,18 @@ impl Scheduler {
                 submissions.iter().try_for_each(|&id| store.close_submission(id, now))
             })?;
             submissions.iter().for_each(|&id| self.queue.close(id));
+        }
+        Ok(())
+    }
+
+    /// The engine changes the devices' ids in the stored requests, so those are read again.
+    fn follow_renamed(&mut self, state: &mut NodeState) -> Result<(), Refusal> {
+        let times = state.devices.discovered.times_renamed;
+        if self.times_renamed != times {
+            for submission in state.read(|store| store.open_submissions())? {
+                self.queue.set_request(submission.id, submission.request);
+            }
+            self.times_renamed = times;
         }
         Ok(())
     }
