@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Attributes, Value, printable, size};
 
 const LONGEST: usize = 256;
+const QUOTES: &str = "\"'‘’“”";
 const EXPECTED: &str = "expected a name, one of = != < <= > >=, and a value, like \
                         'compute-capability>=8.0'; a shell needs the quotes";
 
@@ -46,11 +47,13 @@ pub struct Comparison {
 impl Comparison {
     pub(crate) fn holds_for(&self, attributes: &Attributes) -> bool {
         // Plugins leave out a flag that is false.
-        let actual = attributes.get(&self.name).unwrap_or(&Value::Flag(false));
-        let (order, is_ordered) = self.compare(actual);
+        let actual = attributes.get(&self.name);
+        let (order, is_ordered) = self.compare(actual.unwrap_or(&Value::Flag(false)));
         match (self.operator, order) {
             (Operator::Equal, _) => order == Some(Ordering::Equal),
-            (Operator::Unequal, _) => order != Some(Ordering::Equal),
+            (Operator::Unequal, Some(order)) => order.is_ne(),
+            // A slip like `display!=yes` must not select the very devices that it was to avoid.
+            (Operator::Unequal, None) => matches!(actual, None | Some(Value::Text(_))),
             (Operator::Less, Some(order)) if is_ordered => order.is_lt(),
             (Operator::AtMost, Some(order)) if is_ordered => order.is_le(),
             (Operator::Greater, Some(order)) if is_ordered => order.is_gt(),
@@ -81,7 +84,9 @@ impl Comparison {
         };
         let as_word = |actual: &str| actual.eq_ignore_ascii_case(wanted).then_some(Ordering::Equal);
         match *actual {
-            Value::Flag(flag) => (as_word(&flag.to_string()), false),
+            Value::Flag(flag) => {
+                (wanted.to_ascii_lowercase().parse().ok().map(|wanted| flag.cmp(&wanted)), false)
+            }
             Value::Integer(number) => {
                 let exact = wanted.parse().ok().map(|wanted| number.cmp(&wanted));
                 (exact.or_else(|| as_size(number)).or_else(|| as_real(number as f64)), true)
@@ -106,6 +111,7 @@ impl FromStr for Comparison {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
         if text.len() > LONGEST || printable(text) != text {
             return Err(format!("a comparison is one line of up to {LONGEST} bytes"));
         }
@@ -114,7 +120,8 @@ impl FromStr for Comparison {
         let value = rest.trim_start_matches(is_sign);
         let signs = &rest[..rest.len() - value.len()];
         let (_, operator) = *SPELLINGS.iter().find(|it| it.0 == signs).ok_or(EXPECTED)?;
-        let (name, value) = (name.trim().to_ascii_lowercase(), value.trim().to_owned());
+        let value = value.trim_matches(|c: char| c.is_whitespace() || QUOTES.contains(c));
+        let (name, value) = (name.trim().to_ascii_lowercase(), value.to_owned());
         let is_word = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
         if name.is_empty() || !is_word || value.is_empty() {
             return Err(EXPECTED.into());
@@ -124,6 +131,10 @@ impl FromStr for Comparison {
             || version(&value).is_some();
         if !is_number && !matches!(operator, Operator::Equal | Operator::Unequal) {
             return Err(format!("{signs} needs a number, a size or a version, not {value:?}"));
+        }
+        // As one text it would differ from every device's, and so exclude none.
+        if operator == Operator::Unequal && value.contains(',') {
+            return Err("!= takes one value, not a list; give a comparison for each".into());
         }
         Ok(Self { name, operator, value })
     }
@@ -182,6 +193,7 @@ mod tests {
             "memory>8.5e10",
             "clock<=1.5",
             "ecc=true",
+            "ecc=true\r\n",
         ] {
             assert!(holds(text), "{text}");
         }
@@ -195,6 +207,15 @@ mod tests {
     fn missing_attribute_is_false_and_unequal_to_anything_else() {
         assert!(holds("display=false") && holds("display!=true") && holds("rack!=a3"));
         assert!(!holds("display=true") && !holds("rack<3") && !holds("rack>=0"));
+    }
+
+    #[test]
+    fn slip_in_an_exclusion_does_not_select_what_it_was_to_exclude() {
+        for text in ["ecc!=yes", "ecc!=1", "ecc!=TRUE", "memory!=big", "arch!='gfx90a'"] {
+            assert!(!holds(text), "{text}");
+        }
+        assert!(holds("ecc!=false") && holds("arch=\"gfx90a\"") && holds("memory!=40G"));
+        assert!("arch!=gfx90a,gfx942".parse::<Comparison>().is_err());
     }
 
     #[test]
