@@ -193,6 +193,8 @@ fn example_rules_refuse_a_job_without_a_time_limit_and_keep_gpu_0_for_a_group() 
             let ran = rig.hostler_as(ALICE, &format!("run {flags} --time 1h -- true"));
             ran.failed(125, "GPU 0 is kept for the group daemon");
         }
+        let placed = rig.hostler_as(ALICE, "place --gpus 1 --among 0,3 --time 1h").succeeded();
+        placed.printed(&["gpu 3 "]);
         let alice = rig.run_as(ALICE, "--gpus 7 --time 1h");
         assert_eq!(indexes(rig, &alice), [1, 2, 3, 4, 5, 6, 7]);
         rig.hostler_as(BOB, "run --gpus 1 --time 1h --no-wait -- true").failed(75, "");

@@ -21,7 +21,6 @@ pub struct Flags {
     among: Option<Vec<String>>,
     /// The job's time limit, like 90m; a short job may be able to start sooner
     #[arg(long, value_name = "DURATION", value_parser = hostler_core::duration::parse)]
-    #[arg(conflicts_with = "among")]
     time: Option<Duration>,
     /// Print JSON
     #[arg(long)]

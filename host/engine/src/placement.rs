@@ -95,7 +95,8 @@ impl Placement<'_> {
             let rivals = |other: &Device| other.class == it.class && other.resource != it.resource;
             request.resources.contains_key(&it.class) && inventory.devices().iter().any(rivals)
         };
-        if !request.select.is_empty() || !request.restrictions.is_empty() {
+        let is_narrowed = !request.restrictions.is_empty() && !choice.devices().is_empty();
+        if !request.select.is_empty() || is_narrowed {
             choice.reason += " (of those that meet the request)";
         } else if let Some(Device { resource, .. }) = chosen().find(has_rival) {
             choice.reason += &format!(" (of {resource})");

@@ -40,7 +40,7 @@ impl Ledger {
     ) -> Result<(), Refusal> {
         for plugin in plugins {
             let application = self.application(lease, applicant, now);
-            let note = match ask(plugin, &application, lease) {
+            let note = match ask(plugin, &application, lease).and_then(|it| self.usable(it)) {
                 Ok(Decision::Accept) => continue,
                 Ok(Decision::Refuse(reason)) => return Err(refusal(plugin, &reason)),
                 Ok(Decision::Narrow(narrowing)) => {
@@ -67,6 +67,16 @@ impl Ledger {
             }
         }
         Ok(())
+    }
+
+    /// A queue that is gone or misspelt is the plugin's failure, and so must not shut out admins.
+    fn usable(&self, decision: Decision) -> Result<Decision, String> {
+        if let Decision::Narrow(Narrowing { queue: Some(name), .. }) = &decision
+            && !self.queues.iter().any(|queue| *queue.name == **name)
+        {
+            return Err(format!("failed: it names the queue {name:?}, which does not exist"));
+        }
+        Ok(decision)
     }
 
     fn application(&self, lease: &Lease, applicant: Applicant, now: SystemTime) -> Application {

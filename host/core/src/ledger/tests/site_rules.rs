@@ -92,7 +92,16 @@ fn move_needs_membership_and_never_lengthens_the_time_limit() {
     assert_eq!(moved("short", None, &[]), Ok(("short".into(), HOUR)));
     assert_eq!(moved("staff", Some(3), &["staff"]), Ok(("staff".into(), 3 * HOUR)));
     assert!(moved("staff", Some(3), &[]).unwrap_err().contains("not a member of queue staff"));
-    assert!(moved("gone", None, &[]).unwrap_err().starts_with("plugin p0 refuses this request"));
+}
+
+#[test]
+fn move_to_a_queue_that_does_not_exist_is_a_failure_which_admins_pass() {
+    let (ledger, mut lease) = (site(), draft(1, "gpu=1", None));
+    let answers = [narrow(|it| it.queue = Some("gone".into()))];
+    let refusal = judge(&ledger, &mut lease, JOB, &answers).unwrap_err();
+    assert!(refusal.error.starts_with("admission plugin p0 failed: it names the queue"));
+    judge(&ledger, &mut lease, Applicant { admin: true, ..JOB }, &answers).unwrap();
+    assert_eq!(lease.terms.queue, Queues::DEFAULT);
 }
 
 #[test]
