@@ -69,7 +69,7 @@ impl Node {
     }
 
     pub fn is_built_in(name: &str) -> bool {
-        built_in::machine(name).is_some()
+        built_in::BUILT_IN.contains(&name)
     }
 
     /// Lets plugins run the programs in a folder's `bin/`. Until then, a folder is only data.

@@ -162,7 +162,12 @@ fn mistake_in_a_scenario_is_found_at_its_line() {
         fails(play(rig, "unruly", "", "node none\nexpect devices 1"), &["tests/s:1\n", "none"]);
         let misspelt = "node mixed\nset health.intervall = '1s'\nexpect devices 1";
         fails(play(rig, "unruly", "", misspelt), &["tests/s, line 2: unknown key"]);
+        for line in ["plugins.unrly.settings.a = 1", "queues.q.placement = 'unrly'"] {
+            let ran = play(rig, "unruly", "", &format!("node mixed\nset {line}\nexpect devices 1"));
+            fails(ran, &["tests/s:2\n", "no plugin unrly, only unruly"]);
+        }
         for (line, problem) in [
+            ("write /sys/../file x", "it leads out of the simulated /sys"),
             ("reset other", "the node has unruly 0 (own)"),
             ("reset own", "no plugin has a way to reset unruly 0"),
             ("end a", "no `run` line has named a job a"),
@@ -215,5 +220,81 @@ fn hardware_changes_at_its_reset_and_a_fault_evicts_a_job() {
             reset 0
             expect reading 0 pcie-lanes 4";
         play(rig, "nvidia", "", scenario).succeeded();
+    });
+}
+
+/// Plays a scenario with the mender plugin, which has three cards.
+fn mender(rig: &Rig, scenario: &str) -> Ran {
+    rig.put("mender.wasm", include_bytes!("../../plugins/dist/mender.wasm"), 0o644);
+    rig.put("node/sys/class/other/file", "", 0o644);
+    rig.put("s", format!("node node\n{scenario}"), 0o644);
+    rig.offline("plugin test mender.wasm --scenario s", "")
+}
+
+#[test]
+fn option_or_policy_that_the_daemon_would_refuse_is_refused() {
+    on(ANY, |rig| {
+        let scenario = "node mi300x
+            run a --option clock=low
+            expect job a refused --reason 'no plugin takes the option clock'
+            run b --placement first-fit
+            expect job b refused --reason 'cannot choose the placement'
+            run c --placement nearest --admin
+            expect job c refused --reason 'is loaded'
+            run d --placement spread
+            expect job d running";
+        play(rig, "amd", "", scenario).succeeded();
+    });
+}
+
+#[test]
+fn whole_lease_is_cleaned_in_one_step_whose_failure_withholds_all_its_devices() {
+    on(ANY, |rig| {
+        let scenario = "set plugins.mender.settings.clean-up = 'fail'
+            run a --device 0,1
+            end a
+            expect step clean-up 0,1
+            expect no-other-steps
+            expect failure 'asked to fail'
+            expect device 0 unhealthy
+            expect device 1 unhealthy
+            expect device 2 healthy";
+        mender(rig, scenario).succeeded();
+    });
+}
+
+#[test]
+fn automatic_reset_keeps_its_companion_from_the_next_job() {
+    on(ANY, |rig| {
+        let scenario = "set health.auto-reset = true
+            set plugins.mender.settings.plan = 'pair'
+            run a --device 1
+            log mender: card-0 has hung
+            wait 1m
+            run b --device 1
+            end a
+            expect job b waiting
+            wait 1s
+            expect step reset 0,1
+            expect job b running";
+        mender(rig, scenario).succeeded();
+    });
+}
+
+#[test]
+fn automatic_resets_keep_their_own_times_between_rare_checks() {
+    on(ANY, |rig| {
+        let scenario = "set health.auto-reset = true
+            set health.interval = '1h'
+            set discovery.interval = '1h'
+            set plugins.mender.settings.reset = 'in-vain'
+            log mender: card-0 has hung
+            wait 1h10m
+            expect step reset 0
+            expect step reset 0
+            expect step reset 0
+            expect no-other-steps
+            expect device 0 unhealthy --remedy repair";
+        mender(rig, scenario).succeeded();
     });
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use hostler_core::{Code, Inventory, Lease, Refusal, RequestSpec, and_list};
+use hostler_sandbox::Manifest;
 
 use crate::NodeState;
 
@@ -11,25 +12,25 @@ const IMAGE: &str = "image";
 /// Each option must be taken by the placement `policy`, or for every device that could meet one
 /// part of the request. A plugin that lists no options may take any, but an image only if it
 /// prepares the device: people mistake `--image` for a container's, and must not be ignored.
-pub fn require_taken(
-    state: &NodeState,
+pub fn require_taken<'a>(
+    inventory: &Inventory,
+    admission: &[String],
+    manifest: impl Fn(&str) -> Option<&'a Manifest>,
     spec: &RequestSpec,
     policy: &str,
     ordering: &str,
 ) -> Result<(), Refusal> {
-    let inventory = state.ledger().inventory();
     for option in spec.options.keys() {
         let takes = |plugin: &str, prepares: bool| {
-            state.plugins.manifest(plugin).is_some_and(|manifest| match &manifest.options {
+            manifest(plugin).is_some_and(|manifest| match &manifest.options {
                 Some(listed) => listed.contains(option),
                 None => option != IMAGE || prepares,
             })
         };
         // Few admission and ordering policies read options, so they take only those that they list.
-        let mut others =
-            state.settings.scheduling.admission.iter().map(|it| &**it).chain([ordering]);
+        let mut others = admission.iter().map(|it| &**it).chain([ordering]);
         let is_listed = others.any(|plugin| {
-            let listed = state.plugins.manifest(plugin).and_then(|it| it.options.as_ref());
+            let listed = manifest(plugin).and_then(|it| it.options.as_ref());
             listed.is_some_and(|listed| listed.contains(option))
         });
         let is_taken =

@@ -7,10 +7,13 @@ use hostler_core::{
     Amount, Code, DeviceId, Inventory, LONGEST_JOB_NAME, Lease, LeaseId, Portion, Queue, Refusal,
     Request, RequestSpec, Selector, Terms, and_list, is_job_name, is_option_name, printable, span,
 };
+use hostler_sandbox::{Interface, Plugin};
 
 use super::options;
 use crate::accounts::Account;
 use crate::error::failed;
+use crate::plugins::Policies;
+use crate::settings::Settings;
 use crate::throttle::long_poll;
 use crate::{Engine, NodeState, clock};
 
@@ -254,19 +257,36 @@ pub fn placement(
     spec: &RequestSpec,
     queue: &Queue,
 ) -> Result<Option<String>, Refusal> {
+    let plugin = |name: &str| state.plugins.plugin(name);
+    placement_among(plugin, state.ledger().inventory(), &state.settings, admin, spec, queue)
+}
+
+/// Like [`placement`], without a daemon. `plugin` finds a running plugin by its name.
+pub fn placement_among<'a>(
+    plugin: impl Fn(&str) -> Option<&'a Plugin>,
+    inventory: &Inventory,
+    settings: &Settings,
+    admin: bool,
+    spec: &RequestSpec,
+    queue: &Queue,
+) -> Result<Option<String>, Refusal> {
     let placement = spec.placement.as_deref();
     if let Some(name) = placement.filter(|name| *name != queue.placement) {
-        let open = &state.settings.scheduling.user_placements;
+        let open = &settings.scheduling.user_placements;
         if !admin && !open.iter().any(|open| open == name) {
             let open = and_list(BTreeSet::from_iter(open.iter().chain([&queue.placement])));
             let why = format!("a request cannot choose the placement {name:?}, only {open}");
             return Err(Refusal::new(Code::Forbidden, why));
         }
-        if !state.plugins.has_placement(name) {
+        let is_loaded = plugin(name).is_some_and(|it| it.exports(Interface::Placement));
+        if !is_loaded && name != Policies::FIRST_FIT {
             let why = format!("no placement policy {name:?} is loaded");
             return Err(Refusal::new(Code::Impossible, why));
         }
     }
-    options::require_taken(state, spec, placement.unwrap_or(&queue.placement), &queue.ordering)?;
+    let manifest = |name: &str| plugin(name).map(Plugin::manifest);
+    let (admission, policy) =
+        (&settings.scheduling.admission, placement.unwrap_or(&queue.placement));
+    options::require_taken(inventory, admission, manifest, spec, policy, &queue.ordering)?;
     Ok(placement.map(Into::into))
 }

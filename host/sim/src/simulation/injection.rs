@@ -13,6 +13,7 @@ use hostler_linux::boot;
 use hostler_linux::kernel_log::Record;
 use hostler_linux::nvml::{Snapshot, Unavailable};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::Simulation;
@@ -178,7 +179,11 @@ impl Simulation {
         // Links are followed, but never out of the simulation.
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let tree = File::open(self.root().join(tree))?;
-        let file = openat2(tree, within, flags, Mode::from_raw_mode(0o644), ResolveFlags::BENEATH)?;
+        let file = openat2(tree, within, flags, Mode::from_raw_mode(0o644), ResolveFlags::BENEATH);
+        let file = file.map_err(|errno| match errno {
+            Errno::XDEV => io::Error::other("it leads out of the simulated /sys or /proc"),
+            _ => errno.into(),
+        })?;
         // The file is not truncated first, because a plugin may be reading it.
         let (mut file, text) = (File::from(file), format!("{}\n", value.trim_end_matches('\n')));
         file.write_all(text.as_bytes())?;

@@ -1,8 +1,10 @@
 //! Resets and partitions a scenario's devices.
 
+use std::time::SystemTime;
+
 use anyhow::{Context, bail};
 use hostler_core::partitions::{self, Layout};
-use hostler_core::{AutoReset, Device, Fault, Health, Reach, Remedy, ResetMethod, Verdict};
+use hostler_core::{AutoReset, Device, Fault, Health, Reach, Remedy, ResetMethod, Uptime, Verdict};
 use hostler_sandbox::{ResetPlan, Resetter};
 
 use super::health::Round;
@@ -78,8 +80,12 @@ impl Node {
                 self.simulation.write(&change.path, &change.value).context("in `on-reset`")?;
             }
         }
+        let reach = method.reach();
+        self.waiting_resets.retain(|card, _| !reach.covers_id(card, None));
         self.read_log()?;
-        self.judges.note_reset(&self.inventory, &method.reach(), has_worked);
+        if has_worked {
+            self.judges.note_reset(&self.inventory, &reach);
+        }
         self.discover();
         self.check(Round::Extra)
     }
@@ -93,19 +99,18 @@ impl Node {
         Fault::to_reset(&faults)
     }
 
-    /// With `health.auto-reset`, resets the free cards that are due, or gives them up.
-    pub fn reset_automatically(&mut self) -> anyhow::Result<()> {
-        let settings = &self.bench.settings().health;
-        if !settings.auto_reset {
-            return Ok(());
+    /// With `health.auto-reset`, resets the free cards that are due, or gives them up. Returns when
+    /// the next card is due.
+    pub fn reset_automatically(&mut self) -> anyhow::Result<Option<Uptime>> {
+        if !self.bench.settings().health.auto_reset {
+            return Ok(None);
         }
-        let rules = settings.reset_rules();
+        let were_waiting = self.waiting_resets.clone();
         for device in self.inventory.clone().devices() {
             let Some(at) = self.inventory.position(&device.id) else { continue };
             let (at, card) = self.card_of(at);
-            let Some(fault) = self.fault_to_reset(&card) else { continue };
-            let attempts = self.reset_attempts.get(&card.id).copied().unwrap_or_default();
-            let (action, due) = rules.next(attempts, fault.since);
+            self.waiting_resets.remove(&card.id);
+            let Some((action, due, fault)) = self.next_attempt(&card) else { continue };
             if due > self.now.time {
                 continue;
             }
@@ -117,7 +122,9 @@ impl Node {
                     format!("automatic resets have not cured it, so it needs repair: {reason}");
                 let verdict = Verdict::new(condition, reason, Remedy::Repair);
                 self.judges.condemn(&card.id, Health::RESET, verdict, self.now);
-            } else if self.require_free(|device| reach.covers(device)).is_ok() {
+            } else if self.require_free(|device| reach.covers(device)).is_err() {
+                self.waiting_resets.insert(card.id, reach);
+            } else {
                 for card in method.devices() {
                     let Some(Fault { since, .. }) = self.fault_to_reset(&card) else { continue };
                     let attempts = self.reset_attempts.entry(card.id).or_default();
@@ -126,7 +133,21 @@ impl Node {
                 self.carry_out(&method, resetter)?;
             }
         }
-        Ok(())
+        self.waiting_resets.retain(|card, _| self.inventory.get(card).is_some());
+        if self.waiting_resets != were_waiting {
+            self.serve()?;
+        }
+        let cards = (0..self.inventory.devices().len()).map(|at| self.card_of(at).1);
+        let left =
+            cards.filter_map(|it| self.next_attempt(&it)?.1.duration_since(self.now.time).ok());
+        Ok(left.filter(|left| !left.is_zero()).min().map(|left| self.now.uptime.after(left)))
+    }
+
+    fn next_attempt(&self, card: &Device) -> Option<(AutoReset, SystemTime, Fault)> {
+        let fault = self.fault_to_reset(card)?;
+        let attempts = self.reset_attempts.get(&card.id).copied().unwrap_or_default();
+        let (action, due) = self.bench.settings().health.reset_rules().next(attempts, fault.since);
+        Some((action, due, fault))
     }
 
     /// After each step, the plugin's description must show that the step was taken.

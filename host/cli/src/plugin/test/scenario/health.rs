@@ -108,14 +108,12 @@ impl Judges {
         cases.for_each(|case| case.record.clear(now.time));
     }
 
-    /// Passes over what a reset has logged, and tells the plugins of the reset if it has worked.
-    pub fn note_reset(&mut self, inventory: &Inventory, reach: &Reach, has_worked: bool) {
+    /// Passes over what a successful reset has logged, and tells the plugins of the reset.
+    pub fn note_reset(&mut self, inventory: &Inventory, reach: &Reach) {
         for (_, device) in reach.within(inventory) {
             for case in self.cases.get_mut(&device.id).into_iter().flat_map(BTreeMap::values_mut) {
                 (case.next_line, case.tries) = (self.log.len(), 0);
-                if has_worked {
-                    case.record.count_reset();
-                }
+                case.record.count_reset();
             }
         }
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
+use hostler_api::TOPO_POLICY;
 use hostler_core::{
     Applicant, ApplicationKind, Choice, Condition, Context, Device, EligibleDevices, Executor,
     Facts, FactsWanted, Input, Lease, LeaseId, LeaseKind, LeaseState, Ledger, Now, Outcome,
@@ -14,7 +15,8 @@ use hostler_core::{
 use hostler_daemon::Workbench;
 use hostler_engine::admission::spec;
 use hostler_engine::plugins::Policies;
-use hostler_sandbox::{BUNDLED, Interface, Plugin, Source};
+use hostler_engine::settings::Settings;
+use hostler_sandbox::{Interface, Plugin};
 
 use super::health::Round;
 use super::node::Node;
@@ -27,14 +29,15 @@ pub struct Jobs {
     pub named: BTreeMap<String, Result<Lease, String>>,
     /// The bundled policies are compiled only for a scenario that has jobs.
     policies: Option<RefCell<Policies>>,
+    bundled_policies: Vec<Plugin>,
     users: Vec<String>,
-    /// The plugin that is tested, if it admits requests.
-    admission: Vec<String>,
+    /// The scenario's, with the tested plugin as the policy of its kind.
+    settings: Settings,
     pending: VecDeque<(LeaseId, Step)>,
 }
 
 impl Jobs {
-    /// The tested plugin takes the place of each queue's policy of its kind.
+    /// The tested plugin becomes the node's policy of its kind. A queue may still name another.
     pub fn new(bench: &Workbench, tested: &Plugin) -> Self {
         let name = &tested.manifest().name;
         let mut settings = bench.settings().clone();
@@ -44,6 +47,8 @@ impl Jobs {
         if tested.exports(Interface::Ordering) {
             settings.scheduling.ordering.clone_from(name);
         }
+        settings.scheduling.admission =
+            Vec::from_iter(tested.exports(Interface::Admission).then(|| name.clone()));
         let mut ledger = Ledger::default();
         ledger.set_queues(settings.queues());
         Self {
@@ -51,7 +56,8 @@ impl Jobs {
             named: BTreeMap::new(),
             policies: None,
             users: Vec::new(),
-            admission: Vec::from_iter(tested.exports(Interface::Admission).then(|| name.clone())),
+            bundled_policies: Vec::new(),
+            settings,
             pending: VecDeque::new(),
         }
     }
@@ -151,17 +157,12 @@ impl Node {
         if self.jobs.policies.is_some() {
             return Ok(());
         }
-        let (mut plugins, ledger) = (vec![self.tested().clone()], &mut self.jobs.state.ledger);
-        for (name, bytes) in BUNDLED {
-            let is_named =
-                ledger.queues().iter().any(|it| it.placement == *name || it.ordering == *name)
-                    || self.bench.settings().scheduling.user_placements.iter().any(|it| it == name);
-            if is_named && plugins[0].manifest().name != *name {
-                plugins.push(self.bench.load(Source::bundled(bytes)?, false)?);
-            }
-        }
-        let policies = Policies::new(&plugins);
-        ledger.inform_orderings(policies.informed_orderings());
+        let tested = self.tested().clone();
+        let mut bundled = self.bench.bundled(&[Interface::Placement, Interface::Ordering])?;
+        bundled.retain(|it| it.manifest().name != tested.manifest().name);
+        let policies = Policies::new(&[&bundled[..], &[tested]].concat());
+        self.jobs.state.ledger.inform_orderings(policies.informed_orderings());
+        self.jobs.bundled_policies = bundled;
         self.jobs.policies = Some(policies.into());
         Ok(())
     }
@@ -176,17 +177,25 @@ impl Node {
         let user = User { uid: 1000 + position as u32, name: run.user.clone() };
         let mut groups = run.group.clone();
         groups.sort();
-        let (asked, state) = (run.request.spec()?, &self.jobs.state);
+        let (mut asked, Jobs { state, bundled_policies, settings, .. }) =
+            (run.request.spec()?, &self.jobs);
+        // The result must not depend on the environment of whoever plays the scenario.
+        asked.options.remove(TOPO_POLICY);
+        let plugin = |name: &str| {
+            self.plugins.iter().chain(bundled_policies).find(|it| it.manifest().name == name)
+        };
         let draft = || {
             let request = spec::read(&asked, &self.inventory).map_err(|it| it.error)?;
             run.time.map(spec::check_time).transpose().map_err(|it| it.error)?;
             let queue =
                 state.ledger.queues().choose(asked.queue.as_deref(), &user, &groups, run.admin);
             let queue = queue.map_err(|why| why.to_string())?;
+            let placement =
+                spec::placement_among(plugin, &self.inventory, settings, run.admin, &asked, queue);
             let terms = Terms {
                 queue: queue.name.to_string(),
                 time: queue.time_limit(run.time)?,
-                placement: asked.placement.clone(),
+                placement: placement.map_err(|it| it.error)?,
                 name: Some(run.job.clone()),
                 groups: groups.as_slice().into(),
                 ..Default::default()
@@ -198,7 +207,7 @@ impl Node {
     }
 
     fn submit(&mut self, mut lease: Lease, admin: bool) -> Result<(), String> {
-        let Jobs { state: State { ledger, .. }, policies: Some(policies), admission, .. } =
+        let Jobs { state: State { ledger, .. }, policies: Some(policies), settings, .. } =
             &self.jobs
         else {
             return Err("no policy is loaded".into());
@@ -206,6 +215,7 @@ impl Node {
         let (readings, now) = (self.judges.readings(&self.inventory), self.now);
         let choices = Choices { policies, readings, now };
         let applicant = Applicant::new(ApplicationKind::Job, admin);
+        let admission = &settings.scheduling.admission;
         let judged =
             ledger.judge(&mut lease, applicant, admission, now.time, |name, asked, lease| {
                 policies
@@ -216,12 +226,14 @@ impl Node {
     }
 
     fn send(&mut self, input: Input) -> Result<(), Refusal> {
+        if self.jobs.policies.is_some() {
+            let availability = (0..self.inventory.devices().len()).map(|at| self.availability(at));
+            let availability = availability.collect();
+            self.jobs.state.ledger.set_availability(availability);
+        }
         let Jobs { state, named, policies: Some(policies), pending, .. } = &mut self.jobs else {
             return Ok(());
         };
-        let positions = 0..self.inventory.devices().len();
-        let availability = positions.map(|at| self.judges.availability(&self.inventory, at));
-        state.ledger.set_availability(availability.collect());
         let (readings, now) = (self.judges.readings(&self.inventory), self.now);
         let policies = &Choices { policies, readings, now };
         let cx = &mut Context { now, policies, executor: &mut Effects { named, pending } };

@@ -15,6 +15,9 @@ use std::time::SystemTime;
 use anyhow::{Context, anyhow, bail, ensure};
 use hostler_api::SimFault;
 use hostler_daemon::Workbench;
+use hostler_engine::plugins::Policies;
+use hostler_engine::settings::Settings;
+use hostler_sandbox::BUNDLED;
 use jiff::civil::{DateTime, date};
 use jiff::tz::TimeZone;
 use serde::Serialize;
@@ -106,7 +109,14 @@ fn play(
     let simulated = flags.node.simulated(node_of(script))?;
     progress.line = None;
     let bench = bench.variant(&script.file, &script.config, simulated)?;
-    let mut node = Node::start(bench, inspect::read(&flags.file)?, starts)?;
+    let source = inspect::read(&flags.file)?;
+    let tested = &source.manifest().name;
+    if let Some(name) = unknown_plugin(bench.settings(), tested) {
+        progress.line =
+            script.config.lines().position(|line| line.contains(&name)).map(|at| at + 1);
+        bail!("a scenario has no plugin {name}, only {tested} and the bundled ones");
+    }
+    let mut node = Node::start(bench, source, starts)?;
     let mut watch = Watch::default();
     watch.note(&node);
     let mut last_action = None;
@@ -126,6 +136,16 @@ fn play(
     }
     progress.line = last_action;
     require_no_failures(&node)
+}
+
+/// A misspelt name would set nothing, and the scenario might pass without trying what it means to.
+fn unknown_plugin(settings: &Settings, tested: &str) -> Option<String> {
+    let (scheduling, queues) = (&settings.scheduling, settings.queues());
+    let named = settings.plugins.keys().chain([&scheduling.placement, &scheduling.ordering]);
+    let named = named.chain(&scheduling.admission).chain(&scheduling.user_placements);
+    let mut named = named.chain(queues.iter().flat_map(|it| [&it.placement, &it.ordering]));
+    let known = Vec::from_iter(BUNDLED.iter().map(|it| it.0).chain([tested, Policies::FIRST_FIT]));
+    named.find(|name| !known.contains(&name.as_str())).cloned()
 }
 
 /// A node's file or folder is relative to the scenario's. A built-in node's name wins over both.
@@ -166,6 +186,7 @@ fn act(node: &mut Node, command: &Command) -> anyhow::Result<()> {
             let id = node.find(device)?.1.id.clone();
             node.judges.clear(&id, node.now);
             node.reset_attempts.remove(&id);
+            node.waiting_resets.remove(&id);
             node.check(Round::Extra)
         }
         Command::Reset { device } => node.reset(device),

@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, ensure};
 use hostler_core::partitions::Site;
-use hostler_core::{Device, DeviceId, Findings, Inventory, Now, ResetAttempts, Uptime, span};
+use hostler_core::{
+    Availability, Device, DeviceId, Findings, Inventory, Now, Reach, ResetAttempts, Uptime, span,
+};
 use hostler_daemon::Workbench;
 use hostler_linux::kernel_log::Reader;
 use hostler_sandbox::{Discoverer, Hardware, Interface, Plugin, Source};
@@ -40,6 +42,8 @@ pub struct Node {
     pub now: Now,
     pub on_reset: Vec<FileChange>,
     pub reset_attempts: BTreeMap<DeviceId, ResetAttempts>,
+    /// For each card whose automatic reset waits for a job, all that the reset will reach.
+    pub waiting_resets: BTreeMap<DeviceId, Reach>,
     /// For each card, the parts that the scenario has made.
     pub own_parts: BTreeMap<DeviceId, BTreeSet<Site>>,
     log: Reader,
@@ -81,6 +85,7 @@ impl Node {
             inventory: Arc::default(),
             on_reset: Vec::new(),
             reset_attempts: BTreeMap::new(),
+            waiting_resets: BTreeMap::new(),
             own_parts: BTreeMap::new(),
             next_round: now.uptime.after(bench.settings().health.interval),
             next_discovery: now.uptime.after(bench.settings().discovery.interval),
@@ -123,6 +128,17 @@ impl Node {
         let card = self.inventory.devices()[at].parent.as_ref();
         let at = card.and_then(|id| self.inventory.position(id)).unwrap_or(at);
         (at, self.inventory.devices()[at].clone())
+    }
+
+    /// No job gets a device that a waiting reset needs, or that reset might wait for good.
+    pub fn availability(&self, at: usize) -> Availability {
+        let availability = self.judges.availability(&self.inventory, at);
+        let is_needed =
+            self.waiting_resets.values().any(|it| it.covers(&self.inventory.devices()[at]));
+        if is_needed && availability.is_leasable() {
+            return Availability::Resetting("about to be reset".into());
+        }
+        availability
     }
 
     /// A plugin that fails keeps its last devices.
@@ -172,9 +188,11 @@ impl Node {
             span(longest)
         );
         let end = self.now.uptime.after(time);
+        let mut next_reset = self.reset_automatically()?;
         while self.now.uptime < end {
             let tick = self.jobs.state.next_tick(self.now).filter(|&due| due > self.now.uptime);
-            let next = self.next_round.min(self.next_discovery).min(tick.unwrap_or(end)).min(end);
+            let next = self.next_round.min(self.next_discovery).min(end);
+            let next = tick.into_iter().chain(next_reset).fold(next, Uptime::min);
             self.now = Now { uptime: next, time: self.now.time + (next.0 - self.now.uptime.0) };
             if next == self.next_discovery {
                 self.next_discovery = next.after(discovery_interval);
@@ -185,7 +203,7 @@ impl Node {
                 self.next_round = next.after(interval);
             }
             self.check(round)?;
-            self.reset_automatically()?;
+            next_reset = self.reset_automatically()?;
         }
         Ok(())
     }
