@@ -1,6 +1,7 @@
 //! What a plugin says about itself. It writes this itself, so a manifest is only a request.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use hostler_core::is_option_name;
 use serde::{Deserialize, Serialize};
@@ -69,8 +70,10 @@ impl Manifest {
         if crate::too_deep_at(&String::from_utf8_lossy(section)).is_some() {
             return Err(LoadError::Manifest("it is nested too deeply".into()));
         }
-        let manifest: Self = toml::from_slice(section)
-            .map_err(|error| LoadError::Manifest(sanitised(error.message())))?;
+        let manifest: Self = toml::from_slice(section).map_err(|error| {
+            let place = error.span().and_then(|span| place_of(section, span)).unwrap_or_default();
+            LoadError::Manifest(sanitised(error.message()) + &place)
+        })?;
         manifest.check().map_err(|problem| LoadError::Manifest(sanitised(&problem)))?;
         Ok(manifest)
     }
@@ -168,6 +171,17 @@ impl Capabilities {
         }
         each("mounts", &self.mounts, "an absolute path", path)
     }
+}
+
+/// The line is quoted too, because a manifest within a source file does not start at its line 1.
+fn place_of(section: &[u8], span: Range<usize>) -> Option<String> {
+    // A key that is missing at the top has no line.
+    if span.end == 0 || section.get(span.clone())?.contains(&b'\n') {
+        return None;
+    }
+    let before = section[..span.start].iter().filter(|&&byte| byte == b'\n').count();
+    let line = String::from_utf8_lossy(section.split(|&byte| byte == b'\n').nth(before)?);
+    Some(format!(" (line {}: {})", before + 1, sanitised(line.trim())))
 }
 
 fn each(key: &str, items: &[String], rule: &str, ok: impl Fn(&str) -> bool) -> Result<(), String> {

@@ -67,6 +67,8 @@ fn a_bad_manifest_is_refused_with_its_cause() {
         ("name = 'a'\ncapabilities.nodes = ['/etc/*']", "a path under /dev"),
         ("name = 'a'\ncapabilities.variables = ['HOSTLER_*']", "not HOSTLER_"),
         ("name = 'a'\ndescription = \"\\u001b[2J\"", "one short line"),
+        ("name = 'a'\ncapabilities.write.x = [1]", "(line 3: capabilities.write.x = [1])"),
+        ("name = 'a'\n[capabilities.ioctl]\nx = {}", "missing field `node` (line 4: x = {})"),
     ] {
         let refusal = refusal(&with_manifest(&format!("version = '1'\n{lines}")));
         assert!(refusal.contains(cause), "{refusal}");
@@ -91,8 +93,10 @@ fn a_request_that_is_not_granted_refuses_the_load_with_the_lines_to_add() {
          \"nvml\", \"kernel-log:SXid (PCI:\", \"kernel-log:NVRM: loading NVIDIA\"]"
     );
     assert!(
-        refusal("grant = ['nvml', 'mig', 'variables', 'mounts', 'driver-files', 'nodes:/dev/acme*']")
-            .contains("asks for nodes:/dev/nvidia*, ")
+        refusal(
+            "grant = ['nvml', 'mig', 'variables', 'mounts', 'driver-files', 'nodes:/dev/acme*']"
+        )
+        .contains("asks for nodes:/dev/nvidia*, ")
     );
     assert!(refusal("grant = ['nvlm']").contains("\"nvlm\", which is no capability"));
     let granted = load(dropped_in(BUNDLED[0].1).unwrap(), help.lines().last().unwrap());
