@@ -151,6 +151,24 @@ fn missing_program_is_reported_with_its_fix_at_install_and_until_it_is_there() {
 }
 
 #[test]
+fn program_that_only_a_reset_needs_is_no_warning_unless_resets_are_automatic() {
+    for (automatic, level) in [(false, "note"), (true, "warning")] {
+        on(ANY, |rig| {
+            rig.put("root/sys/class/kfd/kfd/topology/generation_id", "1\n", 0o644);
+            let program = rig.path("amd-smi");
+            rig.configure(&format!("plugins.amd.programs.amd-smi.path = {program:?}"));
+            rig.configure(&format!("discovery.root = 'root'\nhealth.auto-reset = {automatic}"));
+            rig.flags.clear();
+            let findings = rig.start().hostler("doctor --json").stdout;
+            let findings: Vec<Value> = serde_json::from_str(&findings).unwrap();
+            let is_about_it = |it: &&Value| it["text"].to_string().contains("amd-smi is missing");
+            let levels = Vec::from_iter(findings.iter().filter(is_about_it).map(|it| &it["level"]));
+            assert_eq!(levels, [level], "{findings:?}");
+        });
+    }
+}
+
+#[test]
 fn program_and_its_children_are_killed_at_the_deadline() {
     on(ANY, |rig| {
         let pid = rig.path("pid");

@@ -49,6 +49,8 @@ pub struct MissingProgram {
     pub program: String,
     pub problem: String,
     pub remedy: String,
+    /// Whether the plugin works without it until an operator orders a reset.
+    pub only_for_reset: bool,
 }
 
 impl Plugin {

@@ -82,8 +82,13 @@ pub fn check(findings: &mut Findings, status: &Status, plugins: &[Plugin]) {
         if let Some(error) = &plugin.error {
             findings.add(Warning, "plugins", format!("{}: {error}", plugin.name), remedy);
         }
-        for MissingProgram { problem, remedy, .. } in &plugin.missing_programs {
-            findings.add(Warning, "plugins", format!("{}: {problem}", plugin.name), remedy);
+        for MissingProgram { problem, remedy, only_for_reset, .. } in &plugin.missing_programs {
+            let (level, effect) = if *only_for_reset {
+                (Note, ", so `hostler reset` may fail")
+            } else {
+                (Warning, "")
+            };
+            findings.add(level, "plugins", format!("{}: {problem}{effect}", plugin.name), remedy);
         }
     }
 }

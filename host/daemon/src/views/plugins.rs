@@ -51,13 +51,20 @@ fn view(engine: &Engine, origin: &Origin, entry: &Entry, inventory: &Inventory) 
         mean_us: (calls.time.as_micros() / u128::from(calls.count.max(1))) as u64,
         max_us: calls.longest.as_micros() as u64,
     });
+    let own = (0..inventory.devices().len()).filter(|&at| inventory.plugin(at) == manifest.name);
+    let own = Vec::from_iter(own.map(|at| &inventory.devices()[at]));
     // A bundled plugin that names no hardware runs on every node, also on other vendors' nodes.
-    let is_needed = file.is_some()
-        || !manifest.hardware.is_empty()
-        || (0..inventory.devices().len()).any(|at| inventory.plugin(at) == manifest.name);
+    let is_needed = file.is_some() || !manifest.hardware.is_empty() || !own.is_empty();
+    // A manifest does not say what a program is for. But if discovery and checks do without it, and
+    // leases have no steps, only an operator's order can need it.
+    let only_for_reset = plugin.exports(Interface::Recovery)
+        && !engine.settings().health.auto_reset
+        && errors.is_empty()
+        && (file.is_none() || !own.is_empty())
+        && own.iter().all(|device| !device.steps.prepare && !device.steps.clean_up);
     let missing = if is_needed { engine.programs.missing(&manifest.name) } else { Vec::new() };
     let missing = missing.into_iter().map(|MissingProgram { program, problem, remedy }| {
-        api::MissingProgram { program, problem, remedy }
+        api::MissingProgram { program, problem, remedy, only_for_reset }
     });
     api::Plugin {
         name: manifest.name.clone(),
