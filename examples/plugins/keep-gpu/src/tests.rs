@@ -35,8 +35,11 @@ fn card_that_is_listed_only_as_its_partitions_is_kept() {
         parent: Some(format!("card-{}", index / 2)),
         ..Device::new(format!("part-{index}"), index, "example.com/part", "gpu")
     };
-    Machine::new().devices((0..4).map(part).collect());
+    let machine = Machine::new();
+    machine.devices((0..4).map(part).collect());
     assert_eq!(denied_to(&[]), ["card-0"]);
+    machine.setting("gpu", "card-1");
+    assert!(denied_to(&[]).iter().eq(["card-1"; 2]));
 }
 
 #[test]
@@ -49,7 +52,7 @@ fn others_get_only_the_present_devices_while_the_gpu_is_absent() {
 
 #[test]
 fn setting_of_the_wrong_type_is_an_error() {
-    for (name, wrong) in [("gpu", hostler_sdk::Value::from("2")), ("group", 100.into())] {
+    for (name, wrong) in [("gpu", Value::Flag(true)), ("group", 100.into())] {
         Machine::new().setting(name, wrong);
         let request = fake::admission_request(fake::requester("alice", &[]), 1);
         assert!(KeepGpu::admit(&request).is_err(), "{name}");
