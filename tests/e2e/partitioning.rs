@@ -125,7 +125,8 @@ fn layout_comes_back_after_a_reboot_and_a_reset_until_it_is_forgotten() {
 #[test]
 fn amd_card_changes_its_mode_and_keeps_its_drain() {
     on(ANY, |rig| {
-        rig.simulate("mi300x").start();
+        rig.simulate("mi300x").configure("partitioning.on-demand = ['gpu']").start();
+        assert!(!card(rig, "0").on_demand);
         let (whole, count) = (card(rig, "0"), rig.status().devices.len());
         let (id, pci) = (whole.id.as_str(), whole.pci.as_deref().unwrap());
         let drained = || rig.status().devices.iter().filter(|it| it.drain.is_some()).count();
@@ -185,5 +186,46 @@ fn submitted_jobs_get_parts_on_demand() {
         rig.hostler(&format!("wait {array}")).succeeded();
         let card = until_card(rig, "0", |it| it.state == CardState::Ready);
         assert!(card.split && card.parts.iter().all(|it| it.profile == "1g.20gb"), "{card:?}");
+    });
+}
+
+#[test]
+fn parts_count_towards_a_limit_on_gpus_even_after_a_restart() {
+    on(ANY, |rig| {
+        let lines = "partitioning.on-demand = [0, 1]\nqueues.default.per-user.gpu = 1";
+        rig.simulate("hgx-h100").configure(lines).start();
+        rig.hostler("run --gpus 2 --gpu-memory 70G -- true").failed(125, "allows each user 1 GPU");
+        let _job = rig.run("--gpu-memory 70G");
+        rig.crash_and_restart();
+        let more = rig.submit(SMALL);
+        rig.lease_when(&more, |it| it.reason.contains("allows each user 1 GPU"));
+    });
+}
+
+#[test]
+fn part_that_is_removed_is_not_taken_for_one_that_has_failed() {
+    on(ANY, |rig| {
+        rig.simulate("hgx-h100").configure("health.interval = '20ms'").start();
+        for layout in ["7x1g.10gb", "7g.80gb", "7x1g.10gb", "whole"] {
+            rig.hostler(&format!("partition 0 {layout} --no-wait")).succeeded();
+            until_card(rig, "0", |it| it.state == CardState::Ready);
+        }
+        assert!(!rig.log().contains("is unhealthy"), "{}", rig.log());
+    });
+}
+
+#[test]
+fn fence_keeps_a_new_part_for_its_user() {
+    on(NEW_V2, |rig| {
+        rig.own_root().simulate("hgx-h100").configure("partitioning.on-demand = [0]").start();
+        let (alice, bob) = (rig.login(Some(ALICE)), rig.login(Some(BOB)));
+        let jobs = [ALICE, BOB].map(|user| rig.run_as(user, SMALL).started());
+        let nodes = jobs.each_ref().map(|job| {
+            let ids = rig.lease_of(job).devices;
+            let part = rig.status().devices.into_iter().find(|it| ids.contains(&it.id)).unwrap();
+            part.nodes.last().unwrap().path.clone()
+        });
+        assert_eq!([alice.opens(&nodes), bob.opens(&nodes)], [[0], [1]]);
+        assert_eq!(jobs.each_ref().map(|job| job.opens(&nodes)), [[0], [1]]);
     });
 }

@@ -216,6 +216,10 @@ impl Alternative {
                 let most = Amount(need.count as u64 * u64::from(takes));
                 self.wants.add(&device.resource, &device.class, most);
             }
+            if let Some((card, each)) = need.most_of_a_card(inventory) {
+                let most = Amount(need.count as u64 * each.0);
+                self.wants.add_split(&card.resource, &card.class, most);
+            }
         }
         self
     }
@@ -266,6 +270,10 @@ impl Request {
             }
             if self.part.is_some() {
                 alternatives = alternatives.iter().flat_map(Alternative::by_size).collect();
+            }
+            if !inventory.on_demand().is_empty() {
+                let both = |it: Alternative| it.with_fixed_parts(inventory).into_iter().chain([it]);
+                alternatives = alternatives.into_iter().flat_map(both).collect();
             }
             if self.select.needs_links() {
                 let searches = Vec::from_iter(

@@ -84,9 +84,30 @@ impl<'de> Deserialize<'de> for Amount {
     }
 }
 
+/// How much of its card a part takes, if the card is split on demand. Users decide how many such
+/// parts there are, so the parts count towards the amounts of the card's resource and class too.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CardShare {
+    pub resource: String,
+    pub class: String,
+    /// In thousandths of the card, for the whole part.
+    pub share: u32,
+}
+
+impl CardShare {
+    /// The amount of the card that so many thousandths of the part are.
+    pub(crate) fn for_part(&self, share: u32) -> Amount {
+        Amount(u64::from(self.share) * u64::from(share) / u64::from(WHOLE))
+    }
+}
+
 /// An amount of each resource, which can also be summed by class.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Holdings(Vec<Holding>);
+pub struct Holdings {
+    devices: Vec<Holding>,
+    /// What the parts among the devices take of their cards. Only [`Self::of`] counts this.
+    cards: Vec<Holding>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Holding {
@@ -95,27 +116,38 @@ struct Holding {
     amount: Amount,
 }
 
+fn add_to(list: &mut Vec<Holding>, resource: &str, class: &str, amount: Amount) {
+    match list.iter_mut().find(|held| held.resource == resource && held.class == class) {
+        Some(held) => held.amount.0 += amount.0,
+        None => list.push(Holding { resource: resource.into(), class: class.into(), amount }),
+    }
+}
+
 impl Holdings {
     pub fn add(&mut self, resource: &str, class: &str, amount: Amount) {
-        match self.0.iter_mut().find(|held| held.resource == resource && held.class == class) {
-            Some(held) => held.amount.0 += amount.0,
-            None => self.0.push(Holding { resource: resource.into(), class: class.into(), amount }),
-        }
+        add_to(&mut self.devices, resource, class, amount);
+    }
+
+    /// Adds an amount of cards that is held in the form of parts.
+    pub(crate) fn add_split(&mut self, resource: &str, class: &str, amount: Amount) {
+        add_to(&mut self.cards, resource, class, amount);
     }
 
     pub fn add_all(&mut self, more: &Self) {
-        more.0.iter().for_each(|more| self.add(&more.resource, &more.class, more.amount));
+        more.devices.iter().for_each(|it| self.add(&it.resource, &it.class, it.amount));
+        more.cards.iter().for_each(|it| self.add_split(&it.resource, &it.class, it.amount));
     }
 
     /// The amount of a class or a resource.
     pub fn of(&self, key: &str) -> Amount {
-        let covered = self.0.iter().filter(|held| held.resource == key || held.class == key);
+        let all = self.devices.iter().chain(&self.cards);
+        let covered = all.filter(|held| held.resource == key || held.class == key);
         Amount(covered.map(|held| held.amount.0).sum())
     }
 
     /// Each resource with its class and its amount.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str, Amount)> {
-        self.0.iter().map(|held| (held.resource.as_str(), held.class.as_str(), held.amount))
+        self.devices.iter().map(|held| (held.resource.as_str(), held.class.as_str(), held.amount))
     }
 
     pub fn quantities(&self) -> Quantities {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::Serialize;
 
 use crate::{
-    Amount, Device, DeviceId, DeviceNode, DeviceNumber, Labels, Manager, PciAddress, Portion,
-    and_list,
+    Amount, CardShare, Device, DeviceId, DeviceNode, DeviceNumber, Labels, Manager, PciAddress,
+    Portion, WHOLE, and_list,
 };
 
 /// The fields are documented in `wit/types.wit`. `a` and `b` are positions in the device list.
@@ -49,6 +49,8 @@ pub struct Inventory {
     shareable: Vec<Option<u32>>,
     /// For each device, the cluster manager that it is given to, if any.
     owners: Vec<Option<Manager>>,
+    /// The positions of the cards that the configuration lets be split for requests.
+    on_demand: BTreeSet<usize>,
     links: Vec<Link>,
     positions: HashMap<DeviceId, usize>,
     guarded: BTreeSet<DeviceNumber>,
@@ -186,6 +188,33 @@ impl Inventory {
         }
     }
 
+    /// Notes that the cards which a name could mean may be split for requests.
+    pub fn split_on_demand(&mut self, name: &str) {
+        let cards = self.all_named(name).into_iter();
+        self.on_demand.extend(cards.filter(|&at| self.devices[at].parent.is_none()));
+    }
+
+    pub(crate) fn on_demand(&self) -> &BTreeSet<usize> {
+        &self.on_demand
+    }
+
+    /// What a device takes of its card, if it is a part of one that is split on demand.
+    pub(crate) fn card_share(&self, position: usize) -> Option<CardShare> {
+        let part = &self.devices[position];
+        self.share_of_card(self.position(part.parent.as_ref()?)?, part)
+    }
+
+    /// The same, for a part that need not exist yet. Like a share, a part counts by its memory.
+    pub(crate) fn share_of_card(&self, position: usize, part: &Device) -> Option<CardShare> {
+        let card = &self.devices[position];
+        if !self.on_demand.contains(&position) || part.class == card.class {
+            return None;
+        }
+        let share = part.memory()?.saturating_mul(WHOLE.into()).checked_div(card.memory()?)?;
+        let (resource, class) = (card.resource.clone(), card.class.clone());
+        Some(CardShare { resource, class, share: share.clamp(1, WHOLE.into()) as u32 })
+    }
+
     /// Gives a device to a cluster manager. A device that is given to two is withheld from both.
     pub fn give(&mut self, position: usize, manager: Manager) {
         if let Some(other) = self.owners[position].replace(manager).filter(|&it| it != manager) {
@@ -295,7 +324,8 @@ impl Inventory {
     pub fn all_named(&self, name: &str) -> Vec<usize> {
         // A card that is listed only through its parts still goes by its id.
         let is_its_card = |id: &DeviceId| id.as_str() == name && self.position(id).is_none();
-        let is_meant = |it: &Device| it.answers_to(name) || it.parent.as_ref().is_some_and(is_its_card);
+        let is_meant =
+            |it: &Device| it.answers_to(name) || it.parent.as_ref().is_some_and(is_its_card);
         let others = (0..self.devices.len()).filter(|&at| is_meant(&self.devices[at]));
         self.candidates(name).into_iter().chain(others).collect()
     }

@@ -54,7 +54,7 @@ pub use activity::{
     Meter, Reclaim, SpareDevices, Tally, UsageBy, UsageRow, Window,
 };
 pub use admission::{Application, ApplicationKind, Decision, Narrowing};
-pub use amount::{Amount, Amounts, Holdings, InvalidAmount, Quantities, WHOLE};
+pub use amount::{Amount, Amounts, CardShare, Holdings, InvalidAmount, Quantities, WHOLE};
 pub use availability::{Availability, Drain, Maintenance, MaintenanceWindow};
 pub use comparison::Comparison;
 pub use device::{

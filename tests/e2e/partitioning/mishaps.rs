@@ -27,6 +27,7 @@ if [ "$1" = show ]; then
 fi
 echo "$1 $2" >> ../steps
 [ ! -e ../refuse ] || { echo "the card refuses" >&2; exit 1; }
+[ ! -e "../refuse-$1" ] || { echo "the card refuses" >&2; exit 1; }
 point "before $1"
 case $1 in
     split) touch split ;;
@@ -160,6 +161,33 @@ fn card_that_refuses_a_change_serves_others_and_is_tried_again() {
         rig.hostler("run --resource card=1 -- true").succeeded();
         fs::remove_file(rig.path("refuse")).unwrap();
         rig.lease_when(&job, |it| !it.devices.is_empty());
+    });
+}
+
+#[test]
+fn card_that_is_split_but_makes_no_part_is_joined_for_a_later_request() {
+    on(ANY, |rig| {
+        start(install(rig).configure("partitioning.on-demand = ['card']"));
+        rig.put("refuse-create", "", 0o644);
+        let job = rig.submit("--resource example.com/half=1");
+        rig.lease_when(&job, |it| it.reason.contains("the card refuses"));
+        assert_eq!(hardware(rig), "split");
+        rig.hostler("run --resource card=1 --wait 20s -- true").succeeded();
+    });
+}
+
+#[test]
+fn part_that_somebody_begins_while_a_layout_waits_is_not_taken_over() {
+    on(ANY, |rig| {
+        start(install(rig).configure("discovery.interval = '1h'"));
+        rig.hostler("partition card half").succeeded();
+        let mut job = rig.run("--resource example.com/half=1");
+        rig.hostler("partition card 4xquarter --no-wait").succeeded();
+        rig.until_noted("must end first");
+        rig.put("card/quarter-3", "begun", 0o644);
+        job.kill();
+        rig.until_noted("Hostler did not make quarter at slot 3");
+        assert_eq!(hardware(rig), "half-0 made, quarter-3 begun, split");
     });
 }
 

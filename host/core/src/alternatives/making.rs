@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Alternative, Need};
 use crate::partitions::{Change, Slots};
-use crate::{Inventory, Request, Selector, WHOLE, size};
+use crate::{Amount, CardShare, Inventory, Request, Selector, WHOLE, size};
 
 impl Need {
     pub(super) fn changes(&self) -> impl Iterator<Item = &Change> {
@@ -24,6 +24,18 @@ impl Need {
     pub(super) fn with_cards(&self) -> impl Iterator<Item = (usize, u32)> {
         let cards = self.makeable.iter().map(|(change, takes)| (change.card, *takes));
         self.candidates.iter().copied().chain(cards)
+    }
+
+    /// The most that one of its devices takes of a card that is split on demand.
+    pub(super) fn most_of_a_card(&self, inventory: &Inventory) -> Option<(CardShare, Amount)> {
+        let own = self.candidates.iter().map(|&(at, takes)| (inventory.card_share(at), takes));
+        let made = self.makeable.iter();
+        let made = made.map(|(it, takes)| (inventory.share_of_card(it.card, &it.device), *takes));
+        let with_amount = |(card, takes): (Option<CardShare>, u32)| {
+            let amount = card.as_ref()?.for_part(takes);
+            Some((card?, amount))
+        };
+        own.chain(made).filter_map(with_amount).max_by_key(|(_, amount)| amount.0)
     }
 
     /// The changes that nothing is in the way of.
@@ -105,6 +117,16 @@ fn pick<'a>(changes: &[&'a Change], mut count: usize) -> Option<Vec<&'a Change>>
 impl Alternative {
     pub fn needs_change(&self) -> bool {
         self.needs.iter().any(|need| !need.makeable.is_empty())
+    }
+
+    /// A copy without the parts of cards that are split on demand, if it has any and can do without
+    /// them. A limit on the cards may allow only the other parts.
+    pub(super) fn with_fixed_parts(&self, inventory: &Inventory) -> Option<Self> {
+        let is_fixed = |at: usize| inventory.card_share(at).is_none();
+        if self.needs_change() || self.needs.iter().flat_map(Need::positions).all(is_fixed) {
+            return None;
+        }
+        self.narrowed(|_, at, _| is_fixed(at))
     }
 
     /// Every change that it could use.

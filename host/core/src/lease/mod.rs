@@ -17,8 +17,8 @@ use crate::inventory::nodes_clash;
 use crate::request::subjects;
 use crate::words::words;
 use crate::{
-    Amount, Choice, Device, DeviceId, DeviceNode, DeviceNumber, Exit, Holdings, Inventory, Portion,
-    Request, Scope, Steps, WHOLE, WarningSignal, Workload,
+    Amount, CardShare, Choice, Device, DeviceId, DeviceNode, DeviceNumber, Exit, Holdings,
+    Inventory, Portion, Request, Scope, Steps, WHOLE, WarningSignal, Workload,
 };
 
 /// Rises with each request and is never used again, so it also serves as a place in the queue.
@@ -141,6 +141,7 @@ pub struct Allocation {
     /// The bytes that a share stands for, if the device's size is known. `None` for a whole one.
     pub memory: Option<u64>,
     pub parent: Option<DeviceId>,
+    pub card_share: Option<CardShare>,
     /// Without control nodes.
     pub nodes: Vec<DeviceNode>,
     pub steps: Steps,
@@ -157,6 +158,7 @@ impl Allocation {
             share: part.and_then(|part| inventory.share_for(at, part)).unwrap_or(WHOLE),
             memory: part.and_then(|part| part.memory_on(device)),
             parent: device.parent.clone(),
+            card_share: inventory.card_share(at),
             nodes: nodes.cloned().collect(),
             steps: device.steps,
         }
@@ -178,6 +180,9 @@ impl Holdings {
     pub fn add_allocations(&mut self, devices: &[Allocation]) {
         for held in devices {
             self.add(&held.resource, &held.class, Amount(held.share.into()));
+            if let Some(card) = &held.card_share {
+                self.add_split(&card.resource, &card.class, card.for_part(held.share));
+            }
         }
     }
 }
@@ -410,8 +415,12 @@ impl Lease {
 
     /// The thousandths that it holds of a class or a resource.
     pub(crate) fn amount_of(&self, key: &str) -> u64 {
-        let devices = self.devices().iter().filter(|it| it.class == key || it.resource == key);
-        devices.map(|held| u64::from(held.share)).sum()
+        let amount = |held: &Allocation| match &held.card_share {
+            _ if held.class == key || held.resource == key => held.share.into(),
+            Some(card) if card.class == key || card.resource == key => card.for_part(held.share).0,
+            _ => 0,
+        };
+        self.devices().iter().map(amount).sum()
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &DeviceNode> {

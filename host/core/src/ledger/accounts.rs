@@ -30,6 +30,11 @@ impl Ledger {
         for (at, device) in self.inventory.devices().iter().enumerate() {
             if self.capacity_for(None, None, at) > 0 {
                 capacity.add(&device.resource, &device.class, Amount::ONE);
+            } else if device.withheld.is_some()
+                && self.inventory.on_demand().contains(&at)
+                && self.is_for(None, None, at)
+            {
+                capacity.add_split(&device.resource, &device.class, Amount::ONE);
             }
         }
         capacity

@@ -119,6 +119,9 @@ impl Ledger {
         for (at, share) in self.locate(shares) {
             let device = &self.inventory.devices()[at];
             holdings.add(&device.resource, &device.class, Amount(share.into()));
+            if let Some(card) = self.inventory.card_share(at) {
+                holdings.add_split(&card.resource, &card.class, card.for_part(share));
+            }
         }
         holdings
     }

@@ -74,7 +74,7 @@ impl Ledger {
             let is_usable = at.is_some_and(|at| self.capacity_of(None, at) > 0);
             for change in card.changes(&self.inventory, is_usable) {
                 possible.push(Arc::new(Change { in_the_way: Vec::new(), ..change.clone() }));
-                if change.is_current && card.pause.is_none() {
+                if change.is_current && card.pause_of(&change).is_none() {
                     ready.push(Arc::new(change));
                 }
             }
@@ -204,11 +204,11 @@ impl Ledger {
             return (must || waits_for_nothing_else).then_some(WaitReason::NeedsRepartition(None));
         }
         let possible = self.alternatives_with(&lease.request, &self.repartitioning.possible);
-        let useful = BTreeSet::from_iter(
-            possible.iter().flat_map(Alternative::changes).map(|it| &it.device.id),
-        );
-        let mut cards = self.repartitioning.cards.iter().filter(|it| useful.contains(&it.id));
-        let (id, pause) = cards.find_map(|it| Some((&it.id, it.pause.clone()?)))?;
+        let (id, pause) = self.repartitioning.cards.iter().find_map(|card| {
+            let useful = possible.iter().flat_map(Alternative::changes);
+            let mut own = useful.filter(|it| it.device.id == card.id);
+            Some((&card.id, own.find_map(|it| card.pause_of(it))?.clone()))
+        })?;
         Some(WaitReason::NeedsRepartition(Some((self.inventory.label_of(id), pause))))
     }
 }

@@ -1,7 +1,7 @@
 //! The changes of a card that could be made for a waiting request.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Card, Part, Profile, Site, Slots, Step};
 use crate::{Device, DeviceId, Inventory, Link, Value};
@@ -15,8 +15,23 @@ pub struct OnDemand {
     pub removable: BTreeSet<Site>,
     /// The far end and the kind of each link that it had when it was whole. A split card may have none.
     pub links: BTreeSet<(DeviceId, String)>,
-    /// Why it cannot be changed for now. Requests that need it wait, and hold nothing back.
-    pub pause: Option<String>,
+    /// Why such changes cannot be made for now. Requests that need one wait, and hold nothing back.
+    pub pauses: BTreeMap<Aim, String>,
+}
+
+/// What a change is for. A card that fails at one may well manage the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Aim {
+    Split,
+    Join,
+}
+
+impl Aim {
+    pub const ALL: [Self; 2] = [Self::Split, Self::Join];
+
+    pub fn of(steps: &[Step]) -> Self {
+        if steps.iter().any(|it| matches!(it, Step::Create(_))) { Self::Split } else { Self::Join }
+    }
 }
 
 /// Makes one part, or makes a card whole.
@@ -58,6 +73,11 @@ pub(crate) struct Cost {
 }
 
 impl OnDemand {
+    /// Why one of its changes cannot be made for now.
+    pub(crate) fn pause_of(&self, change: &Change) -> Option<&String> {
+        self.pauses.get(&Aim::of(&change.steps))
+    }
+
     /// Every change that only removable parts are in the way of. `is_usable` says whether the card
     /// can be leased whole as it is.
     pub(crate) fn changes(&self, inventory: &Inventory, is_usable: bool) -> Vec<Change> {

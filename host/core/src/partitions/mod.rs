@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 pub(crate) use changes::Change;
-pub use changes::OnDemand;
+pub use changes::{Aim, OnDemand};
 pub use layout::{InvalidLayout, Layout, is_profile_name};
 pub use plan::Unplaceable;
 use serde::{Deserialize, Serialize};

@@ -71,7 +71,11 @@ pub fn with_backlog(state: &NodeState, backlog: &[api::Backlog]) -> Vec<api::Que
 }
 
 fn by_resource(holdings: &Holdings) -> Amounts {
-    holdings.iter().map(|(resource, ..)| (resource.into(), holdings.of(resource))).collect()
+    let mut amounts = Amounts::new();
+    for (resource, _, amount) in holdings.iter() {
+        amounts.entry(resource.into()).or_default().0 += amount.0;
+    }
+    amounts
 }
 
 /// The guarantees that this node cannot keep.

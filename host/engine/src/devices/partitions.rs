@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hostler_core::partitions::{Card, Layout, Site};
+use hostler_core::partitions::{Aim, Card, Layout, Site};
 use hostler_core::{Claimed, Device, DeviceId, Inventory, LeaseId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
@@ -71,7 +71,7 @@ pub(crate) struct Partitions {
     pub held: BTreeMap<DeviceId, Vec<DeviceId>>,
     /// The cards on which the last daemon died in a step. Their stored devices may be gone.
     pub interrupted: BTreeSet<DeviceId>,
-    pub failures: BTreeMap<DeviceId, Failure>,
+    pub failures: BTreeMap<(DeviceId, Aim), Failure>,
     /// When something was last found to be in the way of a step on each card.
     pub blocked: BTreeMap<DeviceId, Instant>,
     /// When a step on each card last ended in an unknown state.
@@ -137,19 +137,20 @@ impl Partitions {
             || self.interrupted.contains(device.parent.as_ref().unwrap_or(&device.id))
     }
 
-    /// Each failure in a row doubles the time for which the card is left alone.
-    pub fn fail(&mut self, card: &DeviceId, why: String) {
+    /// Each failure in a row doubles the time before a change with this aim is tried again.
+    pub fn fail(&mut self, card: &DeviceId, aim: Aim, why: String) {
+        let key = (card.clone(), aim);
         let delay =
-            self.failures.get(card).map_or(FIRST_RETRY, |it| LONGEST_RETRY.min(2 * it.delay));
+            self.failures.get(&key).map_or(FIRST_RETRY, |it| LONGEST_RETRY.min(2 * it.delay));
         self.progress.insert(card.clone(), Progress::Failed(why.clone()));
-        self.failures.insert(card.clone(), Failure { why, delay, since: Instant::now() });
+        self.failures.insert(key, Failure { why, delay, since: Instant::now() });
         self.doubts.insert(card.clone(), Instant::now());
     }
 
-    /// The failure for which a card is still left alone.
-    pub fn recent_failure(&self, card: &DeviceId) -> Option<&str> {
-        let failure = self.failures.get(card).filter(|it| it.since.elapsed() < it.delay)?;
-        Some(&failure.why)
+    /// The failure for which no change with this aim is tried yet.
+    pub fn recent_failure(&self, card: &DeviceId, aim: Aim) -> Option<&str> {
+        let failure = self.failures.get(&(card.clone(), aim))?;
+        (failure.since.elapsed() < failure.delay).then_some(&failure.why)
     }
 
     /// Whether a part that we began to make on a card could still appear.

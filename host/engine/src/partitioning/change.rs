@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hostler_core::partitions::{Card, Step};
+use hostler_core::partitions::{Aim, Card, Step};
 use hostler_core::{DeviceId, DeviceNode, EventDetails, LeaseId, Scope, and_list};
 use tokio::time::timeout;
 
@@ -12,7 +12,7 @@ use crate::devices::partitions::Progress;
 use crate::maintenance::DRIVER_START_TIMEOUT;
 use crate::outage::Outage;
 use crate::runtime::off_thread;
-use crate::{Engine, NodeState};
+use crate::{Engine, NodeState, PauseCause};
 
 /// How long a change of mode waits for other processes to close the card, before other cards get
 /// their turn.
@@ -47,12 +47,14 @@ pub(super) async fn make(
     }
 
     let mut state = engine.state();
-    let partitions = &mut state.devices.partitions;
+    let (partitions, aim) = (&mut state.devices.partitions, Aim::of(&steps));
     match outcome {
         // The next round finds out whether the card now has its layout.
-        Ok(()) if partitions.layout(id).is_some() => drop(partitions.failures.remove(id)),
+        Ok(()) if partitions.layout(id).is_some() => {
+            partitions.failures.retain(|it, _| it.0 != *id)
+        }
         Ok(()) => {
-            partitions.failures.remove(id);
+            partitions.failures.remove(&(id.clone(), aim));
             partitions.progress.remove(id);
         }
         Err(Stop::Blocked(why)) if waiter.is_none() => {
@@ -61,7 +63,7 @@ pub(super) async fn make(
             return made;
         }
         Err(Stop::Blocked(why) | Stop::Failed(why)) => {
-            partitions.fail(id, why);
+            partitions.fail(id, aim, why);
             partitions.served.retain(|&served, _| Some(served) != waiter);
         }
     }
@@ -114,6 +116,9 @@ async fn take_step(
         None => require_closed(engine, &in_the_way).await.map(|()| None)?,
     };
 
+    // A check would take a part that is being removed for one that has failed, and a later part
+    // with the same id would inherit that fault. An outage has a pause of its own.
+    let pause = idle.is_none().then(|| engine.pause_checks(in_the_way, PauseCause::Resetting));
     let stored = store_intent(&mut engine.state(), id, &card, step);
     let called = match stored {
         Ok(()) => {
@@ -128,6 +133,7 @@ async fn take_step(
         Some(idle) => idle.finish(called.is_ok() && !matches!(step, Step::SetSplit(_))).await,
         None => engine.rediscover(DRIVER_START_TIMEOUT).await,
     }
+    drop(pause);
     describe::refresh(engine, id, Duration::ZERO).await;
 
     let mut state = engine.state();
@@ -181,6 +187,8 @@ fn store_intent(
             record.made.insert(site.clone());
         }
     });
+    // The step takes the links away, and a request for them must not be refused meanwhile.
+    state.follow_on_demand();
     stored.map_err(|refusal| refusal.error)
 }
 

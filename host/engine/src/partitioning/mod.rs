@@ -182,14 +182,19 @@ fn status(state: &NodeState, id: &DeviceId) -> Option<CardStatus> {
         partitions.descriptions.get(id).filter(|it| it.card.is_some() || it.error.is_some())?;
     let parts = description.card.iter().flat_map(|card| &card.parts);
     let failure = description.error.clone().map(Progress::Failed);
+    let (device, _) = card_device(state.ledger().inventory(), id)?;
+    // A request cannot ask for a part that has the resource of its card.
+    let can_be_asked_for = |it: &Card| it.profiles.iter().any(|it| it.resource != device.resource);
+    let on_demand = state.on_demand_ids().contains(id)
+        && description.card.as_ref().is_none_or(can_be_asked_for);
     Some(CardStatus {
-        device: card_device(state.ledger().inventory(), id)?.0,
+        device,
         label: state.card_label(id),
         card: description.card.clone(),
         made: partitions.made(id),
         holders: parts.map(|it| (it.site.clone(), state.holders_of(&it.devices))).collect(),
         layout: partitions.layout(id).cloned(),
-        on_demand: state.on_demand_ids().contains(id),
+        on_demand,
         progress: partitions.progress.get(id).cloned().or(failure),
     })
 }

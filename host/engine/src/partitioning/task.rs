@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hostler_core::partitions::{Card, Layout, Part, Step, Unplaceable};
+use hostler_core::partitions::{Aim, Card, Layout, Part, Step, Unplaceable};
 use hostler_core::{DeviceId, Repartition};
 
 use super::{change, describe};
 use crate::devices::partitions::{Partitions, Progress};
 use crate::polling::{NEARLY_A_SECOND, sleep_to_tick};
 use crate::runtime::off_thread;
-use crate::{Engine, NodeState};
+use crate::{Engine, NodeState, PauseCause};
 
 /// Lets events that come together share a round, so that short leases are not slowed down.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -23,7 +23,10 @@ pub(crate) async fn run(engine: Arc<Engine>) {
         (engine.state().journal.changes(), engine.settings.subscribe());
     let mut availability = engine.state().wakers.availability_changes();
     // The stored inventory may be from before the last daemon's last step.
+    let interrupted = Vec::from_iter(engine.state().devices.partitions.interrupted.iter().cloned());
+    let pause = engine.pause_checks(interrupted, PauseCause::Resetting);
     engine.discovered().await;
+    drop(pause);
     // None of these waits can fail, because the engine has the senders.
     drop(engine.started.subscribe().wait_for(|&started| started).await);
     loop {
@@ -106,7 +109,11 @@ async fn keep(engine: &Arc<Engine>, id: &DeviceId) -> bool {
     let Some(steps) = follow_plan(&mut engine.state(), id, taken, layout, planned) else {
         return false;
     };
-    change::make(engine, id, steps, None).await
+    // Somebody may have made a part there with the vendor's tool. The next round then plans again.
+    let described = || engine.state().devices.partitions.card(id).cloned();
+    let planned_for = described();
+    describe::refresh(engine, id, Duration::ZERO).await;
+    described() == planned_for && change::make(engine, id, steps, None).await
 }
 
 /// Brings a card's record up to date with its description. If something may need doing to the
@@ -135,7 +142,8 @@ fn take_stock(state: &mut NodeState, id: &DeviceId) -> Option<(Instant, Option<L
         });
         recorded.ok()?;
     }
-    state.devices.partitions.recent_failure(id).is_none().then_some((description.taken, layout))
+    let has_failed = |aim| state.devices.partitions.recent_failure(id, aim).is_some();
+    (!Aim::ALL.into_iter().any(has_failed)).then_some((description.taken, layout))
 }
 
 /// For a card without a layout: the steps that remove our half-made parts, or that join a card

@@ -188,9 +188,10 @@ impl Settings {
         Accounts::new(self.admin_group.clone(), of_queues.chain(&self.admin_group).collect())
     }
 
-    /// Gives devices their labels, and says whose they are and which may be shared.
+    /// Gives devices their labels, and says whose they are and which may be shared or split.
     pub fn annotate(&self, inventory: &mut Inventory) {
         self.give_devices(inventory);
+        self.partitioning.on_demand.iter().for_each(|name| inventory.split_on_demand(name));
         inventory.label(None, &self.labels.0);
         let mut tables = Vec::from_iter(&self.device_labels);
         // The name that matches the fewest devices is applied last, and so wins.

@@ -25,6 +25,10 @@ pub(crate) struct ProcessSample {
 impl NodeState {
     /// Records one plugin's check of a device.
     pub(crate) fn record_check(&mut self, device: &Device, source: &str, check: Check) {
+        // A round of checks can outlast a part. A later part with its id must not inherit a fault.
+        if device.parent.is_some() && self.ledger().inventory().get(&device.id).is_none() {
+            return;
+        }
         let health = &mut self.devices.health;
         let clean_checks = self.settings.health.clean_checks.get();
         let record = health.after_check(&device.id, source, &check, clean_checks);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use hostler_core::partitions::{Card, Layout, OnDemand, Part};
+use hostler_core::partitions::{Aim, Card, Layout, OnDemand, Part};
 use hostler_core::{
     Condition, DeviceId, Event, EventDetails, Input, LeaseId, LeaseState, Policies, Refusal,
     Repartition, and_list,
@@ -63,7 +63,7 @@ impl NodeState {
         let (event, is_set) = (self.card_event(card, details), layout.is_some());
         self.record_card(card, &[event], |record| record.layout = layout)?;
         let partitions = &mut self.devices.partitions;
-        partitions.failures.remove(card);
+        partitions.failures.retain(|(id, _), _| id != card);
         partitions.blocked.remove(card);
         partitions.progress.remove(card);
         partitions.progress.extend(is_set.then(|| (card.clone(), Progress::Changing)));
@@ -136,13 +136,17 @@ impl NodeState {
         let mut removable = partitions.made(id);
         removable.retain(|site| card.part(site).filter(is_out).is_none());
         let own = Vec::from_iter(family(inventory, id).map(|(_, it)| it.id.clone()));
-        let failure = partitions.recent_failure(id).or(description.error.as_deref());
-        let pause = failure
-            .map(|why| format!("that has failed and will be tried again: {why}"))
-            .or_else(|| self.booking_among(&own))
+        let obstacle = self
+            .booking_among(&own)
             .or_else(|| if is_changing { None } else { self.outage_of(id) });
+        let pause = |aim| {
+            let failure = partitions.recent_failure(id, aim).or(description.error.as_deref());
+            let why = failure.map(|why| format!("that has failed and will be tried again: {why}"));
+            Some((aim, why.or_else(|| obstacle.clone())?))
+        };
+        let pauses = Aim::ALL.into_iter().filter_map(pause).collect();
         let links = partitions.records.get(id).map(|it| it.links.clone()).unwrap_or_default();
-        Some(OnDemand { id: id.clone(), card, removable, links, pause })
+        Some(OnDemand { id: id.clone(), card, removable, links, pauses })
     }
 
     pub(crate) fn next_repartition(&mut self) -> Option<Repartition> {

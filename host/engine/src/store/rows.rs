@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use hostler_core::{
-    Allocation, Attributes, Booking, Claim, Comparison, Condition, Device, DeviceId, DeviceNode,
-    DeviceNumber, Drain, Fault, Findings, HealthRecord, Labels, Lease, LeaseId, LeaseKind, Link,
-    MaintenanceWindow, Nomination, Options, PastUse, Portion, Quantities, Remedy, Request,
-    Reservation, Reset, ResetAttempts, ResetMethod, ResetStage, Restriction, Scope, Selector,
-    Shares, Steps, Terms, Value, Verdict, WarningSignal, Workload,
+    Allocation, Attributes, Booking, CardShare, Claim, Comparison, Condition, Device, DeviceId,
+    DeviceNode, DeviceNumber, Drain, Fault, Findings, HealthRecord, Labels, Lease, LeaseId,
+    LeaseKind, Link, MaintenanceWindow, Nomination, Options, PastUse, Portion, Quantities, Remedy,
+    Request, Reservation, Reset, ResetAttempts, ResetMethod, ResetStage, Restriction, Scope,
+    Selector, Shares, Steps, Terms, Value, Verdict, WarningSignal, Workload,
 };
 use hostler_linux::JobRecord;
 use serde::de::DeserializeOwned;
@@ -137,6 +137,11 @@ rows! {
         "id" id: DeviceId, "resource" resource: String, "class" class: String, "share" share: u32,
         "memory" memory: Option<u64>, "parent" parent: Option<DeviceId>,
         "nodes" nodes: Vec<DeviceNode>, "steps" steps: Steps,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        "card_share" card_share: Option<CardShare>,
+    }
+    CardShareRow for CardShare {
+        "resource" resource: String, "class" class: String, "share" share: u32,
     }
     #[derive(Default)] #[serde(default)]
     ReservationRow for Reservation {

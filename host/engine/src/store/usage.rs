@@ -163,6 +163,7 @@ mod tests {
             share,
             memory: None,
             parent: None,
+            card_share: None,
             nodes: Vec::new(),
             steps: Default::default(),
         };

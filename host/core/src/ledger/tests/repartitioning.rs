@@ -1,54 +1,74 @@
 //! Cards that are split and joined for requests.
 
+use std::collections::BTreeMap;
+
 use proptest::prelude::*;
 
 use super::*;
 use crate::partitions::tests::{a100, apply};
-use crate::partitions::{Card, OnDemand, Site, Step};
-use crate::{Amount, Booking, LeaseKind, Portion, Reservation};
+use crate::partitions::{Aim, Card, OnDemand, Site, Step};
+use crate::{Amount, Booking, LeaseKind, Portion, Reservation, Value};
 
 /// A ledger, and the cards that an engine would change for it.
 struct Node {
     ledger: Ledger,
     cards: Vec<Card>,
     foreign: Vec<Site>,
-    pause: Option<String>,
+    /// A card that is not split on demand.
+    fixed: Option<&'static str>,
+    pauses: BTreeMap<Aim, String>,
     changes: usize,
 }
 
 impl Node {
     fn new(cards: usize) -> Self {
         let (ledger, cards) = (Ledger::default(), vec![a100(); cards]);
-        let mut node = Self { ledger, cards, foreign: Vec::new(), pause: None, changes: 0 };
+        let (foreign, pauses) = (Vec::new(), BTreeMap::new());
+        let mut node = Self { ledger, cards, foreign, fixed: None, pauses, changes: 0 };
         node.discover();
         node
     }
 
+    fn limit(&mut self, key: &str, amount: Amount) {
+        let per_user = [(key.into(), amount)].into();
+        let queue = Queue { name: Queues::DEFAULT.into(), per_user, ..Default::default() };
+        self.ledger.set_queues(Queues::new([queue], Queues::HALF_LIFE, Queues::PATIENCE));
+    }
+
     fn discover(&mut self) {
+        let sized = |mut device: Device, bytes: u64| {
+            device.attributes.insert("memory".into(), Value::Integer(bytes.cast_signed()));
+            device
+        };
         let (mut devices, mut on_demand) = (Vec::new(), Vec::new());
         for (index, card) in (0..).zip(&self.cards) {
             let withheld = (!card.is_whole()).then(|| "it is split".into());
             let whole =
                 Device { withheld, ..device(&format!("a{index}"), index, "a.com/gpu", index) };
             for part in &card.parts {
-                let resource = &card.profile(&part.site.profile).unwrap().resource;
+                let profile = card.profile(&part.site.profile).unwrap();
+                let resource = &profile.resource;
                 let device =
                     Device::new(part.devices[0].clone(), devices.len() as u32, resource, "mig");
+                let device = sized(device, profile.memory.unwrap());
                 devices.push(Device { parent: Some(whole.id.clone()), ..device });
             }
             let sites = card.parts.iter().map(|it| it.site.clone());
             let removable = sites.filter(|it| !self.foreign.contains(it)).collect();
-            let (id, pause) = (whole.id.clone(), self.pause.clone());
+            let (id, pauses) = (whole.id.clone(), self.pauses.clone());
             on_demand.push(OnDemand {
                 id,
                 card: card.clone(),
                 removable,
                 links: BTreeSet::new(),
-                pause,
+                pauses,
             });
-            devices.push(whole);
+            devices.push(sized(whole, 40 << 30));
         }
-        self.ledger.set_inventory(inventory(devices));
+        let mut inventory = Arc::unwrap_or_clone(inventory(devices));
+        on_demand.retain(|it| self.fixed != Some(it.id.as_str()));
+        on_demand.iter().for_each(|it| inventory.split_on_demand(it.id.as_str()));
+        self.ledger.set_inventory(Arc::new(inventory));
         self.ledger.set_on_demand(on_demand);
     }
 
@@ -174,14 +194,53 @@ fn waiter_that_goes_first_for_its_part_takes_nothing_that_was_held_back_from_it(
 #[test]
 fn no_part_is_made_beyond_a_limit() {
     let mut node = Node::new(1);
-    let per_user = [("mig".into(), Amount::ONE)].into();
-    let queue = Queue { name: Queues::DEFAULT.into(), per_user, ..Default::default() };
-    node.ledger.set_queues(Queues::new([queue], Queues::HALF_LIFE, Queues::PATIENCE));
+    node.limit("mig", Amount::ONE);
     node.ask(1, "a.com/1g.5gb=1");
     assert!(node.ask(2, "a.com/2g.10gb=1").is_empty());
     assert!(node.why(2).starts_with("queue default allows each user 1 mig"), "{}", node.why(2));
     assert!(node.ledger.admit(&request("a.com/2g.10gb=2"), None, Some("default")).is_err());
     assert_eq!(node.changes, 1);
+}
+
+#[test]
+fn part_counts_as_its_fraction_of_the_card_towards_a_limit_on_cards() {
+    let mut node = Node::new(3);
+    node.limit("gpu", Amount::ONE);
+    assert!(node.ledger.admit(&request("a.com/7g.40gb=2"), None, Some("default")).is_err());
+    assert_eq!(node.ask(1, "a.com/3g.20gb=1").len(), 1);
+    assert_eq!(node.ask(2, "a.com/2g.10gb=2").len(), 2);
+    assert!(node.ask(3, "gpu=1").is_empty() && node.ask(4, "a.com/1g.5gb=1").is_empty());
+    assert!(node.why(3).starts_with("queue default allows each user 1 GPU"), "{}", node.why(3));
+    assert_eq!((node.changes, node.ledger.capacity().of("gpu")), (3, Amount(3000)));
+    node.end(1);
+    node.end(2);
+    assert_eq!(held(&node.ledger, 3).len(), 1);
+}
+
+#[test]
+fn user_who_may_have_no_card_still_gets_the_parts_of_a_fixed_one() {
+    let mut node = Node::new(2);
+    for (card, id) in node.cards.iter_mut().zip(["a0", "a1"]) {
+        apply(card, id, &Step::SetSplit(true));
+        apply(card, id, &Step::Create(Site { profile: "1g.5gb".into(), start: 0 }));
+    }
+    node.fixed = Some("a1");
+    node.discover();
+    node.limit("gpu", Amount(0));
+    assert_eq!(node.ask(1, "a.com/1g.5gb=1"), ["a1-1g.5gb-0"]);
+    assert!(node.ask(2, "a.com/1g.5gb=1").is_empty());
+}
+
+#[test]
+fn card_that_fails_at_one_kind_of_change_is_still_given_the_other() {
+    for (failed, first, second) in [(Aim::Split, "mig=1", "gpu=1"), (Aim::Join, "gpu=1", "mig=1")] {
+        let mut node = Node::new(1);
+        apply(&mut node.cards[0], "a0", &Step::SetSplit(true));
+        node.pauses.insert(failed, "that has failed".into());
+        node.discover();
+        assert!(node.ask(1, first).is_empty());
+        assert_eq!(node.ask(2, second).len(), 1, "{failed:?}");
+    }
 }
 
 #[test]
@@ -210,7 +269,7 @@ fn request_that_no_change_could_meet_is_refused() {
 #[test]
 fn waiter_for_a_card_that_cannot_be_changed_now_says_why_and_holds_nothing_back() {
     let mut node = Node::new(1);
-    node.pause = Some("that has failed".into());
+    node.pauses.insert(Aim::Split, "that has failed".into());
     node.discover();
     assert!(node.ask(1, "a.com/1g.5gb=1").is_empty());
     assert_eq!(node.why(1), "gpu 0 has to be repartitioned for it, but that has failed");
