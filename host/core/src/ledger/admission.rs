@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use super::{Ledger, Pool, Requirements};
 use crate::alternatives::Alternative;
-use crate::{Impossible, Lease, LeaseState, Manager, Request};
+use crate::{Impossible, Lease, LeaseState, Manager, Request, Restriction};
 
 impl Ledger {
     /// Refuses a request that could not be met even with every device free. Without a queue, no
@@ -76,9 +76,21 @@ impl Ledger {
         let mut impossible =
             Impossible::explain(request, &self.inventory, &pool, &capacity, &owner);
         if within.is_none() && manager.is_none() {
-            impossible.cause += &self.on_demand_note(request).unwrap_or_default();
+            let note = self.ruled_out_cards_note(request).or_else(|| self.on_demand_note(request));
+            impossible.cause += &note.unwrap_or_default();
         }
         Err(impossible)
+    }
+
+    /// A part that does not exist yet is in no note of an admission plugin, so the plugin is named here.
+    fn ruled_out_cards_note(&self, request: &Request) -> Option<String> {
+        let is_to_blame = |it: &&Restriction| {
+            let mut without = request.clone();
+            without.restrictions.retain(|other| other != *it);
+            !self.alternatives_with(&without, &self.repartitioning.possible).is_empty()
+        };
+        let plugin = &request.restrictions.iter().find(is_to_blame)?.plugin;
+        Some(format!("; plugin {plugin} rules out a card that could be repartitioned for it"))
     }
 
     /// A lease with the terms on which it starts now. Its queue's rules may have changed since it

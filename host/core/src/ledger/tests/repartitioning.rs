@@ -337,3 +337,13 @@ proptest! {
         prop_assert_eq!(left, [0; 0]);
     }
 }
+
+#[test]
+fn refusal_names_the_plugin_that_rules_out_the_card_to_be_split() {
+    let (node, mut wanted) = (Node::new(1), request("a.com/1g.5gb=1"));
+    assert!(node.ledger.admit(&wanted, None, None).is_ok());
+    let except = ["a0".parse().unwrap()].into();
+    wanted.restrictions.push(crate::Restriction { plugin: "keep".into(), only: None, except });
+    let cause = node.ledger.admit(&wanted, None, None).unwrap_err().cause;
+    assert!(cause.contains("; plugin keep rules out a card that could be"), "{cause}");
+}
