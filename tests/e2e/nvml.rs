@@ -148,8 +148,7 @@ fn plugin_test_waits_for_a_driver_that_is_slow_to_start() {
 fn gpu_that_needs_a_reset_names_maintenance_first() {
     on(NEW_V2, |rig| {
         rig.use_fake_nvml().plug_in(&[gpu("a", 1, 0).with("error 16")]).start();
-        rig.hostler("run --gpus 1 -- true")
-            .failed(125, "run `hostler reset` on it");
+        rig.hostler("run --gpus 1 -- true").failed(125, "run `hostler reset` on it");
     });
 }
 

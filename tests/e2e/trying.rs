@@ -236,7 +236,9 @@ fn node_is_claimed_by_any_name_that_the_kernel_gives_its_entry() {
             let device = format!("{{ id = 'own', pci = '0000:3b:00.0', node = '/dev/{node}' }}");
             let settings = format!("{{ discover = 'devices', devices = [{device}] }}");
             let config = format!("plugins.unruly.settings = {settings}");
-            rig.offline("plugin test unruly.wasm --simulate root --json", &config).json()["checks"][0].take()
+            rig.offline("plugin test unruly.wasm --simulate root --json", &config).json()["checks"]
+                [0]
+            .take()
         };
         for node in ["tenstorrent/0", "a/b/c", "accel/accel0", "class/d/e"] {
             assert_eq!(claim(node)["result"], "passed", "{node}");

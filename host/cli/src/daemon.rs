@@ -27,8 +27,8 @@ pub struct Flags {
     /// Also serve the API read-only on this TCP address, like 127.0.0.1:9477
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
-    /// Simulate the hardware: dgx1-v100, hgx-h100, dgx2-v100, mixed, a file saved from `nvidia-smi
-    /// topo -m`, a folder that holds a sys/ tree, or a file from `hostler capture`
+    /// Simulate the hardware: dgx1-v100, hgx-h100, dgx2-v100, mi300x, mixed, a file saved from
+    /// `nvidia-smi topo -m`, a folder that holds a sys/ tree, or a file from `hostler capture`
     #[arg(long, value_name = "NODE")]
     simulate: Option<OsString>,
     /// Let plugins run the programs in the simulated folder's bin/, as you and outside the sandbox

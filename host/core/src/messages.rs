@@ -370,8 +370,10 @@ impl Display for Event {
             FaultsCleared { user } => format!("has its faults cleared by {user}"),
             ResetReported { user } => format!("was reset, according to {user}"),
             ResetOrdered { user, companions } => {
-                let with = (!companions.is_empty()).then(|| format!(" with {}", and_list(companions)));
-                let by = user.as_ref().map_or("by health.auto-reset".into(), |it| format!("by {it}"));
+                let with =
+                    (!companions.is_empty()).then(|| format!(" with {}", and_list(companions)));
+                let by =
+                    user.as_ref().map_or("by health.auto-reset".into(), |it| format!("by {it}"));
                 format!("will be reset{}, as ordered {by}", with.unwrap_or_default())
             }
             ResetBegun => "is being reset".into(),

@@ -66,7 +66,10 @@ fn out(reason: &str) -> Option<Verdict> {
 }
 
 fn needs_reset(reason: &str) -> Option<Verdict> {
-    Some(Verdict::unhealthy(format!("{reason}; run `hostler reset` on it, or reboot"), Remedy::Reset))
+    Some(Verdict::unhealthy(
+        format!("{reason}; run `hostler reset` on it, or reboot"),
+        Remedy::Reset,
+    ))
 }
 
 #[test]

@@ -16,8 +16,8 @@ use super::anonymous::{self, Anonymous};
 use super::inputs::{EngineState, QueryParams};
 use super::table::{Describe, Operation, Table};
 use super::{
-    Answer, Refused, backup, events, host_names, jobs, leases, operator, overview, page, partitions,
-    reservations, resets, yarn,
+    Answer, Refused, backup, events, host_names, jobs, leases, operator, overview, page,
+    partitions, reservations, resets, yarn,
 };
 use crate::daemon::Daemon;
 use crate::{metrics, views};

@@ -53,7 +53,8 @@ impl Devices {
                     .health_plugins_for(inventory.plugin(at))
                     .any(|checker| !self.health.is_checked(&devices[at].id, checker))
             };
-            let drain = [&device.id].into_iter().chain(&device.parent).find_map(|id| self.drains.get(id));
+            let drain =
+                [&device.id].into_iter().chain(&device.parent).find_map(|id| self.drains.get(id));
             let occupants = self.occupants.of(&device.id);
             let outage = self.outages.of(device);
             // Requests wait for a reset that may cure the device, and are not refused meanwhile.

@@ -78,7 +78,11 @@ pub struct Health {
 
 impl Health {
     pub fn reset_rules(&self) -> ResetRules {
-        ResetRules { settle: self.interval, backoff: self.reset_backoff, limit: self.reset_limit.get() }
+        ResetRules {
+            settle: self.interval,
+            backoff: self.reset_backoff,
+            limit: self.reset_limit.get(),
+        }
     }
 }
 

@@ -4,8 +4,8 @@ mod checks;
 mod fuzzing;
 mod jobs;
 mod partitions;
-mod splitting;
 mod resets;
+mod splitting;
 mod xids;
 
 use hostler_sdk::discovery::Discovery;

@@ -84,7 +84,8 @@ impl Ledger {
         let on_devices = position.holders.iter().filter_map(|&id| self.get(id));
         let occupied = || {
             let at = position.usable.iter().find(|&&at| self.is_detained(at))?;
-            let cause = if self.is_occupied(*at) { NoEstimate::Occupied } else { NoEstimate::Resetting };
+            let cause =
+                if self.is_occupied(*at) { NoEstimate::Occupied } else { NoEstimate::Resetting };
             Some(cause(self.inventory.devices()[*at].label().into()))
         };
         let holder = under_limit.chain(on_devices).find_map(|it| self.why_endless(it));

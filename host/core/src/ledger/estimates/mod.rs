@@ -49,7 +49,8 @@ impl Ledger {
                 *estimate = Err(self.why_in_no_line(lease));
             }
         }
-        for LaterJobs { ids, .. } in later.iter().filter(|it| self.could_repartition_for(&it.like)) {
+        for LaterJobs { ids, .. } in later.iter().filter(|it| self.could_repartition_for(&it.like))
+        {
             for id in ids {
                 let stranded = estimates.get_mut(id).filter(|it| **it == Err(NoEstimate::Stranded));
                 stranded.into_iter().for_each(|it| *it = Err(NoEstimate::Repartition));
