@@ -32,10 +32,14 @@ class State:
     outputs: list[float]
 
     def hidden(self, x: float) -> list[float]:
-        return [math.tanh(w * x + b) for w, b in zip(self.weights, self.biases, strict=True)]
+        return [
+            math.tanh(w * x + b) for w, b in zip(self.weights, self.biases, strict=True)
+        ]
 
     def error(self, x: float) -> float:
-        return sum(v * h for v, h in zip(self.outputs, self.hidden(x), strict=True)) - math.sin(x)
+        return sum(
+            v * h for v, h in zip(self.outputs, self.hidden(x), strict=True)
+        ) - math.sin(x)
 
     def loss(self) -> float:
         return sum(self.error(x / 10) ** 2 for x in range(-30, 31)) / 61
@@ -56,7 +60,9 @@ def load(checkpoint: Path) -> State:
     if checkpoint.exists():
         return State(**json.loads(checkpoint.read_text()))
     source = random.Random(0)
-    weights, biases, outputs = ([source.gauss(0, 0.5) for _ in range(UNITS)] for _ in range(3))
+    weights, biases, outputs = (
+        [source.gauss(0, 0.5) for _ in range(UNITS)] for _ in range(3)
+    )
     return State(0, weights, biases, outputs)
 
 
@@ -81,11 +87,15 @@ def main() -> int:
     signal.signal(signal.SIGUSR1, stop_soon)
     signal.signal(signal.SIGTERM, stop_soon)
 
-    parser = argparse.ArgumentParser(description="Train a small network, and resume if stopped.")
+    parser = argparse.ArgumentParser(
+        description="Train a small network, and resume if stopped."
+    )
     parser.add_argument("--steps", type=int, default=2_000_000)
     # A submitted job keeps its id when it is preempted, and each job of an array has its own.
     job = os.environ.get("HOSTLER_JOB_ID", "run")
-    parser.add_argument("--checkpoint", type=Path, default=Path(f"checkpoint-{job}.json"))
+    parser.add_argument(
+        "--checkpoint", type=Path, default=Path(f"checkpoint-{job}.json")
+    )
     flags = parser.parse_args()
 
     state = load(flags.checkpoint)

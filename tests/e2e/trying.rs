@@ -141,9 +141,10 @@ fn bundled_plugins_conform() {
         rig.offline(test, "").failed(1, "help: or try it with --grant");
         let report = rig.offline(&format!("{test} --grant"), "").succeeded().json();
         assert_eq!(report["devices"].as_array().unwrap().len(), 8);
-        assert!(
-            report["checks"].as_array().unwrap().iter().all(|check| check["result"] == "passed")
-        );
+        // Only the steps that would change a device are left untried.
+        let checks = report["checks"].as_array().unwrap().iter();
+        let others = checks.filter(|it| it["result"] != "passed").map(|it| &it["name"]);
+        assert_eq!(Vec::from_iter(others), ["reset", "create and remove"]);
         rig.offline("plugin test topology.wasm --simulate dgx2-v100", "").succeeded().printed(&[
             "Placements on this node's devices\n",
             "ok it meets several demands, on a changed node\n",
