@@ -35,7 +35,7 @@ pub fn start_on_the_tree(rig: &mut Rig) {
     rig.until("the card is found", |status| status.devices.len() == 1);
 }
 
-fn run_with(rig: &Rig, orders: &str) -> Ran {
+pub fn run_with(rig: &Rig, orders: &str) -> Ran {
     Ran::of(
         &mut rig.shell(None, &format!("hostler run --device card0 --option 'do={orders}' -- true")),
     )
@@ -48,8 +48,8 @@ fn write_reaches_sysfs_and_the_operator_sees_it_as_an_event() {
         run_with(rig, "write card0 reset 1").succeeded();
         assert_eq!(fs::read_to_string(rig.path(CARD).join("reset")).unwrap(), "1\n");
         rig.hostler("events").succeeded().printed(&[
-            "card 0 gets a write of \"1\" to /sys/devices/pci0000:00/0000:01:00.0/reset in its \
-             prepare by meddler",
+            "card 0 gets a write of \"1\" to /sys/devices/pci0000:00/0000:01:00.0/reset in the \
+             step `prepare` of plugin meddler",
         ]);
         run_with(rig, "write card1 reset 1").failed(125, "that device is not one of this step's");
     });

@@ -6,6 +6,7 @@ use std::fs;
 
 use hostler_api::{Card, CardState, Obstacle};
 
+use crate::kubernetes::{healthy, kubelet};
 use crate::rig::*;
 
 const SMALL: &str = "--resource nvidia.com/mig-1g.10gb=1";
@@ -175,6 +176,21 @@ fn cluster_managers_card_and_a_drained_one_are_not_split_for_requests() {
         until("only card 2 is split", || {
             ["0", "1", "2"].map(|it| card(rig, it).split) == [false, false, true]
         });
+    });
+}
+
+#[test]
+fn kubelet_is_offered_the_parts_of_a_layout_in_place_of_their_card() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "");
+        rig.simulate("hgx-h100").start();
+        healthy(&kubelet, "nvidia.com/gpu", 8);
+        rig.hostler("partition 0 2x3g.40gb").succeeded();
+        healthy(&kubelet, "nvidia.com/gpu", 7);
+        let parts = healthy(&kubelet, "nvidia.com/mig-3g.40gb", 2);
+        kubelet.allocate("nvidia.com/mig-3g.40gb", &parts[..1]).unwrap();
+        rig.hostler("partition 0 whole --no-wait").succeeded();
+        until_card(rig, "0", |card| card.state == CardState::Waiting);
     });
 }
 

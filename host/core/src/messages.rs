@@ -346,10 +346,10 @@ impl Display for Event {
             DeviceOccupied { occupants } if occupants.is_empty() => "is no longer occupied".into(),
             DeviceOccupied { occupants } => format!("is {}", occupied_by(occupants)),
             DeviceControlled { step, action, error } => {
-                let by = self.plugin.as_ref().map(|plugin| format!(" by {plugin}"));
+                let by = self.plugin.as_ref().map(|plugin| format!(" of plugin {plugin}"));
                 let failure = error.as_ref().map(|error| format!(", which fails: {error}"));
                 let (by, failure) = (by.unwrap_or_default(), failure.unwrap_or_default());
-                format!("gets {action} in its {step}{by}{failure}")
+                format!("gets {action} in the step `{step}`{by}{failure}")
             }
             DeviceRepartitioned { step, waiter, error } => {
                 let cause = waiter.map(|id| format!(" for lease {id}")).unwrap_or_default();

@@ -96,7 +96,7 @@ fn amd_resets_its_own_gpu_and_pcie_resets_a_nic_whose_plugin_cannot() {
         let nic = devices.iter().find(|it| it.class == "nic").unwrap();
         log(rig, &format!("mlx5_core {}: PCIe Bus Error: severity=Uncorrected (Fatal)", pci(nic)));
         is_reset_and_leased(rig, nic);
-        let remove = format!("{}/remove in its reset by pcie", pci(nic));
-        rig.hostler("events").succeeded().printed(&[&remove, "/rescan in its reset by pcie"]);
+        let remove = format!("{}/remove in the step `reset` of plugin pcie", pci(nic));
+        rig.hostler("events").succeeded().printed(&[&remove, "/rescan in the step `reset`"]);
     });
 }

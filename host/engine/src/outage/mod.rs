@@ -47,6 +47,21 @@ pub(crate) struct Idle<'a> {
     turn: Option<MutexGuard<'a, ()>>,
 }
 
+/// Keeps cards out of use while an action that was given up at its deadline may yet change them.
+pub(crate) fn hold_while_stuck(engine: &Arc<Engine>, cards: &[Device]) {
+    for card in cards.iter().filter(|card| engine.machine.has_stuck_action(card)) {
+        let purpose = "changed by an action that is stuck in the kernel";
+        let outage = Outage::begin(engine, std::slice::from_ref(card), purpose);
+        outage.mark_begun();
+        tokio::spawn(async move {
+            while outage.cards.iter().any(|card| outage.engine.machine.has_stuck_action(card)) {
+                sleep(POLL_INTERVAL).await;
+            }
+            drop(outage);
+        });
+    }
+}
+
 impl Outage {
     /// `purpose` completes "the device is being", like `reset`. It locks the node's state.
     pub fn begin(engine: &Arc<Engine>, cards: &[Device], purpose: &'static str) -> Self {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::describe;
 use crate::devices::partitions::Progress;
 use crate::maintenance::DRIVER_START_TIMEOUT;
-use crate::outage::Outage;
+use crate::outage::{Outage, hold_while_stuck};
 use crate::runtime::off_thread;
 use crate::{Engine, NodeState, PauseCause};
 
@@ -122,8 +122,9 @@ async fn take_step(
     let stored = store_intent(&mut engine.state(), id, &card, step);
     let called = match stored {
         Ok(()) => {
-            let step = step.clone();
-            off_thread(move || plugin.step(&device, &step)).await.map_err(|it| it.to_string())
+            let (step, cards) = (step.clone(), [device.clone()]);
+            let called = off_thread(move || plugin.step(&device, &step)).await;
+            called.inspect_err(|_| hold_while_stuck(engine, &cards)).map_err(|it| it.to_string())
         }
         Err(why) => Err(why),
     };

@@ -11,13 +11,14 @@ use hostler_sandbox::Interface;
 
 use crate::Engine;
 use crate::devices::PauseCause;
+use crate::outage::hold_while_stuck;
 use crate::preparations::digests;
 
 /// How long a cleaned device waits for its health checks, before it is free without them.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A device that has become unhealthy meanwhile fails the lease too.
-pub async fn prepare_and_report(engine: &Engine, lease: &Lease) {
+pub async fn prepare_and_report(engine: &Arc<Engine>, lease: &Lease) {
     let prepared = prepare(engine, lease).await;
     let mut state = engine.state();
     if state.ledger().state(lease.id) == Some(LeaseState::Preparing) {
@@ -31,7 +32,7 @@ pub async fn prepare_and_report(engine: &Engine, lease: &Lease) {
 }
 
 /// Has each plugin get its devices of a lease ready.
-pub async fn prepare(engine: &Engine, lease: &Lease) -> Result<(), String> {
+pub async fn prepare(engine: &Arc<Engine>, lease: &Lease) -> Result<(), String> {
     let options = &lease.request.options;
     let running = |plugin: &str| engine.state().plugins.plugin(plugin).cloned();
     let mut by_plugin: BTreeMap<String, Vec<Device>> = BTreeMap::new();
@@ -53,7 +54,10 @@ pub async fn prepare(engine: &Engine, lease: &Lease) -> Result<(), String> {
         let plugin = running(&name);
         let (isolated, asked) = (engine.isolator.version().is_ok(), options.clone());
         let before = digests(plugin.as_ref(), options).await;
-        engine.ask_plugin(&name, move |vendor| vendor.prepare(&devices, isolated, &asked)).await?;
+        let cards = devices.clone();
+        let step =
+            engine.ask_plugin(&name, move |vendor| vendor.prepare(&devices, isolated, &asked));
+        step.await.inspect_err(|_| hold_while_stuck(engine, &cards))?;
         // If a file was replaced meanwhile, it is unknown which version was loaded.
         let after = digests(plugin.as_ref(), options).await;
         let Some(files) = after.filter(|after| Some(after) == before.as_ref()) else { continue };
