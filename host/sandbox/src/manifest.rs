@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use hostler_core::is_option_name;
+use hostler_core::{excerpt, is_option_name};
 use serde::{Deserialize, Serialize};
 
 use crate::LoadError;
@@ -181,7 +181,7 @@ fn place_of(section: &[u8], span: Range<usize>) -> Option<String> {
     }
     let before = section[..span.start].iter().filter(|&&byte| byte == b'\n').count();
     let line = String::from_utf8_lossy(section.split(|&byte| byte == b'\n').nth(before)?);
-    Some(format!(" (line {}: {})", before + 1, sanitised(line.trim())))
+    Some(format!(" (line {}: {})", before + 1, excerpt(line.trim(), 100)))
 }
 
 fn each(key: &str, items: &[String], rule: &str, ok: impl Fn(&str) -> bool) -> Result<(), String> {
