@@ -98,6 +98,21 @@ fn new_healing_project_passes_its_tests_and_its_scenario_until_it_forgets_to_res
     });
 }
 
+/// `every_kind_works` runs this plugin's discovery, variables and health checks.
+#[test]
+fn a_useful_vendor_is_fifty_formatted_lines() {
+    if !has_rust() {
+        return;
+    }
+    on(ANY, |rig| {
+        rig.hostler("plugin new acme").succeeded();
+        author(rig, "cd acme && rustfmt --edition 2024 --check src/lib.rs").succeeded();
+        let source = fs::read_to_string(rig.path("acme/src/lib.rs")).unwrap();
+        assert!(source.lines().count() <= 50, "it has {} lines", source.lines().count());
+        assert_eq!(fs::read_dir(rig.path("acme/src")).unwrap().count(), 2, "lib.rs and tests.rs");
+    });
+}
+
 const ALL_FOUR: &str = r#"
 use hostler_sdk::{Device, Result, Topology, discovery::*, health::*, ordering::*, placement::*};
 

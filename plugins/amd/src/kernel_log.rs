@@ -71,9 +71,7 @@ pub fn event<'a>(line: &'a str, address: &str) -> Option<Event<'a>> {
         return Some(Event::DriverLoaded);
     }
     let message = message(kernel_log::message(line, "amdgpu", address)?);
-    let listed = MESSAGES.iter().find(|(pattern, _)| starts_like(message, pattern));
-    listed
-        .map(|&(_, event)| event)
+    kernel_log::lookup(message, MESSAGES)
         .or_else(|| ring_timeout(message))
         .or_else(|| uncorrectable_count(message))
         .or_else(|| bad_page_count(message))

@@ -94,11 +94,7 @@ impl Discovery for Generic {
 
     fn environment(job: &Job) -> Result<Needs> {
         // The first node is the one that the operator named.
-        let paths = job.devices.iter().filter_map(|device| Some(&device.nodes.first()?.path));
-        Ok(Needs::variables([match job.devices.is_empty() {
-            true => Variable::remove(VARIABLE),
-            false => Variable::list(VARIABLE, paths),
-        }]))
+        Ok(Needs::variables([Variable::list_or_remove(VARIABLE, job.first_nodes())]))
     }
 }
 

@@ -1,30 +1,25 @@
 //! A card is healthy while both it and its operating system, VEOS, are online.
 
-use hostler_sdk::health::{Health, Occasion, Remedy, Report, Trigger, Verdict};
-use hostler_sdk::{Device, Result, files};
+use hostler_sdk::health::{Check, Examine};
+use hostler_sdk::{Result, files};
 
 use crate::{NecVe, entry_of};
 
-impl Health for NecVe {
-    fn check(
-        device: &Device,
-        occasion: &Occasion,
-        _: Option<&Verdict>,
-        _: &[u8],
-    ) -> Result<Report> {
-        let entry = entry_of(device);
+impl Examine for NecVe {
+    fn examine(check: &mut Check) -> Result<()> {
+        let entry = entry_of(check.device);
         let state = |file: &str| files::parse::<u32>(&entry.file(file));
         // A log line about the card is only a reason to look now.
         let fault = match state("ve_state")? {
             1 => os_fault(state("os_state")?),
             other => Some(card_fault(other)),
         };
-        let timed = matches!(occasion.trigger, Trigger::Timer);
         // The driver shows each state for as long as it lasts, so no fault needs keeping.
-        let fault = fault.map(|reason| Verdict::unhealthy(reason, Remedy::Time));
-        let mut report = Report::new(fault.or_else(|| timed.then(Verdict::healthy)));
-        report.measure("throttling-level", state("throttling_level").ok().map(f64::from));
-        Ok(report)
+        if let Some(reason) = fault {
+            check.unhealthy(reason);
+        }
+        check.report.measure("throttling-level", state("throttling_level").ok().map(f64::from));
+        Ok(())
     }
 }
 

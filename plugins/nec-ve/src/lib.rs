@@ -4,7 +4,7 @@ mod health;
 
 use hostler_sdk::discovery::{Discovery, Findings, Job, Needs, Variable};
 use hostler_sdk::sysfs::{self, Entry};
-use hostler_sdk::{Attribute, Attributes, Device, DeviceNode, Result, Scope, files};
+use hostler_sdk::{Attributes, Device, Result, Scope, files};
 
 // The default grant would do for the nodes, but one damaged entry would then fail every card.
 hostler_sdk::manifest!(
@@ -75,21 +75,12 @@ fn describe(number: u32, entry: &Entry) -> Device {
         Some(generation) => format!("NEC Vector Engine {generation}"),
         None => "NEC Vector Engine".into(),
     };
-    let integers = [
-        (SLOT, Some(slot(&node).unwrap_or(number).into())),
-        ("memory", entry.parse::<u16>("memory_size").map(|gib| i64::from(gib) << 30)),
-        ("cores", entry.parse::<u16>("num_of_core").map(i64::from)),
-    ];
-    for (name, integer) in integers {
-        device.attributes.extend(integer.map(|integer| Attribute::new(name, integer)));
-    }
-    let firmware = entry.line("fw_version");
-    device.attributes.extend(firmware.map(|version| Attribute::new("firmware-version", version)));
-    // Named here and not from `uevent`, whose loss would leave the card open to every job.
-    let mut paths = entry.function().map(|function| function.nodes()).unwrap_or_default();
-    paths.retain(|path| *path != node);
-    paths.insert(0, node);
-    device.nodes = paths.into_iter().map(|path| DeviceNode::new(path, Scope::Exclusive)).collect();
+    device.set(SLOT, Some(i64::from(slot(&node).unwrap_or(number))));
+    device.set("memory", entry.parse::<u16>("memory_size").map(|gib| i64::from(gib) << 30));
+    device.set("cores", entry.parse::<u16>("num_of_core").map(i64::from));
+    device.set("firmware-version", entry.line("fw_version"));
+    device.set_node(node);
+    device.claim(entry.function().map(|it| it.nodes()).unwrap_or_default(), Scope::Exclusive);
     device
 }
 

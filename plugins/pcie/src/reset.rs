@@ -1,9 +1,9 @@
 //! Resets a PCI function with what the kernel offers for any of them.
 
-use hostler_sdk::control::{self, Cause};
+use hostler_sdk::control;
 use hostler_sdk::pci::Function;
 use hostler_sdk::recovery::{Plan, Recovery};
-use hostler_sdk::{Attribute, Device, Result, files, sysfs};
+use hostler_sdk::{Attribute, Device, Result};
 
 use crate::{Pcie, is_on_the_bus};
 
@@ -14,9 +14,9 @@ impl Recovery for Pcie {
     /// The kernel resets a whole bus only for a function that is alone on it, so the functions
     /// beside this one are not disturbed.
     fn plan(device: &Device, others: &[Device]) -> Result<Option<Plan>> {
-        let Some(function) = device.pci.clone().map(Function::at) else { return Ok(None) };
+        let Some(function) = device.function() else { return Ok(None) };
         if is_on_the_bus(&function)? {
-            if !is_accelerator(&function) || !has(&function, "reset") {
+            if !is_accelerator(&function) || !function.has("reset") {
                 return Ok(None);
             }
             if let Some(obstacle) = obstacle(&function) {
@@ -28,7 +28,7 @@ impl Recovery for Pcie {
 
     fn reset(devices: &[Device], _: &[Attribute]) -> Result<()> {
         let device = devices.first().ok_or("there is no device to reset")?;
-        let function = Function::at(device.pci.clone().ok_or("it has no PCI address")?);
+        let function = device.function().ok_or("it has no PCI address")?;
         // It has fallen off the bus, or an earlier reset was cut short.
         if !is_on_the_bus(&function)? {
             rescan(device, &function)?;
@@ -38,12 +38,9 @@ impl Recovery for Pcie {
             return Ok(control::write(device, "reset", "1")?);
         }
         // Most drivers would go on using the function in the middle of its reset.
-        match control::write(device, "unbind", "") {
-            Err(error) if error.cause != Cause::NotFound => return Err(error.into()),
-            _ => {}
-        }
+        control::write_if_present(device, "unbind", "")?;
         let reset = control::write(device, "reset", "1");
-        if has(&function, "physfn") {
+        if function.has("physfn") {
             // A virtual function cannot be removed, and its addresses are its parent's to keep.
             control::write(device, "probe", "")?;
         } else {
@@ -73,28 +70,15 @@ fn obstacle(function: &Function) -> Option<String> {
         let name = up.name();
         return Some(format!("carries the network interface {name}; take that down first"));
     }
-    if shows_the_console(function) {
+    if function.shows_the_console() {
         return Some("shows the kernel's console, on which its driver can hang; reboot".into());
     }
     if entry.parse::<u32>("sriov_numvfs").is_some_and(|count| count > 0) {
         return Some("has virtual functions, which a reset would remove; remove them first".into());
     }
     let chosen = entry.text("driver_override").filter(|driver| driver != "(null)")?;
-    let is_lost = !is_passed_through(function) && !has(function, "physfn");
+    let is_lost = !is_passed_through(function) && !function.has("physfn");
     is_lost.then(|| format!("would lose its driver_override ({chosen}); reset it by hand"))
-}
-
-/// The console goes on drawing on a card that has failed. A driver that waits for the card to take
-/// that can never be unbound.
-fn shows_the_console(function: &Function) -> bool {
-    let is_drawing = |console: &sysfs::Entry| {
-        console.text("name").is_some_and(|name| name.contains("frame buffer"))
-            && console.text("bind").as_deref() == Some("1")
-    };
-    // The console takes the first frame buffer, and moves to that of the firmware's card.
-    let is_primary = function.entry().text("boot_vga").as_deref() == Some("1");
-    function.entries("graphics").iter().any(|buffer| is_primary || buffer.name() == "fb0")
-        && sysfs::class("vtconsole").unwrap_or_default().iter().any(is_drawing)
 }
 
 /// The host allows writes only to functions of these classes. The address of a USB device, for
@@ -105,8 +89,4 @@ fn is_accelerator(function: &Function) -> bool {
 
 fn is_passed_through(function: &Function) -> bool {
     function.driver().is_some_and(|driver| driver.contains("vfio"))
-}
-
-fn has(function: &Function, file: &str) -> bool {
-    files::resolve(&function.file(file)).is_ok()
 }

@@ -1,6 +1,6 @@
 //! Reads what `mlx5_core` writes to the kernel log, as Linux 5.10 to 7.2 spell it.
 
-use hostler_sdk::kernel_log::{self, starts_like};
+use hostler_sdk::kernel_log;
 
 #[derive(Clone, Copy)]
 pub enum Event {
@@ -62,6 +62,5 @@ pub fn event(line: &str, address: &str) -> Option<Event> {
     // Warnings and errors say where they come from, as in `wait_func:1132:(pid 4243): `.
     let origin = text.split_once(":(pid ").filter(|(place, _)| !place.contains(' '));
     let message = origin.and_then(|(_, rest)| rest.split_once("): ")).map_or(text, |it| it.1);
-    let listed = MESSAGES.iter().find(|(pattern, _)| starts_like(message, pattern));
-    listed.map(|&(_, event)| event)
+    kernel_log::lookup(message, MESSAGES)
 }

@@ -8,7 +8,7 @@ mod nics;
 mod switches;
 
 use hostler_sdk::discovery::{Discovery, Findings, Job, Needs, Variable};
-use hostler_sdk::{Attributes, Result, Value, settings};
+use hostler_sdk::{Result, settings};
 
 hostler_sdk::manifest!(
     r#"
@@ -40,10 +40,7 @@ pub struct Rdma;
 
 impl Discovery for Rdma {
     fn discover() -> Result<Findings> {
-        let unknown = settings::all().into_iter().filter(|setting| setting.name != EXCLUSIVE);
-        let notes = unknown
-            .map(|it| format!("the setting {} is ignored: there is only {EXCLUSIVE}", it.name))
-            .collect();
+        let notes = settings::unknown(&[EXCLUSIVE]);
         Ok(Findings { notes, ..Findings::new(nics::list(is_exclusive()?)?, Vec::new()) })
     }
 
@@ -61,9 +58,5 @@ impl Discovery for Rdma {
 
 /// Off by default, because a job that asks only for GPUs still expects to reach other nodes.
 fn is_exclusive() -> Result<bool> {
-    match settings::all().value(EXCLUSIVE) {
-        None => Ok(false),
-        Some(Value::Flag(exclusive)) => Ok(*exclusive),
-        Some(_) => Err("the setting `exclusive` must be true or false".into()),
-    }
+    Ok(settings::flag(EXCLUSIVE)?.unwrap_or(false))
 }

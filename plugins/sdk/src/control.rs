@@ -58,6 +58,15 @@ pub fn write(device: &Device, name: &str, value: &str) -> Result<(), Error> {
     host::write(&device.id, name, value).map_err(|cause| Error::new(device, name, cause))
 }
 
+/// As [`write()`], but it is no error if the attribute is missing. For example, a device whose
+/// earlier reset was cut short has no driver to unbind.
+pub fn write_if_present(device: &Device, name: &str, value: &str) -> Result<(), Error> {
+    match write(device, name, value) {
+        Err(Error { cause: Cause::NotFound, .. }) => Ok(()),
+        outcome => outcome,
+    }
+}
+
 /// Makes the ioctl that has this name in the manifest, and returns the argument as the driver has
 /// left it.
 pub fn ioctl(device: &Device, name: &str, argument: &[u8]) -> Result<Vec<u8>, Error> {

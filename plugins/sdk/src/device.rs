@@ -1,6 +1,7 @@
 //! Shorter ways to build and read the shared records.
 
-use crate::{Attribute, Device, DeviceNode, Scope, Value};
+use crate::sysfs::{self, Entry};
+use crate::{Attribute, Device, DeviceNode, Scope, Value, pci};
 
 impl Device {
     /// Withholds a device that has more nodes than the host takes, and drops the rest of them. The
@@ -33,6 +34,59 @@ impl Device {
     /// Its name in a sentence, like `gpu 3`.
     pub fn label(&self) -> String {
         format!("{} {}", self.class, self.index)
+    }
+
+    /// Adds an attribute or replaces it, if the value is known.
+    pub fn set(&mut self, name: &str, value: Option<impl Into<Value>>) {
+        if let Some(value) = value {
+            self.attributes.retain(|attribute| attribute.name != name);
+            self.attributes.push(Attribute::new(name, value));
+        }
+    }
+
+    /// Makes this its only node so far, and an exclusive one. [`Entry::device`] takes the node's
+    /// name from sysfs, so a damaged entry would leave the device open to every job. The manifest
+    /// must list the node under `nodes`.
+    pub fn set_node(&mut self, path: impl Into<String>) {
+        self.nodes = vec![DeviceNode::new(path, Scope::Exclusive)];
+    }
+
+    /// Adds those of these nodes that it does not have yet, within [`Device::limit_nodes`].
+    pub fn claim(&mut self, paths: impl IntoIterator<Item = impl Into<String>>, scope: Scope) {
+        for path in paths.into_iter().map(Into::into) {
+            if self.nodes.iter().all(|node| node.path != path) {
+                self.nodes.push(DeviceNode::new(path, scope));
+            }
+        }
+        self.limit_nodes();
+    }
+
+    pub fn function(&self) -> Option<pci::Function> {
+        self.pci.clone().map(pci::Function::at)
+    }
+
+    /// Its entry in a sysfs class now, or `None` if the driver no longer lists it.
+    ///
+    /// A driver may renumber its entries, so one that has the device's node counts only if it is
+    /// not another PCI function's. Failing that, the only entry of the device's function counts.
+    pub fn entry(&self, class: &str) -> Option<Entry> {
+        let mut at_its_function = Vec::new();
+        for entry in sysfs::class(class).ok()? {
+            let function = entry.function();
+            if function.is_some() && self.pci.is_some() && function != self.function() {
+                continue;
+            }
+            let is_its_own = match entry.node() {
+                Some(path) => self.nodes.iter().any(|node| node.path == path),
+                None => function.is_none() && entry.number() == Some(self.index),
+            };
+            if is_its_own {
+                return Some(entry);
+            } else if function.is_some() && self.pci.is_some() {
+                at_its_function.push(entry);
+            }
+        }
+        <[Entry; 1]>::try_from(at_its_function).ok().map(|[only]| only)
     }
 }
 

@@ -2,8 +2,9 @@
 
 use crate::bindings::Export;
 use crate::bindings::discovery::exports::hostler::plugin::discovery as wit;
-use crate::{Device, Link, Result, Topology};
+use crate::{Attributes, Device, Link, Result, Topology, Value};
 
+pub use crate::memory::last_known;
 pub use wit::{DriverFile, FileKind, Findings, Job, Mount, Needs, Steps, Variable};
 
 /// The functions take no `self` because the host calls them in different instances.
@@ -39,6 +40,71 @@ macro_rules! export_discovery {
     ($plugin:ty) => {
         $crate::__export!(discovery, $plugin);
     };
+}
+
+/// Gives each device the id `prefix` and its serial number, which is in a text attribute. A device
+/// keeps its id if the number is missing, garbled, blank (all 0 or all F) or another device's too.
+pub fn identify(devices: &mut [Device], prefix: &str, attribute: &str) {
+    const MAX_ID: usize = 128;
+    let id = |device: &Device| {
+        let serial = device.attributes.text(attribute)?;
+        let digits = serial.trim_start_matches("0x").to_ascii_lowercase();
+        let is_blank = ['0', 'f'].iter().any(|&blank| digits.chars().all(|c| c == blank));
+        let is_plain = serial.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
+        let id = format!("{prefix}{serial}");
+        (is_plain && !is_blank && id.len() <= MAX_ID).then_some(id)
+    };
+    let ids = Vec::from_iter(devices.iter().map(id));
+    for (device, id) in devices.iter_mut().zip(&ids) {
+        if let Some(own) = id
+            && ids.iter().filter(|other| *other == id).count() == 1
+        {
+            device.id.clone_from(own);
+        }
+    }
+}
+
+/// One link for each pair of devices of which either names the other's index among its `peers`. A
+/// peer that is named several times is joined by that many bonded links.
+pub fn links(devices: &[Device], kind: &str, peers: impl Fn(&Device) -> Vec<u32>) -> Vec<Link> {
+    let peers = Vec::from_iter(devices.iter().map(peers));
+    let mentions = |by: usize, of: usize| {
+        peers[by].iter().filter(|&&index| index == devices[of].index).count() as u32
+    };
+    let link = |(a, b): (usize, usize)| {
+        let count = mentions(a, b).max(mentions(b, a));
+        let (a, b) = (a as u32, b as u32);
+        (count > 0).then(|| Link { a, b, kind: kind.into(), count, bandwidth: None })
+    };
+    let pairs = (0..devices.len()).flat_map(|a| (a + 1..devices.len()).map(move |b| (a, b)));
+    pairs.filter_map(link).collect()
+}
+
+impl Job {
+    pub fn indexes(&self) -> Vec<u32> {
+        self.devices.iter().map(|device| device.index).collect()
+    }
+
+    /// The PCI addresses of those of its devices that have one.
+    pub fn addresses(&self) -> Vec<&str> {
+        self.devices.iter().filter_map(|device| device.pci.as_deref()).collect()
+    }
+
+    /// The path of the first node of each of its devices.
+    pub fn first_nodes(&self) -> Vec<&str> {
+        self.devices.iter().filter_map(|device| Some(&*device.nodes.first()?.path)).collect()
+    }
+
+    /// One attribute of each of its devices, as text. `None` if any device lacks it.
+    pub fn values(&self, attribute: &str) -> Option<Vec<String>> {
+        let text = |value: &Value| match value {
+            Value::Flag(flag) => flag.to_string(),
+            Value::Integer(integer) => integer.to_string(),
+            Value::Real(real) => real.to_string(),
+            Value::Text(text) => text.clone(),
+        };
+        self.devices.iter().map(|device| device.attributes.value(attribute).map(text)).collect()
+    }
 }
 
 impl Findings {
@@ -86,6 +152,12 @@ impl Variable {
     /// Sets a variable to items joined by commas, like `0,2`.
     pub fn list(name: &str, items: impl IntoIterator<Item = impl ToString>) -> Self {
         Self::set(name, Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(","))
+    }
+
+    /// As [`Variable::list`], but without items it removes the variable.
+    pub fn list_or_remove(name: &str, items: impl IntoIterator<Item = impl ToString>) -> Self {
+        let list = Self::list(name, items);
+        if list.value.as_deref() == Some("") { Self::remove(name) } else { list }
     }
 
     /// Sets a variable that the manifest names to the path of a folder that only the lease's user

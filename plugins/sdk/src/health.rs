@@ -5,8 +5,11 @@ use crate::bindings::health::exports::hostler::plugin::health as wit;
 use crate::{Device, Result};
 
 pub use crate::baselines::Baselines;
+pub use crate::check::{Check, Examine};
+pub use crate::memory::Pulse;
 pub use wit::{Condition, Occasion, Reading, Remedy, Report, Trigger, Verdict};
 
+/// Most plugins implement [`Examine`], which implements this for them.
 pub trait Health {
     /// `state` is what the last report about this device asked the host to keep.
     fn check(
@@ -17,7 +20,7 @@ pub trait Health {
     ) -> Result<Report>;
 }
 
-/// Exports a type that implements [`Health`].
+/// Exports a type that implements [`Examine`] or [`Health`].
 #[macro_export]
 macro_rules! export_health {
     ($plugin:ty) => {

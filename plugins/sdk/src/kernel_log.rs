@@ -13,3 +13,22 @@ pub fn starts_like(text: &str, pattern: &str) -> bool {
     let (start, later) = pattern.split_once('*').unwrap_or((pattern, ""));
     text.strip_prefix(start).is_some_and(|rest| rest.contains(later))
 }
+
+/// What a table has for the first pattern that a message [starts like](starts_like).
+pub fn lookup<T: Copy>(message: &str, table: &[(&str, T)]) -> Option<T> {
+    table.iter().find(|(pattern, _)| starts_like(message, pattern)).map(|&(_, meaning)| meaning)
+}
+
+/// What a message says about its device, with a sentence for the operator. The methods of
+/// [`Check`](crate::health::Check) with the same names describe the effects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sign {
+    Event(&'static str),
+    Degraded(&'static str),
+    Unhealthy(&'static str),
+    NeedsReset(&'static str),
+    NeedsRepair(&'static str),
+    /// The driver has brought the device up afresh, which counts as a reset.
+    Restarted,
+}

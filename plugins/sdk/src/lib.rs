@@ -29,7 +29,8 @@
 //! }
 //! ```
 //!
-//! A plugin that looks at hardware has [`sysfs`], [`pci`], [`files`], [`nvml`] and [`programs`].
+//! A plugin that looks at hardware has [`sysfs`], [`pci`], [`hwmon`], [`files`], [`nvml`] and
+//! [`programs`].
 //! A policy has [`context`].
 //! During a step it can change its devices through [`control`].
 //! Every plugin has [`log`] and [`settings`]. A panic's message is shown to the operator.
@@ -39,6 +40,7 @@
 
 pub mod admission;
 mod baselines;
+mod check;
 pub mod context;
 pub mod control;
 mod device;
@@ -48,10 +50,12 @@ pub mod fake;
 mod fields;
 pub mod files;
 pub mod health;
+pub mod hwmon;
 pub mod kernel_log;
 pub mod lease_clean_up;
 pub mod log;
 mod manifest;
+mod memory;
 pub mod mig;
 pub mod ordering;
 pub mod partitioning;
@@ -59,6 +63,7 @@ pub mod pci;
 pub mod placement;
 pub mod programs;
 pub mod recovery;
+pub mod settings;
 pub mod sysfs;
 
 #[doc(hidden)]
@@ -71,11 +76,6 @@ pub mod nvml {
         Error, Failure, Gpu, Instance, Nvlink, Peer, Process, Snapshot,
     };
     pub use crate::host::nvml::latest;
-}
-
-/// The plugin's own table in the configuration.
-pub mod settings {
-    pub use crate::host::settings::all;
 }
 
 #[cfg(target_arch = "wasm32")]

@@ -18,6 +18,12 @@ pub fn of_vendor(vendor: u16) -> Result<Vec<Function>, files::Error> {
     Ok(all.filter(|function| function.vendor() == Some(vendor)).collect())
 }
 
+/// Every function that has this driver, in the order of their addresses.
+pub fn bound_to(driver: &str) -> Result<Vec<Function>, files::Error> {
+    let all = files::list(DEVICES)?.into_iter().map(Function::at);
+    Ok(all.filter(|function| function.driver().as_deref() == Some(driver)).collect())
+}
+
 impl Function {
     pub fn at(address: impl Into<String>) -> Self {
         Self { address: address.into() }
@@ -49,11 +55,27 @@ impl Function {
 
     /// The name of the driver that is bound to it.
     pub fn driver(&self) -> Option<String> {
-        // A capture often lacks the folder that the link leads to.
-        let uevent = files::fields(&self.file("uevent"), '=').unwrap_or_default();
-        let linked =
-            || files::resolve(&self.file("driver")).ok()?.rsplit('/').next().map(Into::into);
-        uevent.text("DRIVER").map(String::from).or_else(linked)
+        self.entry().bound_driver()
+    }
+
+    /// Whether the kernel lists it. One that has fallen off the bus may still be listed.
+    pub fn is_present(&self) -> bool {
+        files::resolve(&self.entry().path).is_ok()
+    }
+
+    /// Whether it has this file, folder or link. The file is not read.
+    pub fn has(&self, file: &str) -> bool {
+        files::resolve(&self.file(file)).is_ok()
+    }
+
+    /// The physical function, if this is a virtual one.
+    pub fn physical(&self) -> Option<Self> {
+        Self::nearest(&files::resolve(&self.file("physfn")).ok()?)
+    }
+
+    /// The link leads to `/sys/kernel/iommu_groups`, so the manifest must list that under `read`.
+    pub fn iommu_group(&self) -> Option<u32> {
+        files::resolve(&self.file("iommu_group")).ok()?.rsplit('/').next()?.parse().ok()
     }
 
     /// The bridge that it hangs from, unless that is the host bridge.
@@ -69,6 +91,19 @@ impl Function {
     /// The paths of its character devices, of every class. See [`sysfs::Entry::nodes_below`].
     pub fn nodes(&self) -> Vec<String> {
         self.entry().nodes_below()
+    }
+
+    /// Whether the kernel's console draws on it. The console goes on drawing on a card that has
+    /// failed, and a driver that waits for the card to take that can never be unbound.
+    pub fn shows_the_console(&self) -> bool {
+        let is_drawing = |console: &sysfs::Entry| {
+            console.text("name").is_some_and(|name| name.contains("frame buffer"))
+                && console.text("bind").as_deref() == Some("1")
+        };
+        // The console takes the first frame buffer, and moves to that of the firmware's card.
+        let is_primary = self.entry().text("boot_vga").as_deref() == Some("1");
+        self.entries("graphics").iter().any(|buffer| is_primary || buffer.name() == "fb0")
+            && sysfs::class("vtconsole").unwrap_or_default().iter().any(is_drawing)
     }
 
     /// Class and subclass, like `0x0302`.

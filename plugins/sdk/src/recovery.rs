@@ -1,7 +1,13 @@
 //! Resets devices that have failed.
 
+#[cfg(target_arch = "wasm32")]
+use std::thread::sleep;
+use std::time::Duration;
+
 use crate::bindings::Export;
 use crate::bindings::recovery::exports::hostler::plugin::recovery as wit;
+#[cfg(not(target_arch = "wasm32"))]
+use crate::fake::control::sleep;
 use crate::{Attribute, Device, Result};
 
 pub use wit::Plan;
@@ -24,6 +30,21 @@ macro_rules! export_recovery {
     ($plugin:ty) => {
         $crate::__export!(recovery, $plugin);
     };
+}
+
+/// Looks four times a second until `look` gives something, as after the write that starts a reset.
+/// `None` if the limit passes first. Keep the limit well within the step's five minutes.
+pub fn wait_for<T>(limit: Duration, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+    const PAUSE: Duration = Duration::from_millis(250);
+    let mut waited = Duration::ZERO;
+    loop {
+        let found = look();
+        if found.is_some() || waited >= limit {
+            return found;
+        }
+        sleep(PAUSE);
+        waited += PAUSE;
+    }
 }
 
 impl Plan {

@@ -26,6 +26,22 @@ pub fn numbered(class: &str, prefix: &str) -> Result<Vec<(u32, Entry)>, files::E
     Ok(paths.into_iter().map(|(number, path)| (number, Entry { path })).collect())
 }
 
+/// A [device](Entry::device) for each [numbered] entry. `describe` adds what only the vendor knows.
+pub fn devices(
+    class: &str,
+    prefix: &str,
+    resource: &str,
+    kind: &str,
+    mut describe: impl FnMut(&mut Device, &Entry),
+) -> crate::Result<Vec<Device>> {
+    let device = |(index, entry): (u32, Entry)| {
+        let mut device = entry.device(index, resource, kind);
+        describe(&mut device, &entry);
+        device
+    };
+    Ok(numbered(class, prefix)?.into_iter().map(device).collect())
+}
+
 impl Entry {
     pub fn at(path: impl Into<String>) -> Self {
         Self { path: path.into() }
@@ -37,6 +53,11 @@ impl Entry {
 
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The number at the end of its name.
+    pub(crate) fn number(&self) -> Option<u32> {
+        self.name().rsplit(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
     }
 
     /// The path of one of its files, which may be in a folder: `ports/1/state`.
@@ -72,6 +93,18 @@ impl Entry {
         [self.path.clone(), self.file("device")]
             .iter()
             .find_map(|path| pci::Function::nearest(&files::resolve(path).ok()?))
+    }
+
+    /// The name of the driver that is bound to its `device`, on any bus.
+    pub fn driver(&self) -> Option<String> {
+        Self::at(self.file("device")).bound_driver()
+    }
+
+    pub(crate) fn bound_driver(&self) -> Option<String> {
+        // A capture often lacks the folder that the link leads to.
+        let linked =
+            || files::resolve(&self.file("driver")).ok()?.rsplit('/').next().map(Into::into);
+        self.fields("uevent", '=').text("DRIVER").map(String::from).or_else(linked)
     }
 
     /// The path of its character device, as the kernel names it, if it has one.

@@ -10,9 +10,7 @@ pub struct Acme;
 
 impl Discovery for Acme {
     fn discover() -> Result<Findings> {
-        let cards = sysfs::numbered("acme", "acme")?;
-        let devices =
-            cards.iter().map(|(index, card)| card.device(*index, "example.com/acme", "npu"));
-        Ok(Findings::new(devices.collect(), Vec::new()))
+        let devices = sysfs::devices("acme", "acme", "example.com/acme", "npu", |_, _| {})?;
+        Ok(Findings::new(devices, Vec::new()))
     }
 }

@@ -3,18 +3,22 @@
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::{Machine, STATE};
 use crate::control::Cause;
 
 type OnWrite = dyn Fn(&Machine, &str, &str) -> Result<(), Cause>;
 type OnIoctl = dyn Fn(&Machine, &str, &mut [u8]) -> Result<(), Cause>;
+type OnWait = dyn Fn(&Machine, Duration);
 
 #[derive(Default)]
 pub(super) struct Actions {
     taken: Vec<String>,
     writes: BTreeMap<String, Rc<OnWrite>>,
     ioctls: BTreeMap<String, Rc<OnIoctl>>,
+    on_wait: Option<Rc<OnWait>>,
+    waited: Duration,
 }
 
 impl Machine {
@@ -40,6 +44,13 @@ impl Machine {
         self
     }
 
+    /// What happens during each pause of [`wait_for`](crate::recovery::wait_for), which takes no
+    /// time on this machine. `effect` gets the sum of the pauses so far.
+    pub fn on_wait(&self, effect: impl Fn(&Machine, Duration) + 'static) -> &Self {
+        STATE.with_borrow_mut(|state| state.actions.on_wait = Some(Rc::new(effect)));
+        self
+    }
+
     /// Each write and ioctl that the plugin asked for, like `card-0 reset 1`: the device's id, the
     /// action's name, and the value, or the argument in hexadecimal.
     pub fn actions(&self) -> Vec<String> {
@@ -60,6 +71,16 @@ pub(crate) fn ioctl(device: &str, name: &str, argument: &[u8]) -> Result<Vec<u8>
         effect(&Machine(PhantomData), device, &mut argument)?;
     }
     Ok(argument)
+}
+
+pub(crate) fn sleep(pause: Duration) {
+    let (effect, waited) = STATE.with_borrow_mut(|state| {
+        state.actions.waited += pause;
+        (state.actions.on_wait.clone(), state.actions.waited)
+    });
+    if let Some(effect) = effect {
+        effect(&Machine(PhantomData), waited);
+    }
 }
 
 pub(super) fn note(device: &str, name: &str, value: &str) {

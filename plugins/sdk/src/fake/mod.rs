@@ -67,6 +67,7 @@ impl Machine {
     #[allow(clippy::new_without_default, reason = "it has an effect")]
     pub fn new() -> Self {
         STATE.take();
+        crate::memory::clear();
         Self(PhantomData)
     }
 

@@ -6,3 +6,4 @@ mod baselines;
 mod hardware;
 mod machine;
 mod policies;
+mod vendors;

@@ -14,7 +14,6 @@ use clap::{Args, ValueEnum};
 use name::Name;
 
 use super::assets;
-use super::install::is_bundled;
 use crate::output;
 
 #[derive(Args)]
@@ -34,7 +33,7 @@ pub struct Flags {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Kind {
-    /// Finds one vendor's devices
+    /// Finds one vendor's devices, and in Rust also judges their health
     Vendor,
     /// Finds one vendor's devices, judges their health and resets them (Rust only)
     Healing,
@@ -75,7 +74,7 @@ pub fn new(flags: &Flags) -> anyhow::Result<()> {
         }
         Ok(())
     })?;
-    if is_bundled(name.as_str()) {
+    if hostler_sandbox::BUNDLED.iter().any(|(bundled, _)| *bundled == name.as_str()) {
         output::note(format!("a bundled plugin is also named {name}; a daemon runs only one"));
     }
     let folder = flags.dir.display();

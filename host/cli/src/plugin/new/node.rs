@@ -23,6 +23,7 @@ pub fn write(name: &Name, node: &Path) -> anyhow::Result<()> {
             (&function, "class", "0x120000"),
             (&function, "numa_node", &index.to_string()),
             (&function, "local_cpulist", cpus),
+            (&function, &format!("hwmon/hwmon{index}/temp1_input"), "41000"),
             (&entry, "dev", &format!("240:{index}")),
             (&entry, "uevent", &format!("MAJOR=240\nMINOR={index}\nDEVNAME={name}{index}")),
             (&entry, "model", "Model One"),

@@ -1,30 +1,24 @@
 //! Judges a card by its `state` file and its driver's log, and resets it.
 
-use hostler_sdk::health::{Health, Occasion, Remedy, Report, Trigger, Verdict};
+use hostler_sdk::health::{Check, Examine};
 use hostler_sdk::recovery::Recovery;
-use hostler_sdk::{Attribute, Attributes, Device, Result, control, files, kernel_log};
+use hostler_sdk::{Attribute, Device, Result, control, files};
 
 use crate::Cards;
 
-impl Health for Cards {
-    fn check(card: &Device, now: &Occasion, fault: Option<&Verdict>, _: &[u8]) -> Result<Report> {
-        // This count rises with each reset of the card.
-        let resets = i64::from(now.maintenances);
-        if let Trigger::KernelLog(line) = &now.trigger {
-            let said = card.pci.as_ref().and_then(|pci| kernel_log::message(line, "acme", pci));
-            let fatal = said.filter(|said| said.starts_with("fatal error")).map(|said| Verdict {
-                attributes: vec![Attribute::new("resets", resets)],
-                ..Verdict::unhealthy(said, Remedy::Reset)
-            });
-            return Ok(Report::new(fatal));
+impl Examine for Cards {
+    fn examine(check: &mut Check) -> Result<()> {
+        if let Some(said) = check.message("acme").filter(|said| said.starts_with("fatal error")) {
+            // This fault stands until the card has been reset, and is ready again.
+            check.needs_reset(said);
         }
-        let state = files::text(&format!("/sys/class/acme/acme{}/state", card.index))?;
+        let Some(card) = check.entry("acme") else { return Ok(()) };
+        check.sensors(&card);
+        let state = files::text(&card.file("state"))?;
         if state != "ready" {
-            return Ok(Report::new(Verdict::unhealthy(format!("it is {state}"), Remedy::Time)));
+            check.unhealthy(format!("it is {state}"));
         }
-        let resets_then = fault.and_then(|fault| fault.attributes.integer("resets"));
-        let fixed = resets_then.is_some_and(|then| then < resets);
-        Ok(Report { fixed, ..Report::new(Verdict::healthy()) })
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds the cards that the driver lists in `/sys/class/acme`. `healing.rs` judges and resets them.
 
-use hostler_sdk::discovery::{Discovery, Findings, Job, Needs, Variable};
+use hostler_sdk::discovery::{self, Discovery, Findings, Job, Needs, Variable};
 use hostler_sdk::{Result, sysfs};
 
 mod healing;
@@ -26,21 +26,17 @@ struct Cards;
 
 impl Discovery for Cards {
     fn discover() -> Result<Findings> {
-        let mut devices = Vec::new();
-        for (index, card) in sysfs::numbered("acme", "acme")? {
-            // This fills in its node in /dev, its PCI address and its NUMA node.
-            let mut device = card.device(index, "example.com/acme", "accelerator");
-            if let Some(serial) = card.text("serial") {
-                device.id = format!("acme-{serial}");
-            }
-            device.model = card.text("model").unwrap_or_default();
-            devices.push(device);
-        }
+        let (resource, class) = ("example.com/acme", "accelerator");
+        // Each device comes with its node in /dev, its PCI address and its NUMA node.
+        let mut devices = sysfs::devices("acme", "acme", resource, class, |device, card| {
+            device.model = card.line("model").unwrap_or_default();
+            device.set("serial", card.line("serial"));
+        })?;
+        discovery::identify(&mut devices, "acme-", "serial");
         Ok(Findings::new(devices, Vec::new()).or_note("the acme driver lists no cards"))
     }
 
     fn environment(job: &Job) -> Result<Needs> {
-        let indexes = job.devices.iter().map(|device| device.index);
-        Ok(Needs::variables([Variable::list("ACME_VISIBLE_DEVICES", indexes)]))
+        Ok(Needs::variables([Variable::list("ACME_VISIBLE_DEVICES", job.indexes())]))
     }
 }

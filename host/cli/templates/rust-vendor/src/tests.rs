@@ -1,4 +1,4 @@
-use hostler_sdk::fake::{self, Machine};
+use hostler_sdk::fake::{self, Checkup, Machine};
 
 use super::*;
 
@@ -24,4 +24,15 @@ fn a_job_is_told_which_cards_it_has() {
     let job = fake::job(&Cards::discover().unwrap().topology.devices);
     let needs = Cards::environment(&job).unwrap();
     assert_eq!(needs.variables, [Variable::set("ACME_VISIBLE_DEVICES", "0,1")]);
+}
+
+#[test]
+fn a_card_that_is_not_ready_is_unhealthy() {
+    let machine = Machine::from_folder("node");
+    let mut checkup = Checkup::<Cards>::of(&Cards::discover().unwrap().topology.devices[0]);
+    assert_eq!(checkup.tick().unwrap().reading("temperature"), Some(41.0));
+    assert!(checkup.fault().is_none());
+    machine.file("/sys/class/acme/acme0/state", "resetting\n");
+    checkup.tick().unwrap();
+    assert_eq!(checkup.fault().unwrap().reason, "it is resetting");
 }
