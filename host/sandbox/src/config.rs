@@ -20,6 +20,8 @@ pub struct PluginConfig {
     pub sha256: Vec<String>,
     /// Whether a file may take the place of the bundled plugin of this name.
     pub replace_bundled: bool,
+    /// Whether the plugin is kept from looking for devices, so that they are not managed.
+    pub skip_discovery: bool,
     /// The plugin reads these itself.
     pub settings: toml::Table,
     /// Each key is the file name of an executable.

@@ -139,6 +139,36 @@ impl Hardware {
         self.follow(path).inspect_err(shortage::note)
     }
 
+    /// Whether anything is at this path, in whose last name one `*` stands for any part.
+    pub(crate) fn has(&self, pattern: &str) -> io::Result<bool> {
+        match pattern.rsplit_once('/').filter(|(_, name)| name.contains('*')) {
+            Some((folder, name)) => {
+                Ok(self.locate(folder)?.list()?.iter().any(|it| crate::grant::matches(name, it)))
+            }
+            None => self.locate(pattern).map(|_| true),
+        }
+    }
+
+    /// Whether a PCI function is of the vendor with this number, like `1da3`.
+    pub(crate) fn has_vendor(&self, vendor: &str) -> io::Result<bool> {
+        const DEVICES: &str = "/sys/bus/pci/devices";
+        // A recording needs only the function that is found.
+        let unobserved = Self { observer: None, ..self.clone() };
+        let read = |hardware: &Self, name: &str| {
+            hardware.locate(&format!("{DEVICES}/{name}/vendor")).and_then(|file| file.read())
+        };
+        for name in unobserved.locate(DEVICES)?.list()? {
+            match read(&unobserved, &name) {
+                Ok(number) if number.trim_ascii().strip_prefix(b"0x") == Some(vendor.as_bytes()) => {
+                    return read(self, &name).map(|_| true);
+                }
+                Err(error) if crate::is_transient(&error) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(false)
+    }
+
     fn follow(&self, path: &str) -> io::Result<ResolvedPath<'_>> {
         let relative = path.trim_start_matches('/');
         let (top, rest) = relative.split_once('/').unwrap_or((relative, "."));

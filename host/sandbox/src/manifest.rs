@@ -22,6 +22,7 @@ pub struct Manifest {
     #[serde(default)]
     pub description: String,
     /// If there are any, it is not run unless one of these paths exists, or it is configured.
+    /// One `*` in a path's last name stands for any part of that name.
     #[serde(default)]
     pub hardware: Vec<String>,
     /// The options of a request that it reads. Without this key it may read any.
@@ -93,8 +94,10 @@ impl Manifest {
         let known = |path: &str| {
             is_plain_path(path) && ["/sys", "/proc", "/dev"].iter().any(|tree| is_below(path, tree))
         };
-        if let Some(path) = hardware.iter().find(|path| !known(path)) {
-            return Err(format!("{path:?} in hardware must be a path under /sys, /proc or /dev"));
+        if let Some(path) = hardware.iter().find(|it| !known(it) && pci_vendor(it).is_none()) {
+            return Err(format!(
+                "{path:?} in hardware must be a path under /sys, /proc or /dev, or like pci:1da3"
+            ));
         }
         if let Some(option) = options.iter().flatten().find(|name| !is_option_name(name)) {
             return Err(format!("{option:?} in options must be 1 to 64 letters, digits, - and _"));
@@ -171,6 +174,12 @@ impl Capabilities {
         }
         each("mounts", &self.mounts, "an absolute path", path)
     }
+}
+
+/// The vendor's number in an entry of `hardware` like `pci:1da3`.
+pub(crate) fn pci_vendor(entry: &str) -> Option<&str> {
+    let is_digit = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    entry.strip_prefix("pci:").filter(|number| number.len() == 4 && number.bytes().all(is_digit))
 }
 
 /// The line is quoted too, because a manifest within a source file does not start at its line 1.

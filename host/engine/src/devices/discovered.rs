@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hostler_core::{Device, DeviceId, Event, EventDetails, Findings, Inventory, Value};
+use hostler_core::{
+    Device, DeviceId, DeviceNumber, Event, EventDetails, Findings, Inventory, Value,
+};
+use hostler_sandbox::Plugin;
 
 use crate::plugins::InlinePlugins;
 use crate::plugins::locations::{self, Location, Locations, Renamings};
@@ -48,12 +51,37 @@ impl Discovered {
         })
     }
 
-    /// Joins the loaded plugins' findings. If two claim a device, the earlier plugin keeps it.
+    /// Joins the loaded plugins' findings. If two claim a device, the earlier plugin keeps it,
+    /// unless that plugin gives way.
     pub(crate) fn inventory(&self, plugins: &InlinePlugins) -> Inventory {
         let loaded = self.findings.iter().filter_map(|(plugin, findings)| {
             Some((plugins.rank(plugin)?, (plugin.as_str(), findings)))
         });
-        Inventory::join(BTreeMap::from_iter(loaded).into_values())
+        let gives_way = |name: &str| plugins.plugin(name).is_some_and(Plugin::gives_way);
+        let (last, first): (Vec<_>, Vec<_>) =
+            BTreeMap::from_iter(loaded).into_values().partition(|(name, _)| gives_way(name));
+
+        // After a boot, the operator's plugin may not have reported yet.
+        let is_awaited = |name: &str| {
+            plugins.rank(name).is_some() && !gives_way(name) && !self.findings.contains_key(name)
+        };
+        let awaited = Vec::from_iter(self.locations.values().filter(|it| is_awaited(&it.plugin)));
+        let is_spoken_for = |device: &Device| awaited.iter().any(|it| it.matches(device));
+        let others = Vec::from_iter(first.iter().map(|(_, findings)| *findings));
+        let rest = Vec::from_iter(
+            last.iter().map(|(name, found)| (*name, found.giving_way_to(&others, is_spoken_for))),
+        );
+        Inventory::join(first.into_iter().chain(rest.iter().map(|(name, found)| (*name, &**found))))
+    }
+
+    /// The nodes to guard: also those of plugins that are not loaded, but none that a plugin has
+    /// left to another.
+    pub(crate) fn guarded<'a>(
+        &'a self,
+        inventory: &'a Inventory,
+    ) -> impl Iterator<Item = DeviceNumber> + 'a {
+        let firm = self.findings.iter().filter(|(plugin, _)| !hostler_sandbox::gives_way(plugin));
+        firm.flat_map(|(_, findings)| findings.guarded()).chain(inventory.guarded().iter().copied())
     }
 
     /// The devices that drive a display. After a restart they are known before the inventory is.
@@ -69,7 +97,9 @@ impl Discovered {
         for (plugin, findings) in &self.findings {
             if plugins.rank(plugin).is_some() {
                 notes.extend(findings.notes.iter().map(|note| format!("{plugin}: {note}")));
-            } else if findings.guarded().any(|node| !inventory.guarded().contains(&node)) {
+            } else if !hostler_sandbox::gives_way(plugin)
+                && findings.guarded().any(|node| !inventory.guarded().contains(&node))
+            {
                 notes.push(format!(
                     "{plugin} is not loaded; its devices stay denied until a reboot"
                 ));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hostler_core::{Findings, Input, Inventory, Lease, Refusal};
 
 use super::NodeState;
+use crate::SettingWarning;
 use crate::devices::{Discovered, rename_lease};
 use crate::plugins::InlinePlugins;
 use crate::settings::Settings;
@@ -67,16 +68,13 @@ impl NodeState {
         updated.inspect_err(|error| tracing::error!("{error}"))
     }
 
-    /// What the plugins say of their devices, and the names in the settings that match none.
+    /// What the plugins say of their devices.
     pub fn device_notes(&self) -> Vec<String> {
-        let inventory = self.ledger().inventory();
-        let mut notes = self.devices.discovered.notes(&self.plugins, inventory);
-        notes.extend(self.settings.unknown_devices(inventory));
-        notes
+        self.devices.discovered.notes(&self.plugins, self.ledger().inventory())
     }
 
     /// A note for each policy that the settings name, and that is not loaded.
-    pub fn missing_policies(&self) -> Vec<String> {
+    pub fn missing_policies(&self) -> Vec<SettingWarning> {
         self.settings.unknown_policies(
             |it| self.plugins.has_placement(it),
             |it| self.plugins.has_ordering(it),
@@ -103,7 +101,7 @@ impl NodeState {
         let inventory = if **known == inventory { known.clone() } else { Arc::new(inventory) };
 
         self.isolation.displays = discovered.displays();
-        let found = discovered.findings.values().flat_map(Findings::guarded);
+        let found = discovered.guarded(&inventory);
         let guarded =
             self.isolation.guard(&inventory, found, &self.leases.ledger, self.journal.store());
         guarded.inspect_err(|error| tracing::error!("{error}"))?;

@@ -56,7 +56,7 @@ impl Node {
     pub fn start(bench: Workbench, source: Source, time: SystemTime) -> anyhow::Result<Self> {
         let simulation = bench.simulation().context("a scenario needs a simulated node")?;
         let (trace, mut hardware) = (Trace::default(), bench.hardware.clone());
-        hardware.observer = Some(trace.observer());
+        hardware.observer = Some(trace.observer(simulation.clone()));
         // Nothing real is at stake, and `plugin test` without a scenario checks the grant.
         let tested = bench.load(source, true).context("cannot load the plugin")?;
         let mut plugins = bench.bundled(&[Interface::Discovery, Interface::Health])?;
@@ -149,8 +149,13 @@ impl Node {
                 Err(error) => self.trace.fail(error),
             }
         }
-        let found = self.vendors.iter().map(|it| (it.plugin.manifest().name.as_str(), &it.found));
-        let mut inventory = Inventory::join(found);
+        let (last, first): (Vec<_>, Vec<_>) =
+            self.vendors.iter().partition(|it| it.plugin.gives_way());
+        let others = Vec::from_iter(first.iter().map(|it| &it.found));
+        let rest = Vec::from_iter(last.iter().map(|it| it.found.giving_way_to(&others, |_| false)));
+        let names = first.iter().chain(&last).map(|it| it.plugin.manifest().name.as_str());
+        let found = others.iter().copied().chain(rest.iter().map(|found| &**found));
+        let mut inventory = Inventory::join(names.zip(found));
         self.bench.annotate(&mut inventory);
         if inventory != *self.inventory {
             self.inventory = Arc::new(inventory);
