@@ -1,7 +1,7 @@
 //! Makes devices of the entries in `/sys/class/infiniband`.
 
 use hostler_sdk::sysfs::{self, Entry};
-use hostler_sdk::{Attribute, Attributes, Device, DeviceNode, Result, Scope, files};
+use hostler_sdk::{Attributes, Device, DeviceNode, Result, Scope, files};
 
 use crate::switches;
 
@@ -9,6 +9,8 @@ use crate::switches;
 const NAME: &str = "name";
 /// The attribute that holds its ports' numbers, joined by commas.
 const PORTS: &str = "ports";
+/// The network ports of a Gaudi card are leased with that card.
+const HABANA: u16 = 0x1da3;
 const NODES: &str = "/dev/infiniband/";
 
 pub fn list(exclusive: bool) -> Result<Vec<Device>> {
@@ -27,7 +29,9 @@ pub fn list(exclusive: bool) -> Result<Vec<Device>> {
     };
     let management = switches::management_slots(entries.iter().filter_map(Entry::function));
     let is_for_jobs = |entry: &Entry| {
-        entry.function().is_none_or(|function| !management.contains(switches::slot(&function)))
+        entry.function().is_none_or(|function| {
+            function.vendor() != Some(HABANA) && !management.contains(switches::slot(&function))
+        })
     };
     // Those that are left out keep their numbers, as in the vendor's tools.
     let numbered = (0..).zip(entries.iter().zip(&ids));
@@ -53,15 +57,10 @@ fn describe(index: u32, entry: &Entry, exclusive: bool) -> Device {
     let ports = ports(entry);
     let first = |file: &str| ports.first().and_then(|(_, port)| port.line(file));
     let numbers: Vec<_> = ports.iter().map(|(number, _)| number.to_string()).collect();
-    let texts = [
-        (NAME, Some(entry.name().into())),
-        (PORTS, Some(numbers.join(",")).filter(|numbers| !numbers.is_empty())),
-        ("link-layer", first("link_layer")),
-        ("firmware-version", entry.line("fw_ver")),
-    ];
-    for (name, text) in texts {
-        device.attributes.extend(text.map(|text| Attribute::new(name, text)));
-    }
+    device.set(NAME, Some(entry.name()));
+    device.set(PORTS, Some(numbers.join(",")).filter(|numbers| !numbers.is_empty()));
+    device.set("link-layer", first("link_layer"));
+    device.set("firmware-version", entry.line("fw_ver"));
 
     let scope = if exclusive { Scope::Exclusive } else { Scope::Control };
     match verbs_node(entry) {

@@ -387,3 +387,12 @@ fn warnings_other_functions_and_forged_lines_cost_nothing() {
     }
     assert_eq!(checks_until_healthy(nic), Some(1));
 }
+
+#[test]
+fn the_ports_of_a_gaudi_card_are_left_to_that_card() {
+    let machine = two_nics();
+    let before = ids();
+    machine.pci("0000:19:00.0", 0x1da3, 0x1200);
+    machine.entry("infiniband", "hbl_0", "0000:19:00.0", None);
+    assert_eq!(ids(), before);
+}

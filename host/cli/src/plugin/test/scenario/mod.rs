@@ -24,7 +24,7 @@ use serde::Serialize;
 
 use self::health::Round;
 use self::node::Node;
-use self::script::{Command, OnReset, Script};
+use self::script::{Command, Effect, Script};
 use super::{Flags, log};
 use crate::output::{self, counted};
 use crate::plugin::inspect;
@@ -177,7 +177,11 @@ fn act(node: &mut Node, command: &Command) -> anyhow::Result<()> {
             node.discover();
             node.check(Round::NewDevices)
         }
-        Command::OnReset(OnReset::Write(change)) => {
+        Command::OnAction(Effect::Write(change)) => {
+            node.trace.on_action(change.clone());
+            Ok(())
+        }
+        Command::OnReset(Effect::Write(change)) => {
             node.on_reset.push(change.clone());
             Ok(())
         }

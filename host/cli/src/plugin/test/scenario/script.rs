@@ -60,7 +60,10 @@ pub enum Command {
     },
     /// What the hardware does when it is next reset.
     #[command(subcommand, arg_required_else_help = false)]
-    OnReset(OnReset),
+    OnReset(Effect),
+    /// What the hardware does at a plugin's next write or ioctl.
+    #[command(subcommand, arg_required_else_help = false)]
+    OnAction(Effect),
     Wait {
         #[arg(value_parser = duration::parse)]
         time: Duration,
@@ -91,7 +94,7 @@ pub struct FileChange {
 }
 
 #[derive(Subcommand)]
-pub enum OnReset {
+pub enum Effect {
     Write(FileChange),
 }
 

@@ -7,6 +7,9 @@ use hostler_core::{Device, and_list};
 use hostler_engine::runtime::lock;
 use hostler_linux::control::Action;
 use hostler_sandbox::{CallError, Observation, Observer};
+use hostler_sim::Simulation;
+
+use super::script::FileChange;
 
 /// A call that changes devices, or something that a plugin did in such a call.
 #[derive(Clone, PartialEq)]
@@ -86,11 +89,19 @@ pub struct Entries {
 }
 
 #[derive(Clone, Default)]
-pub struct Trace(Arc<Mutex<Entries>>);
+pub struct Trace {
+    entries: Arc<Mutex<Entries>>,
+    /// What the next write or ioctl changes. Unlike the entries, it outlasts a scenario's action.
+    on_action: Arc<Mutex<Vec<FileChange>>>,
+}
 
 impl Trace {
     pub fn entries(&self) -> MutexGuard<'_, Entries> {
-        lock(&self.0)
+        lock(&self.entries)
+    }
+
+    pub fn on_action(&self, change: FileChange) {
+        lock(&self.on_action).push(change);
     }
 
     pub fn fail(&self, failure: impl ToString) {
@@ -114,12 +125,17 @@ impl Trace {
         result.inspect_err(|why| self.fail(why))
     }
 
-    pub fn observer(&self) -> Arc<Observer> {
+    pub fn observer(&self, simulation: Arc<Simulation>) -> Arc<Observer> {
         let trace = self.clone();
         Arc::new(move |seen| {
             let step = match seen {
                 Observation::Program { command, .. } => Step::Program(command),
                 Observation::Action { device, name, action } => {
+                    for FileChange { path, value } in lock(&trace.on_action).drain(..) {
+                        if let Err(error) = simulation.write(&path, &value) {
+                            trace.fail(format!("in `on-action`: {error}"));
+                        }
+                    }
                     let (device, name) = (device.label(), name.into());
                     match action {
                         Action::Write { value, .. } => {
