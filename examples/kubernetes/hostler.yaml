@@ -90,6 +90,7 @@ spec:
           volumeMounts:
             # As a folder: kubelet does not update a file that is mounted by subPath.
             - {name: config, mountPath: /etc/hostler, readOnly: true}
+            - {name: drop-ins, mountPath: /etc/hostler/conf.d, readOnly: true}
             - {name: plugins, mountPath: /etc/hostler/plugins, readOnly: true}
             - {name: state, mountPath: /var/lib/hostler}
             - {name: socket, mountPath: /run/hostler}
@@ -107,6 +108,8 @@ spec:
         - name: config
           configMap: {name: hostler}
         # At their usual paths, so that leases outlive the pod and `hostler` works on the node.
+        - name: drop-ins
+          hostPath: {path: /etc/hostler/conf.d, type: DirectoryOrCreate}
         - name: plugins
           hostPath: {path: /etc/hostler/plugins, type: DirectoryOrCreate}
         - name: state

@@ -1,9 +1,12 @@
 //! Dropping plugins in, upgrading and removing them, while jobs run.
 
 mod commands;
+mod drop_ins;
 mod notifications;
 mod renaming;
+mod rollback;
 mod shortage;
+mod signatures;
 mod trust;
 mod upgrades;
 

@@ -68,6 +68,7 @@ fn pack(binary: &Path, version: &str, folder: &Path) -> Result<PathBuf> {
         &fs::read(source("packaging").join(DROP_IN))?,
     )?;
     put(CONFIG, 0o644, read("packaging/hostler.toml")?.as_bytes())?;
+    fs::create_dir(root.join("etc/hostler/conf.d"))?;
     fs::create_dir(root.join("etc/hostler/plugins"))?;
     for (shell, path) in COMPLETIONS {
         put(path, 0o644, output(Command::new(binary).args(["completions", shell]))?.as_bytes())?;

@@ -62,16 +62,25 @@ pub struct Configuration {
     #[serde(with = "humantime_serde")]
     #[schemars(with = "Timestamp")]
     pub loaded: SystemTime,
-    /// Why the file's present content has not been applied.
+    /// Why the files' present content has not been applied.
     pub error: Option<ConfigError>,
     /// The keys that have changed in the file, and keep their old values until a restart.
     pub needs_restart: Vec<String>,
     /// The values of the keys that are read only at start, except those that a flag overrides.
     pub fixed: BTreeMap<String, serde_json::Value>,
+    /// The folder from which drop-in files are read. Null if the main file can have none.
+    #[serde(default)]
+    pub drop_in_dir: Option<String>,
+    /// The drop-in files that are in force.
+    #[serde(default)]
+    pub drop_ins: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ConfigError {
+    /// The file or folder that has the mistake. Null if the error is about none in particular.
+    #[serde(default)]
+    pub file: Option<String>,
     /// The line, counted from 1. Null if the error is about the whole file.
     pub line: Option<usize>,
     pub message: String,

@@ -7,8 +7,9 @@ use axum::extract::FromRef;
 use hostler_api::Overview;
 use hostler_engine::Engine;
 use hostler_engine::runtime::lock;
+use hostler_engine::stamp::Stamp;
 
-use crate::config::ActiveConfig;
+use crate::config::{ActiveConfig, drop_ins};
 use crate::front_ends::FrontEnds;
 use crate::recent_estimates::Recent;
 use crate::usage::LastWeek;
@@ -43,6 +44,17 @@ impl Daemon {
 
     pub fn config(&self) -> MutexGuard<'_, ActiveConfig> {
         lock(&self.config)
+    }
+
+    /// The stamp of the configuration's files as they are now.
+    pub fn config_stamp(&self) -> Option<Stamp> {
+        drop_ins::stamp(&self.engine.paths.config)
+    }
+
+    pub fn log_missing_policies(&self) {
+        let (missing, files) =
+            (self.engine.state().missing_policies(), self.config().files.clone());
+        missing.iter().for_each(|why| tracing::warn!("{}", files.locate_warning(why)));
     }
 }
 

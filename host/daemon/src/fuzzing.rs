@@ -6,7 +6,7 @@ use hostler_core::{Amount, Device, Findings, Inventory, printable};
 use hostler_engine::Error;
 use hostler_test_support::fuzz;
 
-use crate::config::{Config, Source};
+use crate::config::{Config, ConfigFiles};
 
 const CONFIGURATIONS: [&str; 4] = [
     r#"listen = "127.0.0.1:9400"
@@ -42,7 +42,7 @@ settings = { xid.79 = "ignore", boards = [{ n = 1.5 }] }
 
 /// A refusal is short, cannot steer a terminal, and names a line that is there.
 fn parse(text: &str) -> Option<Config> {
-    match (Source { path: "hostler.toml".into(), text: text.into() }).parse() {
+    match ConfigFiles::alone("hostler.toml".as_ref(), text).parse() {
         Ok(config) => Some(config),
         Err(Error::Config { line, problem, .. }) => {
             assert!(line.is_some_and(|line| line <= text.split('\n').count()), "{problem}");

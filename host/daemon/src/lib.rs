@@ -20,7 +20,7 @@ mod utilisation;
 mod views;
 mod workbench;
 
-pub use config::{Options, Review, checked_config, paths, review};
+pub use config::{ConfigFiles, Drafts, Options, Place, Review, paths, review};
 pub use http::simulated_fault;
 pub use start::run;
 pub use workbench::Workbench;

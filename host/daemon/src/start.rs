@@ -1,12 +1,11 @@
 //! Starting and stopping.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use hostler_api::Configuration;
 use hostler_core::printable;
+use hostler_engine::files::require_protected_file;
 use hostler_engine::state_dir::{StateLock, lock_state};
-use hostler_engine::{Error, Setup, Tasks, files, plugins};
+use hostler_engine::{Error, Setup, Tasks, plugins};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -18,16 +17,16 @@ use crate::{http, notify, own_files, reload, socket, utilisation};
 /// Serves until SIGTERM or SIGINT. Jobs keep running, and stay confined, however it ends.
 pub fn run(options: &Options) -> Result<(), Error> {
     // All input is validated before anything is written.
-    let Loaded { config, paths, source, stamp } = Config::load(options)?;
+    let Loaded { config, paths, files, stamp } = Config::load(options)?;
     let (node, settings) = (options.simulated_node()?, config.settings());
-    config.check_accounts().map_err(|invalid| source.locate(invalid))?;
+    config.check_accounts().map_err(|invalid| files.locate(invalid))?;
     let accounts = settings.accounts()?;
     if node.is_none() {
-        settings.check_root().map_err(|invalid| source.locate(invalid))?;
+        settings.check_root().map_err(|invalid| files.locate(invalid))?;
     }
     // The file holds the plugins' grants, so it decides what root runs.
     if paths.config.exists() {
-        files::require_protected_file(&paths.config)?;
+        require_protected_file(&paths.config)?;
     }
     plugins::folder::list(&paths.plugins)?;
 
@@ -40,7 +39,7 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let simulated = node.zip(name);
     let setup = Setup { settings, accounts, paths, config_stamp: stamp, simulated, must_enforce };
     let (engine, tasks) = hostler_engine::open(setup).map_err(|error| match error {
-        Error::Setting(invalid) => source.locate(invalid),
+        Error::Setting(invalid) => files.locate(invalid),
         other => other,
     })?;
     let front_ends = FrontEnds::new(&engine)?;
@@ -48,10 +47,9 @@ pub fn run(options: &Options) -> Result<(), Error> {
 
     let mut fixed = config.fixed();
     fixed.retain(|key, _| !options.overrides(key));
-    let status =
-        Configuration { loaded: SystemTime::now(), error: None, needs_restart: Vec::new(), fixed };
-    let (config, source) = (Arc::new(config), Arc::new(source));
-    let config = ActiveConfig { config, source, status, notifier: Arc::default() };
+    let status = files.status(fixed, Vec::new());
+    let (config, files) = (Arc::new(config), Arc::new(files));
+    let config = ActiveConfig { config, files, status, notifier: Arc::default() };
     let daemon = Daemon::new(engine.clone(), front_ends, config);
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -100,7 +98,7 @@ async fn serve(
     engine.start_granting();
     tokio::spawn(utilisation::run(engine.clone(), daemon.utilisation.clone()));
     if !engine.is_discovering() {
-        engine.state().missing_policies().iter().for_each(|why| tracing::warn!("{why}"));
+        daemon.log_missing_policies();
     }
 
     let path = &engine.paths.socket;

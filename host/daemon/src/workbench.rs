@@ -16,7 +16,7 @@ use hostler_sim::{Node, Simulation};
 use rustix::fs::{Access, access};
 use tempfile::TempDir;
 
-use crate::config::{self, Config, Loaded, Options};
+use crate::config::{Config, ConfigFiles, Loaded, Options};
 
 pub struct Workbench {
     pub hardware: Hardware,
@@ -32,7 +32,7 @@ pub struct Workbench {
 impl Workbench {
     /// Of the options, only `config`, `simulate` and `run_programs` matter.
     pub fn open(options: &Options) -> Result<Self, Error> {
-        let Loaded { config, paths, source, .. } = Config::load(options)?;
+        let Loaded { config, paths, files, .. } = Config::load(options)?;
         let settings = config.settings();
         let (simulated, scratch) = (options.simulated_node()?, scratch_folder()?);
 
@@ -46,7 +46,7 @@ impl Workbench {
         let machine = match simulated {
             Some(node) => Machine::Simulated(Arc::new(node.build(&scratch.path().join("sim"))?)),
             None => {
-                settings.check_root().map_err(|invalid| source.locate(invalid))?;
+                settings.check_root().map_err(|invalid| files.locate(invalid))?;
                 Machine::real(&settings)
             }
         };
@@ -61,8 +61,7 @@ impl Workbench {
     /// Another simulated node with a configuration of its own, whose errors name `file`. It shares
     /// this bench's compile cache, so it must not outlive this bench.
     pub fn variant(&self, file: &Path, config: &str, node: Node) -> Result<Self, Error> {
-        let settings =
-            config::Source { path: file.into(), text: config.into() }.parse()?.settings();
+        let settings = ConfigFiles::alone(file, config).parse()?.settings();
         let scratch = scratch_folder()?;
         let machine = Machine::Simulated(Arc::new(node.build(&scratch.path().join("sim"))?));
         let (hardware, kernel_log) = (machine.hardware(), machine.kernel_log());

@@ -13,6 +13,12 @@ pub enum Error {
     File { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{}{}: {problem}", path.display(), line.map(|n| format!(", line {n}")).unwrap_or_default())]
     Config { path: PathBuf, line: Option<usize>, problem: String },
+    /// `path` is printable, and `owner` is the user who should own it.
+    #[error(
+        "others can write to {path}, so the daemon will not use it\n  \
+         help: chown {owner} {path} && chmod go-w {path}"
+    )]
+    Unprotected { path: String, owner: u32 },
     /// The settings are well formed, but cannot be followed on this machine.
     #[error("{0}")]
     Unusable(String),
@@ -66,5 +72,30 @@ impl InvalidSetting {
     /// Narrows it to one item of a list, or one key of a table.
     pub fn item(self, item: &str) -> Self {
         Self { item: Some(item.into()), ..self }
+    }
+}
+
+/// A setting that is accepted, but is probably a mistake. The daemon finds its file and line.
+#[derive(Debug)]
+pub struct SettingWarning {
+    pub key: Vec<String>,
+    /// One item of a list, or one key of a table.
+    pub item: Option<String>,
+    pub text: String,
+}
+
+impl SettingWarning {
+    pub fn at(key: &[&str], item: Option<&str>, text: String) -> Self {
+        Self {
+            key: key.iter().map(|&name| name.into()).collect(),
+            item: item.map(Into::into),
+            text,
+        }
+    }
+}
+
+impl Display for SettingWarning {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.text)
     }
 }

@@ -21,12 +21,8 @@ pub fn is_protected(found: &Metadata) -> bool {
 /// What the daemon loads or acts on must not be in anybody else's hands.
 pub fn require_protected(path: &Path) -> Result<(), Error> {
     if !is_protected(&path.metadata().map_err(Error::file("look at", path))?) {
-        let me = rustix::process::geteuid();
-        let (path, me) = (printable(&path.to_string_lossy()).into_owned(), me.as_raw());
-        return Err(Error::Unusable(format!(
-            "others can write to {path}, so the daemon will not use it\n  \
-             help: chown {me} {path} && chmod go-w {path}"
-        )));
+        let path = printable(&path.to_string_lossy()).into_owned();
+        return Err(Error::Unprotected { path, owner: rustix::process::geteuid().as_raw() });
     }
     Ok(())
 }

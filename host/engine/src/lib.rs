@@ -51,7 +51,7 @@ mod wakers;
 
 pub use devices::PauseCause;
 pub use engine::Engine;
-pub use error::{Error, InvalidSetting};
+pub use error::{Error, InvalidSetting, SettingWarning};
 pub use processes::ends;
 pub use processes::stderr::{STDERR_WORKER, stderr_worker};
 pub use start::{Setup, Tasks, open};

@@ -3,23 +3,27 @@
 //! Files are polled. Notifications would miss a link that is repointed above or below one, which
 //! is how Kubernetes and most deployment tools swap files.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 /// Changes whenever a file's content, owner or mode does, or a link to it leads elsewhere.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    identity: Identity,
-    size: u64,
-    changed: (i64, i64),
-}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp(u64);
 
 impl Stamp {
     /// `None` if nothing is there.
     pub fn of(path: &Path) -> Option<Self> {
         let file = path.metadata().ok()?;
-        let identity = Identity(file.dev(), file.ino());
-        Some(Self { identity, size: file.size(), changed: (file.ctime(), file.ctime_nsec()) })
+        let changed = (file.ctime(), file.ctime_nsec());
+        Some(Self::combined(&(file.dev(), file.ino(), file.size(), changed)))
+    }
+
+    /// Changes whenever one of `parts` does, such as the names and stamps of several files.
+    pub fn combined(parts: &impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        parts.hash(&mut hasher);
+        Self(hasher.finish())
     }
 }
 

@@ -201,8 +201,12 @@ impl Rig {
 
     /// Starts the daemon, and returns once it accepts connections.
     pub fn launch(&mut self) -> &mut Self {
+        self.launch_as(self.daemon())
+    }
+
+    pub fn launch_as(&mut self, mut daemon: Command) -> &mut Self {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
-        let (daemon, socket) = (self.daemon().stderr(log).spawn().unwrap(), self.path("socket"));
+        let (daemon, socket) = (daemon.stderr(log).spawn().unwrap(), self.path("socket"));
         // Kept at once, so that it is ended even if it never answers.
         let daemon = self.daemon.insert(daemon);
         until("the daemon answers", || {
@@ -267,6 +271,13 @@ impl Rig {
         static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| shared_library("fake-disk", "disk.c"));
         self.variables = vec![("LD_PRELOAD", LIBRARY.clone()), ("FAILING_DISK", self.path(name))];
         self.path(name)
+    }
+
+    /// The next daemon sees DRM counters for each process that has a file in `fake-drm/`.
+    pub fn use_fake_drm(&mut self) -> &mut Self {
+        static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| shared_library("fake-drm", "fdinfo.c"));
+        self.variables = vec![("LD_PRELOAD", LIBRARY.clone()), ("FAKE_DRM", self.path("fake-drm"))];
+        self
     }
 
     /// Waits for the daemon to end by itself.

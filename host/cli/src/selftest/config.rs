@@ -4,14 +4,23 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use hostler_daemon::ConfigFiles;
 use hostler_engine::settings::Paths;
 use rustix::fs::{Access, access};
 use toml_edit::{DocumentMut, Item, value};
 
 /// No front end, port or queue is among these, so the private daemon has none.
-const COPIED: [&str; 7] =
-    ["discovery", "devices", "driver", "nvml", "isolation", "plugins", "only-pinned-plugins"];
-/// These are relative to the operator's file.
+const COPIED: [&str; 8] = [
+    "discovery",
+    "devices",
+    "driver",
+    "nvml",
+    "isolation",
+    "plugins",
+    "only-pinned-plugins",
+    "trusted-keys",
+];
+/// These are relative to the operator's file that sets them.
 const PATHS: [[&str; 2]; 4] =
     [["discovery", "root"], ["driver", "root"], ["driver", "seen-at"], ["nvml", "library"]];
 pub const PRIVATE_INTERVAL: Duration = Duration::from_millis(500);
@@ -24,9 +33,9 @@ pub struct Config {
 }
 
 impl Config {
-    /// `text` is the operator's file, which has been checked.
-    pub fn derive(text: &str, paths: &Paths) -> anyhow::Result<Self> {
-        let mut document: DocumentMut = text.parse()?;
+    pub fn derive(paths: &Paths) -> anyhow::Result<Self> {
+        let files = ConfigFiles::checked(&paths.config)?;
+        let mut document: DocumentMut = toml::to_string(&files.merged()?)?.parse()?;
         let interval = text_at(&document, ["health", "interval"]);
         let interval = interval.and_then(|text| hostler_core::duration::parse(text).ok());
         document.retain(|key, _| COPIED.contains(&key));
@@ -34,7 +43,7 @@ impl Config {
             // A library's bare name is for the loader to look up.
             let is_path = |text: &&str| table != "nvml" || text.contains('/');
             if let Some(path) = text_at(&document, key).filter(is_path) {
-                document[table][name] = path_value(&paths.config.with_file_name("").join(path));
+                document[table][name] = path_value(&files.resolve(&key, path.as_ref()));
             }
         }
         // A cache is safe to share, but a daemon's state folder is its own.
@@ -89,15 +98,21 @@ mod tests {
                     fence.mode = 'enforce'\ndiscovery.root = 'host'\nnvml.library = 'libnvml.so'\n\
                     [containers]\n[plugins.generic.settings]\npath = '/dev/apex_*'\n";
         std::fs::write(&file, text).unwrap();
+        let drop_in = folder.path().join("conf.d/acme.toml");
+        crate::atomic_write::replace(&drop_in, b"driver.root = 'd'\nplugins.acme.grant = ['nvml']")
+            .unwrap();
         let options = Options { config: Some(file.clone()), ..Options::default() };
-        let config = Config::derive(text, &hostler_daemon::paths(&options).unwrap()).unwrap();
+        let config = Config::derive(&hostler_daemon::paths(&options).unwrap()).unwrap();
 
         assert_eq!(text_at(&config.document, ["fence", "mode"]), Some("off"));
         assert_eq!(config.root(), folder.path().join("host"));
         assert_eq!(config.path(["nvml", "library"]), Some("libnvml.so".into()));
         assert_eq!(config.installed_interval, Duration::from_secs(60));
+        assert_eq!(config.path(["driver", "root"]), Some(folder.path().join("conf.d/d")));
+        assert_eq!(config.document["plugins"]["acme"]["grant"][0].as_str(), Some("nvml"));
+        std::fs::remove_file(drop_in).unwrap();
         std::fs::write(&file, config.text()).unwrap();
-        let private = hostler_daemon::checked_config(&file).unwrap();
+        let private = ConfigFiles::checked(&file).unwrap().main_text().to_owned();
         assert!(private.contains("/dev/apex_*"), "{private}");
         for word in ["listen", "theirs", "enforce", "containers", "1m"] {
             assert!(!private.replace(&*folder.path().to_string_lossy(), "").contains(word));

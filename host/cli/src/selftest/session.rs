@@ -80,7 +80,7 @@ impl<'a> Session<'a> {
         {
             paths = theirs;
         }
-        let config = Config::derive(&hostler_daemon::checked_config(&paths.config)?, &paths)?;
+        let config = Config::derive(&paths)?;
         replace(&scratch.join(CONFIG), config.text().as_bytes())?;
 
         let is_private = socket.is_none();

@@ -1,8 +1,13 @@
-//! The configuration file, and the flags that override it.
+//! The configuration files, and the flags that override them.
 //! `docs/reference/configuration.md` has the keys.
 
 mod active;
+mod drafts;
+pub(crate) mod drop_ins;
+mod files;
 mod keys;
+mod merge;
+mod outline;
 mod restart;
 mod review;
 mod source;
@@ -15,11 +20,14 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 pub(crate) use active::ActiveConfig;
+pub use drafts::Drafts;
+pub use files::{ConfigFiles, Place};
 use hostler_api::paths::DefaultPaths;
 use hostler_engine::settings::*;
 use hostler_engine::stamp::Stamp;
 use hostler_engine::{Error, InvalidSetting};
 use hostler_sandbox::PluginConfig;
+use hostler_sandbox::signing::TrustedKeys;
 pub use review::{Review, review};
 use serde::Deserialize;
 pub(crate) use source::Source;
@@ -74,6 +82,7 @@ pub struct Config {
     pub listen_names: Vec<String>,
     pub listen_details: bool,
     pub only_pinned_plugins: bool,
+    pub trusted_keys: TrustedKeys,
     pub admin_group: Option<String>,
     pub discovery: Discovery,
     pub devices: Devices,
@@ -105,26 +114,20 @@ pub fn paths(options: &Options) -> Result<Paths, Error> {
     Config::load(options).map(|loaded| loaded.paths)
 }
 
-/// Returns the text of a valid configuration, which is empty if there is no such file.
-pub fn checked_config(path: &Path) -> Result<String, Error> {
-    let source = Source::read_if_present(path)?;
-    source.parse().map(|_| source.text)
-}
-
 fn defaults() -> DefaultPaths {
     if rustix::process::geteuid().is_root() { DefaultPaths::system() } else { DefaultPaths::user() }
 }
 
 fn default_file(defaults: &DefaultPaths) -> PathBuf {
-    defaults.config.join("hostler.toml")
+    defaults.config.join(drop_ins::MAIN_FILE)
 }
 
 /// A configuration as it was found at start.
 pub struct Loaded {
     pub config: Config,
     pub paths: Paths,
-    pub source: Source,
-    /// The file's stamp from before it was read.
+    pub files: ConfigFiles,
+    /// The files' stamp from before they were read.
     pub stamp: Option<Stamp>,
 }
 
@@ -135,12 +138,15 @@ impl Config {
             defaults.state.as_mut_os_string().push("-simulated");
         }
         let default_path = default_file(&defaults);
-        let stamp = Stamp::of(options.config.as_ref().unwrap_or(&default_path));
-        let source = match &options.config {
-            Some(path) => Source::read(path)?,
-            None => Source::read_if_present(&default_path)?,
-        };
-        let config = source.parse()?;
+        let main = options.config.as_ref().unwrap_or(&default_path);
+        let stamp = drop_ins::stamp(main);
+        let files = ConfigFiles::read(Source::read_if_present(main)?)?;
+        // A missing file that a flag names is a typo, unless drop-ins stand in for `hostler.toml`.
+        let is_optional = main.ends_with(drop_ins::MAIN_FILE) && !files.drop_ins.is_empty();
+        if options.config.is_some() && !is_optional {
+            main.metadata().map_err(Error::file("read", main))?;
+        }
+        let config = files.parse()?;
         let choose = |flag: &Option<PathBuf>, key: &Option<PathBuf>, default: PathBuf| {
             let path = flag.clone().or(key.clone()).unwrap_or(default);
             std::path::absolute(&path).map_err(Error::file("use", &path))
@@ -155,7 +161,7 @@ impl Config {
             socket: choose(&options.socket, &config.socket, defaults.socket)?,
             state,
         };
-        Ok(Loaded { config, paths, source, stamp })
+        Ok(Loaded { config, paths, files, stamp })
     }
 
     /// Returns the engine's settings, including what it needs from the front ends' tables.
@@ -175,6 +181,7 @@ impl Config {
             front_end_names: names.collect(),
             has_pods: kubernetes.is_some(),
             only_pinned_plugins: config.only_pinned_plugins,
+            trusted_keys: config.trusted_keys,
             admin_group: config.admin_group,
             discovery: config.discovery,
             devices: config.devices,
@@ -221,8 +228,12 @@ impl Config {
         Err(InvalidSetting::at(&["listen-names"], problem).item(name))
     }
 
-    /// Resolves relative paths against `folder`, so that the working directory does not matter.
-    fn resolve_paths(&mut self, folder: &Path) -> Result<(), InvalidSetting> {
+    /// Makes paths absolute, so that the working directory does not matter. `resolve` gets each
+    /// path with its key.
+    fn resolve_paths(
+        &mut self,
+        resolve: impl Fn(&[&str], &Path) -> PathBuf,
+    ) -> Result<(), InvalidSetting> {
         // A library's bare name is for the loader to look up.
         let library = self.nvml.library.as_mut().filter(|path| path.components().count() > 1);
         let mut paths = vec![
@@ -253,7 +264,7 @@ impl Config {
                 [] => "it is empty",
                 [b'~', ..] => "only a shell knows ~; write the whole path",
                 _ => {
-                    *path = folder.join(&path);
+                    *path = resolve(&key, path);
                     continue;
                 }
             };

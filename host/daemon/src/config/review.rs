@@ -1,53 +1,59 @@
-//! Checks a configuration file as the daemon would, from another process.
+//! Checks a configuration as the daemon would, from another process.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use hostler_api::{Plugin, Status};
 use hostler_core::{Device, Findings, Inventory};
 use hostler_engine::files::require_protected_file;
 use hostler_engine::plugins::Policies;
 use hostler_engine::settings::Settings;
-use hostler_engine::{Error, InvalidSetting};
+use hostler_engine::{Error, InvalidSetting, SettingWarning};
 
-use super::{Config, Source, default_file, defaults};
+use super::drafts::Assembly;
+use super::{Config, ConfigFiles, Drafts, default_file, defaults};
 use crate::notify;
 
 pub struct Review {
+    /// The file that was asked about.
     pub file: PathBuf,
     pub exists: bool,
+    /// The files that were checked together with it.
+    pub others: Vec<PathBuf>,
     /// The restart-only keys that differ from the running daemon's, or else from the defaults.
     pub needs_restart: Vec<String>,
     /// Reports unsafe permissions on a draft, names that match nothing on this node, and targets
     /// of notifications that cannot work.
     pub warnings: Vec<String>,
+    files: ConfigFiles,
     targets: notify::Targets,
     simulation: Option<String>,
 }
 
 impl Review {
-    /// Sends a test message to one of the file's `[notify]` targets.
+    /// Sends a test message to one of the `[notify]` targets.
     pub fn notify(&self, name: &str) -> Result<(), Error> {
-        // The file decides what this process runs.
-        if self.file.is_file() {
-            require_protected_file(&self.file)?;
+        // The files decide what this process runs.
+        for source in self.files.sources().filter(|source| source.path.is_file()) {
+            require_protected_file(&source.path)?;
         }
         notify::send_test(&self.targets, name, self.simulation.as_deref())
     }
 }
 
-/// Without a `file`, it checks the file that the daemon uses, or that a new daemon would use.
+/// Checks the drafts together with the other files that the daemon uses, or that a new daemon would
+/// use.
 pub fn review(
-    file: Option<&Path>,
+    drafts: Drafts,
     daemon: Option<&Status>,
     plugins: &[Plugin],
 ) -> Result<Review, Error> {
     let active_file =
         daemon.map_or_else(|| default_file(&defaults()), |status| status.config.clone());
-    let source = file.map_or_else(|| Source::read_if_present(&active_file), Source::read)?;
-    let config = source.parse()?;
-    config.check_accounts().map_err(|invalid| source.locate(invalid))?;
+    let Assembly { files, subject, mut warnings } = drafts.assemble(&active_file)?;
+    let config = files.parse()?;
+    config.check_accounts().map_err(|invalid| files.locate(invalid))?;
     if daemon.is_none_or(|status| status.simulation.is_none()) {
-        config.settings().check_root().map_err(|invalid| source.locate(invalid))?;
+        config.settings().check_root().map_err(|invalid| files.locate(invalid))?;
     }
     let fence_unavailable = daemon.and_then(|status| status.fence.unavailable.as_ref());
     let running = daemon.map(|status| status.configuration.fixed.clone());
@@ -58,29 +64,30 @@ pub fn review(
         && config.fence.is_required()
         && let Some(why) = fence_unavailable
     {
-        return Err(source.locate(InvalidSetting::at(&["fence", "mode"], why)));
+        return Err(files.locate(InvalidSetting::at(&["fence", "mode"], why)));
     }
 
-    let is_draft = source.path.canonicalize().ok() != active_file.canonicalize().ok();
-    let warning = match source.path.is_file().then(|| require_protected_file(&source.path)) {
-        Some(Err(error)) if is_draft => Some(error.to_string()),
-        Some(Err(error)) => return Err(error),
-        _ => None,
-    };
     let unknown_names =
         daemon.map(|status| unknown_names(&config.settings(), status, plugins)).unwrap_or_default();
-    let of_targets = notify::warnings(&config.notify, &source.path);
+    let files_with_url = |name: &str| {
+        Vec::from_iter(files.places(&["notify", name, "url"]).into_iter().map(|place| place.file))
+    };
+    let of_targets = notify::warnings(&config.notify, files_with_url);
+    warnings.extend(unknown_names.iter().chain(&of_targets).map(|it| files.locate_warning(it)));
+    let paths = files.sources().map(|source| source.path.clone());
     Ok(Review {
-        exists: source.path.exists(),
-        file: source.path,
+        others: paths.filter(|path| *path != subject && path.exists()).collect(),
+        exists: subject.exists(),
+        file: subject,
         needs_restart,
-        warnings: warning.into_iter().chain(unknown_names).chain(of_targets).collect(),
+        warnings,
+        files,
         targets: config.notify,
         simulation: daemon.and_then(|status| status.simulation.clone()),
     })
 }
 
-fn unknown_names(config: &Settings, status: &Status, plugins: &[Plugin]) -> Vec<String> {
+fn unknown_names(config: &Settings, status: &Status, plugins: &[Plugin]) -> Vec<SettingWarning> {
     let device = |it: &hostler_api::Device| Device {
         pci: it.pci.clone(),
         ..Device::new(it.id.clone(), it.index, &it.resource, &it.class)

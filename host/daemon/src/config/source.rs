@@ -1,33 +1,52 @@
-//! Parses the configuration file, and finds the line of each error.
+//! Reads one configuration file, and finds the mistakes that it has by itself.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use hostler_core::printable;
-use hostler_engine::{Error, InvalidSetting};
+use hostler_engine::Error;
 use hostler_sandbox::{MAX_NESTING, too_deep_at};
 use toml::de::{DeTable, DeValue};
 
 use super::Config;
 use super::keys::{self, Shape};
+use super::outline::Outline;
 
 const MAX_FILE_SIZE: u64 = 1 << 20;
 /// Limits the total length of all values' full names. A long key counts for each value below it.
-const MAX_NAMES_SIZE: usize = 8 << 20;
+pub(super) const MAX_NAMES_SIZE: usize = 8 << 20;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
+    outline: OnceLock<Outline>,
 }
 
 impl Source {
+    pub fn new(path: &Path, text: &str) -> Self {
+        Self { path: path.into(), text: text.into(), outline: OnceLock::new() }
+    }
+
+    pub fn empty(path: &Path) -> Self {
+        Self::new(path, "")
+    }
+
     pub fn read(path: &Path) -> Result<Self, Error> {
         Self::read_from(&File::open(path).map_err(Error::file("read", path))?, path)
+    }
+
+    /// Reads `file`, and calls it `path`. It refuses a pipe, which could block for ever.
+    pub fn read_as(file: &Path, path: &Path) -> Result<Self, Error> {
+        let opened = file.metadata().and_then(|found| match found.is_file() {
+            true => File::open(file),
+            false => Err(io::Error::other("it is not a regular file")),
+        });
+        Self::read_from(&opened.map_err(Error::file("read", path))?, path)
     }
 
     /// A missing file counts as an empty one.
@@ -38,48 +57,42 @@ impl Source {
     pub fn read_from(file: &File, path: &Path) -> Result<Self, Error> {
         let mut bytes = Vec::new();
         file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes).map_err(Error::file("read", path))?;
+        Self::from_bytes(path, &bytes)
+    }
+
+    pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, Error> {
         if bytes.len() as u64 > MAX_FILE_SIZE {
             return Err(Self::empty(path).error(None, "a configuration may have at most 1 MiB"));
         }
-        Ok(Self { path: path.into(), text: encoding_rs::UTF_8.decode(&bytes).0.into() })
+        Ok(Self::new(path, &encoding_rs::UTF_8.decode(bytes).0))
     }
 
-    pub fn empty(path: &Path) -> Self {
-        Self { path: path.into(), text: String::new() }
+    pub fn is_blank(&self) -> bool {
+        self.text.trim().is_empty()
     }
 
-    pub fn parse(&self) -> Result<Config, Error> {
+    pub(super) fn outline(&self) -> &Outline {
+        self.outline.get_or_init(|| Outline::of(&self.text))
+    }
+
+    /// Parses the text, and checks its keys and the types of their values. `names_left` is what
+    /// other files have left of [`MAX_NAMES_SIZE`].
+    pub(super) fn document(&self, names_left: &mut usize) -> Result<DeTable<'_>, Error> {
         if let Some(at) = too_deep_at(&self.text) {
             let problem =
                 format!("keys, tables and lists may be nested at most {MAX_NESTING} deep");
             return Err(self.error(Some(at..at), problem));
         }
         let document = DeTable::parse(&self.text).map_err(|error| self.bad_syntax(&error))?;
-        if names_size(document.get_ref(), 0) > MAX_NAMES_SIZE {
-            return Err(self.error(None, "the full names of its values may have at most 8 MiB"));
-        }
+        let too_long = || self.error(None, "the full names of all values may have at most 8 MiB");
+        *names_left =
+            names_left.checked_sub(names_size(document.get_ref(), 0)).ok_or_else(too_long)?;
         if let Some((span, problem)) = first_unknown(document.get_ref(), &[]) {
             return Err(self.error(Some(span), problem));
         }
-        let config = serde_path_to_error::deserialize(toml::Deserializer::from(document));
-        let mut config: Config = config.map_err(|error| {
-            let (key, cause) = (error.path(), error.inner());
-            let mut message = cause.message().to_owned();
-            // Every user sees why a file was refused, and these settings may hold a token.
-            if key.to_string().starts_with("notify.")
-                && let Some((kind, rest)) = message.split_once(" \"")
-                && let Some((_, expected)) = rest.rsplit_once("\",")
-            {
-                message = format!("{kind},{expected}");
-            }
-            self.error(cause.span(), printable(&format!("{key}: {message}")))
-        })?;
-        config.check().map_err(|invalid| self.locate(invalid))?;
-        let path = std::path::absolute(&self.path).map_err(Error::file("use", &self.path))?;
-        config
-            .resolve_paths(path.parent().unwrap_or(&path))
-            .map_err(|invalid| self.locate(invalid))?;
-        Ok(config)
+        serde_path_to_error::deserialize::<_, Config>(toml::Deserializer::from(document.clone()))
+            .map_err(|error| self.error(error.inner().span(), describe(&error)))?;
+        Ok(document.into_inner())
     }
 
     /// Text pasted from a web page has spaces and quotes that only look right.
@@ -95,38 +108,28 @@ impl Source {
         self.error(error.span(), format!("{}\n  help: {help}", error.message()))
     }
 
-    pub fn locate(&self, InvalidSetting { key, item, problem }: InvalidSetting) -> Error {
-        let document = DeValue::Table(DeTable::parse_recoverable(&self.text).0.into_inner());
-        let (mut value, mut span) = (&document, None);
-        for name in &key {
-            let Some(inner) = value.get(name.as_str()) else { break };
-            (value, span) = (inner.get_ref(), Some(inner.span()));
-        }
-        let mut items = value.as_array().into_iter().flat_map(|items| items.iter());
-        let listed = items.find(|it| item.is_some() && it.get_ref().as_str() == item.as_deref());
-        let listed = listed.or_else(|| value.get(item.as_deref()?));
-        let key = key.join(".");
-        self.error(listed.map(|it| it.span()).or(span), format!("{}: {problem}", printable(&key)))
-    }
-
     pub fn error(&self, span: Option<Range<usize>>, problem: impl Display) -> Error {
         let line_at = |at| self.text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
-        let line = span.map(|span| line_at(span.start));
+        self.error_on(span.map(|span| line_at(span.start)), problem)
+    }
+
+    pub fn error_on(&self, line: Option<usize>, problem: impl Display) -> Error {
         let problem =
             Vec::from_iter(without_urls(&problem.to_string()).split('\n').map(abridged)).join("\n");
         Error::Config { path: self.path.clone(), line, problem }
     }
+}
 
-    /// Returns the keys whose values differ, or that only one of the files sets.
-    pub fn differences(&self, other: &Self) -> BTreeSet<String> {
-        let [ours, theirs] = [self, other].map(|source| {
-            let mut values = BTreeMap::new();
-            flatten("", source.text.parse().unwrap_or_default(), &mut values);
-            values
-        });
-        let keys = ours.keys().chain(theirs.keys());
-        keys.filter(|key| ours.get(*key) != theirs.get(*key)).cloned().collect()
+pub(super) fn describe(error: &serde_path_to_error::Error<toml::de::Error>) -> String {
+    let (key, mut message) = (error.path(), error.inner().message().to_owned());
+    // Every user sees why a file was refused, and these settings may hold a token.
+    if key.to_string().starts_with("notify.")
+        && let Some((kind, rest)) = message.split_once(" \"")
+        && let Some((_, expected)) = rest.rsplit_once("\",")
+    {
+        message = format!("{kind},{expected}");
     }
+    printable(&format!("{key}: {message}")).into_owned()
 }
 
 /// Every user sees why a file was refused, and a webhook's URL is a secret even under the wrong key.
@@ -166,15 +169,6 @@ fn names_size(table: &DeTable<'_>, prefix: usize) -> usize {
     let sizes =
         table.iter().map(|(key, it)| of_value(it.get_ref(), prefix + key.get_ref().len() + 1));
     sizes.sum()
-}
-
-fn flatten(prefix: &str, table: toml::Table, values: &mut BTreeMap<String, toml::Value>) {
-    for (name, value) in table {
-        match value {
-            toml::Value::Table(inner) => flatten(&format!("{prefix}{name}."), inner, values),
-            value => drop(values.insert(format!("{prefix}{name}"), value)),
-        }
-    }
 }
 
 /// Finds the first key that is unknown or should be a table, and returns its span and a message.

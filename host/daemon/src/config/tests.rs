@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Config, Source, keys};
+use super::{Config, ConfigFiles, keys};
 
 const REFERENCE: &str = include_str!("../../../../docs/reference/configuration.md");
 
@@ -15,7 +15,7 @@ fn documented() -> Vec<[&'static str; 3]> {
 }
 
 fn parse(text: &str) -> Result<Config, hostler_engine::Error> {
-    Source { path: "f".into(), text: text.into() }.parse()
+    ConfigFiles::alone("f".as_ref(), text).parse()
 }
 
 fn error_of(text: &str) -> String {
@@ -34,6 +34,10 @@ fn reference_lists_every_key_once_and_no_other() {
 #[test]
 fn reference_gives_every_default() {
     for [key, default, _] in documented() {
+        if let (Some((table, _)), "required") = (key.rsplit_once('.'), default) {
+            assert!(error_of(&format!("[{table}]")).contains("missing field"), "{key}");
+            continue;
+        }
         // Anything but a value in backquotes says that it is unset.
         let value: Value = match default.strip_prefix('`').and_then(|d| d.strip_suffix('`')) {
             Some(value) => json!(value.parse::<toml::Value>().unwrap()),

@@ -50,9 +50,10 @@ fn read_only_table() -> Table {
         .get("/v1/queues", "listQueues", "The queues",
             async |daemon: State<Daemon>| Json(views::queues(&daemon)))
         .get("/v1/plugins", "listPlugins", "The plugins",
-            async |engine: EngineState| {
-                engine.search_programs().await;
-                Json(views::plugins(&engine, &engine.state()))
+            async |daemon: State<Daemon>| {
+                daemon.engine.search_programs().await;
+                let config_stamp = daemon.config_stamp();
+                Json(views::plugins(&daemon, &daemon.engine.state(), config_stamp))
             })
         .get("/v1/events", "listEvents", "The history of events", events::events)
         .get("/v1/overview", "getOverview", "The node in a bounded answer", overview::overview)

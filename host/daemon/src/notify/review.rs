@@ -1,32 +1,35 @@
 //! What `hostler config check` does for the targets.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hostler_core::{EventKind, and_list, printable};
-use hostler_engine::Error;
 use hostler_engine::store::StoredEvent;
+use hostler_engine::{Error, SettingWarning};
 use hostler_linux::boot;
 
 use super::delivery::{Failure, Receiver, deliver};
 use super::target::Targets;
 
 /// These are not errors, because a missing program must not keep the daemon from leasing devices.
-pub fn warnings(targets: &Targets, config: &Path) -> Vec<String> {
+/// `files_with_url` gives the configuration files that hold the `url` of a target.
+pub fn warnings(
+    targets: &Targets,
+    files_with_url: impl Fn(&str) -> Vec<PathBuf>,
+) -> Vec<SettingWarning> {
     let mut warnings = Vec::new();
     for (name, target) in targets {
         if let Err(Failure { reason, .. }) = Receiver::of(target) {
-            warnings.push(format!("notify.{name} cannot send: {reason}"));
+            let text = format!("notify.{name} cannot send: {reason}");
+            warnings.push(SettingWarning::at(&["notify", name], None, text));
         }
-        let (file, remedy) = match &target.url_file {
-            Some(file) => (&**file, "run `chmod 600` on that file"),
-            None if target.url.is_some() => (config, "move the URL into a private `url-file`"),
-            None => continue,
+        let (key, files, remedy) = match &target.url_file {
+            Some(file) => ("url-file", vec![file.clone()], "run `chmod 600` on that file"),
+            None => ("url", files_with_url(name), "move the URL into a private `url-file`"),
         };
-        if is_public(file) {
-            let file = file.display();
-            warnings
-                .push(format!("notify.{name}: every user can read its URL in {file}; {remedy}"));
+        for file in files.iter().filter(|file| is_public(file)).map(|file| file.display()) {
+            let text = format!("notify.{name}: every user can read its URL in {file}; {remedy}");
+            warnings.push(SettingWarning::at(&["notify", name, key], None, text));
         }
     }
     warnings
@@ -46,7 +49,7 @@ pub fn send_test(targets: &Targets, name: &str, simulation: Option<&str>) -> Res
             names => format!("it has {names}"),
         };
         let name = printable(name);
-        return Err(Error::Unusable(format!("the file has no [notify.{name}]; {known}")));
+        return Err(Error::Unusable(format!("the configuration has no [notify.{name}]; {known}")));
     };
     let event = StoredEvent {
         id: 0,

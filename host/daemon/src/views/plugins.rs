@@ -2,13 +2,28 @@
 
 use hostler_api::{self as api, PluginState};
 use hostler_core::{Inventory, printable};
-use hostler_engine::plugins::{Entry, Origin};
+use hostler_engine::plugins::{Entry, FALLBACK_FOLDER, Origin};
 use hostler_engine::stamp::Stamp;
 use hostler_engine::{Engine, NodeState};
 use hostler_sandbox::{BUNDLED, Interface, MissingProgram};
 
-pub fn plugins(engine: &Engine, state: &NodeState) -> Vec<api::Plugin> {
-    let view = |(origin, entry)| view(engine, origin, entry, state.ledger().inventory());
+use crate::config::ConfigFiles;
+use crate::daemon::Daemon;
+
+/// A plugin is pending until it has been checked against the configuration of `config_stamp`.
+pub fn plugins(
+    daemon: &Daemon,
+    state: &NodeState,
+    config_stamp: Option<Stamp>,
+) -> Vec<api::Plugin> {
+    let (engine, files) = (&daemon.engine, daemon.config().files.clone());
+    let view = |(origin, entry): (&Origin, &Entry)| {
+        let mut plugin = view(engine, origin, entry, state.ledger().inventory(), config_stamp);
+        if let (Some(error), Some(_)) = (&mut plugin.error, &entry.refusal) {
+            error.extend(drop_in_advice(&files, &plugin.name));
+        }
+        plugin
+    };
     let mut plugins = Vec::from_iter(engine.registry().effective().map(view));
     // Bundled plugins are skipped: they cannot be removed, so the error could never be cleared.
     for plugin in plugins.iter_mut().filter(|it| it.file.is_some() && it.version.is_some()) {
@@ -18,7 +33,20 @@ pub fn plugins(engine: &Engine, state: &NodeState) -> Vec<api::Plugin> {
     plugins
 }
 
-fn view(engine: &Engine, origin: &Origin, entry: &Entry, inventory: &Inventory) -> api::Plugin {
+/// A refusal may advise adding a key to `hostler.toml`, which would conflict with a drop-in's.
+fn drop_in_advice(files: &ConfigFiles, plugin: &str) -> Option<String> {
+    let of_key = |key: &[&str]| files.places(key).into_iter().find(|place| place.is_drop_in);
+    let place = of_key(&["plugins", plugin, "grant"]).or_else(|| of_key(&["plugins", plugin]))?;
+    Some(format!("\n  help: if a drop-in file sets the key, change it there instead; see {place}"))
+}
+
+fn view(
+    engine: &Engine,
+    origin: &Origin,
+    entry: &Entry,
+    inventory: &Inventory,
+    config_stamp: Option<Stamp>,
+) -> api::Plugin {
     let paths = &engine.paths;
     let (default_name, file) = match origin {
         Origin::Bundled(at) => (BUNDLED[*at].0.to_owned(), None),
@@ -28,7 +56,7 @@ fn view(engine: &Engine, origin: &Origin, entry: &Entry, inventory: &Inventory) 
         }
     };
     let stamp = file.as_ref().and_then(|file| Stamp::of(file));
-    let pending = entry.stamps != Some([stamp, Stamp::of(&paths.config)]);
+    let pending = entry.stamps != Some([stamp, config_stamp]);
     let file = file.map(|file| file.display().to_string());
     let Some(plugin) = &entry.running else {
         let state =
@@ -66,11 +94,17 @@ fn view(engine: &Engine, origin: &Origin, entry: &Entry, inventory: &Inventory) 
     let missing = missing.into_iter().map(|MissingProgram { program, problem, remedy }| {
         api::MissingProgram { program, problem, remedy, only_for_reset }
     });
+    let kept_copy = match origin {
+        Origin::File(file) => Some(paths.state.join(FALLBACK_FOLDER).join(file)),
+        Origin::Bundled(_) => None,
+    };
     api::Plugin {
         name: manifest.name.clone(),
         file,
         version: Some(manifest.version.clone()),
         digest: Some(plugin.digest().into()),
+        signed_by: plugin.signers().iter().map(|signer| signer.name.clone()).collect(),
+        kept_copy: kept_copy.map(|copy| copy.display().to_string()),
         exports: exports.map(|interface| interface.to_string()).collect(),
         state: match (status.quarantined, status.failing) {
             (true, _) => PluginState::Quarantined,

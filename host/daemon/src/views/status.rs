@@ -2,7 +2,7 @@
 
 use hostler_api::{self as api, Problem};
 use hostler_core::Lease;
-use hostler_engine::{NodeState, reservations};
+use hostler_engine::{NodeState, SettingWarning, reservations};
 use hostler_linux::Version;
 
 use super::{add_estimates, baseline, devices, fence, leases, plugins, queues};
@@ -59,16 +59,21 @@ fn problems(daemon: &Daemon, state: &NodeState) -> Vec<Problem> {
     let occupied =
         inventory.devices().iter().filter_map(|it| state.devices.occupants.note(inventory, &it.id));
     let folder_error = engine.registry().folder_error.clone();
-    let plugins = plugins(engine, state).into_iter();
+    let files = daemon.config().files.clone();
+    let located = |warnings: Vec<SettingWarning>| {
+        Vec::from_iter(warnings.iter().map(|warning| files.note(warning)))
+    };
+    let unknown_devices = located(state.settings.unknown_devices(inventory));
+    let plugins = plugins(daemon, state, engine.config_stamp()).into_iter();
     let errors = plugins.filter_map(|it| Some(format!("{}: {}", it.name, it.error?)));
     let of_queues = if engine.is_discovering() {
         about(Problem::DISCOVERY, ["a plugin is still looking for devices".into()])
     } else {
-        about("queues", [state.missing_policies(), queues::notes(state)].concat())
+        about("queues", [located(state.missing_policies()), queues::notes(state)].concat())
     };
     let of_notifications = daemon.config().notifier.problems();
     [
-        about("devices", state.device_notes().into_iter().chain(occupied)),
+        about("devices", state.device_notes().into_iter().chain(unknown_devices).chain(occupied)),
         about("devices", state.partition_notes()),
         about("store", state.journal.store_error()),
         about("kernel-log", engine.device_events.kernel_log_error()),

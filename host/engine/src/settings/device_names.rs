@@ -3,7 +3,7 @@
 use hostler_core::Inventory;
 
 use super::Settings;
-use crate::InvalidSetting;
+use crate::{InvalidSetting, SettingWarning};
 
 /// A name of devices, with the key of the list or table that has it.
 pub type DeviceName = (Vec<&'static str>, String);
@@ -27,19 +27,30 @@ impl Settings {
 
     /// Returns a note for each named device that this node lacks. That is no error, since the
     /// device may appear later, but it is more often a typo that leaves a limit without effect.
-    pub fn unknown_devices(&self, inventory: &Inventory) -> Vec<String> {
-        let lacking =
-            |who, name: &str| format!("{who} names {name:?}, which this node does not have");
+    pub fn unknown_devices(&self, inventory: &Inventory) -> Vec<SettingWarning> {
+        let lacking = |who: String, key: &[&str], name: &str| {
+            let text = format!("{who} names {name:?}, which this node does not have");
+            SettingWarning::at(key, Some(name), text)
+        };
         let mut unknown = self.device_names();
         unknown.retain(|(_, name)| inventory.all_named(name).is_empty());
         let mut notes =
-            Vec::from_iter(unknown.iter().map(|(key, name)| lacking(key.join("."), name)));
+            Vec::from_iter(unknown.iter().map(|(key, name)| lacking(key.join("."), key, name)));
         for queue in self.queues().iter() {
-            let mut limits =
-                [&queue.guaranteed, &queue.maximum, &queue.per_user].into_iter().flatten();
-            let unknown =
-                limits.find(|(key, _)| !inventory.devices().iter().any(|it| it.answers_to(key)));
-            notes.extend(unknown.map(|(key, _)| lacking(format!("queue {}", queue.name), key)));
+            let limits = [
+                ("guaranteed", &queue.guaranteed),
+                ("maximum", &queue.maximum),
+                ("per-user", &queue.per_user),
+            ];
+            let is_known = |name: &str| inventory.devices().iter().any(|it| it.answers_to(name));
+            notes.extend(limits.into_iter().find_map(|(limit, amounts)| {
+                let name = amounts.keys().find(|name| !is_known(name))?;
+                Some(lacking(
+                    format!("queue {}", queue.name),
+                    &["queues", &queue.name, limit],
+                    name,
+                ))
+            }));
         }
         notes
     }
@@ -50,20 +61,40 @@ impl Settings {
         has_placement: impl Fn(&str) -> bool,
         has_ordering: impl Fn(&str) -> bool,
         has_admission: impl Fn(&str) -> bool,
-    ) -> Vec<String> {
+    ) -> Vec<SettingWarning> {
         let missing = self.scheduling.admission.iter().filter(|name| !has_admission(name));
         let mut notes = Vec::from_iter(missing.map(|name| {
-            format!("no admission plugin {name:?} is loaded, so only admins' requests pass")
+            let text =
+                format!("no admission plugin {name:?} is loaded, so only admins' requests pass");
+            SettingWarning::at(&["scheduling", "admission"], Some(name), text)
         }));
         for queue in self.queues().iter() {
-            let note = |kind, name, fallback| {
-                format!("queue {}: no {kind} policy {name:?} is loaded, so {fallback}", queue.name)
+            let own = self.queues.get(&*queue.name);
+            let note = |kind, is_own, name, fallback| {
+                let queue: &str = &queue.name;
+                let text =
+                    format!("queue {queue}: no {kind} policy {name:?} is loaded, so {fallback}");
+                let key: &[&str] =
+                    if is_own { &["queues", queue, kind] } else { &["scheduling", kind] };
+                SettingWarning::at(key, None, text)
             };
             if !has_placement(&queue.placement) {
-                notes.push(note("placement", &queue.placement, "it gets the first free devices"));
+                let is_own = own.is_some_and(|own| own.placement.is_some());
+                notes.push(note(
+                    "placement",
+                    is_own,
+                    &queue.placement,
+                    "it gets the first free devices",
+                ));
             }
             if !has_ordering(&queue.ordering) {
-                notes.push(note("ordering", &queue.ordering, "its oldest request goes first"));
+                let is_own = own.is_some_and(|own| own.ordering.is_some());
+                notes.push(note(
+                    "ordering",
+                    is_own,
+                    &queue.ordering,
+                    "its oldest request goes first",
+                ));
             }
         }
         notes

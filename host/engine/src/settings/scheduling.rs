@@ -59,8 +59,8 @@ pub struct QueueConfig {
     default_time: Option<Duration>,
     #[serde(with = "hostler_core::duration")]
     max_time: Option<Duration>,
-    placement: Option<String>,
-    ordering: Option<String>,
+    pub(super) placement: Option<String>,
+    pub(super) ordering: Option<String>,
     pub(super) idle: super::IdleOverrides,
     priority: i32,
     preemptible: bool,

@@ -40,7 +40,10 @@ impl NodeState {
             }
             Rejection::Impossible(impossible) => {
                 if self.ledger().inventory().devices().is_empty() {
-                    for note in self.device_notes() {
+                    let unknown = self.settings.unknown_devices(self.ledger().inventory());
+                    for note in
+                        self.device_notes().into_iter().chain(unknown.into_iter().map(|it| it.text))
+                    {
                         impossible.cause += &format!("; {note}");
                     }
                 }

@@ -60,7 +60,7 @@ pub fn overview(daemon: &Daemon, name: String) -> api::Overview {
         backlog,
         kept,
         advice: advice.collect(),
-        plugins: super::plugins(engine, state),
+        plugins: super::plugins(daemon, state, daemon.config_stamp()),
         status,
     }
 }
