@@ -3,7 +3,7 @@
 
 use hostler_core::{Device, Inventory};
 use hostler_daemon::Workbench;
-use hostler_sandbox::{Interface, Plugin};
+use hostler_sandbox::{Fault, Interface, Plugin};
 
 use super::placement;
 use super::report::{Report, Verdict};
@@ -25,17 +25,22 @@ pub fn test(plugin: &Plugin, bench: &Workbench, report: &mut Report) -> anyhow::
     }
 
     let is_card = |it: &&Device| it.parent.as_ref().is_none_or(|id| inventory.get(id).is_none());
-    let mut failure = None;
+    let (mut failure, mut refusal) = (None, None);
     for device in devices.iter().filter(is_card) {
         let others = Vec::from_iter(devices.iter().filter(|it| it.id != device.id).cloned());
-        if let Err(error) = resetter.plan(device, &others) {
+        let Err(error) = resetter.plan(device, &others) else { continue };
+        if let Fault::Reported(why) = &error.fault {
+            // That is how a plugin protects a card, such as one that a desktop uses.
+            let why = format!("it refuses to reset {}: {why}", device.label());
+            refusal.get_or_insert(Verdict::NotTried { why });
+        } else {
             let help = "answer `none` for a device that it cannot reset, and name companions only \
                         among `others`";
             let asked = format!("for {}", device.label());
             failure.get_or_insert_with(|| Verdict::of_call(&asked, &error, help));
         }
     }
-    report.check("plan answers", failure.unwrap_or(Verdict::Passed));
+    report.check("plan answers", failure.or(refusal).unwrap_or(Verdict::Passed));
     let why = "this check resets no device; try it in a scenario, or in a simulated daemon".into();
     report.check("reset", Verdict::NotTried { why });
     Ok(())
