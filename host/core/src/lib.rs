@@ -20,6 +20,7 @@ mod facts;
 mod fence;
 #[cfg(test)]
 mod fuzzing;
+mod giving_way;
 mod health;
 mod impossible;
 mod inventory;
@@ -50,8 +51,8 @@ mod words;
 mod workload;
 
 pub use activity::{
-    DeviceSample, DeviceUse, Idle, IdleFinding, IdleResponse, IdleRule, IdleWatch, LeaseShare,
-    Meter, Reclaim, SpareDevices, Tally, UsageBy, UsageRow, Window,
+    CountedUse, DeviceSample, DeviceUse, Idle, IdleFinding, IdleResponse, IdleRule, IdleWatch,
+    LeaseShare, Meter, Reclaim, SpareDevices, Tally, UsageBy, UsageRow, Window,
 };
 pub use admission::{Application, ApplicationKind, Decision, Narrowing};
 pub use amount::{Amount, Amounts, CardShare, Holdings, InvalidAmount, Quantities, WHOLE};

@@ -1,5 +1,7 @@
 //! Reads `/proc` by pid, so each answer is about whichever process has that pid now.
 
+use std::fs::DirEntry;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use procfs::ProcResult;
@@ -44,6 +46,15 @@ pub fn parent_of(pid: i32) -> Option<i32> {
     Some(stat_of(pid).ok()?.ppid)
 }
 
+/// The processes that run as a user.
+pub fn processes_of(uid: u32) -> std::io::Result<Vec<u32>> {
+    let own = |entry: DirEntry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        (entry.metadata().ok()?.uid() == uid).then_some(pid)
+    };
+    Ok(std::fs::read_dir("/proc")?.flatten().filter_map(own).collect())
+}
+
 /// Returns an empty list if the arguments cannot be read. It may block.
 pub fn arguments_of(pid: i32) -> Vec<String> {
     Process::new(pid).and_then(|process| process.cmdline()).unwrap_or_default()
@@ -68,7 +79,10 @@ pub(crate) fn stat_of(pid: i32) -> ProcResult<Stat> {
 
 /// The flags of a descriptor of the task that has this folder in `/proc`, with `O_CLOEXEC`.
 pub(crate) fn flags_of(task: &Path, fd: &str) -> Option<OFlags> {
-    let info = std::fs::read_to_string(task.join("fdinfo").join(fd)).ok()?;
-    let octal = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
+    flags_in(&std::fs::read_to_string(task.join("fdinfo").join(fd)).ok()?)
+}
+
+pub(crate) fn flags_in(fdinfo: &str) -> Option<OFlags> {
+    let octal = fdinfo.lines().find_map(|line| line.strip_prefix("flags:"))?;
     u32::from_str_radix(octal.trim(), 8).ok().map(OFlags::from_bits_retain)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hostler_core::DeviceNode;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Statx, StatxFlags, open, statx};
@@ -18,13 +18,22 @@ const WORKER_DEPTH: usize = 8;
 
 /// What an open file is, by whatever path it was opened.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Identity {
+pub(crate) enum Identity {
     Device(u32, u32),
     /// The stand-in of an unprivileged simulation.
     File(u32, u32, u64),
 }
 
 impl Identity {
+    pub fn of_node(node: &DeviceNode) -> Option<Self> {
+        match node.number {
+            Some(number) => Some(Self::Device(number.major, number.minor)),
+            None => statx(CWD, &node.path, AtFlags::empty(), StatxFlags::BASIC_STATS)
+                .ok()
+                .map(|stat| Self::of(&stat)),
+        }
+    }
+
     fn of(stat: &Statx) -> Self {
         match FileType::from_raw_mode(stat.stx_mode.into()) {
             FileType::CharacterDevice => Self::Device(stat.stx_rdev_major, stat.stx_rdev_minor),
@@ -45,67 +54,76 @@ pub fn find_among(
     sets: &[Vec<DeviceNode>],
     pids: impl IntoIterator<Item = i32>,
 ) -> Result<Vec<BTreeSet<i32>>> {
-    let identify = |node: &DeviceNode| match node.number {
-        Some(number) => Some(Identity::Device(number.major, number.minor)),
-        None => statx(CWD, &node.path, AtFlags::empty(), StatxFlags::BASIC_STATS)
-            .ok()
-            .map(|s| Identity::of(&s)),
-    };
     let wanted: Vec<BTreeSet<Identity>> =
-        sets.iter().map(|nodes| nodes.iter().filter_map(identify).collect()).collect();
+        sets.iter().map(|nodes| nodes.iter().filter_map(Identity::of_node).collect()).collect();
     let mut holders = vec![BTreeSet::new(); sets.len()];
     for pid in pids {
-        let folder = Path::new("/proc").join(pid.to_string());
-        let mut search = |task: &Path| -> Result<bool> {
-            let open_files = open_files(task)?;
-            for (wanted, holders) in wanted.iter().zip(&mut holders) {
-                if open_files.iter().any(|(fd, file)| {
-                    file.as_ref().is_some_and(|it| wanted.contains(it)) && gives_access(task, fd)
-                }) {
-                    holders.insert(pid);
-                }
-            }
-            Ok(!open_files.is_empty())
-        };
-        // Once its first thread has ended, a process's descriptors show only under the others.
-        if !search(&folder)? && has_other_threads(&folder) {
-            for task in std::fs::read_dir(folder.join("task")).into_iter().flatten().flatten() {
-                if Some(&*task.file_name()) != folder.file_name() && search(&task.path())? {
-                    break;
-                }
+        let Descriptors { task, files, .. } = Descriptors::of(pid)?;
+        for (wanted, holders) in wanted.iter().zip(&mut holders) {
+            if files.iter().any(|(fd, file)| wanted.contains(file) && gives_access(&task, fd)) {
+                holders.insert(pid);
             }
         }
     }
     Ok(holders)
 }
 
+/// A process's open files.
+pub(crate) struct Descriptors {
+    /// The folder in `/proc` that shows them.
+    pub task: PathBuf,
+    pub files: Vec<(String, Identity)>,
+    /// The daemon may not look at the process's files.
+    pub is_hidden: bool,
+}
+
+impl Descriptors {
+    pub fn of(pid: i32) -> Result<Self> {
+        let folder = Path::new("/proc").join(pid.to_string());
+        let mut found = Self::of_task(folder.clone())?;
+        // Once its first thread has ended, a process's descriptors show only under the others.
+        if found.files.is_empty() && has_other_threads(&folder) {
+            let tasks = std::fs::read_dir(folder.join("task")).into_iter().flatten().flatten();
+            for task in tasks.filter(|task| Some(&*task.file_name()) != folder.file_name()) {
+                found = Self::of_task(task.path())?;
+                if found.is_hidden || !found.files.is_empty() {
+                    break;
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn of_task(task: PathBuf) -> Result<Self> {
+        let path = task.join("fd");
+        let action = || format!("list {}", path.display());
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let (mut files, mut was_refused) = (Vec::new(), false);
+        let folder = match open(&path, flags, Mode::empty()) {
+            Err(Errno::NOENT | Errno::SRCH) => return Ok(Self { task, files, is_hidden: false }),
+            Err(Errno::ACCESS | Errno::PERM) => return Ok(Self { task, files, is_hidden: true }),
+            folder => folder.context(action)?,
+        };
+        let mut entries = Dir::new(folder).context(action)?;
+        while let Some(Ok(entry)) = entries.read() {
+            let Some(fd) = entry.file_name().to_str().ok().filter(|it| !it.starts_with('.')) else {
+                continue;
+            };
+            // The file's server is not asked, because it may be a dead NFS mount or a user's FUSE.
+            let fields = StatxFlags::TYPE | StatxFlags::INO;
+            match statx(entries.fd().context(action)?, fd, AtFlags::STATX_DONT_SYNC, fields) {
+                Ok(stat) => files.push((fd.to_owned(), Identity::of(&stat))),
+                Err(error) => was_refused |= matches!(error, Errno::ACCESS | Errno::PERM),
+            }
+        }
+        Ok(Self { task, is_hidden: was_refused && files.is_empty(), files })
+    }
+}
+
 /// This is cheaper than listing the threads, and a large machine has thousands of kernel threads.
 fn has_other_threads(process: &Path) -> bool {
     // Each thread is a link, beside the two that every folder has.
     process.join("task").metadata().is_ok_and(|tasks| tasks.nlink() > 3)
-}
-
-/// Includes the files that the daemon may not look at, because an empty list would suggest that the
-/// process's first thread has ended.
-fn open_files(task: &Path) -> Result<Vec<(String, Option<Identity>)>> {
-    let action = || format!("list {}/fd", task.display());
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let folder = match open(task.join("fd"), flags, Mode::empty()) {
-        Err(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM) => return Ok(Vec::new()),
-        folder => folder.context(action)?,
-    };
-    let mut entries = Dir::new(folder).context(action)?;
-    let mut files = Vec::new();
-    while let Some(Ok(entry)) = entries.read() {
-        let Some(fd) = entry.file_name().to_str().ok().filter(|it| !it.starts_with('.')) else {
-            continue;
-        };
-        // The file's server is not asked, because it may be a dead NFS mount or a user's FUSE.
-        let fields = StatxFlags::TYPE | StatxFlags::INO;
-        let stat = statx(entries.fd().context(action)?, fd, AtFlags::STATX_DONT_SYNC, fields);
-        files.push((fd.to_owned(), stat.ok().as_ref().map(Identity::of)));
-    }
-    Ok(files)
 }
 
 /// Anybody can get an `O_PATH` descriptor past the filter. It gives no access, and must not let

@@ -13,6 +13,7 @@ mod description;
 pub mod desktop;
 mod dmem;
 mod driver_root;
+pub mod drm;
 mod error;
 mod exit;
 mod feature;
@@ -44,7 +45,7 @@ mod warning;
 
 pub use bpf::{Access, Denial};
 pub use cgroup::{Version, mounted_versions};
-pub use description::{Description, arguments_of, describe, parent_of, variable_of};
+pub use description::{Description, arguments_of, describe, parent_of, processes_of, variable_of};
 pub use dmem::Region;
 pub use driver_root::{DriverRoot, FileKind};
 pub use error::{Error, Result};

@@ -42,6 +42,23 @@ pub struct LeaseShare {
     pub load: Option<f64>,
 }
 
+/// What the kernel's own counters say that some processes use of a device.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct CountedUse {
+    /// From 0 to 1.
+    pub utilisation: Option<f64>,
+    /// In bytes.
+    pub memory: Option<u64>,
+}
+
+impl CountedUse {
+    /// The figures that are known, under the names of a device's readings.
+    pub fn readings(self) -> impl Iterator<Item = (String, f64)> {
+        let all = [(UTILISATION, self.utilisation), (MEMORY, self.memory.map(|it| it as f64))];
+        all.into_iter().filter_map(|(name, value)| Some((name.into(), value?)))
+    }
+}
+
 impl DeviceSample<'_> {
     /// The processes that the driver lists, or that have a reading.
     pub fn processes(&self) -> BTreeSet<u32> {
@@ -61,21 +78,35 @@ impl DeviceSample<'_> {
         self.reading(UTILISATION, Some(pid)).is_some_and(|ratio| ratio > 0.0)
     }
 
-    /// The part of a lease whose processes on the device are `own`.
-    pub fn part(&self, own: &BTreeSet<u32>, alone: bool) -> LeaseShare {
+    /// Whether the plugin gives a utilisation for processes.
+    pub fn measures_processes(&self) -> bool {
+        self.readings.iter().any(|it| it.process.is_some() && it.name == UTILISATION)
+    }
+
+    /// The part of a lease whose processes on the device are `own`. What the kernel has
+    /// `counted` for the lease fills in for the figures that the plugin does not give.
+    pub fn part(&self, own: &BTreeSet<u32>, alone: bool, counted: CountedUse) -> LeaseShare {
         let whole = self.reading(UTILISATION, None).map(|ratio| ratio.clamp(0.0, 1.0));
         // If a device is busy and the driver lists no process, the list is incomplete.
         let unexplained = whole.is_some_and(|ratio| ratio > 0.0) && self.processes().is_empty();
-        let sum = |name| match own.is_empty() {
-            true => (self.listed.is_some() && !self.unseen && !unexplained).then_some(0.0),
-            false => own.iter().map(|&pid| self.reading(name, Some(pid))).sum::<Option<f64>>(),
+        let is_complete = self.listed.is_some() && !self.unseen && !unexplained;
+        let figure = |name, counted: Option<f64>| match own.is_empty() {
+            true => counted.or(is_complete.then_some(0.0)),
+            false => {
+                let reported: Option<f64> =
+                    own.iter().map(|&it| self.reading(name, Some(it))).sum();
+                reported.or(counted)
+            }
         };
-        let utilisation = sum(UTILISATION).map(|ratio| ratio.clamp(0.0, 1.0));
+        let utilisation = figure(UTILISATION, counted.utilisation).map(|it| it.clamp(0.0, 1.0));
+        let memory = figure(MEMORY, counted.memory.map(|bytes| bytes as f64));
         let load = match alone {
+            // The device's reading is of one moment, and the counters cover the whole round.
+            true if whole == Some(0.0) => counted.utilisation.or(whole),
             true => whole.or(utilisation),
             false => utilisation.or(whole.filter(|&ratio| ratio == 0.0)),
         };
-        LeaseShare { utilisation, memory: sum(MEMORY).map(|bytes| bytes as u64), load }
+        LeaseShare { utilisation, memory: memory.map(|bytes| bytes as u64), load }
     }
 
     fn reading(&self, name: &str, process: Option<u32>) -> Option<f64> {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use hostler_core::{
-    Condition, Device, DeviceId, Event, EventDetails, Health, HealthRecord, Inventory, Reading,
-    Report, Uptime,
+    Condition, CountedUse, Device, DeviceId, Event, EventDetails, Health, HealthRecord, Inventory,
+    Reading, Report, Uptime,
 };
 use hostler_linux::boot;
 
@@ -27,6 +27,8 @@ pub struct HealthTable {
     pub(crate) records: HealthRecords,
     /// By device, and then by plugin. A plugin that has checked a device has an entry.
     pub(super) readings: HashMap<DeviceId, BTreeMap<String, (Uptime, Vec<Reading>)>>,
+    /// What the kernel has counted for the processes on each leased DRM device.
+    counted: HashMap<DeviceId, (Uptime, CountedUse)>,
     pub(crate) reading_lifetime: Duration,
     pub(super) readings_copy: RefCell<Option<ReadingsCopy>>,
     /// The health of each device, in the inventory's order.
@@ -48,6 +50,7 @@ impl HealthTable {
         Self {
             records,
             readings: HashMap::new(),
+            counted: HashMap::new(),
             readings_copy: RefCell::new(None),
             reading_lifetime,
             current: Vec::new(),
@@ -97,15 +100,26 @@ impl HealthTable {
         own.map(|(_, readings)| readings.to_vec()).unwrap_or_default()
     }
 
-    /// If two plugins report the same reading, that of the device's own plugin wins.
+    /// If two plugins report the same reading, that of the device's own plugin wins. The kernel's
+    /// counters come last.
     pub fn readings(&self, inventory: &Inventory, position: usize) -> BTreeMap<String, f64> {
-        let mut sources = Vec::from_iter(self.current_readings(&inventory.devices()[position].id));
+        let id = &inventory.devices()[position].id;
+        let is_current = |taken: &Uptime| boot::uptime() <= taken.after(self.reading_lifetime);
+        let counted = self.counted.get(id).filter(|(taken, _)| is_current(taken));
+        let counted = counted.into_iter().flat_map(|(_, counted)| counted.readings());
+        let mut sources = Vec::from_iter(self.current_readings(id));
         sources.sort_by_key(|(source, _)| *source == inventory.plugin(position));
         let readings = sources.into_iter().flat_map(|(_, readings)| readings);
-        readings
-            .filter(|reading| reading.process.is_none())
-            .map(|Reading { name, value, .. }| (name.clone(), *value))
-            .collect()
+        let readings = readings.filter(|reading| reading.process.is_none());
+        counted.chain(readings.map(|it| (it.name.clone(), it.value))).collect()
+    }
+
+    pub(crate) fn set_counted(&mut self, device: &DeviceId, counted: CountedUse) {
+        if counted == CountedUse::default() {
+            self.counted.remove(device);
+        } else {
+            self.counted.insert(device.clone(), (boot::uptime(), counted));
+        }
     }
 
     fn stored(&self, device: &DeviceId, source: &str) -> Option<&HealthRecord> {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use hostler_core::{
-    Condition, Device, DeviceId, Event, EventDetails, Health, HealthRecord, Input, Lease, LeaseId,
-    LeaseShare, LeaseState, Now, Occupant, Outcome, Remedy, Report, Verdict, WHOLE,
+    Condition, CountedUse, Device, DeviceId, Event, EventDetails, Health, HealthRecord, Input,
+    Lease, LeaseId, LeaseShare, LeaseState, Now, Occupant, Outcome, Remedy, Report, Verdict, WHOLE,
 };
 use hostler_linux::{boot, is_suspended};
 
@@ -20,6 +20,8 @@ pub(crate) struct ProcessSample {
     pub occupants: Vec<Occupant>,
     /// Each lease's use of it, and for a reservation the process groups behind that.
     pub parts: Vec<(LeaseId, LeaseShare, BTreeSet<u32>)>,
+    /// What the kernel has counted for all the processes that were looked at.
+    pub total: CountedUse,
 }
 
 impl NodeState {
@@ -106,9 +108,12 @@ impl NodeState {
         }
         let inventory = self.ledger().inventory().clone();
         let (mut changed, mut events, mut leases) = (false, Vec::new(), BTreeSet::new());
-        for ProcessSample { device, occupants, parts } in samples {
+        for ProcessSample { device, occupants, parts, total } in samples {
             let Some(device) = inventory.get(&device) else { continue };
             changed |= self.devices.occupants.set(device, occupants, &mut events);
+            if measured {
+                self.devices.health.set_counted(&device.id, total);
+            }
             for (id, share, commands) in parts {
                 let ledger = &self.leases.ledger;
                 if measured

@@ -32,8 +32,27 @@ fn reading(name: &str, value: f64, process: impl Into<Option<u32>>) -> Reading {
 
 fn part(readings: &[Reading], listed: Option<&[u32]>, own: &[u32], alone: bool) -> LeaseShare {
     let set = |pids: &[u32]| BTreeSet::from_iter(pids.iter().copied());
-    DeviceSample { readings, listed: listed.map(set).as_ref(), unseen: false }
-        .part(&set(own), alone)
+    DeviceSample { readings, listed: listed.map(set).as_ref(), unseen: false }.part(
+        &set(own),
+        alone,
+        CountedUse::default(),
+    )
+}
+
+#[test]
+fn kernels_counters_fill_in_for_the_plugin_and_never_overrule_its_figures() {
+    let counted = CountedUse { utilisation: Some(0.4), memory: Some(10) };
+    let part = |readings: &[Reading], own: &[u32], alone| {
+        let own = BTreeSet::from_iter(own.iter().copied());
+        let sample = DeviceSample { readings, listed: Some(&own), unseen: false };
+        let LeaseShare { utilisation, memory, load } = sample.part(&own, alone, counted);
+        (utilisation.unwrap(), memory.unwrap(), load.unwrap())
+    };
+    assert_eq!(part(&[], &[], false), (0.4, 10, 0.4), "it only draws");
+    assert_eq!(part(&[reading(MEMORY, 99.0, 7)], &[7], false), (0.4, 99, 0.4));
+    assert_eq!(part(&[reading(UTILISATION, 0.9, 7)], &[7], false), (0.9, 10, 0.9));
+    assert_eq!(part(&[reading(UTILISATION, 0.7, None)], &[7], true), (0.4, 10, 0.7));
+    assert_eq!(part(&[reading(UTILISATION, 0.0, None)], &[7], true), (0.4, 10, 0.4));
 }
 
 #[test]
@@ -131,5 +150,5 @@ fn without_figures_by_process_only_a_lease_that_is_alone_takes_the_devices() {
 #[test]
 fn process_that_cannot_be_seen_may_be_the_leases_own() {
     let scene = DeviceSample { readings: &[], listed: Some(&BTreeSet::from([7])), unseen: true };
-    assert_eq!(scene.part(&BTreeSet::new(), false), LeaseShare::default());
+    assert_eq!(scene.part(&BTreeSet::new(), false, CountedUse::default()), LeaseShare::default());
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use hostler_core::{DeviceId, DeviceNode, DeviceSample, Reading};
-use hostler_linux::{Process, holders, process_group};
+use hostler_core::{CountedUse, DeviceId, DeviceNode, DeviceSample, Reading};
+use hostler_linux::{Process, drm, holders, process_group};
 
 use crate::processes::owners::{self, Claimant};
 use crate::state::ProcessSample;
@@ -11,8 +11,7 @@ use crate::state::ProcessSample;
 /// The processes on one device, and the leases that they may belong to.
 pub struct DeviceProcesses {
     pub id: DeviceId,
-    /// The nodes through which a process draws.
-    pub drm_nodes: Vec<DeviceNode>,
+    pub nodes: Vec<DeviceNode>,
     pub readings: Vec<Reading>,
     pub listed: Option<BTreeSet<u32>>,
     /// The processes that occupy the device unless they have a lease.
@@ -21,15 +20,19 @@ pub struct DeviceProcesses {
 }
 
 impl DeviceProcesses {
+    pub fn sample(&self) -> DeviceSample<'_> {
+        DeviceSample { readings: &self.readings, listed: self.listed.as_ref(), unseen: false }
+    }
+
     /// Also returns the processes without a lease, and one of them to wait for. It may block.
     pub fn attribute(
         self,
+        counters: Option<&drm::Interval>,
         hidden: &BTreeSet<u32>,
         known: &HashMap<DeviceId, BTreeSet<u32>>,
         services: &[String],
     ) -> (ProcessSample, BTreeSet<u32>, Option<Process>) {
-        let sample =
-            DeviceSample { readings: &self.readings, listed: self.listed.as_ref(), unseen: false };
+        let sample = self.sample();
         let pids = &sample.processes() | &self.candidates;
         let owned = owners::classify(&pids, &self.claimants);
         // An exiting process has left its cgroup, and most likely belonged to a job.
@@ -43,21 +46,44 @@ impl DeviceProcesses {
 
         let unseen =
             [&owned.missing, &owned.ending, &owned.ambiguous].iter().any(|it| !it.is_empty());
-        let part = |claimant: &Claimant, own: &BTreeSet<u32>| {
+        let drm_nodes = self.nodes.iter().filter(|node| node.claim.starts_with("/dev/dri"));
+        let drm_nodes = Vec::from_iter(drm_nodes.cloned());
+        let counted = counters.map(|it| self.counted(it, &owned.own)).unwrap_or_default();
+        let part = |(at, claimant): (usize, &Claimant)| {
+            let (own, counted) = (&owned.own[at], counted.get(at).copied().unwrap_or_default());
             let alone = unleased.is_empty() && !claimant.has_neighbours && !drawn_on;
             // A driver may list only those that compute, so a job that draws may be missing.
-            let unseen = unseen || (!alone && own.is_empty() && claimant.holds(&self.drm_nodes));
+            let unseen = unseen || (!alone && own.is_empty() && claimant.holds(&drm_nodes));
             let computing = own.intersection(&self.candidates).map(|pid| pid.cast_signed());
             let commands = match claimant.reserved_by {
                 Some(_) => computing.filter_map(process_group).collect(),
                 None => BTreeSet::new(),
             };
-            (claimant.lease, DeviceSample { unseen, ..sample }.part(own, alone), commands)
+            (claimant.lease, DeviceSample { unseen, ..sample }.part(own, alone, counted), commands)
         };
-        let parts = self.claimants.iter().zip(&owned.own).map(|(it, own)| part(it, own)).collect();
+        let parts = self.claimants.iter().enumerate().map(part).collect();
         let first = unleased.iter().find_map(|pid| Process::open(pid.cast_signed()).ok()?);
         unleased.extend(owned.missing.intersection(hidden));
         let occupants = owners::name(&unleased);
-        (ProcessSample { device: self.id, occupants, parts }, unleased, first)
+        let total = counters.map(|it| it.use_by(&it.processes())).unwrap_or_default();
+        (ProcessSample { device: self.id, occupants, parts, total }, unleased, first)
+    }
+
+    /// What the kernel has counted for each claimant, whose `computing` processes are known already.
+    fn counted(&self, counters: &drm::Interval, computing: &[BTreeSet<u32>]) -> Vec<CountedUse> {
+        let holders = owners::classify(&counters.processes(), &self.claimants).own;
+        let counted = |(at, claimant): (usize, &Claimant)| {
+            let (holders, computing) = (&holders[at], &computing[at]);
+            let tells_all = match self.listed {
+                // A driver's list may have processes that compute by another way than these nodes.
+                Some(_) => !holders.is_empty() && computing.is_subset(holders),
+                // Only a job's or a user's processes can all be looked at.
+                None => {
+                    !holders.is_empty() || claimant.job.is_some() || claimant.reserved_by.is_some()
+                }
+            };
+            if tells_all { counters.use_by(holders) } else { CountedUse::default() }
+        };
+        self.claimants.iter().enumerate().map(counted).collect()
     }
 }

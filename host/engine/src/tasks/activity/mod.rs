@@ -4,6 +4,7 @@
 //! request that could be granted asks for one more.
 
 mod attribution;
+mod drm_use;
 mod quiet;
 mod search;
 
@@ -18,6 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::attribution::DeviceProcesses;
+use self::drm_use::DrmMeters;
 use self::quiet::QuietDevices;
 use self::search::HolderSearch;
 use crate::Engine;
@@ -59,6 +61,7 @@ pub struct ProcessCounter {
     has_own_timer: bool,
     search: HolderSearch,
     quiet: QuietDevices,
+    drm: DrmMeters,
     /// For each device, the processes without a lease at the last count.
     unleased: HashMap<DeviceId, BTreeSet<u32>>,
     /// The processes that the driver lists and `/proc` does not.
@@ -77,6 +80,7 @@ impl ProcessCounter {
             has_own_timer,
             search: HolderSearch::default(),
             quiet: QuietDevices::default(),
+            drm: DrmMeters::default(),
             unleased: HashMap::new(),
             hidden: BTreeSet::new(),
             exits: JoinSet::new(),
@@ -179,13 +183,18 @@ impl ProcessCounter {
             let state = self.engine.state();
             let readings = state.devices.health.readings_by(&device.id, &name);
             let claimants = owners::claimants(&state, &device.id);
-            let Device { id, nodes: mut drm_nodes, .. } = device;
-            drm_nodes.retain(|node| node.claim.starts_with("/dev/dri"));
-            found.push(DeviceProcesses { id, drm_nodes, readings, listed, candidates, claimants });
+            let Device { id, nodes, .. } = device;
+            found.push(DeviceProcesses { id, nodes, readings, listed, candidates, claimants });
         }
+        // NVML has figures for every process, and its driver has no counters.
+        let needs_counters = has_readings && !self.plugin.manifest().capabilities.nvml;
+        let counted = if needs_counters { self.drm.measure(&found).await } else { HashMap::new() };
         let (hidden, known) = (self.hidden.clone(), std::mem::take(&mut self.unleased));
         let services = self.engine.settings().isolation.system_services.clone();
-        let attribute = move |device: DeviceProcesses| device.attribute(&hidden, &known, &services);
+        let attribute = move |device: DeviceProcesses| {
+            let counted = counted.get(&device.id);
+            device.attribute(counted, &hidden, &known, &services)
+        };
         let answers: Vec<_> = off_thread(move || found.into_iter().map(attribute).collect()).await;
 
         let (mut samples, mut watched) = (Vec::new(), JoinSet::new());
