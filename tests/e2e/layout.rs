@@ -11,10 +11,11 @@ use syn::visit::{self, Visit};
 use syn::{Attribute, ImplItemFn, Item, ItemMacro, ItemMod, ItemUse, UseTree};
 
 /// Each crate under `host/` and those that it may depend on, all without the prefix `hostler-`.
-const LAYERS: [(&str, &str); 13] = [
+const LAYERS: [(&str, &str); 14] = [
     ("core", ""),
     ("api", "core"),
     ("linux", "core"),
+    ("registry", "core"),
     ("sandbox", "core linux"),
     ("sim", "core linux"),
     ("engine", "core linux sandbox sim"),
@@ -24,7 +25,7 @@ const LAYERS: [(&str, &str); 13] = [
     ("containers", "core api linux engine cdi"),
     ("yarn", "core api linux engine cdi"),
     ("daemon", "core api linux sandbox sim engine batch cdi kubernetes containers yarn"),
-    ("hostler", "core api linux sandbox sim engine daemon"),
+    ("hostler", "core api linux registry sandbox sim engine daemon"),
 ];
 
 #[derive(Deserialize)]
