@@ -14,6 +14,7 @@ pub mod namespaces;
 mod podman;
 mod probe;
 mod prometheus;
+mod registry;
 mod systemd;
 mod vm;
 mod yarn;
@@ -40,6 +41,8 @@ pub enum Suite {
     Prometheus,
     /// Containers of podman, as root and rootless, and of Docker
     Podman,
+    /// Pushing plugins to a real registry, and installing them from it
+    Registry,
     /// Pods under a real kubelet, with the example DaemonSet
     Kubernetes,
     /// The web page in headless Chromium
@@ -63,6 +66,7 @@ pub fn run(suite: Suite) -> Result<()> {
         Suite::Javascript => languages::run_javascript(),
         Suite::Prometheus => prometheus::run(),
         Suite::Podman => podman::run(),
+        Suite::Registry => registry::run(),
         Suite::Kubernetes => kubernetes::run(),
         Suite::Browser => browser::run(),
         Suite::Yarn(flags) => yarn::run(&flags),
