@@ -2,7 +2,7 @@
 
 use crate::bindings::Export;
 use crate::bindings::discovery::exports::hostler::plugin::discovery as wit;
-use crate::{Attributes, Device, Link, Result, Topology, Value};
+use crate::{Attributes, Device, Link, Result, Topology};
 
 pub use crate::memory::last_known;
 pub use wit::{DriverFile, FileKind, Findings, Job, Mount, Needs, Steps, Variable};
@@ -93,17 +93,6 @@ impl Job {
     /// The path of the first node of each of its devices.
     pub fn first_nodes(&self) -> Vec<&str> {
         self.devices.iter().filter_map(|device| Some(&*device.nodes.first()?.path)).collect()
-    }
-
-    /// One attribute of each of its devices, as text. `None` if any device lacks it.
-    pub fn values(&self, attribute: &str) -> Option<Vec<String>> {
-        let text = |value: &Value| match value {
-            Value::Flag(flag) => flag.to_string(),
-            Value::Integer(integer) => integer.to_string(),
-            Value::Real(real) => real.to_string(),
-            Value::Text(text) => text.clone(),
-        };
-        self.devices.iter().map(|device| device.attributes.value(attribute).map(text)).collect()
     }
 }
 

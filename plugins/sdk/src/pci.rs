@@ -18,12 +18,6 @@ pub fn of_vendor(vendor: u16) -> Result<Vec<Function>, files::Error> {
     Ok(all.filter(|function| function.vendor() == Some(vendor)).collect())
 }
 
-/// Every function that has this driver, in the order of their addresses.
-pub fn bound_to(driver: &str) -> Result<Vec<Function>, files::Error> {
-    let all = files::list(DEVICES)?.into_iter().map(Function::at);
-    Ok(all.filter(|function| function.driver().as_deref() == Some(driver)).collect())
-}
-
 impl Function {
     pub fn at(address: impl Into<String>) -> Self {
         Self { address: address.into() }
@@ -56,11 +50,6 @@ impl Function {
     /// The name of the driver that is bound to it.
     pub fn driver(&self) -> Option<String> {
         self.entry().bound_driver()
-    }
-
-    /// Whether the kernel lists it. One that has fallen off the bus may still be listed.
-    pub fn is_present(&self) -> bool {
-        files::resolve(&self.entry().path).is_ok()
     }
 
     /// Whether it has this file, folder or link. The file is not read.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hostler_sdk::fake::{self, Checkup, Machine};
+use hostler_sdk::fake::{Checkup, Machine};
 use hostler_sdk::health::{Check, Examine, Remedy};
 use hostler_sdk::hwmon::Monitor;
 use hostler_sdk::kernel_log::Sign;
@@ -118,8 +118,6 @@ fn only_a_serial_number_that_tells_a_device_apart_becomes_its_id() {
     discovery::identify(&mut devices, "acme-", "serial");
     assert_eq!(devices[0].id, "acme-A1");
     assert!(devices[1..].iter().all(|device| device.id == "kept"));
-    assert_eq!(fake::job(&devices[..2]).values("serial").unwrap(), ["A1", "twin"]);
-    assert_eq!(fake::job(&devices[..2]).values("slot"), None);
 }
 
 #[test]
