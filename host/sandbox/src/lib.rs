@@ -31,6 +31,7 @@ mod privilege;
 mod recovery;
 mod shortage;
 mod signatures;
+pub mod signing;
 mod source;
 mod status;
 #[cfg(test)]
@@ -69,9 +70,44 @@ pub static BUNDLED: &[(&str, &[u8])] = &[
     ("fpga", include_bytes!("../../../plugins/dist/fpga.wasm")),
     ("rdma", include_bytes!("../../../plugins/dist/rdma.wasm")),
     ("generic", include_bytes!("../../../plugins/dist/generic.wasm")),
+    ("intel", include_bytes!("../../../plugins/dist/intel.wasm")),
+    ("vfio", include_bytes!("../../../plugins/dist/vfio.wasm")),
+    ("gaudi", include_bytes!("../../../plugins/dist/gaudi.wasm")),
+    ("accel", include_bytes!("../../../plugins/dist/accel.wasm")),
+    ("tenstorrent", include_bytes!("../../../plugins/dist/tenstorrent.wasm")),
+    ("neuron", include_bytes!("../../../plugins/dist/neuron.wasm")),
     ("pcie", include_bytes!("../../../plugins/dist/pcie.wasm")),
     ("fifo", include_bytes!("../../../plugins/dist/fifo.wasm")),
     ("fair-share", include_bytes!("../../../plugins/dist/fair-share.wasm")),
     ("spread", include_bytes!("../../../plugins/dist/spread.wasm")),
     ("topology", include_bytes!("../../../plugins/dist/topology.wasm")),
 ];
+
+pub fn bundled(name: &str) -> Option<&'static [u8]> {
+    BUNDLED.iter().find(|(bundled, _)| *bundled == name).map(|(_, bytes)| *bytes)
+}
+
+/// The bundled plugins of the first release. A file needs `replace-bundled` to take one's name.
+const RESERVED: [&str; 11] = [
+    "nvidia",
+    "amd",
+    "nec-ve",
+    "fpga",
+    "rdma",
+    "generic",
+    "pcie",
+    "fifo",
+    "fair-share",
+    "spread",
+    "topology",
+];
+
+pub fn is_reserved(name: &str) -> bool {
+    RESERVED.contains(&name)
+}
+
+/// Whether the bundled plugin of this name leaves its name and its devices to the operator's own
+/// plugins and settings. Those may be older than it, and an upgrade must take nothing from them.
+pub fn gives_way(name: &str) -> bool {
+    !is_reserved(name) && BUNDLED.iter().any(|(bundled, _)| *bundled == name)
+}

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use hostler_core::Event;
+use hostler_linux::nvml::Unavailable;
 use sha2::{Digest, Sha256};
 use wasmtime::component::Linker;
 
@@ -14,6 +15,8 @@ use crate::compile::{self, Cache};
 use crate::config::check_programs;
 use crate::grant::Grant;
 use crate::imports::{self, Linked, Profile, State};
+use crate::manifest::pci_vendor;
+use crate::signing::Signer;
 use crate::status::StatusTracker;
 use crate::text::sanitised;
 use crate::ticker::Ticker;
@@ -42,6 +45,8 @@ struct Loaded {
     sandbox: Sandbox,
     profile: Arc<Profile>,
     digest: String,
+    signers: Vec<Signer>,
+    gives_way: bool,
     exports: Vec<Interface>,
     tracker: StatusTracker,
     linked: OnceLock<Linked>,
@@ -80,7 +85,9 @@ impl Sandbox {
         } else {
             Grant::from_operator(&manifest, &config.grant)?
         };
+        let signers = source.signers.clone();
         let (digest, exports) = (source.digest.clone(), source.exports.clone());
+        let gives_way = source.bundled && crate::gives_way(&manifest.name);
         // Most nodes have one vendor's hardware, so the others' plugins are never even compiled.
         let (linked, deferred) = if source.bundled && !manifest.hardware.is_empty() {
             (OnceLock::new(), Some(Mutex::new(source)))
@@ -92,6 +99,8 @@ impl Sandbox {
             sandbox: self.clone(),
             profile: Arc::new(Profile { manifest, config: config.clone(), grant, settings }),
             digest,
+            signers,
+            gives_way,
             exports,
             tracker: StatusTracker::default(),
             linked,
@@ -124,6 +133,11 @@ impl Plugin {
         &self.0.digest
     }
 
+    /// The trusted keys that had signed its file when it was loaded.
+    pub fn signers(&self) -> &[Signer] {
+        &self.0.signers
+    }
+
     /// Changes with anything that could make it give the same device another id: its code, its
     /// settings and the host's version.
     pub fn fingerprint(&self) -> String {
@@ -143,6 +157,11 @@ impl Plugin {
 
     pub fn exports(&self, interface: Interface) -> bool {
         self.0.exports.contains(&interface)
+    }
+
+    /// Whether it is a bundled plugin that [gives way](crate::gives_way).
+    pub fn gives_way(&self) -> bool {
+        self.0.gives_way
     }
 
     /// A caller on a virtual clock needs this, because the real clock times a quarantine.
@@ -199,14 +218,31 @@ impl Plugin {
         })
     }
 
-    /// Whether the plugin is not configured, and this node has none of its manifest's hardware.
+    /// Whether the plugin is not configured, and this node has none of its manifest's hardware, or
+    /// else the operator has turned its discovery off.
     pub(crate) fn is_idle_on(&self, hardware: &Hardware) -> bool {
         let Profile { manifest, config, settings, .. } = &*self.0.profile;
-        let is_absent = |path: &String| hardware.locate(path).is_err_and(|it| !is_transient(&it));
+        if config.skip_discovery {
+            return true;
+        }
+        let is_absent = |entry: &String| {
+            let by_vendor = pci_vendor(entry).map(|vendor| hardware.has_vendor(vendor));
+            match by_vendor.unwrap_or_else(|| hardware.has(entry)) {
+                Ok(has) => !has,
+                Err(error) => !is_transient(&error),
+            }
+        };
+        // NVML may have GPUs that sysfs does not show, as under WSL. A plugin that has run asks
+        // NVML itself, and asking twice would double the wait for a slow driver.
+        let lacks_nvml = || {
+            self.0.linked.get().is_none()
+                && matches!((hardware.nvml)(), Err(Unavailable::Absent(_)))
+        };
         !manifest.hardware.is_empty()
             && settings.is_empty()
             && config.programs.is_empty()
             && manifest.hardware.iter().all(is_absent)
+            && (!manifest.capabilities.nvml || lacks_nvml())
     }
 }
 

@@ -56,8 +56,6 @@ struct PluginReloader {
     progress: BTreeMap<Origin, Progress>,
     validations: JoinSet<(Origin, Stamps, Validation)>,
     permits: Arc<Semaphore>,
-    /// A plugin's thread could not be started.
-    lacks_thread: bool,
 }
 
 /// Runs the reloader, and signals `bundled` once the bundled plugins are loaded.
@@ -76,7 +74,6 @@ pub async fn run(
         progress: BTreeMap::new(),
         validations: JoinSet::new(),
         permits: Arc::new(Semaphore::new(MAX_CONCURRENT)),
-        lacks_thread: false,
         engine,
     };
     let mut last = reloader.list_folder();
@@ -103,9 +100,6 @@ pub async fn run(
                 let listing = reloader.list_folder();
                 reloader.follow_folder(&last, &listing);
                 last = listing;
-                if reloader.lacks_thread {
-                    reloader.activate();
-                }
             }
         }
         reloader.validate_due();
@@ -151,8 +145,8 @@ impl PluginReloader {
             let name = running.as_ref().map(|plugin| plugin.manifest().name.as_str());
             let event = Event::new(origin.to_string(), EventDetails::PluginRemoved).by(name);
             self.history.record(&mut self.engine.state().journal, event);
+            self.activate();
             if running.is_some() {
-                self.activate();
                 // Another file may have been refused for having its name.
                 self.revalidate_all();
             }
@@ -273,6 +267,15 @@ impl PluginReloader {
         (0..BUNDLED.len()).all(|at| entry(at).is_some_and(|entry| entry.stamps.is_some()))
     }
 
+    /// Whether a file that was there at the start has yet to show which name and devices it takes.
+    fn awaits_files(&self) -> bool {
+        let registry = self.engine.registry();
+        let is_unknown = |entry: &Entry| entry.stamps.is_none() && entry.running.is_none();
+        self.progress.iter().any(|(origin, progress)| {
+            progress.awaited.is_some() && registry.entries.get(origin).is_some_and(is_unknown)
+        })
+    }
+
     /// Hands the running plugins to discovery, the health checks and the node's state.
     fn activate(&mut self) {
         // A restored waiter must not be served before its policy is loaded.
@@ -287,10 +290,13 @@ impl PluginReloader {
         } else {
             self.history.by_arrival(&self.engine.state().journal, files)
         };
-        let running = self.engine.registry().running(&order);
+        let mut running = self.engine.registry().running(&order);
+        if self.awaits_files() {
+            running.retain(|plugin| !plugin.gives_way());
+        }
         let starting = self.progress.values().any(|progress| progress.awaited.is_some());
         let pending = starting.then_some(&self.engine.undiscovered);
-        self.lacks_thread = !self.engine.discovery().follow(&running, pending);
+        self.engine.discovery().follow(&running, pending);
         health::follow(&self.engine, &running);
         self.engine.state().set_plugins(InlinePlugins::new(&running));
     }
