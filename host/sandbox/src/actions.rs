@@ -27,6 +27,8 @@ pub enum Writable {
     Pci(String),
     /// A path in the folder of the device's first exclusive node.
     Node(String),
+    /// `reset` of a function in the device's IOMMU group, whose address the plugin passes.
+    GroupReset,
     /// This and the next two serve many devices, so the host chooses the value.
     Unbind,
     Probe,
@@ -51,6 +53,7 @@ impl TryFrom<String> for Writable {
             is_plain && folders.matches('*').count() <= 1 && !name.contains('*')
         };
         match text.split_once('/') {
+            Some(("{group}", "reset")) => Ok(Self::GroupReset),
             Some(("{driver}", "unbind")) => Ok(Self::Unbind),
             Some(("{bus}", "drivers_probe")) => Ok(Self::Probe),
             Some(("{bus}", "rescan")) => Ok(Self::Rescan),
@@ -61,7 +64,8 @@ impl TryFrom<String> for Writable {
             Some(("{node}", path)) if is_path(path) => Ok(Self::Node(path.into())),
             _ => Err(format!(
                 "{text:?} in capabilities.write must be {{pci}}/PATH or {{node}}/PATH with at most \
-                 one * in a folder's name, {{driver}}/unbind, {{bus}}/drivers_probe or {{bus}}/rescan"
+                 one * in a folder's name, {{group}}/reset, {{driver}}/unbind, {{bus}}/drivers_probe \
+                 or {{bus}}/rescan"
             )),
         }
     }
@@ -78,6 +82,7 @@ impl fmt::Display for Writable {
         match self {
             Self::Pci(path) => write!(f, "{{pci}}/{path}"),
             Self::Node(path) => write!(f, "{{node}}/{path}"),
+            Self::GroupReset => f.write_str("{group}/reset"),
             Self::Unbind => f.write_str("{driver}/unbind"),
             Self::Probe => f.write_str("{bus}/drivers_probe"),
             Self::Rescan => f.write_str("{bus}/rescan"),
@@ -92,7 +97,8 @@ pub struct Ioctl {
     /// Selects one of the device's exclusive nodes. One `*` stands for any part of a name.
     pub node: String,
     pub number: u32,
-    /// The size of its argument in bytes.
+    /// The size of its argument in bytes. Many drivers take a structure under a number that encodes
+    /// no size.
     pub size: usize,
 }
 
@@ -107,7 +113,7 @@ impl Ioctl {
             format!("must name a node under /dev with at most one *, not {node:?}")
         } else if FOREIGN_TYPES.contains(&kind) || FOREIGN_COMMANDS.contains(&[kind, command]) {
             "is for terminals or file systems, so no plugin may make it".into()
-        } else if *size != encoded {
+        } else if encoded != 0 && *size != encoded {
             format!("has size = {size}, but its number encodes {encoded} bytes")
         } else if *size > MAX_ARGUMENT {
             format!("may have an argument of at most {MAX_ARGUMENT} bytes")
@@ -118,10 +124,15 @@ impl Ioctl {
     }
 }
 
-/// The number holds the size, so this is all that the operator approves.
+/// This is what the operator approves, so it has the size unless the number holds that.
 impl fmt::Display for Ioctl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#x} on {}", self.number, self.node)
+        let Self { node, number, size } = self;
+        if *size == encoded_size(*number) {
+            write!(f, "{number:#x} on {node}")
+        } else {
+            write!(f, "{number:#x} with {size} bytes on {node}")
+        }
     }
 }
 
@@ -135,6 +146,7 @@ mod tests {
             "{pci}/reset",
             "{pci}/hwmon/hwmon*/power1_cap",
             "{node}/wipe",
+            "{group}/reset",
             "{driver}/unbind",
             "{bus}/drivers_probe",
             "{bus}/rescan",
@@ -158,11 +170,20 @@ mod tests {
             "{pci}/driver_override",
             "{pci}/0000:02:00.0/reset",
             "{node}/uevent",
+            "{group}/remove",
             "{driver}/new_id",
             "{bus}/drivers_autoprobe",
         ] {
             assert!(Writable::try_from(text.to_owned()).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn size_that_the_number_does_not_encode_is_part_of_what_is_granted() {
+        let ioctl = |size| Ioctl { node: "/dev/acme*".into(), number: 0x6102, size };
+        assert_eq!(ioctl(16).check(), Ok(()));
+        assert_eq!(ioctl(16).to_string(), "0x6102 with 16 bytes on /dev/acme*");
+        assert_eq!(ioctl(0).to_string(), "0x6102 on /dev/acme*");
     }
 
     #[test]
@@ -172,7 +193,7 @@ mod tests {
         assert_eq!(check("/dev/acme*", 0x6102, 0), Ok(()));
         for (node, number, size, problem) in [
             ("/dev/acme*", 0xc004_6101, 8, "its number encodes 4 bytes"),
-            ("/dev/acme*", 0x6102, 4, "its number encodes 0 bytes"),
+            ("/dev/acme*", 0x6102, 4097, "at most 4096 bytes"),
             ("/dev/acme*", 0xd001_6101, 4097, "at most 4096 bytes"),
             ("/dev/acme*", 0x5412, 0, "for terminals or file systems"),
             ("/dev/acme*", 0xc004_5877, 4, "for terminals or file systems"),
