@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 
 use crate::alternatives::Alternative;
-use crate::{Choice, LeaseId, Offer, Request, WHOLE};
+use crate::fabric::Fabric;
+use crate::request::needed_connection;
+use crate::{Choice, Demand, Inventory, LeaseId, Offer, Request, Selector, WHOLE};
 
 /// One offer, or several where a hard requirement rules out mixing them. They draw on the same
 /// resources.
@@ -46,6 +48,25 @@ impl EligibleDevices {
             Some(((unhealthy, newly_split.sum::<usize>(), alternative.plan), offer))
         };
         Self::best(alternatives.filter_map(offer).collect())
+    }
+
+    /// For a manager that cannot wait: those sets of an offer for one resource that are connected as
+    /// their plugin asks, or the whole offer if there is no such set.
+    pub fn connected_if_possible(offer: Offer, inventory: &Inventory) -> Self {
+        let connected = || {
+            let [demand] = &offer.demands[..] else { return None };
+            let kind =
+                needed_connection(demand.candidates.iter().map(|&at| &inventory.devices()[at]))?;
+            let select = Selector { connected_by: Some(kind), ..Selector::default() };
+            let quota = (demand.count, demand.candidates.clone());
+            let fabric = Fabric::new(inventory, &select, &[quota], demand.required.clone(), &[]);
+            let narrowed = |candidates| {
+                let demands = vec![Demand { candidates, ..demand.clone() }];
+                ((), Offer { demands, ..offer.clone() })
+            };
+            Self::best(fabric.list().ok()?.sets.into_iter().map(narrowed).collect())
+        };
+        connected().unwrap_or_else(|| offer.into())
     }
 
     /// Keeps the offers that have the lowest key.

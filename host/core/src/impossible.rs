@@ -195,6 +195,9 @@ fn failing_condition(
     {
         let kinds = BTreeSet::from_iter(inventory.links().iter().map(|it| &it.kind));
         return Some(match kinds.iter().any(|it| it.eq_ignore_ascii_case(kind)) {
+            _ if request.select.needs_consecutive() => {
+                format!("{owner} does not have so many that are connected and without a gap")
+            }
             true => format!("{owner} does not have so many that {kind} links connect"),
             false if kinds.is_empty() => format!("{owner} has no links"),
             false => format!("{owner} has no {kind} links, but only {}", and_list(kinds)),

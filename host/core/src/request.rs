@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Amount, Amounts, Device, DeviceId, Inventory, Portion, Restriction, Selector, WarningSignal,
-    and_list, bytes,
+    Amount, Amounts, Device, DeviceId, Inventory, Portion, Restriction, Selector, Value,
+    WarningSignal, and_list, bytes,
 };
 
 /// Met whole or not at all.
@@ -61,6 +61,28 @@ impl Request {
     pub(crate) fn counts(&self) -> impl Iterator<Item = (&str, usize)> {
         let counts = self.resources.iter().map(|(key, &count)| (key.as_str(), count as usize));
         counts.filter(|&(_, count)| count > 0)
+    }
+
+    /// The kind of link that its devices must be connected by in order to work together, if all that
+    /// it could get agree on that. A request that names devices or links is taken at its word.
+    pub fn implied_connection(&self, inventory: &Inventory) -> Option<String> {
+        let [(key, 2..)] = Vec::from_iter(self.counts())[..] else { return None };
+        if self.select.needs_links() || !self.devices.is_empty() {
+            return None;
+        }
+        needed_connection(inventory.devices().iter().filter(|device| device.answers_to(key)))
+    }
+}
+
+/// The attribute `connected-by` of these devices, if they all have the same.
+pub(crate) fn needed_connection<'a>(devices: impl Iterator<Item = &'a Device>) -> Option<String> {
+    let mut kinds = devices.map(|device| device.attributes.get("connected-by"));
+    let first = kinds.next()?;
+    match first? {
+        Value::Text(kind) if is_option_name(kind) && kinds.all(|other| other == first) => {
+            Some(kind.clone())
+        }
+        _ => None,
     }
 }
 

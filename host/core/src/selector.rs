@@ -27,6 +27,7 @@ pub struct Selector {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attributes: Vec<Comparison>,
     /// A kind of link, like `xgmi`, over which the devices reach each other without any other device.
+    /// The kind `consecutive` asks for indexes without a gap, which any vendor's links connect too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connected_by: Option<String>,
     /// Every pair is joined by the vendor's fabric, or by the link that `connected_by` names.
@@ -44,6 +45,13 @@ impl Link {
 }
 
 impl Selector {
+    /// A kind of link that no plugin reports, because the indexes say it all.
+    const CONSECUTIVE: &str = "consecutive";
+
+    pub(crate) fn needs_consecutive(&self) -> bool {
+        self.connected_by.as_ref().is_some_and(|kind| kind.eq_ignore_ascii_case(Self::CONSECUTIVE))
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -69,7 +77,10 @@ impl Selector {
             self.min_memory.map(|least| format!("of {} or more", bytes(least))),
             (!labels.is_empty()).then(|| format!("labelled {labels}")),
             (!self.attributes.is_empty()).then(|| format!("with {}", and_list(&self.attributes))),
-            self.connected_by.as_ref().map(|kind| format!("connected by {kind}")),
+            self.connected_by.as_ref().map(|kind| match self.needs_consecutive() {
+                true => "with consecutive indexes".into(),
+                false => format!("connected by {kind}"),
+            }),
             self.linked.then(|| "all linked".into()),
             self.same_numa.then(|| "on one NUMA node".into()),
         ];

@@ -84,7 +84,9 @@ impl Search<'_> {
         if missing == 0 {
             let mut set = chosen.clone();
             set.sort_unstable();
-            self.sets.push(set);
+            if fabric.vendors_links_connect(&set) {
+                self.sets.push(set);
+            }
             return Ok(());
         }
         while self.sets.len() < self.most {

@@ -5,6 +5,7 @@
 
 mod cliques;
 mod connected;
+mod consecutive;
 
 use fixedbitset::FixedBitSet as Set;
 
@@ -32,6 +33,8 @@ pub(crate) struct Fabric {
     all: Set,
     /// Whether every two devices of a set need a link. If not, a path within the set is enough.
     every_pair: bool,
+    /// If neighbours are devices with consecutive indexes: the links that must connect a set too.
+    vendors_links: Option<Vec<Set>>,
 }
 
 /// Sets of devices, from each of which any choice meets a request.
@@ -65,13 +68,17 @@ impl Fabric {
         let empty = Set::with_capacity(devices.len());
         let mut links = vec![empty.clone(); devices.len()];
         let counts = |link: &&Link| match &select.connected_by {
-            Some(kind) => link.kind.eq_ignore_ascii_case(kind),
-            None => link.is_fabric(),
+            Some(kind) if !select.needs_consecutive() => link.kind.eq_ignore_ascii_case(kind),
+            _ => link.is_fabric(),
         };
         for link in inventory.links().iter().chain(regained.iter().copied()).filter(counts) {
             links[link.a].insert(link.b);
             links[link.b].insert(link.a);
         }
+        let vendors_links = select.needs_consecutive().then(|| {
+            let successions = consecutive::successions(devices);
+            std::mem::replace(&mut links, successions)
+        });
         // A partition has the links of its card, and is joined to the card's other partitions.
         let card = |at: usize| inventory.position(devices[at].parent.as_ref()?);
         let cards = Vec::from_iter((0..devices.len()).map(|at| card(at).unwrap_or(at)));
@@ -92,6 +99,7 @@ impl Fabric {
             neighbours: (0..devices.len()).map(near).collect(),
             quotas: quotas.iter().map(quota).collect(),
             required,
+            vendors_links: vendors_links.filter(|links| all.ones().any(|at| !links[at].is_clear())),
             all,
             every_pair: select.linked,
         }

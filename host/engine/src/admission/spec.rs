@@ -44,6 +44,9 @@ pub fn read(spec: &RequestSpec, inventory: &Inventory) -> Result<Request, Refusa
     let named = Vec::from_iter(request.devices.iter().filter_map(|id| inventory.get(id)));
     let is_named = |key: &str| named.iter().any(|device| device.answers_to(key));
     request.resources.retain(|key, count| *count > 0 || is_named(key));
+    if let Some(kind) = request.implied_connection(inventory) {
+        request.select.connected_by = Some(kind);
+    }
     check_fraction(spec, &request, inventory).map(|()| request)
 }
 

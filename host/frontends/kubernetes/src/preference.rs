@@ -119,8 +119,8 @@ fn place(
         required: with_assigned(&|at| score(at) > least),
     };
     let last_resort = demand.candidates.iter().copied().filter(|&at| !is_ready(at)).collect();
-    let eligible =
-        EligibleDevices::from(Offer { demands: vec![demand], last_resort, ..Offer::default() });
+    let offer = Offer { demands: vec![demand], last_resort, ..Offer::default() };
+    let eligible = EligibleDevices::connected_if_possible(offer, state.ledger().inventory());
     let terms = Terms { queue: MANAGER.name.into(), ..Terms::default() };
     let user = User { uid: 0, name: MANAGER.name.into() };
     let lease = Lease::new(state.next_id(), user, Request::default(), terms, clock::now());

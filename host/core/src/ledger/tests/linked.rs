@@ -187,3 +187,40 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn consecutive_set_has_no_gap_and_is_connected_by_the_links_that_there_are() {
+    let consecutive = |ledger: &Ledger, words: &str| {
+        let mut request = request(words);
+        request.select.connected_by = Some("consecutive".into());
+        granted_for(ledger, request)
+    };
+    let mut unlinked = wired(8, 2, |_, _| false);
+    occupy(&mut unlinked, [1, 3].into_iter());
+    assert_eq!(consecutive(&unlinked, "gpu=2"), Some(vec![4, 5]));
+    assert_eq!(consecutive(&unlinked, "gpu=3"), None, "g6 is another vendor's");
+
+    // Two rows of four, with links along the rows and between them.
+    let mut grid = wired(8, 0, |a, b| b - a == 4 || (b - a == 1 && b != 4));
+    occupy(&mut grid, [0].into_iter());
+    assert_eq!(consecutive(&grid, "gpu=4"), Some(vec![4, 5, 6, 7]));
+    assert_eq!(consecutive(&grid, "gpu=5"), Some(vec![1, 2, 3, 4, 5]));
+    assert_eq!(consecutive(&grid, "g3 g4"), None);
+}
+
+#[test]
+fn manager_that_cannot_wait_is_offered_a_connected_set_while_there_is_one() {
+    let needing = |at: u32| {
+        let mut device = device(&format!("g{at}"), at, "a.com/gpu", at);
+        device.attributes.insert("connected-by".into(), crate::Value::Text("consecutive".into()));
+        device
+    };
+    let findings = Findings { devices: (0..6).map(needing).collect(), ..Default::default() };
+    let inventory = Inventory::join([("test", &findings)]);
+    for (candidates, chosen) in [(vec![0, 2, 4, 5], [4, 5]), (vec![0, 2, 4], [0, 2])] {
+        let demands = vec![crate::Demand { count: 2, candidates, ..Default::default() }];
+        let offer = crate::Offer { demands, ..Default::default() };
+        let eligible = crate::EligibleDevices::connected_if_possible(offer, &inventory);
+        assert_eq!(eligible.choose(|offer| offer.first_fit("".into())).devices(), chosen);
+    }
+}
