@@ -1,8 +1,14 @@
 //! The `amd`, `nec-ve`, `rdma` and `pcie` plugins, in the real sandbox.
 
+mod absent;
+mod drm_use;
 mod guarding;
 mod health;
+mod intel;
+mod neuron;
 mod placing;
+mod tenstorrent;
+mod vfio;
 
 use std::collections::BTreeSet;
 use std::fs;
