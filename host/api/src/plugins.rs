@@ -29,6 +29,12 @@ pub struct Plugin {
     /// The version that is running, which is not the file's version if the file was refused.
     pub version: Option<String>,
     pub digest: Option<String>,
+    /// The names of the trusted keys that have signed the running version.
+    #[serde(default)]
+    pub signed_by: Vec<String>,
+    /// Where the daemon keeps its copy of the running version. Null for a bundled plugin.
+    #[serde(default)]
+    pub kept_copy: Option<String>,
     pub exports: Vec<String>,
     pub state: PluginState,
     /// Why its file was refused, or its latest failure.

@@ -15,22 +15,29 @@ const ACCELERATOR_CLASSES: [&str; 6] = ["0x02", "0x03", "0x0b40", "0x0c06", "0x1
 #[derive(Debug)]
 pub(crate) struct Grant(Capabilities);
 
+impl Capabilities {
+    /// The requests that `granted` does not cover. An entry is one request, or a bare key for all of
+    /// that kind. A program may also be granted by its name in the manifest, or by its path.
+    pub fn ungranted(&self, granted: &[String]) -> Vec<String> {
+        let covered = |request: &String| {
+            granted.iter().any(|entry| entry == request || entry == key_of(request))
+        };
+        let is_named = |name: &str| granted.iter().any(|e| e.strip_prefix("run:") == Some(name));
+        let mut unnamed = self.clone();
+        unnamed.run.retain(|name, pattern| !is_named(name) && !is_named(pattern.path()));
+        let mut missing = unnamed.requests();
+        missing.retain(|request| !covered(request));
+        missing
+    }
+}
+
 impl Grant {
     pub fn bundled(manifest: &Manifest) -> Self {
         Self(manifest.capabilities.clone())
     }
 
-    /// An entry of `granted` is one request, or a bare key for all of that kind. A program may also
-    /// be granted by its name in the manifest, or by its path.
     pub fn from_operator(manifest: &Manifest, granted: &[String]) -> Result<Self, LoadError> {
-        let covered = |request: &String| {
-            granted.iter().any(|entry| entry == request || entry == key_of(request))
-        };
-        let is_named = |name: &str| granted.iter().any(|e| e.strip_prefix("run:") == Some(name));
-        let mut unnamed = manifest.capabilities.clone();
-        unnamed.run.retain(|name, pattern| !is_named(name) && !is_named(pattern.path()));
-        let mut missing = unnamed.requests();
-        missing.retain(|request| !covered(request));
+        let missing = manifest.capabilities.ungranted(granted);
         if missing.is_empty() {
             return Ok(Self(manifest.capabilities.clone()));
         }

@@ -11,11 +11,15 @@ use rustix::fs::OFlags;
 use sha2::{Digest, Sha256};
 use wasmtime::wasmparser::{BinaryReaderError, Parser, Payload};
 
+use crate::signing::{Signer, TrustedKeys, Untrusted};
 use crate::text::sanitised;
 use crate::{LoadError, Manifest, foreign_imports, wit};
 
 const MAX_MIB: u64 = 64;
 const MANIFEST_SECTION: &str = "hostler-manifest";
+/// Each bundled plugin's name, its digest, and a component with only its imports, exports and
+/// manifest. `build.rs` makes them.
+const OUTLINES: &[(&str, &str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/outlines.rs"));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Interface {
@@ -61,17 +65,20 @@ impl fmt::Display for Interface {
     }
 }
 
-/// The file is read once, so what is hashed is what is compiled.
+/// The file is read once, so what is hashed and verified is what is compiled.
 pub struct Source {
     pub(crate) bytes: Cow<'static, [u8]>,
     pub(crate) bundled: bool,
     pub(crate) manifest: Manifest,
     pub(crate) digest: String,
     pub(crate) exports: Vec<Interface>,
+    pub(crate) signers: Vec<Signer>,
     wit_version: String,
 }
 
 impl Source {
+    pub const MAX_BYTES: u64 = MAX_MIB << 20;
+
     pub fn read(path: &Path) -> Result<Self, LoadError> {
         let unreadable = |cause| LoadError::Unreadable { path: path.to_owned(), cause };
         let too_large = || LoadError::TooLarge { path: path.to_owned(), limit_mib: MAX_MIB };
@@ -95,9 +102,34 @@ impl Source {
         Self::parse(bytes.into(), false)
     }
 
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, LoadError> {
+        if bytes.len() as u64 > Self::MAX_BYTES {
+            return Err(LoadError::TooLarge { path: "it".into(), limit_mib: MAX_MIB });
+        }
+        Self::parse(bytes.into(), false)
+    }
+
+    /// Checks the signature on these very bytes, if a key is named for the plugin.
+    pub fn verified(self, keys: &TrustedKeys) -> Result<Self, Untrusted> {
+        Ok(Self { signers: keys.verify(&self.manifest.name, &self.bytes)?, ..self })
+    }
+
+    /// The trusted keys whose signatures were [verified](Self::verified).
+    pub fn signers(&self) -> &[Signer] {
+        &self.signers
+    }
+
+    pub fn is_bundled(&self) -> bool {
+        self.bundled
+    }
+
     /// A component from [`BUNDLED`](crate::BUNDLED). It is granted what its manifest asks for.
+    /// Its bytes are not read, so their pages stay on the disk until it is compiled.
     pub fn bundled(bytes: &'static [u8]) -> Result<Self, LoadError> {
-        Self::parse(bytes.into(), true)
+        let name = crate::BUNDLED.iter().find(|it| std::ptr::eq(it.1, bytes)).map(|it| it.0);
+        let outlined = OUTLINES.iter().find(|it| Some(it.0) == name);
+        let &(_, digest, outline) = outlined.ok_or(LoadError::NoManifest)?;
+        Ok(Self { bytes: bytes.into(), digest: digest.into(), ..Self::parse(outline.into(), true)? })
     }
 
     /// What was hashed.
@@ -147,7 +179,7 @@ impl Source {
             return Err(LoadError::NoExports);
         }
         let digest = format!("{:x}", Sha256::digest(&bytes));
-        Ok(Self { bytes, bundled, manifest, digest, exports, wit_version })
+        Ok(Self { bytes, bundled, manifest, digest, exports, signers: Vec::new(), wit_version })
     }
 }
 

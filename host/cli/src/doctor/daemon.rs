@@ -79,6 +79,10 @@ pub fn check(findings: &mut Findings, status: &Status, plugins: &[Plugin]) {
                 format!("check its driver, and [plugins.{}] in the configuration", plugin.name)
             }
         };
+        if !plugin.signed_by.is_empty() {
+            let signers = hostler_core::and_list(&plugin.signed_by);
+            findings.ok("plugins", format!("{} is signed by {signers}", plugin.name));
+        }
         if let Some(error) = &plugin.error {
             findings.add(Warning, "plugins", format!("{}: {error}", plugin.name), remedy);
         }

@@ -2,26 +2,52 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use clap::Args;
 use hostler_core::and_list;
 use hostler_sandbox::{Capabilities, Interface, LoadError, Source, Writable};
 use serde_json::json;
 
+use super::registry::{self, Access, Download};
+use super::signers::{self, Signatures};
+use crate::connection::Socket;
 use crate::output::{self, Format};
 
 #[derive(Args)]
 pub struct Flags {
-    /// The plugin's .wasm file
+    /// The plugin's .wasm file, or oci://REGISTRY/REPOSITORY:TAG, or @sha256:DIGEST for :TAG
+    #[arg(value_name = "PLUGIN")]
     file: PathBuf,
+    /// Fail unless this public key has signed the file [default: show what this node's keys say]
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    access: Access,
 }
 
-pub fn run(flags: &Flags) -> anyhow::Result<()> {
-    let source = read(&flags.file)?;
+pub fn run(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
+    let source = match registry::download(&flags.file, &flags.access)? {
+        Some(Download { bytes, origin }) => {
+            output::note(format!("downloaded {origin}"));
+            Source::from_bytes(bytes).with_context(|| format!("cannot use {origin}"))?
+        }
+        None => read(&flags.file)?,
+    };
+    let keys = match &flags.key {
+        Some(file) => signers::trusting(file)?,
+        None => signers::trusted_here(socket),
+    };
+    let signatures = Signatures::of(&source, &keys);
+    if let Some(key) = &flags.key
+        && let Err(untrusted) = keys.verify(&source.manifest().name, source.bytes())
+    {
+        let (file, key) = (flags.file.display(), key.display());
+        bail!("{file} is not verified by {key}: {}", untrusted.problem);
+    }
     if !flags.format.json {
-        return output::print(&describe(&source));
+        return output::print(&describe(&source, &signatures));
     }
     let manifest = source.manifest();
     output::json(&json!({
@@ -33,6 +59,7 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
         "capabilities": manifest.capabilities,
         "needs_grant": manifest.capabilities.requests(),
         "digest": source.digest(),
+        "signatures": signatures,
         "size": source.bytes().len(),
     }))
 }
@@ -48,7 +75,7 @@ pub fn read(file: &Path) -> anyhow::Result<Source> {
 }
 
 /// What an operator should know before trusting a plugin, in whole lines.
-pub fn describe(source: &Source) -> String {
+pub fn describe(source: &Source, signatures: &Signatures) -> String {
     let manifest = source.manifest();
     let mut lines = vec![format!("{} {}", manifest.name, manifest.version)];
     if !manifest.description.is_empty() {
@@ -65,6 +92,7 @@ pub fn describe(source: &Source) -> String {
     row("exports", vec![and_list(source.exports())]);
     row("built for", vec![format!("hostler:plugin@{}", source.wit_version())]);
     row("sha256", vec![source.digest().into()]);
+    row("signature", signatures.lines());
     row("size", vec![format!("{} KiB", source.bytes().len().div_ceil(1024))]);
     row("default grant", by_default(source.exports()));
     row("needs a grant", beyond);
@@ -123,6 +151,7 @@ fn beyond_default(capabilities: &Capabilities) -> Vec<String> {
         Writable::Node(path) => {
             format!("to write to {path} in the sysfs folder of a device's node")
         }
+        Writable::GroupReset => "to reset the PCI functions of a device's IOMMU group".into(),
         Writable::Unbind => "to take a device from its driver".into(),
         Writable::Probe => "to give a device to its driver".into(),
         Writable::Rescan => "to have a device's PCI bus scanned".into(),

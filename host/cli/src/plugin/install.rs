@@ -1,25 +1,29 @@
-//! `hostler plugin install` and `remove`.
+//! `hostler plugin install`.
 
-use std::collections::BTreeMap;
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
-use hostler_api::Plugin;
+use hostler_core::{and_list, printable};
 use hostler_linux::program::Programs;
-use hostler_sandbox::{BUNDLED, ProgramConfig, Source};
-use toml_edit::{Array, Item};
+use hostler_sandbox::Source;
 
+use super::archive::Archive;
+use super::history::{History, Version};
 use super::inspect::describe;
 use super::installation::{Installation, Paths};
+use super::permit::Permit;
+use super::registry::{self, Access, Download};
+use super::signers::Signatures;
+use super::upgrade::{Difference, confirmed};
 use crate::atomic_write::replace;
 use crate::connection::Socket;
 use crate::output::{note, print, warning};
 
 #[derive(Args)]
 pub struct Install {
-    /// The plugin's .wasm file
+    /// The plugin's .wasm file, or oci://REGISTRY/REPOSITORY:TAG, or @sha256:DIGEST for :TAG
+    #[arg(value_name = "PLUGIN")]
     file: PathBuf,
     /// Refuse the file unless it has this SHA-256 digest
     #[arg(long, value_name = "DIGEST")]
@@ -27,155 +31,137 @@ pub struct Install {
     /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
+    /// Refuse a version that asks for anything new, even with --yes
+    #[arg(long)]
+    no_new_requests: bool,
     #[command(flatten)]
     paths: Paths,
-}
-
-#[derive(Args)]
-pub struct Remove {
-    /// The plugin's name, as `hostler plugin list` shows it
-    name: String,
     #[command(flatten)]
-    paths: Paths,
+    access: Access,
 }
 
 pub async fn install(flags: Install, socket: &Socket) -> anyhow::Result<()> {
-    let shown = flags.file.display();
-    let source = Source::read(&flags.file).with_context(|| format!("cannot install {shown}"))?;
+    let (source, origin) = match registry::download(&flags.file, &flags.access)? {
+        Some(Download { bytes, origin }) => (Source::from_bytes(bytes), origin),
+        None => (Source::read(&flags.file), flags.file.display().to_string()),
+    };
+    let failed = || format!("cannot install {origin}");
+    let source = source.with_context(failed)?;
     let (name, digest) = (source.manifest().name.as_str(), source.digest());
     if let Some(typed) = &flags.sha256 {
         let expected = typed.trim().trim_start_matches("sha256:");
         let matches = expected.eq_ignore_ascii_case(digest);
-        ensure!(matches, "{shown} has the digest {digest}, not {expected}");
+        ensure!(matches, "{origin} has the digest {digest}, not {expected}");
     }
     let mut installation = Installation::find(&flags.paths, socket).await?;
-    let target = target(&installation, name)?;
+    installation.config.rules.trusted_keys.verify(name, source.bytes()).with_context(failed)?;
+    let target = installation.target(name)?;
+    let permit = agree(&installation, &source, &origin, &target, &flags)?;
 
-    print(&describe(&source))?;
-    let verb = if target.exists() { "replaces" } else { "goes to" };
-    print(&format!("\nIt {verb} {}.\n", target.display()))?;
-    let recorded = add_grants(&mut installation, &source);
-    if !recorded.is_empty() {
-        let (config, lines) = (installation.config.display(), recorded.join("\n  "));
-        print(&format!("These lines go under [plugins.{name}] in {config}:\n  {lines}\n"))?;
-    }
-    ensure!(flags.yes || confirmed()?, "nothing was installed; answer y, or pass --yes");
-
+    let archive = Archive::lock(&installation.folder, name)?;
+    installation.config.require_unchanged(name)?;
+    installation.ask_again().await?;
+    let old = [installation.running(name), installation.placed(name, &target)];
+    let mut history = keep_old_version(&installation, &archive, &source, &target)?;
+    archive.keep(&source)?;
     // The grant is saved first, so that the daemon never sees the file without it.
-    installation.save()?;
+    installation.config.save(name, &permit)?;
     replace(&target, source.bytes())?;
-    let settled = |plugins: Vec<Plugin>| {
-        plugins.into_iter().find(|plugin| plugin.is_file(&target) && !plugin.pending)
-    };
-    match installation.until(settled).await? {
+
+    match installation.until_judged(&target).await? {
         None => {
             note(format!("{name} is installed; no daemon is running to load it"));
-            let configs = program_paths(&installation, &source);
-            let missing = source.manifest().missing_programs(&configs, &Programs::Installed);
+            let config = installation.config.rules.plugins.get(name).cloned().unwrap_or_default();
+            let missing =
+                source.manifest().missing_programs(&config.programs, &Programs::Installed);
             missing.iter().for_each(|it| warn_of_program(name, &it.problem, &it.remedy));
         }
         Some(plugin) if plugin.digest.as_deref() == Some(digest) => {
+            let files = old.iter().flatten().filter(|old| !old.is_bundled());
+            let old = files.map(Source::manifest);
+            installation
+                .narrow(name, |it| it.after_upgrade(old.clone(), source.manifest()))
+                .await?;
             note(format!("{name} is loaded"));
             let missing = plugin.missing_programs.iter();
             missing.for_each(|it| warn_of_program(name, &it.problem, &it.remedy));
         }
         Some(plugin) => {
-            bail!("{name} is installed, but does not run: {}", plugin.error.unwrap_or_default())
+            let undo = if history.last().is_some() { "rollback" } else { "remove" };
+            bail!(
+                "{name} is installed, but does not run: {}\n  \
+                 help: `hostler plugin {undo} {name}` undoes the installation",
+                plugin.error.unwrap_or_default()
+            )
         }
     }
-    Ok(())
+    history.finish(Version::new(&source, installation.config.permit(name)));
+    archive.save(&history)
+}
+
+/// Shows the plugin and what would change, and returns the permit that the operator has agreed to.
+fn agree(
+    installation: &Installation,
+    source: &Source,
+    origin: &str,
+    target: &Path,
+    flags: &Install,
+) -> anyhow::Result<Permit> {
+    let (config, manifest) = (&installation.config, source.manifest());
+    let name = manifest.name.as_str();
+    print(&describe(source, &Signatures::of(source, &config.rules.trusted_keys)))?;
+    let verb = if target.exists() { "replaces" } else { "goes to" };
+    print(&format!("\nIt comes from {}, and {verb} {}.\n", printable(origin), target.display()))?;
+
+    let present = config.permit(name);
+    let permit = present.admitting(source, config.rules.only_pinned_plugins);
+    let mut asks_for_more = permit.grant != present.grant;
+    if let Some(old) = installation.running(name).or_else(|| installation.placed(name, target)) {
+        let difference = Difference::between(&old, source, &present);
+        print(&difference.describe(&old))?;
+        asks_for_more |= !difference.added.is_empty();
+    }
+    print(&config.preview(name, &permit)?)?;
+    let broad = permit.broad_entries(manifest);
+    if !broad.is_empty() {
+        print(&format!(
+            "A file that is copied into the folder is not asked about, and gets whatever it \
+             requests under {}.\n",
+            and_list(broad.iter().map(|entry| format!("{entry:?}")))
+        ))?;
+    }
+    ensure!(
+        !(asks_for_more && flags.no_new_requests),
+        "nothing was installed: {name} {} has new requests, and --no-new-requests forbids that",
+        manifest.version
+    );
+    let question =
+        if asks_for_more { "Allow these requests, and install it?" } else { "Install it?" };
+    ensure!(flags.yes || confirmed(question)?, "nothing was installed; answer y, or pass --yes");
+    Ok(permit)
+}
+
+/// Stores the version that `new` replaces, with its permit, before anything else changes.
+fn keep_old_version(
+    installation: &Installation,
+    archive: &Archive,
+    new: &Source,
+    target: &Path,
+) -> anyhow::Result<History> {
+    let (name, mut history) = (new.manifest().name.as_str(), archive.history()?);
+    // A file that has not run is worth returning to only if there is nothing better.
+    let is_doubtful = history.is_unsettled() || installation.is_refused(target);
+    let has_better = is_doubtful && history.digests().next().is_some();
+    let placed = if has_better { None } else { installation.placed(name, target) };
+    let old = installation.running(name).or(placed);
+    history.begin(old.as_ref());
+    if let Some(old) = old.filter(|old| old.is_bundled() || old.digest() != new.digest()) {
+        archive.keep(&old)?;
+        history.push(Version::new(&old, installation.config.permit(name)));
+    }
+    archive.save(&history).map(|()| history)
 }
 
 fn warn_of_program(plugin: &str, problem: &str, remedy: &str) {
     warning(&format!("{plugin} may not work: {problem}\n  help: {remedy}"));
-}
-
-/// Where the configuration says that the plugin's programs are.
-fn program_paths(installation: &Installation, source: &Source) -> BTreeMap<String, ProgramConfig> {
-    let programs = installation.key(&source.manifest().name, "programs");
-    let tables = programs.and_then(Item::as_table_like).into_iter().flat_map(|it| it.iter());
-    let config = |(name, table): (&str, &Item)| {
-        let path = table.get("path").and_then(Item::as_str).map(PathBuf::from);
-        (name.into(), ProgramConfig { path, ..Default::default() })
-    };
-    tables.map(config).collect()
-}
-
-/// An upgrade overwrites the old version's file, so that the daemon can fall back to that version.
-fn target(installation: &Installation, name: &str) -> anyhow::Result<PathBuf> {
-    if let Some(old) = installation.files_of(name)?.into_iter().next() {
-        return Ok(old);
-    }
-    let target = installation.folder.join(format!("{name}.wasm"));
-    let shown = target.display();
-    ensure!(!target.exists(), "{shown} holds another plugin; rename or remove that first");
-    Ok(target)
-}
-
-/// Adds what the plugin needs to the configuration, and gives the lines that changed.
-///
-/// Nothing is taken away: the old version must still be allowed, in case the new one fails.
-fn add_grants(installation: &mut Installation, source: &Source) -> Vec<String> {
-    let name = source.manifest().name.as_str();
-    let listed = |key| -> Vec<String> {
-        let item = installation.key(name, key);
-        let array = item.and_then(Item::as_array).into_iter().flatten();
-        let values = array.chain(item.and_then(Item::as_value));
-        values.filter_map(|value| value.as_str().map(Into::into)).collect()
-    };
-    let (grant, pins) = (listed("grant"), listed("sha256"));
-    let pinning =
-        (installation.only_pinned() || !pins.is_empty()).then(|| source.digest().to_owned());
-    let mut lines = Vec::new();
-    for (key, present, wanted) in [
-        ("grant", grant, source.manifest().capabilities.requests()),
-        ("sha256", pins, Vec::from_iter(pinning)),
-    ] {
-        let missing = Vec::from_iter(wanted.iter().filter(|entry| !present.contains(entry)));
-        if !missing.is_empty() {
-            let all = Array::from_iter(present.iter().chain(missing));
-            lines.push(format!("{key} = {all}"));
-            installation.set(name, key, all);
-        }
-    }
-    if is_bundled(name)
-        && installation.key(name, "replace-bundled").and_then(Item::as_bool) != Some(true)
-    {
-        lines.push("replace-bundled = true".into());
-        installation.set(name, "replace-bundled", true);
-    }
-    lines
-}
-
-pub fn is_bundled(name: &str) -> bool {
-    BUNDLED.iter().any(|(bundled, _)| *bundled == name)
-}
-
-fn confirmed() -> io::Result<bool> {
-    io::stderr().write_all(b"Install it? [y/N] ")?;
-    let mut answer = String::new();
-    if io::stdin().read_line(&mut answer)? == 0 {
-        io::stderr().write_all(b"\n")?;
-    }
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
-}
-
-pub async fn remove(flags: Remove, socket: &Socket) -> anyhow::Result<()> {
-    let name = flags.name.trim_end_matches(".wasm");
-    let mut installation = Installation::find(&flags.paths, socket).await?;
-    let files = installation.files_of(name)?;
-    if files.is_empty() {
-        ensure!(!is_bundled(name), "{name} is bundled, and cannot be removed");
-        bail!("{} has no plugin named {name}", installation.folder.display());
-    }
-    for file in &files {
-        std::fs::remove_file(file).with_context(|| format!("cannot remove {}", file.display()))?;
-    }
-    // The pinned digests stay, because they only restrict. The settings stay too.
-    installation.unset(name, &["grant", "replace-bundled"]);
-    let revoked = if installation.save()? { ", with its grant" } else { "" };
-    let is_ours = |plugin: &Plugin| files.iter().any(|file| plugin.is_file(file));
-    installation.until(|plugins| (!plugins.iter().any(is_ours)).then_some(())).await?;
-    note(format!("{name} is removed{revoked}"));
-    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The plugin folder and the configuration that `install` and `remove` change.
+//! The plugin folder, the configuration and the daemon that `install`, `rollback` and `remove` act on.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use clap::Args;
-use hostler_api::{Client, Plugin, Status};
+use hostler_api::{Client, Plugin, PluginState, Status};
 use hostler_daemon::Options;
 use hostler_sandbox::Source;
-use toml_edit::{DocumentMut, Item, Table, TableLike, Value};
 
-use crate::atomic_write::replace;
+use super::configuration::Configuration;
+use super::permit::Permit;
 use crate::connection::Socket;
+use crate::output::note;
 
 /// This is longer than a plugin may take to be compiled and validated.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -32,12 +33,8 @@ impl Paths {
     /// the folder.
     fn names_both(&self) -> anyhow::Result<bool> {
         let Some(config) = &self.config else { return Ok(false) };
-        Ok(self.plugin_dir.is_some() || read(config)?.contains_key("plugin-dir"))
+        Ok(self.plugin_dir.is_some() || Configuration::read(config)?.rules.plugin_dir.is_some())
     }
-}
-
-fn read(config: &Path) -> anyhow::Result<DocumentMut> {
-    Ok(hostler_daemon::checked_config(config)?.parse()?)
 }
 
 /// Whether no daemon runs, as opposed to one that does not answer.
@@ -46,12 +43,13 @@ fn is_absent(error: &hostler_api::Error) -> bool {
         if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused))
 }
 
+pub fn bundled(name: &str) -> Option<Source> {
+    Source::bundled(hostler_sandbox::bundled(name)?).ok()
+}
+
 pub struct Installation {
     pub folder: PathBuf,
-    pub config: PathBuf,
-    /// The configuration, with the comments and layout that an edit must keep.
-    document: DocumentMut,
-    saved: String,
+    pub config: Configuration,
     /// The daemon that uses this folder and configuration, if one is running.
     daemon: Option<Client>,
     /// The plugins that this daemon has loaded.
@@ -68,7 +66,7 @@ impl Installation {
         let matches = |it: &Status| {
             agrees(&flags.config, &it.config) && agrees(&flags.plugin_dir, &it.plugin_dir)
         };
-        let (config, folder, mut daemon) = match client.status().await {
+        let (config, folder, daemon) = match client.status().await {
             Ok(status) if matches(&status) => (status.config, status.plugin_dir, Some(client)),
             answer => {
                 let may_use_defaults =
@@ -87,86 +85,89 @@ impl Installation {
                 (paths.config, paths.plugins, None)
             }
         };
-        // The daemon would not take a grant from a file that has a mistake elsewhere.
-        let document = read(&config)?;
-        let loaded = match &mut daemon {
-            Some(daemon) => daemon.plugins().await?,
-            None => Vec::new(),
-        };
-        Ok(Self { loaded, folder, config, saved: document.to_string(), document, daemon })
+        let config = Configuration::read(&config)?;
+        let mut installation = Self { folder, config, daemon, loaded: Vec::new() };
+        installation.ask_again().await?;
+        Ok(installation)
     }
 
-    /// The files in the folder that hold the plugin of this name.
+    /// Updates what is known of the daemon's plugins.
+    pub async fn ask_again(&mut self) -> anyhow::Result<()> {
+        if let Some(daemon) = &mut self.daemon {
+            self.loaded = daemon.plugins().await?;
+        }
+        Ok(())
+    }
+
+    /// The files in the folder that hold the plugin of this name, the one that runs first.
     pub fn files_of(&self, name: &str) -> anyhow::Result<Vec<PathBuf>> {
         let files = hostler_engine::plugins::folder::list(&self.folder)?.into_keys();
         // A damaged file has no name, but its last good version may be running.
-        let runs_it = |file: &Path| {
-            self.loaded.iter().any(|plugin| plugin.name == name && plugin.is_file(file))
-        };
+        let runs_it = |file: &Path| self.listed(name).is_some_and(|plugin| plugin.is_file(file));
         let holds_it = |file: &PathBuf| match Source::read(file) {
             _ if runs_it(file) => true,
             Ok(source) => source.manifest().name == name,
             Err(_) => file.file_stem().is_some_and(|stem| stem == name),
         };
-        Ok(files.map(|file| self.folder.join(file)).filter(holds_it).collect())
+        let mut files = Vec::from_iter(files.map(|file| self.folder.join(file)).filter(holds_it));
+        files.sort_by_key(|file| !runs_it(file));
+        Ok(files)
     }
 
-    pub fn only_pinned(&self) -> bool {
-        self.document.get("only-pinned-plugins").and_then(Item::as_bool) == Some(true)
-    }
-
-    pub fn key(&self, plugin: &str, key: &str) -> Option<&Item> {
-        self.document.get("plugins")?.get(plugin)?.get(key)
-    }
-
-    /// Sets a key of the plugin's table. A new list must start with the items of the old one.
-    pub fn set(&mut self, plugin: &str, key: &str, value: impl Into<Value>) {
-        let mut table: &mut dyn TableLike = self.document.as_table_mut();
-        let mut inline = false;
-        for name in ["plugins", plugin] {
-            let mut new = Table::new();
-            new.set_implicit(true);
-            let new =
-                if inline { Item::Value(new.into_inline_table().into()) } else { Item::Table(new) };
-            let item = table.entry(name).or_insert(new);
-            inline = item.is_inline_table();
-            // The configuration has been checked, so these are tables.
-            let Some(inner) = item.as_table_like_mut() else { return };
-            table = inner;
+    /// The file that a version goes to. It is the old version's, so that the daemon can fall back.
+    pub fn target(&self, name: &str) -> anyhow::Result<PathBuf> {
+        if let Some(old) = self.files_of(name)?.into_iter().next() {
+            return Ok(old);
         }
-        // A list is extended in place, so that the comments around and inside it stay.
-        match (table.get_mut(key), value.into()) {
-            (Some(Item::Value(Value::Array(old))), Value::Array(new)) => {
-                old.extend(new.into_iter().skip(old.len()))
-            }
-            (Some(old), new) => *old = Item::Value(new),
-            (None, new) => drop(table.insert(key, Item::Value(new))),
+        let target = self.folder.join(format!("{name}.wasm"));
+        if target.exists() {
+            bail!("{} holds another plugin; rename or remove that first", target.display());
         }
+        Ok(target)
     }
 
-    pub fn unset(&mut self, plugin: &str, keys: &[&str]) {
-        let Some(plugins) = self.document.get_mut("plugins").and_then(Item::as_table_like_mut)
-        else {
-            return;
-        };
-        let Some(table) = plugins.get_mut(plugin).and_then(Item::as_table_like_mut) else { return };
-        keys.iter().for_each(|key| drop(table.remove(key)));
-        if table.is_empty() {
-            plugins.remove(plugin);
-        }
+    fn listed(&self, name: &str) -> Option<&Plugin> {
+        self.loaded.iter().find(|plugin| plugin.name == name && plugin.digest.is_some())
     }
 
-    /// Writes the configuration if it has changed, and says whether it had.
-    pub fn save(&self) -> anyhow::Result<bool> {
-        let text = self.document.to_string();
-        if text == self.saved {
-            return Ok(false);
+    /// The version that the daemon runs, which is not its file's if the file was refused.
+    pub fn running(&self, name: &str) -> Option<Source> {
+        let plugin = self.listed(name)?;
+        let Some(file) = &plugin.file else { return bundled(name) };
+        let copies = [file].into_iter().chain(&plugin.kept_copy);
+        let mut sources = copies.filter_map(|file| Source::read(Path::new(file)).ok());
+        sources.find(|source| plugin.digest.as_deref() == Some(source.digest()))
+    }
+
+    /// The version in the file, or the bundled plugin if there is no file.
+    pub fn placed(&self, name: &str, file: &Path) -> Option<Source> {
+        if file.symlink_metadata().is_err() {
+            return bundled(name);
         }
-        // If the path is a symbolic link, its target is replaced and the link stays.
-        let file = self.config.canonicalize().unwrap_or_else(|_| self.config.clone());
-        // The daemon takes an empty file for one that is half written.
-        let content = if text.trim().is_empty() { "# No settings.\n" } else { &text };
-        replace(&file, content.as_bytes()).map(|()| true)
+        Source::read(file).ok().filter(|source| source.manifest().name == name)
+    }
+
+    pub fn is_refused(&self, file: &Path) -> bool {
+        self.loaded.iter().any(|it| it.is_file(file) && it.state == PluginState::Refused)
+    }
+
+    /// Waits until the daemon has acted on a file and on the configuration. Returns `None` if no
+    /// daemon runs.
+    pub async fn until_judged(&mut self, file: &Path) -> anyhow::Result<Option<Plugin>> {
+        self.until(|all| all.into_iter().find(|it| it.is_file(file) && !it.pending)).await
+    }
+
+    /// Takes away what is no longer needed, and waits until the daemon has followed.
+    pub async fn narrow(
+        &mut self,
+        name: &str,
+        to: impl Fn(&Permit) -> Permit,
+    ) -> anyhow::Result<()> {
+        self.config.reload()?;
+        let wanted = to(&self.config.permit(name));
+        self.config.save(name, &wanted)?.into_iter().for_each(note);
+        let is_settled = |plugin: &Plugin| plugin.name != name || !plugin.pending;
+        self.until(|all| all.iter().all(is_settled).then_some(())).await.map(drop)
     }
 
     /// Polls the daemon's plugins until `settled` returns a value. Returns `None` if no daemon

@@ -12,7 +12,8 @@ pub async fn list(mut client: Client, json: bool) -> anyhow::Result<()> {
     if json {
         return output::json(&plugins);
     }
-    let heading = ["PLUGIN", "VERSION", "STATE", "DIGEST", "CALLS", "MEAN", "MAX", "FILE"];
+    let heading =
+        ["PLUGIN", "VERSION", "STATE", "DIGEST", "SIGNER", "CALLS", "MEAN", "MAX", "FILE"];
     let mut text = output::table(heading, plugins.iter().map(row))?;
     for plugin in &plugins {
         let is_not_in_error =
@@ -28,7 +29,7 @@ pub async fn list(mut client: Client, json: bool) -> anyhow::Result<()> {
     output::print(&text)
 }
 
-fn row(plugin: &Plugin) -> [String; 8] {
+fn row(plugin: &Plugin) -> [String; 9] {
     let count: u64 = plugin.calls.iter().map(|calls| calls.count).sum();
     let total: u64 = plugin.calls.iter().map(|calls| calls.count * calls.mean_us).sum();
     let time = |micros| format!("{:.1?}", Duration::from_micros(micros));
@@ -37,6 +38,7 @@ fn row(plugin: &Plugin) -> [String; 8] {
         or_dash(plugin.version.as_ref()),
         plugin.state.to_string(),
         or_dash(plugin.digest.as_ref().and_then(|digest| digest.get(..12))),
+        output::joined_or_dash(plugin.signed_by.clone(), ","),
         count.to_string(),
         or_dash(total.checked_div(count).map(time)),
         or_dash(plugin.calls.iter().map(|calls| calls.max_us).max().map(time)),

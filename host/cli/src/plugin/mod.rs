@@ -8,15 +8,25 @@ use crate::connection::Socket;
 use crate::output::Format;
 use crate::runtime::block_on;
 
+mod archive;
 mod assets;
 mod build;
+mod configuration;
+mod history;
 pub mod inspect;
 mod install;
 mod installation;
 mod list;
 mod new;
+mod permit;
+mod registry;
+mod remove;
 mod replay;
+mod rollback;
+mod sign;
+mod signers;
 mod test;
+mod upgrade;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -41,12 +51,22 @@ pub enum Command {
     Test(test::Flags),
     /// Replay a trace, or this node's past jobs, under different policies, and compare the results
     Replay(replay::Flags),
+    /// Make a pair of keys for signing plugins
+    Keygen(sign::Keygen),
+    /// Sign a plugin, so that operators who trust the key can tell that it is yours and unchanged
+    Sign(sign::Sign),
+    /// Upload a plugin to an OCI registry
+    Push(registry::Push),
     /// Install a plugin, after showing what it asks for and confirming the grant
     Install(install::Install),
+    /// Return a plugin to its last version, with the grant that it had
+    Rollback(rollback::Rollback),
     /// Remove a plugin and its grant
-    Remove(install::Remove),
+    Remove(remove::Remove),
     /// List the daemon's plugins and their state
     List(Format),
+    #[command(name = registry::WORKER, hide = true)]
+    LoginWorker { reference: hostler_registry::Reference },
 }
 
 pub fn run(command: Command, socket: &Socket) -> anyhow::Result<()> {
@@ -55,11 +75,16 @@ pub fn run(command: Command, socket: &Socket) -> anyhow::Result<()> {
         Command::Build { dir } => build::build(&dir),
         Command::Wit { dir } => new::wit(&dir),
         Command::Embed(flags) => build::embed(&flags),
-        Command::Inspect(flags) => inspect::run(&flags),
+        Command::Inspect(flags) => inspect::run(&flags, socket),
         Command::Test(flags) => test::run(&flags),
         Command::Replay(flags) => replay::run(&flags, socket),
+        Command::Keygen(flags) => sign::keygen(&flags),
+        Command::Sign(flags) => sign::sign(&flags),
+        Command::Push(flags) => registry::push(&flags, &inspect::read(&flags.file)?),
         Command::Install(flags) => block_on(install::install(flags, socket)),
-        Command::Remove(flags) => block_on(install::remove(flags, socket)),
+        Command::Rollback(flags) => block_on(rollback::rollback(flags, socket)),
+        Command::Remove(flags) => block_on(remove::remove(flags, socket)),
         Command::List(format) => block_on(list::list(socket.client(), format.json)),
+        Command::LoginWorker { reference } => registry::worker(&reference),
     }
 }

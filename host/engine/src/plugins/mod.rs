@@ -26,4 +26,4 @@ pub use registry::{Entry, Origin, PluginRegistry};
 pub(crate) use validator::{PluginValidator, Validation, ValidationContext, write_fallback};
 
 /// The subfolder of the state folder that holds a fallback copy of each plugin file.
-pub(crate) const FALLBACK_FOLDER: &str = "plugins";
+pub const FALLBACK_FOLDER: &str = "plugins";

@@ -11,6 +11,8 @@ use std::sync::Arc;
 use hostler_core::Inventory;
 use hostler_sandbox::{BUNDLED, Hardware, LoadError, Manifest, Plugin, Sandbox, Source};
 
+use hostler_sandbox::is_reserved;
+
 use super::registry::Origin;
 use super::{folder, trial};
 use crate::files::draft_for;
@@ -110,9 +112,10 @@ impl PluginValidator {
             let bytes = source.bytes().to_vec();
             Ok((self.load_if_allowed(source, running, rules)?, bytes))
         });
-        // The running version must still be allowed, so removing its grant or its pin stops it.
+        // The running version must still be allowed, so losing its grant, pin or key stops it.
         let allowed = running.filter(|plugin| {
             plugin.is_granted_by(&rules.of(&plugin.manifest().name))
+                && rules.trusted_keys.still_accept(&plugin.manifest().name, plugin.signers())
                 && require_allowed(plugin.manifest(), plugin.digest(), rules).is_ok()
         });
         let candidate_digest = candidate.as_ref().ok().map(|(new, _)| new.digest());
@@ -142,6 +145,7 @@ impl PluginValidator {
         let bundled = BUNDLED.iter().find(|(name, _)| *name == new.manifest().name);
         if old.is_none()
             && !was_accepted
+            && is_reserved(&new.manifest().name)
             && let Some((_, bytes)) = bundled
         {
             match self.load_bundled(bytes, None, rules) {
@@ -156,7 +160,10 @@ impl PluginValidator {
             None => trial::quick(&new, &context.inventory).or(Ok(())),
         };
         match outcome {
-            Ok(()) => Validation { plugin: Some(new), accepted: Some(bytes), ..result },
+            Ok(()) => {
+                old.iter().for_each(|old| warn_of_gains(old, &new));
+                Validation { plugin: Some(new), accepted: Some(bytes), ..result }
+            }
             Err(reason) => Validation { failed_trial: true, ..result.refuse(reason.into(), old) },
         }
     }
@@ -176,6 +183,7 @@ impl PluginValidator {
         running: Option<&Plugin>,
         rules: &PluginRules,
     ) -> Result<Plugin, Rejection> {
+        let source = source.verified(&rules.trusted_keys).map_err(|error| error.to_string())?;
         require_allowed(source.manifest(), source.digest(), rules)?;
         self.load(source, running, rules)
     }
@@ -189,7 +197,11 @@ impl PluginValidator {
     ) -> Result<Plugin, Rejection> {
         let config = rules.of(&source.manifest().name);
         match running {
-            Some(plugin) if plugin.digest() == source.digest() && *plugin.config() == config => {
+            Some(plugin)
+                if plugin.digest() == source.digest()
+                    && plugin.signers() == source.signers()
+                    && *plugin.config() == config =>
+            {
                 Ok(plugin.clone())
             }
             _ => Ok(self.sandbox.load(source, &config)?),
@@ -207,6 +219,17 @@ impl PluginValidator {
                 tracing::warn!("cannot remove {}: {error}", entry.path().display());
             }
         }
+    }
+}
+
+/// Logs what a new version gets although the grant does not spell it out.
+fn warn_of_gains(old: &Plugin, new: &Plugin) {
+    let Manifest { name, version, capabilities, .. } = new.manifest();
+    let (had, mut gains) = (old.manifest().capabilities.requests(), capabilities.requests());
+    gains.retain(|request| !had.contains(request) && !new.config().grant.contains(request));
+    if !gains.is_empty() {
+        let gains = hostler_core::and_list(gains);
+        tracing::warn!(plugin = name, "under a broad grant, version {version} gains {gains}");
     }
 }
 
@@ -230,7 +253,7 @@ fn require_allowed(manifest: &Manifest, digest: &str, rules: &PluginRules) -> Re
         let pins = [&config.sha256[..], &[digest.to_owned()]].concat();
         return Err(format!("its digest is not pinned{}", help(&format!("sha256 = {pins:?}"))));
     }
-    if !config.replace_bundled && BUNDLED.iter().any(|(bundled, _)| bundled == name) {
+    if !config.replace_bundled && is_reserved(name) {
         let help = help("replace-bundled = true");
         return Err(format!("it has the name of a bundled plugin{help}"));
     }

@@ -20,6 +20,7 @@ pub use checks::{known_users, within};
 pub use device_names::DeviceName;
 pub use driver::Driver;
 use hostler_sandbox::PluginConfig;
+use hostler_sandbox::signing::TrustedKeys;
 pub use partitioning::Partitioning;
 pub use pools::{Pool, Selection};
 pub use preemption::{Booking, Preemption};
@@ -29,6 +30,7 @@ pub use tables::*;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub only_pinned_plugins: bool,
+    pub trusted_keys: TrustedKeys,
     pub admin_group: Option<String>,
     pub discovery: Discovery,
     pub devices: Devices,
@@ -59,7 +61,11 @@ pub struct Settings {
 
 impl Settings {
     pub fn plugin_rules(&self) -> PluginRules {
-        PluginRules { only_pinned: self.only_pinned_plugins, tables: self.plugins.clone() }
+        PluginRules {
+            only_pinned: self.only_pinned_plugins,
+            trusted_keys: self.trusted_keys.clone(),
+            tables: self.plugins.clone(),
+        }
     }
 
     /// The age beyond which a reading is stale.
@@ -74,6 +80,7 @@ impl Settings {
 #[derive(Debug, PartialEq)]
 pub struct PluginRules {
     pub only_pinned: bool,
+    pub trusted_keys: TrustedKeys,
     tables: BTreeMap<String, PluginConfig>,
 }
 
