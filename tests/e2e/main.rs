@@ -20,6 +20,7 @@ mod durability;
 mod endings;
 mod fence;
 mod fpga;
+mod gaudi;
 mod generic;
 mod handover;
 mod health;
