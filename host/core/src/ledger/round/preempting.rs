@@ -7,7 +7,7 @@ use super::Round;
 use crate::ledger::Place;
 use crate::ledger::precedence::Candidate;
 use crate::ledger::preemption::Preemption;
-use crate::{Lease, Nomination, Uptime, WHOLE};
+use crate::{Grant, Lease, Nomination, Uptime, WHOLE};
 
 impl<'a> Round<'a> {
     /// The jobs that a waiter may preempt in its turn, and until when it then needs its devices.
@@ -30,15 +30,14 @@ impl<'a> Round<'a> {
         let is_open = |job: &Lease| {
             let mut devices =
                 job.devices().iter().filter_map(|it| ledger.inventory.position(&it.id));
-            // What an earlier waiter has lent is its own to take back, and a user's priority gives
-            // them no earlier turn.
+            // What an earlier waiter has lent, or lets a job backfill, must come back to it. And a
+            // user's priority gives them no earlier turn.
+            let is_on_loan = |grant: &Grant| {
+                grant.backfilled || grant.lent_by.iter().any(|it| self.lenders.contains(it))
+            };
             let is_spoken_for = || {
                 ledger.account(job) == candidate.account
-                    || job
-                        .grant
-                        .iter()
-                        .flat_map(|it| &it.lent_by)
-                        .any(|it| self.lenders.contains(it))
+                    || job.grant.as_ref().is_some_and(is_on_loan)
             };
             ripe(job) && (self.lenders.is_empty() || !devices.any(is_kept) || !is_spoken_for())
         };

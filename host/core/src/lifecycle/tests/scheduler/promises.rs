@@ -195,6 +195,30 @@ fn jobs_that_preempt_each_other_on_different_grounds_all_finish() {
     assert_eq!(run.jobs.len(), 0);
 }
 
+#[test]
+fn urgent_jobs_do_not_starve_an_overdue_waiter_by_preempting_what_backfills_it() {
+    let queues = [queue("one", 0), Queue { per_user: gpus(2), ..queue("two", 1) }];
+    let mut run = Run::new(Queues::new(queues, minutes(60), minutes(PATIENCE)));
+    let job = |words: &str, runs| Job { words: words.into(), runs, ahead: None, crash: None };
+    let stream = [
+        Some(job("6 q=one preemptible", 1)),
+        None,
+        Some(job("1 q=one preemptible", 4)),
+        Some(job("1 q=one preemptible time=2", 2)),
+        Some(job("1 q=two time=11", 11)),
+        Some(job("1 q=one", 1)),
+    ];
+    let mut ids = Vec::new();
+    for job in stream.iter().cycle().take(130) {
+        if run.jobs.len() < 12 {
+            ids.extend(job.clone().and_then(|job| run.add(job, None)));
+        }
+        run.pass_a_minute();
+    }
+    // The sixth is the second job that wants the whole node.
+    assert!(run.node.lease(ids[5]).grant.is_some(), "{}", run.node.why(ids[5]));
+}
+
 proptest! {
     #![proptest_config(config(250))]
 
