@@ -67,6 +67,11 @@ impl Discoverer {
         &self.omissions
     }
 
+    /// Whether [`discover`](Self::discover) would find nothing, without running the plugin.
+    pub fn is_idle(&self) -> bool {
+        self.instance.plugin.is_idle_on(&self.hardware)
+    }
+
     pub fn discover(&mut self) -> Result<Findings, CallError> {
         let plugin = self.instance.plugin.clone();
         if plugin.is_idle_on(&self.hardware) {

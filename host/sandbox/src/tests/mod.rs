@@ -1,6 +1,7 @@
 //! Real components in the real sandbox. The tests share the library's one binary, because linking
 //! wasmtime is slow.
 
+mod absent;
 mod admission;
 mod answers;
 mod compiling;
