@@ -1,9 +1,11 @@
 //! Checks the devices, and reports the versions of their drivers.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 
-use hostler_api::{Health, Status};
-use hostler_core::{Value, and_list};
+use hostler_api::{Device, Health, Status};
+use hostler_core::{Scope, Value, and_list};
 
 use super::Findings;
 use super::Level::{Error, Note, Warning};
@@ -36,6 +38,7 @@ pub fn check(findings: &mut Findings, status: &Status) {
         }
     }
     advice(findings, status);
+    root_only(findings, &devices);
     for device in devices {
         let Some(remedy) = device.advice() else { continue };
         let is_healthy = device.health == Health::Healthy;
@@ -64,6 +67,22 @@ fn advice(findings: &mut Findings, status: &Status) {
     for ((problem, remedy), labels) in advised {
         let devices = some_of(labels, NAMES_SHOWN);
         findings.add(Note, "devices", format!("{devices}: {problem}"), remedy);
+    }
+}
+
+/// A lease lifts no file permission, and some drivers make their nodes with the mode 0600.
+fn root_only(findings: &mut Findings, devices: &[&Device]) {
+    let is_private = |it: Metadata| it.uid() == 0 && it.mode() & 0o066 == 0;
+    let is_closed = |device: &&&Device| {
+        let own = Vec::from_iter(device.nodes.iter().filter(|node| node.scope == Scope::Exclusive));
+        !own.is_empty() && own.iter().all(|node| node.path.metadata().is_ok_and(is_private))
+    };
+    let labels = Vec::from_iter(devices.iter().filter(is_closed).map(|it| it.label.clone()));
+    if !labels.is_empty() {
+        let text =
+            format!("only root may open the device nodes of {}", some_of(labels, NAMES_SHOWN));
+        let remedy = "to let other users' jobs open them, set their group and mode in a udev rule";
+        findings.add(Note, "devices", text, remedy);
     }
 }
 

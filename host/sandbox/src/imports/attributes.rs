@@ -1,6 +1,7 @@
 //! Finds the sysfs file that a write is for, and keeps the write within the device's own folder.
 
 use std::io::ErrorKind;
+use std::path::Path;
 
 use hostler_core::{Device, PciAddress, Scope};
 
@@ -26,6 +27,7 @@ pub(super) fn find(
     let address = device.pci.as_deref().filter(|pci| PciAddress::is_canonical(pci));
     let (path, value) = match (writable, address) {
         (Writable::Node(path), _) => (sysfs.within(&sysfs.node_folder(device)?, path)?, value),
+        (Writable::GroupReset, _) => (sysfs.within(&sysfs.member(device, value)?, "reset")?, "1"),
         (_, None) => return Err(Error::NotFound),
         (Writable::Pci(path), Some(pci)) => (sysfs.within(&sysfs.function(pci)?, path)?, value),
         _ if !value.is_empty() => return denied("the host chooses this value, so pass none"),
@@ -79,6 +81,33 @@ impl Sysfs<'_> {
         }
     }
 
+    /// The folder of a function that the device passes through with VFIO. The device's job controls
+    /// such a function anyway, so its class does not matter.
+    fn member(&self, device: &Device, pci: &str) -> Result<String, Error> {
+        if !PciAddress::is_canonical(pci) {
+            return denied("the value must be a function's address, like 0000:3b:00.1");
+        }
+        let folder = self.follow(&format!("/sys/bus/pci/devices/{pci}"))?;
+        let group = self.follow(&format!("{folder}/iommu_group"))?;
+        let names = self.names_in(&format!("{folder}/vfio-dev")).into_iter();
+        let names = names.map(|name| format!("devices/{name}"));
+        let mut names = names.chain(group.rsplit('/').next().map(String::from));
+        let is_own = |name: String| {
+            let path = Path::new("/dev/vfio").join(name);
+            device.nodes.iter().any(|node| node.scope == Scope::Exclusive && node.claim == path)
+        };
+        if !names.any(is_own) {
+            return denied(&format!("none of the device's nodes reaches {pci}"));
+        }
+        // A group also holds bridges, and functions that the machine's own drivers are using.
+        let uevent = self.0.locate(&format!("{folder}/uevent")).and_then(|file| file.read());
+        let is_vfio = |line: &str| line.starts_with("DRIVER=") && line.contains("vfio");
+        if !String::from_utf8_lossy(&uevent.unwrap_or_default()).lines().any(is_vfio) {
+            return denied(&format!("{pci} is not bound to a VFIO driver"));
+        }
+        Ok(folder)
+    }
+
     fn node_folder(&self, device: &Device) -> Result<String, Error> {
         let node = device.nodes.iter().find(|node| node.scope == Scope::Exclusive);
         let node = node.ok_or(Error::NotFound)?;
@@ -116,5 +145,53 @@ impl Sysfs<'_> {
             return denied(&format!("{path} is another device's"));
         }
         Ok(path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hostler_core::DeviceNode;
+
+    use super::*;
+
+    #[test]
+    fn group_reset_reaches_only_the_functions_that_the_device_passes_through() {
+        let root = tempfile::tempdir().unwrap();
+        for (pci, group, driver) in [
+            ("0000:01:00.0", 7, "vfio-pci"),
+            ("0000:01:00.1", 7, "nvme"),
+            ("0000:02:00.0", 8, "vfio-pci"),
+        ] {
+            let function = root.path().join("sys/bus/pci/devices").join(pci);
+            let group = format!("kernel/iommu_groups/{group}");
+            std::fs::create_dir_all(root.path().join("sys").join(&group)).unwrap();
+            std::fs::create_dir_all(function.join(format!("vfio-dev/vfio{}", &pci[6..7]))).unwrap();
+            let link = function.join("iommu_group");
+            std::os::unix::fs::symlink(format!("../../../../{group}"), link).unwrap();
+            std::fs::write(function.join("uevent"), format!("DRIVER={driver}\n")).unwrap();
+            std::fs::write(function.join("reset"), "").unwrap();
+        }
+        let no_nvml = || Err(hostler_linux::nvml::Unavailable::Absent(String::new()));
+        let hardware = Hardware::new(root.path().into(), no_nvml);
+        let reset = |node: &str, scope, pci: &str| {
+            let mut device = Device::new("card".parse().unwrap(), 0, "a.org/card", "card");
+            let (path, claim) = (node.into(), node.into());
+            device.nodes.push(DeviceNode { path, claim, scope, number: None });
+            match find(&hardware, &device, &Writable::GroupReset, pci) {
+                Ok((path, value)) => format!("{value} > {path}"),
+                Err(error) => format!("{error:?}"),
+            }
+        };
+        for (node, scope, pci, outcome) in [
+            ("/dev/vfio/7", Scope::Exclusive, "0000:01:00.0", "1 > /sys/bus/pci/devices/0000:01"),
+            ("/dev/vfio/devices/vfio2", Scope::Exclusive, "0000:02:00.0", "0000:02:00.0/reset"),
+            ("/dev/vfio/7", Scope::Exclusive, "0000:01:00.1", "not bound to a VFIO driver"),
+            ("/dev/vfio/7", Scope::Exclusive, "0000:02:00.0", "none of the device's nodes"),
+            ("/dev/vfio/7", Scope::Control, "0000:01:00.0", "none of the device's nodes"),
+            ("/dev/vfio/7", Scope::Exclusive, "../0000:01:00.0", "must be a function's address"),
+        ] {
+            let found = reset(node, scope, pci);
+            assert!(found.contains(outcome), "{node} {pci}: {found}");
+        }
     }
 }
