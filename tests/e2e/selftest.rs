@@ -1,6 +1,7 @@
 //! `hostler selftest`, on hardware that is faked below the vendors' libraries and tools.
 
 mod faults;
+mod listings;
 mod other_vendors;
 mod restraint;
 
@@ -37,7 +38,7 @@ static FAKES: LazyLock<PathBuf> = LazyLock::new(|| {
 
 /// A node without devices, on which nothing of the real machine is found.
 fn bare(rig: &mut Rig) -> &mut Rig {
-    for tool in ["nvidia-smi", "rocm-smi", "ibstat"] {
+    for tool in ["nvidia-smi", "rocm-smi", "ibstat", "xpu-smi", "hl-smi", "tt-smi", "neuron-ls"] {
         rig.put(tool, "#!/bin/sh\nexit 1\n", 0o755);
     }
     for library in ["libnvidia-ml.so.1", "libcuda.so.1"] {

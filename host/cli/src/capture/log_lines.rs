@@ -72,6 +72,7 @@ impl LogFilter<'_> {
                 || (self.is_asked_for)(line)
         };
         tag_of(line).is_some_and(is_wanted)
+            || (is_structured(line) && (self.is_asked_for)(line))
             || DRIVER_LOG_TAGS.iter().any(|tag| first.starts_with(tag))
     }
 }
@@ -81,6 +82,18 @@ fn tag_of(line: &str) -> Option<&str> {
     let is_tag =
         |word: &&str| word.ends_with(':') && !word.contains('[') && !PRIVATE_TAGS.contains(word);
     line.split(' ').next().filter(is_tag)
+}
+
+/// Whether a line starts like `accel accel0:` or, perhaps after a time, like `ACME_ERROR=7`.
+fn is_structured(line: &str) -> bool {
+    let is_name = |word: &str| word.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+    let is_time = |word: &&str| word.bytes().all(|b| b.is_ascii_digit() || b"-+:.TZ".contains(&b));
+    let mut words = line.split(' ').skip_while(is_time);
+    let (first, second) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    match first.split_once('=') {
+        Some((key, _)) => is_name(key) && !key.contains(char::is_lowercase),
+        None => is_name(first) && second.strip_suffix(':').is_some_and(is_name),
+    }
 }
 
 /// The part before the function, if a word is like `0000:3b:00.0:`.
@@ -113,6 +126,8 @@ mod tests {
             "OMEGA: card 0000:3b:00.0 has stopped",
             "ZETA: the fan has stopped",
             "watchdog: giving up",
+            "accel accel0: giving up",
+            "2027-01-04T09:30:00Z ZETA_ERROR=7 giving up",
             "[drm:acme_job_timedout [acme]] *ERROR* ring gfx timeout",
         ] {
             assert!(is_relevant(line), "{line}");
@@ -129,6 +144,8 @@ mod tests {
             "acme invoked oom-killer: order=0",
             "thesis[4211]: segfault at 0 ip 5 in giving up",
             "traps: giving up[4211] general protection fault",
+            "giving up[4211]: segfault at 0",
+            "IN=eth0 OUT= SRC=192.0.2.7",
             "acmeister: hello",
             "nvme 0000:5e:00.0: another device",
         ] {

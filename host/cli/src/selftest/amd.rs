@@ -15,7 +15,7 @@ use super::job::Job;
 use super::leases;
 use super::report::{Checked, Outcome, skip};
 use super::session::Session;
-use super::tool::Tool;
+use super::tool::{Tool, json_in};
 use crate::output::counted;
 
 pub const PLUGIN: &str = "amd";
@@ -40,13 +40,6 @@ struct Card {
 
 fn slot(address: &str) -> Option<String> {
     Some(pci_address(address)?.split_once('.')?.0.into())
-}
-
-/// The tools may print warnings before their JSON.
-fn json_in<T: serde::de::DeserializeOwned>(printed: &str) -> anyhow::Result<T> {
-    let json = printed.split_inclusive('\n').skip_while(|line| !line.starts_with(['{', '[']));
-    let json = String::from_iter(json);
-    Ok(serde_json::Deserializer::from_str(&json).into_iter().next().context("it has no JSON")??)
 }
 
 type Sections = BTreeMap<String, BTreeMap<String, String>>;

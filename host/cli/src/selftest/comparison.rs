@@ -57,6 +57,11 @@ impl Comparison {
         self.differ(format!("{what} is {ours} in Hostler and {theirs} in {}", self.tool));
     }
 
+    /// Counts a value that the caller has found to be the same.
+    pub fn agree(&mut self) {
+        self.agreed += 1;
+    }
+
     pub fn differ(&mut self, difference: String) {
         self.differences.push(difference);
     }

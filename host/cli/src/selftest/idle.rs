@@ -87,13 +87,14 @@ fn candidates<'a>(session: &'a Session, kind: &'a Kind) -> impl Iterator<Item = 
     session.status().leaf_devices().rev().filter(move |it| Kind::of(it) == *kind && is_named(it))
 }
 
-/// A step around a lease may reset or reprogram the device. Those of the bundled plugins do nothing
-/// unless a job asks for it.
+/// A step around a lease may reset or reprogram the device. A bundled plugin's `prepare` changes
+/// nothing unless a job asks for it.
 async fn require_no_steps(session: &mut Session<'_>, kind: &Kind) -> Checked<()> {
     let plugins = session.client.plugins().await?;
     let is_bundled = plugins.iter().any(|it| it.name == kind.plugin && it.file.is_none());
-    let has_none = |device: &Device| device.steps.as_ref().is_some_and(Vec::is_empty);
-    if is_bundled || session.is_simulated || candidates(session, kind).all(has_none) {
+    let is_harmless = |step: &String| is_bundled && step == "prepare";
+    let has_none = |it: &Device| it.steps.as_ref().is_some_and(|all| all.iter().all(is_harmless));
+    if session.is_simulated || candidates(session, kind).all(has_none) {
         return Ok(());
     }
     skip("its plugin may prepare or clean up a device for each lease, which could change it")

@@ -2,6 +2,7 @@
 //!
 //! Whatever can hang in a driver runs in a child process, which is given a deadline.
 
+mod all_nodes;
 mod amd;
 mod comparison;
 mod config;
@@ -9,6 +10,7 @@ mod files;
 mod idle;
 mod job;
 mod leases;
+mod listings;
 mod nvidia;
 mod owners;
 mod rdma;
@@ -156,6 +158,7 @@ async fn test(
     if let Some(nvidia) = &nvidia {
         amd::compare(&mut session).await;
         rdma::compare(&mut session).await;
+        listings::compare(&mut session).await;
         skip_other_vendors(&mut session);
         let before = session.client.plugins().await.map_err(Into::into);
         let has_leased = lease_each_kind(&mut session, nvidia).await;
@@ -180,6 +183,7 @@ fn skip_other_vendors(session: &mut Session) {
     let mut plugins = Vec::from_iter(session.status().devices.iter().map(|it| it.plugin.clone()));
     plugins.dedup();
     plugins.retain(|it| ![nvidia::PLUGIN, amd::PLUGIN, rdma::PLUGIN].contains(&it.as_str()));
+    plugins.retain(|it| listings::VENDORS.iter().all(|vendor| vendor.plugin != it));
     for plugin in plugins {
         session.report.add(Some(&plugin), "discovery", skip("no tool is known to compare it with"));
     }
@@ -220,6 +224,9 @@ async fn lease_each_kind(session: &mut Session<'_>, nvidia: &nvidia::Baseline) -
         }
     }
     amd::check_spare_cards(session, &mut outsider).await;
+    for vendor in listings::VENDORS {
+        all_nodes::check(session, vendor.plugin, &mut outsider).await;
+    }
     if let Ok(outsider) = outsider {
         outsider.finish().await;
     }

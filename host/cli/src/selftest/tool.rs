@@ -51,6 +51,13 @@ impl Tool {
     }
 }
 
+/// A tool may print warnings before its JSON.
+pub fn json_in<T: serde::de::DeserializeOwned>(printed: &str) -> anyhow::Result<T> {
+    let json = printed.split_inclusive('\n').skip_while(|line| !line.starts_with(['{', '[']));
+    let json = String::from_iter(json);
+    Ok(serde_json::Deserializer::from_str(&json).into_iter().next().context("it has no JSON")??)
+}
+
 /// What a command prints, if it succeeds in time. One that does not is killed, and not waited for.
 pub async fn output(shown: &str, command: &mut Command, time: Duration) -> anyhow::Result<String> {
     let ran = tokio::time::timeout(time, command.output()).await.ok();

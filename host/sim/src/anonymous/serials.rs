@@ -11,7 +11,7 @@ use super::pattern;
 use crate::recording::{Nvml, Recording};
 
 const LONGEST: usize = 128;
-const NAMES: &str = r"serial|uuid|guid|(?:unique|hive)[ _-]?id|asset[ _-]?tag|(?:\b|_)s/?n\b";
+const NAMES: &str = r"serial|uuid|guid|(?:unique|hive|asic)[ _-]?id|asset[ _-]?tag|(?:\b|_)s/?n\b";
 
 static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i){NAMES}")));
 /// A name and its value, as plain text, JSON or XML has them.
@@ -19,11 +19,11 @@ static NAMED: LazyLock<Regex> = LazyLock::new(|| {
     let rest = r#"(?:[ _-]?(?:number|num|no|id|#))?["'.]*(?: is\b)?[ \t]*[:=> \t][ \t"']*"#;
     pattern(&format!(r"(?i)(?:{NAMES}){rest}([a-z0-9][\w.:-]*[a-z0-9])"))
 });
-/// A UUID; a GUID, alone or at the end of a GID; a hardware address.
+/// A UUID; a GUID, alone or at the end of a GID; a hardware address; the id of an EC2 instance.
 static SHAPED: LazyLock<Regex> = LazyLock::new(|| {
     let shapes =
         r"(H{8}(?:-H{4}){3}-H{12})|\b(?:H{4}:){0,4}((?:H{4}:){3}H{4})\b|\b((?:H{2}:){5,}H{2})\b";
-    pattern(&shapes.replace('H', "[[:xdigit:]]"))
+    pattern(&format!(r"{shapes}|\bi-(H{{17}})\b").replace('H', "[[:xdigit:]]"))
 });
 static PCI_ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&r"^(?:H{4,8}:H{2}:H{2}(?:\.[0-7])?|H{2}:H{2}\.[0-7])$".replace('H', "[[:xdigit:]]"))
