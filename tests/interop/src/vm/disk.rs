@@ -25,6 +25,10 @@ pub fn build(hostler: &Path, folder: &Path) -> Result<PathBuf> {
     let root = folder.join("root");
     output(Command::new("cp").arg("--archive").arg(base()?).arg(&root))?;
     output(Command::new("cp").arg("--recursive").arg(setup()).arg(root.join("setup")))?;
+    let mut compile = Command::new("cc");
+    output(
+        compile.args(["vfio-register.c", "-o", "vfio-register"]).current_dir(root.join("setup")),
+    )?;
     fs::rename(deb::pack(hostler, deb::VERSION, &root)?, root.join("setup/hostler.deb"))?;
     let mut install = contained();
     install.arg("--root").arg(&root).args(["--mount-proc", "/bin/sh", "/setup/install.sh"]);

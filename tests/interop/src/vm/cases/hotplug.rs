@@ -17,17 +17,19 @@ pub fn remove(vm: &mut Vm, checks: &mut Checks) -> Result<()> {
 
 pub fn unplug(vm: &mut Vm, checks: &mut Checks) -> Result<()> {
     let card = VFIO[0];
-    let leave = || {
-        vm.monitor(&format!("device_del {}", card.id(End::Device)))?;
-        // qemu lets go of the card when the kernel has turned its slot off.
-        eventually(|| {
-            let id = format!("id \"{}\"", card.id(End::Device));
-            ensure!(!vm.monitor("info pci")?.contains(&id), "the card is still in its slot");
-            vm.sh(&format!("test ! -e {}", card.sysfs()))
-        })
-    };
     let come_back = || vm.monitor(&format!("device_add {}", card.definition(End::Device)));
-    leaves_and_returns(vm, checks, card, leave, come_back)
+    leaves_and_returns(vm, checks, card, || pull(vm, card), come_back)
+}
+
+/// Takes a card out of its slot.
+pub fn pull(vm: &Vm, card: Card) -> Result<String> {
+    vm.monitor(&format!("device_del {}", card.id(End::Device)))?;
+    // qemu lets go of the card when the kernel has turned its slot off.
+    eventually(|| {
+        let id = format!("id \"{}\"", card.id(End::Device));
+        ensure!(!vm.monitor("info pci")?.contains(&id), "the card is still in its slot");
+        vm.sh(&format!("test ! -e {}", card.sysfs()))
+    })
 }
 
 fn leaves_and_returns(

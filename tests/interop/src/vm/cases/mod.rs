@@ -10,6 +10,7 @@ mod reset;
 mod restarts;
 mod selftest;
 mod submitted;
+mod vfio;
 
 use anyhow::Result;
 
@@ -23,6 +24,8 @@ pub const CASES: &[(&str, Case)] = &[
     ("reboot", restarts::reboot),
     ("power-cut", restarts::power_cut),
     ("logout", restarts::logout),
+    ("vfio", vfio::leases),
+    ("vfio-groups", vfio::groups),
     ("selftest", selftest::passes),
     ("discovery", discovery::first_start),
     ("jobs", isolation::two_users),

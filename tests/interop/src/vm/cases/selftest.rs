@@ -24,15 +24,21 @@ pub fn passes(vm: &mut Vm, checks: &mut Checks) -> Result<()> {
 }
 
 fn passes_through(vm: &Vm, daemon: &str) -> Result<()> {
-    let selftest = "hostler selftest --json --output $(mktemp --directory)/report";
-    let report = vm.root().sh_within(selftest, 3 * PATIENCE)?;
-    let report: Value = serde_json::from_str(&report)?;
+    let report =
+        has_passed(vm, "generic", &["lease", "others-denied", "denied-to-others", "return"])?;
     same("daemon", &report["daemon"], daemon)?;
-    same("simulation", &report["simulation"], &Value::Null)?;
-    for name in ["lease", "others-denied", "denied-to-others", "return"] {
-        let mut all = report["checks"].as_array().into_iter().flatten();
-        let passed = all.any(|check| check["name"] == name && check["outcome"] == "passed");
+    same("simulation", &report["simulation"], &Value::Null)
+}
+
+/// Runs the self-test, requires that these checks of a plugin passed, and returns the report.
+pub fn has_passed(vm: &Vm, plugin: &str, names: &[&str]) -> Result<Value> {
+    let selftest = "hostler selftest --json --output $(mktemp --directory)/report";
+    let report: Value = serde_json::from_str(&vm.root().sh_within(selftest, 3 * PATIENCE)?)?;
+    for name in names {
+        let all = report["checks"].as_array().into_iter().flatten();
+        let mut named = all.filter(|check| check["plugin"] == plugin && check["name"] == *name);
+        let passed = named.any(|check| check["outcome"] == "passed");
         ensure!(passed, "the check {name} did not pass: {}", report["checks"]);
     }
-    Ok(())
+    Ok(report)
 }

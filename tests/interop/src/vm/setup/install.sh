@@ -14,7 +14,7 @@ gpus = { path = "/dev/dri/renderD*", resource = "example.com/gpu", class = "gpu"
 vfio = { path = "/dev/vfio/[0-9]*", resource = "example.com/vfio", class = "vfio" }
 END
 # These limits are times, and emulation makes a debug build many times slower.
-for plugin in generic pcie rdma topology fifo; do
+for plugin in generic pcie rdma vfio topology fifo; do
     printf '\n[plugins.%s.limits]\ncpu-ms = 5000\nwall-ms = 60000\n' $plugin
 done >>/etc/hostler/hostler.toml
 
@@ -31,12 +31,12 @@ polkit.addRule(function (action, subject) {
         return polkit.Result.NO;
 });
 END
-install job nodes-of slow-to-end task /usr/local/bin
+install job nodes-of slow-to-end task vfio-register /usr/local/bin
 echo guest >/etc/hostname
 
 printf '%s\n' vfio_pci vfio_iommu_type1 >/etc/modules-load.d/vfio.conf
 cat >/etc/udev/rules.d/90-vfio.rules <<'END'
-SUBSYSTEM=="vfio", GROUP="video", MODE="0660"
+SUBSYSTEM=="vfio|vfio-dev", GROUP="video", MODE="0660"
 ACTION=="add|bind", SUBSYSTEM=="pci", DRIVER=="virtio-pci", ATTR{device}=="0x1044", \
     ATTR{driver_override}="vfio-pci", \
     RUN+="/bin/sh -c 'modprobe vfio_pci; echo %k >/sys%p/driver/unbind; echo %k >/sys/bus/pci/drivers_probe'"
@@ -63,12 +63,13 @@ systemctl mask getty@tty1.service getty-static.service timers.target ldconfig.se
 {
     echo 'isolation.mode = "advisory"'
     cat /etc/hostler/hostler.toml
+    printf '[plugins.vfio.settings]\ndevices = "all"\n'
 } >compiling.toml
 export HOSTLER_SOCKET=/setup/hostler.sock
 hostler daemon --config compiling.toml --state-dir /setup/state --simulate mixed &
-# A plugin is compiled for its first call, and the fifth column counts those.
-for plugin in generic pcie rdma; do
-    timeout 300 sh -c "until hostler plugin list 2>&1 | grep -qE '^$plugin( +[^ ]+){3} +[1-9]'; do
+# A plugin is compiled for its first call, after which its line has a call's duration.
+for plugin in generic pcie rdma vfio; do
+    timeout 300 sh -c "until hostler plugin list 2>&1 | grep -qE '^$plugin .* [0-9.]+[^ ]*s '; do
         kill -0 $! || exit; sleep 0.2
     done"
 done
