@@ -11,7 +11,7 @@ mod trust;
 mod upgrades;
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use hostler_api::{Plugin, PluginState};
 use hostler_core::LeaseState;
@@ -105,6 +105,25 @@ fn folder_whose_files_are_swapped_by_a_link_is_followed() {
             fs::rename(folder.join("..data_tmp"), folder.join("..data")).unwrap();
             assert_eq!(runs(rig, version), None);
         }
+    });
+}
+
+#[test]
+fn kubernetes_volume_is_read_although_kubelet_lets_everybody_write_to_its_top() {
+    on(ANY, |rig| {
+        let folder = rig.add_plugin("stray.wasm", &unruly_as("stray", "1", "")).path("plugins");
+        let publish = |rig: &Rig, version: &str| {
+            rig.put(&format!("plugins/..{version}/acme.wasm"), acme(version), 0o644);
+            symlink(format!("..{version}"), folder.join("..data_tmp")).unwrap();
+            fs::rename(folder.join("..data_tmp"), folder.join("..data")).unwrap();
+            fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+        };
+        publish(rig, "1");
+        symlink("..data/acme.wasm", folder.join("acme.wasm")).unwrap();
+        assert_eq!(runs(rig.start(), "1"), None);
+        publish(rig, "2");
+        assert_eq!(runs(rig, "2"), None);
+        assert!(rig.plugins().iter().all(|it| !it.is_file(&folder.join("stray.wasm"))));
     });
 }
 

@@ -39,6 +39,17 @@ pub fn require_protected_file(path: &Path) -> Result<PathBuf, Error> {
     Ok(real)
 }
 
+/// Returns the link to the files of a ConfigMap or a Secret, if `folder` is such a volume.
+///
+/// kubelet gives the volume itself the mode 777. It keeps the files in a protected folder, and
+/// changes all of them at once by repointing this link.
+pub fn volume_data(folder: &Path) -> Option<PathBuf> {
+    let link = folder.join("..data");
+    let found = link.symlink_metadata().ok()?;
+    let is_trusted = [0, rustix::process::geteuid().as_raw()].contains(&found.uid());
+    (found.is_symlink() && is_trusted).then_some(link)
+}
+
 /// Fails if the folder's parent is gone: whoever removes a whole tree does not want it made again.
 pub fn require_folder_around(folder: &Path) -> Result<(), Error> {
     let around = folder.parent().unwrap_or(folder);

@@ -231,6 +231,9 @@ fn conf_d_of_another_program_is_left_alone() {
             let store = rig.path(file).with_file_name("state").display().to_string();
             rig.hostler(&format!("backup copy --config {file}")).failed(1, &store);
         }
+        rig.put("shared/conf.d/other.toml", "[inputs]", 0o644);
+        rig.put("shared/hostler.toml", "", 0o644);
+        rig.hostler("config check shared/hostler.toml").failed(1, "conf.d is another program's");
         rig.put("conf.d/default.conf", "server {}", 0o666);
         set_mode(rig, "conf.d", 0o777);
         assert!(rig.start().status().configuration.drop_ins.is_empty());

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use hostler_engine::Error;
-use hostler_engine::files::{require_protected, require_protected_file};
+use hostler_engine::files::{require_protected, require_protected_file, volume_data};
 use hostler_engine::stamp::Stamp;
 use rustix::io::Errno;
 
@@ -44,6 +44,12 @@ pub fn folder_of(main: &Path) -> Option<PathBuf> {
     let around = main.parent()?;
     let is_ours = around.ends_with("hostler") || (main.ends_with(MAIN_FILE) && !is_shared(around));
     is_ours.then(|| around.join(FOLDER))
+}
+
+/// Whether a file is in a `conf.d` that Hostler may share with another program.
+pub fn may_be_foreign(file: &Path) -> bool {
+    let folder = file.parent().filter(|folder| folder.ends_with(FOLDER));
+    folder.and_then(Path::parent).is_some_and(|around| !around.ends_with("hostler"))
 }
 
 /// Whether it is `/`, a folder like `/etc` or `~/.config`, or a sticky folder like `/tmp`.
@@ -84,17 +90,6 @@ pub fn list(folder: &Path) -> Result<Vec<DropIn>, Error> {
     }
     files.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(files)
-}
-
-/// Returns the link to the files of a ConfigMap or a Secret, if `folder` is such a volume.
-///
-/// kubelet gives the volume itself the mode 777. It keeps the files in a protected folder, and
-/// changes all of them at once by repointing this link.
-fn volume_data(folder: &Path) -> Option<PathBuf> {
-    let link = folder.join("..data");
-    let found = link.symlink_metadata().ok()?;
-    let is_trusted = [0, rustix::process::geteuid().as_raw()].contains(&found.uid());
-    (found.is_symlink() && is_trusted).then_some(link)
 }
 
 /// Returns a stamp of the main file and its drop-ins, or `None` during a shortage of descriptors or

@@ -12,9 +12,9 @@ use hostler_engine::Error;
 use hostler_sandbox::{MAX_NESTING, too_deep_at};
 use toml::de::{DeTable, DeValue};
 
-use super::Config;
 use super::keys::{self, Shape};
 use super::outline::Outline;
+use super::{Config, drop_ins};
 
 const MAX_FILE_SIZE: u64 = 1 << 20;
 /// Limits the total length of all values' full names. A long key counts for each value below it.
@@ -87,7 +87,12 @@ impl Source {
         let too_long = || self.error(None, "the full names of all values may have at most 8 MiB");
         *names_left =
             names_left.checked_sub(names_size(document.get_ref(), 0)).ok_or_else(too_long)?;
-        if let Some((span, problem)) = first_unknown(document.get_ref(), &[]) {
+        if let Some((span, mut problem)) = first_unknown(document.get_ref(), &[]) {
+            // Ignoring such a file could silently lose a pin whose table header was forgotten.
+            if drop_ins::may_be_foreign(&self.path) && !has_known_key(document.get_ref()) {
+                problem += "\n  help: if this conf.d is another program's, give hostler.toml \
+                            another name or a folder of its own";
+            }
             return Err(self.error(Some(span), problem));
         }
         serde_path_to_error::deserialize::<_, Config>(toml::Deserializer::from(document.clone()))
@@ -169,6 +174,11 @@ fn names_size(table: &DeTable<'_>, prefix: usize) -> usize {
     let sizes =
         table.iter().map(|(key, it)| of_value(it.get_ref(), prefix + key.get_ref().len() + 1));
     sizes.sum()
+}
+
+fn has_known_key(document: &DeTable<'_>) -> bool {
+    let Shape::Table(known) = keys::shape(&[]) else { return false };
+    document.keys().any(|name| known.contains(&name.get_ref().as_ref()))
 }
 
 /// Finds the first key that is unknown or should be a table, and returns its span and a message.

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hostler_core::Inventory;
-use hostler_sandbox::{BUNDLED, Hardware, LoadError, Manifest, Plugin, Sandbox, Source};
-
-use hostler_sandbox::is_reserved;
+use hostler_sandbox::{
+    BUNDLED, Hardware, Interface, LoadError, Manifest, Plugin, Sandbox, Source, is_reserved,
+};
 
 use super::registry::Origin;
 use super::{folder, trial};
@@ -104,7 +104,7 @@ impl PluginValidator {
         context: &ValidationContext,
     ) -> Validation {
         let mut result = Validation::default();
-        let candidate = folder::read(&self.folder.join(file)).and_then(|source| {
+        let candidate = folder::read(&self.folder, file).and_then(|source| {
             let name = result.claimed_name.insert(source.manifest().name.clone());
             if let Some(other) = context.names_in_use.get(name) {
                 return Err(format!("{other} already runs as {name}").into());
@@ -230,6 +230,9 @@ fn warn_of_gains(old: &Plugin, new: &Plugin) {
     if !gains.is_empty() {
         let gains = hostler_core::and_list(gains);
         tracing::warn!(plugin = name, "under a broad grant, version {version} gains {gains}");
+    }
+    for interface in Interface::ALL.into_iter().filter(|it| new.exports(*it) && !old.exports(*it)) {
+        tracing::info!(plugin = name, "version {version} adds the interface {interface}");
     }
 }
 
