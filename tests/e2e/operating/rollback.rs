@@ -69,6 +69,23 @@ fn request_under_a_broad_grant_is_shown_by_install_and_logged_for_a_copied_file(
 }
 
 #[test]
+fn unattended_upgrade_takes_no_file_of_another_name() {
+    on(ANY, |rig| {
+        let before = config(rig.configure("plugins.acme.grant = ['nodes:/dev/acme*']").start());
+        let unattended = |name| install(rig, &unruly_as(name, "9", ""), "--yes --no-new-requests");
+        unattended("other").failed(1, "other is new to this node");
+        for name in ["topology", "accel"] {
+            let plugin = hostler_sandbox::bundled(name).unwrap();
+            let refused = install(rig, plugin, "--yes --no-new-requests");
+            assert!(refused.stdout.contains("+ to run in place of the bundled"), "{refused:?}");
+            refused.failed(1, "has new requests");
+        }
+        assert!(config(rig) == before && rig.plugins().iter().all(|it| it.file.is_none()));
+        unattended("acme").succeeded();
+    });
+}
+
+#[test]
 fn rollback_skips_the_versions_that_the_daemon_refused() {
     on(ANY, |rig| {
         install(rig.start(), &unruly_as("acme", "1", NEEDS_NODES), "--yes").succeeded();

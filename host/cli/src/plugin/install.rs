@@ -31,7 +31,7 @@ pub struct Install {
     /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
-    /// Refuse a version that asks for anything new, even with --yes
+    /// Refuse an unknown plugin, or a version that asks for anything new, even with --yes
     #[arg(long)]
     no_new_requests: bool,
     #[command(flatten)]
@@ -116,9 +116,10 @@ fn agree(
     let present = config.permit(name);
     let permit = present.admitting(source, config.rules.only_pinned_plugins);
     let mut asks_for_more = permit.grant != present.grant;
-    if let Some(old) = installation.running(name).or_else(|| installation.placed(name, target)) {
-        let difference = Difference::between(&old, source, &present);
-        print(&difference.describe(&old))?;
+    let old = installation.running(name).or_else(|| installation.placed(name, target));
+    if let Some(old) = &old {
+        let difference = Difference::between(old, source, &present);
+        print(&difference.describe(old))?;
         asks_for_more |= !difference.added.is_empty();
     }
     print(&config.preview(name, &permit)?)?;
@@ -134,6 +135,14 @@ fn agree(
         !(asks_for_more && flags.no_new_requests),
         "nothing was installed: {name} {} has new requests, and --no-new-requests forbids that",
         manifest.version
+    );
+    // Keys and pins go by name, so a registry could get past them by serving another name.
+    let is_expected = old.is_some()
+        || config.rules.plugins.contains_key(name)
+        || config.rules.trusted_keys.verify(name, source.bytes()).is_ok_and(|by| !by.is_empty());
+    ensure!(
+        is_expected || !flags.no_new_requests,
+        "nothing was installed: {name} is new to this node, and --no-new-requests forbids that"
     );
     let question =
         if asks_for_more { "Allow these requests, and install it?" } else { "Install it?" };

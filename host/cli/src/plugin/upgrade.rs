@@ -31,6 +31,9 @@ impl Difference {
             Vec::from_iter(extra.map(|interface| format!("the interface {interface}")))
         };
         added.extend(only_in(new, old));
+        if old.is_bundled() && !permit.replace_bundled {
+            added.push("to run in place of the bundled plugin".into());
+        }
         dropped.extend(only_in(old, new));
         Self { added, dropped }
     }
