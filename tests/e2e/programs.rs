@@ -35,9 +35,17 @@ fn program_runs_only_once_it_is_granted() {
         prepare(rig, ECHO).configure("plugins.boards.settings.run = 'diagnose'");
         let with = |grant: &str| rig.offline(TEST, &format!("plugins.boards.grant = [{grant}]"));
         with("").failed(1, "plugin boards asks to run /opt/hostler-test/bin/boardctl diagnose and");
-        with("").failed(1, "[plugins.boards]\n    grant = [\"run\"]");
+        let refusal = with("");
+        let (_, advice) = refusal.stderr.split_once("[plugins.boards]\n    grant = [").unwrap();
+        let (advice, _) = advice.split_once("]\n").unwrap();
+        assert!(
+            advice.starts_with("\"run:/opt/hostler-test/bin/boardctl diagnose\", "),
+            "{advice}"
+        );
+        assert!(rig.hostler("plugin inspect boards.wasm").succeeded().stdout.contains(advice));
         with("'run:diagnose'").failed(1, "to run /opt/hostler-test/bin/boardctl flash --board=");
         for grant in [
+            advice,
             "'run'",
             "'run:flash', 'run:/opt/hostler-test/bin/boardctl diagnose'",
             "'run:/opt/hostler-test/bin/boardctl'",

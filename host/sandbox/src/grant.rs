@@ -41,10 +41,8 @@ impl Grant {
         if missing.is_empty() {
             return Ok(Self(manifest.capabilities.clone()));
         }
-        let brief = |request: &String| {
-            if key_of(request) == "run" { "run".into() } else { request.clone() }
-        };
-        let mut grant = Vec::from_iter(granted.iter().cloned().chain(missing.iter().map(brief)));
+        // Operators paste this list, and a bare `run` would let a later version run any program.
+        let mut grant = [granted, &missing].concat();
         grant.dedup();
         Err(LoadError::NotGranted { name: manifest.name.clone(), missing, grant })
     }

@@ -46,10 +46,20 @@ pub fn run(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
         let (file, key) = (flags.file.display(), key.display());
         bail!("{file} is not verified by {key}: {}", untrusted.problem);
     }
-    if !flags.format.json {
-        return output::print(&describe(&source, &signatures));
-    }
     let manifest = source.manifest();
+    if !flags.format.json {
+        let mut text = describe(&source, &signatures);
+        let requests = manifest.capabilities.requests();
+        if !requests.is_empty() {
+            let (name, grant) = (&manifest.name, toml_edit::Array::from_iter(&requests));
+            text += &output::lines([
+                "These lines grant that:".into(),
+                format!("  [plugins.{name}]"),
+                format!("  grant = {grant}"),
+            ]);
+        }
+        return output::print(&text);
+    }
     output::json(&json!({
         "name": manifest.name,
         "version": manifest.version,

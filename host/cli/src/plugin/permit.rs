@@ -63,7 +63,15 @@ impl Permit {
     /// The entries that cover a request without spelling it out, and so cover later versions' too.
     pub fn broad_entries(&self, manifest: &Manifest) -> Vec<&str> {
         let requests = manifest.capabilities.requests();
-        let is_broad = |entry: &&str| !requests.iter().any(|it| it == entry);
+        // A command without arguments is spelt like the entry that allows its program any.
+        let is_program = |entry: &str| {
+            manifest
+                .capabilities
+                .run
+                .values()
+                .any(|it| entry.strip_prefix("run:") == Some(it.path()))
+        };
+        let is_broad = |entry: &&str| !requests.iter().any(|it| it == entry) || is_program(entry);
         let entries = self.grant.iter().map(String::as_str);
         entries.filter(is_broad).filter(|entry| covers_any(entry, manifest)).collect()
     }
@@ -119,6 +127,13 @@ pub(super) mod tests {
         let after = during.after_upgrade([old.manifest()], new.manifest());
         assert_eq!(after, granting(&["nodes", "run:/bin/x", "mig", "judge"]));
         assert_eq!(after.broad_entries(new.manifest()), ["nodes", "run:/bin/x"]);
+    }
+
+    #[test]
+    fn entry_for_a_command_without_arguments_is_broad() {
+        let plugin = acme("1", "run.x = ['/bin/x']\nrun.y = ['/bin/y', '-v']");
+        let permit = Permit::default().admitting(&plugin, false);
+        assert_eq!(permit.broad_entries(plugin.manifest()), ["run:/bin/x"]);
     }
 
     #[test]
