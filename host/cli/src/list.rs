@@ -48,7 +48,7 @@ pub async fn devices(mut client: Client, json: bool) -> anyhow::Result<()> {
     let status = client.status().await?;
     if status.devices.is_empty() {
         note("this node has no devices");
-        status.notes.iter().for_each(note);
+        status.notes.iter().flat_map(|it| it.lines()).for_each(note);
     }
     if json {
         return output::json(&status.devices);
