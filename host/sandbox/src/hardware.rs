@@ -159,7 +159,9 @@ impl Hardware {
         };
         for name in unobserved.locate(DEVICES)?.list()? {
             match read(&unobserved, &name) {
-                Ok(number) if number.trim_ascii().strip_prefix(b"0x") == Some(vendor.as_bytes()) => {
+                Ok(number)
+                    if number.trim_ascii().strip_prefix(b"0x") == Some(vendor.as_bytes()) =>
+                {
                     return read(self, &name).map(|_| true);
                 }
                 Err(error) if crate::is_transient(&error) => return Err(error),

@@ -129,7 +129,11 @@ impl Source {
         let name = crate::BUNDLED.iter().find(|it| std::ptr::eq(it.1, bytes)).map(|it| it.0);
         let outlined = OUTLINES.iter().find(|it| Some(it.0) == name);
         let &(_, digest, outline) = outlined.ok_or(LoadError::NoManifest)?;
-        Ok(Self { bytes: bytes.into(), digest: digest.into(), ..Self::parse(outline.into(), true)? })
+        Ok(Self {
+            bytes: bytes.into(),
+            digest: digest.into(),
+            ..Self::parse(outline.into(), true)?
+        })
     }
 
     /// What was hashed.
