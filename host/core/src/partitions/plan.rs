@@ -14,6 +14,8 @@ const MOST_TRIES: usize = 20_000;
 pub enum Unplaceable {
     #[error("it has no profile {name}, only {known}")]
     UnknownProfile { name: String, known: String },
+    #[error("it cannot have {0}")]
+    UnknownSite(Site),
     #[error("it can have at most {most} of {name}")]
     TooMany { name: String, most: u32 },
     #[error("those parts take {needed} slots, and it has {slots}")]
@@ -62,6 +64,31 @@ impl Card {
         let remove = remove.cloned().collect();
         let create = sites.into_iter().filter(|site| !self.shows(&Step::Create(site.clone())));
         Ok(self.steps(remove, !layout.is_whole(), create.collect()))
+    }
+
+    /// The steps to the part at exactly this site, or without one to a whole card. Only parts that
+    /// are `ours` and in the way are removed.
+    pub fn steps_to(
+        &self,
+        site: Option<&Site>,
+        ours: &BTreeSet<Site>,
+    ) -> Result<Vec<Step>, Unplaceable> {
+        if let Some(site) = site {
+            if self.shows(&Step::Create(site.clone())) {
+                return Ok(Vec::new());
+            }
+            if self.profile(&site.profile).is_none_or(|it| !it.starts.contains(&site.start)) {
+                return Err(Unplaceable::UnknownSite(site.clone()));
+            }
+        }
+        let slots = site.map_or(Slots::MAX, |site| self.slots_of(site));
+        let sites = self.parts.iter().map(|part| &part.site);
+        let remove = Vec::from_iter(sites.filter(|it| self.slots_of(it) & slots != 0).cloned());
+        if remove.iter().any(|it| !ours.contains(it)) {
+            let foreign = remove.iter().filter(|it| !ours.contains(it));
+            return Err(Unplaceable::Foreign(and_list(foreign)));
+        }
+        Ok(self.steps(remove, site.is_some(), Vec::from_iter(site.cloned())))
     }
 
     /// A layout's profiles with their counts, the largest first.

@@ -1,7 +1,7 @@
 //! What is known of the cards that can be split: their layouts, and which parts are ours.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use hostler_core::partitions::{Aim, Card, Layout, Site};
@@ -22,6 +22,9 @@ pub(crate) struct CardRecord {
     pub layout: Option<Layout>,
     /// The parts that we have made or begun to make.
     pub made: BTreeSet<Site>,
+    /// Those of them that were made for a cluster manager, and go when their leases have gone.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub lent: BTreeSet<Site>,
     /// The far end and the kind of each link that the card had when it was last split.
     pub links: BTreeSet<(DeviceId, String)>,
     /// The boot in which the parts were made.
@@ -56,6 +59,12 @@ pub enum Progress {
     Failed(String),
 }
 
+/// A part that a cluster manager is about to lease, or without a site the whole card.
+pub(crate) struct Want {
+    pub card: DeviceId,
+    pub site: Option<Site>,
+}
+
 pub(crate) struct Failure {
     pub why: String,
     delay: Duration,
@@ -78,6 +87,8 @@ pub(crate) struct Partitions {
     doubts: BTreeMap<DeviceId, Instant>,
     /// The waiters for which a card was changed, and when.
     pub served: BTreeMap<LeaseId, (Instant, Claimed)>,
+    /// Each lasts as long as its [`Loan`](crate::partitioning::Loan).
+    pub wants: Vec<Weak<Want>>,
     pub wake: Arc<Notify>,
     /// Held while a plugin describes a card, so that the answers are recorded in their order.
     pub describing: Arc<tokio::sync::Mutex<()>>,

@@ -179,6 +179,7 @@ fn store_intent(
         state.set_drain(std::slice::from_ref(id), &user, Some(drain)).map_err(|it| it.error)?;
     }
     let links = state.devices.partitions.links_of(state.ledger().inventory(), id);
+    let is_managed = state.is_managed(id);
     let stored = state.record_card(id, &[], |record| {
         record.in_step = true;
         if card.is_whole() {
@@ -186,6 +187,7 @@ fn store_intent(
         }
         if let Step::Create(site) = step {
             record.made.insert(site.clone());
+            record.lent.extend((is_managed && record.layout.is_none()).then(|| site.clone()));
         }
     });
     // The step takes the links away, and a request for them must not be refused meanwhile.

@@ -5,15 +5,17 @@
 
 mod change;
 mod describe;
+mod loans;
 mod task;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hostler_core::partitions::{Card, Layout, Site};
+use hostler_core::partitions::{Card, Layout, Site, Step, Unplaceable};
 use hostler_core::{Code, Device, DeviceId, LeaseId, Refusal, Request};
 use hostler_sandbox::Interface;
+pub use loans::{Loan, borrow};
 pub(crate) use task::run;
 
 pub use crate::devices::partitions::Progress;
@@ -26,6 +28,9 @@ use crate::{Engine, NodeState};
 const SHARED_FOR: Duration = Duration::from_secs(1);
 /// How long a request waits for the first description of the cards after a start.
 const FIRST_DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The steps of a change, and the devices in their way.
+type Plan = Result<(Vec<Step>, Vec<DeviceId>), Unplaceable>;
 
 /// A card that can be split, as it is now.
 pub struct CardStatus {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hostler_core::partitions::{Aim, Card, Layout, Part, Step, Unplaceable};
+use hostler_core::partitions::{Aim, Card, Layout, Part, Step};
 use hostler_core::{DeviceId, Repartition};
 
-use super::{change, describe};
+use super::{Plan, change, describe, loans};
 use crate::devices::partitions::{Partitions, Progress};
 use crate::polling::{NEARLY_A_SECOND, sleep_to_tick};
 use crate::runtime::off_thread;
@@ -59,6 +59,7 @@ async fn round(engine: &Arc<Engine>) -> bool {
     {
         let mut state = engine.state();
         state.follow_on_demand();
+        loans::unsettle(&mut state);
         let Partitions { is_known, progress, records, .. } = &mut state.devices.partitions;
         is_known.send_replace(true);
         progress.retain(|id, _| cards.contains(id) || records.contains_key(id));
@@ -74,11 +75,7 @@ async fn round(engine: &Arc<Engine>) -> bool {
 }
 
 /// The steps to a layout, and the devices in their way. `None` if the card is not described.
-pub(super) async fn plan(
-    engine: &Engine,
-    id: &DeviceId,
-    layout: &Layout,
-) -> Option<Result<(Vec<Step>, Vec<DeviceId>), Unplaceable>> {
+pub(super) async fn plan(engine: &Engine, id: &DeviceId, layout: &Layout) -> Option<Plan> {
     let (card, made, busy) = {
         let state = engine.state();
         let card = state.devices.partitions.card(id)?.clone();
@@ -103,7 +100,10 @@ async fn keep(engine: &Arc<Engine>, id: &DeviceId) -> bool {
     let Some((taken, layout)) = take_stock(&mut engine.state(), id) else { return false };
     let planned = match &layout {
         Some(layout) => plan(engine, id, layout).await,
-        None => leftovers(&engine.state(), id).map(|steps| Ok((steps, Vec::new()))),
+        None => {
+            let state = engine.state();
+            loans::plan(&state, id).or_else(|| Some(Ok((leftovers(&state, id)?, Vec::new()))))
+        }
     };
     let Some(planned) = planned else { return false };
     let Some(steps) = follow_plan(&mut engine.state(), id, taken, layout, planned) else {
@@ -138,6 +138,7 @@ fn take_stock(state: &mut NodeState, id: &DeviceId) -> Option<(Instant, Option<L
         // Somebody else may make the same part later, and that one is not ours.
         let recorded = state.record_card(id, &[], |record| {
             record.made.retain(|site| is_in_doubt || card.part(site).is_some());
+            record.lent = &record.lent & &record.made;
             record.in_step = false;
         });
         recorded.ok()?;
@@ -156,7 +157,9 @@ fn leftovers(state: &NodeState, id: &DeviceId) -> Option<Vec<Step>> {
         && partitions.records.contains_key(id)
         && state.on_demand_ids().contains(id)
     {
-        return (!state.ledger().has_waiters()).then(|| vec![Step::SetSplit(false)]);
+        // No waiter can get a cluster manager's card.
+        let may_join = state.is_managed(id) || !state.ledger().has_waiters();
+        return may_join.then(|| vec![Step::SetSplit(false)]);
     }
     let half_made = parts.iter().filter(|it| it.devices.is_empty() && made.contains(&it.site));
     Some(half_made.map(|part| Step::Remove(part.site.clone())).collect())
@@ -168,7 +171,7 @@ fn follow_plan(
     id: &DeviceId,
     taken: Instant,
     layout: Option<Layout>,
-    planned: Result<(Vec<Step>, Vec<DeviceId>), Unplaceable>,
+    planned: Plan,
 ) -> Option<Vec<Step>> {
     let partitions = &state.devices.partitions;
     let is_current = partitions.descriptions.get(id).is_some_and(|it| it.taken == taken);

@@ -61,7 +61,10 @@ impl NodeState {
             user: user.into(),
         };
         let (event, is_set) = (self.card_event(card, details), layout.is_some());
-        self.record_card(card, &[event], |record| record.layout = layout)?;
+        self.record_card(card, &[event], |record| {
+            record.layout = layout;
+            record.lent.clear();
+        })?;
         let partitions = &mut self.devices.partitions;
         partitions.failures.retain(|(id, _), _| id != card);
         partitions.blocked.remove(card);
@@ -120,7 +123,7 @@ impl NodeState {
         let (inventory, description) = (ledger.inventory(), partitions.descriptions.get(id)?);
         let (card, device) = (description.card.clone()?, inventory.get(id)?);
         let is_changing = partitions.progress.get(id) == Some(&Progress::Changing);
-        if family(inventory, id).any(|(at, _)| inventory.owner(at).is_some())
+        if self.is_managed(id)
             || (card.is_whole() && device.withheld.is_some() && !is_changing)
             || self.devices.drain_of(id).is_some()
             || self.is_left_out(id)
@@ -153,6 +156,18 @@ impl NodeState {
         self.follow_on_demand();
         let policies = self.placement();
         self.ledger().next_repartition(clock::now(), &mut |queue, it| policies.rank(queue, it))
+    }
+
+    /// Whether the cards that are split on demand have been described since the daemon started.
+    pub fn has_described_cards(&self) -> bool {
+        self.settings.partitioning.on_demand.is_empty()
+            || *self.devices.partitions.is_known.borrow()
+    }
+
+    /// Whether a cluster manager owns a card or any of its parts.
+    pub(crate) fn is_managed(&self, card: &DeviceId) -> bool {
+        let inventory = self.ledger().inventory();
+        family(inventory, card).any(|(at, _)| inventory.owner(at).is_some())
     }
 
     /// Whether `[devices]` keeps Hostler from a card.
@@ -201,7 +216,7 @@ impl NodeState {
         })
     }
 
-    fn outage_of(&self, card: &DeviceId) -> Option<String> {
+    pub(super) fn outage_of(&self, card: &DeviceId) -> Option<String> {
         let (device, _) = card_device(self.ledger().inventory(), card)?;
         Some(format!("the card is {}", self.devices.outages.of(&device)?.describe()))
     }
