@@ -3,12 +3,12 @@
 //! The kernel or the driver keeps each cap, so nothing is stored. The daemon reads the caps back
 //! from time to time, because a driver forgets them when it lets go of a device.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use hostler_core::{Allocation, DeviceId, Lease, LeaseId, LeaseKind, LeaseState, WHOLE};
-use hostler_linux::{Job, MemoryCap, WantedCap};
+use hostler_linux::{Job, MemoryCap, WantedCap, cap_pod_memory};
 use tokio::sync::Mutex;
 
 use crate::runtime::off_thread;
@@ -16,6 +16,7 @@ use crate::throttle::long_poll;
 use crate::{Engine, NodeState};
 
 const START_TIMEOUT: Duration = Duration::from_secs(10);
+const SEVERAL_PODS: &str = "several pods have the share, and each of them may take all of it";
 
 /// One share of a lease.
 struct Share {
@@ -165,6 +166,50 @@ async fn refresh(engine: Arc<Engine>, id: LeaseId) {
         }
     }
     caps.found = Some(found);
+}
+
+/// Caps each pod, which is given by its uid, at the sum of its leases' shares of each device. The
+/// front end calls this before a pod starts, and then from time to time.
+pub async fn cap_pods(engine: &Arc<Engine>, pods: &BTreeMap<String, BTreeSet<LeaseId>>) {
+    let mut found: BTreeMap<LeaseId, BTreeMap<DeviceId, MemoryCap>> = BTreeMap::new();
+    for (uid, ids) in pods {
+        let shares = pod_shares(&engine.state(), ids);
+        for (share, ids) in shares {
+            engine.machine.driver_open().await;
+            let (own, uid, device) = (engine.clone(), uid.clone(), share.device.clone());
+            let cap = off_thread(move || share.with_cap(&own, |it| cap_pod_memory(&uid, it))).await;
+            let cap = cap.flatten().unwrap_or_else(MemoryCap::none);
+            for id in ids {
+                let caps = found.entry(id).or_default();
+                let gap = caps.contains_key(&device).then(|| SEVERAL_PODS.into());
+                caps.insert(device.clone(), MemoryCap { gap: cap.gap.clone().or(gap), ..cap });
+            }
+        }
+    }
+    let mut state = engine.state();
+    found.retain(|&id, _| state.ledger().get(id).is_some());
+    for (id, caps) in found {
+        state.notes.caps.entry(id).or_default().found = Some(caps);
+    }
+}
+
+/// One pod's total share of each device, with the leases that it comes from.
+fn pod_shares(state: &NodeState, ids: &BTreeSet<LeaseId>) -> Vec<(Share, Vec<LeaseId>)> {
+    let mut totals: Vec<(Share, Vec<LeaseId>)> = Vec::new();
+    for lease in ids.iter().filter_map(|&id| state.ledger().get(id)) {
+        for share in shares_of(state, lease) {
+            let Some((total, ids)) = totals.iter_mut().find(|it| it.0.device == share.device)
+            else {
+                totals.push((share, vec![lease.id]));
+                continue;
+            };
+            ids.push(lease.id);
+            if let (Ok((sum, _)), Ok((bytes, _))) = (&mut total.cappable, share.cappable) {
+                *sum += bytes;
+            }
+        }
+    }
+    totals
 }
 
 /// Lifts the caps of a job whose last process is gone, so that its cgroup can be removed. Returns

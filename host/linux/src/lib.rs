@@ -55,7 +55,7 @@ pub use fence::{Fence, FencePlan, FenceRule};
 pub use isolation::{Caller, Isolator};
 pub use job::{CgroupRecord, Job, JobRecord};
 pub use limits::HiddenLimits;
-pub use memory_cap::{MemoryCap, MemoryLimits, WantedCap};
+pub use memory_cap::{MemoryCap, MemoryLimits, WantedCap, cap_pod_memory};
 pub use orphaned_jobs::OrphanedJob;
 pub use parent_death::end_with_parent;
 pub use pod_filter::deny_to_pod;

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr};
 
-use crate::cgroup::Cgroup;
 use crate::cgroup::controllers::{self, DMEM};
+use crate::cgroup::{Cgroup, Hierarchy, Version};
+use crate::pod_filter::pod_cgroup;
 use crate::{Isolator, Job};
 
 const LATE: &str = "the job has run without the cap, and what it took then may not be counted";
@@ -59,6 +60,16 @@ impl Isolator {
             cap => cap.unwrap_or_else(MemoryCap::none),
         }
     }
+}
+
+/// Puts a cap on all containers of the pod with this uid, unless it is there. It goes with the
+/// pod's cgroup. It may block.
+pub fn cap_pod_memory(uid: &str, wanted: &WantedCap) -> Result<MemoryCap, String> {
+    let hierarchy = Hierarchy::find(Version::V2).map_err(|_| "a cap needs cgroup v2")?;
+    let cgroup = pod_cgroup(&hierarchy, uid).map_err(|error| error.to_string())?;
+    let cgroup = cgroup.ok_or("kubelet has made no cgroup v2 for the pod")?;
+    let has_started = cgroup.is_populated(Version::V2).map_err(|error| error.to_string())?;
+    wanted.apply(&hierarchy.mount, &cgroup, has_started)
 }
 
 impl Job {

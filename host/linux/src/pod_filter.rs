@@ -15,10 +15,13 @@ const DEPTH: usize = 8;
 /// Denies nodes to all containers of the pod with this uid, present and future, under cgroup v2.
 /// False if kubelet has made no cgroup for it. It blocks.
 pub fn deny_to_pod(uid: &str, nodes: &BTreeSet<DeviceNumber>) -> Result<bool> {
-    let Some(path) = find(&Hierarchy::find(Version::V2)?.mount, uid) else { return Ok(false) };
-    let Some(cgroup) = Cgroup::open(&path)? else { return Ok(false) };
+    let Some(cgroup) = pod_cgroup(&Hierarchy::find(Version::V2)?, uid)? else { return Ok(false) };
     crate::bpf::deny(&cgroup, nodes)?;
     Ok(true)
+}
+
+pub(crate) fn pod_cgroup(hierarchy: &Hierarchy, uid: &str) -> Result<Option<Cgroup>> {
+    find(&hierarchy.mount, uid).map_or(Ok(None), |path| Cgroup::open(&path))
 }
 
 /// Finds the pod's cgroup that is nearest to the root. Only root's cgroups count, because in a

@@ -16,10 +16,11 @@ impl Usage {
         let used = self.leases.get_mut(&lease.id)?;
         let was_warned = std::mem::replace(&mut used.overruns, overrun.is_some());
         match (overrun?, self.settings.sharing.overrun) {
-            (overrun, Overrun::End) => Some(Response::End(Outcome::Overran, overrun)),
-            (overrun, Overrun::Flag) => {
-                (!was_warned).then_some(Response::Warn(Outcome::Overran, overrun))
+            // Only its manager can end an external lease's processes.
+            (overrun, Overrun::End) if !lease.is_external() => {
+                Some(Response::End(Outcome::Overran, overrun))
             }
+            (overrun, _) => (!was_warned).then_some(Response::Warn(Outcome::Overran, overrun)),
         }
     }
 
