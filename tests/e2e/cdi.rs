@@ -21,15 +21,15 @@ const PODS: &str = "kubernetes = { devices = [6, 7], pass = 'cdi', spec-dir = 'c
 
 /// What a name does to a container, by kind of edit.
 #[derive(Debug, PartialEq)]
-struct Edits(BTreeMap<String, Vec<Value>>);
+pub struct Edits(BTreeMap<String, Vec<Value>>);
 
 impl Edits {
-    fn list(&self, kind: &str) -> &[Value] {
+    pub fn list(&self, kind: &str) -> &[Value] {
         self.0.get(kind).map_or(&[], Vec::as_slice)
     }
 
     /// From the place in the container to the file on the host.
-    fn passed(&self, kind: &str) -> BTreeMap<String, PathBuf> {
+    pub fn passed(&self, kind: &str) -> BTreeMap<String, PathBuf> {
         let place = if kind == "mounts" { "containerPath" } else { "path" };
         let text = |edit: &Value, key: &str| edit[key].as_str().unwrap().to_owned();
         self.list(kind).iter().map(|it| (text(it, place), text(it, "hostPath").into())).collect()
@@ -49,7 +49,7 @@ fn specs(rig: &Rig) -> Vec<PathBuf> {
 }
 
 /// Every name, less `hostler.local/`. A spec that is half written fails the test.
-fn names(rig: &Rig) -> BTreeMap<String, Edits> {
+pub fn names(rig: &Rig) -> BTreeMap<String, Edits> {
     let mut names = BTreeMap::new();
     for text in specs(rig).into_iter().filter_map(|file| fs::read(file).ok()) {
         let spec: Value = serde_json::from_slice(&text).unwrap();

@@ -11,19 +11,19 @@ use crate::rig::*;
 
 const SMALL: &str = "--resource nvidia.com/mig-1g.10gb=1";
 
-fn card(rig: &Rig, name: &str) -> Card {
+pub fn card(rig: &Rig, name: &str) -> Card {
     let (code, card) = rig.http("GET", &format!("/v1/devices/{name}/layout"), "");
     assert_eq!(code, 200, "{card}");
     serde_json::from_value(card).unwrap()
 }
 
 /// Like `3g.40gb@4`, for each part.
-fn sites(card: &Card) -> Vec<String> {
+pub fn sites(card: &Card) -> Vec<String> {
     card.parts.iter().map(|part| format!("{}@{}", part.profile, part.start)).collect()
 }
 
 #[track_caller]
-fn until_card(rig: &Rig, name: &str, reached: impl Fn(&Card) -> bool) -> Card {
+pub fn until_card(rig: &Rig, name: &str, reached: impl Fn(&Card) -> bool) -> Card {
     until("the card is as wanted", || Some(card(rig, name)).filter(&reached))
 }
 

@@ -14,6 +14,7 @@ const EXTENSION: &str = ".json";
 
 pub struct Folder {
     front_end: &'static str,
+    table: &'static str,
     pub path: PathBuf,
     /// Keeps a second daemon, such as a simulation, from taking this one's specs for its own.
     lock: Option<File>,
@@ -21,8 +22,13 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn new(front_end: &'static str, path: PathBuf, simulated: bool) -> Self {
-        Self { front_end, path, lock: None, simulated }
+    pub fn new(
+        front_end: &'static str,
+        table: &'static str,
+        path: PathBuf,
+        simulated: bool,
+    ) -> Self {
+        Self { front_end, table, path, lock: None, simulated }
     }
 
     /// Replaces a spec atomically, unless its text is unchanged.
@@ -108,7 +114,7 @@ impl Folder {
     }
 
     fn problem(&self, error: &io::Error) -> Problem {
-        let (table, folder) = (self.front_end, self.path.display());
+        let (table, folder) = (self.table, self.path.display());
         Problem::of_containers(
             format!("containers have no current CDI specs in {folder}: {error}"),
             format!(

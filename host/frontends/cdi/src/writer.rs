@@ -27,8 +27,10 @@ const FOLDERS: &str = "spec-folders";
 
 /// Says which specs a front end wants.
 pub trait SpecSource: Send + Sync + 'static {
-    /// The front end's configuration table, which is also part of its files' names.
+    /// The front end's part of its files' names.
     const NAME: &'static str;
+    /// The configuration table that has its `spec-dir`.
+    const TABLE: &'static str = Self::NAME;
     /// The permissions of its files.
     const MODE: u32;
 
@@ -69,8 +71,9 @@ impl<S: SpecSource> SpecWriter<S> {
     pub fn new(engine: &Arc<Engine>, source: S) -> Result<Arc<Self>, Error> {
         let all: Vec<(String, PathBuf)> = engine.state().journal.fact(FOLDERS)?;
         let recorded = Vec::from_iter(all.into_iter().filter(|it| it.0 == S::NAME).map(|it| it.1));
-        let folder =
-            |path: &PathBuf| Folder::new(S::NAME, path.clone(), engine.simulation.is_some());
+        let folder = |path: &PathBuf| {
+            Folder::new(S::NAME, S::TABLE, path.clone(), engine.simulation.is_some())
+        };
         let mut inventory = engine.state().wakers.inventory_changes();
         inventory.mark_changed();
         let folders = recorded.iter().map(folder).collect();
@@ -133,7 +136,12 @@ impl<S: SpecSource> SpecWriter<S> {
         if let Some(path) = wanted.clone()
             && specs.folders.iter().all(|it| it.path != path)
         {
-            specs.folders.push(Folder::new(S::NAME, path, self.engine.simulation.is_some()));
+            specs.folders.push(Folder::new(
+                S::NAME,
+                S::TABLE,
+                path,
+                self.engine.simulation.is_some(),
+            ));
         }
         if !specs.is_in_use() {
             lock(&self.problems).clear();

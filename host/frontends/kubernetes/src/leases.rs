@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_core::{
-    Claim, EventDetails, Grant, Input, Lease, LeaseId, LeaseKind, Outcome, Refusal, Request, Terms,
-    User, Workload,
+    Claim, EventDetails, Grant, Input, Lease, LeaseId, LeaseKind, Options, Outcome, Refusal,
+    Request, Terms, User, Workload,
 };
 use hostler_engine::{NodeState, clock};
 
@@ -48,7 +48,7 @@ pub fn open(
 ) -> Result<LeaseId, Refusal> {
     let mut grant = Grant::of_shares(state.ledger().inventory(), shares, reason, clock::now());
     grant.preparing = grant.devices.iter().any(|held| held.steps.prepare);
-    submit(state, units, grant, Workload::unnamed(MANAGER.name))
+    submit(state, units, grant, Workload::unnamed(MANAGER.name), Options::new())
 }
 
 /// Opens a lease for a container that is already running.
@@ -59,23 +59,25 @@ pub fn adopt(
     workload: Workload,
 ) -> Result<LeaseId, Refusal> {
     let grant = Grant::of_shares(state.ledger().inventory(), shares, ADOPTED.into(), clock::now());
-    submit(state, units, grant, workload).inspect(|&id| state.adopt_occupants(id))
+    submit(state, units, grant, workload, Options::new()).inspect(|&id| state.adopt_occupants(id))
 }
 
-fn submit(
+/// Records a lease on the devices that Kubernetes has chosen, through either of its APIs.
+pub fn submit(
     state: &mut NodeState,
     units: BTreeSet<String>,
     grant: Grant,
     workload: Workload,
+    options: Options,
 ) -> Result<LeaseId, Refusal> {
-    let mut request = Request::default();
+    let mut request = Request { options, ..Request::default() };
     for held in &grant.devices {
         *request.resources.entry(held.resource.clone()).or_default() += 1;
     }
     let (id, user) = (state.next_id(), User { uid: 0, name: MANAGER.name.into() });
     let terms = Terms { queue: MANAGER.name.into(), workload: Some(workload), ..Terms::default() };
     let lease = Lease::new(id, user, request, terms, grant.time);
-    let kind = LeaseKind::External(Claim { units, confined: false });
+    let kind = LeaseKind::External(Claim { units, ..Claim::default() });
     let lease = Lease { kind, grant: Some(grant), ..lease };
     state.handle(Input::Submit { lease, wait: false }).map(|()| id)
 }
@@ -111,7 +113,7 @@ pub fn mark_confined(state: &mut NodeState, id: LeaseId) {
 }
 
 /// kubelet has acted already, so the ledger follows even if the store fails.
-fn correct(state: &mut NodeState, id: LeaseId, change: impl FnOnce(&mut Claim, &mut Grant)) {
+pub fn correct(state: &mut NodeState, id: LeaseId, change: impl FnOnce(&mut Claim, &mut Grant)) {
     let Some(mut lease) = state.ledger().get(id).cloned() else { return };
     if let (LeaseKind::External(claim), Some(grant)) = (&mut lease.kind, &mut lease.grant) {
         change(claim, grant);

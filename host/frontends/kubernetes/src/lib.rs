@@ -4,9 +4,10 @@
 mod allocation;
 mod catalog;
 mod config;
+mod confining;
 pub mod kubelet;
 mod labels;
-mod leases;
+pub mod leases;
 mod offering;
 mod plugin;
 mod pods;
@@ -16,6 +17,8 @@ mod specs;
 mod starting;
 mod unlisted;
 
-pub use config::{Config, MANAGER};
+pub use config::{Api, Config, MANAGER, is_node_name};
+pub use confining::confine_pod;
 pub use plugin::DevicePlugin;
 pub use serve::start;
+pub use specs::pods_only;

@@ -57,7 +57,7 @@ impl SpecSource for Specs {
 /// Keeps Docker and root's podman from the names that only kubelet is to use. It runs in the node's
 /// shell, because under the DaemonSet the node has no `hostler`. A node without a shell, like
 /// Talos, has no such engine either, and a hook that is missing would fail every pod.
-fn pods_only() -> Option<Value> {
+pub fn pods_only() -> Option<Value> {
     let shell = Path::new("/proc/1/root/bin/sh").symlink_metadata();
     let args = ["sh", "-c", include_str!("pods_only.sh")];
     (!shell.is_err_and(|error| error.kind() == ErrorKind::NotFound))

@@ -5,15 +5,14 @@
 
 use std::collections::BTreeSet;
 
-use hostler_core::{DeviceId, DeviceNode, DeviceNumber, Lease};
+use hostler_core::{DeviceId, Lease};
 use hostler_engine::NodeState;
-use hostler_engine::runtime::off_thread;
-use hostler_linux::{Version, deny_to_pod};
 
 use crate::DevicePlugin;
 use crate::allocation::{self, DEVICES};
-use crate::catalog::{Catalog, unit, units};
+use crate::catalog::{unit, units};
 use crate::config::Pass;
+use crate::confining::confine_pod;
 use crate::kubelet::{Allocation, Delivery};
 use crate::leases::{self, units_of};
 use crate::pods::Pods;
@@ -194,31 +193,13 @@ fn require_unshared(
     Ok(())
 }
 
-/// Vendors number a container's devices from 0, which is right only if it can open no others. A
-/// privileged one could, so its pod is denied them. False if this node has no way to do that.
+/// Holds a pod to the devices of all its containers. False if this node has no way to do that.
 async fn confine(plugin: &DevicePlugin, pod_uid: &str, all: &[Allocation]) -> Result<bool, String> {
-    if plugin.engine.isolator.version() != Ok(Version::V2) {
-        return Ok(false);
-    }
     let catalog = plugin.catalog(&plugin.engine.state());
-    let denied = other_nodes(&catalog, all.iter().filter(|it| it.pod_uid == pod_uid));
-    let pod_uid = pod_uid.to_owned();
-    off_thread(move || deny_to_pod(&pod_uid, &denied)).await.map_err(|error| error.to_string())
-}
-
-/// The nodes of the other devices from the same plugins as a pod's. It keeps those of any other
-/// plugin, since a pod with GPUs is often privileged in order to reach the NICs.
-fn other_nodes<'a>(
-    catalog: &Catalog,
-    allocations: impl Iterator<Item = &'a Allocation>,
-) -> BTreeSet<DeviceNumber> {
-    let inventory = &catalog.inventory;
+    let allocations = all.iter().filter(|it| it.pod_uid == pod_uid);
     let own = allocations.flat_map(|it| catalog.claim(&it.resource, &it.ids).shares.into_keys());
-    let own = BTreeSet::from_iter(own);
-    let plugins = BTreeSet::from_iter(own.iter().map(|&at| inventory.plugin(at)));
-    let alike = (0..inventory.devices().len()).filter(|&at| plugins.contains(inventory.plugin(at)));
-    let nodes = |at: usize| inventory.devices()[at].nodes.iter().filter_map(DeviceNode::guarded);
-    &BTreeSet::from_iter(alike.flat_map(nodes)) - &own.into_iter().flat_map(nodes).collect()
+    let own = Vec::from_iter(own.map(|at| catalog.inventory.devices()[at].id.clone()));
+    confine_pod(&plugin.engine, pod_uid, &own).await
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ pub struct Error {
 
 impl Error {
     /// Keeps the innermost cause, since those around it say only "transport error".
-    pub(crate) fn new(action: &'static str, path: &Path, cause: &dyn std::error::Error) -> Self {
+    pub fn new(action: &'static str, path: &Path, cause: &dyn std::error::Error) -> Self {
         match cause.source() {
             Some(inner) => Self::new(action, path, inner),
             None => Self { action, path: path.into(), cause: cause.to_string() },
@@ -41,7 +41,7 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub(crate) fn at(path: &Path) -> io::Result<Self> {
+    pub fn at(path: &Path) -> io::Result<Self> {
         let metadata = path.metadata()?;
         Ok(Self { inode: metadata.ino(), made: metadata.modified()? })
     }
