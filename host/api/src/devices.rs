@@ -40,6 +40,8 @@ pub struct Device {
     pub drain: Option<Drain>,
     /// The plugin that can reset it. It is looked for only while the device has a fault.
     pub resetter: Option<String>,
+    /// Why a reset of it would be refused. This too is known only while the device has a fault.
+    pub reset_refusal: Option<String>,
     /// The reset that takes it down, until that is over.
     pub reset: Option<Reset>,
     /// When the daemon will order a reset by itself.
@@ -125,6 +127,9 @@ impl Device {
             }
             (_, Some(Remedy::Reset)) if self.resetter.is_some() => {
                 format!("reset it: hostler reset {id}")
+            }
+            (_, Some(Remedy::Reset)) if self.reset_refusal.is_some() => {
+                format!("its reset is refused; once the cause is gone: hostler reset {id}")
             }
             (Health::Unhealthy, Some(Remedy::Time)) if self.resetter.is_some() => format!(
                 "it returns by itself once its checks are clean; if it does not, read the kernel's \

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use hostler_api::{Device, DeviceState, Health, Lease, ResetStage, Status};
-use hostler_core::{Request, and_list, span};
+use hostler_core::{Remedy, Request, and_list, span};
 
 use crate::local_time;
 
@@ -21,7 +21,11 @@ pub fn device(device: &Device) -> String {
     }
     parts.extend(device.occupants.first().map(|first| format!("occupied by process {first}")));
     parts.extend(reset(device));
-    format!("{} is {}", device.label, and_list(parts))
+    let text = format!("{} is {}", device.label, and_list(parts));
+    match (&device.reset_refusal, device.remedy) {
+        (Some(refusal), Some(Remedy::Reset)) => format!("{text}; {refusal}"),
+        _ => text,
+    }
 }
 
 /// How far a device's reset is. The text is worded to follow "it is".

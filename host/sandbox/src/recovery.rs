@@ -5,8 +5,11 @@ use hostler_core::{Attributes, Device};
 use crate::imports::Reach;
 use crate::instance::Instance;
 use crate::status::Role;
+use crate::text::sanitised;
 use crate::wit::{self, recovery};
-use crate::{CallError, Hardware, Plugin, ResetPlan, answers, shortage};
+use crate::{CallError, Fault, Hardware, Plugin, ResetPlan, answers, shortage};
+
+const PLAN: &str = "plan-reset";
 
 /// Has a plugin reset devices. Its calls block, so keep it off any async thread.
 pub struct Resetter(Instance<recovery::Guest>);
@@ -26,16 +29,24 @@ impl Resetter {
     ) -> Result<Option<ResetPlan>, CallError> {
         let (shown, shown_others) =
             (wit::device(device), Vec::from_iter(others.iter().map(wit::device)));
-        self.0.call(
-            "plan-reset",
+        // A refusal is about the device, so the plugin's status must not show it as a failure.
+        let answer = self.0.call(
+            PLAN,
             self.0.limits().hardware_call(),
-            async |store, guest| guest.call_plan_reset(store, &shown, &shown_others).await,
+            async |store, guest| guest.call_plan_reset(store, &shown, &shown_others).await.map(Ok),
             |answer, warning| {
                 // A companion may have been missed, because a read failed.
                 shortage::check()?;
-                Ok(answer.map(|plan| answers::plan(plan, others, warning)).transpose()?)
+                Ok(match answer {
+                    Ok(plan) => {
+                        Ok(plan.map(|it| answers::plan(it, others, warning)).transpose()?)
+                    }
+                    Err(refusal) => Err(sanitised(&refusal)),
+                })
             },
-        )
+        )?;
+        let plugin = self.0.plugin.manifest().name.clone();
+        answer.map_err(|why| CallError { plugin, function: PLAN, fault: Fault::Reported(why) })
     }
 
     /// Resets the first device, and its companions after it. `attributes` are the plan's.

@@ -42,6 +42,20 @@ fn plugin_conforms_although_it_refuses_to_reset_the_desktops_gpu() {
 }
 
 #[test]
+fn refused_reset_shows_with_the_faulty_device_and_is_no_error_of_the_plugin() {
+    on(ANY, |rig| {
+        rig.simulate(tests().join("node").to_str().unwrap()).start();
+        rig.hostler("reset igpu:5").failed(1, "plugin intel refuses: a desktop may be using it");
+        rig.hostler("sim log 'xe 0000:21:00.0: [drm] device wedged, needs recovery'").succeeded();
+        rig.until("the plan is known", |status| status.devices[3].reset_refusal.is_some());
+        let why = "cannot reset gpu 2: plugin intel refuses: a reset would remove its virtual";
+        let doctor = Vec::from_iter(rig.hostler("doctor").stdout.split_whitespace()).join(" ");
+        assert!(doctor.contains(why) && doctor.contains("its reset is refused"), "{doctor}");
+        assert!(rig.plugins().iter().all(|plugin| plugin.error.is_none()), "{:#?}", rig.plugins());
+    });
+}
+
+#[test]
 fn job_opens_its_own_function_and_the_desktops_gpu_but_no_other() {
     on(ENFORCING, |rig| {
         rig.simulate(tests().join("node").to_str().unwrap()).start();

@@ -16,6 +16,7 @@ pub fn devices(engine: &Engine, state: &NodeState) -> Vec<api::Device> {
         api::Device {
             drain: state.devices.shown_drain(state.ledger().inventory(), &device).cloned(),
             resetter: state.devices.resets.resetter(&device).cloned(),
+            reset_refusal: state.devices.resets.refusal(&device).cloned(),
             reset: state.devices.resets.pending(&device).map(|it| super::reset(engine, state, it)),
             next_reset: state.devices.resets.due(&device),
             occupants: state.devices.occupants.of(&device.id).to_vec(),

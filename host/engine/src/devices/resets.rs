@@ -34,6 +34,8 @@ pub struct Resets {
     pub(crate) late_plans: BTreeMap<DeviceId, AbortHandle>,
     /// For the cards with a fault, the plugin that can reset each.
     pub(crate) resetters: BTreeMap<DeviceId, String>,
+    /// For the cards with a fault, why the reset of each is refused.
+    pub(crate) refusals: BTreeMap<DeviceId, String>,
     /// When the daemon will order a reset by itself.
     pub(crate) due: BTreeMap<DeviceId, SystemTime>,
 }
@@ -66,6 +68,11 @@ impl Resets {
     /// The plugin that can reset a device. It is known only while the device has a fault.
     pub fn resetter(&self, device: &Device) -> Option<&String> {
         by_card(&self.resetters, device)
+    }
+
+    /// Why a reset of a device would be refused. It is known only while the device has a fault.
+    pub fn refusal(&self, device: &Device) -> Option<&String> {
+        by_card(&self.refusals, device)
     }
 
     pub fn due(&self, device: &Device) -> Option<SystemTime> {

@@ -16,8 +16,8 @@ use crate::{Engine, NodeState};
 /// How long a plugin's plan is used, unless the inventory or the plugins change.
 const PLAN_LIFETIME: Duration = Duration::from_secs(30);
 
-/// For each faulty card, when the plugins were asked, and how they would reset it.
-type Methods = BTreeMap<DeviceId, (Instant, Option<ResetMethod>)>;
+/// For each faulty card, when the plugins were asked, and how they would reset it or why not.
+type Methods = BTreeMap<DeviceId, (Instant, Result<Option<ResetMethod>, String>)>;
 
 pub(crate) async fn follow(engine: Arc<Engine>) {
     // Until the devices are listed, a reset that an earlier daemon ordered would look needless.
@@ -33,12 +33,12 @@ pub(crate) async fn follow(engine: Arc<Engine>) {
             // Its plan may have changed while it waited, and the older one must not be ordered again.
             let ordered = engine.state().devices.resets.get(&card.id).cloned();
             if let Some(reset) = ordered.filter(|it| it.stage == ResetStage::Waiting) {
-                methods.insert(card.id.clone(), (Instant::now(), Some(reset.method)));
+                methods.insert(card.id.clone(), (Instant::now(), Ok(Some(reset.method))));
             }
             let may_ask = may_touch(&engine.state(), card);
             if may_ask && !methods.contains_key(&card.id) {
-                // A failure shows in the plugin's status.
-                let method = method::find(&engine, card).await.ok().flatten();
+                let method = method::find(&engine, card).await;
+                let method = method.map_err(|why| format!("cannot reset {}: {why}", card.label()));
                 methods.insert(card.id.clone(), (Instant::now(), method));
             }
         }
@@ -65,7 +65,7 @@ fn faulty_cards(state: &NodeState) -> BTreeMap<DeviceId, Device> {
 fn act(engine: &Arc<Engine>, methods: &Methods) {
     withdraw_needless(&mut engine.state());
     let (mut resetters, mut due) = (BTreeMap::new(), BTreeMap::new());
-    for method in methods.values().filter_map(|(_, method)| method.as_ref()) {
+    for method in methods.values().filter_map(|(_, method)| method.as_ref().ok()?.as_ref()) {
         let card = &method.card;
         resetters.insert(card.id.clone(), method.plugin.clone());
         let Some((action, time, fault)) = next(&engine.state(), method) else { continue };
@@ -79,6 +79,8 @@ fn act(engine: &Arc<Engine>, methods: &Methods) {
     }
     let resets = &mut engine.state().devices.resets;
     (resets.resetters, resets.due) = (resetters, due);
+    let refused = methods.iter().filter_map(|(id, (_, method))| Some((id, method.as_ref().err()?)));
+    resets.refusals = refused.map(|(id, why)| (id.clone(), why.clone())).collect();
 }
 
 fn next(state: &NodeState, method: &ResetMethod) -> Option<(AutoReset, SystemTime, Fault)> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hostler_core::{Device, Inventory, ResetMethod};
-use hostler_sandbox::{Interface, ResetPlan};
+use hostler_sandbox::{CallError, Fault, Interface, ResetPlan};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
@@ -54,11 +54,18 @@ pub(super) async fn find(engine: &Engine, card: &Device) -> Result<Option<ResetM
             engine.state().devices.resets.late_plans.insert(card.id.clone(), call.abort_handle());
             return Err(STUCK.into());
         };
-        if let Some(plan) = plan.map_err(|error| error.to_string())? {
+        if let Some(plan) = plan.map_err(explain)? {
             let ResetPlan { companions, services, attributes } = plan;
             let (plugin, card) = (manifest.name.clone(), card.clone());
             return Ok(Some(ResetMethod { plugin, card, companions, services, attributes }));
         }
     }
     Ok(None)
+}
+
+fn explain(error: CallError) -> String {
+    match &error.fault {
+        Fault::Reported(why) => format!("plugin {} refuses: {why}", error.plugin),
+        _ => error.to_string(),
+    }
 }
