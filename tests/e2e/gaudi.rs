@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use hostler_api::Health;
 use hostler_test_support::workspace;
@@ -104,6 +105,7 @@ fn generic_rule_keeps_its_cards_until_the_operator_removes_it() {
         let own = ["site.example-hpu-0000:19:00.0"];
         assert_eq!(rig.device_ids(), own);
         assert!(rig.plugins().iter().all(|plugin| plugin.error.is_none()), "{:#?}", rig.plugins());
+        rig.until_noted(&format!("habana.ai/gaudi to generic, and so no plugin lists {}", IDS[1]));
         rig.hostler("drain 0").succeeded();
         rig.stop(Signal::TERM);
         rig.reboot().start();
@@ -114,6 +116,44 @@ fn generic_rule_keeps_its_cards_until_the_operator_removes_it() {
         until("the bundled plugin has the cards", || rig.device_ids() == IDS);
         let devices = rig.status().devices;
         assert!(devices[0].drain.is_some() && devices[1].drain.is_none());
+    });
+}
+
+#[test]
+fn bundled_plugin_lists_nothing_after_a_boot_until_the_operators_plugin_has_answered() {
+    on(ENFORCING, |rig| {
+        on_node_of(rig, "gaudi").start().stop(Signal::TERM);
+        let slow = "plugins.unruly = { settings.discover = 'sleep', limits.wall-ms = 5000 }";
+        rig.configure(slow).add_unruly().reboot().launch();
+        let status = rig.until_noted("gaudi: its devices are listed after those of unruly");
+        assert!(status.devices.is_empty());
+        until("its failure ends the wait", || rig.device_ids() == IDS);
+    });
+}
+
+#[test]
+fn job_opens_the_network_ports_of_its_own_card_only() {
+    on(ENFORCING, |rig| {
+        fs::create_dir_all(rig.path("root")).unwrap();
+        let (mut copy, tree) = (Command::new("cp"), tests_of("gaudi").join("node/sys"));
+        Ran::of(copy.arg("-R").arg(tree).arg(rig.path("root"))).succeeded();
+        for (n, bus) in ["19", "9b"].into_iter().enumerate() {
+            let function = format!("devices/pci0000:{bus}/0000:{bus}:00.0");
+            let (port, verbs) = (format!("hbl_{n}"), format!("uverbs{n}"));
+            for (class, name) in [("infiniband", &port), ("infiniband_verbs", &verbs)] {
+                let entry = format!("{function}/{class}/{name}");
+                rig.put_link(&format!("root/sys/{entry}/device"), "../..");
+                rig.put_link(&format!("root/sys/class/{class}/{name}"), &format!("../../{entry}"));
+            }
+            let entry = format!("root/sys/{function}/infiniband_verbs/{verbs}");
+            rig.put(&format!("{entry}/ibdev"), port, 0o644);
+            rig.put(&format!("{entry}/uevent"), format!("DEVNAME=infiniband/{verbs}\n"), 0o644);
+        }
+        assert_eq!(rig.simulate("root").start().device_ids(), IDS);
+        let nodes = rig.status().devices.into_iter().flat_map(|device| device.nodes);
+        let is_verbs = |path: &PathBuf| path.to_str().unwrap().contains("uverbs");
+        let verbs = Vec::from_iter(nodes.map(|node| node.path).filter(is_verbs));
+        assert_eq!((verbs.len(), rig.run("--device 1").opens(&verbs)), (2, vec![1]));
     });
 }
 

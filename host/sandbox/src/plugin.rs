@@ -46,7 +46,7 @@ struct Loaded {
     profile: Arc<Profile>,
     digest: String,
     signers: Vec<Signer>,
-    gives_way: bool,
+    is_bundled: bool,
     exports: Vec<Interface>,
     tracker: StatusTracker,
     linked: OnceLock<Linked>,
@@ -87,7 +87,7 @@ impl Sandbox {
         };
         let signers = source.signers.clone();
         let (digest, exports) = (source.digest.clone(), source.exports.clone());
-        let gives_way = source.bundled && crate::gives_way(&manifest.name);
+        let is_bundled = source.bundled;
         // Most nodes have one vendor's hardware, so the others' plugins are never even compiled.
         let (linked, deferred) = if source.bundled && !manifest.hardware.is_empty() {
             (OnceLock::new(), Some(Mutex::new(source)))
@@ -100,7 +100,7 @@ impl Sandbox {
             profile: Arc::new(Profile { manifest, config: config.clone(), grant, settings }),
             digest,
             signers,
-            gives_way,
+            is_bundled,
             exports,
             tracker: StatusTracker::default(),
             linked,
@@ -161,7 +161,13 @@ impl Plugin {
 
     /// Whether it is a bundled plugin that [gives way](crate::gives_way).
     pub fn gives_way(&self) -> bool {
-        self.0.gives_way
+        self.0.is_bundled && crate::gives_way(&self.manifest().name)
+    }
+
+    /// Whether the operator decides what it lists, by its file or by its settings, and it does not
+    /// give way itself.
+    pub fn is_operators(&self) -> bool {
+        !self.0.is_bundled || !self.gives_way() && !self.config().settings.is_empty()
     }
 
     /// A caller on a virtual clock needs this, because the real clock times a quarantine.

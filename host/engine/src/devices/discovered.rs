@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_core::{
-    Device, DeviceId, DeviceNumber, Event, EventDetails, Findings, Inventory, Value,
+    Device, DeviceId, DeviceNumber, Event, EventDetails, Findings, Inventory, Value, and_list,
 };
-use hostler_sandbox::Plugin;
+use hostler_sandbox::{Interface, Plugin};
 
 use crate::plugins::InlinePlugins;
 use crate::plugins::locations::{self, Location, Locations, Renamings};
@@ -61,17 +61,31 @@ impl Discovered {
         let (last, first): (Vec<_>, Vec<_>) =
             BTreeMap::from_iter(loaded).into_values().partition(|(name, _)| gives_way(name));
 
-        // After a boot, the operator's plugin may not have reported yet.
+        // An operator's plugin that has failed since the boot keeps the devices that it had before.
         let is_awaited = |name: &str| {
             plugins.rank(name).is_some() && !gives_way(name) && !self.findings.contains_key(name)
         };
         let awaited = Vec::from_iter(self.locations.values().filter(|it| is_awaited(&it.plugin)));
         let is_spoken_for = |device: &Device| awaited.iter().any(|it| it.matches(device));
         let others = Vec::from_iter(first.iter().map(|(_, findings)| *findings));
+        let ready = last.iter().filter(|(name, _)| self.awaited_by(name, plugins).is_empty());
         let rest = Vec::from_iter(
-            last.iter().map(|(name, found)| (*name, found.giving_way_to(&others, is_spoken_for))),
+            ready.map(|(name, found)| (*name, found.giving_way_to(&others, is_spoken_for))),
         );
         Inventory::join(first.into_iter().chain(rest.iter().map(|(name, found)| (*name, &**found))))
+    }
+
+    /// The operator's plugins that must answer before one that gives way first lists devices in this
+    /// boot. Otherwise it could lease their devices, and what it guards stays denied until a reboot.
+    fn awaited_by<'a>(&self, plugin: &str, plugins: &'a InlinePlugins) -> Vec<&'a str> {
+        if self.locations.values().any(|it| it.plugin == plugin && it.boot == self.boot) {
+            return Vec::new();
+        }
+        let own = plugins.exporting(Interface::Discovery).filter(|it| it.is_operators());
+        // Stored findings do not count, because the settings may have changed since.
+        let has_answered =
+            |name: &str| self.fingerprints.contains_key(name) || self.errors.contains_key(name);
+        own.map(|it| it.manifest().name.as_str()).filter(|name| !has_answered(name)).collect()
     }
 
     /// The nodes to guard: also those of plugins that are not loaded, but none that a plugin has
@@ -96,7 +110,16 @@ impl Discovered {
         let mut notes = Vec::new();
         for (plugin, findings) in &self.findings {
             if plugins.rank(plugin).is_some() {
-                notes.extend(findings.notes.iter().map(|note| format!("{plugin}: {note}")));
+                let mut own = findings.notes.clone();
+                if plugins.plugin(plugin).is_some_and(Plugin::gives_way) {
+                    own.extend(findings.notes_on_giving_way(plugin, inventory));
+                    let awaited = self.awaited_by(plugin, plugins);
+                    if !awaited.is_empty() && !findings.devices.is_empty() {
+                        let awaited = and_list(awaited);
+                        own.push(format!("its devices are listed after those of {awaited}"));
+                    }
+                }
+                notes.extend(own.iter().map(|note| format!("{plugin}: {note}")));
             } else if !hostler_sandbox::gives_way(plugin)
                 && findings.guarded().any(|node| !inventory.guarded().contains(&node))
             {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hostler_core::{Findings, Input, Inventory, Lease, Refusal};
+use hostler_sandbox::Plugin;
 
 use super::NodeState;
 use crate::SettingWarning;
@@ -23,16 +24,25 @@ impl NodeState {
     ) {
         let discovered = &mut self.devices.discovered;
         let before = discovered.fingerprints.insert(plugin.into(), fingerprint.clone());
+        let may_be_awaited = self.plugins.plugin(plugin).is_some_and(Plugin::is_operators);
         if discovered.findings.get(plugin) != Some(&findings) {
             findings.notes.iter().for_each(|note| tracing::info!(plugin, "{note}"));
             let events = discovered.changes(plugin, &findings);
             // The devices must be guarded even if their findings cannot be stored.
             drop(self.journal.commit(&events, |store| store.save_findings(plugin, &findings)));
             discovered.findings.insert(plugin.into(), findings);
-        } else if before == Some(fingerprint) || findings.devices.is_empty() {
+        } else if before == Some(fingerprint) || findings.devices.is_empty() && !may_be_awaited {
             return;
         }
         self.refresh_inventory();
+    }
+
+    /// Records why a plugin's latest discovery failed.
+    pub(crate) fn record_discovery_error(&mut self, plugin: &str, error: String) {
+        // A plugin that gives way may have waited for this first answer.
+        if self.devices.discovered.errors.insert(plugin.into(), error).is_none() {
+            self.refresh_inventory();
+        }
     }
 
     /// Replaces the running plugins. No lease is disturbed.

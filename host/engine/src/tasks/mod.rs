@@ -28,9 +28,7 @@ pub async fn receive_findings(engine: Arc<Engine>, mut reports: mpsc::Receiver<R
             Some(Ok(findings)) => {
                 state.record_findings(name, report.plugin.fingerprint(), findings)
             }
-            Some(Err(error)) => {
-                drop(state.devices.discovered.errors.insert(name.clone(), error.to_string()))
-            }
+            Some(Err(error)) => state.record_discovery_error(name, error.to_string()),
             None => {}
         }
     }
