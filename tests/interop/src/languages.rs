@@ -33,12 +33,12 @@ pub fn run() -> Result<()> {
 }
 
 fn vendor(checks: &mut Checks, node: &Node) -> Result<()> {
-    let built = output(node.hostler("plugin build").arg(example("accel")))?;
+    let built = output(node.hostler("plugin build").arg(example("accel-c")))?;
     fs::copy(
         built.lines().last().context("no path was printed")?,
-        node.path("plugins/accel.wasm"),
+        node.path("plugins/accel-c.wasm"),
     )?;
-    let _daemon = node.start("", "accel")?;
+    let _daemon = node.start("", "accel-c")?;
     checks.check("it finds each card with its PCI address and its node", || {
         let devices = node.json("devices")?;
         let found = json!([devices[3]["id"], devices[3]["pci"], devices[3]["resource"]]);
