@@ -35,7 +35,11 @@ impl Loan {
             (None, _) if !is_on_demand => return Ok(vec![id.clone()]),
             (None, Some(card)) if card.is_none_or(Card::is_whole) => return Ok(vec![id.clone()]),
             (Some(site), Some(Some(card))) => {
-                if let Some(part) = card.part(site).filter(|it| !it.devices.is_empty()) {
+                // During a change, the description may still have a part that has gone.
+                let is_listed = |id| state.ledger().inventory().get(id).is_some();
+                if let Some(part) = card.part(site).filter(|it| !it.devices.is_empty())
+                    && part.devices.iter().all(is_listed)
+                {
                     return Ok(part.devices.clone());
                 }
             }

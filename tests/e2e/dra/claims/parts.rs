@@ -3,6 +3,7 @@
 use hostler_core::Condition;
 use hostler_core::partitions::Site;
 use hostler_dra::names;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Container, Kubernetes, await_health, lease_of, leases, named_result, result, with};
@@ -117,6 +118,34 @@ fn part_outlasts_a_crash_and_reports_its_health_and_is_made_again_after_a_reboot
         cluster.await_driver();
         assert_eq!(cluster.prepare("pod", &claim).unwrap(), devices);
         assert_eq!((sites(&card(rig, "0")), leases(rig).len()), (vec!["2g.20gb@2".into()], 1));
+    });
+}
+
+#[test]
+fn daemon_that_is_killed_after_any_step_leaves_one_lease_and_in_the_end_no_part() {
+    on(ANY, |rig| {
+        let (cluster, id) = on_demand(rig);
+        for step in ["split the card", "make 1g.10gb", "remove 1g.10gb"] {
+            let claim = cluster.allocate("pod", "pod", &[part(&id, "1g.10gb", 3)]);
+            let line = format!("is repartitioned: {step}");
+            let before = rig.log().matches(&line).count();
+            cluster.kubelet.admit("pod", &[&claim]).unwrap();
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    if cluster.kubelet.prepare(&[&claim]).is_ok() {
+                        drop(cluster.kubelet.unprepare(&[&claim]));
+                    }
+                });
+                until("the step is made", || rig.log().matches(&line).count() > before);
+                rig.stop(Signal::KILL);
+            });
+            rig.start();
+            cluster.await_driver();
+            cluster.prepare("pod", &claim).unwrap();
+            assert_eq!((sites(&card(rig, "0")), leases(rig).len()), (vec!["1g.10gb@3".into()], 1));
+            cluster.delete("pod", &claim);
+            until_card(rig, "0", |it| !it.split);
+        }
     });
 }
 
