@@ -40,6 +40,7 @@ fn every_operation_answers_as_it_is_described_and_no_other_does() {
                 "getBackup" => continue,
                 // These need a NodeManager's leases, and have their own tests.
                 "enterYarnLease" | "releaseYarnLease" => continue,
+                "getYarnDocker" | "attachYarnDocker" => continue,
                 // It would make this process a job too.
                 "startJob" => continue,
                 // A reset would race with the other orders. These have their own tests.

@@ -1,5 +1,6 @@
 //! The daemon's side of YARN, through the commands that the Java adapter runs.
 
+mod docker;
 mod offering;
 
 use hostler_api::FrontEnd;

@@ -29,7 +29,7 @@ use crate::resets::Reset;
 use crate::simulation::Injection;
 use crate::status::Status;
 use crate::usage::{Usage, UsageFilter};
-use crate::yarn::{NewYarnLease, YarnKey, YarnOffer};
+use crate::yarn::{DockerContainer, NewYarnLease, YarnKey, YarnOffer};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const FINAL_POLL: Duration = Duration::from_millis(50);
@@ -278,6 +278,18 @@ impl Client {
 
     pub async fn yarn_enter(&mut self, id: LeaseId, key: &str) -> Result<Lease, Error> {
         self.post(&format!("/v1/yarn/leases/{id}/enter"), &YarnKey { key: key.into() }).await
+    }
+
+    pub async fn yarn_docker(&mut self, id: LeaseId) -> Result<Lease, Error> {
+        self.get(&format!("/v1/yarn/leases/{id}/docker")).await
+    }
+
+    pub async fn yarn_attach(
+        &mut self,
+        id: LeaseId,
+        container: &DockerContainer,
+    ) -> Result<Lease, Error> {
+        self.post(&format!("/v1/yarn/leases/{id}/docker"), container).await
     }
 
     pub async fn yarn_release(&mut self, id: LeaseId) -> Result<Lease, Error> {

@@ -38,6 +38,19 @@ pub struct NewYarnLease {
     pub variables: BTreeMap<String, String>,
     /// A secret for this launch. The container's process presents it to enter the lease.
     pub key: String,
+    /// Whether YARN's Docker runtime will start it.
+    #[serde(default)]
+    pub docker: bool,
+}
+
+/// A container that Docker is about to start.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DockerContainer {
+    /// Docker's id for it.
+    pub id: String,
+    /// Its first process.
+    pub pid: i32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -27,7 +27,7 @@ impl FrontEnds {
             batch: Batch::new(engine)?,
             containers: Containers::new(engine)?,
             kubernetes: DevicePlugin::new(engine)?,
-            yarn: Yarn::new(engine),
+            yarn: Yarn::new(engine)?,
         })
     }
 
@@ -43,12 +43,14 @@ impl FrontEnds {
         self.batch.start_tasks();
         self.containers.start().await;
         hostler_kubernetes::start(&self.kubernetes).await;
-        tokio::spawn(self.yarn.clone().refuse_waiters());
+        self.yarn.start_tasks();
     }
 
     /// Two front ends may report the same problem with the driver's files, so this is a set.
     pub fn problems(&self) -> BTreeSet<Problem> {
-        self.containers.specs.problems().into_iter().chain(self.kubernetes.problems()).collect()
+        let of_specs =
+            self.containers.specs.problems().into_iter().chain(self.yarn.specs.problems());
+        of_specs.chain(self.kubernetes.problems()).collect()
     }
 
     /// Refuses to let a process enter a lease that has to be entered through its front end.

@@ -246,6 +246,7 @@ impl Config {
             ("driver.root", self.driver.root.as_mut()),
             ("driver.seen-at", self.driver.seen_at.as_mut()),
             ("containers.spec-dir", self.containers.as_mut().map(|it| &mut it.spec_dir)),
+            ("yarn.spec-dir", self.yarn.as_mut().map(|it| &mut it.spec_dir)),
         ];
         if let Some(hostler_kubernetes::Config { kubelet_dir, spec_dir, labels_file, .. }) =
             &mut self.kubernetes

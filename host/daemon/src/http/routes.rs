@@ -100,6 +100,8 @@ fn full_table() -> Table {
         .get("/v1/yarn/offer", "getYarnOffer", "What a NodeManager may offer", yarn::offer)
         .post("/v1/yarn/leases", "createYarnLease", "Lease for a YARN container", yarn::request)
         .post("/v1/yarn/leases/{id}/enter", "enterYarnLease", "Become its job", yarn::enter)
+        .get("/v1/yarn/leases/{id}/docker", "getYarnDocker", "Ready it for Docker", yarn::docker)
+        .post("/v1/yarn/leases/{id}/docker", "attachYarnDocker", "Name its job", yarn::attach)
         .delete("/v1/yarn/leases/{id}", "releaseYarnLease", "End it", yarn::release)
 }
 

@@ -3,7 +3,9 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use hostler_api::{self as api, Code, NewYarnLease, Refusal, YarnKey, YarnOffer, YarnTypes};
+use hostler_api::{
+    self as api, Code, DockerContainer, NewYarnLease, Refusal, YarnKey, YarnOffer, YarnTypes,
+};
 use hostler_core::{Lease, LeaseId};
 use hostler_engine::{NodeState, admission};
 use hostler_yarn::{Config, container_of};
@@ -46,6 +48,28 @@ pub async fn enter(
     }
     admission::enter(&engine, &peer.account, peer.socket.clone(), id, Default::default()).await?;
     show_without_cdi(&engine, &peer, id).await
+}
+
+pub async fn docker(
+    State(daemon): State<Daemon>,
+    peer: PeerIdentity,
+    LeasePath { id }: LeasePath,
+) -> Answer<api::Lease> {
+    require_node_manager(&daemon, &peer).await?;
+    let variables = daemon.front_ends.yarn.docker_variables(id).await?;
+    let mut shown = show_without_cdi(&daemon.engine, &peer, id).await?;
+    shown.environment = Some(variables.into_iter().map(|(name, it)| (name, Some(it))).collect());
+    Ok(shown)
+}
+
+pub async fn attach(
+    State(daemon): State<Daemon>,
+    peer: PeerIdentity,
+    LeasePath { id }: LeasePath,
+    JsonBody(container): JsonBody<DockerContainer>,
+) -> Answer<api::Lease> {
+    daemon.front_ends.yarn.attach(&peer.account, peer.socket.clone(), id, container).await?;
+    show_without_cdi(&daemon.engine, &peer, id).await
 }
 
 pub async fn release(

@@ -158,10 +158,7 @@ pub async fn enter(
         if let Some(entered) = candidates.into_iter().find(is_caller) {
             return Ok(entered);
         }
-        state.leases.vacant(id)?;
-        if state.isolation.entering.contains(&id) {
-            return Err(Rejection::Entered(id).into());
-        }
+        require_vacant(&state, id)?;
         require_outside(&state, &caller, &account.user, &format!("enter lease {id}"))?;
         if reserved {
             require_room(&state, account)?;
@@ -186,6 +183,15 @@ pub async fn enter(
     };
     let id = inner.unwrap_or(id);
     confine(engine, id, caller, input).await.map(|()| id)
+}
+
+/// Refuses a lease that has ended, or that a process has entered or is entering.
+pub fn require_vacant(state: &NodeState, id: LeaseId) -> Result<(), Refusal> {
+    state.leases.vacant(id)?;
+    if state.isolation.entering.contains(&id) {
+        return Err(Rejection::Entered(id).into());
+    }
+    Ok(())
 }
 
 /// Moves the caller into a cgroup for lease `id`, and then gives the state machine the `input` with

@@ -4,7 +4,6 @@
 //! container, and the container then becomes the job of a lease.
 
 mod config;
-mod hooks;
 mod leases;
 mod specs;
 

@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hostler_api::Problem;
-use hostler_cdi::{Draft, Entry, LEASE, Needs, POD_DEVICE, SpecSource, by_plugin, device_entries};
+use hostler_cdi::{
+    Draft, Entry, Hooks, LEASE, Needs, POD_DEVICE, SpecSource, by_plugin, device_entries,
+};
 use hostler_core::{Device, DeviceId, Inventory, Lease, LeaseId, LeaseState, Options};
 use hostler_engine::Engine;
 use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::config::{Config, NAME};
-use crate::hooks::Hooks;
 
 pub struct Specs {
     engine: Arc<Engine>,

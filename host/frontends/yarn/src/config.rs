@@ -1,6 +1,7 @@
 //! The table `[yarn]`.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use hostler_core::Device;
@@ -23,6 +24,8 @@ pub struct Config {
     pub types: BTreeMap<String, String>,
     #[serde(with = "hostler_core::duration")]
     pub wait: Duration,
+    pub docker: bool,
+    pub spec_dir: PathBuf,
 }
 
 impl Default for Config {
@@ -33,6 +36,8 @@ impl Default for Config {
             users: Vec::new(),
             types: BTreeMap::new(),
             wait: Duration::from_secs(120),
+            docker: false,
+            spec_dir: "/var/run/cdi".into(),
         }
     }
 }

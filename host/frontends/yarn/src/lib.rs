@@ -2,8 +2,10 @@
 //!
 //! The NodeManager asks for the lease, since only it knows what the container was allocated. The
 //! container's own process then enters it, from inside YARN's cgroups, and is a job like any other.
+//! A container of the Docker runtime is entered by a hook instead.
 
 mod config;
+mod docker;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -13,14 +15,16 @@ pub use config::Config;
 use hostler_api::{
     Code, NewYarnLease, Refusal, RequestSpec, TOPO_POLICY, YarnOffer, with_topo_policy,
 };
+use hostler_cdi::SpecWriter;
 use hostler_core::{
-    Amount, Input, Lease, LeaseId, LeaseState, Manager, Outcome, Terms, User, Workload,
+    Amount, Input, Lease, LeaseId, LeaseKind, LeaseState, Manager, Outcome, Terms, User, Workload,
 };
 use hostler_engine::accounts::Account;
 use hostler_engine::admission::spec::{self, MAX_NAME};
 use hostler_engine::runtime::{lock, off_thread};
-use hostler_engine::{Engine, NodeState, clock};
+use hostler_engine::{Engine, Error, NodeState, clock};
 use hostler_linux::{FenceRule, boot};
+use tokio::sync::watch;
 
 pub const MANAGER: Manager = Manager { name: "yarn", title: "YARN" };
 
@@ -31,28 +35,36 @@ const MIN_KEY_LENGTH: usize = 16;
 
 pub struct Yarn {
     engine: Arc<Engine>,
-    config: Mutex<Option<Config>>,
+    config: watch::Sender<Option<Config>>,
+    pub specs: Arc<SpecWriter<docker::Specs>>,
     /// When each lease was first seen releasing.
     releasing_since: Mutex<HashMap<LeaseId, Instant>>,
 }
 
 impl Yarn {
-    pub fn new(engine: &Arc<Engine>) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn new(engine: &Arc<Engine>) -> Result<Arc<Self>, Error> {
+        let config = watch::Sender::new(None);
+        Ok(Arc::new(Self {
             engine: engine.clone(),
-            config: Mutex::default(),
+            specs: SpecWriter::new(engine, docker::Specs::new(engine, config.subscribe()))?,
+            config,
             releasing_since: Mutex::default(),
-        })
+        }))
+    }
+
+    pub fn start_tasks(self: &Arc<Self>) {
+        tokio::spawn(self.clone().refuse_waiters());
+        tokio::spawn(self.specs.clone().run());
     }
 
     /// `None` turns the front end off.
     pub fn configure(&self, config: Option<Config>) {
-        *lock(&self.config) = config;
+        self.config.send_replace(config);
     }
 
     /// The table `[yarn]`, for an account that may speak for the NodeManager.
     pub fn config_for(&self, account: &Account) -> Result<Config, Refusal> {
-        let Some(config) = lock(&self.config).clone() else {
+        let Some(config) = self.config.borrow().clone() else {
             let why = "the daemon does not serve YARN: add a [yarn] table to its configuration";
             return Err(Refusal::new(Code::Conflict, why));
         };
@@ -69,7 +81,8 @@ impl Yarn {
         // On a full node such a fence denies every device too, but only until the leases end.
         let is_lenient = |fence: &hostler_linux::Fence| fence.rule() != Some(FenceRule::Enforce);
         let denies_only_leased = self.engine.fence.current().as_ref().is_some_and(is_lenient);
-        let state = self.engine.state();
+        let mut state = self.engine.state();
+        docker::renew_unstarted(&mut state);
         let ledger = state.ledger();
         let mut releasing_since = lock(&self.releasing_since);
         let releasing = ledger.leases().filter(|lease| lease.state() == LeaseState::Releasing);
@@ -114,6 +127,9 @@ impl Yarn {
         new: NewYarnLease,
     ) -> Result<LeaseId, Refusal> {
         check(&new)?;
+        if new.docker {
+            docker::check(config, &new.container)?;
+        }
         let spec = with_topo_policy(spec_of(config, &new))?;
         let request = spec::resolve(&self.engine, &spec).await?;
         let name = new.user.clone();
@@ -142,6 +158,7 @@ impl Yarn {
         };
         let id = state.next_id();
         let lease = Lease {
+            kind: LeaseKind::Job { attached: false, container: new.docker },
             key: Some(new.key),
             wait_deadline: Some(boot::uptime().after(config.wait)),
             ..Lease::new(id, user, request, terms, clock::now())
@@ -151,11 +168,11 @@ impl Yarn {
     }
 
     /// Fails a waiting container as soon as maintenance begins, or too few devices are left.
-    pub async fn refuse_waiters(self: Arc<Self>) {
+    async fn refuse_waiters(self: Arc<Self>) {
         let mut history = self.engine.state().journal.changes();
         let mut availability = self.engine.state().wakers.availability_changes();
         loop {
-            if lock(&self.config).is_some() {
+            if self.config.borrow().is_some() {
                 let mut state = self.engine.state();
                 while let Some(lease) = unsatisfiable_waiter(&state) {
                     let why = state.wait_reasons(&lease, &state.position_of(&lease)).to_string();

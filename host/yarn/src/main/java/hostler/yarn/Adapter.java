@@ -68,13 +68,33 @@ final class Adapter {
     try {
       launch.addAll(admission(start, key));
     } catch (IOException e) {
-      throw new IOException(
-          "Hostler cannot start " + container.getContainerId() + ": " + e.getMessage(), e);
+      throw cannotStart(container, e);
     }
     // YARN puts the end of this file in the diagnostics.
     Path log = new Path(container.getLogDir(), ContainerLaunch.CONTAINER_PRE_LAUNCH_STDERR);
     LaunchScript.rewrite(
         start.getNmPrivateContainerScriptPath(), launch, key, log.toUri().getPath());
+  }
+
+  /**
+   * Returns once the container's devices are free, which takes a while if Docker is slow to stop
+   * their last container.
+   */
+  void prepareForDocker(ContainerStartContext start) throws IOException {
+    List<String> flags = request(start);
+    flags.add("--docker");
+    String commands;
+    try {
+      commands = daemon.ready(daemon.lease(flags, UUID.randomUUID().toString()));
+    } catch (IOException e) {
+      throw cannotStart(start.getContainer(), e);
+    }
+    LaunchScript.rewriteForDocker(start.getNmPrivateContainerScriptPath(), commands);
+  }
+
+  private static IOException cannotStart(Container container, IOException cause) {
+    return new IOException(
+        "Hostler cannot start " + container.getContainerId() + ": " + cause.getMessage(), cause);
   }
 
   /** The flags on which {@code hostler yarn launch} lets the container start. */

@@ -25,6 +25,7 @@ final class Daemon {
   static final String KEY = "HOSTLER_YARN_KEY";
 
   private static final int EXIT_UNAVAILABLE = 69;
+  private static final long NO_LIMIT = 0;
   private static final ObjectMapper JSON =
       new ObjectMapper().disable(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES);
 
@@ -86,6 +87,13 @@ final class Daemon {
     return JSON.readValue(run(command, Collections.singletonMap(KEY, key)), Long.class);
   }
 
+  /** Waits until Docker can start a lease's container. Returns commands for its launch script. */
+  String ready(long lease) throws IOException {
+    // The daemon bounds this wait, by yarn.wait and by the plugin's time for preparing.
+    List<String> command = command("ready", Long.toString(lease));
+    return JSON.readValue(run(command, Collections.emptyMap(), NO_LIMIT), String.class);
+  }
+
   void release(long lease) throws IOException {
     run(command("release", Long.toString(lease)), Collections.emptyMap());
   }
@@ -100,7 +108,11 @@ final class Daemon {
 
   private String run(List<String> command, Map<String, String> variables) throws IOException {
     // The program keeps the deadline itself. This one is for a program that hangs.
-    long limitMs = 2 * timeoutMs;
+    return run(command, variables, 2 * timeoutMs);
+  }
+
+  private String run(List<String> command, Map<String, String> variables, long limitMs)
+      throws IOException {
     ShellCommandExecutor shell =
         new ShellCommandExecutor(command.toArray(new String[0]), null, variables, limitMs, false);
     try {
@@ -113,7 +125,7 @@ final class Daemon {
                 "the daemon at %s does not answer: %s did not end within %d ms",
                 socket, program, limitMs));
       }
-      String why = String.valueOf(e.getMessage()).trim().replaceFirst("^error: ", "");
+      String why = String.valueOf(e.getMessage()).trim().replaceFirst("(?m)^error: ", "");
       throw shell.getExitCode() == EXIT_UNAVAILABLE ? new Unavailable(why) : new IOException(why);
     }
   }

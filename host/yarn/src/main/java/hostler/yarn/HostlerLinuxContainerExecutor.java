@@ -9,6 +9,7 @@ import org.apache.hadoop.yarn.exceptions.ConfigurationException;
 import org.apache.hadoop.yarn.server.nodemanager.Context;
 import org.apache.hadoop.yarn.server.nodemanager.LinuxContainerExecutor;
 import org.apache.hadoop.yarn.server.nodemanager.containermanager.container.Container;
+import org.apache.hadoop.yarn.server.nodemanager.containermanager.linux.runtime.DockerLinuxContainerRuntime;
 import org.apache.hadoop.yarn.server.nodemanager.containermanager.linux.runtime.OCIContainerRuntime;
 import org.apache.hadoop.yarn.server.nodemanager.containermanager.runtime.ContainerExecutionException;
 import org.apache.hadoop.yarn.server.nodemanager.containermanager.runtime.ContainerRuntimeConstants;
@@ -23,6 +24,8 @@ public final class HostlerLinuxContainerExecutor extends LinuxContainerExecutor 
   public void init(Context context) throws IOException {
     adapter = new Adapter(context);
     super.init(context);
+    // Only now, because YARN has just asked each plugin for a handler of its devices cgroup.
+    DockerDevices.install(context, container -> !adapter.wanted(container).isEmpty());
   }
 
   @Override
@@ -63,13 +66,19 @@ public final class HostlerLinuxContainerExecutor extends LinuxContainerExecutor 
 
   private void prepare(ContainerStartContext start) throws IOException {
     Container container = start.getContainer();
+    Map<String, String> environment = container.getLaunchContext().getEnvironment();
     if (!hasImage(container)) {
       adapter.prepare(start);
-    } else if (!adapter.wanted(container).isEmpty()) {
+    } else if (adapter.wanted(container).isEmpty()) {
+      // Its runtime's own filter denies it every device.
+      return;
+    } else if (DockerLinuxContainerRuntime.isDockerContainerRequested(getConf(), environment)) {
+      adapter.prepareForDocker(start);
+    } else {
       throw new IOException(
           "Hostler cannot start "
               + container.getContainerId()
-              + ": it gives no devices to YARN's Docker and runC runtimes; use the default runtime");
+              + ": it gives no devices to YARN's runC runtime; use Docker or the default runtime");
     }
   }
 

@@ -83,6 +83,16 @@ final class LaunchScriptTest {
   }
 
   @Test
+  void underDockerOnlyTheLatestLeasesVariablesReplaceTheUsers() throws IOException {
+    File script = written(Collections.singletonMap("GPUS", "7"));
+    LaunchScript.rewriteForDocker(new Path(script.getPath()), "export GPUS=0,1\ntouch first\n");
+    LaunchScript.rewriteForDocker(new Path(script.getPath()), "export GPUS=0\n");
+    run(script);
+    assertEquals("0", read("gpus"));
+    assertFalse(new File(folder, "first").exists());
+  }
+
+  @Test
   void aScriptOfAnotherShapeIsRefused() {
     assertThrows(
         IOException.class,

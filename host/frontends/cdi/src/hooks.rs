@@ -25,12 +25,17 @@ impl Hooks {
 
     /// Returns the start and stop hooks. `arguments` tell the start hook which devices to ask for.
     pub fn for_devices(&self, arguments: &[&str]) -> Vec<Value> {
+        vec![
+            self.call("createRuntime", &["hook", "create-runtime"], arguments),
+            self.call("poststop", &["hook", "poststop"], &[]),
+        ]
+    }
+
+    /// Returns the hook of this name that runs one of Hostler's commands against this daemon.
+    pub fn call(&self, name: &str, command: &[&str], arguments: &[&str]) -> Value {
         let [program, socket] = &self.on_host;
-        let hook = |name, command, arguments: &[&str]| {
-            let args = [&["hostler", "hook", command, "--socket", socket], arguments].concat();
-            json!({ "hookName": name, "path": program, "args": args })
-        };
-        vec![hook("createRuntime", "create-runtime", arguments), hook("poststop", "poststop", &[])]
+        let args = [&["hostler"], command, &["--socket", socket], arguments].concat();
+        json!({ "hookName": name, "path": program, "args": args })
     }
 
     /// Why the hook cannot be run, or not safely.
