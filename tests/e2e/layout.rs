@@ -11,7 +11,7 @@ use syn::visit::{self, Visit};
 use syn::{Attribute, ImplItemFn, Item, ItemMacro, ItemMod, ItemUse, UseTree};
 
 /// Each crate under `host/` and those that it may depend on, all without the prefix `hostler-`.
-const LAYERS: [(&str, &str); 14] = [
+const LAYERS: [(&str, &str); 16] = [
     ("core", ""),
     ("api", "core"),
     ("linux", "core"),
@@ -22,10 +22,12 @@ const LAYERS: [(&str, &str); 14] = [
     ("batch", "core api linux engine"),
     ("cdi", "core api linux engine"),
     ("kubernetes", "core api linux engine cdi"),
+    ("dra", "core api linux engine cdi kubernetes"),
     ("containers", "core api linux engine cdi"),
     ("yarn", "core api linux engine cdi"),
-    ("daemon", "core api linux sandbox sim engine batch cdi kubernetes containers yarn"),
-    ("hostler", "core api linux registry sandbox sim engine daemon"),
+    ("slurm", "core api linux engine"),
+    ("daemon", "core api linux sandbox sim engine batch cdi kubernetes dra containers yarn slurm"),
+    ("hostler", "core api linux registry sandbox sim engine slurm daemon"),
 ];
 
 #[derive(Deserialize)]

@@ -9,7 +9,7 @@ use hostler_core::{Isolation, Labels, LeaseId, Maintenance, MaintenanceWindow, T
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Backlog, Device, Fence, Lease, Queue};
+use crate::{Backlog, Device, Fence, Lease, Publication, Queue};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
@@ -44,6 +44,9 @@ pub struct Status {
     #[serde(default)]
     pub backlog: Vec<Backlog>,
     pub queues: Vec<Queue>,
+    /// Null unless Kubernetes gets its devices through DRA.
+    #[serde(default)]
+    pub dra: Option<Publication>,
     /// The node's labels.
     pub labels: Labels,
 }
@@ -89,7 +92,7 @@ pub struct ConfigError {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     /// `devices`, `discovery`, `store`, `kernel-log`, `lease`, `lease-use`, `plugins`, `queues`,
-    /// `configuration`, `fence`, `containers` or `kubernetes`. A later daemon may have more topics.
+    /// `configuration`, `fence`, `containers`, `kubernetes` or `slurm`. A later daemon may have more.
     pub topic: String,
     /// The lease that it is about.
     pub lease: Option<LeaseId>,
@@ -101,6 +104,8 @@ pub struct Problem {
 impl Problem {
     /// The topic of what containers lack.
     pub const CONTAINERS: &str = "containers";
+    /// The topic of where Slurm's configuration and the node differ.
+    pub const SLURM: &str = "slurm";
     /// The topic of a plugin that has yet to look at the hardware.
     pub const DISCOVERY: &str = "discovery";
     /// The topic of a lease that is idle, or uses more than its share.

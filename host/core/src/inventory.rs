@@ -248,6 +248,11 @@ impl Inventory {
         self.shareable[position].is_some()
     }
 
+    /// In thousandths, if the device may be shared.
+    pub fn smallest_share(&self, position: usize) -> Option<u32> {
+        self.shareable[position]
+    }
+
     /// The thousandths that a portion takes of a device, if the device can be shared that way.
     pub(crate) fn share_for(&self, position: usize, part: Portion) -> Option<u32> {
         Some(part.of(&self.devices[position])?.max(self.shareable[position]?))

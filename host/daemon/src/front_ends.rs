@@ -7,9 +7,11 @@ use hostler_api::{Code, Problem, Refusal};
 use hostler_batch::Batch;
 use hostler_containers::Containers;
 use hostler_core::Lease;
+use hostler_dra::Dra;
 use hostler_engine::{Engine, Error};
 use hostler_kubernetes::DevicePlugin;
 use hostler_linux::Job;
+use hostler_slurm::Slurm;
 use hostler_yarn::Yarn;
 
 use crate::config::Config;
@@ -17,16 +19,21 @@ use crate::config::Config;
 pub struct FrontEnds {
     pub batch: Arc<Batch>,
     pub containers: Containers,
+    pub dra: Dra,
     kubernetes: Arc<DevicePlugin>,
+    pub slurm: Arc<Slurm>,
     pub yarn: Arc<Yarn>,
 }
 
 impl FrontEnds {
     pub fn new(engine: &Arc<Engine>) -> Result<Self, Error> {
+        let kubernetes = DevicePlugin::new(engine)?;
         Ok(Self {
             batch: Batch::new(engine)?,
             containers: Containers::new(engine)?,
-            kubernetes: DevicePlugin::new(engine)?,
+            dra: Dra::new(engine, &kubernetes)?,
+            kubernetes,
+            slurm: Slurm::new(engine),
             yarn: Yarn::new(engine)?,
         })
     }
@@ -34,7 +41,9 @@ impl FrontEnds {
     /// The front ends apply the change when the engine is next configured.
     pub fn configure(&self, config: &Config) {
         self.containers.configure(config.containers.clone());
+        self.dra.configure(config.kubernetes.clone());
         self.kubernetes.configure(config.kubernetes.clone());
+        self.slurm.configure(config.slurm.clone());
         self.yarn.configure(config.yarn.clone());
     }
 
@@ -43,6 +52,8 @@ impl FrontEnds {
         self.batch.start_tasks();
         self.containers.start().await;
         hostler_kubernetes::start(&self.kubernetes).await;
+        self.dra.start().await;
+        tokio::spawn(self.slurm.clone().watch());
         self.yarn.start_tasks();
     }
 
@@ -50,7 +61,7 @@ impl FrontEnds {
     pub fn problems(&self) -> BTreeSet<Problem> {
         let of_specs =
             self.containers.specs.problems().into_iter().chain(self.yarn.specs.problems());
-        of_specs.chain(self.kubernetes.problems()).collect()
+        of_specs.chain(self.kubernetes.problems()).chain(self.dra.problems()).collect()
     }
 
     /// Refuses to let a process enter a lease that has to be entered through its front end.
@@ -61,7 +72,8 @@ impl FrontEnds {
 
     /// Refuses to release a lease that a front end will end by itself.
     pub fn check_release(&self, lease: &Lease) -> Result<(), Refusal> {
-        if self.kubernetes.is_listed(lease.id) {
+        self.slurm.check_release(lease)?;
+        if self.kubernetes.is_listed(lease.id) || self.dra.holds(lease) {
             let why =
                 format!("lease {} ends with its pod, {}; delete that", lease.id, lease.holder());
             return Err(Refusal::new(Code::Conflict, why));

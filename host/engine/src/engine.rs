@@ -107,7 +107,7 @@ impl Engine {
     }
 
     /// Returns once [`Self::is_discovering`] is false.
-    pub(crate) async fn discovered(&self) {
+    pub async fn discovered(&self) {
         Pending::all(&self.undiscovered).await;
     }
 

@@ -55,6 +55,6 @@ pub use error::{Error, InvalidSetting, SettingWarning};
 pub use processes::ends;
 pub use processes::stderr::{STDERR_WORKER, stderr_worker};
 pub use start::{Setup, Tasks, open};
-pub use state::NodeState;
+pub use state::{NodeState, Splittable};
 pub use steps::prepare;
 pub use tasks::stopped_waiters::recheck_stopped_waiter;

@@ -41,7 +41,8 @@ impl Wakers {
         self.inventory.subscribe()
     }
 
-    /// Wakes whenever a device's availability has changed, or a lease has become stuck.
+    /// Wakes whenever a device's availability or a card's parts have changed, or a lease has become
+    /// stuck.
     pub fn availability_changes(&self) -> watch::Receiver<()> {
         self.availability.subscribe()
     }

@@ -59,8 +59,13 @@ pub fn check(findings: &mut Findings, status: &Status, plugins: &[Plugin]) {
         }
     }
 
+    if status.dra.as_ref().is_some_and(|it| it.in_sync) {
+        findings.ok("kubernetes", crate::status::publication(status).unwrap_or_default());
+    }
     for Problem { topic, text, remedy, .. } in &status.problems {
-        let checked = [Problem::CONTAINERS, "notifications"].into_iter().find(|it| it == topic);
+        let checked = [Problem::CONTAINERS, Problem::SLURM, "kubernetes", "notifications"]
+            .into_iter()
+            .find(|it| it == topic);
         if let (Some(topic), Some(remedy)) = (checked, remedy) {
             findings.add(Warning, topic, text, remedy);
         }

@@ -1,6 +1,6 @@
 //! The devices of cluster managers, and the pods and containers that have leases.
 
-use hostler_api::{Device, FrontEnd, Lease, Status};
+use hostler_api::{Device, FrontEnd, Lease, Publication, Status};
 use hostler_core::and_list;
 
 use crate::output::truncated;
@@ -21,6 +21,19 @@ pub fn owners(status: &Status) -> impl Iterator<Item = String> {
     })
 }
 
+pub fn publication(status: &Status) -> Option<String> {
+    let Publication { node, in_sync, slices, available, unavailable, taints, .. } =
+        status.dra.as_ref()?;
+    if !in_sync {
+        return Some(format!("the ResourceSlices of node {node} are not up to date"));
+    }
+    let how = if *taints { "tainted" } else { "omitted" };
+    let out = if *unavailable > 0 { format!(", {unavailable} {how}") } else { String::new() };
+    let slices =
+        if *slices == 1 { "1 ResourceSlice".into() } else { format!("{slices} ResourceSlices") };
+    Some(format!("{available} on offer{out}, in {slices} of node {node}"))
+}
+
 /// Lists the workloads by their full names, for which the table has no room.
 pub fn workloads(status: &Status) -> Vec<String> {
     let line = |Lease { id, user, workload, .. }: &Lease| {
@@ -31,6 +44,7 @@ pub fn workloads(status: &Status) -> Vec<String> {
             }
             FrontEnd::Kubernetes => format!("lease {id} is for pod {workload}"),
             FrontEnd::Yarn => format!("lease {id} ({user}) is for {workload}"),
+            FrontEnd::Slurm => format!("lease {id} ({user}) is for Slurm's job {workload}"),
             FrontEnd::Containers => format!("lease {id} ({user}) is for container {workload}"),
         })
     };

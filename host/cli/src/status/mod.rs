@@ -14,6 +14,7 @@ use clap::Args;
 use hostler_api::{Client, Device, Lease, Status};
 use hostler_core::{Amount, LeaseState};
 
+pub use self::front_ends::publication;
 use crate::describe::{faults, health, remaining, since, when};
 use crate::output::{self, some_of};
 use crate::planned;
@@ -104,6 +105,7 @@ fn with_rows(status: &Status, screen: Screen, rows: usize) -> String {
     }
     header.extend(fence::summary(status));
     header.extend(front_ends::owners(status));
+    header.extend(publication(status).map(|it| format!("DRA: {it}")));
 
     let mut remarks = faults(status);
     remarks.extend(status.devices.iter().filter_map(|device| shares(status, device)));

@@ -104,6 +104,7 @@ pub struct Config {
     pub fence: FenceConfig,
     pub kubernetes: Option<hostler_kubernetes::Config>,
     pub yarn: Option<hostler_yarn::Config>,
+    pub slurm: Option<hostler_slurm::Config>,
     pub containers: Option<hostler_containers::Config>,
     pub plugins: BTreeMap<String, PluginConfig>,
     pub notify: notify::Targets,
@@ -166,14 +167,16 @@ impl Config {
 
     /// Returns the engine's settings, including what it needs from the front ends' tables.
     pub fn settings(&self) -> Settings {
-        let Self { kubernetes, yarn, containers, .. } = self;
+        let Self { kubernetes, yarn, slurm, containers, .. } = self;
         let pool = |manager, selection| Pool { manager, selection };
         let pools = vec![
             pool(hostler_kubernetes::MANAGER, kubernetes.as_ref().map(|it| it.selection())),
             pool(hostler_yarn::MANAGER, yarn.as_ref().map(|it| it.selection())),
+            pool(hostler_slurm::MANAGER, slurm.as_ref().map(|it| it.selection())),
         ];
         let names = (kubernetes.iter().flat_map(|it| it.device_names()))
             .chain(yarn.iter().flat_map(|it| it.selection().names(hostler_yarn::MANAGER.name)))
+            .chain(slurm.iter().flat_map(|it| it.device_names()))
             .chain(containers.iter().flat_map(|it| it.selection().names(hostler_containers::NAME)));
         let config = self.clone();
         Settings {
@@ -209,6 +212,7 @@ impl Config {
     fn check(&self) -> Result<(), InvalidSetting> {
         self.kubernetes.iter().try_for_each(|it| it.check())?;
         self.yarn.iter().try_for_each(|it| it.check())?;
+        self.slurm.iter().try_for_each(|it| it.check())?;
         self.settings().check()?;
         notify::check(&self.notify)?;
         self.check_listen_names()
@@ -248,12 +252,17 @@ impl Config {
             ("containers.spec-dir", self.containers.as_mut().map(|it| &mut it.spec_dir)),
             ("yarn.spec-dir", self.yarn.as_mut().map(|it| &mut it.spec_dir)),
         ];
-        if let Some(hostler_kubernetes::Config { kubelet_dir, spec_dir, labels_file, .. }) =
-            &mut self.kubernetes
-        {
+        if let Some(kubernetes) = &mut self.kubernetes {
+            let hostler_kubernetes::Config {
+                kubeconfig, kubelet_dir, spec_dir, labels_file, ..
+            } = kubernetes;
+            paths.push(("kubernetes.kubeconfig", kubeconfig.as_mut()));
             paths.push(("kubernetes.kubelet-dir", Some(kubelet_dir)));
             paths.push(("kubernetes.spec-dir", Some(spec_dir)));
             paths.push(("kubernetes.labels-file", Some(labels_file)));
+        }
+        if let Some(hostler_slurm::Config { conf_dir, bin_dir, .. }) = &mut self.slurm {
+            paths.extend([("slurm.conf-dir", Some(conf_dir)), ("slurm.bin-dir", Some(bin_dir))]);
         }
         let paths = paths.into_iter().map(|(key, path)| (Vec::from_iter(key.split('.')), path));
         let of_targets = self.notify.iter_mut().flat_map(|(name, target)| {

@@ -5,6 +5,7 @@
 mod counters;
 mod daemon;
 mod devices;
+mod dra;
 mod leases;
 mod plugins;
 mod queues;
@@ -54,6 +55,7 @@ fn snapshot(daemon: &Daemon) -> SampleSet {
     counters::show(&mut samples, &state.counters, state.ledger());
     plugins::show(&mut samples, &daemon.engine.registry(), &state);
     daemon::show(&mut samples, daemon, &state);
+    daemon.front_ends.dra.publication().inspect(|it| dra::show(&mut samples, it));
     samples.set(&PAUSE, [], began.elapsed().as_secs_f64());
     samples
 }

@@ -29,6 +29,7 @@ pub(super) fn with_leases(
         plugin_dir: engine.paths.plugins.to_string_lossy().as_ref().into(),
         simulation: engine.simulation.clone(),
         isolation: baseline(engine),
+        dra: daemon.front_ends.dra.publication(),
         isolation_reason: match engine.isolator.version() {
             Ok(Version::V2) if engine.isolator.pins_links() => {
                 "cgroup v2, with pinned links".into()
@@ -79,6 +80,7 @@ fn problems(daemon: &Daemon, state: &NodeState) -> Vec<Problem> {
         about("kernel-log", engine.device_events.kernel_log_error()),
         state.ledger().leases().flat_map(|lease| of_lease(daemon, state, lease)).collect(),
         daemon.front_ends.problems().into_iter().collect(),
+        daemon.front_ends.slurm.problems(inventory),
         about("configuration", daemon.config().notes()),
         about("plugins", folder_error.into_iter().chain(errors)),
         of_notifications,

@@ -57,11 +57,16 @@ pub(super) async fn refresh(engine: &Engine, id: &DeviceId, max_age: Duration) {
     };
     let mut state = engine.state();
     let descriptions = &mut state.devices.partitions.descriptions;
+    let before = descriptions.get(id).map(|it| it.card.clone());
     let (card, error) = match answer {
         Ok(card) => (card, None),
         Err(error) => (descriptions.remove(id).and_then(|it| it.card), Some(error.to_string())),
     };
+    let has_changed = before.as_ref() != Some(&card);
     let description =
         Description { card, error, listing, taken: Instant::now(), is_settled: false };
     descriptions.insert(id.clone(), description);
+    if has_changed {
+        state.wakers.availability.send_replace(());
+    }
 }

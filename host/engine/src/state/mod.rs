@@ -10,6 +10,7 @@ mod leases;
 mod operator;
 mod partitions;
 mod resets;
+mod splittable;
 mod window;
 
 use std::collections::HashMap;
@@ -20,6 +21,7 @@ pub(crate) use devices::ProcessSample;
 pub use environment::Variables;
 use hostler_core::{Context, Input, Lease, LeaseId, Ledger, Maintenance, Refusal, State, Step};
 use hostler_linux::{Isolator, Job, boot};
+pub use splittable::Splittable;
 use tokio::sync::mpsc;
 
 use crate::counters::Counters;

@@ -13,6 +13,10 @@ pub const MANAGER: Manager = Manager { name: "kubernetes", title: "Kubernetes" }
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Config {
+    pub api: Api,
+    /// Without one, the daemon must run in a pod, and uses its service account.
+    pub kubeconfig: Option<PathBuf>,
+    pub node_name: Option<String>,
     #[serde(deserialize_with = "some_names")]
     pub devices: Option<Vec<String>>,
     #[serde(deserialize_with = "names")]
@@ -29,6 +33,9 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            api: Api::DevicePlugin,
+            kubeconfig: None,
+            node_name: None,
             devices: None,
             exclude: Vec::new(),
             kubelet_dir: "/var/lib/kubelet".into(),
@@ -40,6 +47,15 @@ impl Default for Config {
             labels_file: "/etc/kubernetes/node-feature-discovery/features.d/hostler".into(),
         }
     }
+}
+
+/// How Kubernetes is offered its devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Api {
+    DevicePlugin,
+    /// Dynamic Resource Allocation.
+    Dra,
 }
 
 /// How devices get into a pod's container.
@@ -79,6 +95,25 @@ impl Config {
             let problem = format!("it must be between 1 and {WHOLE}");
             return Err(InvalidSetting::at(&["kubernetes", "replicas", name], problem));
         }
+        if self.api == Api::Dra && !self.replicas.is_empty() {
+            let problem = "only the device plugin has replicas; with DRA, use [sharing]";
+            return Err(InvalidSetting::at(&["kubernetes", "replicas"], problem));
+        }
+        if self.node_name.as_deref().is_some_and(|name| !is_node_name(name)) {
+            let problem = "it must be the name that `kubectl get nodes` shows: at most 253 small \
+                           letters, digits, dashes and dots";
+            return Err(InvalidSetting::at(&["kubernetes", "node-name"], problem));
+        }
         Ok(())
     }
+}
+
+/// Whether a name is a DNS subdomain, as a node's must be.
+pub fn is_node_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        label.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+            && !label.is_empty()
+            && label.trim_matches('-') == label
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
 }

@@ -9,21 +9,26 @@ use hostler_engine::NodeState;
 use hostler_engine::runtime::lock;
 use tokio::sync::mpsc;
 
-use crate::catalog::Catalog;
+use crate::catalog::{self, Catalog};
 use crate::kubelet::{Call, Endpoint, Unit};
-use crate::{DevicePlugin, labels};
+use crate::{DevicePlugin, labels, leases};
 
 pub async fn run(plugin: Arc<DevicePlugin>, calls: mpsc::Sender<Call>) {
     tokio::spawn(labels::run(plugin.clone()));
     let mut inventory_changes = plugin.engine.state().wakers.inventory_changes();
     let mut availability = plugin.engine.state().wakers.availability_changes();
     let mut history = plugin.engine.state().journal.changes();
+    let mut has_slices = plugin.has_slices.subscribe();
     let mut folder = None::<PathBuf>;
     loop {
         let (mut offers, wanted) = {
             let state = plugin.engine.state();
             let folder = plugin.config().as_ref().map(|config| config.kubelet_dir.clone());
-            (offers(&state, &plugin.catalog(&state)), folder)
+            let mut offers = offers(&state, &plugin.catalog(&state));
+            if plugin.gives_way() {
+                give_way(&state, &mut offers);
+            }
+            (offers, folder)
         };
         {
             let mut endpoints = lock(&plugin.endpoints);
@@ -41,12 +46,23 @@ pub async fn run(plugin: Arc<DevicePlugin>, calls: mpsc::Sender<Call>) {
         }
         tokio::select! {
             _ = inventory_changes.changed() => {}
+            _ = has_slices.changed() => {}
             _ = availability.changed(), if folder.is_some() => {}
             // The journal reports leases that begin or end, and maintenance.
             _ = history.changed(), if folder.is_some() => {}
 
         }
     }
+}
+
+/// Leaves no unit that a new pod could get. A resource stays while pods have it, because kubelet
+/// restarts their containers only if its plugin answers.
+fn give_way(state: &NodeState, offers: &mut BTreeMap<String, Vec<Unit>>) {
+    offers.retain(|resource, units| {
+        units.iter_mut().for_each(|unit| unit.healthy = false);
+        let prefix = catalog::unit(resource, "");
+        leases::all(state).flat_map(leases::units_of).any(|unit| unit.starts_with(&prefix))
+    });
 }
 
 /// Returns the units of each resource.

@@ -8,9 +8,10 @@ use hostler_cdi::SpecWriter;
 use hostler_core::{LeaseId, and_list};
 use hostler_engine::runtime::lock;
 use hostler_engine::{Engine, Error, NodeState};
+use tokio::sync::watch;
 
 use crate::catalog::Catalog;
-use crate::config::{Config, MANAGER};
+use crate::config::{Api, Config, MANAGER};
 use crate::kubelet::Endpoint;
 use crate::specs::Specs;
 
@@ -25,6 +26,8 @@ pub struct DevicePlugin {
     pub(crate) differences: Mutex<Vec<String>>,
     /// Why the node's labels could not be written.
     pub(crate) labels_error: Mutex<Option<String>>,
+    /// Whether the cluster may still have the devices in ResourceSlices. The DRA driver sets it.
+    pub has_slices: watch::Sender<bool>,
 }
 
 impl DevicePlugin {
@@ -37,6 +40,7 @@ impl DevicePlugin {
             listed: Mutex::default(),
             differences: Mutex::default(),
             labels_error: Mutex::default(),
+            has_slices: watch::Sender::new(false),
         }))
     }
 
@@ -47,6 +51,11 @@ impl DevicePlugin {
 
     pub(crate) fn config(&self) -> Option<Arc<Config>> {
         lock(&self.specs.source.config).clone()
+    }
+
+    /// Whether the devices are DRA's to offer, so that kubelet must not hand them out.
+    pub(crate) fn gives_way(&self) -> bool {
+        *self.has_slices.borrow() || self.config().is_some_and(|it| it.api == Api::Dra)
     }
 
     pub(crate) fn catalog(&self, state: &NodeState) -> Catalog {
