@@ -67,12 +67,30 @@ fn manual_lists_exactly_the_metrics_of_a_busy_node_and_promtool_finds_no_fault()
         let scrape = rig.scrape_when(&format!("fence_recent_denials user={BOB} mode=enforce"), 8.0);
         scrape.has(&[("node_info isolation=confined fence=enforce simulation=dgx1-v100", 1.0)]);
         let (served, mut documented) = (served(&scrape), documented());
+        documented.retain(|name, _| !is_of_dra(name));
         // This node has no partitions.
         assert!(documented.get_mut("hostler_device_info").unwrap().2.remove("parent"));
         let names = BTreeSet::from_iter(served.keys().chain(documented.keys()));
         let both = names.into_iter().map(|name| (name, served.get(name), documented.get(name)));
         let differing = Vec::from_iter(both.filter(|(_, served, listed)| served != listed));
         assert!(differing.is_empty(), "served, and documented: {differing:#?}");
+        lint(rig, &scrape);
+    });
+}
+
+fn is_of_dra(name: &str) -> bool {
+    name.starts_with("hostler_dra_")
+}
+
+#[test]
+fn manual_lists_exactly_the_metrics_of_dra() {
+    on(ANY, |rig| {
+        let server = ApiServer::start();
+        let scrape = crate::dra::join(rig, &server, "").start().scrape_when("dra_in_sync", 1.0);
+        let [mut served, mut documented] = [served(&scrape), documented()];
+        served.retain(|name, _| is_of_dra(name));
+        documented.retain(|name, _| is_of_dra(name));
+        assert_eq!(served, documented);
         lint(rig, &scrape);
     });
 }

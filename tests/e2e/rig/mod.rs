@@ -1,6 +1,7 @@
 //! Runs a daemon in a scratch folder, and commands as its users.
 
 mod api;
+mod api_server;
 mod boards;
 mod components;
 mod fake_gpus;
@@ -30,6 +31,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use api::exchange;
+pub use api_server::{ApiServer, Cluster, Mood};
 pub use components::{UNRULY, replaced, unruly_as, with_module};
 pub use fake_gpus::{FakeGpu, UNLISTED, gpu};
 pub use files::make_node;
