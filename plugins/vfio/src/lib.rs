@@ -1,4 +1,4 @@
-//! Makes a device of each IOMMU group that the operator has bound to `vfio-pci`.
+//! Makes a device of each IOMMU group that the operator has bound to `vfio-pci`, and chosen.
 
 mod group;
 mod reset;

@@ -47,10 +47,10 @@ impl Settings {
         Ok(read)
     }
 
-    /// NICs and disks on `vfio-pci` usually belong to a service, so they must be named.
+    /// Being bound does not say whom a function is for. That of a stopped virtual machine or service
+    /// looks free, and libvirt binds functions by itself, so the operator must choose.
     pub fn leases(&self, group: &Group) -> bool {
-        let selectors = self.devices.as_deref().unwrap_or(&[Selector::Accelerators]);
-        selectors.iter().any(|selector| selector.selects(group))
+        self.devices.iter().flatten().any(|selector| selector.selects(group))
     }
 
     pub fn may_lack_reset(&self, function: &Function) -> bool {
@@ -60,10 +60,12 @@ impl Settings {
     /// Says why a device that the operator may expect is not listed.
     pub fn note(&self, chosen: &[Group], others: &[Group]) -> Option<String> {
         let Some(selectors) = &self.devices else {
-            let address = &others.first()?.main_function().address;
+            // A NIC or a disk on `vfio-pci` is rarely meant for jobs.
+            let mut functions = others.iter().map(Group::main_function);
+            let address = &functions.find(|it| group::is_accelerator(it))?.address;
             return Some(format!(
-                "it leases only accelerators, and so not {address}; plugins.vfio.settings.devices \
-                 chooses what it leases"
+                "it leaves {address} alone, which may be a virtual machine's; set \
+                 plugins.vfio.settings.devices to \"accelerators\" to lease it, or to \"none\""
             ));
         };
         let mut unused =

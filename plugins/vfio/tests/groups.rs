@@ -39,7 +39,7 @@ fn add_group_node(machine: &Machine, name: &str) {
 }
 
 /// Group 7 has a GPU, its audio controller and their root port. Group 9 has a NIC.
-fn machine() -> Machine {
+fn unconfigured() -> Machine {
     let machine = Machine::new();
     add(&machine, "0000:00:01.0", 0x0604, 7, "pcieport");
     add(&machine, GPU, 0x0300, 7, "vfio-pci");
@@ -52,6 +52,12 @@ fn machine() -> Machine {
     add_group_node(&machine, "7");
     add_group_node(&machine, "9");
     machine.node("/dev/vfio/vfio", 10, 196);
+    machine
+}
+
+fn machine() -> Machine {
+    let machine = unconfigured();
+    machine.setting("devices", "accelerators");
     machine
 }
 
@@ -96,14 +102,14 @@ fn group_is_one_device_with_every_node_that_reaches_it() {
 }
 
 #[test]
-fn only_accelerators_are_leased_until_the_operator_chooses() {
-    let machine = machine();
+fn nothing_is_leased_until_the_operator_chooses() {
+    let machine = unconfigured();
     let found = || {
         let findings = Vfio::discover().unwrap();
         (Vec::from_iter(findings.topology.devices.iter().map(|it| it.index)), findings.notes)
     };
-    assert_eq!(found().0, [7]);
-    assert_has(found().1.pop(), "only accelerators, and so not 0000:02:00.0");
+    assert_eq!(found().0, [0; 0]);
+    assert_has(found().1.pop(), "it leaves 0000:01:00.0 alone");
     for (choice, groups) in [
         ("all", &[7, 9][..]),
         ("none", &[]),

@@ -203,6 +203,7 @@ fn vfio_groups_are_compared_with_lspci_and_never_leased() {
             ("02:00.0", "1ae0:0063", "vfio-pci", 8),
         ];
         install(rig, "vfio");
+        rig.configure("plugins.vfio.settings.devices = 'accelerators'");
         lspci(rig, &[gpu, audio, tpu, ("03:00.0", "8086:1592", "vfio-pci", 9)]);
         selftest(rig, "", "")
             .fails(&[])

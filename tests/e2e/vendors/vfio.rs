@@ -6,9 +6,14 @@ use super::*;
 
 const GPU: &str = "vfio-0000:01:00.0";
 const TPU: &str = "vfio-0000:02:00.0";
+const CHOICE: &str = "plugins.vfio.settings.devices = 'accelerators'";
+
+fn unconfigured(rig: &mut Rig) -> &mut Rig {
+    rig.simulate(workspace().join("plugins/vfio/tests/node").to_str().unwrap())
+}
 
 fn simulate(rig: &mut Rig) -> &mut Rig {
-    rig.simulate(workspace().join("plugins/vfio/tests/node").to_str().unwrap())
+    unconfigured(rig).configure(CHOICE)
 }
 
 /// The functions that have been reset, in order.
@@ -27,6 +32,16 @@ fn scenarios_pass() {
             plugins.display()
         );
         rig.offline(&test, "").succeeded().printed(&["not-viable.scenario"]);
+    });
+}
+
+/// It may be that of a virtual machine that is stopped.
+#[test]
+fn card_that_the_operator_has_not_chosen_is_not_listed() {
+    on(ANY, |rig| {
+        unconfigured(rig).start();
+        assert_eq!(rig.device_ids(), [""; 0]);
+        assert!(rig.status_text().contains("it leaves 0000:01:00.0 alone"));
     });
 }
 

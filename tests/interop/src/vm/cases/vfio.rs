@@ -16,6 +16,7 @@ pub fn leases(vm: &mut Vm, checks: &mut Checks) -> Result<()> {
     let card = GPUS[2];
     let address = card.address();
     bind(vm, &address)?;
+    vm.configure("[plugins.vfio.settings]\ndevices = 'accelerators'")?;
     checks.check("a rule of `generic` keeps a GPU that moves to vfio-pci", || {
         eventually(|| same("class", vm.device(card)?.class, "vfio"))?;
         eventually(|| vm.is_leased(card))?;
