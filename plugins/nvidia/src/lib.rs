@@ -32,6 +32,7 @@ name = "nvidia"
 version = "0.1.0"
 description = "Finds NVIDIA GPUs and MIG instances, and judges their health"
 options = []
+hardware = ["/proc/driver/nvidia", "/sys/module/nvidia", "pci:10de"]
 
 [capabilities]
 nvml = true
@@ -126,15 +127,18 @@ fn explain(error: nvml::Error) -> String {
     }
 }
 
-/// `None` on a node that has no NVIDIA card, where nothing is amiss.
+/// `None` on a node that has no NVIDIA card, or only cards on VFIO, where nothing is amiss.
 fn why_none(absent: Option<&str>) -> Option<String> {
     let note = format!("no NVIDIA GPUs: {}", absent.unwrap_or("the driver reports none"));
     let functions = pci::of_vendor(VENDOR).unwrap_or_default();
     let cards = functions.iter().filter(|f| f.class().is_some_and(|c| c >> 8 == DISPLAY_CLASS));
-    let addresses: Vec<&str> = cards.map(|card| card.address.as_str()).collect();
+    let (passed_through, cards): (Vec<_>, Vec<_>) =
+        cards.partition(|card| card.driver().is_some_and(|driver| driver.contains("vfio")));
+    let addresses: Vec<&str> = cards.iter().map(|card| card.address.as_str()).collect();
     if addresses.is_empty() {
-        // The module loads only where it finds a GPU, which need not be on the PCI bus.
-        return driver::module_version().is_some().then_some(note);
+        // The module loads only where it finds a GPU, which need not be on the PCI bus. It stays
+        // loaded when its cards move to VFIO.
+        return (passed_through.is_empty() && driver::module_version().is_some()).then_some(note);
     }
     let addresses = addresses.join(", ");
     Some(format!("{note}; the PCI bus has NVIDIA cards at {addresses}, so check the driver"))

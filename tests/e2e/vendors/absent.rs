@@ -37,7 +37,7 @@ fn vendor_gets_no_call_and_no_thread_until_its_hardware_appears() {
 
         let tree = workspace().join("plugins/vfio/tests/node/sys");
         Ran::of(Command::new("cp").arg("--archive").arg(tree).arg(rig.path("root"))).succeeded();
-        rig.until("the devices are found", |status| status.devices.len() == 2);
-        assert_eq!(awake(rig), [["vfio"]; 2]);
+        // One of the cards is NVIDIA's.
+        until("their plugins alone are awake", || awake(rig) == [["nvidia", "vfio"]; 2]);
     });
 }

@@ -125,6 +125,47 @@ fn without_nvml_a_note_says_why_and_the_drivers_gpus_are_withheld() {
 }
 
 #[test]
+fn each_sign_of_a_gpu_wakes_the_plugin() {
+    let is_idle = |hardware: Hardware| bundled("nvidia").is_idle_on(&hardware);
+    assert!(is_idle(Machine::new().real()));
+    for (file, text) in [
+        ("proc/driver/nvidia/params", ""),
+        ("sys/module/nvidia/version", "580.1\n"),
+        ("sys/bus/pci/devices/0000:10:00.0/vendor", "0x10de\n"),
+    ] {
+        let machine = Machine::new();
+        machine.file(file, text);
+        assert!(!is_idle(machine.real()), "{file}");
+    }
+}
+
+/// Under WSL, neither sysfs nor `/proc` shows the GPU.
+#[test]
+fn nvml_alone_wakes_the_plugin_whenever_it_appears() {
+    let (machine, plugin) = (Machine::new(), bundled("nvidia"));
+    assert_eq!(discover(&plugin, machine.simulated()).unwrap().devices, []);
+    assert!(plugin.is_idle_on(&machine.simulated()));
+    let found = discover(&plugin, answering(&machine, vec![card(0)], vec![])).unwrap();
+    assert_eq!(found.devices[0].id.as_str(), "GPU-0");
+}
+
+#[test]
+fn card_on_vfio_is_no_reason_to_check_the_driver() {
+    let (machine, plugin) = (Machine::new(), bundled("nvidia"));
+    let notes = || discover(&plugin, machine.simulated()).unwrap().notes;
+    let add = |address: &str, uevent: &str| {
+        machine.pci(&format!("pci0000:10/{address}"), "0x030200");
+        machine.file(&format!("sys/devices/pci0000:10/{address}/vendor"), "0x10de\n");
+        machine.file(&format!("sys/devices/pci0000:10/{address}/uevent"), uevent);
+    };
+    add("0000:10:00.0", "DRIVER=vfio-pci\n");
+    machine.file("sys/module/nvidia/version", "580.1\n");
+    assert_eq!(notes(), [""; 0]);
+    add("0000:11:00.0", "");
+    assert!(notes()[0].contains("NVIDIA cards at 0000:11:00.0, so check"), "{:?}", notes());
+}
+
+#[test]
 fn nvml_that_fails_is_an_error() {
     let nvml = Arc::new(|| Err(Unavailable::Failed("NVML does not answer".into())));
     let error = discover(&bundled("nvidia"), Hardware { nvml, ..Machine::new().real() });
