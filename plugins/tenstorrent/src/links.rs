@@ -14,9 +14,9 @@ const MAX_CHANNELS: u32 = 16;
 pub fn between(chips: &[Device]) -> (Vec<Link>, Vec<String>) {
     let (mut channels, mut notes) = (BTreeMap::new(), Vec::new());
     let position = |address: &str| {
-        chips
-            .iter()
-            .position(|chip| chip.pci.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(address)))
+        // `lspci` leaves the first domain out.
+        let names = [address.to_ascii_lowercase(), format!("0000:{address}").to_ascii_lowercase()];
+        chips.iter().position(|chip| chip.pci.as_ref().is_some_and(|it| names.contains(it)))
     };
     for setting in settings::all() {
         let ends = cable(&setting).and_then(|(a, b, count)| match (position(a), position(b)) {
@@ -40,11 +40,14 @@ pub fn between(chips: &[Device]) -> (Vec<Link>, Vec<String>) {
 
 /// The two addresses and the number of channels in an item of `ethernet`.
 fn cable(setting: &Attribute) -> Result<(&str, &str, u32), String> {
-    if !setting.name.starts_with("ethernet.") {
+    if setting.name.split('.').next() != Some("ethernet") {
         return Err("there is only the list `ethernet`".into());
     }
     let words = match &setting.value {
-        Value::Text(text) => Vec::from_iter(text.split_whitespace()),
+        Value::Text(text) => {
+            let words = text.split(|c: char| c.is_whitespace() || c == ',');
+            words.filter(|word| !word.is_empty()).collect()
+        }
         _ => Vec::new(),
     };
     match words[..] {

@@ -114,16 +114,25 @@ fn mistake_in_a_cable_costs_that_cable_and_is_explained() {
     machine.setting("ethernet.1", format!("{FIRST} {SECOND}"));
     for (name, text, why) in [
         ("ethernet.2", format!("{FIRST} {FIRST}"), "one chip twice"),
-        ("ethernet.2", format!("{FIRST} 41:00.0"), "no chip has the PCI address 41:00.0"),
+        ("ethernet.2", format!("{FIRST} 51:00.0"), "no chip has the PCI address 51:00.0"),
         ("ethernet.2", format!("{FIRST} {SECOND} 0"), "write two PCI addresses"),
-        ("ethernet.2", format!("{FIRST},{SECOND}"), "write two PCI addresses"),
-        ("ethernet", format!("{FIRST} {SECOND}"), "only the list `ethernet`"),
+        ("ethernet.2", format!("{FIRST}-{SECOND}"), "write two PCI addresses"),
+        ("cables.0", format!("{FIRST} {SECOND}"), "only the list `ethernet`"),
     ] {
         machine.setting(name, text);
         let found = Tenstorrent::discover().unwrap();
         assert!(found.notes.iter().any(|note| note.contains(why)), "{:?}", found.notes);
         assert_eq!(found.topology.links, [fake::link(0, 1, "ethernet", 5)]);
     }
+}
+
+#[test]
+fn cable_may_stand_alone_and_have_commas_and_the_addresses_of_lspci() {
+    let machine = two("p150a");
+    machine.setting("ethernet", format!("{FIRST}, {}, 2", &SECOND[5..]));
+    let found = Tenstorrent::discover().unwrap();
+    assert_eq!(found.topology.links, [fake::link(0, 1, "ethernet", 2)]);
+    assert_eq!(found.notes, [""; 0]);
 }
 
 #[test]
