@@ -178,7 +178,7 @@ impl Machine {
                 }
             }
             Self::Simulated(simulation) => {
-                let [nodes, kernel, tools] = [(); 3].map(|()| simulation.clone());
+                let [nodes, kernel, tools, files] = [(); 4].map(|()| simulation.clone());
                 Hardware {
                     control: Some(Arc::new(move |device, action, _| {
                         kernel.act(device.pci.as_deref(), action)
@@ -189,6 +189,7 @@ impl Machine {
                     stand_in: Some(Arc::new(move |claimed| nodes.stand_in(claimed))),
                     programs: simulation.programs(),
                     recorded_nodes: simulation.recorded_nodes(),
+                    animator: Some(Arc::new(move |path, contents| files.animate(path, contents))),
                     ..Hardware::new(simulation.root().into(), nvml)
                 }
             }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, FileTypeExt, MetadataExt, OpenOptions, OpenOptionsExt};
-use hostler_core::{Device, DeviceNumber};
+use hostler_core::{Device, DeviceNumber, PciAddress};
 use hostler_linux::control::{Action, Failure};
 use hostler_linux::nvml::{Snapshot, Unavailable, mig};
 use hostler_linux::program::{NoOutput, Output, Programs};
@@ -31,6 +31,9 @@ pub type Mig = dyn Fn(&str, mig::Action, Duration) -> mig::Answer + Send + Sync;
 /// Answers for the vendors' programs that the simulator imitates. It is given the executable's file
 /// name, and its arguments.
 pub type Tools = dyn Fn(&[String]) -> Option<Output> + Send + Sync;
+
+/// Is given a file's path and contents, and changes the contents as the hardware would have.
+pub type Animator = dyn Fn(&str, &mut Vec<u8>) + Send + Sync;
 
 /// A callback for all that plugins, and the checks on their answers, learn of the hardware.
 pub type Observer = dyn Fn(Observation<'_>) + Send + Sync;
@@ -85,6 +88,8 @@ pub struct Hardware {
     pub mig: Option<Arc<Mig>>,
     /// Set in the replay of a recording: the nodes that there were, which hide those in `dev/`.
     pub recorded_nodes: Option<Arc<BTreeMap<String, Option<DeviceNumber>>>>,
+    /// Set in a simulation, whose files do not change by themselves.
+    pub animator: Option<Arc<Animator>>,
     /// Set while a node is being recorded.
     pub observer: Option<Arc<Observer>>,
 }
@@ -118,6 +123,7 @@ impl Hardware {
             mig: None,
             programs,
             recorded_nodes: None,
+            animator: None,
             observer: None,
         }
     }
@@ -137,6 +143,14 @@ impl Hardware {
     /// Follows links, but not out of the tree that the path starts in.
     pub(crate) fn locate(&self, path: &str) -> io::Result<ResolvedPath<'_>> {
         self.follow(path).inspect_err(shortage::note)
+    }
+
+    /// The nearest PCI function above an entry. A bridge does not own what lies behind it.
+    pub(crate) fn owner(&self, entry: &str) -> Option<String> {
+        [entry.to_owned(), format!("{entry}/device")].iter().find_map(|path| {
+            let place = self.locate(path).ok()?;
+            place.path.rsplit('/').find(|name| PciAddress::is_canonical(name)).map(String::from)
+        })
     }
 
     /// Whether anything is at this path, in whose last name one `*` stands for any part.
@@ -202,7 +216,10 @@ impl ResolvedPath<'_> {
     }
 
     pub fn read(&self) -> io::Result<Vec<u8>> {
-        let contents = self.perform(Self::contents);
+        let mut contents = self.perform(Self::contents);
+        if let (Some(animate), Ok(bytes)) = (&self.hardware.animator, &mut contents) {
+            animate(&self.path, bytes);
+        }
         self.hardware.report(|| Observation::File { path: &self.path, contents: &contents });
         contents
     }

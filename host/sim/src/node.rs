@@ -15,7 +15,7 @@ use hostler_linux::program::{NoOutput, Output, Programs};
 use crate::error::{Error, excerpt};
 use crate::machine::Machine;
 use crate::matrix::Matrix;
-use crate::recording::{Nvml, Outcome, Recording, Run};
+use crate::recording::{Heartbeats, Nvml, Outcome, Recording, Run};
 use crate::tree::Tree;
 use crate::{built_in, instinct, sysfs, wiring};
 
@@ -31,6 +31,7 @@ pub struct Node {
     bin: Option<PathBuf>,
     pub(crate) kernel_log: Vec<Record>,
     pub(crate) recorded_nodes: Option<RecordedNodes>,
+    pub(crate) heartbeats: Arc<Heartbeats>,
     /// Whether its cards can be split as amdgpu splits them.
     pub(crate) is_instinct: bool,
 }
@@ -88,6 +89,7 @@ impl Node {
             bin: None,
             kernel_log: Vec::new(),
             recorded_nodes: None,
+            heartbeats: Arc::default(),
             is_instinct: false,
         }
     }
@@ -115,6 +117,7 @@ impl Node {
         };
         Ok(Self {
             tree,
+            heartbeats: Arc::new(Heartbeats::of(&recording)?),
             kernel_log: recording.kernel_log.iter().map(record).collect::<Result<_, _>>()?,
             nvml: match recording.nvml {
                 Nvml::Snapshot(snapshot) => Ok(Arc::new(snapshot)),

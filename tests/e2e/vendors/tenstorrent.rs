@@ -1,6 +1,7 @@
 //! The `tenstorrent` plugin, in the real sandbox.
 
 use std::fs;
+use std::process::Command;
 
 use hostler_api::Health;
 use hostler_test_support::workspace;
@@ -57,6 +58,38 @@ fn container_gets_the_huge_pages() {
             let mut specs = specs.filter_map(|spec| fs::read_to_string(spec.path()).ok());
             specs.any(|spec| spec.contains(r#""containerPath": "/dev/hugepages-1G""#))
         });
+    });
+}
+
+#[test]
+fn heartbeat_goes_on_in_a_replay_only_if_it_was_going_in_the_capture() {
+    on(ANY, |rig| {
+        let tree = workspace().join("plugins/tenstorrent/tests/node");
+        Ran::of(Command::new("cp").arg("--archive").arg(tree).arg(rig.path("node"))).succeeded();
+        let file = |chip| format!("/sys/class/tenstorrent/tenstorrent!{chip}/tt_heartbeat");
+        for chip in [0, 1] {
+            rig.put(&format!("node{}", file(chip)), "100\n", 0o644);
+        }
+        rig.offline("capture hung.json --simulate node", "").succeeded();
+
+        // A replay stands in for the chip whose firmware runs.
+        let text = fs::read_to_string(rig.path("hung.json")).unwrap();
+        let mut node: serde_json::Value = serde_json::from_str(&text).unwrap();
+        let mut paths = node["files"].as_object().unwrap().keys();
+        let first = paths.find(|path| path.ends_with("!0/tt_heartbeat")).unwrap().clone();
+        node["heartbeats"] = serde_json::json!([first]);
+        rig.put("live.json", node.to_string(), 0o644);
+        rig.offline("capture replay.json --simulate live.json", "").succeeded();
+
+        let scenario = format!(
+            "node replay.json\nwait 40s\nexpect device 0 healthy\nexpect device 1 unhealthy\n\
+             write {} 7\nwait 15s\nexpect device 0 unhealthy --reason heartbeat\n",
+            file(0)
+        );
+        rig.put("replay.scenario", scenario, 0o644);
+        let plugin = workspace().join("plugins/dist/tenstorrent.wasm");
+        let test = format!("plugin test '{}' --scenario replay.scenario", plugin.display());
+        rig.offline(&test, "").succeeded();
     });
 }
 

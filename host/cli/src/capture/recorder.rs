@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hostler_linux::program::{NoOutput, Output};
 use hostler_sandbox::{Hardware, Observation, StandIn};
-use hostler_sim::recording::{Bytes, Outcome, Recording, Run, link_stays_within};
+use hostler_sim::recording::{Bytes, Outcome, Recording, Run, count_in, link_stays_within};
 
 /// The kernel follows this many symbolic links in one path.
 const MAX_LINKS: u32 = 40;
@@ -88,7 +88,11 @@ impl Observations {
             }
             Observation::File { path, contents: Ok(bytes) } => {
                 if self.has_room(path, bytes.len()) {
-                    self.recording.files.insert(path.into(), Some(Bytes(bytes.clone())));
+                    let now = Some(Bytes(bytes.clone()));
+                    let before = self.recording.files.insert(path.into(), now).flatten();
+                    if before.is_some_and(|before| has_beaten(path, &before.0, bytes)) {
+                        self.recording.heartbeats.insert(path.into());
+                    }
                 }
             }
             Observation::Folder { path, names: Ok(names) } => {
@@ -214,6 +218,12 @@ impl Observations {
         }
         Ok(None)
     }
+}
+
+/// Temperatures and counts of errors rise too, but must not go on rising in a replay.
+fn has_beaten(path: &str, before: &[u8], now: &[u8]) -> bool {
+    let is_named_so = path.rsplit('/').next().is_some_and(|name| name.contains("heartbeat"));
+    is_named_so && count_in(before).zip(count_in(now)).is_some_and(|(before, now)| before < now)
 }
 
 fn is_process_path(path: &str) -> bool {

@@ -62,7 +62,7 @@ impl<'a> Nodes<'a> {
             }
         };
         let Some(pci) = pci else { return refuse("its device has no PCI address") };
-        if !entries.iter().any(|entry| self.owner(entry).as_deref() == Some(pci)) {
+        if !entries.iter().any(|entry| self.hardware.owner(entry).as_deref() == Some(pci)) {
             return refuse(&format!("sysfs does not tie it to {pci}"));
         }
         let class = self.hardware.locate(&format!("/sys/bus/pci/devices/{pci}/class"));
@@ -113,14 +113,6 @@ impl<'a> Nodes<'a> {
         }
         entries.retain(|entry| self.hardware.locate(&format!("{entry}/dev")).is_ok());
         entries
-    }
-
-    /// The nearest PCI function above an entry. A bridge does not own what lies behind it.
-    fn owner(&self, entry: &str) -> Option<String> {
-        [entry.to_owned(), format!("{entry}/device")].iter().find_map(|path| {
-            let place = self.hardware.locate(path).ok()?;
-            place.path.rsplit('/').find(|name| PciAddress::is_canonical(name)).map(String::from)
-        })
     }
 }
 

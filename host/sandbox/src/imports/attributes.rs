@@ -3,7 +3,8 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use hostler_core::{Device, PciAddress, Scope};
+use hostler_core::{Device, DeviceNode, PciAddress, Scope};
+use rustix::io::Errno;
 
 use crate::Hardware;
 use crate::actions::{Writable, is_grantable};
@@ -12,6 +13,7 @@ use crate::hardware::escapes;
 use crate::wit::control::Error;
 
 const MAX_VALUE: usize = 256;
+const FUNCTIONS: &str = "/sys/bus/pci/devices";
 
 /// The file's path without links, and what to write to it.
 pub(super) fn find(
@@ -47,6 +49,26 @@ pub(super) fn find(
     Ok((path, value.into()))
 }
 
+/// A driver may have given the node's number to another card since the device was discovered.
+pub(super) fn require_own_node(
+    hardware: &Hardware,
+    device: &Device,
+    node: &DeviceNode,
+) -> Result<(), Error> {
+    // A stand-in's number means nothing to sysfs.
+    let number = node.number.filter(|_| hardware.stand_in.is_none());
+    let owner = number.and_then(|number| hardware.owner(&format!("/sys/dev/char/{number}")));
+    let (Some(owner), Some(pci)) = (owner, &device.pci) else { return Ok(()) };
+    // A card may be managed through another of its functions, but a virtual one is another device.
+    let is_physical = |pci: &str| hardware.locate(&format!("{FUNCTIONS}/{pci}/physfn")).is_err();
+    let is_same_slot = owner.split('.').next() == pci.split('.').next();
+    if owner == *pci || is_same_slot && is_physical(&owner) && is_physical(pci) {
+        return Ok(());
+    }
+    let why = format!("{} now belongs to {owner}, and not to {pci}", node.claim.display());
+    Err(Error::Failed((Errno::NODEV.raw_os_error(), why)))
+}
+
 fn denied<T>(why: &str) -> Result<T, Error> {
     Err(Error::Denied(why.into()))
 }
@@ -72,7 +94,7 @@ impl Sysfs<'_> {
 
     /// A plugin may report any address, and a USB device has that of its controller.
     fn function(&self, pci: &str) -> Result<String, Error> {
-        let folder = self.follow(&format!("/sys/bus/pci/devices/{pci}"))?;
+        let folder = self.follow(&format!("{FUNCTIONS}/{pci}"))?;
         match self.0.locate(&format!("{folder}/class")).and_then(|file| file.read()) {
             Ok(class) if is_accelerator(&String::from_utf8_lossy(&class)) => Ok(folder),
             // A tree that was written by hand may lack the file.
@@ -87,7 +109,7 @@ impl Sysfs<'_> {
         if !PciAddress::is_canonical(pci) {
             return denied("the value must be a function's address, like 0000:3b:00.1");
         }
-        let folder = self.follow(&format!("/sys/bus/pci/devices/{pci}"))?;
+        let folder = self.follow(&format!("{FUNCTIONS}/{pci}"))?;
         let group = self.follow(&format!("{folder}/iommu_group"))?;
         let names = self.names_in(&format!("{folder}/vfio-dev")).into_iter();
         let names = names.map(|name| format!("devices/{name}"));
@@ -111,6 +133,7 @@ impl Sysfs<'_> {
     fn node_folder(&self, device: &Device) -> Result<String, Error> {
         let node = device.nodes.iter().find(|node| node.scope == Scope::Exclusive);
         let node = node.ok_or(Error::NotFound)?;
+        require_own_node(self.0, device, node)?;
         if !self.is_simulated() {
             return self.follow(&format!("/sys/dev/char/{}", node.number.ok_or(Error::NotFound)?));
         }
@@ -150,8 +173,6 @@ impl Sysfs<'_> {
 
 #[cfg(test)]
 mod tests {
-    use hostler_core::DeviceNode;
-
     use super::*;
 
     #[test]

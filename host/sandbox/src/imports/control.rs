@@ -89,7 +89,7 @@ impl Host for State {
 
     fn ioctl(&mut self, device: String, name: String, argument: Vec<u8>) -> Answer<Vec<u8>> {
         let plugin = Arc::clone(&self.plugin);
-        self.act("ioctl", &name, &device, |_, device, _| {
+        self.act("ioctl", &name, &device, |hardware, device, _| {
             let ioctl = plugin.grant.ioctl(&name).ok_or_else(undeclared)?;
             if argument.len() != ioctl.size {
                 let (given, size) = (argument.len(), ioctl.size);
@@ -99,6 +99,7 @@ impl Host for State {
             let mut own = device.nodes.iter().filter(|node| node.scope == Scope::Exclusive);
             let node = own.find(|node| matches(&ioctl.node, &node.claim.to_string_lossy()));
             let node = node.ok_or(Error::NotFound)?;
+            attributes::require_own_node(hardware, device, node)?;
             let (device, number) = (node.number, ioctl.number);
             Ok(Action::Ioctl { node: node.path.clone(), device, number, argument })
         })

@@ -129,6 +129,35 @@ fn ioctl_is_made_on_the_devices_own_node_and_its_argument_comes_back() {
 }
 
 #[test]
+fn node_that_has_passed_to_another_card_gets_no_ioctl_and_no_write() {
+    for (owner, is_virtual, is_own) in [
+        ("0000:01:00.0", false, true),
+        ("0000:01:00.1", false, true),
+        ("0000:01:00.1", true, false),
+        ("0000:02:00.0", false, false),
+    ] {
+        let mut node = Node::new();
+        node.hardware.stand_in = None;
+        let number = Some(hostler_core::DeviceNumber { major: 240, minor: 0 });
+        node.cards[0].nodes.iter_mut().for_each(|it| it.number = number);
+        if owner.ends_with(".1") {
+            node.machine.pci(&format!("pci0000:00/{owner}"), "0x120000");
+        }
+        let function = format!("devices/pci0000:00/{owner}");
+        node.machine.file(&format!("sys/{function}/meddler/meddler0/wipe"), "");
+        node.machine.link("sys/dev/char/240:0", &format!("../../{function}/meddler/meddler0"));
+        if is_virtual {
+            node.machine.link(&format!("sys/{function}/physfn"), "../0000:01:00.0");
+        }
+        for orders in ["ioctl card0 ask 4", "write card0 wipe 1"] {
+            let answer = format!("{:?}", node.prepare(&meddler(""), orders));
+            assert_eq!(node.writes().len(), usize::from(is_own), "{owner} {orders}: {answer}");
+            assert_eq!(answer.contains(&format!("now belongs to {owner}")), !is_own, "{answer}");
+        }
+    }
+}
+
+#[test]
 fn step_cannot_act_on_another_device_or_under_another_name() {
     let node = Node::new();
     node.denies("write card1 reset 1", "not one of this step's");

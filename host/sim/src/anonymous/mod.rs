@@ -71,6 +71,7 @@ impl Recording {
 
         let path = |path: &String| aliases.apply(path);
         self.folders = self.folders.iter().map(path).collect();
+        self.heartbeats = self.heartbeats.iter().map(path).collect();
         self.links = self.links.iter().map(|(from, to)| (path(from), path(to))).collect();
         self.nodes = self.nodes.iter().map(|(node, number)| (path(node), *number)).collect();
         let files = std::mem::take(&mut self.files).into_iter();

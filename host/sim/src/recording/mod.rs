@@ -4,12 +4,15 @@
 //! still open.
 
 mod bytes;
+mod heartbeats;
 mod to_tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 pub use bytes::Bytes;
+pub(crate) use heartbeats::Heartbeats;
+pub use heartbeats::count_in;
 use hostler_core::DeviceNumber;
 use hostler_linux::nvml::{Snapshot, Unavailable};
 use serde::{Deserialize, Serialize};
@@ -37,6 +40,9 @@ pub struct Recording {
     pub kernel_log: Vec<String>,
     /// `None` for a file that exists, but was not read or could not be.
     pub files: BTreeMap<String, Option<Bytes>>,
+    /// The files with a heartbeat's counter that was rising, and that goes on in a replay.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub heartbeats: BTreeSet<String>,
     pub links: BTreeMap<String, String>,
     /// Those above another entry need not be listed.
     pub folders: BTreeSet<String>,
@@ -76,6 +82,7 @@ impl Default for Recording {
             programs: Vec::new(),
             kernel_log: Vec::new(),
             files: BTreeMap::new(),
+            heartbeats: BTreeSet::new(),
             links: BTreeMap::new(),
             folders: BTreeSet::new(),
         }

@@ -22,6 +22,7 @@ pub use work::Load;
 
 use crate::Error;
 use crate::node::{Node, RecordedNodes};
+use crate::recording::Heartbeats;
 use crate::stand_in::{StandIns, open_to_all};
 
 const KERNEL_LOG: &str = "kmsg";
@@ -32,6 +33,7 @@ pub struct Simulation {
     nvml: Result<Arc<Snapshot>, Unavailable>,
     programs: Programs,
     recorded_nodes: Option<RecordedNodes>,
+    heartbeats: Arc<Heartbeats>,
     is_instinct: bool,
     stand_ins: StandIns,
     injected: Mutex<Injected>,
@@ -56,6 +58,7 @@ impl Node {
             nvml: self.nvml.clone(),
             programs: self.programs.clone(),
             recorded_nodes: self.recorded_nodes.clone(),
+            heartbeats: self.heartbeats.clone(),
             is_instinct: self.is_instinct,
             root,
         };
@@ -93,6 +96,11 @@ impl Simulation {
     /// `None` unless this is the replay of a recording.
     pub fn recorded_nodes(&self) -> Option<RecordedNodes> {
         self.recorded_nodes.clone()
+    }
+
+    /// Changes the contents of a file that has been read, as the hardware would have.
+    pub fn animate(&self, path: &str, contents: &mut Vec<u8>) {
+        self.heartbeats.animate(path, contents);
     }
 
     /// The node that stands in for one that a plugin claims, such as `/dev/nvidia3`, and its number
