@@ -11,6 +11,7 @@ use super::checks::{Checks, same};
 use super::debian;
 use engine::{Engine, Kind};
 use node::Node;
+pub use node::{DOCKER, DOCKER_PACKAGES, DRIVER_VERSION, dockerd, install_driver};
 
 const NEEDS: [(&str, &str); 3] =
     [("/usr/bin/cc", "gcc"), ("/usr/sbin/useradd", "passwd"), ("/usr/sbin/ip", "iproute2")];

@@ -19,24 +19,27 @@ pub const DOCKER: &str = "unix:///run/interop-docker.sock";
 /// The driver version that a simulated node reports.
 pub const DRIVER_VERSION: &str = "580.105.08";
 
-const PACKAGES: [&str; 16] = [
+pub const DOCKER_PACKAGES: [&str; 5] = [
+    "runc/bookworm",
+    "libseccomp2/bookworm",
+    // Bookworm's versions do not support CDI.
+    "containerd/trixie",
+    "docker.io/trixie",
+    "docker-cli/trixie",
+];
+
+const PODMAN_PACKAGES: [&str; 11] = [
     "podman/bookworm",
     "conmon/bookworm",
-    "runc/bookworm",
     "crun/bookworm",
     "uidmap/bookworm",
     "libassuan0/bookworm",
     "libdevmapper1.02.1/bookworm",
     "libglib2.0-0/bookworm",
     "libgpgme11/bookworm",
-    "libseccomp2/bookworm",
     "libsubid4/bookworm",
     "libyajl2/bookworm",
     "libpcre2-8-0/bookworm",
-    // Bookworm's versions do not support CDI.
-    "containerd/trixie",
-    "docker.io/trixie",
-    "docker-cli/trixie",
 ];
 
 const CONFIG: &str = r#"
@@ -85,7 +88,7 @@ impl Node {
     pub fn start(hostler: &Path) -> Result<Self> {
         let guest = Guest::new(hostler)?;
         guest.boot_idle()?;
-        debian::install(&guest, &PACKAGES)?;
+        debian::install(&guest, &[&PODMAN_PACKAGES[..], &DOCKER_PACKAGES].concat())?;
         guest.hide(&["/etc/containers", "/etc/cdi", "/etc/docker", "/var/cache"])?;
         guest.write("/etc/containers/containers.conf", CONTAINERS_CONF)?;
         let policy = r#"{"default": [{"type": "insecureAcceptAnything"}]}"#;
@@ -130,10 +133,7 @@ impl Node {
 
     pub fn start_docker(&self) -> Result<()> {
         self.sh("ip link set lo up")?;
-        self.guest.spawn(&format!(
-            "dockerd --host {DOCKER} --data-root /var/lib/interop-docker --storage-driver vfs \
-             --bridge none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false"
-        ))?;
+        self.guest.spawn(&dockerd())?;
         eventually(|| self.sh(&format!("docker --host {DOCKER} version")).map(drop))
     }
 
@@ -142,8 +142,16 @@ impl Node {
     }
 }
 
+/// The command line of a Docker daemon that suits a guest.
+pub fn dockerd() -> String {
+    format!(
+        "dockerd --host {DOCKER} --data-root /var/lib/interop-docker --storage-driver vfs \
+         --bridge none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false"
+    )
+}
+
 /// Puts a library in the driver's root, and in the image a program that needs it by its soname.
-fn install_driver(guest: &Guest, image: &Image) -> Result<()> {
+pub fn install_driver(guest: &Guest, image: &Image) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let library = format!("const char *version(void) {{ return \"{DRIVER_VERSION}\"; }}");
     fs::write(folder.path().join("library.c"), library)?;

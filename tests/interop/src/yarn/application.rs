@@ -30,16 +30,29 @@ impl<'a> Application<'a> {
         resources: &str,
         flags: &[&str],
     ) -> Result<Self> {
-        let pattern = "hadoop-yarn-applications-distributedshell-*.jar";
-        let jar = cluster.guest.run(&["find", HOME, "-name", pattern])?;
-        let resources = format!("memory-mb=128,vcores=1,{resources}");
         // A relaunch finds the last probe's socket.
         let probe = Probe::command("$CONTAINER_ID").join(" ");
         let command = format!("rm -f /tmp/probe-$CONTAINER_ID; exec {probe}");
+        Self::run(cluster, name, resources, &command, flags)
+    }
+
+    /// Like `submit`, with this command in each container.
+    pub fn run(
+        cluster: &'a Cluster,
+        name: &str,
+        resources: &str,
+        command: &str,
+        flags: &[&str],
+    ) -> Result<Self> {
+        let pattern = "hadoop-yarn-applications-distributedshell-*.jar";
+        let jar = cluster.guest.run(&["find", HOME, "-name", pattern])?;
+        let resources = format!("memory-mb=128,vcores=1,{resources}");
         let client = [
             "-DHADOOP_USER_NAME=alice",
             "org.apache.hadoop.yarn.applications.distributedshell.Client",
-            "-master_memory=128",
+            // Under YARN's own limits, a JVM needs this much to start in good time.
+            "-master_memory=384",
+            "-master_vcores=8",
             &format!("-jar={jar}"),
             &format!("-appname={name}"),
             &format!("-shell_command={command}"),
@@ -71,16 +84,26 @@ impl<'a> Application<'a> {
         Ok(own.collect())
     }
 
-    /// Waits until this many containers run beside the master.
-    pub fn containers<const N: usize>(&self) -> Result<[Container; N]> {
-        let leases = eventually(|| {
+    /// The id of one of its containers. The master is number 1.
+    pub fn container_id(&self, number: u32) -> String {
+        format!("{}_01_{number:06}", self.id.replace("application", "container"))
+    }
+
+    /// Waits until this many containers run beside the master, and returns their leases.
+    pub fn running<const N: usize>(&self) -> Result<[(String, Lease); N]> {
+        eventually(|| {
             let mut leases = self.leases()?;
             leases.retain(|(id, lease)| {
                 !id.ends_with("_000001") && lease.state == LeaseState::Active && lease.pid.is_some()
             });
-            same("containers", leases.len(), N).map(|()| leases)
-        })?;
-        let found = leases.into_iter().map(|(id, lease)| {
+            same("containers", leases.len(), N)?;
+            leases.try_into().ok().context("they were counted")
+        })
+    }
+
+    /// Like `running`, with each container's probe.
+    pub fn containers<const N: usize>(&self) -> Result<[Container; N]> {
+        let found = self.running::<N>()?.into_iter().map(|(id, lease)| {
             Probe::find(&self.cluster.guest, &id).map(|probe| Container { id, lease, probe })
         });
         found.collect::<Result<Vec<_>>>()?.try_into().ok().context("they were counted")
@@ -88,15 +111,25 @@ impl<'a> Application<'a> {
 
     /// Waits until its master has logged that a container could not start, for this reason.
     pub fn is_told(&self, why: &str) -> Result<()> {
-        let logs = format!("{CONTAINER_LOGS}/{}", self.id);
-        let script = r#"grep -h "Hostler cannot start container_" "$0"/*_000001/*"#;
-        let told = eventually(|| self.cluster.guest.run(&["sh", "-c", script, &logs]))?;
+        let told = self.logs("Hostler cannot start container_")?;
         ensure!(told.contains(why), "{told}");
         Ok(())
+    }
+
+    /// Waits until its master has logged these words, and returns the lines that have them.
+    pub fn logs(&self, words: &str) -> Result<String> {
+        let logs = format!("{CONTAINER_LOGS}/{}", self.id);
+        let script = r#"grep -h "$1" "$0"/*_000001/*"#;
+        eventually(|| self.cluster.guest.run(&["sh", "-c", script, &logs, words]))
     }
 }
 
 impl Container {
+    /// Its first process, as the guest numbers it.
+    pub fn pid(&self) -> Result<i32> {
+        self.lease.pid.context("its lease has no process")
+    }
+
     /// The indexes of its GPUs.
     pub fn gpus(&self, cluster: &Cluster) -> Result<Vec<usize>> {
         let gpus = cluster.gpus()?;
@@ -114,7 +147,7 @@ impl Container {
     }
 
     pub fn variable(&self, cluster: &Cluster, name: &str) -> Result<String> {
-        let all = cluster.guest.run(&["cat", &format!("/proc/{}/environ", self.probe.pid)])?;
+        let all = cluster.guest.run(&["cat", &format!("/proc/{}/environ", self.pid()?)])?;
         let value = all.split('\0').find_map(|it| it.strip_prefix(name)?.strip_prefix('='));
         value.map(Into::into).with_context(|| format!("{} has no {name}", self.id))
     }

@@ -7,8 +7,9 @@ use hostler_api::Lease;
 use hostler_core::Scope;
 use serde_json::Value;
 
-use super::eventually;
-use super::site::{self, CLASSPATH, CONTAINER_LOGS, JVM, RECOVERING, Settings};
+use super::cgroups::Hierarchies;
+use super::site::{self, CGROUPS, CLASSPATH, CONTAINER_LOGS, GPU, JVM, RECOVERING, Settings};
+use super::{docker, eventually};
 use crate::checks::same;
 use crate::guest::Guest;
 
@@ -23,6 +24,8 @@ pub struct Cluster {
     /// Hadoop's name for the container executor.
     executor: &'static str,
     java_home: String,
+    /// Whether YARN's own cgroups are on.
+    pub has_limits: bool,
 }
 
 impl Cluster {
@@ -32,18 +35,36 @@ impl Cluster {
         adapter: &Path,
         java_home: &Path,
         container_executor: Option<&Path>,
+        hierarchies: Option<&Hierarchies>,
     ) -> Result<Self> {
         let guest = Guest::new(hostler)?;
         guest.boot_idle()?;
         site::install(&guest, adapter, container_executor)?;
+        hierarchies.map(|it| it.mount(&guest)).transpose()?;
         site::configure_daemon(&guest, "off")?;
         let executor =
             container_executor.map_or("DefaultContainerExecutor", |_| "LinuxContainerExecutor");
-        site::configure_yarn(&guest, executor, RECOVERING, ADMINS)?;
-        let cluster = Self { java_home: site::java(&guest, java_home)?, guest, executor };
+        let java_home = site::java(&guest, java_home)?;
+        let cluster = Self { guest, executor, java_home, has_limits: hierarchies.is_some() };
+        cluster.configure(RECOVERING, ADMINS)?;
+        // The fence needs these before Docker has made them.
+        cluster.guest.sh(&format!("cd {} && mkdir docker hadoop-yarn", cluster.unified()))?;
+        if cluster.has_linux_executor() {
+            docker::install(&cluster)?;
+        }
         cluster.start_resource_manager()?;
         cluster.start_node_manager(RECOVERING)?;
         Ok(cluster)
+    }
+
+    fn configure(&self, settings: Settings, admins: &str) -> Result<()> {
+        let limits = if self.has_limits { CGROUPS } else { &[] };
+        site::configure_yarn(&self.guest, self.executor, &[settings, limits], admins)
+    }
+
+    /// Where cgroup v2 is mounted.
+    fn unified(&self) -> &'static str {
+        if self.has_limits { "/sys/fs/cgroup/unified" } else { "/sys/fs/cgroup" }
     }
 
     pub fn has_linux_executor(&self) -> bool {
@@ -55,11 +76,13 @@ impl Cluster {
     }
 
     /// Starts a program in the background, with a cgroup and a log of this name.
-    fn start(&self, name: &str, user: &str, command: &[&str]) -> Result<()> {
-        let script = r#"mkdir -p "/sys/fs/cgroup/$0" && echo 0 > "/sys/fs/cgroup/$0/cgroup.procs" &&
+    pub fn start(&self, name: &str, user: &str, command: &[&str]) -> Result<()> {
+        let script = r#"mkdir -p "$1/$0" && echo 0 > "$1/$0/cgroup.procs" && shift &&
             { setsid "$@" </dev/null >>"/var/log/$0.log" 2>&1 & echo $! > "/run/$0.pid"; }"#;
         let user = ["setpriv", "--init-groups", "--reuid", user, "--regid", user];
-        self.guest.run(&[&["sh", "-c", script, name][..], &user, command].concat()).map(drop)
+        self.guest
+            .run(&[&["sh", "-c", script, name, self.unified()][..], &user, command].concat())
+            .map(drop)
     }
 
     pub fn start_java(&self, name: &str, user: &str, arguments: &[&str]) -> Result<()> {
@@ -79,7 +102,7 @@ impl Cluster {
     }
 
     pub fn set_admins(&self, admins: &str) -> Result<()> {
-        site::configure_yarn(&self.guest, self.executor, RECOVERING, admins)?;
+        self.configure(RECOVERING, admins)?;
         let rmadmin = ["org.apache.hadoop.yarn.client.cli.RMAdminCLI", "-refreshAdminAcls"];
         self.start_java("rmadmin", "manager", &rmadmin)?;
         self.await_end("rmadmin")
@@ -87,7 +110,7 @@ impl Cluster {
 
     /// Returns once the NodeManager has registered.
     pub fn start_node_manager(&self, settings: Settings) -> Result<()> {
-        site::configure_yarn(&self.guest, self.executor, settings, ADMINS)?;
+        self.configure(settings, ADMINS)?;
         let count = || -> Result<usize> {
             Ok(self.log(NODE_MANAGER)?.matches("Registered with ResourceManager").count())
         };
@@ -108,7 +131,7 @@ impl Cluster {
         self.await_end(name)
     }
 
-    fn pid(&self, name: &str) -> Result<String> {
+    pub fn pid(&self, name: &str) -> Result<String> {
         self.guest.run(&["cat", &format!("/run/{name}.pid")])
     }
 
@@ -161,6 +184,14 @@ impl Cluster {
 
     pub fn capacity_becomes(&self, kind: &str, wanted: u64) -> Result<()> {
         eventually(|| same(kind, self.capacity(kind)?, wanted))
+    }
+
+    /// Waits for a round of the adapter, in which it releases any lease that it does not know.
+    pub fn await_round(&self) -> Result<()> {
+        self.hostler(&["drain", "5"])?;
+        let lowered = self.capacity_becomes(GPU, 5);
+        self.hostler(&["undrain", "5"])?;
+        lowered.and(self.capacity_becomes(GPU, 6))
     }
 
     pub fn applications(&self) -> Result<Vec<Value>> {

@@ -114,12 +114,5 @@ pub fn isolation(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
         let left = r"cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' ' ' | grep -c 'sleep 359[9]'";
         same("left", cluster.guest.sh(&format!("{left} || true"))?, "0")
     });
-    if cluster.has_linux_executor() {
-        checks.check("a Docker container that wants a GPU is refused, with why", || {
-            let docker = ["-shell_env=YARN_CONTAINER_RUNTIME_TYPE=docker"];
-            let application = Application::submit(cluster, "docker", &format!("{GPU}=1"), &docker)?;
-            application.is_told("it gives no devices to YARN's Docker and runC runtimes")
-        });
-    }
     Ok(())
 }

@@ -2,8 +2,10 @@
 //! application.
 
 mod application;
+mod cgroups;
 mod cluster;
 mod containers;
+mod docker;
 mod offering;
 mod restarts;
 mod site;
@@ -19,14 +21,22 @@ use clap::Args;
 use hostler_test_support::workspace;
 
 use super::checks::{self, Checks, same};
+use super::debian;
+use cgroups::Hierarchies;
 use cluster::Cluster;
 
 #[derive(Args)]
 pub struct Flags {
-    /// Run LinuxContainerExecutor with this container-executor, from a Hadoop distribution.
-    /// Maven has none, so the default is DefaultContainerExecutor
+    /// Run LinuxContainerExecutor and Docker with this container-executor, from a Hadoop
+    /// distribution. Maven has none, so the default is DefaultContainerExecutor
     #[arg(long, value_name = "FILE")]
     container_executor: Option<PathBuf>,
+    /// Turn YARN's own CPU and memory cgroups on, which needs cgroup v1
+    #[arg(long, requires = "container_executor")]
+    yarn_cgroups: bool,
+    /// Between the first group of checks and the last, run only those whose title has this text
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    only: String,
     /// The Java that runs Hadoop, if not the one on the PATH
     #[arg(long, value_name = "DIR")]
     java_home: Option<PathBuf>,
@@ -34,22 +44,37 @@ pub struct Flags {
 
 type Group = fn(&Cluster, &mut Checks) -> Result<()>;
 
-const GROUPS: [(&str, Group); 8] = [
-    ("what the node offers", offering::at_start),
-    ("containers and their devices", containers::isolation),
-    ("failed devices", offering::failures),
-    ("a NodeManager that is no admin", offering::refused),
-    ("a container that is slow to die", slow_exit::slow_to_die),
-    ("restarts", restarts::restarts),
-    ("with the daemon down", restarts::daemon_down),
-    ("what is left", leftovers),
-];
+/// The groups that can run on this cluster. The first starts the daemon.
+fn groups(cluster: &Cluster, only: &str) -> Vec<(&'static str, Group)> {
+    let (docker, limits) = (cluster.has_linux_executor(), cluster.has_limits);
+    let all: [(&str, bool, Group); 11] = [
+        ("containers and their devices", true, containers::isolation),
+        ("YARN's limits on a process", limits, cgroups::of_a_process),
+        ("YARN's limits on a container of Docker", limits, cgroups::of_docker),
+        ("failed devices", true, offering::failures),
+        ("a NodeManager that is no admin", true, offering::refused),
+        ("a container that is slow to die", true, slow_exit::slow_to_die),
+        ("Docker's containers and their devices", docker, docker::devices),
+        ("a Docker that is slow to start a container", docker, docker::slow_to_start),
+        ("a Docker that is slow to stop a container", docker, docker::slow_to_stop),
+        ("restarts", true, restarts::restarts),
+        ("with the daemon down", true, restarts::daemon_down),
+    ];
+    let chosen = all.into_iter().filter(|(title, can_run, _)| *can_run && title.contains(only));
+    let mut groups: Vec<(_, Group)> = vec![("what the node offers", offering::at_start)];
+    groups.extend(chosen.map(|(title, _, group)| (title, group)));
+    groups.push(("what is left", leftovers));
+    groups
+}
 
 const NEEDS: &[(&str, &str)] =
     &[("/usr/bin/curl", "curl"), ("/usr/sbin/ip", "iproute2"), ("/usr/sbin/useradd", "passwd")];
 
 pub fn run(flags: &Flags) -> Result<()> {
     super::require(NEEDS)?;
+    if flags.container_executor.is_some() {
+        super::require(&[debian::NEEDS, &[("/usr/bin/cc", "gcc")]].concat())?;
+    }
     let tools = which::which("mvn").and(which::which("javac"));
     tools
         .context("cannot find mvn or javac\n  help: apt-get install maven default-jdk-headless")?;
@@ -58,8 +83,10 @@ pub fn run(flags: &Flags) -> Result<()> {
     let mut checks = Checks::default();
     checks.group("boot", |checks| {
         let executor = flags.container_executor.as_deref();
-        let cluster = Cluster::boot(&hostler, &adapter, &java_home, executor)?;
-        for (title, group) in GROUPS {
+        let hierarchies = flags.yarn_cgroups.then(Hierarchies::enter).transpose()?;
+        let cluster =
+            Cluster::boot(&hostler, &adapter, &java_home, executor, hierarchies.as_ref())?;
+        for (title, group) in groups(&cluster, &flags.only) {
             checks.logged_group(title, || cluster.logs(), |checks| group(&cluster, checks));
             cluster.kill_applications()?;
         }

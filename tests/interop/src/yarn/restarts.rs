@@ -33,12 +33,7 @@ pub fn restarts(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
     checks.check("with recovery, a NodeManager that restarts keeps its containers' leases", || {
         cluster.stop(NODE_MANAGER, "TERM")?;
         cluster.start_node_manager(RECOVERING)?;
-        // This takes one round of the adapter, in which it would have released any lease that it
-        // did not know.
-        cluster.hostler(&["drain", "5"])?;
-        cluster.capacity_becomes(GPU, 5)?;
-        cluster.hostler(&["undrain", "5"])?;
-        cluster.capacity_becomes(GPU, 6)?;
+        cluster.await_round()?;
         undisturbed()
     });
     checks.check("it registers with the daemon's count", || {
@@ -92,8 +87,7 @@ pub fn daemon_down(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
         wanting.is_told(&format!("the daemon at {SOCKET} does not answer"))
     });
     checks.check("behind the fence one that wants none runs, and opens none", || {
-        let id = format!("{}_01_000002", modest.id.replace("application", "container"));
-        let probe = Probe::find(&cluster.guest, &id)?;
+        let probe = Probe::find(&cluster.guest, &modest.container_id(2))?;
         gpus.iter().try_for_each(|(_, node)| probe.expect(node, Access::Denied))
     });
     checks.check("the NodeManager stays up, and keeps its GPUs until withdraw-after", || {

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use hostler_test_support::workspace;
 
+use super::docker::EXECUTOR_SETTINGS;
 use crate::guest::Guest;
 
 pub const HOME: &str = "/var/lib/hadoop";
@@ -23,6 +24,8 @@ pub const LICENCE: &str = "example.com/licence";
 
 const LOG4J: &str = "log4j.rootLogger=INFO,out\n\
     log4j.logger.http.requests=WARN\n\
+    log4j.logger.org.apache.hadoop.yarn.server.nodemanager.containermanager.monitor\
+    .ContainersMonitorImpl.audit=DEBUG\n\
     log4j.appender.out=org.apache.log4j.ConsoleAppender\n\
     log4j.appender.out.layout=org.apache.log4j.PatternLayout\n\
     log4j.appender.out.layout.ConversionPattern=%d{ABSOLUTE} %p %c{1}: %m%n\n";
@@ -43,6 +46,7 @@ const YARN: &[(&str, &str)] = &[
     // served request at its next heartbeat, and would die if the capacity had been lowered by then.
     ("resourcemanager.work-preserving-recovery.scheduling-wait-ms", "86400000"),
     ("scheduler.minimum-allocation-mb", "128"),
+    ("scheduler.maximum-allocation-vcores", "8"),
     ("application.classpath", CLASSPATH),
     ("acl.enable", "true"),
     ("nodemanager.hostler.program", "/usr/local/bin/hostler"),
@@ -62,6 +66,20 @@ const YARN: &[(&str, &str)] = &[
     ("nodemanager.linux-container-executor.group", "yarn"),
     ("nodemanager.linux-container-executor.nonsecure-mode.limit-users", "false"),
     ("nodemanager.runtime.linux.allowed-runtimes", "default,docker"),
+    ("nodemanager.runtime.linux.docker.image-name", "localhost/probe:1"),
+    ("nodemanager.runtime.linux.docker.default-container-network", "none"),
+    ("nodemanager.runtime.linux.docker.capabilities", "none"),
+    // A Docker container that starts late must not fail merely because its folders have gone.
+    ("nodemanager.delete.debug-delay-sec", "3600"),
+    // That needs more of `find` than the image has.
+    ("nodemanager.log-container-debug-info.enabled", "false"),
+];
+
+/// These settings turn YARN's own limits on.
+pub const CGROUPS: Settings = &[
+    ("nodemanager.resource.cpu.enabled", "true"),
+    ("nodemanager.resource.memory.enabled", "true"),
+    ("nodemanager.linux-container-executor.cgroups.strict-resource-usage", "true"),
 ];
 
 /// What differs between the NodeManagers that are started. Each time limit is either one that a
@@ -103,8 +121,8 @@ pub fn install(guest: &Guest, built: &Path, executor: Option<&Path>) -> Result<(
         put(guest, executor, &path)?;
         guest.run(&["chown", "-R", "root:yarn", HOME])?;
         guest.run(&["chmod", "6050", &path])?;
-        let settings = "yarn.nodemanager.linux-container-executor.group=yarn\n";
-        guest.write(&file("container-executor.cfg"), settings)?;
+        let group = "yarn.nodemanager.linux-container-executor.group=yarn";
+        guest.write(&file("container-executor.cfg"), &format!("{group}\n{EXECUTOR_SETTINGS}"))?;
     }
     Ok(())
 }
@@ -121,17 +139,22 @@ pub fn java(guest: &Guest, home: &Path) -> Result<String> {
     guest.copy_folder(home, COPY).map(|()| COPY.into())
 }
 
-pub fn configure_yarn(guest: &Guest, executor: &str, more: Settings, admins: &str) -> Result<()> {
+pub fn configure_yarn(
+    guest: &Guest,
+    executor: &str,
+    more: &[Settings],
+    admins: &str,
+) -> Result<()> {
     let class = format!("hostler.yarn.Hostler{executor}");
     let own = [("admin.acl", admins), ("nodemanager.container-executor.class", class.as_str())];
-    guest.write(&file("yarn-site.xml"), &xml("yarn.", &[YARN, more, &own].concat()))
+    guest.write(&file("yarn-site.xml"), &xml("yarn.", &[YARN, &more.concat(), &own].concat()))
 }
 
 /// GPUs 6 and 7 are kept for local users.
 pub fn configure_daemon(guest: &Guest, fence: &str) -> Result<()> {
     let config = format!(
         "[yarn]\nusers = ['yarn']\ndevices = ['gpu', 'npu']\nexclude = [6, 7]\nwait = '1h'\n\
-         [fence]\nmode = '{fence}'\ncgroups = ['nodemanager']\n"
+         [fence]\nmode = '{fence}'\ncgroups = ['nodemanager', 'docker', 'hadoop-yarn']\n"
     );
     guest.write("/etc/hostler/hostler.toml", &config)
 }

@@ -16,10 +16,10 @@ use crate::probe::Probe;
 const FREEZER: &str = "/sys/fs/cgroup/freezer";
 
 /// Holds a process as a stuck driver does: not even SIGKILL ends it until this is dropped.
-struct Freezer(PathBuf);
+pub struct Freezer(PathBuf);
 
 impl Freezer {
-    fn hold(pid: i32) -> Result<Self> {
+    pub fn hold(pid: i32) -> Result<Self> {
         let table = fs::read_to_string("/proc/self/cgroup")?;
         let own =
             table.lines().find_map(|line| line.split_once(":freezer:/")).unwrap_or_default().1;
