@@ -13,8 +13,14 @@ use crate::config::MANAGER;
 /// The reason in an adopted pod's lease. Stored leases are recognised by it, so it must not change.
 pub const ADOPTED: &str = "the pod had them already";
 
+/// The DRA driver's leases are in the same queue, and each has a unit that begins like this.
+const DRA_UNIT: &str = "dra:";
+
+/// Whether it is a lease of the device plugin's. kubelet lists a claim's devices elsewhere, so a
+/// claim's lease would seem to have lost its pod.
 pub fn is_pod(lease: &Lease) -> bool {
-    lease.is_external() && lease.terms.queue == MANAGER.name
+    let is_claim = units_of(lease).iter().any(|unit| unit.starts_with(DRA_UNIT));
+    lease.is_external() && lease.terms.queue == MANAGER.name && !is_claim
 }
 
 pub fn all(state: &NodeState) -> impl Iterator<Item = &Lease> {

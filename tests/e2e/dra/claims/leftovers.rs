@@ -41,6 +41,22 @@ fn claim_deleted_by_force_keeps_its_device_while_its_pod_runs_and_no_longer() {
 }
 
 #[test]
+fn next_claim_waits_for_an_unprepare_that_comes_a_moment_late() {
+    on(ANY, |rig| {
+        let (cluster, ids) = (Kubernetes::start(rig), rig.device_ids());
+        let (last, _) = cluster.run("last", &[result("gpu", &ids[0])]);
+        let [waits, goes] = [("waits", 0), ("goes", 1)]
+            .map(|(name, at)| cluster.allocate(name, "next", &[result("gpu", &ids[at])]));
+        std::thread::scope(|scope| {
+            let call = scope.spawn(|| cluster.prepare_all("next", &[&waits, &goes]));
+            until("the call has come", || leases(rig).len() == 2);
+            cluster.delete("last", &last);
+            assert!(call.join().unwrap().iter().all(Result::is_ok));
+        });
+    });
+}
+
+#[test]
 fn claim_that_is_allocated_anew_does_not_get_the_devices_of_its_old_lease() {
     on(ANY, |rig| {
         let (cluster, ids) = (Kubernetes::start(rig), rig.device_ids());

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use hostler_kubernetes::kubelet::fake;
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -25,6 +26,22 @@ fn claim_keeps_its_lease_and_spec_across_a_crash_and_needs_no_api_server_any_mor
         assert!(cluster.prepare("new", &new).unwrap_err().contains("cannot read the claim"));
         cluster.delete("train", &claim);
         assert!(leases(rig).is_empty());
+    });
+}
+
+#[test]
+fn device_plugin_leaves_a_claims_lease_alone_although_kubelet_lists_no_device_for_its_pod() {
+    on(ANY, |rig| {
+        let (cluster, ids) = (Kubernetes::start(rig), rig.device_ids());
+        let lister = fake::Kubelet::start(&rig.path("kubelet"), Vec::new()).unwrap();
+        let checkpoint = "kubelet/device-plugins/kubelet_internal_checkpoint";
+        rig.put(checkpoint, r#"{"Data":{"PodDeviceEntries":null}}"#, 0o600);
+        let (claim, _) = cluster.run("train", &[result("gpu", &ids[0])]);
+        let before = lister.lists();
+        // A daemon compares its leases with kubelet's list before it is ready.
+        rig.crash_and_restart();
+        assert!(lister.lists() > before);
+        assert_eq!(lease_of(rig, &claim).outcome, None);
     });
 }
 

@@ -11,6 +11,8 @@ use crate::driver::Driver;
 use crate::kubelet::ClaimName;
 use crate::names::DRIVER;
 
+pub const REALLOCATED: &str = "the claim has other devices now";
+
 pub struct Allocation {
     /// The names of the pods that the claim is reserved for, by their uids.
     pub pods: BTreeMap<String, String>,

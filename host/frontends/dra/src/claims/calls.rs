@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use hostler_core::{DeviceId, LeaseId, LeaseState, Outcome, printable};
+use hostler_core::{DeviceId, LeaseId, LeaseState, printable};
 use hostler_engine::runtime::{lock, off_thread};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::allocation::{self, Allocation, NoAllocation};
+use super::allocation::{self, Allocation, NoAllocation, REALLOCATED};
 use super::leasing::{Leasing, Obstacle};
-use super::record::{self, Given};
+use super::record::{self, Given, release};
 use super::{Claims, specs};
 use crate::kubelet::{ClaimName, Prepared, PreparedDevice, checkpoint};
 
@@ -19,6 +19,9 @@ use crate::kubelet::{ClaimName, Prepared, PreparedDevice, checkpoint};
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(35);
 /// A pod's deletion waits this long for a clean-up. The next claim waits for the rest of it.
 const UNPREPARE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The scheduler may hand a device on just before kubelet unprepares its last claim. After a refusal
+/// kubelet can take over a minute to ask again.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(8);
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_DELAY: Duration = Duration::from_millis(10);
 const LONGEST_UID: usize = 64;
@@ -105,6 +108,7 @@ impl Claims {
         // Nothing would ever unprepare a claim that kubelet has dropped.
         let is_dropped =
             checkpoint(&self.folder()).await.is_ok_and(|it| !it.contains_key(&claim.uid));
+        let began = Instant::now();
         let (mut leasing, mut has_swept) = (Leasing::new(claim, allocation), false);
         loop {
             if is_dropped || attempt.is_overtaken.load(Ordering::Relaxed) {
@@ -116,7 +120,7 @@ impl Claims {
                 let mut state = engine.state();
                 match record::find(&state, &claim.uid) {
                     Some((id, record)) if allocation.is_recorded_in(&record) => return Ok(id),
-                    Some((id, _)) => drop(state.release(id, Outcome::Exited)),
+                    Some((id, _)) => release(&mut state, id, REALLOCATED),
                     None => {}
                 }
                 if !is_on {
@@ -131,6 +135,7 @@ impl Claims {
                     drop(timeout_at(deadline, self.sweep(true)).await);
                     why
                 }
+                Err(Obstacle::Claimed(why)) if began.elapsed() < HANDOVER_TIMEOUT => why,
                 Err(Obstacle::Passing(why)) => why,
                 Err(Obstacle::Unlisted(why)) if is_discovering => why,
                 Err(Obstacle::Claimed(why) | Obstacle::Unlisted(why) | Obstacle::Lasting(why)) => {
@@ -203,8 +208,7 @@ impl Claims {
         let mut state = self.driver.engine.state();
         let ids =
             Vec::from_iter(claims.iter().filter_map(|it| Some(record::find(&state, &it.uid)?.0)));
-        // A lease ends even if the store fails. If a restart then brings it back, it is swept away.
-        ids.iter().for_each(|&id| drop(state.release(id, Outcome::Exited)));
+        ids.iter().for_each(|&id| release(&mut state, id, "kubelet has unprepared its claim"));
         ids
     }
 

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hostler_core::{DeviceId, Lease, LeaseId, Workload};
+use hostler_core::{DeviceId, Input, Lease, LeaseId, Outcome, Workload};
 use hostler_engine::NodeState;
 use hostler_kubernetes::{MANAGER, leases};
 use serde::{Deserialize, Serialize};
@@ -93,4 +93,9 @@ pub fn live(state: &NodeState) -> BTreeMap<LeaseId, Record> {
 
 pub fn find(state: &NodeState, uid: &str) -> Option<(LeaseId, Record)> {
     live(state).into_iter().find(|(_, record)| record.uid == uid)
+}
+
+/// A lease ends even if the store fails. If a restart then brings it back, it is swept away.
+pub fn release(state: &mut NodeState, id: LeaseId, why: &str) {
+    drop(state.handle(Input::End(id, Outcome::Released, Some(why.into()))));
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use hostler_core::{Input, LeaseId, Outcome};
+use hostler_core::LeaseId;
 use hostler_engine::runtime::lock;
 use tokio::time::Instant;
 
 use super::Claims;
-use super::allocation::{self, NoAllocation};
+use super::allocation::{self, NoAllocation, REALLOCATED};
 use super::record;
 
 /// How often the API server is asked about one claim, unless another claim waits for its devices.
@@ -38,13 +38,13 @@ impl Claims {
                     }
                     continue;
                 }
-                Ok(_) => "the claim has other devices now",
+                Ok(_) => REALLOCATED,
                 Err(NoAllocation::Gone(why)) => why,
                 Err(NoAllocation::Unknown(_)) => continue,
             };
             if forgotten.contains_key(&id) && !self.is_being_prepared(&record.uid) {
                 let detail = format!("kubelet has forgotten its claim, and {why}");
-                drop(engine.state().handle(Input::End(id, Outcome::Released, Some(detail))));
+                record::release(&mut engine.state(), id, &detail);
             }
         }
     }
