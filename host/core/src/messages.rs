@@ -263,7 +263,9 @@ impl From<Rejection> for Refusal {
             Rejection::Entered(id) => {
                 (Code::Conflict, format!("another process has entered lease {id}"))
             }
-            Rejection::External(id) => (Code::Conflict, format!("lease {id} is a pod's")),
+            Rejection::External(id) => {
+                (Code::Conflict, format!("lease {id} is a pod's or a Slurm job's"))
+            }
             Rejection::NotExtended(id, denied) => {
                 let (code, why) = match denied {
                     ExtensionDenied::Waiting => (Code::Conflict, "it has not begun".into()),

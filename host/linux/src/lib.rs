@@ -39,6 +39,7 @@ mod read_lease;
 mod rules;
 pub mod seats;
 pub mod stderr;
+mod subtree_filter;
 mod suspension;
 pub mod terminal;
 mod warning;
@@ -63,4 +64,5 @@ pub use process::{Process, ProcessId, ProcessState, process_group, process_state
 pub use process_location::{ProcessLocation, locate_processes};
 pub use process_tree::MARK;
 pub use read_lease::ReadLeasedFile;
+pub use subtree_filter::deny_below;
 pub use suspension::is_suspended;

@@ -208,8 +208,10 @@ pub enum LeaseKind {
 pub struct Claim {
     /// The manager's own ids for what it holds, which tell the replicas of a device apart.
     pub units: BTreeSet<String>,
-    /// Whether the workload's cgroup has our device filter, which binds privileged containers too.
+    /// Whether the workload's cgroup has a device filter that its processes cannot lift.
     pub confined: bool,
+    /// Whether its processes run as the lease's user, by which the fence then knows them.
+    pub as_user: bool,
 }
 
 /// The conditions of a lease, beside which devices it wants.
@@ -458,10 +460,10 @@ impl Lease {
         if let LeaseKind::External(claim) = &self.kind { Some(claim) } else { None }
     }
 
-    /// Who has it, in a sentence. An external lease has no user.
+    /// Who has it, in a sentence. A pod has no user.
     pub fn holder(&self) -> String {
         match &self.terms.workload {
-            Some(workload) if self.is_external() => workload.to_string(),
+            Some(workload) if self.claim().is_some_and(|it| !it.as_user) => workload.to_string(),
             _ => self.user.name.clone(),
         }
     }

@@ -228,6 +228,9 @@ fn isolation_of(
     };
     if isolation == Isolation::Advisory {
         warnings.push(match lease.kind {
+            LeaseKind::External(ref claim) if claim.as_user => {
+                "its manager does not keep this job to its devices".into()
+            }
             LeaseKind::External(_) => {
                 "only its runtime keeps this pod to its devices, and not if it is privileged".into()
             }

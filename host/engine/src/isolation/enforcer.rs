@@ -116,7 +116,7 @@ fn add_lease(access: &mut Access, lease: &Lease) {
     // The users of free devices need the shared nodes too.
     let own = lease.nodes().filter(|node| node.scope == Scope::Exclusive);
     let own = own.filter_map(|node| node.number);
-    if lease.is_external() {
+    if lease.claim().is_some_and(|claim| !claim.as_user) {
         return own.for_each(|node| access.keep_for_pods(node));
     }
     own.for_each(|node| access.close(node, until));

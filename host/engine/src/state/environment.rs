@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use hostler_core::{
-    Allocation, Code, Grant, Input, Lease, LeaseId, LeaseKind, LeaseState, Refusal, Terms, and_list,
+    Allocation, Code, DeviceId, Grant, Input, Lease, LeaseId, LeaseKind, LeaseState, Refusal,
+    Terms, and_list,
 };
 
 use super::NodeState;
@@ -54,6 +55,18 @@ impl NodeState {
             reservation.terminals.truncate(MAX_TERMINALS);
         }
         self.handle(Input::Update(lease, None)).map(|()| variables)
+    }
+
+    /// The variables for a process that has only some of an active lease's devices.
+    pub fn variables_for_some(
+        &mut self,
+        id: LeaseId,
+        devices: &[DeviceId],
+        isolated: bool,
+    ) -> Result<Variables, Refusal> {
+        let (_, mut held) = self.usable(id)?;
+        held.retain(|it| devices.contains(&it.id));
+        self.variables(id, &held, isolated)
     }
 
     /// `isolated` says whether the process can open only the `held` devices.

@@ -246,6 +246,8 @@ pub struct TermsRow {
     #[serde(skip_serializing_if = "is_default")]
     pod_confined: bool,
     #[serde(skip_serializing_if = "is_default")]
+    as_user: bool,
+    #[serde(skip_serializing_if = "is_default")]
     name: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     command: Vec<String>,
@@ -294,7 +296,7 @@ impl TermsRow {
             groups,
             admission,
         } = lease.terms.clone();
-        let Claim { units, confined } = lease.claim().cloned().unwrap_or_default();
+        let Claim { units, confined, as_user } = lease.claim().cloned().unwrap_or_default();
         Self {
             queue,
             time,
@@ -319,6 +321,7 @@ impl TermsRow {
             container: lease.is_container(),
             external: lease.is_external(),
             pod_confined: confined,
+            as_user,
         }
     }
 
@@ -329,7 +332,8 @@ impl TermsRow {
         let kind = match self.reservation {
             Some(row) => LeaseKind::Reservation(Stored::from_row(row)),
             None if self.external || is_of("kubernetes") => {
-                LeaseKind::External(Claim { units: self.units, confined: self.pod_confined })
+                let (confined, as_user) = (self.pod_confined, self.as_user);
+                LeaseKind::External(Claim { units: self.units, confined, as_user })
             }
             None => LeaseKind::Job { attached, container: self.container || is_of("containers") },
         };

@@ -53,7 +53,8 @@ pub async fn follow_cgroups(engine: Arc<Engine>) {
             let (has_pods, jobs) = {
                 let state = engine.state();
                 let jobs = state.ledger().holding().filter_map(|it| state.isolation.job(it.id));
-                let has_external = state.ledger().external_leases().next().is_some();
+                let mut claims = state.ledger().external_leases().filter_map(|it| it.claim());
+                let has_external = claims.any(|claim| !claim.as_user);
                 (state.settings.has_pods || has_external, Vec::from_iter(jobs.cloned()))
             };
             let engine = engine.clone();

@@ -247,6 +247,23 @@ pub(crate) fn deny(cgroup: &Cgroup, nodes: &BTreeSet<DeviceNumber>) -> Result<()
     replace().context(|| attaching(cgroup))
 }
 
+/// Replaces the list of nodes that a cgroup and all below it are denied, beside whatever filters
+/// their owner attaches. An empty list leaves nothing behind.
+pub(crate) fn deny_beside(cgroup: &Cgroup, nodes: &BTreeSet<DeviceNumber>) -> Result<()> {
+    let name = sys::name("hostler_others");
+    let replace = || {
+        let earlier = Program::attached(cgroup, &name)?;
+        if !nodes.is_empty() {
+            if earlier.is_empty() {
+                inherited::require_none_displaced(cgroup)?;
+            }
+            Program::load(&name, &program::deny(nodes))?.attach(cgroup)?;
+        }
+        earlier.iter().try_for_each(|program| program.detach(cgroup))
+    };
+    replace().context(|| attaching(cgroup))
+}
+
 /// Every key that these holders could have.
 fn span(holders: RangeInclusive<u64>) -> RangeInclusive<Key> {
     let first = Key { holder: *holders.start(), major: 0, minor: 0 };

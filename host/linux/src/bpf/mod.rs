@@ -18,6 +18,6 @@ pub(crate) use access::Aliases;
 pub use denials::Denial;
 pub(crate) use denials::Denials;
 pub(crate) use fence::FenceProgram;
-pub(crate) use filter::{Filter, Role, confines, deny, fence_lifter};
+pub(crate) use filter::{Filter, Role, confines, deny, deny_beside, fence_lifter};
 pub(crate) use key::PODS;
 pub(crate) use program::Helpers;
