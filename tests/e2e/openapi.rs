@@ -22,7 +22,7 @@ fn operations(description: &Value) -> Vec<(String, String, &Value)> {
 #[test]
 fn every_operation_answers_as_it_is_described_and_no_other_does() {
     on(ANY, |rig| {
-        rig.configure("sharing.allow = true\nlabels.rack = 'a'\nyarn.devices = []")
+        rig.configure("sharing.allow = true\nlabels.rack = 'a'\nyarn.devices = []\nslurm = { devices = [], conf-dir = 'none', bin-dir = 'none', cgroups = [] }")
             .add_plugin("junk.wasm", b"junk")
             .start();
         let description = rig.http("GET", "/v1/openapi.json", "").1;
@@ -56,6 +56,9 @@ fn every_operation_answers_as_it_is_described_and_no_other_does() {
                 "createYarnLease" => {
                     r#"{"container": "c", "application": "a", "user": "u", "key": "0123456789abcdef"}"#
                 }
+                "startSlurmJob" => r#"{"job": 1, "uid": 0, "gpus": [], "key": "k"}"#,
+                // It needs a job with devices, and has its own tests.
+                "getSlurmVariables" => continue,
                 "createLease" => r#"{"resources": {"gpu": 0}}"#,
                 "place" => {
                     r#"{"resources": {"gpu": 2}, "select": {"linked": true}, "among": ["0", "3"]}"#

@@ -19,7 +19,7 @@ const MENDER: &[u8] = include_bytes!("../plugins/dist/mender.wasm");
 const HOLD: &str = "state/sim/sys/class/mender/hold";
 
 /// A node with nothing but the plugin's three cards.
-fn add_mender<'a>(rig: &'a mut Rig, settings: &str) -> &'a mut Rig {
+pub fn add_mender<'a>(rig: &'a mut Rig, settings: &str) -> &'a mut Rig {
     rig.put("node/sys/class/mender/version", "1", 0o644);
     check_often(rig).simulate("node").add_plugin("mender.wasm", MENDER);
     rig.configure("plugins.mender.grant = ['nodes', 'kernel-log']");

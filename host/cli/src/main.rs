@@ -42,6 +42,7 @@ mod screen;
 mod selftest;
 mod shell;
 mod sim;
+mod slurm;
 mod slurm_flags;
 mod status;
 mod try_open;
@@ -145,6 +146,9 @@ enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Configure Slurm for this node's devices, and make its jobs leases
+    #[command(subcommand)]
+    Slurm(slurm::Command),
     /// Run a short demonstration on a simulated node
     Demo,
     /// Hooks that a container runtime calls
@@ -229,6 +233,7 @@ fn dispatch(command: Command, socket: &Socket) -> anyhow::Result<ExitCode> {
         Command::Man { folder } => manual::man_pages(&folder, Cli::command()),
         Command::Demo => block_on(demo::run()),
         Command::Hook(command) => block_on(hook::run(command, &socket.path())),
+        Command::Slurm(command) => block_on(slurm::run(command, &socket.path())),
         Command::Yarn(flags) => block_on(yarn::run(flags, &socket.path())),
         Command::TryOpen { nodes } => try_open::try_open(&nodes),
         Command::NvmlWorker { library, driver_root, discovery_root } => {

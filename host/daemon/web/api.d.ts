@@ -34,7 +34,7 @@ export interface Device {
   readings: Record<string, number | undefined>;
   attributes: Record<string, string | number | boolean | undefined>;
   labels: Record<string, string>;
-  owner: "kubernetes" | "yarn" | null;
+  owner: "kubernetes" | "yarn" | "slurm" | null;
   leases: number[];
   booked: number;
 }

@@ -12,6 +12,7 @@ const FOREIGN: &[&str] = &[
     "yarn.io/",
     "yarn.nodemanager",
     "yarn.resource-types",
+    "yarn.scheduler",
     "sharing.timeSlicing",
 ];
 
@@ -60,7 +61,7 @@ fn every_key_that_is_shown_exists() {
         for span in &page.spans {
             let name = span.trim_start_matches('[').split([' ', '=', ']']).next().unwrap();
             let path = Vec::from_iter(name.split('.'));
-            let is_file = matches!(path[..], [_, "h" | "rs"]);
+            let is_file = matches!(path[..], [_, "h" | "rs" | "conf"]);
             let is_foreign = FOREIGN.iter().any(|it| name.starts_with(it));
             if keys.has_table(path[0]) && !is_file && !is_foreign {
                 check(&path);

@@ -47,12 +47,20 @@ pub fn check(findings: &mut Findings, status: Option<&Status>) {
         }
     }
     let processes = hostler_linux::locate_processes();
+    let mut owners = status.iter().flat_map(|it| &it.devices).filter_map(|device| device.owner);
+    let serves_slurm = owners.any(|owner| owner == hostler_api::FrontEnd::Slurm);
     for (name, manager) in OTHER_MANAGERS {
+        if name == "slurmd" && serves_slurm {
+            continue;
+        }
         if let Some(process) = processes.iter().find(|it| it.name == name && it.human_uid.is_none())
         {
             let text =
                 format!("{manager} runs here (pid {}), and lets others use devices", process.pid);
-            let remedy = "stop it, or list its devices in devices.exclude";
+            let remedy = match name {
+                "slurmd" => "give it its devices with [slurm], or list them in devices.exclude",
+                _ => "stop it, or list its devices in devices.exclude",
+            };
             findings.add(Warning, "bypass", text, remedy);
         }
     }

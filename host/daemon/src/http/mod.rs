@@ -17,6 +17,7 @@ mod partitions;
 mod reservations;
 mod resets;
 mod routes;
+mod slurm;
 mod table;
 mod yarn;
 

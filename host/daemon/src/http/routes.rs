@@ -17,7 +17,7 @@ use super::inputs::{EngineState, QueryParams};
 use super::table::{Describe, Operation, Table};
 use super::{
     Answer, Refused, backup, events, host_names, jobs, leases, operator, overview, page,
-    partitions, reservations, resets, yarn,
+    partitions, reservations, resets, slurm, yarn,
 };
 use crate::daemon::Daemon;
 use crate::{metrics, views};
@@ -97,6 +97,11 @@ fn full_table() -> Table {
         .delete("/v1/maintenance/schedule", "cancelMaintenance", "Drop that plan",
             operator::cancel_maintenance)
         .post("/v1/simulation", "inject", "Change the simulated hardware", operator::inject)
+        .get("/v1/slurm", "getSlurmSetup", "What Slurm's configuration should say", slurm::setup)
+        .post("/v1/slurm/jobs", "startSlurmJob", "Lease for a Slurm job", slurm::start)
+        .get("/v1/slurm/jobs/{id}", "getSlurmJob", "Its lease and devices", slurm::show)
+        .post("/v1/slurm/jobs/{id}/variables", "getSlurmVariables", "For a task", slurm::variables)
+        .delete("/v1/slurm/jobs/{id}", "endSlurmJob", "End its lease", slurm::end)
         .get("/v1/yarn/offer", "getYarnOffer", "What a NodeManager may offer", yarn::offer)
         .post("/v1/yarn/leases", "createYarnLease", "Lease for a YARN container", yarn::request)
         .post("/v1/yarn/leases/{id}/enter", "enterYarnLease", "Become its job", yarn::enter)
