@@ -1,13 +1,12 @@
 //! A Slurm cluster of one node with eight GPUs, in private namespaces.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
+use hostler_interop::cgroup_v1::Cgroup;
 use hostler_interop::checks::{eventually, same};
 use hostler_interop::guest::Guest;
-use hostler_interop::{debian, namespaces, require};
-use procfs::process::Process;
+use hostler_interop::{debian, require};
 
 pub struct Slurm {
     guest: Guest,
@@ -37,27 +36,5 @@ impl Slurm {
 
     pub fn run(&self, command: &[&str]) -> Result<String> {
         self.guest.run(command)
-    }
-}
-
-/// A cgroup in a v1 hierarchy, below this program's own.
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    fn create(controller: &str, name: &str) -> Result<Self> {
-        let mut own = Process::myself()?.cgroups()?.into_iter();
-        let own = own.find(|cgroup| cgroup.controllers == [controller]);
-        let own = own.with_context(|| format!("Slurm needs {controller} in cgroup v1"))?.pathname;
-        let path = format!("/sys/fs/cgroup/{controller}{own}/{name}");
-        fs::create_dir(&path).with_context(|| format!("cannot create {path}"))?;
-        Ok(Self(path.into()))
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        if let Err(error) = namespaces::remove(&self.0) {
-            eprintln!("cannot remove {}: {error}", self.0.display());
-        }
     }
 }

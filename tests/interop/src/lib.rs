@@ -2,10 +2,12 @@
 //! virtual machine.
 
 mod browser;
+pub mod cgroup_v1;
 pub mod checks;
 mod crash;
 mod deb;
 pub mod debian;
+mod dra;
 pub mod guest;
 mod image;
 mod kubernetes;
@@ -15,6 +17,7 @@ mod podman;
 mod probe;
 mod prometheus;
 mod registry;
+mod slurm;
 mod systemd;
 mod vm;
 mod yarn;
@@ -45,6 +48,10 @@ pub enum Suite {
     Registry,
     /// Pods under a real kubelet, with the example DaemonSet
     Kubernetes,
+    /// Claims on a real cluster of two nodes, with the example DRA driver
+    Dra(dra::Flags),
+    /// Jobs under a real slurmctld and slurmd
+    Slurm,
     /// The web page in headless Chromium
     Browser,
     /// Applications on a real ResourceManager and NodeManager
@@ -68,6 +75,8 @@ pub fn run(suite: Suite) -> Result<()> {
         Suite::Podman => podman::run(),
         Suite::Registry => registry::run(),
         Suite::Kubernetes => kubernetes::run(),
+        Suite::Dra(flags) => dra::run(&flags),
+        Suite::Slurm => slurm::run(),
         Suite::Browser => browser::run(),
         Suite::Yarn(flags) => yarn::run(&flags),
         Suite::Vm(flags) => vm::run(&flags),
