@@ -1,5 +1,6 @@
 //! Speaks kubelet's protocols for a DRA driver, and reads its record of claims. It decides nothing.
 
+mod authority;
 mod checkpoint;
 #[cfg(feature = "fake")]
 pub mod fake;

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use futures_util::TryStreamExt;
 use hostler_core::printable;
 use hostler_engine::runtime::lock;
 use hostler_kubernetes::kubelet::{Error, Instance, bind, incoming};
@@ -18,6 +19,7 @@ use tonic::body::Body;
 use tonic::codegen::{BoxFuture, BoxStream, Service, http};
 use tonic::{Request, Response, Status};
 
+use super::authority::Connection;
 use super::protocol::dra::dra_plugin_server::{self, DraPlugin, DraPluginServer};
 use super::protocol::dra::{Batch, PreparedBatch, Unprepared, UnpreparedBatch};
 use super::protocol::health::dra_resource_health_server::{
@@ -61,7 +63,8 @@ impl Server {
             open().map_err(|cause| Error::new("listen on", &path, &cause))?;
         let (services, mut task) = (Services { calls, verdict: Arc::default() }, JoinSet::new());
         let server = tonic::transport::Server::builder();
-        task.spawn(server.serve_with_incoming(services.clone(), incoming(listener)));
+        let connections = incoming(listener).map_ok(Connection::new);
+        task.spawn(server.serve_with_incoming(services.clone(), connections));
         Ok(Self { path, instance, since: Instant::now(), services, _task: task })
     }
 
