@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use hostler_api::Status;
+use hostler_test_support::programs::output;
 
 use super::checks::PATIENCE;
 use super::namespaces::{BOOT, PATH, RESTRAINED, cgroup_of, myself};
@@ -61,6 +62,14 @@ impl Guest {
     /// Boots a PID 1 that only reaps orphans.
     pub fn boot_idle(&self) -> Result<()> {
         self.boot(&["bash", "-c", "while sleep 3600; do :; done"])
+    }
+
+    /// Joins two guests' networks with a cable, which has this name in both.
+    pub fn connect(&self, other: &Self, name: &str) -> Result<()> {
+        let (own, other) = (self.init.to_string(), other.init.to_string());
+        let near = ["link", "add", "name", name, "netns", &own, "type", "veth"];
+        let far = ["peer", "name", name, "netns", &other];
+        output(Command::new("/usr/sbin/ip").args(near).args(far)).map(drop)
     }
 
     /// Runs a command inside as root, and returns its trimmed output.
@@ -151,6 +160,11 @@ impl Guest {
     pub fn hide(&self, folders: &[&str]) -> Result<()> {
         let script = r#"[ ! -d "$0" ] || mount -t tmpfs -o mode=755 tmpfs "$0""#;
         folders.iter().try_for_each(|folder| self.run(&["sh", "-c", script, folder]).map(drop))
+    }
+
+    /// The pid of the guest's PID 1, outside the guest.
+    pub fn init(&self) -> u32 {
+        self.init
     }
 
     /// Where the suite finds a socket or a file that is inside.

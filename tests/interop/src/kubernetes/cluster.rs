@@ -23,14 +23,8 @@ impl Cluster {
     pub fn start(hostler: &Path) -> Result<Self> {
         let guest = Guest::new(hostler)?;
         guest.boot_idle()?;
-        guest.hide(&[
-            "/etc/containers",
-            "/etc/cdi",
-            "/etc/cni",
-            "/etc/kubernetes",
-            "/var/cache",
-        ])?;
-        programs::install(&guest)?;
+        programs::install_control_plane(&guest)?;
+        programs::install_node(&guest, &programs::BUILDAH)?;
         for files in
             ["tests/interop/src/kubernetes/setup", "tests/fake-nvml", "examples/kubernetes"]
         {

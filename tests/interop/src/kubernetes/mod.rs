@@ -5,8 +5,8 @@ mod cluster;
 mod daemon;
 mod local_users;
 mod partitions;
-mod pod;
-mod programs;
+pub mod pod;
+pub mod programs;
 mod restarts;
 mod scheduling;
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::cluster::Cluster;
 use super::programs::BASE;
 use crate::checks::{eventually, same};
+use crate::guest::Guest;
 
 pub const GPU: &str = "nvidia.com/gpu";
 
@@ -113,27 +114,8 @@ impl<'a> Pod<'a> {
         Ok(sorted(gpus.iter().filter(|gpu| opened.contains(&gpu.node)).map(|gpu| &gpu.id)))
     }
 
-    /// Returns the device nodes that the kernel lets the container open. It first creates any that
-    /// the container lacks.
     pub fn opens_of(&self, nodes: &[&str]) -> Result<Vec<String>> {
-        let script = format!(
-            "echo '{}' | while read path major minor; do node=/dev/${{path##*/dev/}}; \
-             if [ -c $node ]; then echo -n 'given '; else node=/made; mknod $node c $major $minor; fi; \
-             head -c0 $node 2>&1; rm -f /made; done",
-            self.cluster.guest.run(&[&["stat", "--format=%n %Hr %Lr"], nodes].concat())?
-        );
-        let answers = self.sh(&script)?;
-        same("answers", answers.lines().count(), nodes.len())?;
-        let mut opened = Vec::new();
-        for (&node, answer) in nodes.iter().zip(answers.lines()) {
-            // The nodes have no driver, which the kernel finds out after the device filter.
-            match (answer.starts_with("given "), answer.rsplit(": ").next()) {
-                (true, Some("No such device or address")) => opened.push(node.into()),
-                (false, Some("Operation not permitted")) => {}
-                _ => bail!("pod {} opens {node}: {answer}", self.name),
-            }
-        }
-        Ok(opened)
+        opened(&self.cluster.guest, nodes, |script| self.sh(script))
     }
 
     /// Fails unless it opens this many GPUs, and they are those of its lease.
@@ -143,6 +125,33 @@ impl<'a> Pod<'a> {
         same("GPUs that it opens", self.opens()?, sorted(&lease.devices))?;
         Ok(lease)
     }
+}
+
+/// Returns those of the guest's device nodes that the kernel lets a container open. `sh` runs a
+/// script in the container, which first creates any node that the container lacks.
+pub fn opened(
+    guest: &Guest,
+    nodes: &[&str],
+    sh: impl FnOnce(&str) -> Result<String>,
+) -> Result<Vec<String>> {
+    let script = format!(
+        "echo '{}' | while read path major minor; do node=/dev/${{path##*/dev/}}; \
+         if [ -c $node ]; then echo -n 'given '; else node=/made; mknod $node c $major $minor; fi; \
+         head -c0 $node 2>&1; rm -f /made; done",
+        guest.run(&[&["stat", "--format=%n %Hr %Lr"], nodes].concat())?
+    );
+    let answers = sh(&script)?;
+    same("answers", answers.lines().count(), nodes.len())?;
+    let mut opened = Vec::new();
+    for (&node, answer) in nodes.iter().zip(answers.lines()) {
+        // The nodes have no driver, which the kernel finds out after the device filter.
+        match (answer.starts_with("given "), answer.rsplit(": ").next()) {
+            (true, Some("No such device or address")) => opened.push(node.into()),
+            (false, Some("Operation not permitted")) => {}
+            _ => bail!("the pod opens {node}: {answer}"),
+        }
+    }
+    Ok(opened)
 }
 
 pub fn sorted(ids: impl IntoIterator<Item = impl ToString>) -> Vec<String> {

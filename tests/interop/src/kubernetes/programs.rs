@@ -15,31 +15,35 @@ use crate::image::Image;
 pub const BASE: &str = "localhost/base:1";
 
 const VERSION: &str = "1.34";
-const FROM_CONDA: [&str; 6] =
-    ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"];
-const FROM_DEBIAN: [&str; 8] = [
-    // Bookworm's containerd ignores CDI.
-    "containerd/trixie",
-    "runc/bookworm",
+const CONTROL_PLANE: [&str; 5] =
+    ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+// Bookworm's containerd ignores CDI.
+const RUNTIME: [&str; 3] = ["containerd/trixie", "runc/bookworm", "libseccomp2/bookworm"];
+pub const BUILDAH: [&str; 5] = [
     "buildah/bookworm",
     "libassuan0/bookworm",
     "libdevmapper1.02.1/bookworm",
     "libgpg-error0/bookworm",
     "libgpgme11/bookworm",
-    "libseccomp2/bookworm",
 ];
 
-pub fn install(guest: &Guest) -> Result<()> {
+pub fn install_control_plane(guest: &Guest) -> Result<()> {
     let folder = from_conda()?;
-    FROM_CONDA.iter().try_for_each(|name| guest.install(&folder.join(name), name))?;
-    debian::install(guest, &FROM_DEBIAN)
+    CONTROL_PLANE.iter().try_for_each(|name| guest.install(&folder.join(name), name))
+}
+
+/// Installs kubelet, its runtime, and these packages of Debian's.
+pub fn install_node(guest: &Guest, packages: &[&str]) -> Result<()> {
+    guest.hide(&["/etc/containers", "/etc/cdi", "/etc/cni", "/etc/kubernetes", "/var/cache"])?;
+    guest.install(&from_conda()?.join("kubelet"), "kubelet")?;
+    debian::install(guest, &[&RUNTIME, packages].concat())
 }
 
 /// The programs are downloaded only once.
 fn from_conda() -> Result<PathBuf> {
     let prefix = workspace().join(format!("target/conda/kubernetes-{VERSION}"));
     let folder = prefix.join("bin");
-    if !FROM_CONDA.iter().all(|name| folder.join(name).exists()) {
+    if !CONTROL_PLANE.iter().chain(&["kubelet"]).all(|name| folder.join(name).exists()) {
         let micromamba = which::which("micromamba")
             .context("cannot find micromamba, which fetches Kubernetes from conda-forge")?;
         eprintln!("fetching Kubernetes {VERSION}");
