@@ -22,7 +22,13 @@ const MOST_WRITES: usize = 13;
 
 pub fn figures(cluster: &mut Cluster, checks: &mut Checks) -> Result<()> {
     let seconds = WINDOW.as_secs();
+    let pod = Pod::claiming(cluster, "lasting", exactly(&cluster.one().gpu(0)?))?;
+    pod.until_running()?;
+    let lease = pod.lease()?.id;
     checks.check(&format!("idle nodes write nothing in {seconds} s"), || idle(cluster));
+    checks.check("a running pod has kept its lease all that time", || {
+        same("lease", pod.lease()?.id, lease)
+    });
 
     let (prepare, unprepare) = claim_times(cluster)?;
     checks.print(&summary("preparing a claim", prepare));
