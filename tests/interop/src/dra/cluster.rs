@@ -150,7 +150,7 @@ impl Cluster {
     /// Waits until the node's daemon runs and has published its devices.
     pub fn until_ready(&self, node: &Node) -> Result<()> {
         until(|| {
-            let container = self.daemon_pod(node)?["status"]["containerStatuses"][0].take();
+            let container = self.daemon_pod(node)?["status"]["containerStatuses"][0].clone();
             ensure!(container["ready"] == true, "its container is {}", container["state"]);
             Ok(())
         })?;

@@ -39,7 +39,7 @@ pub fn daemon(cluster: &mut Cluster, checks: &mut Checks) -> Result<()> {
     let (stays, goes) = (holder(cluster, "stays", two, 0)?, holder(cluster, "goes", two, 1)?);
     let lease = stays.lease()?.id;
     let container =
-        || anyhow::Ok(cluster.daemon_pod(two)?["status"]["containerStatuses"][0].take());
+        || anyhow::Ok(cluster.daemon_pod(two)?["status"]["containerStatuses"][0].clone());
     let killed = container()?;
     kill_container(two, &killed)?;
     goes.force_delete()?;

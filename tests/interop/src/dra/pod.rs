@@ -129,7 +129,7 @@ impl<'a> Pod<'a> {
     }
 
     pub fn container(&self) -> Result<Value> {
-        Ok(self.get()?["status"]["containerStatuses"][0].take())
+        Ok(self.get()?["status"]["containerStatuses"][0].clone())
     }
 
     pub fn node(&self) -> Result<&'a Node> {
@@ -149,7 +149,7 @@ impl<'a> Pod<'a> {
     /// Waits until the scheduler says that no node has the devices.
     pub fn until_unschedulable(&self) -> Result<()> {
         until(|| {
-            let condition = self.get()?["status"]["conditions"][0].take();
+            let condition = self.get()?["status"]["conditions"][0].clone();
             let message = condition["message"].as_str().unwrap_or_default();
             let short = ["cannot allocate", "Insufficient"].iter().any(|it| message.contains(it));
             ensure!(short, "pod {} is not short of devices: {condition}", self.name);
