@@ -101,6 +101,8 @@ impl Cluster {
     }
 
     pub fn start_daemon(&self, node: &str) -> Result<()> {
+        // A killed daemon's threads and children keep its lock for a moment.
+        self.sh(&format!("lock=/var/lib/{node}/lock; [ ! -e $lock ] || flock $lock true"))?;
         let flags = format!("--simulate {node} --state-dir /var/lib/{node}");
         self.guest
             .write("/run/hostler.pid", &self.guest.spawn(&format!("hostler daemon {flags}"))?)?;
