@@ -35,7 +35,7 @@ pub fn selection(cluster: &mut Cluster, checks: &mut Checks) -> Result<()> {
         same("node", pod.node()?.spec.name, MIXED.name)
     });
     checks.check("selecting by memory and NUMA node leads to the other node", || {
-        let large = "has(it.memoryMiB) && it.memoryMiB > 70000 && it.numaNode == 1";
+        let large = "it.class == 'gpu' && it.memoryMiB > 70000 && it.numaNode == 1";
         let pod = Pod::claiming(cluster, "memory", matching(large))?;
         same("NUMA node", pod.holds()?[0].numa_node, Some(1))?;
         same("node", pod.node()?.spec.name, H100.name)
