@@ -99,6 +99,28 @@ fn parameters_load_an_image_once_and_wrong_ones_are_refused() {
 }
 
 #[test]
+fn image_of_another_request_or_of_its_class_is_not_loaded() {
+    on(ANY, |rig| {
+        let cluster = Kubernetes::start(add_fpgas(rig).add_unruly_device(""));
+        let boards =
+            Vec::from_iter(rig.status().devices.into_iter().filter(|it| it.class == "fpga"));
+        let board = |request, at: usize| result(request, boards[at].id.as_str());
+        let class = |image| parameters("FromClass", &[], json!({ "image": image }));
+        let misplaced = parameters("FromClaim", &["b"], json!({ "image": "fft" }));
+        for (second, config) in [
+            (board("b", 1), vec![class("fft"), class("sort")]),
+            (result("b", "own"), vec![misplaced]),
+        ] {
+            let devices = json!({ "results": [board("a", 0), second], "config": config });
+            let claim = cluster.allocate_as("boards", &["pod"], devices);
+            let why = cluster.prepare("pod", &claim).unwrap_err();
+            assert!(why.contains("differ in the parameter \"image\""), "{why}");
+        }
+        assert_eq!(fs::read_to_string(rig.path("aocl/programmed")).unwrap(), "");
+    });
+}
+
+#[test]
 fn monitor_gets_a_device_beside_its_owner_and_keeps_it_from_nobody() {
     on(ANY, |rig| {
         let (cluster, ids) = (Kubernetes::start(rig), rig.device_ids());

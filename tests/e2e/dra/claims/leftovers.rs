@@ -1,6 +1,7 @@
 //! Claims that end out of order, or never.
 
 use std::fs;
+use std::os::unix::net::UnixListener;
 
 use super::{Kubernetes, lease_of, leases, result};
 use crate::rig::*;
@@ -148,5 +149,20 @@ fn claims_work_without_kubelets_record_and_the_operator_is_told_what_is_lost() {
         cluster.kubelet.prepare(&[&claim]).unwrap().remove(0).unwrap();
         rig.until_noted("privileged pods are not confined");
         rig.hostler(&format!("release {}", lease_of(rig, &claim).id)).succeeded();
+    });
+}
+
+#[test]
+fn claim_of_a_kubelet_that_is_stopped_can_be_released() {
+    on(ANY, |rig| {
+        let (cluster, ids) = (Kubernetes::start(rig), rig.device_ids());
+        let (claim, _) = cluster.run("pod", &[result("gpu", &ids[0])]);
+        let release = format!("release {}", lease_of(rig, &claim).id);
+        fs::create_dir(rig.path("kubelet/pod-resources")).unwrap();
+        let socket = UnixListener::bind(rig.path("kubelet/pod-resources/kubelet.sock")).unwrap();
+        rig.hostler(&release).failed(1, "ends with its pod");
+        drop(socket);
+        rig.hostler(&release).succeeded();
+        until("the lease has gone", || leases(rig).is_empty());
     });
 }

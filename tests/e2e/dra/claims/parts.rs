@@ -199,3 +199,17 @@ fn part_waits_for_the_claim_in_its_way_and_takes_nothing_from_it() {
         assert_eq!(sites(&card(rig, "0")), ["2g.20gb@0"]);
     });
 }
+
+#[test]
+fn claim_with_a_wrong_parameter_splits_no_card() {
+    on(ANY, |rig| {
+        let (cluster, id) = on_demand(rig);
+        let opaque = json!({ "driver": names::DRIVER, "parameters": { "image": "fft" } });
+        let config = json!([{ "source": "FromClaim", "opaque": opaque }]);
+        let devices = json!({ "results": [part(&id, "1g.10gb", 1)], "config": config });
+        let why = cluster.prepare("pod", &cluster.allocate_as("pod", &["pod"], devices));
+        assert!(why.unwrap_err().contains("no plugin takes the option image"));
+        rig.until_idle();
+        assert!(!rig.log().contains("is repartitioned"));
+    });
+}

@@ -66,3 +66,16 @@ fn unfit_part_takes_out_what_overlaps_it_and_a_fault_of_its_card_takes_all() {
         until("all are tainted", || taints(&cluster.api) == vec!["hostler/unhealthy"; all.len()]);
     });
 }
+
+#[test]
+fn device_that_may_no_longer_be_shared_is_not_offered_whole_until_its_last_share_ends() {
+    on(ANY, |rig| {
+        let cluster = Kubernetes::start(rig.configure("sharing.allow = true"));
+        let share = with(choice(&offered(&cluster.api, 8)[0]), "shareID", json!("one"));
+        let (claim, _) = cluster.run("pod", &[share]);
+        rig.reconfigure("sharing.allow = true", "").save_config();
+        until("it is tainted", || taints(&cluster.api) == ["hostler/occupied"]);
+        cluster.delete("pod", &claim);
+        offered(&cluster.api, 8);
+    });
+}

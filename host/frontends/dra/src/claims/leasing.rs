@@ -44,30 +44,28 @@ impl<'a> Leasing<'a> {
     }
 
     pub fn open(&mut self, state: &mut NodeState) -> Result<LeaseId, Obstacle> {
-        // No card is changed for a claim whose parameters cannot be read.
-        let options = self.allocation.results.iter().map(|(_, options)| options.clone());
-        let options: Vec<Options> = options.collect::<Result<_, _>>().map_err(Obstacle::Lasting)?;
-        let given = self.find_devices(state)?;
+        let results = &self.allocation.results;
+        let targets = results
+            .iter()
+            .map(|(it, _)| locate(state, &it.device).ok_or_else(|| unlisted(&it.device)));
+        let targets: Vec<Target> = targets.collect::<Result<_, _>>()?;
+        // This comes first, or each of kubelet's tries at a wrong claim would split a card again.
+        let options = self.options(state, &targets).map_err(Obstacle::Lasting)?;
+        let given = self.find_devices(state, targets)?;
         let inventory = state.ledger().inventory().clone();
-        let (mut shares, mut asked) = (BTreeMap::<usize, u32>::new(), Vec::new());
-        for ((given, (result, _)), options) in
-            given.iter().zip(&self.allocation.results).zip(&options)
-        {
+        let mut shares = BTreeMap::<usize, u32>::new();
+        for (given, (result, _)) in given.iter().zip(results) {
             for id in &given.devices {
                 let at = inventory.position(id).ok_or_else(|| unlisted(&given.name))?;
                 if inventory.owner(at) != Some(MANAGER) {
                     return Err(unlisted(&given.name));
                 }
                 if !given.admin {
-                    let (device, plugin) = (&inventory.devices()[at], inventory.plugin(at));
                     *shares.entry(at).or_default() +=
-                        thousandths(device, result.consumed_capacity.as_ref());
-                    asked.push(Asked { request: &given.request, plugin, options });
+                        thousandths(&inventory.devices()[at], result.consumed_capacity.as_ref());
                 }
             }
         }
-        let options = parameters::join(&asked).map_err(Obstacle::Lasting)?;
-        require_taken(state, &shares, &options).map_err(Obstacle::Lasting)?;
         shares.iter().try_for_each(|(&at, &share)| require_free(state, at, share))?;
 
         let ClaimName { namespace, name, uid } = self.claim.clone();
@@ -83,12 +81,35 @@ impl<'a> Leasing<'a> {
         opened.map_err(|refusal| Obstacle::Lasting(refusal.error))
     }
 
+    /// The lease's options. A part that does not exist yet takes those that its card takes.
+    fn options(&self, state: &NodeState, targets: &[Target]) -> Result<Options, String> {
+        let inventory = state.ledger().inventory();
+        let (mut devices, mut asked) = (Vec::new(), Vec::new());
+        for ((result, options), target) in self.allocation.results.iter().zip(targets) {
+            let options = options.as_ref().map_err(String::clone)?;
+            let at = match target {
+                Target::Device(at) => Some(*at),
+                Target::Site { card, .. } => inventory.position(card),
+            };
+            let Some(at) = at.filter(|_| result.admin_access != Some(true)) else { continue };
+            let (request, plugin) = (main_request(&result.request), inventory.plugin(at));
+            let listed = state.plugins.manifest(plugin).and_then(|it| it.options.as_deref());
+            asked.push(Asked { request, plugin, listed: listed.unwrap_or_default(), options });
+            devices.push(inventory.devices()[at].id.to_string());
+        }
+        let options = parameters::join(&asked)?;
+        require_taken(state, devices, &options).map(|()| options)
+    }
+
     /// Asks for all the parts at once, and says what each result stands for once they exist.
-    fn find_devices(&mut self, state: &mut NodeState) -> Result<Vec<Given>, Obstacle> {
+    fn find_devices(
+        &mut self,
+        state: &mut NodeState,
+        targets: Vec<Target>,
+    ) -> Result<Vec<Given>, Obstacle> {
         let mut found = Vec::new();
-        for (result, _) in &self.allocation.results {
+        for ((result, _), target) in self.allocation.results.iter().zip(targets) {
             let admin = result.admin_access == Some(true);
-            let target = locate(state, &result.device).ok_or_else(|| unlisted(&result.device))?;
             let devices = self.devices_of(state, &result.device, target, admin);
             found.push(devices.map(|devices| Given {
                 request: main_request(&result.request).into(),
@@ -138,18 +159,12 @@ fn unlisted(name: &str) -> Obstacle {
 }
 
 /// Checks the options as those of `hostler run` are checked.
-fn require_taken(
-    state: &NodeState,
-    shares: &BTreeMap<usize, u32>,
-    options: &Options,
-) -> Result<(), String> {
+fn require_taken(state: &NodeState, devices: Vec<String>, options: &Options) -> Result<(), String> {
     if options.is_empty() {
         return Ok(());
     }
     let ledger = state.ledger();
-    let devices = shares.keys().map(|&at| ledger.inventory().devices()[at].id.to_string());
-    let asked =
-        RequestSpec { devices: devices.collect(), options: options.clone(), ..Default::default() };
+    let asked = RequestSpec { devices, options: options.clone(), ..Default::default() };
     let checked = spec::read(&asked, ledger.inventory())
         .and_then(|_| spec::placement(state, true, &asked, ledger.queues().get(MANAGER.name)));
     checked.map(drop).map_err(|refusal| format!("the parameters are wrong: {}", refusal.error))

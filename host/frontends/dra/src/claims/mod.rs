@@ -17,10 +17,11 @@ use std::time::Duration;
 
 use hostler_api::Problem;
 use hostler_cdi::SpecWriter;
-use hostler_core::{Lease, LeaseId};
+use hostler_core::{DeviceId, Lease, LeaseId};
 use hostler_engine::Error;
 use hostler_engine::polling::{NEARLY_A_SECOND, sleep_to_tick};
 use hostler_engine::runtime::lock;
+use hostler_kubernetes::kubelet::is_stopped;
 use hostler_kubernetes::{Config, MANAGER};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
@@ -54,6 +55,12 @@ struct Notes {
     unreachable: Option<String>,
 }
 
+/// Whether the scheduler counts a lease as a share of a device, even if the share is all of it.
+pub fn is_share_of(lease: &Lease, device: &DeviceId) -> bool {
+    let mut given = Record::of(lease).into_iter().flat_map(|record| record.given);
+    given.any(|it| it.share_id.is_some() && !it.admin && it.devices.contains(device))
+}
+
 impl Claims {
     pub fn new(driver: &Arc<Driver>) -> Result<Arc<Self>, Error> {
         Ok(Arc::new(Self {
@@ -78,9 +85,11 @@ impl Claims {
         own.chain(self.specs.problems()).collect()
     }
 
-    /// Whether kubelet has a lease's claim, so that the lease will end when its pods do.
+    /// Whether kubelet has a lease's claim, so that the lease will end when its pods do. A kubelet
+    /// that is stopped for good leaves its record behind, and unprepares nothing.
     pub fn holds(&self, lease: &Lease) -> bool {
         Record::of(lease).is_some_and(|record| lock(&self.notes).recorded.contains(&record.uid))
+            && !is_stopped(&self.folder())
     }
 
     fn folder(&self) -> PathBuf {

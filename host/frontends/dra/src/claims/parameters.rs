@@ -15,7 +15,7 @@ pub fn main_request(request: &str) -> &str {
     request.split_once('/').map_or(request, |(main, _)| main)
 }
 
-/// The options for one request. The claim's win over the class's, and later ones over earlier ones.
+/// The options for one request. The claim's win over the class's and over its own earlier ones.
 pub fn options_for(
     request: &str,
     entries: &[DeviceAllocationConfiguration],
@@ -24,16 +24,29 @@ pub fn options_for(
         let named = entry.requests.as_deref().unwrap_or_default();
         named.is_empty() || named.iter().any(|it| it == request || it == main_request(request))
     };
-    let mut entries = Vec::from_iter(entries.iter().filter(applies));
-    entries.sort_by_key(|entry| entry.source == FROM_CLAIM);
-    let mut options = Options::new();
-    for entry in entries {
-        if let Some(opaque) = entry.opaque.as_ref().filter(|it| it.driver == DRIVER) {
-            let source = if entry.source == FROM_CLAIM { "claim" } else { "DeviceClass" };
-            let wrong = |why| format!("the {source}'s parameters are wrong: {why}");
-            options.extend(read(&opaque.parameters.0).map_err(wrong)?);
+    let (mut own, mut defaults) = (Options::new(), Vec::new());
+    for entry in entries.iter().filter(applies) {
+        let Some(opaque) = entry.opaque.as_ref().filter(|it| it.driver == DRIVER) else { continue };
+        let wrong = |source, why| format!("the {source}'s parameters are wrong: {why}");
+        if entry.source == FROM_CLAIM {
+            own.extend(read(&opaque.parameters.0).map_err(|why| wrong("claim", why))?);
+        } else {
+            defaults.extend(read(&opaque.parameters.0).map_err(|why| wrong("DeviceClass", why))?);
         }
     }
+    // The scheduler may list every class's parameters for all requests. Taking the last would then
+    // give one request the image of another's class.
+    let mut options = Options::new();
+    for (name, value) in defaults.into_iter().filter(|(name, _)| !own.contains_key(name)) {
+        if *options.entry(name.clone()).or_insert_with(|| value.clone()) != value {
+            return Err(format!(
+                "the claim's DeviceClasses differ in the parameter {:?}; set it in the claim, or \
+                 give each request a claim of its own",
+                excerpt(&name, 64)
+            ));
+        }
+    }
+    options.extend(own);
     Ok(options)
 }
 
@@ -55,6 +68,8 @@ fn read(parameters: &Value) -> Result<Options, String> {
 pub struct Asked<'a> {
     pub request: &'a str,
     pub plugin: &'a str,
+    /// The options that the plugin's manifest lists.
+    pub listed: &'a [String],
     pub options: &'a Options,
 }
 
@@ -63,7 +78,7 @@ pub fn join(asked: &[Asked]) -> Result<Options, String> {
     for (one, other) in asked.iter().flat_map(|one| asked.iter().map(move |other| (one, other))) {
         let differs = |(name, value): &(&String, &String)| match other.options.get(*name) {
             Some(theirs) => theirs != *value,
-            None => one.plugin == other.plugin,
+            None => one.plugin == other.plugin || other.listed.contains(name),
         };
         if let Some((name, _)) = one.options.iter().find(differs) {
             return Err(format!(
@@ -119,9 +134,18 @@ mod tests {
     }
 
     #[test]
+    fn classes_that_disagree_are_refused_unless_the_claim_decides() {
+        let [a, b] = ["a", "b"].map(|image| entry("FromClass", &[], json!({ "image": image })));
+        assert_eq!(options_for("r", &[a.clone(), a.clone()]), Ok(options(&[("image", "a")])));
+        assert!(options_for("r", &[a.clone(), b.clone()]).unwrap_err().contains("differ"));
+        let own = entry(FROM_CLAIM, &[], json!({ "image": "c" }));
+        assert_eq!(options_for("r", &[a, b, own]), Ok(options(&[("image", "c")])));
+    }
+
+    #[test]
     fn requests_may_differ_only_if_their_plugins_do() {
         let (none, a, b) = (options(&[]), options(&[("image", "a")]), options(&[("image", "b")]));
-        let asked = |plugin, options| Asked { request: "r", plugin, options };
+        let asked = |plugin, options| Asked { request: "r", plugin, listed: &[], options };
         assert_eq!(join(&[asked("fpga", &a), asked("gpu", &none)]), Ok(a.clone()));
         assert!(join(&[asked("fpga", &a), asked("fpga", &none)]).is_err());
         assert!(join(&[asked("fpga", &a), asked("other", &b)]).is_err());

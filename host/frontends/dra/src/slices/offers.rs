@@ -117,7 +117,11 @@ impl Offers {
                 None => {}
             }
             let pool = names::pool(node, &own.resource);
-            let standing = state.standing(&names::unit(&pool, &device.name));
+            let mut standing = state.standing(&names::unit(&pool, &device.name));
+            // The scheduler does not count earlier shares against a device that is offered whole.
+            if state.has_shares && device.allow_multiple_allocations.is_none() {
+                standing = standing.max(Some(Standing::Occupied));
+            }
             self.pools.entry(pool).or_default().offers.push(Offer { device, standing });
         }
         let (why, remedy) = (

@@ -8,6 +8,7 @@ use hostler_engine::{NodeState, Splittable};
 use hostler_kubernetes::MANAGER;
 
 use super::offer::Standing;
+use crate::claims::is_share_of;
 
 #[derive(PartialEq)]
 pub struct Snapshot {
@@ -23,6 +24,8 @@ pub struct DeviceState {
     pub availability: Availability,
     /// The units of each lease on it. A local lease has none, and neither has one that is stuck.
     holders: BTreeSet<BTreeSet<String>>,
+    /// Whether a claim has a share of it.
+    pub has_shares: bool,
 }
 
 impl Snapshot {
@@ -45,10 +48,11 @@ impl Snapshot {
                 )
         };
         let device = |at| {
-            let (leases, id) =
-                (ledger.holders(at).filter_map(|it| ledger.get(it)), &inventory.devices()[at].id);
-            let holders = leases.filter(|lease| !has_part_of(lease, id)).map(units).collect();
-            (at, DeviceState { availability: ledger.availability(at).clone(), holders })
+            let leases = || ledger.holders(at).filter_map(|it| ledger.get(it));
+            let id = &inventory.devices()[at].id;
+            let holders = leases().filter(|lease| !has_part_of(lease, id)).map(units).collect();
+            let has_shares = leases().any(|lease| is_share_of(lease, id));
+            (at, DeviceState { availability: ledger.availability(at).clone(), holders, has_shares })
         };
         let devices = (0..inventory.devices().len()).filter(is_offered).map(device).collect();
         let in_maintenance = ledger.maintenance().is_some();

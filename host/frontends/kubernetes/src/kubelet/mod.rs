@@ -16,4 +16,4 @@ pub use checkpoint::{Allocation, allocations};
 pub use endpoint::Endpoint;
 pub use pods::{Holding, Report, report};
 pub use protocol::{Call, Delivery, Passed, Question, Unit};
-pub use socket::{Error, Instance, bind, connect, incoming};
+pub use socket::{Error, Instance, bind, connect, incoming, is_stopped};

@@ -63,6 +63,14 @@ pub fn incoming(
     })
 }
 
+/// Whether the kubelet with this folder has left a socket on which nobody listens.
+pub fn is_stopped(folder: &Path) -> bool {
+    // Connecting to a Unix socket fails at once or not at all.
+    let connecting = tokio::net::UnixStream::connect(folder.join(POD_RESOURCES));
+    let result = futures_util::FutureExt::now_or_never(connecting);
+    matches!(result, Some(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
 /// Makes one call on a connection of its own, within a deadline.
 pub async fn ask<T>(
     action: &'static str,
