@@ -165,9 +165,9 @@ impl Cluster {
 
     /// The indexes of the GPUs in a job's lease, like `1,3`.
     pub fn leased(&self, job: &str) -> Result<String> {
-        let id = self.lease_of(job)?.id;
+        let leased = self.lease_of(job)?.devices;
         let devices = self.guest.status()?.devices.into_iter();
-        let own = devices.filter(|device| device.leases.contains(&id));
+        let own = devices.filter(|device| leased.contains(&device.id));
         Ok(Vec::from_iter(own.map(|device| device.index.to_string())).join(","))
     }
 

@@ -29,6 +29,48 @@ pub fn operators_drain(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
     cluster.sh("scontrol update NodeName=node State=RESUME").map(drop)
 }
 
+/// Runs the prolog by hand without a daemon, as on a job's second node.
+pub fn refused_job(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
+    let refuse = |job: &str| {
+        let given = format!("SLURMD_NODENAME=node SLURM_JOB_ID={job} SLURM_JOB_UID=0");
+        format!("env {given} SLURM_JOB_GPUS=0 hostler --socket /run/none slurm prolog --wait 0s")
+    };
+    let state_after = |flags: &str, script: &dyn Fn(&str) -> String, wanted: &str| {
+        let job = cluster.start_job("alice", flags)?;
+        cluster.sh(&script(&job))?;
+        eventually(|| same("its state", cluster.job_state(&job)?, wanted))?;
+        settle(cluster)
+    };
+    checks.check("one that two prologs send back is requeued, and not cancelled", || {
+        state_after("", &|job| format!("{0} && {0}", refuse(job)), "PENDING")
+    });
+    checks.check("one that is being cancelled does not come back", || {
+        // It stays COMPLETING while its epilog waits for the stopped daemon.
+        let signal = |name| format!("kill -{name} $(cat /run/hostler.pid)");
+        let (stop, resume) = (signal("STOP"), signal("CONT"));
+        let script = |job: &str| format!("{stop}; scancel {job}; {}; {resume}", refuse(job));
+        state_after("--gres gpu:fast:1", &script, "CANCELLED")
+    });
+    checks.check("one that Slurm cannot requeue is cancelled", || {
+        state_after("--no-requeue", &refuse, "CANCELLED")
+    });
+    Ok(())
+}
+
+pub fn new_gres_conf(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
+    checks.check("the node is drained until slurmd has read it, and then the leases agree", || {
+        // This moves the first device to the end, so that slurmd's index 0 would be another.
+        cluster.sh("sed -i '4{h;d};$G' /etc/slurm/gres.conf")?;
+        let reason = "hostler: gres.conf has changed since slurmd started; restart slurmd";
+        eventually(|| same("the reason", cluster.reason()?, reason))?;
+        cluster.stop_slurm()?;
+        cluster.start_slurm()?;
+        let job = cluster.start_job("alice", "--gres gpu:fast:1")?;
+        same("the job", cluster.probe_of(&job)?, format!("opens={} cuda=0", cluster.leased(&job)?))
+    });
+    Ok(())
+}
+
 pub fn failed_gpu(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
     let job = cluster.start_job("alice", "--gres gpu:fast:2")?;
     checks.check("a fault of the people's GPU, or of one in use, drains nothing", || {

@@ -15,13 +15,15 @@ const NEEDS: [(&str, &str); 2] = [("/usr/sbin/useradd", "passwd"), ("/usr/sbin/i
 
 type Group = fn(&Cluster, &mut Checks) -> Result<()>;
 
-const GROUPS: [(&str, Group); 8] = [
+const GROUPS: [(&str, Group); 10] = [
     ("a job's life", jobs::lifecycle),
     ("steps", jobs::steps),
     ("the people's devices", jobs::people),
     ("the daemon restarts", restarts::daemon),
     ("Slurm restarts", restarts::slurm),
     ("an operator's drain", faults::operators_drain),
+    ("a job that cannot start", faults::refused_job),
+    ("gres.conf changes", faults::new_gres_conf),
     ("a failed GPU", faults::failed_gpu),
     ("partitions", jobs::partitions),
 ];
