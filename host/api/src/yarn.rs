@@ -39,7 +39,7 @@ pub struct NewYarnLease {
     /// A secret for this launch. The container's process presents it to enter the lease.
     pub key: String,
     /// Whether YARN's Docker runtime will start it.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub docker: bool,
 }
 

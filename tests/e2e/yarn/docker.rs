@@ -1,12 +1,15 @@
 //! Containers of YARN's Docker runtime. The tests play Docker's part, as the lease's spec directs.
 
 use std::fs;
+use std::process::Command;
 
+use hostler_api::NewYarnLease;
 use hostler_core::{LeaseId, LeaseState};
-use serde_json::Value;
+use hostler_test_support::workspace;
+use serde_json::{Value, json};
 
 use super::{KEY, NODE_MANAGER, ask_as, container, lease, serve};
-use crate::containers::runtime::Container;
+use crate::containers::runtime::{Container, enable_containers};
 use crate::rig::*;
 
 const DOCKER: &str = "yarn.docker = true\nyarn.spec-dir = 'cdi'";
@@ -141,5 +144,56 @@ fn only_an_admin_attaches_and_only_to_a_lease_that_is_for_docker() {
         let (plain, roots) = (lease(rig, "c2", ""), Container::create(rig));
         let attach = format!("yarn attach {plain}");
         roots.call(rig, &attach, roots.shell.pid()).failed(1, "not for YARN's Docker runtime");
+    });
+}
+
+#[test]
+fn no_container_outside_yarns_limits_joins_a_lease_of_yarns() {
+    on(ENFORCING, |rig| {
+        enable_containers(serve_docker(rig)).start();
+        let process = container(rig, "c1", 1).started();
+        let of_docker = lease(rig, "c2", "--docker --resource yarn.io/gpu=1");
+        let _running = start(rig, &ready(rig, of_docker));
+        for id in [rig.lease_of(&process).id, of_docker] {
+            let hooks = Container::create(rig).hooks(rig, &[&format!("--lease {id}")]);
+            hooks.failed(1, "the container does not run within it");
+        }
+    });
+}
+
+#[test]
+fn container_whose_spec_cannot_be_written_is_told_why() {
+    on(ANY, |rig| {
+        serve_docker(rig).put("cdi", "not a folder", 0o644);
+        let id = lease(rig.start(), "c1", SIX);
+        rig.hostler(&format!("yarn ready {id}")).failed(1, "File exists");
+    });
+}
+
+/// A daemon that has not been restarted since an upgrade refuses fields that it does not know.
+#[test]
+fn request_for_a_process_does_not_mention_docker() {
+    let sent = json!({"container": "c", "application": "a", "user": "u", "key": "k"});
+    let request: NewYarnLease = serde_json::from_value(sent).unwrap();
+    assert_eq!(serde_json::to_value(request).unwrap().get("docker"), None);
+}
+
+#[test]
+fn script_spells_out_the_cdi_name_whatever_variables_the_user_chose() {
+    on(ANY, |rig| {
+        let script = fs::read_to_string(workspace().join("host/yarn/bin/hostler-yarn-docker"));
+        let script = script.unwrap().replace("/usr/bin/docker", "/usr/bin/printf '%s,'");
+        rig.put("client", &script, 0o644);
+        rig.put("start-up", "exit 3", 0o644);
+        // Where /bin/sh is bash, it would heed these variables too.
+        let shell = script.lines().next().unwrap().replace("#!", "").replace("/sh", "/bash");
+        let mut words = shell.split(' ');
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).arg(rig.path("client"));
+        command.args(["run", "--device=hostler:c_1", "--device=/dev/fuse:/dev/fuse", "a *", ""]);
+        command.env("SHELLOPTS", "noexec").env("BASH_ENV", rig.path("start-up"));
+        let printed = String::from_utf8(command.output().unwrap().stdout).unwrap();
+        let expected = "run,--device=hostler.local/yarn=c_1,--device=/dev/fuse:/dev/fuse,a *,,";
+        assert_eq!(printed, expected);
     });
 }

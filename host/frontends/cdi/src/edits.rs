@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use hostler_api::Problem;
-use hostler_core::{Device, DeviceId, DeviceNode, Inventory, Options, Scope, and_list};
+use hostler_core::{Device, DeviceId, DeviceNode, Inventory, LeaseId, Options, Scope, and_list};
 use hostler_engine::plugins::{DriverFile, Mount};
 use hostler_engine::runtime::off_thread;
 use hostler_engine::settings::Driver;
@@ -75,6 +75,18 @@ impl Needs {
             needs.mounts.extend(asked.mounts);
             needs.driver_files.extend(asked.driver_files);
         }
+        Ok(needs)
+    }
+
+    /// For all of a lease's devices, with the variables that name the lease and them.
+    pub fn of_lease(state: &mut NodeState, id: LeaseId) -> Result<Self, String> {
+        let lease = state.lease(id).map_err(|refusal| refusal.error)?;
+        let devices = Vec::from_iter(lease.devices().iter().map(|it| it.id.clone()));
+        let options = lease.request.options.clone();
+        let mut needs = Self::of(state, &devices, &options)?;
+        let listed = Vec::from_iter(devices.iter().map(DeviceId::as_str)).join(",");
+        needs.variables.insert("HOSTLER_LEASE".into(), id.to_string());
+        needs.variables.insert("HOSTLER_DEVICES".into(), listed);
         Ok(needs)
     }
 }

@@ -137,7 +137,8 @@ fn repeat_request(
     }
 }
 
-/// A container that stays in a job's cgroup can open nothing but that job's devices.
+/// A container that stays in a job's cgroup can open nothing but that job's devices. And only such a
+/// container may use a lease that a front end made, since any other would escape that job's limits.
 fn require_enclosing_lease(
     state: &NodeState,
     account: &Account,
@@ -145,6 +146,12 @@ fn require_enclosing_lease(
     named: Option<LeaseId>,
 ) -> Result<(), Refusal> {
     let around = enclosing(state, caller, &account.user);
+    let outside = named.filter(|&id| Some(id) != around).and_then(|id| state.ledger().get(id));
+    if let Some((id, workload)) = outside.and_then(|it| Some((it.id, it.terms.workload.as_ref()?)))
+    {
+        let why = format!("lease {id} is for {workload}, and the container does not run within it");
+        return Err(Refusal::new(Code::Forbidden, why));
+    }
     let Some(id) = around.filter(|&id| Some(id) != named) else { return Ok(()) };
     let why = format!(
         "the container runs within lease {id}, and can have only its devices: use {LEASE_DEVICE_FLAG}"

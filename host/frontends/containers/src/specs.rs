@@ -76,17 +76,12 @@ impl Specs {
     }
 
     fn of_lease(&self, id: LeaseId) -> Draft {
-        let mut state = self.engine.state();
-        let lease = state.ledger().get(id);
-        let devices =
-            Vec::from_iter(lease.into_iter().flat_map(Lease::devices).map(|it| it.id.clone()));
-        let options = lease.map(|lease| lease.request.options.clone()).unwrap_or_default();
-        let needs = Needs::of(&mut state, &devices, &options).map(|mut needs| {
-            let listed = Vec::from_iter(devices.iter().map(DeviceId::as_str)).join(",");
-            needs.variables.insert("HOSTLER_LEASE".into(), id.to_string());
-            needs.variables.insert("HOSTLER_DEVICES".into(), listed);
-            needs
-        });
+        // The lease may have ended since it was listed. Its entry is then empty, and soon dropped.
+        let needs = {
+            let mut state = self.engine.state();
+            let is_gone = state.ledger().get(id).is_none();
+            if is_gone { Ok(Needs::default()) } else { Needs::of_lease(&mut state, id) }
+        };
         let hooks = self.hooks.for_devices(&["--lease", &id.to_string()]);
         let entry =
             Entry { label: format!("lease {id}"), names: vec![id.to_string()], needs, hooks };

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use hostler_api::{Code, DockerContainer, Problem, Refusal};
 use hostler_cdi::{Draft, Entry, Hooks, Needs, SpecSource};
-use hostler_core::{DeviceId, Input, Lease, LeaseId, LeaseState, Rejection};
+use hostler_core::{Input, Lease, LeaseId, LeaseState, Rejection};
 use hostler_engine::accounts::Account;
 use hostler_engine::error::{failed, failed_on};
 use hostler_engine::runtime::off_thread;
@@ -72,7 +72,7 @@ impl Specs {
         let entry = Entry {
             label: format!("lease {id}"),
             names: vec![container],
-            needs: needs_of(state, id),
+            needs: Needs::of_lease(state, id),
             hooks: vec![self.hooks.call("createRuntime", &["yarn", "attach"], &[&id.to_string()])],
         };
         Draft::new(&id.to_string(), MANAGER.name, vec![entry])
@@ -85,11 +85,14 @@ impl Yarn {
         let needs = {
             let mut state = self.engine.state();
             require_startable(&state, id)?;
-            needs_of(&mut state, id)
+            Needs::of_lease(&mut state, id)
         };
         let needs = needs.map_err(|why| failed(format!("cannot start lease {id}: {why}")))?;
         if !self.specs.has_written(id).await {
-            let why = format!("lease {id} has no CDI spec for Docker; `hostler doctor` says why");
+            // The problems of a lease's spec are forgotten when the lease ends, as it is about to.
+            let problems = self.specs.problems().into_iter().map(|it| format!(": {it}"));
+            let why =
+                format!("lease {id} has no CDI spec for Docker{}", String::from_iter(problems));
             return Err(Refusal::new(Code::Conflict, why));
         }
         Ok(needs.variables)
@@ -169,15 +172,4 @@ fn require_startable(state: &NodeState, id: LeaseId) -> Result<(), Refusal> {
         other => format!("lease {id} is still {other}"),
     };
     Err(Refusal::new(Code::Conflict, why))
-}
-
-fn needs_of(state: &mut NodeState, id: LeaseId) -> Result<Needs, String> {
-    let lease = state.lease(id).map_err(|refusal| refusal.error)?;
-    let devices = Vec::from_iter(lease.devices().iter().map(|it| it.id.clone()));
-    let options = lease.request.options.clone();
-    let mut needs = Needs::of(state, &devices, &options)?;
-    let listed = Vec::from_iter(devices.iter().map(DeviceId::as_str)).join(",");
-    needs.variables.insert("HOSTLER_LEASE".into(), id.to_string());
-    needs.variables.insert("HOSTLER_DEVICES".into(), listed);
-    Ok(needs)
 }
