@@ -14,6 +14,7 @@ case "$1 $2" in
 "show node")
     echo "NodeName=n1"
     echo "   Gres=$(cat gres)"
+    echo "   BootTime=None SlurmdStartTime=$(cat started || echo None)"
     if [ -s reason ]; then
         printf '   State=IDLE+DRAIN Weight=1\n   Reason=%s [root@2027-01-01T00:00:00]\n' "$(cat reason)"
     else
@@ -22,7 +23,7 @@ case "$1 $2" in
 "--details show") echo "     Nodes=n1 CPU_IDs=0 Mem=0 GRES=$(cat allocated)" ;;
 "show config") cat config ;;
 "update NodeName=n1") [ "$3" = State=DRAIN ] && echo "${4#Reason=}" > new || : > new; mv new reason ;;
-requeue*) echo "$2" >> requeued ;;
+"requeue Incomplete") [ -s refusal ] && cat refusal >&2 && exit 1; echo "$3" >> requeued ;;
 *) exit 1 ;;
 esac
 "#;
@@ -35,12 +36,14 @@ case "$4" in
 esac
 "#;
 
+const SCANCEL: &str = "\necho $1 >> cancelled\n";
+
 const SETTINGS: &str = "TaskPlugin = task/cgroup\nConstrainDevices = no\nPrologFlags = Alloc\n\
                         Prolog = /p\nEpilog = /e\nTaskProlog = /t\n";
 
 fn serve<'a>(rig: &'a mut Rig, keys: &str) -> &'a mut Rig {
     let folder = rig.path("slurm");
-    for (name, script) in [("scontrol", SCONTROL), ("squeue", SQUEUE)] {
+    for (name, script) in [("scontrol", SCONTROL), ("squeue", SQUEUE), ("scancel", SCANCEL)] {
         rig.put(&format!("slurm/{name}"), format!("#!/bin/sh\ncd {folder:?}{script}"), 0o755);
     }
     for (name, text) in [("gres", "gpu:8"), ("config", SETTINGS), ("jobs", "1\n2\n3\n")] {
@@ -234,6 +237,48 @@ fn prolog_without_a_daemon_drains_the_node_until_it_is_back() {
 }
 
 #[test]
+fn job_is_cancelled_only_if_slurm_will_never_requeue_it() {
+    on(ANY, |rig| {
+        set_up(rig, "exclude = []");
+        rig.hostler("drain 0").succeeded();
+        rig.put("slurm/refusal", "Socket timed out on send/recv operation for job 1", 0o644);
+        script(rig, None, "prolog", 1, "SLURM_JOB_GPUS=0").failed(1, "Socket timed out");
+        rig.put("slurm/refusal", "Only batch jobs are accepted or processed for job 2", 0o644);
+        prolog(rig, 2, "0");
+        assert_eq!(read(rig, "cancelled"), "2");
+    });
+}
+
+#[test]
+fn new_gres_conf_admits_no_job_until_slurmd_has_read_it() {
+    on(ANY, |rig| {
+        set_up(rig, "exclude = [0]");
+        rig.put("slurm/started", "1000", 0o644);
+        let unread = "hostler: gres.conf has changed since slurmd started; restart slurmd";
+        assert_eq!(reason(rig), unread);
+        rig.crash_and_restart();
+        prolog(rig, 1, "0");
+        assert_eq!((jobs(rig), read(rig, "requeued")), (vec![], "1".into()));
+        assert_eq!(reason(rig), unread);
+
+        rig.put("slurm/started", i64::MAX.to_string(), 0o644);
+        prolog(rig, 2, "0");
+        assert_eq!((jobs(rig), reason(rig)), (vec![(1, "2".into())], String::new()));
+    });
+}
+
+#[test]
+fn epilog_does_not_keep_the_node_for_a_daemon_that_hangs() {
+    on(ANY, |rig| {
+        set_up(rig, "exclude = []");
+        signal(rig.daemon_pid(), Signal::STOP);
+        let ended = script(rig, None, "epilog", 1, "");
+        signal(rig.daemon_pid(), Signal::CONT);
+        assert!(ended.succeeded().stderr.contains("the daemon does not answer"));
+    });
+}
+
+#[test]
 fn any_plugins_device_is_cleaned_before_the_epilog_returns_or_drains_the_node() {
     on(ANY, |rig| {
         set_up(crate::resets::add_mender(rig, "clean-up = 'well'"), "exclude = []");
@@ -269,8 +314,8 @@ fn job_whose_device_cannot_be_prepared_goes_back_to_the_queue() {
 #[test]
 fn fence_admits_the_jobs_user_and_slurms_cgroup_is_denied_the_peoples_devices() {
     on(V2, |rig| {
-        let slurmd = rig.own_root().client_cgroup().child("slurmd");
-        set_up(rig, "devices = [0, 1, 2], cgroups = ['clients/slurmd']");
+        let slurmd = rig.own_root().client_cgroup().child("n1_slurmstepd.scope");
+        set_up(rig, "devices = [0, 1, 2], cgroups = ['clients/slurmstepd.scope']");
         prolog(rig, 1, "1");
         let nodes = rig.nodes();
         let in_slurm = |uid| rig.start_shell_in(&slurmd, Some(uid), "sh");

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use hostler_api::{Client, FrontEnd, SlurmSetup};
-use hostler_slurm::HEADER;
+use hostler_slurm::{HEADER, is_ours};
 
 use crate::{atomic_write, output};
 
@@ -67,17 +67,6 @@ async fn require_no_jobs(client: &mut Client) -> anyhow::Result<()> {
         );
     }
     Ok(())
-}
-
-/// Whether Hostler wrote all of it, for this node alone.
-fn is_ours(text: &str, node: &str) -> bool {
-    let start = format!("NodeName={node} ");
-    let is_own = |line: &str| {
-        let about = line.strip_prefix(&start);
-        about.is_some_and(|it| it == "AutoDetect=off" || it.starts_with("Name=gpu "))
-    };
-    let mut lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-    text.starts_with(HEADER) && lines.all(is_own)
 }
 
 fn keep_copy(file: &Path, old: &[u8], flags: &Flags) -> anyhow::Result<()> {

@@ -65,6 +65,14 @@ impl Job {
     fn daemon(&self, socket: &Path, timeout: Duration) -> RetryingClient {
         RetryingClient::silent(Client::new(socket).with_timeout(timeout), self.wait)
     }
+
+    /// A daemon that hangs is found out here, since the real request may take long.
+    async fn answering_daemon(&self, socket: &Path) -> anyhow::Result<RetryingClient> {
+        if self.daemon(socket, self.wait.max(SHORT_TIME)).send(Client::ping).await.is_err() {
+            bail!("the daemon does not answer");
+        }
+        Ok(self.daemon(socket, STEP_TIME))
+    }
 }
 
 pub async fn run(script: Script, socket: &Path) -> anyhow::Result<()> {
@@ -84,9 +92,7 @@ pub async fn run(script: Script, socket: &Path) -> anyhow::Result<()> {
         Script::Epilog(job) => {
             // A job without devices has no lease, and so need not wait for the daemon.
             let wait = if is_set("SLURM_JOB_GPUS") { job.wait } else { Duration::ZERO };
-            let mut daemon = Job { wait, ..job }.daemon(socket, STEP_TIME);
-            let ended = daemon.send(async |client| client.slurm_end(job.job).await).await;
-            if let Err(error) = ended {
+            if let Err(error) = epilog(&Job { wait, ..job }, socket).await {
                 output::warning(&format!("the daemon will end the job's lease later: {error}"));
             }
             Ok(())
@@ -119,12 +125,14 @@ async fn prolog(job: &Job, uid: u32, socket: &Path) -> anyhow::Result<()> {
         drop(Client::new(socket).with_timeout(SHORT_TIME).slurm_start(&new).await);
         return Ok(());
     }
-    // A daemon that hangs is found out here, since the real request may take long.
-    let answered = job.daemon(socket, job.wait.max(SHORT_TIME)).send(Client::ping).await;
-    if answered.is_err() {
-        bail!("the daemon does not answer");
-    }
-    job.daemon(socket, STEP_TIME).send(async |client| client.slurm_start(&new).await).await?;
+    let mut daemon = job.answering_daemon(socket).await?;
+    daemon.send(async |client| client.slurm_start(&new).await).await?;
+    Ok(())
+}
+
+async fn epilog(job: &Job, socket: &Path) -> anyhow::Result<()> {
+    let mut daemon = job.answering_daemon(socket).await?;
+    daemon.send(async |client| client.slurm_end(job.job).await).await?;
     Ok(())
 }
 

@@ -37,6 +37,11 @@ impl Enforcer {
         }
     }
 
+    /// The nodes that need a lease, with those that have vanished or are not yet found again.
+    pub fn guarded(&self) -> &BTreeSet<DeviceNumber> {
+        &self.guarded
+    }
+
     pub fn job(&self, id: LeaseId) -> Option<&Arc<Job>> {
         self.jobs.get(&id)
     }

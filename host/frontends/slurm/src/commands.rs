@@ -11,6 +11,8 @@ use crate::hostlist;
 
 /// Longer than Slurm's own default for a message, so that its error usually comes first.
 const TIME_LIMIT: Duration = Duration::from_secs(20);
+/// How `scontrol requeue` refuses a job of `srun`, and one with `--no-requeue`.
+const NEVER_REQUEUED: [&str; 2] = ["Only batch jobs are accepted", "is presently disabled"];
 
 #[derive(Clone, Debug)]
 pub struct Commands {
@@ -33,6 +35,8 @@ pub struct Node {
     pub state: Vec<String>,
     pub reason: Option<String>,
     pub gres: String,
+    /// When slurmd started, in seconds since 1970 by the clock of this node.
+    pub started: Option<i64>,
 }
 
 /// The keys of `slurm.conf` and `cgroup.conf`.
@@ -54,7 +58,10 @@ impl Commands {
         if !conf.exists() {
             return Err(failure(&format!("there is no {}", conf.display())));
         }
-        let environment = BTreeMap::from([("SLURM_CONF".into(), conf.to_string_lossy().into())]);
+        let environment = BTreeMap::from([
+            ("SLURM_CONF".into(), conf.to_string_lossy().into()),
+            ("SLURM_TIME_FORMAT".into(), "%s".into()),
+        ]);
         let words = Vec::from_iter(arguments.iter().map(|it| it.to_string()));
         let output = program::run(&file, &words, &environment, Instant::now() + TIME_LIMIT)
             .map_err(|error| failure(&error.to_string()))?;
@@ -111,8 +118,16 @@ impl Commands {
     /// interactive job, is cancelled.
     pub fn send_back(&self, job: u32) -> Result<(), Error> {
         let Some(job) = self.exact_id(job)? else { return Ok(()) };
-        let requeued = self.run("scontrol", &["requeue", &job]);
-        requeued.or_else(|_| self.run("scancel", &[&job])).map(drop)
+        // A heterogeneous job, whose parts have ids like `12+1`, is requeued only as a whole.
+        let job = job.split('+').next().unwrap_or_default();
+        // `Incomplete` leaves alone a job that its user has cancelled meanwhile, or that the prolog
+        // on another of its nodes has requeued.
+        match self.run("scontrol", &["requeue", "Incomplete", job]) {
+            Err(error) if NEVER_REQUEUED.iter().any(|it| error.why.contains(it)) => {
+                self.run("scancel", &[job]).map(drop)
+            }
+            requeued => requeued.map(drop),
+        }
     }
 
     /// One task of an array has the array's own id, which would stand for all its tasks. This gives
@@ -133,10 +148,12 @@ fn parse_node(text: &str) -> Option<Node> {
         Some((reason, stamp)) if stamp.contains('@') && stamp.ends_with(']') => reason.to_owned(),
         _ => reason.trim_end().to_owned(),
     };
+    let started = field("BootTime=").and_then(|it| it.split_once("SlurmdStartTime="));
     Some(Node {
         state: state.split('+').map(|it| it.trim_end_matches('*').into()).collect(),
         reason: field("Reason=").map(without_stamp),
         gres: field("Gres=").unwrap_or_default().trim().into(),
+        started: started.and_then(|(_, time)| time.trim().parse().ok()),
     })
 }
 
@@ -168,9 +185,11 @@ mod tests {
     #[test]
     fn node_is_read_from_its_own_lines() {
         let text = "NodeName=n1 Arch=x86_64\n   Gres=gpu:a:2(S:0)\n   State=MIXED+DRAIN Weight=1\n   \
+                    BootTime=1798700000 SlurmdStartTime=1798700060\n   \
                     Reason=fan [2] State=IDLE [root@2027-01-01T10:00:00]\n   Comment=Reason=no\n";
         let node = parse_node(text).unwrap();
         assert_eq!(node.state, ["MIXED", "DRAIN"]);
+        assert_eq!(node.started, Some(1_798_700_060));
         assert_eq!(
             (&*node.gres, node.reason.as_deref()),
             ("gpu:a:2(S:0)", Some("fan [2] State=IDLE"))

@@ -87,6 +87,14 @@ impl Config {
         })
     }
 
+    /// Debian and others build Slurm with `--enable-multiple-slurmd`, which puts the node's name in
+    /// that of the scope.
+    pub(crate) fn all_cgroups(&self) -> Vec<String> {
+        let slices = self.cgroups.iter().filter_map(|it| it.strip_suffix("/slurmstepd.scope"));
+        let named = slices.map(|slice| format!("{slice}/{}_slurmstepd.scope", self.node_name()));
+        self.cgroups.iter().cloned().chain(named).collect()
+    }
+
     pub fn commands(&self) -> Commands {
         Commands {
             node: self.node_name(),

@@ -7,6 +7,7 @@ use hostler_core::printable;
 use hostler_engine::NodeState;
 
 use crate::commands::{Commands, Error, Node};
+use crate::edition::{Edition, UNREAD};
 use crate::gres_conf::Gres;
 use crate::leases::{Readiness, readiness};
 use crate::numbering::locate;
@@ -77,9 +78,14 @@ fn changes(node: &Node, wanted: &Wanted) -> Vec<String> {
 impl Commands {
     /// Drains or undrains the node, unless somebody else has taken it out of service. Returns the
     /// node as it was.
-    pub(crate) fn apply(&self, wanted: &Wanted) -> Result<Node, Error> {
+    pub(crate) fn apply(&self, wanted: &Wanted, edition: &Edition) -> Result<Node, Error> {
         let node = self.show_node()?;
-        let changes = changes(&node, wanted);
+        let changes = match wanted {
+            Wanted::Open | Wanted::Unknown if edition.is_unread_on(&node) => {
+                changes(&node, &Wanted::Drained(format!("{UNREAD}; restart slurmd")))
+            }
+            _ => changes(&node, wanted),
+        };
         if !changes.is_empty() {
             self.update_node(&Vec::from_iter(changes.iter().map(String::as_str)))?;
             tracing::info!(node = self.node, "told Slurm: {}", changes.join(" "));
@@ -92,7 +98,7 @@ impl Commands {
         if self.show_node()?.reason.is_some() {
             return Ok(());
         }
-        self.apply(&Wanted::Drained(why)).map(drop)
+        self.apply(&Wanted::Drained(why), &Edition::default()).map(drop)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the front end knows of Slurm, and the files and cgroups that it looks at on this node.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::sync::{Arc, Mutex};
 
 use hostler_core::{Code, DeviceNumber, Lease, Refusal};
@@ -13,9 +14,10 @@ use crate::commands::{Node, Settings};
 use crate::config::Config;
 use crate::cores::Sockets;
 use crate::drain::Wanted;
+use crate::edition::Edition;
 use crate::gres_conf::{self, Gres};
 use crate::leases::job_of;
-use crate::numbering::unlisted_nodes;
+use crate::numbering::listed_nodes;
 
 pub struct Slurm {
     pub(crate) engine: Arc<Engine>,
@@ -27,6 +29,7 @@ pub struct Slurm {
     filtered: Mutex<Vec<String>>,
     /// What slurmctld was last told. Whoever tells it holds this lock.
     pub(crate) applied: tokio::sync::Mutex<Option<Wanted>>,
+    /// Has slurmctld asked at once, since the table or `gres.conf` has changed.
     pub(crate) configured: Notify,
 }
 
@@ -34,6 +37,8 @@ pub struct Slurm {
 pub struct Local {
     /// The devices in `gres.conf`, or why that cannot be used.
     pub listed: Result<Vec<Gres>, String>,
+    /// That of the last file that could be used.
+    pub edition: Edition,
     pub sockets: Sockets,
     /// Why jobs can open devices that `gres.conf` does not list.
     pub unfiltered: Option<String>,
@@ -93,18 +98,35 @@ impl Slurm {
         let (slurm, config) = (self.clone(), config.clone());
         off_thread(move || {
             let mut filtered = lock(&slurm.filtered);
-            let listed = read_gres_conf(&config);
-            let inventory = slurm.engine.state().ledger().inventory().clone();
-            let denied = unlisted_nodes(&inventory, listed.as_deref().unwrap_or_default());
+            let before = lock(&slurm.local).as_ref().map(|it| it.edition.clone());
+            let (listed, edition) = match read_gres_conf(&config, before.as_ref()) {
+                Ok((listed, edition)) => (Ok(listed), edition),
+                Err(why) => (Err(why), before.clone().unwrap_or_default()),
+            };
+            // Not the inventory's nodes alone, which are none just after the daemon's start.
+            let denied = {
+                let (state, listed) = (slurm.engine.state(), listed.as_deref().unwrap_or_default());
+                let inventory = state.ledger().inventory();
+                &(state.isolation.guarded() | inventory.guarded())
+                    - &listed_nodes(inventory, listed)
+            };
             // A running job keeps its devices, whatever happens to the file or to their owner.
             let denied = &denied - &slurm.leased_nodes();
-            let unfiltered = filter(&mut filtered, &config.cgroups, &denied).err();
+            let unfiltered = filter(&mut filtered, &config.all_cgroups(), &denied).err();
             let sockets = Sockets::read(&slurm.engine.settings().discovery.root);
-            let local = Arc::new(Local { listed, sockets, unfiltered });
+            let local = Arc::new(Local { listed, edition, sockets, unfiltered });
             *lock(&slurm.local) = Some(local.clone());
+            if before.is_some_and(|before| before != local.edition) {
+                slurm.configured.notify_one();
+            }
             local
         })
         .await
+    }
+
+    /// Whether slurmd has an older `gres.conf`, by what slurmctld last said.
+    pub(crate) fn is_unread(&self, local: &Local) -> bool {
+        lock(&self.controller).node.as_ref().is_some_and(|node| local.edition.is_unread_on(node))
     }
 
     fn leased_nodes(&self) -> BTreeSet<DeviceNumber> {
@@ -125,12 +147,18 @@ impl Slurm {
     }
 }
 
-fn read_gres_conf(config: &Config) -> Result<Vec<Gres>, String> {
-    let file = config.conf_dir.join("gres.conf");
-    let text =
-        std::fs::read(&file).map_err(|why| format!("cannot read {}: {why}", file.display()))?;
-    gres_conf::parse(&String::from_utf8_lossy(&text), &config.node_name())
-        .map_err(|why| format!("cannot use {}: {why}", file.display()))
+fn read_gres_conf(
+    config: &Config,
+    before: Option<&Edition>,
+) -> Result<(Vec<Gres>, Edition), String> {
+    let (file, node) = (config.conf_dir.join("gres.conf"), config.node_name());
+    let read = fs::read(&file).and_then(|bytes| Ok((bytes, fs::metadata(&file)?)));
+    let (bytes, times) = read.map_err(|why| format!("cannot read {}: {why}", file.display()))?;
+    let text = String::from_utf8_lossy(&bytes);
+    let listed = gres_conf::parse(&text, &node)
+        .map_err(|why| format!("cannot use {}: {why}", file.display()))?;
+    let edition = Edition::new(before, &listed, &times, gres_conf::is_ours(&text, &node));
+    Ok((listed, edition))
 }
 
 /// Slurm allows every device that it does not know. Our filter is on an ancestor of its jobs'

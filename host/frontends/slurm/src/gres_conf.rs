@@ -44,6 +44,17 @@ pub fn render<'a>(node: &str, devices: impl Iterator<Item = (String, &'a Gres)>)
     text
 }
 
+/// Whether Hostler wrote all of it, for this node alone.
+pub fn is_ours(text: &str, node: &str) -> bool {
+    let start = format!("NodeName={node} ");
+    let is_own = |line: &str| {
+        let about = line.strip_prefix(&start);
+        about.is_some_and(|it| it == "AutoDetect=off" || it.starts_with("Name=gpu "))
+    };
+    let mut lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    text.starts_with(HEADER) && lines.all(is_own)
+}
+
 /// The node's devices, in the file's order.
 pub fn parse(text: &str, node: &str) -> Result<Vec<Gres>, Error> {
     let (mut devices, mut global_detection, mut own_detection) = (Vec::new(), None, None);

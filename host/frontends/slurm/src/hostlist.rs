@@ -3,6 +3,8 @@
 /// More than any cluster has nodes.
 const MAX_NAMES: usize = 1 << 17;
 const MAX_BRACKETS: usize = 16;
+/// A user can make a job's comment look like a list, which must not fill the memory.
+const MAX_NAME_BYTES: usize = 255;
 
 /// `None` if the list is malformed or too long.
 pub fn expand(list: &str) -> Option<Vec<String>> {
@@ -24,7 +26,7 @@ pub fn expand(list: &str) -> Option<Vec<String>> {
 fn push_all(item: &str, names: &mut Vec<String>) -> Option<()> {
     let Some((start, rest)) = item.split_once('[') else {
         names.push(item.into());
-        return (names.len() <= MAX_NAMES).then_some(());
+        return (names.len() <= MAX_NAMES && item.len() <= MAX_NAME_BYTES).then_some(());
     };
     let (ranges, end) = rest.split_once(']')?;
     for range in ranges.split(',') {
@@ -49,6 +51,8 @@ mod tests {
         let expanded = |list| expand(list).map(|names| names.join(" "));
         assert_eq!(expanded("n[09-10,3],login").unwrap(), "n09 n10 n3 login");
         assert_eq!(expanded("r[1-2]n[0-1]").unwrap(), "r1n0 r1n1 r2n0 r2n1");
+        let long = format!("{}[0-99999]", "n".repeat(1000));
+        assert_eq!(expand(&long), None);
         for bad in ["n[1", "n[2-1]", "n[a]", "n[]", "n[0-4000000000]"] {
             assert_eq!(expanded(bad), None, "{bad}");
         }

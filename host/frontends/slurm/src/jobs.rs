@@ -12,6 +12,7 @@ use hostler_engine::{NodeState, accounts, plugin_variables};
 use tokio::time::sleep;
 
 use crate::config::Config;
+use crate::edition::UNREAD;
 use crate::front_end::{Local, Slurm};
 use crate::gres_conf::Gres;
 use crate::leases::{self, Readiness, Start};
@@ -27,6 +28,10 @@ impl Slurm {
         if !spec::is_line(&new.key) {
             let why = format!("a key is one line of 1 to {} bytes", spec::MAX_NAME);
             return Err(Refusal::new(Code::Invalid, why));
+        }
+        if !new.gpus.is_empty() {
+            // Until its devices are found, our filter denies them.
+            self.engine.discovered().await;
         }
         // Even a job without devices needs our filter, and slurmd may have a new cgroup.
         let local = self.look(&config).await;
@@ -46,8 +51,14 @@ impl Slurm {
         let listed = local.listed.as_ref().map_err(conflict)?;
         if !has_one_type(listed) {
             gpus = all_gpus(config, job, &gpus).await?;
-            // The order of the types may change when slurmd restarts, of which nothing tells us.
+        }
+        // Nothing tells us when slurmd restarts, which may also change the order of the types.
+        let started = lock(&self.controller).node.as_ref().and_then(|node| node.started);
+        if !has_one_type(listed) || started.is_none() || self.is_unread(local) {
             self.update_drain(config, true).await;
+        }
+        if self.is_unread(local) {
+            return Err(conflict(UNREAD));
         }
         if lock(&self.controller).settings.is_none() {
             self.read_settings(config).await;
@@ -57,9 +68,7 @@ impl Slurm {
         let user = User { uid, name: off_thread(move || accounts::name_of(uid)).await };
         let start = Start { job, user, key, confined };
         let id = loop {
-            if !self.engine.is_discovering()
-                && let Some(id) = try_lease(&mut self.engine.state(), &start, &numbering, &gpus)?
-            {
+            if let Some(id) = try_lease(&mut self.engine.state(), &start, &numbering, &gpus)? {
                 break id;
             }
             sleep(RETRY_DELAY).await;

@@ -69,11 +69,10 @@ pub fn locate(inventory: &Inventory, gres: &Gres) -> Result<usize, String> {
     Err(format!("gres.conf lists {}, {why}", device.label()))
 }
 
-/// The guarded nodes that Slurm would leave open to every job, because it does not know them.
-pub fn unlisted_nodes(inventory: &Inventory, listed: &[Gres]) -> BTreeSet<DeviceNumber> {
+/// The nodes of the listed devices. Slurm leaves all others open to every job.
+pub fn listed_nodes(inventory: &Inventory, listed: &[Gres]) -> BTreeSet<DeviceNumber> {
     let own = listed.iter().filter_map(|gres| locate(inventory, gres).ok());
-    let nodes = own.flat_map(|at| &inventory.devices()[at].nodes).filter_map(|it| it.number);
-    inventory.guarded() - &nodes.collect()
+    own.flat_map(|at| &inventory.devices()[at].nodes).filter_map(|it| it.number).collect()
 }
 
 /// Each way in which the file differs from what it should say.

@@ -8,6 +8,7 @@ use hostler_engine::runtime::lock;
 
 use crate::commands::Settings;
 use crate::config::Config;
+use crate::edition::UNREAD;
 use crate::front_end::{Local, Slurm};
 use crate::gres_conf;
 use crate::layout::Layout;
@@ -85,6 +86,9 @@ impl Slurm {
         let layout = Layout::new(inventory, config, &local.sockets);
         let differences = differences(inventory, listed, &layout).into_iter();
         let mut found = Vec::from_iter(differences.map(|text| (text, REWRITE.to_owned())));
+        if self.is_unread(local) {
+            found.push((UNREAD.into(), "restart slurmd".into()));
+        }
         if let Some(node) = &lock(&self.controller).node
             && numbered(listed, &node.gres).len() < listed.len()
         {

@@ -79,7 +79,7 @@ impl Slurm {
             return;
         }
         let (commands, sent) = (config.commands(), wanted.clone());
-        let outcome = off_thread(move || commands.apply(&sent)).await;
+        let outcome = off_thread(move || commands.apply(&sent, &local.edition)).await;
         // After a failure the next poll tries again, and not every event.
         *applied = Some(wanted);
         match outcome {
