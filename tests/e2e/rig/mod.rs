@@ -277,7 +277,8 @@ impl Rig {
 
     /// The next daemon sees DRM counters for each process that has a file in `fake-drm/`.
     pub fn use_fake_drm(&mut self) -> &mut Self {
-        static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| shared_library("fake-drm", "fdinfo.c"));
+        static LIBRARY: LazyLock<PathBuf> =
+            LazyLock::new(|| shared_library("fake-drm", "fdinfo.c"));
         self.variables = vec![("LD_PRELOAD", LIBRARY.clone()), ("FAKE_DRM", self.path("fake-drm"))];
         self
     }
