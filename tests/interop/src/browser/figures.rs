@@ -97,7 +97,8 @@ fn after_faults(checks: &mut Checks, browser: &Browser, node: &Node) {
     checks.check("use does not rise when an idle GPU of a lease dies", || {
         browser.reads("#leases [data-column=Use]", "≥ 30%")?;
         browser.reads("#leases [data-column=Use]", "1 device not measured")?;
-        browser.reads(USE, "≥ 15%")
+        // One of the five held GPUs is at 60%, as before the faults.
+        browser.reads(USE, "≥ 12%")
     });
     checks.check("a queue never holds more than all, although its devices are out of use", || {
         browser.reads(&tile(0), "drained")?;
