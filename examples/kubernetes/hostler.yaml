@@ -63,7 +63,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: hostler
-          image: registry.example/hostler:0.1.0
+          image: registry.example/hostler:0.2.0
           args: [daemon]
           securityContext:
             # Nothing less opens every device and the kernel log, and sees the node's cgroups.

@@ -131,7 +131,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: hostler
-          image: registry.example/hostler:0.1.0
+          image: registry.example/hostler:0.2.0
           args: [daemon]
           env:
             - name: NODE_NAME
