@@ -1,6 +1,10 @@
 //! Tasks for Hostler's developers: `cargo xtask --help`.
 
+mod chart;
 mod deb;
+mod dist;
+mod fuzz;
+mod image;
 mod plugins;
 
 use std::ffi::OsString;
@@ -20,8 +24,16 @@ enum Task {
         /// The plugins to rebuild [default: all]
         names: Vec<String>,
     },
-    /// Pack a release build for Debian and Ubuntu
+    /// Pack a release build for this machine's Debian or Ubuntu
     Deb(deb::Flags),
+    /// Build every file of a release: packages, tarballs, the image and the chart
+    Dist(dist::Flags),
+    /// Pack a binary into a container image
+    Image(image::Flags),
+    /// Rewrite the files that follow from the Helm chart: its schema and the plain manifests
+    Chart(chart::Flags),
+    /// Fuzz the parsers and the front ends, guided by coverage (needs libFuzzer)
+    Fuzz(fuzz::Flags),
     /// Measure a release build
     #[command(disable_help_flag = true)]
     Bench(Forwarded),
@@ -38,9 +50,16 @@ struct Forwarded {
 }
 
 fn main() -> Result<()> {
+    if let Some(archives) = std::env::var_os(fuzz::ARCHIVES) {
+        return fuzz::wrap_rustc(&archives);
+    }
     let (program, Forwarded { arguments }) = match Task::parse() {
         Task::Plugins { names } => return plugins::rebuild(&names),
         Task::Deb(flags) => return deb::run(flags),
+        Task::Dist(flags) => return dist::run(&flags),
+        Task::Image(flags) => return image::run(flags),
+        Task::Chart(flags) => return chart::run(&flags),
+        Task::Fuzz(flags) => return fuzz::run(flags),
         Task::Bench(forwarded) => {
             (built(cargo("build", "hostler-bench").arg("--quiet"))?, forwarded)
         }
