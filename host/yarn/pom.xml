@@ -4,7 +4,7 @@
 
   <groupId>hostler</groupId>
   <artifactId>hostler-yarn</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Container executors by which a NodeManager gets its devices from Hostler</description>
 
   <properties>

@@ -118,6 +118,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn copy_of_the_sdk_has_this_version() {
+        let (_, template) = assets::files("templates/rust/sdk").next().unwrap();
+        let version = concat!("\nversion = \"", env!("CARGO_PKG_VERSION"), "\"\n");
+        assert!(String::from_utf8_lossy(template).contains(version));
+    }
+
+    #[test]
     fn projects_pin_the_wit_bindgen_that_the_sdk_is_tested_with() {
         let (_, template) = assets::files("templates/rust/sdk").next().unwrap();
         let template = String::from_utf8_lossy(template);
