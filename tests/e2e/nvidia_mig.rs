@@ -70,6 +70,24 @@ fn card_that_is_reset_for_mig_is_split_leased_and_joined_beside_a_running_job() 
 }
 
 #[test]
+fn job_cannot_open_a_new_part_beside_it_although_no_daemon_has_discovered_that() {
+    on(ENFORCING, |rig| {
+        plug_in(rig.use_fake_nvml(), "").start();
+        rig.hostler("partition GPU-a 4g.40gb").succeeded();
+        let job = rig.run("--resource nvidia.com/mig-4g.40gb=1");
+
+        // These are the capabilities of the card's other half, and a number that is nobody's.
+        let others = [21, 22, 200].map(|minor| {
+            make_node(&capability(rig, minor), 62, minor);
+            capability(rig, minor)
+        });
+        assert_eq!(job.opens(&others), [2]);
+        rig.crash_and_restart();
+        assert_eq!(job.opens(&others), [2]);
+    });
+}
+
+#[test]
 fn each_profile_becomes_the_resource_that_was_offered_before_mig_was_on() {
     on(ENFORCING, |rig| {
         plug_in(rig.use_fake_nvml(), "").start();
@@ -92,6 +110,27 @@ fn gpu_instance_that_a_crash_of_the_library_leaves_empty_is_finished() {
         plug_in(rig, "").crash_and_restart();
         rig.hostler("partition GPU-a 4g.40gb").succeeded();
         assert_eq!(driver(rig), "1 1\n5 0 1\n");
+    });
+}
+
+#[test]
+fn reset_of_a_split_card_succeeds_if_the_daemon_dies_once_the_parts_are_gone() {
+    on(ENFORCING, |rig| {
+        let (state, hold) = (rig.path("mig-a"), rig.put("hold", "", 0o644));
+        let script = format!(
+            "#!/bin/sh\necho 1 1 >{state:?}.new; mv {state:?}.new {state:?}\n\
+             while [ -e {hold:?} ]; do sleep 0.05; done\n"
+        );
+        let program = rig.put("bin/nvidia-smi", script, 0o755);
+        rig.configure(&format!("plugins.nvidia.programs.nvidia-smi.path = {program:?}"));
+        plug_in(rig.use_fake_nvml(), "").start();
+        rig.hostler("partition GPU-a 4g.40gb").succeeded();
+        let mut command = Job::spawn(rig.shell(None, "hostler reset GPU-a"));
+        until("the parts are gone", || driver(rig) == "1 1\n");
+        rig.crash_and_restart();
+        fs::remove_file(hold).unwrap();
+        assert!(command.ended().success());
+        until("the layout is back", || driver(rig) == "1 1\n5 0 1\n");
     });
 }
 

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hostler_core::partitions::Card;
 use hostler_core::{Device, DeviceId, Reach};
 use tokio::sync::MutexGuard;
 use tokio::time::{Instant, sleep, timeout};
@@ -42,7 +43,7 @@ pub(crate) struct Idle<'a> {
     outage: &'a Outage,
     driver: ClosedDriver,
     pause: CheckPause<'a>,
-    /// The cards that had partitions before the step.
+    /// The cards that were split before the step.
     split: BTreeSet<DeviceId>,
     turn: Option<MutexGuard<'a, ()>>,
 }
@@ -159,8 +160,18 @@ impl Outage {
         let ids = self.listed().into_iter().chain(self.cards.clone()).map(|it| it.id).collect();
         let pause = engine.pause_checks(ids, PauseCause::Resetting);
         self.mark_begun();
-        let split = self.listed().into_iter().filter_map(|device| device.parent).collect();
-        Ok((Idle { outage: self, driver, pause, split, turn: Some(turn) }, answer))
+        Ok((Idle { outage: self, driver, pause, split: self.split(), turn: Some(turn) }, answer))
+    }
+
+    /// The cards that are split. One that we have split may list no part, as after an earlier reset.
+    fn split(&self) -> BTreeSet<DeviceId> {
+        let (listed, state) = (self.listed(), self.engine.state());
+        let partitions = &state.devices.partitions;
+        let is_ours = |id: &DeviceId| {
+            partitions.records.contains_key(id) && !partitions.card(id).is_some_and(Card::is_whole)
+        };
+        let ours = self.cards.iter().map(|card| card.id.clone()).filter(is_ours);
+        listed.into_iter().filter_map(|device| device.parent).chain(ours).collect()
     }
 
     fn update(&self, change: impl FnOnce(&mut OutageEntry)) {

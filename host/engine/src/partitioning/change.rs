@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hostler_core::partitions::{Aim, Card, Step};
-use hostler_core::{DeviceId, DeviceNode, EventDetails, LeaseId, Scope, and_list};
+use hostler_core::{Device, DeviceId, DeviceNode, EventDetails, LeaseId, Scope, and_list};
+use hostler_linux::nvml::mig;
 use tokio::time::timeout;
 
 use super::describe;
 use crate::devices::partitions::Progress;
+use crate::hardware::Machine;
 use crate::maintenance::DRIVER_START_TIMEOUT;
 use crate::outage::{Outage, hold_while_stuck};
 use crate::runtime::off_thread;
@@ -86,6 +88,9 @@ async fn take_step(
     let (device, mut plugin) = describe::partitioner(engine, id).ok_or_else(gone)?;
     let card = engine.state().devices.partitions.card(id).cloned().ok_or_else(gone)?;
     let in_the_way = card.in_the_way(id, std::slice::from_ref(step));
+    if matches!(step, Step::Create(_)) {
+        guard_in_advance(engine, &device).await.map_err(Stop::Failed)?;
+    }
     // No reset may close the driver under this step. A change of mode gets the turn from its outage.
     let _turn = match card.changes_mode(step) {
         true => None,
@@ -144,6 +149,18 @@ async fn take_step(
     let event = state.card_event(id, details);
     state.journal.announce(&[event]);
     outcome.map_err(|why| Stop::Failed(format!("cannot {step}: {why}")))
+}
+
+/// A new part can be opened before it is discovered, and for as long as no daemon runs. A job on a
+/// neighbouring part has the card's node already, and would keep what it had opened meanwhile.
+async fn guard_in_advance(engine: &Engine, card: &Device) -> Result<(), String> {
+    let (Machine::Real { root, .. }, Some(pci)) = (&engine.machine, card.pci.clone()) else {
+        return Ok(());
+    };
+    let root = root.clone();
+    let nodes = off_thread(move || mig::possible_nodes(&root, &pci)).await;
+    let nodes = nodes.map_err(|error| format!("cannot find the nodes of its parts: {error}"))?;
+    engine.state().guard_also(nodes)
 }
 
 /// A process without a lease may have a part open, although it does not compute on it.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use hostler_core::partitions::{Aim, Card, Layout, OnDemand, Part};
 use hostler_core::{
-    Condition, DeviceId, Event, EventDetails, Input, LeaseId, LeaseState, Policies, Refusal,
-    Repartition, and_list,
+    Condition, DeviceId, DeviceNumber, Event, EventDetails, Input, LeaseId, LeaseState, Policies,
+    Refusal, Repartition, and_list,
 };
 
 use super::NodeState;
@@ -18,6 +18,16 @@ use crate::devices::partitions::{CardRecord, Partitions, Progress, card_device, 
 const SERVED_FOR: Duration = Duration::from_mins(1);
 
 impl NodeState {
+    /// Denies these nodes like those of a device that nobody has leased, until the next boot.
+    pub(crate) fn guard_also(&mut self, nodes: BTreeSet<DeviceNumber>) -> Result<(), String> {
+        if nodes.is_subset(self.isolation.guarded()) {
+            return Ok(());
+        }
+        let (ledger, store) = (&self.leases.ledger, self.journal.store());
+        let guarded = self.isolation.guard(ledger.inventory(), nodes.into_iter(), ledger, store);
+        guarded.map_err(|error| error.to_string())
+    }
+
     /// Changes a card's record, if that can be stored together with the events.
     pub(crate) fn record_card(
         &mut self,

@@ -9,6 +9,7 @@ use std::fmt;
 pub(super) use calls::perform;
 use hostler_core::Value;
 pub(super) use nodes::make_missing as make_missing_nodes;
+pub use nodes::possible_nodes;
 use serde::{Deserialize, Serialize};
 
 use super::Gpu;

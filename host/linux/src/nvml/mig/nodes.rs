@@ -1,13 +1,15 @@
-//! Makes the nodes in `/dev/nvidia-caps` that MIG instances need.
+//! Makes the nodes in `/dev/nvidia-caps` that MIG instances need, and knows them in advance.
 //!
 //! The kernel does not make them. NVIDIA's programs do, when they first need one, and a job is
 //! given its nodes before any such program runs.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use hostler_core::DeviceNumber;
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 
 use crate::nvml::Snapshot;
@@ -27,6 +29,28 @@ pub fn make_missing(machine: &Path, snapshot: &Snapshot) {
             }
         }
     }
+}
+
+/// The nodes of every instance that the card at this PCI address could ever have. There are none if
+/// it is not the driver's card, or if the driver has no MIG.
+pub fn possible_nodes(machine: &Path, pci: &str) -> io::Result<BTreeSet<DeviceNumber>> {
+    let read = |file: &str| match fs::read_to_string(machine.join("proc/driver").join(file)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
+        text => text,
+    };
+    let facts = read(&format!("nvidia/gpus/{pci}/information"))?;
+    let Some(card) = facts.lines().find_map(|line| line.strip_prefix("Device Minor:")) else {
+        return Ok(BTreeSet::new());
+    };
+    // A line is like `gpu0/gi1/ci0/access 13`.
+    let (table, prefix) = (read("nvidia-caps/mig-minors")?, format!("gpu{}/", card.trim()));
+    let own = table.lines().filter(|line| line.starts_with(&prefix));
+    let minors = Vec::from_iter(own.filter_map(|line| line.rsplit(' ').next()?.parse().ok()));
+    if minors.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let major = major(machine)?;
+    Ok(minors.into_iter().map(|minor| DeviceNumber { major, minor }).collect())
 }
 
 fn make(machine: &Path, capability: &str) -> io::Result<()> {
