@@ -5,7 +5,12 @@
  * A GPU's state is a file, so it outlasts the process as the driver's does. Removing the file is a
  * reboot. Its first line is the current and the pending mode. Each further line is a GPU instance:
  * its profile's id, its start, and 1 if it has its compute instance. It has at most one, whose id is 0.
+ *
+ * If that file has a neighbour whose name ends in .changes, each change first adds a line to it:
+ * [TIME, ID], with the monotonic clock's microseconds and the GPU instance's id, or 0 for the mode.
  */
+
+#include <time.h>
 
 enum { MEMORY_SLICES = 8, PLACES = 15, KINDS = 18, COMPUTE_KINDS = 9 };
 
@@ -48,8 +53,24 @@ static struct split load_split(const struct device *d) {
     return split;
 }
 
+static void note_changes(const struct device *d, const struct split *split) {
+    char path[PATH + 16];
+    snprintf(path, sizeof path, "%s.changes", d->mig_state);
+    int file = open(path, O_WRONLY | O_APPEND);
+    if (file < 0) return;
+    struct split old = load_split(d);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    for (int i = 0; i < PLACES; i++) {
+        int differs = old.gi[i].profile != split->gi[i].profile || old.gi[i].has_ci != split->gi[i].has_ci;
+        if (differs || (!i && old.mode != split->mode)) dprintf(file, "[%lld, %d]\n", now.tv_sec * 1000000ll + now.tv_nsec / 1000, i);
+    }
+    close(file);
+}
+
 static int save_split(const struct device *d, const struct split *split) {
     char next[PATH + 8];
+    note_changes(d, split);
     snprintf(next, sizeof next, "%s.next", d->mig_state);
     FILE *file = fopen(next, "w");
     if (!file) give_up("cannot write", next);

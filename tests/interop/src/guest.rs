@@ -86,6 +86,24 @@ impl Guest {
         self.sh(&format!("{line} >>{LOG} 2>&1 & echo $!"))
     }
 
+    /// Runs a command line in a folder for as long as it takes, and returns whether it succeeded.
+    /// `show` is called four times a second, with the lines that are new, if any.
+    pub fn follow(&self, folder: &str, line: &str, mut show: impl FnMut(&str)) -> Result<bool> {
+        self.sh(&format!("cd {folder}; : >output; ({line}; echo $? >status) >>output 2>&1 &"))?;
+        let read = |name| std::fs::read_to_string(self.path(&format!("{folder}/{name}")));
+        let mut shown = 0;
+        loop {
+            let status = read("status").ok().filter(|status| !status.is_empty());
+            let output = read("output").context("the namespaces have ended")?;
+            let complete = output.rfind('\n').map_or(0, |at| at + 1);
+            show(&output[std::mem::replace(&mut shown, complete)..complete]);
+            match status {
+                Some(status) => return Ok(status.trim() == "0"),
+                None => std::thread::sleep(std::time::Duration::from_millis(250)),
+            }
+        }
+    }
+
     /// Returns the log's latest lines, to explain a failure.
     pub fn log(&self) -> String {
         self.run(&["tail", "-n", "40", LOG]).unwrap_or_default()

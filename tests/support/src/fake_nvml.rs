@@ -53,8 +53,9 @@ impl FakeNvml<'_> {
     pub fn lose(self, lost: Option<u32>) -> Result<()> {
         let gpu = |minor| {
             let error = if lost == Some(minor) { "error 15\n" } else { "" };
-            let readings = "memory 16384\nutilisation 0\ntemperature 30\npower 50000";
-            format!("gpu GPU-{minor} {} {minor} Fake\n{readings}\n{error}", address(minor))
+            let model = self.mig_lines(minor).unwrap_or("memory 16384\n".into());
+            let readings = "utilisation 0\ntemperature 30\npower 50000";
+            format!("gpu GPU-{minor} {} {minor} Fake\n{model}{readings}\n{error}", address(minor))
         };
         let (draft, (_, file)) = (self.0.join("nvml.new"), self.variable());
         fs::write(&draft, String::from_iter((0..GPUS).map(gpu)))?;

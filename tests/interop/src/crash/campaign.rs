@@ -1,56 +1,65 @@
 //! Runs the campaign: users keep the node busy while faults are injected at random moments.
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicU32;
 use std::thread::{self, ScopedJoinHandle, sleep};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use fastrand::Rng;
-use hostler_test_support::fake_nvml::GPUS;
 
 use super::batch::killer::{self, LAUNCH_KILLS, RUNNER_KILLS};
 use super::batch::users as submitters;
 use super::booking::users::{self as bookers, BOOKERS};
-use super::checker::Rule;
-use super::evidence::{Evidence, Observation, now};
+use super::evidence::Evidence;
 use super::history::History;
-use super::node::{Node, configure};
-use super::users::{Attempt, USERS, login};
-use super::{HOME, SWAPPED, batch, booking, checker, preemption, witness};
-use crate::checks::eventually_within;
+use super::kills::Killer;
+use super::node::Node;
+use super::outage::driver;
+use super::outage::operators::Operator;
+use super::patience::{begin_kills, end_kills, kills_go_on};
+use super::report::RULES;
+use super::users::{Attempt, Role, USERS, login};
+use super::{EVIDENCE, HOME, STOP, witness};
 
-/// This is enough jobs that some always wait.
-const JOBS_AT_ONCE: usize = 7;
-/// How long a kill waits for a preemption to fall into.
-const AMBUSH: Duration = Duration::from_secs(1);
-/// The rules that say what a campaign has failed to exercise. A short one can miss something by
-/// chance, so it goes on for some more rounds before that counts as a failure.
-const COVERAGE: [Rule; 4] =
-    [checker::idle, batch::checker::idle, preemption::idle, booking::checker::idle];
-const EXTRA_ROUNDS: u32 = 6;
+/// These are enough jobs that some always wait.
+const JOBS_AT_ONCE: [Role; 8] = {
+    use Role::*;
+    [Ordinary, Ordinary, Ordinary, Ordinary, Ordinary, Ordinary, OnPart, Urgent]
+};
+/// A short campaign can leave something untried by chance, so it goes on for some more rounds before
+/// that counts as a failure.
+const EXTRA_ROUNDS: u32 = 8;
 const EXTRA_KILLS: u32 = 15;
+
+fn is_stopped() -> bool {
+    fs::exists(STOP).unwrap_or(false)
+}
 
 pub fn run(kills: u32, seed: u64) -> Result<()> {
     let (mut node, mut rng) = (Node::make()?, Rng::with_seed(seed));
-    node.start()?;
     node.warm_up()?;
     let history = History::follow()?;
     let mut outsider = login(USERS[0], "harness crash witness outsider").spawn()?;
 
     let mut evidence = Evidence::default();
-    for round in 0..=EXTRA_ROUNDS {
-        let kills = if round == 0 { kills } else { EXTRA_KILLS };
-        run_round(round, kills, &mut node, &history, &mut rng, &mut evidence)?;
-        let missed = COVERAGE.map(|rule| rule(&evidence)).concat();
-        if missed.is_empty() || !evidence.leaks.is_empty() {
-            break;
+    let mut play = || -> Result<()> {
+        for round in 0..=EXTRA_ROUNDS {
+            let kills = if round == 0 { kills } else { EXTRA_KILLS };
+            run_round(round, kills, &mut node, &history, &mut rng, &mut evidence)?;
+            let missed = RULES.map(|group| group[0].1(&evidence)).concat();
+            if missed.is_empty() || !evidence.leaks.is_empty() || is_stopped() {
+                break;
+            }
+            println!("after {} kills, {}", evidence.kills.len(), missed.join(", and "));
         }
-        println!("# after {} kills, {}", evidence.kills.len(), missed.join(", and "));
-    }
+        Ok(())
+    };
+    let played = play();
     outsider.kill()?;
     outsider.wait()?;
-    Ok(fs::write(format!("{HOME}/evidence.json"), serde_json::to_vec(&evidence)?)?)
+    fs::write(format!("{HOME}/{EVIDENCE}"), serde_json::to_vec(&evidence)?)?;
+    played
 }
 
 /// Keeps the node busy through these kills, lets all its work end, and adds to the evidence.
@@ -62,32 +71,40 @@ fn run_round(
     rng: &mut Rng,
     evidence: &mut Evidence,
 ) -> Result<()> {
-    let over = &AtomicBool::new(false);
-    let (attempts, mut submissions, bookings, killed) = thread::scope(|scope| {
-        let users = Vec::from_iter((0..=JOBS_AT_ONCE).map(|slot| {
+    begin_kills();
+    let task_ages = &[AtomicU32::new(0), AtomicU32::new(0)];
+    let (attempts, mut submissions, bookings, tasks, killed) = thread::scope(|scope| {
+        let users = Vec::from_iter((0..JOBS_AT_ONCE.len()).map(|slot| {
             let rng = rng.fork();
-            scope.spawn(move || run_jobs(round, slot, rng, over))
+            scope.spawn(move || run_jobs(round, slot, rng))
         }));
         let submitters = USERS.map(|user| {
             let rng = rng.fork();
-            scope.spawn(move || submitters::run(user, round, rng, over))
+            scope.spawn(move || submitters::run(user, round, rng))
         });
         let bookers = BOOKERS.map(|user| {
             let rng = rng.fork();
-            scope.spawn(move || bookers::run(user, rng, over))
+            scope.spawn(move || bookers::run(user, rng))
         });
-        let killers_rng = rng.fork();
-        let killer = scope.spawn(move || killer::run(killers_rng, over));
-        let injected = (1..=kills).try_for_each(|kill| {
+        let [first, second] = task_ages.each_ref().map(|kills| Operator { kills });
+        let [for_resets, for_layouts, for_killer] = [(); 3].map(|()| rng.fork());
+        let operators = [
+            scope.spawn(move || first.reset_cards(for_resets)),
+            scope.spawn(move || second.lay_out_card(for_layouts)),
+        ];
+        let killer = scope.spawn(move || killer::run(for_killer));
+        let mut daemons = Killer { node, history, rng: rng.fork(), evidence, task_ages };
+        let injected = (1..=kills).take_while(|_| !is_stopped()).try_for_each(|kill| {
             if kill % 100 == 0 {
-                println!("# kill {kill} of {kills}");
+                println!("kill {kill} of {kills}");
             }
-            kill_and_restart(node, history, rng, evidence)
+            daemons.kill_and_restart()
         });
-        over.store(true, Ordering::Relaxed);
+        end_kills();
         let cleared = injected.and_then(|()| node.leases()).and_then(|_| node.clear_faults());
         cleared.and_then(|()| {
-            Ok((joined(users)?, joined(submitters)?, joined(bookers)?, result_of(killer)?))
+            let (attempts, submissions) = (joined(users)?, joined(submitters)?);
+            Ok((attempts, submissions, joined(bookers)?, joined(operators)?, result_of(killer)?))
         })
     })?;
 
@@ -96,7 +113,9 @@ fn run_round(
     *evidence.done.entry(LAUNCH_KILLS.into()).or_default() += killed.launches.len() as u32;
     evidence.leaks = node.leaks();
     evidence.history = history.entries()?;
-    evidence.outsider = witness::read("outsider")?;
+    evidence.outsider = witness::observations("outsider")?;
+    (evidence.resets, evidence.changes) = (driver::resets()?, driver::changes()?);
+    evidence.tasks.extend(tasks);
     for attempt in attempts {
         evidence.jobs.push(attempt.with_notes()?);
     }
@@ -124,63 +143,22 @@ pub fn pause(rng: &mut Rng, longest_ms: u64) {
     sleep(Duration::from_micros(rng.u64(..longest_ms * 1000)));
 }
 
-/// The last slot is that of the urgent jobs, which the users take in turn.
-fn run_jobs(round: u32, slot: usize, mut rng: Rng, over: &AtomicBool) -> Result<Vec<Attempt>> {
+/// The users take the slot of the urgent jobs in turn.
+fn run_jobs(round: u32, slot: usize, mut rng: Rng) -> Result<Vec<Attempt>> {
     let mut attempts = Vec::new();
-    while !over.load(Ordering::Relaxed) {
+    while kills_go_on() {
         let name = format!("job-{slot}-{round}-{}", attempts.len());
-        let is_urgent = slot == JOBS_AT_ONCE;
+        let role = JOBS_AT_ONCE[slot];
+        let is_urgent = role == Role::Urgent;
         let user = USERS[if is_urgent { attempts.len() } else { slot } % USERS.len()];
-        let attempt = Attempt::make(user, name, is_urgent, &mut rng)?;
-        if attempt.was_refused() || is_urgent {
+        let attempt = Attempt::make(user, name, role, &mut rng)?;
+        if role == Role::OnPart {
+            // Meanwhile a job may need the card whole.
+            pause(&mut rng, 1500);
+        } else if attempt.was_refused() || is_urgent {
             pause(&mut rng, 300);
         }
         attempts.push(attempt);
     }
     Ok(attempts)
-}
-
-/// Kills the daemon that has just been started, and starts the next.
-fn kill_and_restart(
-    node: &mut Node,
-    history: &History,
-    rng: &mut Rng,
-    evidence: &mut Evidence,
-) -> Result<()> {
-    let mut count = |what: &str| *evidence.done.entry(what.into()).or_default() += 1;
-    if rng.u8(..5) == 0 {
-        pause(rng, 150);
-        count("kills of a daemon within 150 ms of its start");
-    } else {
-        node.leases()?;
-        evidence.listings.push(Observation::of(|| node.leases())?);
-        for _ in 0..rng.u8(..4) {
-            pause(rng, 300);
-            inject_fault(node, rng)?.map(&mut count);
-        }
-        if rng.u8(..4) == 0 {
-            let _ = eventually_within(AMBUSH, || {
-                ensure!(history.is_preempting(), "no waiter is preempting");
-                Ok(())
-            });
-        } else {
-            pause(rng, 300);
-        }
-        count("kills of a daemon that was answering");
-    }
-    node.kill()?;
-    evidence.kills.push(now());
-    pause(rng, 50);
-    node.start()
-}
-
-/// Returns the name under which the injected fault is counted.
-fn inject_fault(node: &mut Node, rng: &mut Rng) -> Result<Option<&'static str>> {
-    Ok(match rng.u8(..6) {
-        0 | 1 => node.kill_worker()?.then_some("kills of the NVML worker"),
-        2 => node.swap_plugin(rng.usize(..SWAPPED.len())).map(|()| Some("plugins swapped"))?,
-        3 => configure(["topology", "spread"][rng.usize(..2)]).map(|()| Some("reloads"))?,
-        4 => node.fail(rng.u32(..GPUS), rng.bool()).map(|()| Some("faults injected"))?,
-        _ => node.clear_faults().map(|()| None)?,
-    })
 }

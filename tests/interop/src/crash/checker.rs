@@ -1,16 +1,17 @@
 //! Checks a campaign's evidence against Hostler's promises. If the order of two times is uncertain,
 //! the checker assumes the order that favours the daemon.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::evidence::{Evidence, Gpus, Job, Lease, Listing, Observation, Outcome, Time};
+use super::evidence::{Evidence, Job, Lease, Listing, Observation, Outcome, Time};
+use super::units::{Gpus, card_of, overlap};
 
 /// A rule returns one sentence for each violation.
 pub type Rule = fn(&Evidence) -> Vec<String>;
 
 pub const RULES: [(&str, Rule); 7] = [
     ("the jobs ran through kills, waited and left stragglers", idle),
-    ("no device had two owners, and no share was overbooked", overbooked),
+    ("no device, nor a card and its part, had two owners, and no share was overbooked", overbooked),
     ("nobody opened a device that was not theirs", foreign_opens),
     ("no lease's number was given twice", numbered_twice),
     ("every job kept its devices and its lease until it ended", lost_leases),
@@ -30,6 +31,11 @@ fn notes(job: &Job) -> impl Iterator<Item = &Observation<Gpus>> + Clone {
 fn span<'a>(notes: impl Iterator<Item = &'a Observation<Gpus>> + Clone) -> Option<(Time, Time)> {
     let (from, until) = (notes.clone().map(|it| it.until).min()?, notes.map(|it| it.from).max()?);
     (from < until).then_some((from, until))
+}
+
+/// The interval during which some process of a job certainly ran.
+pub fn life(job: &Job) -> Option<(Time, Time)> {
+    span(notes(job))
 }
 
 /// The listings that began and ended while the job's first process ran.
@@ -56,22 +62,26 @@ pub fn idle(evidence: &Evidence) -> Vec<String> {
 fn overbooked(evidence: &Evidence) -> Vec<String> {
     let mut changes = Vec::new();
     for (job, lease) in leased(evidence) {
-        let Some((from, until)) = span(notes(job)) else { continue };
-        for &gpu in &lease.gpus {
-            changes
-                .extend([(gpu, from, true, lease.id, job.share), (gpu, until, false, lease.id, 0)]);
+        let Some((from, until)) = life(job) else {
+            continue;
+        };
+        for &unit in &lease.gpus {
+            let (card, owner) = (card_of(unit), (lease.id, unit, job.share));
+            changes.extend([(card, from, true, owner), (card, until, false, owner)]);
         }
     }
     changes.sort_unstable();
-    let (mut owners, mut violations) = (BTreeMap::new(), Vec::new());
-    for (gpu, time, begins, lease, share) in changes {
+    let (mut owners, mut violations) = (BTreeSet::new(), Vec::new());
+    for (_, time, begins, owner @ (_, unit, _)) in changes {
         if !begins {
-            owners.remove(&lease);
+            owners.remove(&owner);
             continue;
         }
-        owners.insert(lease, share);
-        if owners.values().sum::<u32>() > 1000 {
-            violations.push(format!("leases {:?} had GPU {gpu} at {time}", owners.keys()));
+        owners.insert(owner);
+        let rivals = owners.iter().filter(|it| overlap(it.1, unit));
+        if rivals.clone().map(|it| it.2).sum::<u32>() > 1000 {
+            let leases = Vec::from_iter(rivals.map(|it| it.0));
+            violations.push(format!("leases {leases:?} had GPU {unit} at {time}"));
         }
     }
     violations
@@ -81,7 +91,7 @@ fn foreign_opens(evidence: &Evidence) -> Vec<String> {
     let tell =
         |who: &str, it: &Observation<Gpus>| format!("{who} opened {:?} at {}", it.what, it.from);
     let of_jobs = leased(evidence).filter_map(|(job, lease)| {
-        let note = notes(job).find(|note| !note.what.is_subset(&lease.gpus))?;
+        let note = notes(job).find(|note| !note.what.is_subset(&lease.nodes()))?;
         Some(tell(&format!("lease {}, of {:?},", lease.id, lease.gpus), note))
     });
     let outsider = evidence.outsider.iter().find(|note| !note.what.is_empty());
@@ -96,7 +106,7 @@ fn numbered_twice(evidence: &Evidence) -> Vec<String> {
 
 fn lost_leases(evidence: &Evidence) -> Vec<String> {
     let loss = |(job, lease): (&Job, &Lease)| {
-        let denied = job.first.iter().find(|note| !lease.gpus.is_subset(&note.what));
+        let denied = job.first.iter().find(|note| !lease.nodes().is_subset(&note.what));
         let unlisted = listings(evidence, job).find(|it| !it.what.contains(&lease.id));
         let how = match (job.outcome, denied, unlisted) {
             (_, _, Some(listing)) => format!("was not listed at {}", listing.from),
@@ -131,6 +141,7 @@ fn lost_waiters(evidence: &Evidence) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::crash::evidence::planted::{job, seen};
+    use crate::crash::units::part;
 
     /// Returns the indexes in `RULES` of the rules that a sound campaign breaks after this change.
     fn broken(change: impl FnOnce(&mut Evidence)) -> Vec<usize> {
@@ -159,6 +170,19 @@ mod tests {
         assert_eq!(broken(|it| it.jobs[0].straggler.push(seen(105, []))), [1]);
         assert_eq!(broken(|it| it.jobs.push(job(4, 0, 500, [120, 130]))), [1]);
         assert_eq!(broken(|it| it.jobs.push(job(4, 1, 500, [120, 130]))), [0; 0]);
+    }
+
+    #[test]
+    fn part_has_one_owner_with_its_card_and_the_parts_around_it() {
+        let both = |a, b| {
+            broken(|it| it.jobs.extend([job(4, a, 1000, [200, 290]), job(5, b, 500, [210, 220])]))
+        };
+        assert_eq!(both(part(7, 1), 7), [1]);
+        assert_eq!(both(part(7, 3), part(7, 1)), [1]);
+        assert_eq!(both(part(7, 3), part(7, 2)), [0; 0]);
+        let mut prying = job(4, part(7, 1), 1000, [200, 290]);
+        prying.first[1].what.insert(part(7, 2));
+        assert_eq!(broken(|it| it.jobs.push(prying)), [2]);
     }
 
     #[test]

@@ -4,17 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
-use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::batch::evidence::Submission;
 use super::booking::evidence::Booking;
+use super::outage::evidence::{Change, ResetRun, Task};
+use super::units::{Gpus, cards_of};
 
 /// Microseconds on the clock that all processes share.
 pub type Time = i64;
-/// Minor numbers.
-pub type Gpus = BTreeSet<u32>;
 /// The ids of the leases that a daemon listed.
 pub type Listing = Observation<BTreeSet<u64>>;
 
@@ -39,16 +38,15 @@ fn micros(wall: SystemTime) -> Time {
     wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros() as Time
 }
 
-pub fn gpus_of<'a>(ids: impl Iterator<Item = &'a str>) -> Result<Gpus> {
-    ids.map(|id| Ok(id.trim_start_matches("GPU-").parse()?)).collect()
-}
-
 #[derive(Default, Serialize, Deserialize)]
 pub struct Evidence {
     /// Each `hostler run`, each attempt of a submitted job, and each booking that was granted.
     pub jobs: Vec<Job>,
     pub submissions: Vec<Submission>,
     pub bookings: Vec<Booking>,
+    pub tasks: Vec<Task>,
+    pub resets: Vec<ResetRun>,
+    pub changes: Vec<Change>,
     /// What the daemons' event log says of leases and devices, in order.
     pub history: Vec<Entry>,
     /// When each daemon was killed.
@@ -108,6 +106,14 @@ pub enum Fact {
     Failed,
     /// A GPU's health has changed to anything but a failure.
     Usable,
+    /// A GPU has failed with the fault that only a reset ends.
+    NeedsReset,
+    ResetOrdered,
+    ResetDone,
+    /// A reset has failed, or was withdrawn.
+    ResetDropped,
+    /// A step that changes a card is over.
+    Repartitioned,
 }
 
 /// A waiter's preemption of other jobs.
@@ -191,6 +197,13 @@ pub struct Lease {
     pub gpus: Gpus,
 }
 
+impl Lease {
+    /// What its job can open. A part needs its card's node too.
+    pub fn nodes(&self) -> Gpus {
+        &self.gpus | &cards_of(&self.gpus)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     /// The job exited with this code, or was ended by a signal that its user did not send.
@@ -216,7 +229,7 @@ pub mod planted {
             share,
             terms: Terms::default(),
             lease: Some(Lease { id, gpus: [gpu].into() }),
-            first: times.map(|time| seen(time, [gpu])).into(),
+            first: times.map(|time| seen(time, [gpu, gpu % 100])).into(),
             straggler: vec![seen(times[1] + 5, [])],
             signals: Vec::new(),
             stderr: format!("hostler: lease {id} waits for 1 GPU"),

@@ -10,12 +10,31 @@ use hostler_api::{Event, EventDetails};
 use hostler_core::{Condition, Outcome};
 use hostler_test_support::programs::output;
 
-use super::evidence::{Entry, Fact, gpus_of, nominations, time_of};
+use super::evidence::{Entry, Fact, Time, nominations, time_of};
+use super::outage::operators::XID;
+use super::units::gpus_of;
 use crate::checks::eventually;
 
 pub struct History {
     follower: Child,
-    events: Arc<Mutex<Vec<Event>>>,
+    log: Arc<Mutex<Log>>,
+}
+
+#[derive(Default)]
+struct Log {
+    entries: Vec<Entry>,
+    last_id: u64,
+    /// Why the follower has stopped reading.
+    error: Option<String>,
+}
+
+impl Log {
+    fn add(&mut self, line: &str) -> Result<()> {
+        let event: Event = serde_json::from_str(line)?;
+        self.entries.extend(entry(&event)?);
+        self.last_id = event.id;
+        Ok(())
+    }
 }
 
 impl History {
@@ -25,27 +44,33 @@ impl History {
         command.args(["events", "--follow", "--json"]).stdout(Stdio::piped());
         let mut follower = command.spawn()?;
         let lines = BufReader::new(follower.stdout.take().context("no pipe")?).lines();
-        let history = Self { follower, events: Arc::default() };
-        let events = history.events.clone();
+        let history = Self { follower, log: Arc::default() };
+        let log = history.log.clone();
         thread::spawn(move || {
-            for event in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
-                events.lock().unwrap_or_else(PoisonError::into_inner).push(event);
+            for line in lines.map_while(Result::ok) {
+                let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
+                if let Err(error) = log.add(&line) {
+                    log.error = Some(format!("{error}: {line}"));
+                    return;
+                }
             }
         });
         history.catch_up()?;
         Ok(history)
     }
 
-    fn events(&self) -> MutexGuard<'_, Vec<Event>> {
-        self.events.lock().unwrap_or_else(PoisonError::into_inner)
+    fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn catch_up(&self) -> Result<()> {
-        eventually(|| {
+        let latest = eventually(|| {
             let latest = output(Command::new("hostler").args(["events", "--json", "-n", "1"]))?;
-            let latest = serde_json::from_str::<Vec<Event>>(&latest)?.pop().context("no event")?;
-            let is_read = self.events().last().is_some_and(|it| it.id >= latest.id);
-            ensure!(is_read, "the follower has not got to event {}", latest.id);
+            Ok(serde_json::from_str::<Vec<Event>>(&latest)?.pop().context("no event")?.id)
+        })?;
+        eventually(|| {
+            let Log { last_id, error, .. } = &*self.log();
+            ensure!(*last_id >= latest, "the follower has not got to event {latest}: {error:?}");
             Ok(())
         })
     }
@@ -53,15 +78,19 @@ impl History {
     /// Whether a waiter has lately preempted jobs, and still waits for them to go.
     pub fn is_preempting(&self) -> bool {
         const LATELY: usize = 50;
-        let events = self.events();
-        let entries = events[events.len().saturating_sub(LATELY)..].iter();
-        let entries = Vec::from_iter(entries.filter_map(|event| entry(event).ok()?));
-        nominations(&entries).any(|it| it.result.is_none())
+        let entries = &self.log().entries;
+        nominations(&entries[entries.len().saturating_sub(LATELY)..]).any(|it| it.result.is_none())
+    }
+
+    pub fn has_granted_since(&self, time: Time) -> bool {
+        let log = self.log();
+        let mut latest = log.entries.iter().rev().take_while(|it| it.time > time);
+        latest.any(|it| it.fact == Fact::Granted && !it.gpus.is_empty())
     }
 
     pub fn entries(&self) -> Result<Vec<Entry>> {
         self.catch_up()?;
-        self.events().iter().filter_map(|event| entry(event).transpose()).collect()
+        Ok(self.log().entries.clone())
     }
 }
 
@@ -80,6 +109,11 @@ fn entry(event: &Event) -> Result<Option<Entry>> {
         LeaseWarning { warning, .. } if warning.starts_with("is now booked on") => Fact::Booked,
         LeaseEnded { ending } if ending.outcome == Outcome::Preempted => Fact::Preempted,
         LeaseEnded { .. } => Fact::Ended,
+        ResetOrdered { .. } => Fact::ResetOrdered,
+        ResetEnded { error: None } => Fact::ResetDone,
+        ResetEnded { .. } | ResetCancelled { .. } => Fact::ResetDropped,
+        DeviceRepartitioned { .. } => Fact::Repartitioned,
+        HealthChanged { reason: Some(reason), .. } if reason.contains(XID) => Fact::NeedsReset,
         HealthChanged { health: Condition::Unhealthy, .. } => Fact::Failed,
         HealthChanged { .. } => Fact::Usable,
         _ => return Ok(None),

@@ -1,142 +1,98 @@
-//! Several users run, submit and preempt jobs and book devices, while the daemon and their runners
-//! are killed again and again. The jobs note when they start and what they can open, and a checker
-//! judges their notes.
+//! Several users run, submit and preempt jobs and book devices, and operators reset and split cards,
+//! while the daemon and the users' runners are killed again and again. The jobs note when they start
+//! and what they can open, and a checker judges their notes.
 
+mod api;
 mod batch;
 mod booking;
 mod campaign;
 mod checker;
 mod evidence;
+mod fleet;
 mod history;
+mod kills;
 mod node;
+mod outage;
+mod patience;
 mod preemption;
+mod report;
 mod terms;
+mod units;
 mod users;
 mod witness;
 
-use std::fs;
-use std::thread::sleep;
-use std::time::Duration;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use clap::{Args, Subcommand};
-use hostler_test_support::fake_nvml::FakeNvml;
-use hostler_test_support::workspace;
+use anyhow::Result;
+use clap::{Args, Subcommand, value_parser};
 
-use super::checks::Checks;
-use super::guest::Guest;
-use batch::evidence::Submission;
-use evidence::{Evidence, Job, Outcome};
+use report::Report;
 
-const NEEDS: [(&str, &str); 2] = [("/usr/bin/cc", "gcc"), ("/usr/sbin/useradd", "passwd")];
 /// The folder, inside the namespaces, that holds all but the jobs' notes.
 const HOME: &str = "/run/campaign";
+/// The campaign makes no more kills once this file exists.
+const STOP: &str = "/run/campaign/stop";
+const EVIDENCE: &str = "evidence.json";
 /// The bundled plugins whose files are added to the plugin folder and removed again.
 const SWAPPED: [&str; 2] = ["nvidia", "topology"];
 
 #[derive(Args)]
 pub struct Flags {
     /// How often the daemon is killed, or more often if that leaves something untried
-    #[arg(long, default_value_t = 40)]
+    #[arg(long, default_value_t = 40, value_parser = value_parser!(u32).range(1..))]
     kills: u32,
-    /// Fixes what is done and the pauses, but not how the processes interleave
+    /// How many independent nodes share the kills at a time
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=64))]
+    nodes: u32,
+    /// Stop killing after this long, and judge the kills so far, as Ctrl-C does
+    #[arg(long)]
+    minutes: Option<u32>,
+    /// The first node's seed. It fixes what is done and the pauses, but not how the processes
+    /// interleave
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Test this build of hostler [default: the debug build]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+    /// Keep each node's evidence, log and store below this folder [default: target/crash]
+    #[arg(long, value_name = "FOLDER")]
+    evidence: Option<PathBuf>,
     #[command(subcommand)]
     helper: Option<Helper>,
 }
 
-/// The helper processes that run inside the namespaces.
 #[derive(Subcommand)]
 enum Helper {
+    /// Run nothing, and judge again what nodes have left
+    Judge {
+        /// Like target/crash/seed-1
+        #[arg(required = true)]
+        folders: Vec<PathBuf>,
+    },
+    // The rest run inside the namespaces.
     #[command(hide = true)]
     Campaign,
     #[command(hide = true)]
     Witness(witness::Flags),
     #[command(hide = true)]
     Submitted(batch::witness::Flags),
+    #[command(hide = true)]
+    ResetCard { pci: String },
 }
 
 pub fn run(flags: &Flags) -> Result<()> {
     match &flags.helper {
+        None => fleet::run(flags)?.finish(),
+        Some(Helper::Judge { folders }) => {
+            let mut report = Report::default();
+            for folder in folders {
+                report.add(fleet::judge(folder)?);
+            }
+            report.finish()
+        }
         Some(Helper::Campaign) => campaign::run(flags.kills, flags.seed),
         Some(Helper::Witness(flags)) => witness::run(flags).map(drop),
         Some(Helper::Submitted(flags)) => batch::witness::run(flags),
-        None => judge(&gather(flags)?),
+        Some(Helper::ResetCard { pci }) => outage::driver::reset_card(pci),
     }
-}
-
-fn gather(Flags { kills, seed, .. }: &Flags) -> Result<Evidence> {
-    super::require(&NEEDS)?;
-    let guest = Guest::new(&crate::hostler()?)?;
-    guest.boot_idle()?;
-    let files = tempfile::tempdir()?;
-    FakeNvml(files.path()).compile()?;
-    for file in SWAPPED.map(|name| format!("{name}.wasm")) {
-        fs::copy(workspace().join("plugins/dist").join(&file), files.path().join(&file))?;
-    }
-    guest.copy_folder(files.path(), HOME)?;
-
-    let campaign = format!("harness crash --kills {kills} --seed {seed} campaign");
-    let start = format!("cd {HOME}; ({campaign}; echo $? >status) >output 2>&1 &");
-    guest.sh(&start)?;
-    let read = |name| fs::read_to_string(guest.path(&format!("{HOME}/{name}")));
-    let mut shown = 0;
-    let status = loop {
-        let status = read("status").ok().filter(|status| !status.is_empty());
-        let output = read("output").context("the namespaces have ended")?;
-        print!("{}", &output[shown..]);
-        shown = output.len();
-        match status {
-            Some(status) => break status,
-            None => sleep(Duration::from_millis(250)),
-        }
-    };
-    let log = workspace().join("target/crash.log");
-    fs::write(&log, read("daemon.log")?)?;
-    println!("# the daemons' log is {}", log.display());
-    ensure!(status.trim() == "0", "the campaign did not get to its end");
-    let evidence = read("evidence.json")?;
-    fs::write(log.with_extension("json"), &evidence)?;
-    println!("# the evidence is beside it, in crash.json");
-    Ok(serde_json::from_str(&evidence)?)
-}
-
-fn judge(evidence: &Evidence) -> Result<()> {
-    let is_booking = |job: &Job| {
-        job.lease.as_ref().is_some_and(|lease| evidence.bookings.iter().any(|it| it.id == lease.id))
-    };
-    let jobs = Vec::from_iter(evidence.jobs.iter().filter(|job| !is_booking(job)));
-    let ran = jobs.iter().filter(|job| job.lease.is_some()).count();
-    let ended = jobs.iter().filter(|job| job.outcome == Outcome::Ended).count();
-    println!(
-        "# {} jobs, of which {ran} ran and {ended} were killed, released or out of time",
-        jobs.len()
-    );
-    let submissions = &evidence.submissions;
-    let count = |of: fn(&Submission) -> usize| submissions.iter().map(of).sum::<usize>();
-    println!(
-        "# {} of them were attempts of {} submitted jobs, from {} acknowledged submissions",
-        count(|it| it.starts.len()),
-        count(|it| it.listed.len()),
-        count(|it| it.id.iter().count()),
-    );
-    println!("# {} acknowledged holds and cancellations", count(|it| it.bans.len()));
-    for (what, count) in &evidence.done {
-        println!("# {count} {what}");
-    }
-    let counts = preemption::counts(evidence).into_iter().chain(booking::checker::counts(evidence));
-    counts.for_each(|(count, what)| println!("# {count} {what}"));
-    let mut checks = Checks::default();
-    let rules =
-        [&checker::RULES[..], &batch::checker::RULES, &preemption::RULES, &booking::checker::RULES];
-    for (claim, rule) in rules.concat() {
-        checks.check(claim, || {
-            let violations = rule(evidence);
-            let first = &violations[..violations.len().min(5)];
-            ensure!(violations.is_empty(), "{} times: {}", violations.len(), first.join("; "));
-            Ok(())
-        });
-    }
-    checks.finish()
 }

@@ -6,18 +6,20 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::{Child, Command};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use hostler_test_support::fake_nvml::{FakeNvml, GPUS, address};
 use hostler_test_support::programs::output;
-use procfs::process::{Process, all_processes};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::batch::killer::{LAUNCH, RUNNER};
 use super::booking::users::BOOKERS;
 use super::evidence::now;
+use super::outage::driver;
+use super::units::{LOSABLE, SPLITTABLE};
 use super::users::USERS;
-use super::{HOME, SWAPPED};
+use super::{HOME, SWAPPED, api};
 use crate::checks::{eventually, same};
 
 const CONFIG: &str = r#"
@@ -27,7 +29,9 @@ leases.kill-after = "200ms"
 queues.urgent.priority = 1
 preemption = { min-run-time = "100ms", grace = "300ms" }
 booking.notice = "0s"
-health = { interval = "200ms", clean-checks = 1 }
+health = { interval = "300ms", clean-checks = 1, auto-reset = true, reset-backoff = "100ms" }
+partitioning.on-demand = ["GPU-7"]
+plugins.nvidia.programs.nvidia-smi.path = "/run/campaign/nvidia-smi"
 plugins.nvidia.replace-bundled = true
 plugins.nvidia.grant = ["nvml", "mig", "nodes", "variables", "mounts", "driver-files", "kernel-log", "run"]
 plugins.topology.replace-bundled = true
@@ -54,8 +58,6 @@ pub struct Node {
     daemon: Option<Child>,
     /// The GPUs whose faults no daemon has yet been told to clear.
     faulty: BTreeSet<u32>,
-    /// How many lines the kernel log has.
-    logged: u32,
 }
 
 impl Node {
@@ -66,6 +68,12 @@ impl Node {
             sh(&format!("id {user} || useradd {user}; install -d -o {user} /home/{user}"))?;
             sh(&format!("mkdir -p /sys/fs/cgroup/user.slice/{user}"))?;
         }
+        for card in SPLITTABLE {
+            nvml().make_splittable(card)?;
+            fs::write(nvml().mig_changes(card), "")?;
+        }
+        fs::write(format!("{HOME}/nvidia-smi"), driver::SCRIPT)?;
+        sh("chmod 755 nvidia-smi")?;
         nvml().plug_in()?;
         configure("topology")?;
         Ok(Self::default())
@@ -90,15 +98,22 @@ impl Node {
 
     /// Waits until the daemon answers.
     pub fn leases(&self) -> Result<BTreeSet<u64>> {
-        let listed = eventually(|| sh("hostler leases --json"))?;
-        let leases: Vec<hostler_api::Lease> = serde_json::from_str(&listed)?;
-        Ok(leases.iter().map(|lease| lease.id.0).collect())
+        Ok(eventually(api::leases)?.iter().map(|lease| lease.id.0).collect())
     }
 
-    /// Waits until the first daemon has checked every GPU. On a busy machine a new node takes longer
-    /// for that than the daemons that follow will live, and none of them would grant anything.
-    pub fn warm_up(&self) -> Result<()> {
-        eventually(|| sh(&format!("hostler run --gpus {GPUS} --no-wait -- true"))).map(drop)
+    /// Starts a daemon, and waits until it has compiled the plugins and checked every GPU. On a busy
+    /// machine that takes longer than the daemons that follow will live.
+    pub fn warm_up(&mut self) -> Result<()> {
+        let job = format!("hostler run --gpus {GPUS} --placement spread --no-wait -- true");
+        // The files need not be those that the binary bundles.
+        for _files_then_bundled in 0..2 {
+            (0..SWAPPED.len()).try_for_each(|which| self.swap_plugin(which))?;
+            self.start()?;
+            eventually(|| sh(&job))?;
+            self.kill()?;
+        }
+        self.start()?;
+        self.leases().map(drop)
     }
 
     /// Returns whether there was a worker to kill.
@@ -124,17 +139,13 @@ impl Node {
         if !logged {
             return nvml().lose(Some(minor));
         }
-        self.logged += 1;
-        let (number, address) = (self.logged, address(minor));
-        let line =
-            format!("3,{number},{},-;NVRM: GPU {address}: GPU has fallen off the bus.\n", now());
-        let mut log = File::options().append(true).open(nvml().kernel_log())?;
-        Ok(log.write_all(line.as_bytes())?)
+        log_line(&format!("NVRM: GPU {}: GPU has fallen off the bus.", address(minor)))
     }
 
     pub fn clear_faults(&mut self) -> Result<()> {
         nvml().lose(None)?;
-        self.faulty.retain(|minor| sh(&format!("hostler clear {minor}")).is_err());
+        let clear = |id: String| api::call(async |client| client.clear(&id).await);
+        self.faulty.retain(|minor| clear(format!("GPU-{minor}")).is_err());
         Ok(())
     }
 
@@ -145,9 +156,10 @@ impl Node {
             eventually(|| same("leases", self.leases()?, BTreeSet::new())),
             eventually(|| {
                 // A fault that was cleared before any daemon had seen it can still appear later.
-                self.faulty.extend(0..GPUS);
+                self.faulty.extend(LOSABLE);
                 self.clear_faults()?;
-                sh(&format!("hostler run --gpus {GPUS} --no-wait -- true")).map(drop)
+                // It has to wait if a card must be joined for it.
+                sh(&format!("hostler run --gpus {GPUS} --wait 5s -- true")).map(drop)
             }),
             left("find /sys/fs/cgroup -name 'hostler-*'"),
             left("find /sys/fs/bpf -name 'hostler-*' ! -name '*-fence-*'"),
@@ -158,6 +170,15 @@ impl Node {
     }
 }
 
+/// Adds a line to the kernel's log.
+pub fn log_line(text: &str) -> Result<()> {
+    static LINES: Mutex<u32> = Mutex::new(0);
+    let mut lines = LINES.lock().unwrap_or_else(PoisonError::into_inner);
+    *lines += 1;
+    let mut log = File::options().append(true).open(nvml().kernel_log())?;
+    Ok(log.write_all(format!("3,{lines},{},-;{text}\n", now()).as_bytes())?)
+}
+
 pub fn configure(placement: &str) -> Result<()> {
     let config = format!("{}scheduling.placement = '{placement}'{CONFIG}", nvml().config());
     replace("/etc/hostler/hostler.toml", config)
@@ -165,10 +186,16 @@ pub fn configure(placement: &str) -> Result<()> {
 
 /// The processes that run this hidden command of `hostler`.
 pub fn processes(command: &str) -> Result<Vec<Pid>> {
-    let is_worker = |it: &Process| it.cmdline().is_ok_and(|it| it.contains(&command.into()));
-    Ok(all_processes()?
-        .flatten()
-        .filter(is_worker)
-        .filter_map(|it| Pid::from_raw(it.pid))
-        .collect())
+    among_newest(usize::MAX, command)
+}
+
+/// The same among the processes with the highest pids, which is cheap enough to ask all the time.
+pub fn among_newest(count: usize, command: &str) -> Result<Vec<Pid>> {
+    let names = fs::read_dir("/proc")?.flatten().map(|entry| entry.file_name());
+    let pids = Vec::from_iter(names.filter_map(|name| name.to_str()?.parse::<i32>().ok()));
+    let runs_it = |pid: &i32| {
+        let words = fs::read_to_string(format!("/proc/{pid}/cmdline"));
+        words.is_ok_and(|words| words.split('\0').any(|word| word == command))
+    };
+    Ok(pids.into_iter().rev().take(count).filter(runs_it).filter_map(Pid::from_raw).collect())
 }

@@ -8,6 +8,7 @@ use hostler_core::JobState;
 use super::batch::evidence::{Start, Submission};
 use super::checker::{Rule, leased};
 use super::evidence::{Entry, Evidence, Fact, Job, Lease, Nomination, SECOND, Time, nominations};
+use super::outage::evidence::Kind;
 
 pub const RULES: [(&str, Rule); 6] = [
     ("jobs of both kinds were preempted, and the daemon was killed meanwhile", idle),
@@ -99,14 +100,14 @@ fn needless_victims(evidence: &Evidence) -> Vec<String> {
         // A victim without a signal of its own has noted no time.
         let told = job.signals.first().copied().unwrap_or(Time::MAX);
         let last_sign = job.first.last().map_or(Time::MAX, |note| note.until);
+        let granted = evidence.grant_of(lease.id).map_or(last_sign, |it| it.time);
+        let closed = evidence.end_of(lease.id).map_or(Time::MAX, |it| it.time);
         let mut earlier = evidence.history.iter().filter(|it| it.time <= told);
         !earlier.any(|entry| match &entry.fact {
             Fact::Preempts(victims) => victims.contains(&lease.id),
             Fact::Booked if !entry.gpus.is_disjoint(&lease.gpus) => {
                 let booking = evidence.bookings.iter().find(|it| Some(it.id) == entry.lease);
-                let granted = evidence.grant_of(lease.id).map_or(last_sign, |it| it.time);
                 booking.is_some_and(|it| {
-                    let closed = evidence.end_of(lease.id).map_or(Time::MAX, |it| it.time);
                     it.start - LEAD_TIME <= told.min(closed) && granted < it.released
                 })
             }
@@ -131,18 +132,32 @@ fn meets_older_booking(evidence: &Evidence, promise: &Entry, result: &Entry) -> 
     })
 }
 
-/// A waiter loses its claim if it ends, if one of the devices fails, or to an older booking. Any
-/// booking comes before it.
+/// Whether an operator's layout for one of the devices was pending.
+fn meets_layout(evidence: &Evidence, promise: &Entry, result: &Entry) -> bool {
+    let mut layouts = evidence.tasks.iter().filter(|it| matches!(it.kind, Kind::Layout(_)));
+    layouts.any(|it| {
+        promise.gpus.contains(&it.card)
+            && it.given <= result.time
+            && it.done.is_none_or(|done| promise.time <= done)
+    })
+}
+
+/// A waiter loses its claim if it ends, if one of the devices fails or is to be reset or split, or to
+/// an older booking. Any booking comes before it.
 fn diverted(evidence: &Evidence) -> Vec<String> {
     let shares = BTreeMap::from_iter(leased(evidence).map(|(job, lease)| (lease.id, job.share)));
     let share = |lease: Option<u64>| shares.get(&lease?).copied();
+    let takes_away = |it: &Fact| matches!(it, Fact::Failed | Fact::NeedsReset | Fact::ResetOrdered);
     let violation = |nomination: Nomination| {
         let Nomination { entry, meanwhile, result } = nomination;
         let waiter = format!("lease {}, which was promised {:?},", entry.lease?, entry.gpus);
-        let Some(result) = result else { return Some(format!("{waiter} still waits")) };
+        let Some(result) = result else {
+            return Some(format!("{waiter} still waits"));
+        };
         let mut on_its_gpus = meanwhile.iter().filter(|it| !it.gpus.is_disjoint(&entry.gpus));
         if result.fact == Fact::Ended
-            || on_its_gpus.clone().any(|it| it.fact == Fact::Failed)
+            || on_its_gpus.clone().any(|it| takes_away(&it.fact))
+            || meets_layout(evidence, entry, result)
             || meets_older_booking(evidence, entry, result)
         {
             return None;
@@ -196,6 +211,7 @@ mod tests {
     use crate::crash::batch::evidence::Listed;
     use crate::crash::booking::evidence::Booking;
     use crate::crash::evidence::planted::{entry, job};
+    use crate::crash::outage::evidence::Task;
 
     const NONE: [usize; 0] = [];
     /// Where the sound campaign's log has the nomination, and its waiter's grant.
@@ -320,6 +336,7 @@ mod tests {
         assert_eq!(followed_by(&[(8, 3, Fact::Preempts([].into())), (8, 3, Fact::Granted)]), [4]);
         assert_eq!(followed_by(&[(0, 5, Fact::Failed), (8, 4, Fact::Granted)]), [4]);
         assert_eq!(followed_by(&[(0, 3, Fact::Failed), (8, 4, Fact::Granted)]), NONE);
+        assert_eq!(followed_by(&[(0, 3, Fact::ResetOrdered), (8, 4, Fact::Granted)]), NONE);
         assert_eq!(followed_by(&[(8, 3, Fact::Ended)]), NONE);
     }
 
@@ -339,6 +356,22 @@ mod tests {
         assert_eq!(with_booking(91, 3, 99), [4]);
         assert_eq!(with_booking(85, 5, 99), [4]);
         assert_eq!(with_booking(85, 3, 89), [4]);
+    }
+
+    #[test]
+    fn only_a_pending_layout_of_its_card_may_cost_a_waiter_its_nomination() {
+        let with_layout = |card, given, done| {
+            broken(|it| {
+                it.history.push(entry(90, 8, [6], Fact::Preempts([].into())));
+                it.history.push(entry(95, 8, [4], Fact::Granted));
+                let (kind, done) = (Kind::Layout(String::new()), Some(done));
+                it.tasks.push(Task { kind, card, given, acknowledged: given, done });
+            })
+        };
+        assert_eq!(with_layout(6, 92, 99), NONE);
+        assert_eq!(with_layout(7, 92, 99), [4]);
+        assert_eq!(with_layout(6, 80, 89), [4]);
+        assert_eq!(with_layout(6, 96, 99), [4]);
     }
 
     #[test]

@@ -8,14 +8,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use fastrand::Rng;
 use hostler_core::{DeviceId, LeaseState};
-use hostler_test_support::programs::output;
 
 use super::evidence::{Job, Lease, Outcome, Terms, now};
-use super::{HOME, terms, witness};
-use crate::checks::PATIENCE;
+use super::units::LAID_OUT;
+use super::{HOME, api, patience, terms, witness};
 
 pub const USERS: [&str; 3] = ["alice", "bob", "carol"];
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// Each value for `--gpus`, with the thousandths of each GPU that it asks for.
 pub const REQUESTS: [(&str, u32); 8] = [
     ("0", 0),
@@ -39,6 +38,14 @@ pub fn login(user: &str, words: &str) -> Command {
     shell
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Ordinary,
+    /// It asks for a part, which may have to be made.
+    OnPart,
+    Urgent,
+}
+
 /// A job that has ended, but whose straggler may still be taking notes.
 pub struct Attempt {
     name: String,
@@ -48,7 +55,8 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn make(user: &str, name: String, is_urgent: bool, rng: &mut Rng) -> Result<Self> {
+    pub fn make(user: &str, name: String, role: Role, rng: &mut Rng) -> Result<Self> {
+        let is_urgent = role == Role::Urgent;
         let (mut gpus, share) = REQUESTS[rng.usize(usize::from(is_urgent)..REQUESTS.len())];
         // Left to chance, most urgent jobs would find free GPUs, or only jobs that have to stay.
         let target = if is_urgent && rng.u8(..4) > 0 { preemptible_gpu(rng) } else { None };
@@ -56,6 +64,11 @@ impl Attempt {
             gpus = ["1", "1", "2"][rng.usize(..3)];
         }
         let device = target.map(|id| format!("--device {id}")).unwrap_or_default();
+        let profile = ["3g.40gb", "2g.20gb"][rng.usize(..2)];
+        let (wants, share) = match role {
+            Role::OnPart => (format!("--resource nvidia.com/mig-{profile}=1"), 1000),
+            _ => (format!("--gpus {gpus} {device}"), share),
+        };
         let terms::Choice { terms, flags, reaction } = match rng.u8(..6) {
             _ if is_urgent => terms::urgent(rng),
             0 => terms::limited(),
@@ -66,14 +79,13 @@ impl Attempt {
         let longest = if terms.preemptible { 3000 } else { 1000 };
         let (ms, began) = (rng.u64(..if is_urgent { 300 } else { longest }), now());
         let witness = format!("harness crash witness {name} --ms {ms} {straggler} {reaction}");
-        let mut run =
-            login(user, &format!("hostler run --gpus {gpus} {device} {flags} -- {witness}"));
+        let mut run = login(user, &format!("hostler run {wants} {flags} -- {witness}"));
         let mut child = run.stderr(File::create(stderr_file(&name))?).spawn()?;
 
         let delay = Duration::from_millis(rng.u64(..1500));
         let ends_it = rng.u8(..4) == 0 && !is_urgent;
         let releases = rng.bool();
-        let outcome = match wait(&mut child, if ends_it { delay } else { 2 * PATIENCE })? {
+        let outcome = match wait(&mut child, ends_it.then_some(delay))? {
             Outcome::Hung if ends_it => {
                 if releases && let Some(lease) = lease_of(&name)? {
                     login(user, &format!("hostler release {}", lease.id)).output()?;
@@ -115,8 +127,8 @@ pub fn job_from_notes(
 ) -> Result<Job> {
     Ok(Job {
         lease: lease_of(&name)?,
-        first: witness::read(&name)?,
-        straggler: witness::read(&format!("{name}.straggler"))?,
+        first: witness::observations(&name)?,
+        straggler: witness::observations(&format!("{name}.straggler"))?,
         signals: witness::read(&format!("{name}.signals"))?,
         name,
         share,
@@ -126,14 +138,16 @@ pub fn job_from_notes(
     })
 }
 
-/// A GPU that a preemptible job has and nobody has booked, if a daemon answers and knows of one.
+/// A GPU that a preemptible job has and nobody has booked, if a daemon answers and knows of one. It
+/// is none that an operator may split, or that exists only as a part.
 fn preemptible_gpu(rng: &mut Rng) -> Option<DeviceId> {
-    let listed = output(Command::new("hostler").args(["leases", "--json"])).ok()?;
-    let leases: Vec<hostler_api::Lease> = serde_json::from_str(&listed).ok()?;
+    let leases = api::leases().ok()?;
     let booked =
         Vec::from_iter(leases.iter().flat_map(|it| &it.booking).flat_map(|it| &it.devices));
     let willing = leases.iter().filter(|it| it.preemptible && it.state == LeaseState::Active);
     let gpus = willing.flat_map(|it| &it.devices).filter(|id| !booked.contains(id));
+    let laid_out = format!("GPU-{LAID_OUT}");
+    let gpus = gpus.filter(|id| id.as_str().starts_with("GPU-") && id.as_str() != laid_out);
     rng.choice(Vec::from_iter(gpus)).cloned()
 }
 
@@ -145,12 +159,13 @@ fn lease_of(name: &str) -> Result<Option<Lease>> {
     Ok(witness::read(&format!("{name}.lease"))?.pop())
 }
 
-fn wait(child: &mut Child, longest: Duration) -> Result<Outcome> {
+fn wait(child: &mut Child, longest: Option<Duration>) -> Result<Outcome> {
     let began = Instant::now();
+    let is_up = || longest.map_or_else(patience::is_exhausted, |it| began.elapsed() >= it);
     loop {
         match child.try_wait()? {
             Some(status) => return Ok(Outcome::Exited(status.code())),
-            None if began.elapsed() >= longest => return Ok(Outcome::Hung),
+            None if is_up() => return Ok(Outcome::Hung),
             None => sleep(POLL_INTERVAL),
         }
     }

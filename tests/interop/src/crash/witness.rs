@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use clap::Args;
 use hostler_test_support::fake_nvml::GPUS;
+use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,10 +17,11 @@ use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use super::evidence::{Gpus, Lease, Observation, gpus_of, now};
+use super::evidence::{Lease, Observation, now};
 use super::node::nvml;
+use super::units::{Gpus, PLACES, SPLITTABLE, Unit, gpus_of, part};
 
-const PAUSE: Duration = Duration::from_millis(10);
+const PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Args)]
 pub struct Flags {
@@ -35,7 +37,7 @@ pub struct Flags {
     pub saves_ms: Option<u64>,
 }
 
-fn notes(name: &str) -> PathBuf {
+pub fn notes(name: &str) -> PathBuf {
     format!("/tmp/{name}").into()
 }
 
@@ -56,13 +58,14 @@ async fn watch(Flags { name, ms, straggler, saves_ms }: &Flags) -> Result<bool> 
         Command::new("sh").args(["-c", &script]).stderr(Stdio::null()).spawn()?;
     }
     let (mut file, began) = (File::create(notes(name))?, Instant::now());
-    let mut warned = None;
+    let (nodes, mut warned) = (nodes(), None);
     let is_past = |since: Instant, ms: &Option<u64>| {
         ms.is_some_and(|ms| since.elapsed() >= Duration::from_millis(ms))
     };
     loop {
         // Each record is one write, because the job may be killed at any moment.
-        file.write_all((serde_json::to_string(&Observation::of(openable)?)? + "\n").as_bytes())?;
+        let note = Observation::of(|| openable(&nodes))?;
+        file.write_all((serde_json::to_string(&note)? + "\n").as_bytes())?;
         if is_past(began, ms) {
             return Ok(true);
         }
@@ -76,14 +79,22 @@ async fn watch(Flags { name, ms, straggler, saves_ms }: &Flags) -> Result<bool> 
     }
 }
 
-fn openable() -> Result<Gpus> {
+fn nodes() -> Vec<(Unit, PathBuf)> {
+    let parts = SPLITTABLE.into_iter().flat_map(|card| PLACES.map(move |place| (card, place)));
+    let parts = parts.map(|(card, place)| (part(card, place), nvml().part_node(card, place)));
+    (0..GPUS).map(|card| (card, nvml().node(card))).chain(parts).collect()
+}
+
+fn openable(nodes: &[(Unit, PathBuf)]) -> Result<Gpus> {
     let mut gpus = Gpus::new();
-    for minor in 0..GPUS {
-        match File::open(nvml().node(minor)).map_err(|error| Errno::from_io_error(&error)) {
+    for (unit, node) in nodes {
+        match open(node, OFlags::RDONLY, Mode::empty()) {
             // The node has no driver, which the kernel finds out after the device filter.
-            Err(Some(Errno::NXIO)) => _ = gpus.insert(minor),
-            Err(Some(Errno::PERM)) => {}
-            other => bail!("opening GPU {minor} gives {other:?}"),
+            Err(Errno::NXIO) => _ = gpus.insert(*unit),
+            Err(Errno::PERM) => {}
+            // A part's node is made with the first such part, and gets its mode a moment later.
+            Err(Errno::NOENT | Errno::ACCESS) if *unit >= GPUS => {}
+            other => bail!("opening {} gives {other:?}", node.display()),
         }
     }
     Ok(gpus)
@@ -93,6 +104,16 @@ fn openable() -> Result<Gpus> {
 pub fn append(name: &str, note: &impl Serialize) -> Result<()> {
     let mut file = File::options().create(true).append(true).open(notes(name))?;
     Ok(file.write_all((serde_json::to_string(note)? + "\n").as_bytes())?)
+}
+
+/// Returns a witness's notes. Of several in a row that agree, the first and the last say all.
+pub fn observations(name: &str) -> Result<Vec<Observation<Gpus>>> {
+    let text = fs::read_to_string(notes(name)).unwrap_or_default();
+    let lines = Vec::from_iter(text.split_inclusive('\n').filter(|line| line.ends_with('\n')));
+    let runs =
+        lines.chunk_by(|a, b| a.rfind('[').map(|at| &a[at..]) == b.rfind('[').map(|at| &b[at..]));
+    let ends = runs.flat_map(|run| run.iter().step_by(run.len().max(2) - 1));
+    Ok(ends.map(|line| serde_json::from_str(line)).collect::<Result<_, _>>()?)
 }
 
 /// Returns the complete lines of a witness's file. There are none if the witness never ran.

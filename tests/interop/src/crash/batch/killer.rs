@@ -1,14 +1,14 @@
 //! Kills runners, and the processes that are becoming jobs, at random moments.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use fastrand::Rng;
 use rustix::process::{Signal, kill_process};
 
 use crate::crash::campaign::pause;
-use crate::crash::node::processes;
+use crate::crash::node::{among_newest, processes};
+use crate::crash::patience::kills_go_on;
 
 pub const RUNNER: &str = "runner-worker";
 pub const LAUNCH: &str = "launch-worker";
@@ -17,6 +17,7 @@ pub const RUNNER_KILLS: &str = "kills of a runner";
 pub const LAUNCH_KILLS: &str = "kills of a process that was becoming a job";
 /// A process that becomes a job is there for only some milliseconds, so it has to be waited for.
 const LOOKS: usize = 100;
+const NEWEST: usize = 4;
 
 #[derive(Default)]
 pub struct Kills {
@@ -25,13 +26,13 @@ pub struct Kills {
     pub launches: BTreeSet<u32>,
 }
 
-pub fn run(mut rng: Rng, over: &AtomicBool) -> Result<Kills> {
+pub fn run(mut rng: Rng) -> Result<Kills> {
     let mut kills = Kills::default();
-    while !over.load(Ordering::Relaxed) {
+    while kills_go_on() {
         pause(&mut rng, 1000);
         let launches = (0..LOOKS).map(|_| {
-            pause(&mut rng, 15);
-            processes(LAUNCH)
+            pause(&mut rng, 20);
+            among_newest(NEWEST, LAUNCH)
         });
         let launch = launches.flatten().flatten().next();
         // Runners too are killed mostly while one of them is starting a job.

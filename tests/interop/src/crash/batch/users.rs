@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -13,9 +12,10 @@ use hostler_test_support::programs::output;
 
 use super::evidence::{Ban, Dependency, Listed, Order, Start, Submission};
 use super::witness::{name_of, starts_of};
-use crate::checks::{PATIENCE, eventually, eventually_within};
+use crate::checks::{PATIENCE, eventually_within};
 use crate::crash::campaign::pause;
 use crate::crash::evidence::{Job, Outcome, Time, now};
+use crate::crash::patience::{kills_go_on, patiently};
 use crate::crash::terms;
 use crate::crash::users::{REQUESTS, USERS, job_from_notes, login};
 
@@ -24,9 +24,9 @@ const STILL_WAITS: i32 = 75;
 /// Asking more often would take CPU time from the daemon that is starting.
 const RETRY: Duration = Duration::from_millis(200);
 
-pub fn run(user: &str, round: u32, mut rng: Rng, over: &AtomicBool) -> Result<Vec<Submission>> {
+pub fn run(user: &str, round: u32, mut rng: Rng) -> Result<Vec<Submission>> {
     let mut submissions = Vec::<Submission>::new();
-    while !over.load(Ordering::Relaxed) {
+    while kills_go_on() {
         let last = submissions.last().and_then(|it| it.id);
         let name = format!("{user}-{round}-{}", submissions.len());
         submissions.push(submit(user, name, last, &mut rng)?);
@@ -107,7 +107,7 @@ fn resume(user: &str, name: &str) -> Result<Time> {
 }
 
 fn ask(user: &str, words: &str) -> Result<String> {
-    eventually(|| {
+    patiently(|| {
         let answer = output(&mut login(user, &format!("hostler {words} --json")));
         answer.inspect_err(|_| sleep(RETRY))
     })

@@ -84,8 +84,9 @@ fn mistimed(evidence: &Evidence) -> Vec<String> {
     evidence.bookings.iter().filter_map(violation).collect()
 }
 
-/// The time from which nothing excuses a delay. A booking may have to wait for a failed device, and
-/// for the leases that it was told of. One that has moved may have to wait for any earlier lease.
+/// The time from which nothing excuses a delay. A booking may have to wait for a device that has
+/// failed or is being reset or changed, and for the leases that it was told of. One that has moved may
+/// have to wait for any earlier lease.
 fn due(evidence: &Evidence, booking: &Booking, placed: &Entry, meanwhile: &[Entry]) -> Time {
     let has_moved = placements(evidence, booking).count() > 1;
     let is_in_the_way = |id| {
@@ -96,7 +97,8 @@ fn due(evidence: &Evidence, booking: &Booking, placed: &Entry, meanwhile: &[Entr
     let mut failed = false;
     let excuses = on_its_gpus.filter(|it| match it.fact {
         Fact::Ended => it.lease.is_some_and(is_in_the_way),
-        Fact::Failed => !std::mem::replace(&mut failed, true),
+        Fact::ResetDone | Fact::ResetDropped | Fact::Repartitioned => true,
+        Fact::Failed | Fact::NeedsReset => !std::mem::replace(&mut failed, true),
         Fact::Usable => std::mem::take(&mut failed),
         _ => false,
     });
@@ -189,6 +191,8 @@ mod tests {
         let fault = [entry(50, 0, [0], Fact::Failed), entry(LATE, 0, [0], Fact::Usable)];
         assert_eq!(late(&fault, |_| {}), NONE);
         assert_eq!(late(&fault[1..], |_| {}), [2]);
+        assert_eq!(late(&[entry(LATE, 0, [0], Fact::ResetDone)], |_| {}), NONE);
+        assert_eq!(late(&[entry(LATE, 0, [1], Fact::ResetDone)], |_| {}), [2]);
     }
 
     #[test]

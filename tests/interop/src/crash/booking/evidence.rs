@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::crash::evidence::{Gpus, Observation, Time};
+use crate::crash::evidence::{Observation, Time};
+use crate::crash::units::Gpus;
 
 /// A booking that `hostler reserve --at` has acknowledged.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -1,6 +1,5 @@
 //! Users who book GPUs a few seconds ahead, wait until they can open them, and release them.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -9,20 +8,20 @@ use fastrand::Rng;
 use hostler_test_support::programs::output;
 
 use super::evidence::Booking;
-use crate::checks::{PATIENCE, eventually, eventually_within, same};
+use crate::checks::same;
 use crate::crash::campaign::pause;
-use crate::crash::evidence::{Evidence, Gpus, Job, Lease, Observation, Outcome, now, time_of};
+use crate::crash::evidence::{Evidence, Job, Lease, Observation, Outcome, now, time_of};
+use crate::crash::patience::{kills_go_on, patiently};
+use crate::crash::units::Gpus;
 use crate::crash::users::login;
 use crate::crash::witness;
 
 /// They have one booking at a time and no job, so whatever they can open is that booking's.
 pub const BOOKERS: [&str; 2] = ["dave", "erin"];
-/// Asking more often would take CPU time from the daemon that is starting.
-const RETRY: Duration = Duration::from_millis(100);
 
-pub fn run(user: &str, mut rng: Rng, over: &AtomicBool) -> Result<Vec<Booking>> {
+pub fn run(user: &str, mut rng: Rng) -> Result<Vec<Booking>> {
     let mut bookings = Vec::new();
-    while !over.load(Ordering::Relaxed) {
+    while kills_go_on() {
         pause(&mut rng, 1000);
         bookings.extend(book(user, &mut rng)?);
     }
@@ -33,7 +32,7 @@ pub fn run(user: &str, mut rng: Rng, over: &AtomicBool) -> Result<Vec<Booking>> 
 fn book(user: &str, rng: &mut Rng) -> Result<Option<Booking>> {
     let (count, seconds) = ([1, 1, 2][rng.usize(..3)], rng.u8(1..=3));
     // It lasts longer than any delay, so that no booking has an excuse for never beginning.
-    let reserve = format!("hostler reserve --gpus {count} --at 'in {seconds}s' --for 10m --json");
+    let reserve = format!("hostler reserve --gpus {count} --at 'in {seconds}s' --for 1h --json");
     let answer = login(user, &reserve).output()?;
     if !answer.status.success() {
         return Ok(None);
@@ -49,9 +48,9 @@ fn book(user: &str, rng: &mut Rng) -> Result<Option<Booking>> {
     let mut witness = login(user, &format!("harness crash witness {name}")).spawn()?;
     sleep(Duration::from_micros((start - now()).try_into().unwrap_or(0)));
     // The checker names the bookings that have not begun.
-    let _ = eventually_within(3 * PATIENCE, || {
+    let _ = patiently(|| {
         booking.opened = opened(&name)?;
-        booking.beginning().map(drop).context("not yet").inspect_err(|_| sleep(RETRY))
+        booking.beginning().map(drop).context("not yet")
     });
     pause(rng, 300);
     booking.released = now();
@@ -62,13 +61,12 @@ fn book(user: &str, rng: &mut Rng) -> Result<Option<Booking>> {
 }
 
 fn opened(name: &str) -> Result<Vec<Observation<Gpus>>> {
-    let notes: Vec<Observation<Gpus>> = witness::read(name)?;
-    Ok(notes.into_iter().filter(|note| !note.what.is_empty()).collect())
+    Ok(witness::observations(name)?.into_iter().filter(|note| !note.what.is_empty()).collect())
 }
 
 /// Returns once the lease is gone, and with it the opening in the fence.
 fn release(user: &str, id: u64) -> Result<()> {
-    let attempt = || {
+    patiently(|| {
         if login(user, &format!("hostler release {id}")).output()?.status.success() {
             return Ok(());
         }
@@ -76,8 +74,7 @@ fn release(user: &str, id: u64) -> Result<()> {
         let listed = output(&mut login(user, "hostler leases --json"))?;
         let leases: Vec<hostler_api::Lease> = serde_json::from_str(&listed)?;
         same("the released booking is listed", leases.iter().any(|it| it.id.0 == id), false)
-    };
-    eventually(|| attempt().inspect_err(|_| sleep(RETRY)))
+    })
 }
 
 /// Each booking that was granted as a job, for the rules that hold for every owner of a device.
