@@ -85,7 +85,10 @@ impl State {
     /// A lease that a process may enter. For a reservation, that makes a new lease within it.
     pub fn vacant(&self, id: LeaseId) -> Result<&Lease, Rejection> {
         match self.live(id)? {
-            lease if lease.is_external() => Err(Rejection::External(id)),
+            lease if lease.is_external() => {
+                let manager = self.ledger.queues().manager_of(&lease.terms.queue);
+                Err(Rejection::External(id, manager.map(|it| it.title)))
+            }
             lease if lease.has_job() => Err(Rejection::Entered(id)),
             lease => Ok(lease),
         }
@@ -285,6 +288,12 @@ impl State {
         } else {
             self.close(lease, now)
         })
+    }
+
+    /// A second release must not succeed while a restart would still undo the first.
+    pub(super) fn storing_again(&self, id: LeaseId) -> Option<Transition> {
+        let lease = self.ledger.get(id).filter(|_| self.unstored.contains(&id))?;
+        Some(Transition::new(Change::Force, lease.clone(), None))
     }
 
     pub(super) fn exit(&self, id: LeaseId, exit: Option<Exit>, now: Now) -> Option<Transition> {

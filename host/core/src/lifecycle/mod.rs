@@ -46,6 +46,8 @@ pub struct State {
     /// The submitted jobs that were preempted and have no new lease yet, each with the time until
     /// which that is awaited. No waiter starts meanwhile, because it might pass them.
     requeuing: BTreeMap<LeaseId, Uptime>,
+    /// The leases whose last change stands although it could not be stored.
+    unstored: BTreeSet<LeaseId>,
     /// Whether a waiter may have become able to start.
     to_serve: bool,
     /// When the scheduler last looked for something to do.
@@ -64,6 +66,7 @@ impl State {
             teardowns,
             to_advance,
             requeuing: BTreeMap::new(),
+            unstored: BTreeSet::new(),
             to_serve: false,
             served: SystemTime::UNIX_EPOCH,
             stalled: false,
@@ -113,7 +116,9 @@ impl State {
             }
             Input::Update(lease, details) => Some(self.update(lease, details)?),
             Input::Correct(lease) => Some(Transition::new(Change::Force, lease, None)),
-            Input::End(id, outcome, detail) => self.ending(id, outcome, detail, cx.now),
+            Input::End(id, outcome, detail) => {
+                self.ending(id, outcome, detail, cx.now).or_else(|| self.storing_again(id))
+            }
             Input::GiveBack { id, devices, why } => self.giving_back(id, &devices, why),
             Input::Exited(id, exit) => self.exit(id, exit, cx.now),
             Input::Discard(id) => self.closing(id, cx.now),
@@ -193,10 +198,7 @@ impl State {
         mut transition: Transition,
         cx: &mut Context<'_>,
     ) -> Result<(), Rejection> {
-        let stored = match transition.change {
-            Change::InMemory => Ok(()),
-            _ => cx.executor.store(&transition),
-        };
+        let stored = self.store(&transition, cx);
         if transition.change != Change::Force {
             stored.clone().map_err(Rejection::NotStored)?;
         }
@@ -207,10 +209,23 @@ impl State {
                 Lease { outcome: Some(Outcome::Failed), detail: Some(why), ..transition.lease };
             transition = Transition::new(Change::Force, failed, None);
             // If this fails too, a restart tries the grant again, which is as safe.
-            let _ = cx.executor.store(&transition);
+            let _ = self.store(&transition, cx);
         }
         self.apply(&transition, cx);
         stored.map_err(|error| Rejection::EndNotStored(transition.lease.id, error))
+    }
+
+    fn store(&mut self, transition: &Transition, cx: &mut Context<'_>) -> Result<(), String> {
+        if transition.change == Change::InMemory {
+            return Ok(());
+        }
+        let stored = cx.executor.store(transition);
+        if stored.is_ok() {
+            self.unstored.remove(&transition.lease.id);
+        } else if transition.change == Change::Force {
+            self.unstored.insert(transition.lease.id);
+        }
+        stored
     }
 
     fn apply(&mut self, transition: &Transition, cx: &mut Context<'_>) {

@@ -102,6 +102,20 @@ fn grant_that_cannot_be_stored_never_happens_and_is_tried_again() {
 }
 
 #[test]
+fn repeated_release_succeeds_only_once_it_is_stored() {
+    let mut node = Node::new(0);
+    let id = node.ask(reservation(), 1);
+    node.world.store_fails = true;
+    for _ in 0..2 {
+        assert!(matches!(node.end(id), Err(Rejection::EndNotStored(..))));
+    }
+    node.world.store_fails = false;
+    node.end(id).unwrap();
+    node.restart();
+    assert_eq!(node.state_of(id), Some(Releasing));
+}
+
+#[test]
 fn job_ends_on_a_full_disk_but_keeps_its_devices_until_that_is_stored() {
     let mut node = Node::new(0);
     // Their earlier deadlines cannot be stored either, and must not hold up the job's.
@@ -136,7 +150,7 @@ fn devices_open_only_once_prepared_and_a_restart_prepares_them_again() {
     assert_eq!((node.steps(), node.world.users.len()), (vec![(good, Prepare), (bad, Prepare)], 0));
     node.finish((good, Prepare));
     node.handle(Input::Prepared(bad, Err("no image".into()))).unwrap();
-    assert_eq!(Vec::from_iter(node.world.users.values()), [&good]);
+    assert_eq!(Vec::from_iter(node.world.users.keys().map(|it| it.0)), [good]);
     assert_eq!(
         node.state.ledger.get(bad).unwrap().ending().to_string(),
         "could not start: no image"

@@ -1,13 +1,16 @@
 //! The state machine on a virtual clock, with a store, a kernel and processes that the test controls.
 
+mod crashes;
 mod exits;
 mod idle;
 mod kinds;
-mod random;
 mod scheduler;
+mod world;
 
 use std::sync::Arc;
 use std::time::SystemTime;
+
+use world::World;
 
 use super::*;
 use crate::{
@@ -37,85 +40,6 @@ impl Policies for FirstFit {
 
     fn choose(&self, _: &Ledger, eligible: EligibleDevices, _: &Lease) -> Choice {
         eligible.choose(|offer| offer.first_fit(String::new()))
-    }
-}
-
-/// All that is outside the daemon. It knows nothing of the ledger, and fails the test by itself.
-#[derive(Default)]
-struct World {
-    store_fails: bool,
-    kernel_fails: bool,
-    stored: BTreeMap<LeaseId, Lease>,
-    /// How each lease ended that has been closed.
-    closed: BTreeMap<LeaseId, Outcome>,
-    /// The steps that have been started and not finished.
-    running: BTreeSet<(LeaseId, Step)>,
-    /// For each device, the outermost lease whose processes may have it open, or have left data on it.
-    users: BTreeMap<DeviceId, LeaseId>,
-    statuses: BTreeMap<LeaseId, ProcessStatus>,
-}
-
-impl Executor for World {
-    fn store(&mut self, Transition { lease, change, .. }: &Transition) -> Result<(), String> {
-        if self.store_fails {
-            return Err("the disk is full".into());
-        }
-        if matches!(change, Change::Close(_)) {
-            assert!(
-                self.stored.values().all(|it| it.within != Some(lease.id)),
-                "an inner lease is left"
-            );
-            self.stored.remove(&lease.id);
-            self.closed.insert(lease.id, lease.outcome.unwrap());
-            return Ok(());
-        }
-        for other in
-            self.stored.values().filter(|it| it.id != lease.id && it.within == lease.within)
-        {
-            assert!(
-                other.devices().iter().all(|it| !lease.devices().contains(it)),
-                "{other:?} and {lease:?}"
-            );
-        }
-        let before = self.stored.insert(lease.id, lease.clone());
-        if let Change::Split(split) = change {
-            let (had, parts) = (before.unwrap(), [lease.devices(), split.devices()].concat());
-            assert!(had.devices().iter().all(|it| parts.contains(it)), "a device is lost");
-            assert_eq!(had.devices().len(), parts.len());
-            assert!(self.stored.insert(split.id, (**split).clone()).is_none());
-            self.users.extend(split.devices().iter().map(|it| (it.id.clone(), split.id)));
-        }
-        Ok(())
-    }
-
-    fn enforce(&mut self, _: &Ledger, lease: &Lease) -> Result<(), String> {
-        assert_eq!(self.stored.get(&lease.id), Some(lease), "it is enforced before it is stored");
-        if self.kernel_fails {
-            return Err("the kernel refuses".into());
-        }
-        for held in if lease.within.is_none() { lease.devices() } else { &[] } {
-            let user = self.users.get(&held.id);
-            assert!(user.is_none_or(|&user| user == lease.id), "{user:?} still uses {}", held.id);
-            if lease.was_usable() && lease.kind != NO_JOB {
-                self.users.insert(held.id.clone(), lease.id);
-            }
-        }
-        Ok(())
-    }
-
-    fn applied(&mut self, ledger: &mut Ledger, transition: &Transition, _: Option<LeaseState>) {
-        // The fence follows the ledger here, and would open a device that is in no lease.
-        let held = BTreeSet::from_iter(ledger.holding().flat_map(Lease::devices).map(|it| &it.id));
-        let is_restoring = transition.change == Change::InMemory;
-        assert!(is_restoring || self.users.keys().all(|it| held.contains(it)));
-    }
-
-    fn start(&mut self, id: LeaseId, step: Step) {
-        assert!(self.running.insert((id, step)), "{step:?} of lease {id} runs twice at once");
-    }
-
-    fn process_status(&self, waiter: &Lease) -> ProcessStatus {
-        self.statuses.get(&waiter.id).copied().unwrap_or(ProcessStatus::Running)
     }
 }
 
@@ -202,7 +126,7 @@ impl Node {
     fn finish(&mut self, (id, step): (LeaseId, Step)) {
         assert!(self.world.running.remove(&(id, step)));
         if step == Step::CleanUp {
-            self.world.users.retain(|_, user| *user != id);
+            self.world.users.retain(|(user, _), _| *user != id);
         }
         drop(self.handle(if step == Step::Prepare {
             Input::Prepared(id, Ok(()))
@@ -232,11 +156,12 @@ impl Node {
     fn restart(&mut self) {
         let (old, mut ledger) = (&self.state.ledger, Ledger::default());
         ledger.set_inventory(old.inventory().clone());
+        ledger.set_queues(old.queues().clone());
         ledger
             .set_availability((0..GPUS as usize).map(|at| old.availability(at).clone()).collect());
         let last_id = self.world.stored.keys().chain(self.world.closed.keys()).max();
         self.state = State::new(ledger, last_id.copied().unwrap_or(LeaseId(0)), ENTER_WITHIN);
-        self.world.running.clear();
+        self.world.recover();
         self.handle_all(self.world.stored.clone().into_values().map(Input::Restore)).unwrap();
     }
 }
