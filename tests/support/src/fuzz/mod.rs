@@ -1,31 +1,23 @@
-//! Mutates valid examples for a parser's property test.
+//! Runs a fuzz target: briefly in `cargo test`, and under libFuzzer in `cargo xtask fuzz`.
 
+#![allow(unexpected_cfgs, reason = "`cargo xtask fuzz` sets `fuzzing`")]
+
+mod edits;
+#[cfg(any(fuzzing, clippy))]
+mod guided;
 #[cfg(feature = "fuzz-plugins")]
 mod plugin;
 
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
-use std::ops::Range;
 
+use edits::edit;
+#[cfg(feature = "fuzz-plugins")]
+pub use plugin::{each_file, each_line, fits};
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-
-#[cfg(feature = "fuzz-plugins")]
-pub use plugin::{each_file, fits};
-
-/// The edges of each integer type, and what only some readers take for a number.
-const NUMBERS: &str = "0 1 -1 +1 -0 255 256 65536 2147483648 -2147483649 4294967295 4294967296 \
-    9223372036854775807 -9223372036854775808 18446744073709551615 18446744073709551616 \
-    340282366920938463463374607431768211456 ffffffffffffffff 0x 0.0005 0.999 1e19 1e308 1e-320 \
-    inf -inf nan NaN 1,000 ٣";
-
-/// Characters of every width, those that change width with their case, those that steer a
-/// terminal, the marks of our formats, and escapes that TOML and JSON undo.
-const MARKS: &str = "é|€|𝟗|İ|ß|\u{a0}|\u{feff}|\u{202e}|\u{2028}|\0|\x1b[2J|\x7f|\u{9b}|\n|\r|\r\n|\t| \
-    |\"|'|\\|\\x|\\u0000|\\u001b|\\n|,|;|:|=|.|..|/|/../|-|*|?|#|%|(|)|[|]|{|}";
 
 pub struct Mutant {
     /// The position of the example that it was made from.
@@ -50,17 +42,28 @@ impl fmt::Debug for Mutant {
     }
 }
 
-/// `read` asserts what must hold of any input, and says whether the parser accepted this one.
+/// `read` asserts what must hold of any input, and says whether the parser accepted this one. A
+/// test calls this once, as its last statement, because under libFuzzer it ends the process.
 #[track_caller]
 pub fn run(examples: &[impl AsRef<[u8]>], read: impl Fn(&Mutant) -> bool) {
-    let examples = Vec::from_iter(examples.iter().map(AsRef::as_ref));
+    run_bytes(&Vec::from_iter(examples.iter().map(AsRef::as_ref)), &read);
+}
+
+#[track_caller]
+fn run_bytes(examples: &[&[u8]], read: &dyn Fn(&Mutant) -> bool) {
+    let thread = std::thread::current();
+    let is_named = thread.name().is_some_and(|name| name.contains("fuzzing") || name == "main");
+    assert!(is_named, "`cargo xtask fuzz` finds only tests that have `fuzzing` in their path");
     for (of, example) in examples.iter().enumerate() {
         let unchanged = Mutant { of, bytes: example.to_vec() };
         assert!(read(&unchanged), "an example is not valid: {unchanged:?}");
     }
+    #[cfg(any(fuzzing, clippy))]
+    guided::run(examples, read);
+
     let mutants = (0..examples.len(), vec(edit(), 1..=4)).prop_map(|(of, edits)| {
         let mut bytes = examples[of].to_vec();
-        edits.iter().for_each(|edit| edit.apply(&mut bytes, &examples));
+        edits.iter().for_each(|edit| edit.apply(&mut bytes, examples));
         Mutant { of, bytes }
     });
     // The default follows PROPTEST_CASES and PROPTEST_RNG_SEED.
@@ -76,89 +79,4 @@ pub fn run(examples: &[impl AsRef<[u8]>], read: impl Fn(&Mutant) -> bool) {
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
     println!("{} of {cases} mutants were accepted", accepted.get());
     assert!(accepted.get() > 0, "so nothing was checked of what the parser returns");
-}
-
-#[derive(Clone, Debug)]
-struct Edit {
-    place: Place,
-    change: Change,
-}
-
-#[derive(Clone, Debug)]
-struct Place(Unit, Index);
-
-/// Whole words and lines keep the syntax sound, so that a mutant gets past it.
-#[derive(Clone, Copy, Debug)]
-enum Unit {
-    Bytes(usize),
-    Digits,
-    Word,
-    Line,
-}
-
-#[derive(Clone, Debug)]
-enum Change {
-    Put(Vec<u8>),
-    Repeat(usize),
-    /// Replaces the part with one of the same kind from any example.
-    Splice(Index, Index),
-}
-
-fn edit() -> impl Strategy<Value = Edit> {
-    let unit = || {
-        let whole = select(&[Unit::Digits, Unit::Word, Unit::Line][..]);
-        prop_oneof![Just(Unit::Bytes(0)), (1..8usize).prop_map(Unit::Bytes), whole]
-    };
-    let one_of = |list: &'static str, gap: char| {
-        select(Vec::from_iter(list.split(gap))).prop_map(|text| Change::Put(text.into()))
-    };
-    let edits = prop_oneof![
-        3 => (Just(Unit::Digits), one_of(NUMBERS, ' ')),
-        3 => (unit(), one_of(MARKS, '|')),
-        1 => (unit(), vec(any::<u8>(), 1..4).prop_map(Change::Put)),
-        1 => (prop_oneof![4 => unit(), 1 => Just(Unit::Bytes(usize::MAX))], Just(Change::Put(vec![]))),
-        2 => (unit(), select(&[2, 3, 65, 130, 600, 5000][..]).prop_map(Change::Repeat)),
-        2 => (unit(), any::<(Index, Index)>().prop_map(|(from, at)| Change::Splice(from, at))),
-    ];
-    (edits, any::<Index>()).prop_map(|((unit, change), at)| Edit { place: Place(unit, at), change })
-}
-
-impl Edit {
-    fn apply(&self, bytes: &mut Vec<u8>, examples: &[&[u8]]) {
-        const MOST_ADDED: usize = 8 << 10;
-        let range = self.place.within(bytes);
-        let new = match &self.change {
-            Change::Put(new) => new.clone(),
-            Change::Repeat(times) => {
-                bytes[range.clone()].repeat(1 + (times - 1).min(MOST_ADDED / range.len().max(1)))
-            }
-            Change::Splice(from, at) => {
-                let other = from.get(examples);
-                other[Place(self.place.0, *at).within(other)].into()
-            }
-        };
-        bytes.splice(range, new);
-    }
-}
-
-impl Place {
-    fn within(&self, bytes: &[u8]) -> Range<usize> {
-        let Self(unit, at) = self;
-        let belongs: fn(&u8) -> bool = match *unit {
-            Unit::Bytes(count) => {
-                let start = at.index(bytes.len() + 1);
-                return start..start.saturating_add(count).min(bytes.len());
-            }
-            Unit::Digits => u8::is_ascii_digit,
-            Unit::Word => u8::is_ascii_alphanumeric,
-            Unit::Line => |&byte| byte != b'\n',
-        };
-        let (mut runs, mut start) = (Vec::new(), 0);
-        for run in bytes.split(|byte| !belongs(byte)) {
-            let end = start + run.len() + usize::from(matches!(unit, Unit::Line));
-            runs.extend((!run.is_empty()).then_some(start..end.min(bytes.len())));
-            start += run.len() + 1;
-        }
-        if runs.is_empty() { 0..bytes.len() } else { at.get(&runs).clone() }
-    }
 }

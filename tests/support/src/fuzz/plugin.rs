@@ -37,6 +37,22 @@ pub fn each_file<H: Health>(machine: &Machine, discover: impl Fn() -> Result<Vec
     });
 }
 
+/// Has the plugin read lines of the kernel's log, which may count against the device only if they
+/// have one of its `names`.
+#[track_caller]
+pub fn each_line<H: Health>(device: &Device, names: &[&str], examples: &[impl AsRef<[u8]>]) {
+    run(examples, |mutant| {
+        let (text, mut checkup) = (mutant.text(), Checkup::<H>::of(device));
+        fits(checkup.tick()).unwrap();
+        text.lines().for_each(|line| _ = fits(checkup.log(line)).unwrap());
+        let fault = checkup.fault().cloned();
+        let is_named = names.iter().any(|name| text.to_lowercase().contains(name));
+        assert!(fault.is_none() || is_named, "{fault:?}");
+        fits(checkup.tick()).unwrap();
+        fault.is_some()
+    });
+}
+
 /// Asserts that the host would accept the report.
 pub fn fits(report: Result<Report>) -> Option<Report> {
     let report = report.ok()?;
