@@ -2,8 +2,11 @@
 
 mod batch;
 mod contention;
+mod crowd;
 mod cube_mesh;
 mod daemon;
+mod devices;
+mod draining;
 mod faults;
 mod footprint;
 mod handover;
@@ -11,12 +14,17 @@ mod jobs;
 mod kubelet;
 mod leases;
 mod loads;
+mod long_trace;
+mod long_queue;
 mod nvidia_plugin;
 mod preemption;
+mod reader;
 mod replay;
 mod scale;
 mod slurm;
+mod soak;
 mod times;
+mod unprivileged;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -45,9 +53,20 @@ struct Flags {
     helper: Option<Helper>,
 }
 
-/// The helper processes that the comparison with Slurm starts.
+/// The soak, which takes too long to be among "all", and the benchmarks' helper processes.
 #[derive(Subcommand)]
 enum Helper {
+    /// Keep a daemon under mixed load, and fail if anything that it holds grows (needs root)
+    Soak {
+        /// How long the load lasts
+        #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(3..))]
+        minutes: u32,
+        /// Measure this build of hostler, and build nothing
+        #[arg(long, value_name = "FILE")]
+        binary: Option<PathBuf>,
+    },
+    #[command(hide = true)]
+    SoakInside { minutes: u32 },
     /// Print a program's time in nanoseconds
     #[command(hide = true)]
     Stopwatch {
@@ -65,6 +84,10 @@ enum Benchmark {
     Batch,
     /// The time of `hostler run`, and the daemon's memory, under another user's loads (needs root)
     Contention,
+    /// Time and memory on a node of 128 whole devices, and on one of 1,024 (needs root)
+    Devices,
+    /// The rate at which 80 and 800 waiting `hostler run` drain (needs root)
+    Draining,
     /// From a kernel log line until its device is withheld
     Faults,
     /// The time to start, and memory and processor time when idle (needs root)
@@ -77,6 +100,10 @@ enum Benchmark {
     Kubelet,
     /// The time to get a lease, alone and during another user's flood (needs root)
     Leases,
+    /// A lease while others read about 10,000 waiters, and the memory afterwards (needs root)
+    LongQueue,
+    /// The time and memory of a replay of 6 and of 60 MiB
+    LongTrace,
     /// The time that an admission plugin adds to a lease
     AdmissionCost,
     /// The time of a placement policy's answer, through the sandbox
@@ -89,6 +116,8 @@ enum Benchmark {
     Replay,
     /// Time and memory with many shares, waiters and past leases, and with ten times as many
     Scale,
+    /// The processor time of a daemon without root that has 100 idle jobs (needs root)
+    Unprivileged,
     /// The time to choose an urgent request's victims among 640 leases
     Victims,
 }
@@ -115,6 +144,10 @@ fn main() -> Result<()> {
     let Flags { names, binary, peers, helper } = Flags::parse();
     match helper {
         None => run(&names, &binary, &peers),
+        Some(Helper::Soak { minutes, binary }) => {
+            soak::run(&existing(&binary)?.map_or_else(|| release("hostler"), Ok)?, minutes)
+        }
+        Some(Helper::SoakInside { minutes }) => soak::run_inside(minutes),
         Some(Helper::Namespaces(helper)) => helper.run(),
         Some(Helper::Stopwatch { program, arguments }) => {
             println!("{}", jobs::stopwatch(Command::new(program).args(arguments))?.as_nanos());
@@ -143,6 +176,8 @@ fn run(names: &[Benchmark], binary: &Option<PathBuf>, peers: &Peers) -> Result<(
                 runtime.block_on(batch::run(&daemon, spooler.as_deref(), slurm.as_deref()))?;
             }
             Benchmark::Contention => runtime.block_on(contention::run(&hostler()?))?,
+            Benchmark::Draining => runtime.block_on(draining::run(&start(Some("dgx1-v100"))?))?,
+            Benchmark::Devices => runtime.block_on(devices::run(&hostler()?))?,
             Benchmark::Faults => runtime.block_on(faults::run(&start(Some("hgx-h100"))?))?,
             Benchmark::Footprint => runtime.block_on(footprint::run(&mut start(None)?))?,
             Benchmark::Handover => runtime.block_on(handover::run(&start(Some("dgx1-v100"))?))?,
@@ -152,6 +187,11 @@ fn run(names: &[Benchmark], binary: &Option<PathBuf>, peers: &Peers) -> Result<(
             }
             Benchmark::Kubelet => kubelet::run(&runtime, &hostler()?, peers)?,
             Benchmark::Leases => runtime.block_on(leases::run(&start(Some("dgx1-v100"))?))?,
+            Benchmark::LongQueue => {
+                let daemon = Daemon::start(&hostler()?, Some("dgx1-v100"), long_queue::CONFIG)?;
+                runtime.block_on(long_queue::run(&daemon))?;
+            }
+            Benchmark::LongTrace => long_trace::run(&hostler()?)?,
             Benchmark::AdmissionCost => in_process("admission-cost")?,
             Benchmark::PlacementCost => in_process("placement-cost")?,
             Benchmark::PlacementQuality => in_process("placement-quality")?,
@@ -164,6 +204,7 @@ fn run(names: &[Benchmark], binary: &Option<PathBuf>, peers: &Peers) -> Result<(
                 let daemon = Daemon::start(&hostler()?, Some("dgx1-v100"), scale::CONFIG)?;
                 runtime.block_on(scale::run(&daemon))?;
             }
+            Benchmark::Unprivileged => runtime.block_on(unprivileged::run(&hostler()?))?,
             Benchmark::Victims => in_process("victims")?,
         }
     }
