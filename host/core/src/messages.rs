@@ -263,8 +263,12 @@ impl From<Rejection> for Refusal {
             Rejection::Entered(id) => {
                 (Code::Conflict, format!("another process has entered lease {id}"))
             }
-            Rejection::External(id) => {
-                (Code::Conflict, format!("lease {id} is a pod's or a Slurm job's"))
+            Rejection::External(id, manager) => {
+                let manager = manager.unwrap_or("a cluster manager");
+                (
+                    Code::Conflict,
+                    format!("lease {id} belongs to {manager}, which starts its processes"),
+                )
             }
             Rejection::NotExtended(id, denied) => {
                 let (code, why) = match denied {

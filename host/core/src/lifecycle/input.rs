@@ -121,8 +121,8 @@ pub enum Rejection {
     },
     /// The lease has a job already.
     Entered(LeaseId),
-    /// No process can enter an external lease.
-    External(LeaseId),
+    /// No process can enter an external lease. With its manager's title, unless that is turned off.
+    External(LeaseId, Option<&'static str>),
     NotExtended(LeaseId, ExtensionDenied),
     /// Nothing has changed, because the store failed with this error.
     NotStored(String),
