@@ -1,5 +1,6 @@
 //! Claims, as kubelet has them prepared and a container runtime then reads them.
 
+mod containers;
 mod delivery;
 mod leftovers;
 mod parts;
@@ -39,20 +40,14 @@ impl Kubernetes {
 
     /// Does what the scheduler does. `devices` is the allocation's `results` and `config`.
     fn allocate_as(&self, name: &str, pods: &[&str], devices: Value) -> ClaimName {
-        let claim =
-            ClaimName { namespace: "lab".into(), name: name.into(), uid: format!("{name}-1") };
-        let consumer = |pod| json!({ "resource": "pods", "name": pod, "uid": pod });
-        self.api.put_claim(json!({
-            "apiVersion": "resource.k8s.io/v1",
-            "kind": "ResourceClaim",
-            "metadata": { "namespace": claim.namespace, "name": name, "uid": claim.uid },
-            "spec": {},
-            "status": {
-                "allocation": { "devices": devices },
-                "reservedFor": Vec::from_iter(pods.iter().map(consumer)),
-            },
-        }));
-        claim
+        self.put_claim(claim(name, pods, devices))
+    }
+
+    fn put_claim(&self, claim: Value) -> ClaimName {
+        let [namespace, name, uid] = ["namespace", "name", "uid"]
+            .map(|key| claim["metadata"][key].as_str().unwrap().to_owned());
+        self.api.put_claim(claim);
+        ClaimName { namespace, name, uid }
     }
 
     fn allocate(&self, name: &str, pod: &str, results: &[Value]) -> ClaimName {
@@ -90,6 +85,20 @@ impl Kubernetes {
         self.kubelet.forget(pod).unwrap();
         self.api.remove_claim(&claim.namespace, &claim.name);
     }
+}
+
+fn claim(name: &str, pods: &[&str], devices: Value) -> Value {
+    let consumer = |pod| json!({ "resource": "pods", "name": pod, "uid": pod });
+    json!({
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceClaim",
+        "metadata": { "namespace": "lab", "name": name, "uid": format!("{name}-1") },
+        "spec": {},
+        "status": {
+            "allocation": { "devices": devices },
+            "reservedFor": Vec::from_iter(pods.iter().map(consumer)),
+        },
+    })
 }
 
 /// The scheduler's choice of the device with this id.
@@ -180,6 +189,11 @@ fn claim_is_a_lease_with_its_pods_name_until_it_is_unprepared_and_both_calls_may
         assert_eq!(container.variable("HOSTLER_LEASE"), Some(&*lease.id.to_string()));
         assert_eq!(container.variable("HOSTLER_DEVICES"), Some(&*ids[2..4].join(",")));
         rig.hostler(&format!("release {}", lease.id)).failed(1, "ends with its pod");
+        let (status, refusal) = rig.http("POST", &format!("/v1/leases/{}/enter", lease.id), "{}");
+        assert!(
+            status == 409 && refusal.to_string().contains("belongs to Kubernetes"),
+            "{refusal}"
+        );
 
         assert_eq!(cluster.prepare("train", &claim).unwrap(), devices);
         assert_eq!(Vec::from_iter(leases(rig).iter().map(|it| it.id)), [lease.id]);

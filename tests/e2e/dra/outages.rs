@@ -86,6 +86,32 @@ fn mistaken_settings_are_explained_and_can_be_mended_live() {
 }
 
 #[test]
+fn slices_of_the_nodes_former_name_go_unless_a_policy_keeps_them() {
+    on(ANY, |rig| {
+        let server = ApiServer::start();
+        let (first, second) = (ApiServer::NODE, ApiServer::OTHER_NODE);
+        let until_nodes = |wanted: &[&str]| {
+            until(&format!("the slices are those of {wanted:?}"), || {
+                server.slices().iter().map(|it| &it["spec"]["nodeName"]).eq(wanted)
+            });
+        };
+        join(rig, &server, "").start();
+        until_nodes(&[first]);
+        rig.reconfigure(first, second).save_config();
+        until_nodes(&[second]);
+
+        rig.stop(rustix::process::Signal::KILL);
+        rig.reconfigure(second, first).start();
+        until_nodes(&[first]);
+
+        server.protect_slices_of(first);
+        rig.reconfigure(first, second).save_config();
+        until_nodes(&[first, second]);
+        until_in_sync(rig);
+    });
+}
+
+#[test]
 fn refused_pool_is_withdrawn_and_the_others_go_on() {
     on(ANY, |rig| {
         let server = ApiServer::start();

@@ -17,6 +17,7 @@ use wire::Request;
 const TOKEN: &str = "token-of-the-tests";
 const SLICES: &str = "/apis/resource.k8s.io/v1/resourceslices";
 const CLAIMS: &str = "/apis/resource.k8s.io/v1/namespaces/";
+const PODS: &str = "/api/v1/namespaces/";
 
 pub struct ApiServer {
     shared: Arc<Shared>,
@@ -51,6 +52,7 @@ struct State {
     slices: BTreeMap<String, Value>,
     /// By the end of the path.
     claims: BTreeMap<String, Value>,
+    pods: BTreeMap<String, Value>,
     /// Each change of a slice. The first has version 1.
     events: Vec<Value>,
     /// How many times it has restarted, which breaks each watch.
@@ -61,6 +63,8 @@ struct State {
     compacted: usize,
     /// An admission policy refuses the slices whose pool contains this.
     refused_pool: Option<String>,
+    /// An admission policy refuses to delete the slices of this node.
+    protected_node: Option<String>,
     requests: Vec<Instant>,
     writes: usize,
     is_stopped: bool,
@@ -68,6 +72,7 @@ struct State {
 
 impl ApiServer {
     pub const NODE: &str = "node1";
+    pub const OTHER_NODE: &str = "node3";
 
     /// A current cluster with every feature.
     pub fn start() -> Self {
@@ -138,6 +143,16 @@ impl ApiServer {
 
     pub fn refuse_pool(&self, part_of_name: &str) {
         self.change(|state| state.refused_pool = Some(part_of_name.into()));
+    }
+
+    pub fn protect_slices_of(&self, node: &str) {
+        self.change(|state| state.protected_node = Some(node.into()));
+    }
+
+    pub fn put_pod(&self, pod: Value) {
+        let [namespace, name] = ["namespace", "name"].map(|it| text(&pod["metadata"][it]));
+        let key = format!("{namespace}/pods/{name}");
+        self.change(|state| drop(state.pods.insert(key, pod)));
     }
 
     pub fn put_claim(&self, claim: Value) {
@@ -256,7 +271,10 @@ impl Shared {
             }
             let event = state.events[sent].clone();
             drop(state);
-            wire::send_event(&mut stream, &event)?;
+            let node = selected_node(request.query.get("fieldSelector"));
+            if event["object"]["spec"]["nodeName"].as_str() == node {
+                wire::send_event(&mut stream, &event)?;
+            }
             sent += 1;
         }
     }
@@ -269,11 +287,10 @@ impl State {
         self.writes += usize::from(method != "GET" && !is_dry);
         match (method.as_str(), slice) {
             ("GET", Some("")) => {
-                let own = format!("spec.nodeName={},spec.driver=hostler", ApiServer::NODE);
-                if query.get("fieldSelector") != Some(&own) {
+                let Some(node) = selected_node(query.get("fieldSelector")) else {
                     return failure(403, "only the node's own slices may be listed");
-                }
-                let items = self.slices.values();
+                };
+                let items = self.slices.values().filter(|it| it["spec"]["nodeName"] == node);
                 let metadata = json!({"resourceVersion": self.events.len().to_string()});
                 (200, json!({"metadata": metadata, "items": Vec::from_iter(items)}))
             }
@@ -282,9 +299,15 @@ impl State {
                 Some(old) => self.store(body, Some(old.clone()), is_dry),
                 None => not_found(),
             },
+            ("DELETE", Some(name)) if self.is_protected(name) => {
+                failure(403, "ValidatingAdmissionPolicy 'own-slices' denied request")
+            }
             ("DELETE", Some(name)) => self.delete(name).map_or_else(not_found, |it| (200, it)),
-            ("GET", None) if path.strip_prefix("/api/v1/nodes/") == Some(ApiServer::NODE) => {
-                (200, json!({"metadata": {"name": ApiServer::NODE, "uid": "uid-of-node1"}}))
+            ("GET", None) if let Some(node) = known_node(path.strip_prefix("/api/v1/nodes/")) => {
+                (200, json!({"metadata": {"name": node, "uid": format!("uid-of-{node}")}}))
+            }
+            ("GET", None) if let Some(key) = path.strip_prefix(PODS) => {
+                self.pods.get(key).map_or_else(not_found, |pod| (200, pod.clone()))
             }
             ("GET", None) => {
                 let claim = path.strip_prefix(CLAIMS).and_then(|key| self.claims.get(key));
@@ -325,6 +348,11 @@ impl State {
         (if old.is_some() { 200 } else { 201 }, slice)
     }
 
+    fn is_protected(&self, name: &str) -> bool {
+        let node = self.slices.get(name).map(|slice| text(&slice["spec"]["nodeName"]));
+        node.is_some() && node == self.protected_node.as_deref()
+    }
+
     fn delete(&mut self, name: &str) -> Option<Value> {
         let slice = self.slices.remove(name)?;
         Some(self.record("DELETED", slice))
@@ -341,6 +369,14 @@ impl State {
         self.events.push(json!({"type": kind, "object": slice}));
         slice
     }
+}
+
+fn known_node(name: Option<&str>) -> Option<&'static str> {
+    [ApiServer::NODE, ApiServer::OTHER_NODE].into_iter().find(|it| name == Some(it))
+}
+
+fn selected_node(selector: Option<&String>) -> Option<&'static str> {
+    known_node(selector?.strip_prefix("spec.nodeName=")?.strip_suffix(",spec.driver=hostler"))
 }
 
 fn text(value: &Value) -> &str {

@@ -2,6 +2,7 @@
 
 mod connection;
 mod error;
+pub mod pod;
 mod watch;
 
 use std::time::Duration;
@@ -49,13 +50,11 @@ impl Api {
     }
 
     pub async fn claim(&self, namespace: &str, name: &str) -> Result<ResourceClaim, Error> {
-        // The names become part of a path.
-        if let Some(bad) = [namespace, name].iter().find(|it| !hostler_kubernetes::is_node_name(it))
-        {
-            return Err(Error::Malformed(format!("{bad:?} is not the name of an object")));
-        }
-        let path = format!("{GROUP}/namespaces/{namespace}/resourceclaims/{name}");
-        self.call(Method::GET, &path, None).await
+        self.call(Method::GET, &path_of(GROUP, namespace, "resourceclaims", name)?, None).await
+    }
+
+    pub async fn pod(&self, namespace: &str, name: &str) -> Result<pod::Pod, Error> {
+        self.call(Method::GET, &path_of("/api/v1", namespace, "pods", name)?, None).await
     }
 
     pub async fn node_uid(&self) -> Result<String, Error> {
@@ -129,6 +128,13 @@ impl Api {
         let response = send(self.client.clone(), method, path.into(), body);
         let answer = on(&self.runtime, async { read(response.await?).await }).await?;
         serde_json::from_slice(&answer).map_err(Error::malformed)
+    }
+}
+
+fn path_of(group: &str, namespace: &str, kind: &str, name: &str) -> Result<String, Error> {
+    match [namespace, name].iter().find(|it| !hostler_kubernetes::is_node_name(it)) {
+        Some(bad) => Err(Error::Malformed(format!("{bad:?} is not the name of an object"))),
+        None => Ok(format!("{group}/namespaces/{namespace}/{kind}/{name}")),
     }
 }
 

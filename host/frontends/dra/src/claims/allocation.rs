@@ -16,6 +16,8 @@ pub const REALLOCATED: &str = "the claim has other devices now";
 pub struct Allocation {
     /// The names of the pods that the claim is reserved for, by their uids.
     pub pods: BTreeMap<String, String>,
+    /// The uid of the pod for which Kubernetes has made the claim, if no other pod has it.
+    pub owner: Option<String>,
     /// Our own devices, each with its request's options.
     pub results: Vec<(DeviceRequestAllocationResult, Result<Options, String>)>,
 }
@@ -55,7 +57,10 @@ fn read(claim: ResourceClaim) -> Result<Allocation, NoAllocation> {
         return Err(NoAllocation::Gone("the claim is reserved for no pod"));
     }
     let pods = consumers.into_iter().filter(|it| it.resource == "pods");
-    Ok(Allocation { pods: pods.map(|it| (it.uid, it.name)).collect(), results })
+    let pods = BTreeMap::from_iter(pods.map(|it| (it.uid, it.name)));
+    let mut owners = claim.metadata.owner_references.into_iter().flatten().map(|it| it.uid);
+    let owner = owners.find(|uid| pods.keys().eq([uid]));
+    Ok(Allocation { pods, owner, results })
 }
 
 impl Allocation {
@@ -67,5 +72,42 @@ impl Allocation {
         results
             .map(|it| (main_request(&it.request), &it.pool, &it.device, &it.share_id))
             .eq(recorded)
+    }
+}
+
+#[cfg(test)]
+mod fuzzing {
+    use hostler_core::{Device, WHOLE, printable};
+
+    use super::*;
+    use crate::shares::thousandths;
+
+    const CLAIM: &str = r#"{"metadata":{"uid":"u"},"spec":{},"status":{
+"reservedFor":[{"resource":"pods","name":"train","uid":"p1"}],
+"allocation":{"devices":{"results":[
+{"driver":"hostler","request":"a/small","pool":"n1/gpu","device":"gpu-0","consumedCapacity":{"share":"250"}},
+{"driver":"example.com","request":"b","pool":"n1","device":"nic-1"}
+],"config":[
+{"source":"FromClass","opaque":{"driver":"hostler","parameters":{"image":"fft","lanes":4}}},
+{"source":"FromClaim","requests":["a"],"opaque":{"driver":"hostler","parameters":{"fast":true}}}
+]}}}}"#;
+
+    #[test]
+    fn claim_gives_only_our_devices_and_real_shares_and_short_refusals() {
+        let device = Device::new("a".parse().unwrap(), 0, "acme.com/gpu", "gpu");
+        hostler_test_support::fuzz::run(&[CLAIM], |mutant| {
+            let Ok(Ok(allocation)) = serde_json::from_slice(&mutant.bytes).map(read) else {
+                return false;
+            };
+            for (result, options) in &allocation.results {
+                assert_eq!(result.driver, DRIVER);
+                let share = thousandths(&device, result.consumed_capacity.as_ref());
+                assert!((1..=WHOLE).contains(&share));
+                if let Err(why) = options {
+                    assert!(why.len() < 2000 && printable(why) == *why, "{why:?}");
+                }
+            }
+            true
+        });
     }
 }

@@ -10,6 +10,7 @@ use hostler_engine::runtime::{lock, off_thread};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::allocation::{self, Allocation, NoAllocation, REALLOCATED};
+use super::containers::{self, Containers};
 use super::leasing::{Leasing, Obstacle};
 use super::record::{self, Given, release};
 use super::{Claims, specs};
@@ -29,6 +30,8 @@ const LONGEST_UID: usize = 64;
 /// A call to prepare a claim that has not been answered yet.
 pub struct Attempt {
     claim: ClaimName,
+    /// Whether the call names other claims of the same pod.
+    has_company: bool,
     /// Set if the claim has been unprepared since the call came.
     is_overtaken: AtomicBool,
 }
@@ -36,7 +39,8 @@ pub struct Attempt {
 impl Claims {
     /// Notes the calls in the order in which they came, before any of them waits for anything.
     pub(super) fn begin_attempts(&self, claims: Vec<ClaimName>) -> Vec<Arc<Attempt>> {
-        let attempt = |claim| Arc::new(Attempt { claim, is_overtaken: false.into() });
+        let has_company = claims.len() > 1;
+        let attempt = |claim| Arc::new(Attempt { claim, has_company, is_overtaken: false.into() });
         let (new, mut all) =
             (Vec::from_iter(claims.into_iter().map(attempt)), lock(&self.attempts));
         all.retain(|it| it.strong_count() > 0);
@@ -105,11 +109,12 @@ impl Claims {
         deadline: Instant,
     ) -> Result<LeaseId, String> {
         let (claim, engine) = (&attempt.claim, &self.driver.engine);
+        let containers = self.containers(attempt, allocation).await;
         // Nothing would ever unprepare a claim that kubelet has dropped.
         let is_dropped =
             checkpoint(&self.folder()).await.is_ok_and(|it| !it.contains_key(&claim.uid));
         let began = Instant::now();
-        let (mut leasing, mut has_swept) = (Leasing::new(claim, allocation), false);
+        let (mut leasing, mut has_swept) = (Leasing::new(claim, allocation, containers), false);
         loop {
             if is_dropped || attempt.is_overtaken.load(Ordering::Relaxed) {
                 return Err("kubelet has unprepared the claim since it asked for this".into());
@@ -147,6 +152,22 @@ impl Claims {
             }
             sleep(RETRY_DELAY).await;
         }
+    }
+
+    /// Reads the pod only if it has several requests, which spares most pods the call. A claim that
+    /// was not made for one pod may get another at any time, and kubelet would not tell.
+    async fn containers(&self, attempt: &Attempt, allocation: &Allocation) -> Option<Containers> {
+        let (uid, name) = allocation.pods.get_key_value(allocation.owner.as_ref()?)?;
+        let results = &allocation.results;
+        let has_several = attempt.has_company
+            || results.iter().any(|(it, _)| it.request != results[0].0.request)
+            || record::live(&self.driver.engine.state())
+                .values()
+                .any(|it| it.uid != attempt.claim.uid && it.pods.contains_key(uid));
+        if !has_several {
+            return None;
+        }
+        containers::fetch(&self.driver, &attempt.claim.namespace, uid, name).await
     }
 
     /// Says how a runtime gets a lease's devices, once it can. If this fails the lease stays, since

@@ -11,6 +11,7 @@ use hostler_engine::{NodeState, clock};
 use hostler_kubernetes::{MANAGER, leases};
 
 use super::allocation::Allocation;
+use super::containers::Containers;
 use super::parameters::{self, Asked, main_request};
 use super::record::{Given, Record};
 use crate::catalog::{Target, locate};
@@ -34,13 +35,18 @@ pub enum Obstacle {
 pub struct Leasing<'a> {
     claim: &'a ClaimName,
     allocation: &'a Allocation,
+    containers: Option<Containers>,
     /// By the device's name in the slices. They keep each part until the lease has it.
     loans: BTreeMap<&'a str, Loan>,
 }
 
 impl<'a> Leasing<'a> {
-    pub fn new(claim: &'a ClaimName, allocation: &'a Allocation) -> Self {
-        Self { claim, allocation, loans: BTreeMap::new() }
+    pub fn new(
+        claim: &'a ClaimName,
+        allocation: &'a Allocation,
+        containers: Option<Containers>,
+    ) -> Self {
+        Self { claim, allocation, containers, loans: BTreeMap::new() }
     }
 
     pub fn open(&mut self, state: &mut NodeState) -> Result<LeaseId, Obstacle> {
@@ -70,7 +76,8 @@ impl<'a> Leasing<'a> {
 
         let ClaimName { namespace, name, uid } = self.claim.clone();
         let pods = self.allocation.pods.iter().map(|(uid, name)| (uid.clone(), Some(name.clone())));
-        let record = Record { namespace, name, uid, pods: pods.collect(), given };
+        let containers = self.containers.clone();
+        let record = Record { namespace, name, uid, pods: pods.collect(), given, containers };
         let mut grant = Grant::of_shares(&inventory, &shares, REASON.into(), clock::now());
         grant.preparing = grant.devices.iter().any(|held| held.steps.prepare);
         for held in grant.devices.iter_mut().filter(|held| held.share < WHOLE) {

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod calls;
+mod containers;
 mod health;
 mod leasing;
 mod parameters;

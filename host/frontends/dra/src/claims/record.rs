@@ -8,6 +8,7 @@ use hostler_engine::NodeState;
 use hostler_kubernetes::{MANAGER, leases};
 use serde::{Deserialize, Serialize};
 
+use super::containers::Containers;
 use crate::kubelet::ClaimName;
 use crate::names;
 
@@ -22,6 +23,9 @@ pub struct Record {
     /// Its pods on this node by their uids, with their names if those are known.
     pub pods: BTreeMap<String, Option<String>>,
     pub given: Vec<Given>,
+    /// Those of the pod for which the claim was made, if the pod has several requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub containers: Option<Containers>,
 }
 
 /// One device that the scheduler has given to a claim.
@@ -66,6 +70,11 @@ impl Record {
 
     pub fn devices(&self) -> impl Iterator<Item = &DeviceId> {
         self.given.iter().flat_map(|it| &it.devices)
+    }
+
+    /// The only containers that take its requests, if they are known.
+    pub fn known_containers(&self) -> Option<&Containers> {
+        self.containers.as_ref().filter(|it| self.pods.keys().eq([&it.pod]))
     }
 
     pub fn shares_pod_with(&self, other: &Self) -> bool {

@@ -1,7 +1,7 @@
 //! The CDI specs of claims: one for each claim, with a name for each of its requests.
 //!
-//! A container may take any of its pod's requests, and of two values for a variable the runtime
-//! keeps the last. So a name sets only the variables that are right whichever the container takes.
+//! A container may take several of its pod's requests, and of two values for a variable the runtime
+//! keeps the last. So a name sets only the variables that are right for every container that takes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -22,9 +22,18 @@ pub struct Specs {
     driver: Arc<Driver>,
     /// The last folder that was configured, for the claims that outlast the configuration.
     folder: Mutex<Option<PathBuf>>,
-    /// For each spec, the leases of its claim's pods when it was drafted.
-    drafted_with: Mutex<BTreeMap<LeaseId, BTreeSet<LeaseId>>>,
+    drafted_with: Mutex<BTreeMap<LeaseId, Company>>,
 }
+
+/// What a claim's spec depends on, apart from its own lease.
+#[derive(Clone, PartialEq)]
+struct Company {
+    /// The leases of all claims that this claim's pods have, its own included.
+    leases: BTreeSet<LeaseId>,
+    knows_containers: bool,
+}
+
+type Devices<'a> = BTreeSet<&'a DeviceId>;
 
 /// The name does not depend on the lease, because kubelet keeps it across a reboot.
 pub fn cdi_name(uid: &str, request: &str) -> String {
@@ -67,13 +76,14 @@ impl SpecSource for Specs {
         let is_active = |id: LeaseId| state.ledger().state(id) == Some(LeaseState::Active);
         let company = |(&id, own): (&LeaseId, &Record)| {
             let beside = claims.iter().filter(|(_, it)| it.shares_pod_with(own)).map(|it| *it.0);
-            (id, BTreeSet::from_iter(beside.chain([id])))
+            let leases = BTreeSet::from_iter(beside.chain([id]));
+            (id, Company { leases, knows_containers: own.known_containers().is_some() })
         };
         let wanted = BTreeMap::from_iter(claims.iter().filter(|it| is_active(*it.0)).map(company));
         let before = std::mem::replace(&mut *lock(&self.drafted_with), wanted.clone());
         specs.retain(|id, _| wanted.get(id) == before.get(id));
         for (&id, company) in &wanted {
-            specs.entry(id).or_insert_with(|| draft(&mut state, id, company, &claims));
+            specs.entry(id).or_insert_with(|| draft(&mut state, id, &company.leases, &claims));
         }
         wanted != before
     }
@@ -97,29 +107,75 @@ fn draft(
         ledger.get(**id).is_some_and(|it| it.devices().iter().any(|held| held.share < WHOLE))
     };
     let names_lease = company.len() == 1 || company.iter().filter(has_share).eq([&id]);
-    let all = BTreeSet::from_iter(company.iter().flat_map(|id| claims[id].devices()));
-    let listed = ledger.inventory().devices().iter().filter(|it| all.contains(&it.id));
-    let listed = Vec::from_iter(listed.map(|it| it.id.clone()));
-    let together = Needs::of(state, &listed, &options).map(|needs| needs.variables);
+    let records = Vec::from_iter(company.iter().map(|id| &claims[id]));
+    let all = Devices::from_iter(records.iter().flat_map(|it| it.devices()));
+    let inventory = ledger.inventory().clone();
+    let in_order = |devices: &Devices<'_>| {
+        let ids = inventory.devices().iter().map(|it| &it.id);
+        Vec::from_iter(ids.filter(|id| devices.contains(id)).cloned())
+    };
 
     let mut requests: BTreeMap<&str, Vec<&Given>> = BTreeMap::new();
     own.given.iter().for_each(|given| requests.entry(&given.request).or_default().push(given));
     let entry = |(request, given): (&str, Vec<&Given>)| {
-        let devices = BTreeSet::from_iter(given.iter().flat_map(|it| &it.devices));
-        let alone = Needs::of(state, &Vec::from_iter(devices.iter().copied().cloned()), &options);
-        let needs = together.clone().and_then(|together| {
-            let mut needs = alone?;
+        let devices = Vec::from_iter(given.iter().flat_map(|it| &it.devices).cloned());
+        let Views { given: held, open } = Views::of(own, request, &records).unwrap_or_else(|| {
+            // Whatever agrees at both extremes is right for any container.
+            let extremes = BTreeSet::from([devices.iter().collect(), all.clone()]);
+            Views { given: extremes.clone(), open: extremes }
+        });
+        let needs = Needs::of(state, &devices, &options).and_then(|mut needs| {
+            let mut answers = Vec::new();
+            for view in &open {
+                answers.push(Needs::of(state, &in_order(view), &options)?.variables);
+            }
+            let agreed = |name: &String| {
+                let value = answers.first()?.get(name)?;
+                let is_agreed = answers.iter().all(|it| it.get(name) == Some(value));
+                is_agreed.then(|| (name.clone(), value.clone()))
+            };
+            needs.variables = needs.variables.keys().filter_map(agreed).collect();
             let variables = &mut needs.variables;
-            variables.retain(|name, value| together.get(name) == Some(value));
             variables.extend(given.iter().map(|it| (variable_of(&it.name), list(&it.devices))));
             variables.extend(names_lease.then(|| ("HOSTLER_LEASE".into(), id.to_string())));
-            variables.extend((devices == all).then(|| ("HOSTLER_DEVICES".into(), list(&listed))));
+            if let [only] = Vec::from_iter(&held)[..] {
+                variables.insert("HOSTLER_DEVICES".into(), list(&in_order(only)));
+            }
             Ok(needs)
         });
         let label = format!("request {request} of claim {}/{}", own.namespace, own.name);
         Entry { label, names: vec![entry_name(&own.uid, request)], needs, hooks: Vec::new() }
     };
     Draft::new(&own.uid, POD_DEVICE, requests.into_iter().map(entry).collect())
+}
+
+/// The different sets of devices that the containers which take one request have.
+struct Views<'a> {
+    given: BTreeSet<Devices<'a>>,
+    /// Those, and all of the pod's devices if a container is privileged.
+    open: BTreeSet<Devices<'a>>,
+}
+
+impl<'a> Views<'a> {
+    /// `records` has all of the pod's claims. `None` if no container is known to take the request.
+    fn of(own: &Record, request: &str, records: &[&'a Record]) -> Option<Self> {
+        let mut views = Self { given: BTreeSet::new(), open: BTreeSet::new() };
+        let containers = own.known_containers()?.kinds.iter();
+        for container in containers.filter(|it| it.takes(&own.name, request)) {
+            let taken = |record: &&'a Record| {
+                let name = &record.name;
+                record.given.iter().filter(move |it| container.takes(name, &it.request))
+            };
+            let devices =
+                Devices::from_iter(records.iter().flat_map(taken).flat_map(|it| &it.devices));
+            views.given.insert(devices.clone());
+            views.open.insert(devices);
+            if container.is_privileged {
+                views.open.insert(records.iter().flat_map(|it| it.devices()).collect());
+            }
+        }
+        (!views.given.is_empty()).then_some(views)
+    }
 }
 
 /// Each device has a variable of its own, so that no request's value replaces another's.

@@ -91,12 +91,34 @@ impl Publisher {
         memory: &mut Memory,
         opened: &mut Option<Instant>,
     ) -> Result<Infallible, Error> {
+        self.withdraw_former_name(endpoint).await?;
         let session =
             Session::open(self.driver.connect(endpoint).await?, &self.report, memory).await?;
         *opened = Some(Instant::now());
         self.has_slices.send_replace(true);
         self.marker.write(endpoint.clone()).await?;
         session.run(&self.driver.engine).await
+    }
+
+    /// Deletes the slices that were published while the node had another name.
+    async fn withdraw_former_name(&self, endpoint: &Endpoint) -> Result<(), Error> {
+        // A marker that cannot be read is about to be replaced.
+        let marked = self.marker.read().await.ok().flatten();
+        let Some(Endpoint { node, .. }) = marked.filter(|it| it.node != endpoint.node) else {
+            return Ok(());
+        };
+        match self.delete_all(Some(endpoint)).await {
+            // A policy may hold a daemon to its present node, which must not lose its devices for that.
+            Err(error) if error.status() == Some(403) || error.is_invalid() => {
+                tracing::warn!(
+                    "the ResourceSlices of the node's former name stay until that node is deleted: \
+                     {error}; or run `kubectl delete resourceslices --field-selector \
+                     spec.driver={DRIVER},spec.nodeName={node}`"
+                );
+                Ok(())
+            }
+            result => result,
+        }
     }
 
     async fn withdraw(&self, configured: Option<Endpoint>) {
