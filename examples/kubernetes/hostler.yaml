@@ -1,30 +1,11 @@
-# Set the image, then: kubectl apply --filename hostler.yaml
-# `cargo xtask interop kubernetes` runs this file under a real kubelet.
+# Hostler as a device plugin. Set the image, then: kubectl apply --filename hostler.yaml
+# `cargo xtask chart` writes this file from the Helm chart in packaging/helm/hostler.
 
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: hostler
-  namespace: kube-system
-data:
-  hostler.toml: |
-    listen = "0.0.0.0:9477"
-    # The port names no user, namespace or pod. Set this for metrics by pod, but only if your
-    # network enforces the NetworkPolicy below.
-    listen-details = false
-
-    [driver]
-    # For a driver that runs in a container: "/run/nvidia/driver" and "/host/run/nvidia/driver".
-    root = "/"
-    seen-at = "/host"
-
-    [kubernetes]
----
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: hostler
-  namespace: kube-system
+  namespace: "kube-system"
 spec:
   podSelector:
     matchLabels: {app.kubernetes.io/name: hostler}
@@ -33,14 +14,32 @@ spec:
     - from:
         # The namespace that your Prometheus runs in.
         - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: monitoring}
+            matchLabels: {kubernetes.io/metadata.name: "monitoring"}
       ports: [{port: metrics}]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: hostler
+  namespace: "kube-system"
+data:
+  hostler.toml: |
+    listen = "0.0.0.0:9477"
+    listen-details = false
+
+    [driver]
+    root = "/"
+    seen-at = "/host"
+
+    [kubernetes]
+    api = "device-plugin"
+    kubelet-dir = "/var/lib/kubelet"
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: hostler
-  namespace: kube-system
+  namespace: "kube-system"
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: hostler}
@@ -50,21 +49,29 @@ spec:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: hostler}
+      labels:
+        app.kubernetes.io/name: hostler
     spec:
-      nodeSelector: {kubernetes.io/os: linux}
-      # While it is away no pod gets a device, so it is the last to be evicted, whatever the taints.
+      nodeSelector:
+        kubernetes.io/os: linux
       priorityClassName: system-node-critical
-      tolerations: [{operator: Exists}]
+      tolerations:
+      - operator: Exists
       # The driver and the socket name processes by the node's numbers.
       hostPID: true
       # It talks only to kubelet's sockets.
       automountServiceAccountToken: false
+      # Named, because the API server brings back an account whose name is only left out.
+      serviceAccountName: default
       enableServiceLinks: false
       containers:
         - name: hostler
-          image: registry.example/hostler:0.2.0
-          args: [daemon]
+          image: "registry.example/hostler:0.2.0"
+          imagePullPolicy: IfNotPresent
+          args: ["daemon"]
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           securityContext:
             # Nothing less opens every device and the kernel log, and sees the node's cgroups.
             privileged: true
@@ -85,8 +92,9 @@ spec:
             exec: {command: [hostler, ping]}
             timeoutSeconds: 5
           resources:
-            # No limit: compiling a plugin briefly takes far more, and has its own.
-            requests: {cpu: 50m, memory: 128Mi}
+            requests:
+              cpu: 50m
+              memory: 128Mi
           volumeMounts:
             # As a folder: kubelet does not update a file that is mounted by subPath.
             - {name: config, mountPath: /etc/hostler, readOnly: true}
@@ -94,8 +102,8 @@ spec:
             - {name: plugins, mountPath: /etc/hostler/plugins, readOnly: true}
             - {name: state, mountPath: /var/lib/hostler}
             - {name: socket, mountPath: /run/hostler}
-            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
-            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: device-plugins, mountPath: "/var/lib/kubelet/device-plugins"}
+            - {name: pod-resources, mountPath: "/var/lib/kubelet/pod-resources", readOnly: true}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: labels, mountPath: /etc/kubernetes/node-feature-discovery/features.d}
             - {name: dev, mountPath: /dev}
@@ -107,21 +115,21 @@ spec:
       volumes:
         - name: config
           configMap: {name: hostler}
-        # At their usual paths, so that leases outlive the pod and `hostler` works on the node.
         - name: drop-ins
           hostPath: {path: /etc/hostler/conf.d, type: DirectoryOrCreate}
         - name: plugins
           hostPath: {path: /etc/hostler/plugins, type: DirectoryOrCreate}
+        # At their usual paths, so that leases outlive the pod and `hostler` works on the node.
         - name: state
           hostPath: {path: /var/lib/hostler, type: DirectoryOrCreate}
         - name: socket
           hostPath: {path: /run/hostler, type: DirectoryOrCreate}
         # The folders and not their sockets, which kubelet makes anew when it restarts.
         - name: device-plugins
-          hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
+          hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}
         - name: pod-resources
-          hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}
-        # Read by the container runtime, with `pass = "cdi"`.
+          hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}
+        # Read by the container runtime.
         - name: cdi
           hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
         # Read by Node Feature Discovery.

@@ -1,76 +1,76 @@
 # A claim names one of these classes, and narrows it with selectors of its own.
-#
-# A class with an `extendedResourceName` also serves pods that ask for that resource in `limits`, if
-# the cluster has the feature gate DRAExtendedResource. Other clusters ignore the field.
+# An `extendedResourceName` also serves pods that ask for that resource in `limits`,
+# if the cluster has the feature gate DRAExtendedResource.
+# `cargo xtask chart` writes this file from the Helm chart in packaging/helm/hostler.
 
-# Every device of every plugin, including plugins that you install later.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
-  name: hostler
+  name: "hostler"
 spec:
   selectors:
     - cel:
-        expression: device.driver == "hostler"
+        expression: |-
+          device.driver == "hostler"
 ---
-# GPUs of any vendor.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
-  name: hostler-gpu
+  name: "hostler-amd-gpu"
 spec:
+  extendedResourceName: "amd.com/gpu"
   selectors:
     - cel:
-        expression: device.driver == "hostler" && device.attributes["hostler"].class == "gpu"
+        expression: |-
+          device.driver == "hostler" && device.attributes["hostler"].resource == "amd.com/gpu"
 ---
-# NVIDIA's GPUs, without their MIG instances.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
-  name: hostler-nvidia-gpu
+  name: "hostler-fpga"
 spec:
-  extendedResourceName: nvidia.com/gpu
   selectors:
     - cel:
-        expression: device.driver == "hostler" && device.attributes["hostler"].resource == "nvidia.com/gpu"
+        expression: |-
+          device.driver == "hostler" && device.attributes["hostler"].class == "fpga"
 ---
-# AMD's GPUs and their compute partitions.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
-  name: hostler-amd-gpu
+  name: "hostler-gpu"
 spec:
-  extendedResourceName: amd.com/gpu
   selectors:
     - cel:
-        expression: device.driver == "hostler" && device.attributes["hostler"].resource == "amd.com/gpu"
+        expression: |-
+          device.driver == "hostler" && device.attributes["hostler"].class == "gpu"
 ---
-# MIG instances of any profile.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
-  name: hostler-mig
+  name: "hostler-mig"
 spec:
   selectors:
     - cel:
-        expression: device.driver == "hostler" && device.attributes["hostler"].class == "mig"
+        expression: |-
+          device.driver == "hostler" && device.attributes["hostler"].class == "mig"
 ---
-# RDMA NICs.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
-  name: hostler-nic
+  name: "hostler-nic"
 spec:
   selectors:
     - cel:
-        expression: device.driver == "hostler" && device.attributes["hostler"].class == "nic"
+        expression: |-
+          device.driver == "hostler" && device.attributes["hostler"].class == "nic"
 ---
-# FPGA boards.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
-  name: hostler-fpga
+  name: "hostler-nvidia-gpu"
 spec:
+  extendedResourceName: "nvidia.com/gpu"
   selectors:
     - cel:
-        expression: device.driver == "hostler" && device.attributes["hostler"].class == "fpga"
+        expression: |-
+          device.driver == "hostler" && device.attributes["hostler"].resource == "nvidia.com/gpu"

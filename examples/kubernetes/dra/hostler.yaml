@@ -1,12 +1,46 @@
 # Hostler as a DRA driver. Set the image, then:
 #   kubectl apply --filename hostler.yaml --filename classes.yaml
-# `cargo xtask interop dra` runs both files on a real cluster.
+# `cargo xtask chart` writes this file from the Helm chart in packaging/helm/hostler.
 
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: hostler
+  namespace: "kube-system"
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: hostler}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        # The namespace that your Prometheus runs in.
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: "monitoring"}
+      ports: [{port: metrics}]
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: hostler
-  namespace: kube-system
+  namespace: "kube-system"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: hostler
+  namespace: "kube-system"
+data:
+  hostler.toml: |
+    listen = "0.0.0.0:9477"
+    listen-details = false
+
+    [driver]
+    root = "/"
+    seen-at = "/host"
+
+    [kubernetes]
+    api = "dra"
+    kubelet-dir = "/var/lib/kubelet"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -25,6 +59,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # Only a pod's spec says which container takes which request, and so which variables are right.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -32,7 +70,123 @@ metadata:
   name: hostler
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hostler}
 subjects:
-  - {kind: ServiceAccount, name: hostler, namespace: kube-system}
+  - {kind: ServiceAccount, name: hostler, namespace: "kube-system"}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: hostler
+  namespace: "kube-system"
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: hostler}
+  updateStrategy:
+    type: RollingUpdate
+    # A node's state folder admits one daemon, so the old pod must go first.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: hostler
+    spec:
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-node-critical
+      tolerations:
+      - operator: Exists
+      # The driver and the socket name processes by the node's numbers.
+      hostPID: true
+      serviceAccountName: hostler
+      enableServiceLinks: false
+      containers:
+        - name: hostler
+          image: "registry.example/hostler:0.2.0"
+          imagePullPolicy: IfNotPresent
+          args: ["daemon"]
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          securityContext:
+            # Nothing less opens every device and the kernel log, and sees the node's cgroups.
+            privileged: true
+            readOnlyRootFilesystem: true
+          # The default would leave a file in the node's /dev.
+          terminationMessagePath: /termination-log
+          terminationMessagePolicy: FallbackToLogsOnError
+          ports:
+            - {name: metrics, containerPort: 9477}
+          # Over the Unix socket, since others can crowd the port and so have the daemon killed.
+          # The first start on a node compiles the plugins.
+          startupProbe:
+            exec: {command: [hostler, ping]}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 300
+          livenessProbe:
+            exec: {command: [hostler, ping]}
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 50m
+              memory: 128Mi
+          volumeMounts:
+            # As a folder: kubelet does not update a file that is mounted by subPath.
+            - {name: config, mountPath: /etc/hostler, readOnly: true}
+            - {name: drop-ins, mountPath: /etc/hostler/conf.d, readOnly: true}
+            - {name: plugins, mountPath: /etc/hostler/plugins, readOnly: true}
+            - {name: state, mountPath: /var/lib/hostler}
+            - {name: socket, mountPath: /run/hostler}
+            - {name: registry, mountPath: "/var/lib/kubelet/plugins_registry"}
+            - {name: device-plugins, mountPath: "/var/lib/kubelet/device-plugins"}
+            - {name: pod-resources, mountPath: "/var/lib/kubelet/pod-resources", readOnly: true}
+            - {name: cdi, mountPath: /var/run/cdi}
+            - {name: labels, mountPath: /etc/kubernetes/node-feature-discovery/features.d}
+            - {name: dev, mountPath: /dev}
+            - {name: sys, mountPath: /sys}
+            # It follows the node's mounts, since a driver's container may come later.
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: users, mountPath: /etc/passwd, readOnly: true}
+            - {name: groups, mountPath: /etc/group, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: hostler}
+        - name: drop-ins
+          hostPath: {path: /etc/hostler/conf.d, type: DirectoryOrCreate}
+        - name: plugins
+          hostPath: {path: /etc/hostler/plugins, type: DirectoryOrCreate}
+        # At their usual paths, so that leases outlive the pod and `hostler` works on the node.
+        - name: state
+          hostPath: {path: /var/lib/hostler, type: DirectoryOrCreate}
+        - name: socket
+          hostPath: {path: /run/hostler, type: DirectoryOrCreate}
+        # kubelet finds the DRA driver through a socket here.
+        - name: registry
+          hostPath: {path: "/var/lib/kubelet/plugins_registry", type: Directory}
+        # The folders and not their sockets, which kubelet makes anew when it restarts.
+        - name: device-plugins
+          hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}
+        - name: pod-resources
+          hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}
+        # Read by the container runtime.
+        - name: cdi
+          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
+        # Read by Node Feature Discovery.
+        - name: labels
+          hostPath: {path: /etc/kubernetes/node-feature-discovery/features.d, type: DirectoryOrCreate}
+        # The kernel log, and device nodes that appear after the pod has started.
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+        # The node's own view of its NICs, and the cgroups and pinned filters of people's jobs.
+        - name: sys
+          hostPath: {path: /sys, type: Directory}
+        # The driver's files, for the daemon and for pods.
+        - name: host
+          hostPath: {path: /, type: Directory}
+        # The names of people who run jobs on the node. Leave both out if nobody does.
+        - name: users
+          hostPath: {path: /etc/passwd, type: File}
+        - name: groups
+          hostPath: {path: /etc/group, type: File}
 ---
 # RBAC cannot tell one node's daemon from another's, but a pod's token names the pod's node.
 apiVersion: admissionregistration.k8s.io/v1
@@ -68,151 +222,3 @@ metadata:
 spec:
   policyName: hostler-own-slices
   validationActions: [Deny]
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: hostler
-  namespace: kube-system
-data:
-  hostler.toml: |
-    listen = "0.0.0.0:9477"
-    # The port names no user, namespace or pod. Set this for metrics by pod, but only if your
-    # network enforces the NetworkPolicy below.
-    listen-details = false
-
-    [driver]
-    # For a driver that runs in a container: "/run/nvidia/driver" and "/host/run/nvidia/driver".
-    root = "/"
-    seen-at = "/host"
-
-    [kubernetes]
-    api = "dra"
----
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: hostler
-  namespace: kube-system
-spec:
-  podSelector:
-    matchLabels: {app.kubernetes.io/name: hostler}
-  policyTypes: [Ingress]
-  ingress:
-    - from:
-        # The namespace that your Prometheus runs in.
-        - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: monitoring}
-      ports: [{port: metrics}]
----
-apiVersion: apps/v1
-kind: DaemonSet
-metadata:
-  name: hostler
-  namespace: kube-system
-spec:
-  selector:
-    matchLabels: {app.kubernetes.io/name: hostler}
-  updateStrategy:
-    type: RollingUpdate
-    # A node's state folder admits one daemon, so the old pod must go first.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
-  template:
-    metadata:
-      labels: {app.kubernetes.io/name: hostler}
-    spec:
-      nodeSelector: {kubernetes.io/os: linux}
-      # While it is away no pod gets a device, so it is the last to be evicted, whatever the taints.
-      priorityClassName: system-node-critical
-      tolerations: [{operator: Exists}]
-      # The driver and the socket name processes by the node's numbers.
-      hostPID: true
-      serviceAccountName: hostler
-      enableServiceLinks: false
-      containers:
-        - name: hostler
-          image: registry.example/hostler:0.2.0
-          args: [daemon]
-          env:
-            - name: NODE_NAME
-              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-          securityContext:
-            # Nothing less opens every device and the kernel log, and sees the node's cgroups.
-            privileged: true
-            readOnlyRootFilesystem: true
-          # The default would leave a file in the node's /dev.
-          terminationMessagePath: /termination-log
-          terminationMessagePolicy: FallbackToLogsOnError
-          ports:
-            - {name: metrics, containerPort: 9477}
-          # Over the Unix socket, since others can crowd the port and so have the daemon killed.
-          # The first start on a node compiles the plugins.
-          startupProbe:
-            exec: {command: [hostler, ping]}
-            periodSeconds: 1
-            timeoutSeconds: 5
-            failureThreshold: 300
-          livenessProbe:
-            exec: {command: [hostler, ping]}
-            timeoutSeconds: 5
-          resources:
-            # No limit: compiling a plugin briefly takes far more, and has its own.
-            requests: {cpu: 50m, memory: 128Mi}
-          volumeMounts:
-            # As a folder: kubelet does not update a file that is mounted by subPath.
-            - {name: config, mountPath: /etc/hostler, readOnly: true}
-            - {name: drop-ins, mountPath: /etc/hostler/conf.d, readOnly: true}
-            - {name: plugins, mountPath: /etc/hostler/plugins, readOnly: true}
-            - {name: state, mountPath: /var/lib/hostler}
-            - {name: socket, mountPath: /run/hostler}
-            - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}
-            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
-            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
-            - {name: cdi, mountPath: /var/run/cdi}
-            - {name: labels, mountPath: /etc/kubernetes/node-feature-discovery/features.d}
-            - {name: dev, mountPath: /dev}
-            - {name: sys, mountPath: /sys}
-            # It follows the node's mounts, since a driver's container may come later.
-            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
-            - {name: users, mountPath: /etc/passwd, readOnly: true}
-            - {name: groups, mountPath: /etc/group, readOnly: true}
-      volumes:
-        - name: config
-          configMap: {name: hostler}
-        # At their usual paths, so that leases outlive the pod and `hostler` works on the node.
-        - name: drop-ins
-          hostPath: {path: /etc/hostler/conf.d, type: DirectoryOrCreate}
-        - name: plugins
-          hostPath: {path: /etc/hostler/plugins, type: DirectoryOrCreate}
-        - name: state
-          hostPath: {path: /var/lib/hostler, type: DirectoryOrCreate}
-        - name: socket
-          hostPath: {path: /run/hostler, type: DirectoryOrCreate}
-        # kubelet finds the daemon through a socket here.
-        - name: registry
-          hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}
-        # For pods that got their devices from a device plugin, and for `api = "device-plugin"`.
-        - name: device-plugins
-          hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
-        - name: pod-resources
-          hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}
-        # Read by the container runtime.
-        - name: cdi
-          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
-        # Read by Node Feature Discovery.
-        - name: labels
-          hostPath: {path: /etc/kubernetes/node-feature-discovery/features.d, type: DirectoryOrCreate}
-        # The kernel log, and device nodes that appear after the pod has started.
-        - name: dev
-          hostPath: {path: /dev, type: Directory}
-        # The node's own view of its NICs, and the cgroups and pinned filters of people's jobs.
-        - name: sys
-          hostPath: {path: /sys, type: Directory}
-        # The driver's files, for the daemon and for pods.
-        - name: host
-          hostPath: {path: /, type: Directory}
-        # The names of people who run jobs on the node. Leave both out if nobody does.
-        - name: users
-          hostPath: {path: /etc/passwd, type: File}
-        - name: groups
-          hostPath: {path: /etc/group, type: File}

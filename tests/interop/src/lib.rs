@@ -2,7 +2,8 @@
 //! virtual machine.
 
 mod browser;
-pub mod cgroup_v1;
+mod cgroup_v1;
+mod chart;
 pub mod checks;
 mod crash;
 mod deb;
@@ -13,11 +14,12 @@ mod image;
 mod kubernetes;
 mod languages;
 pub mod namespaces;
+mod packages;
 mod podman;
 mod probe;
 mod prometheus;
 mod registry;
-mod slurm;
+pub mod slurm;
 mod systemd;
 mod vm;
 mod yarn;
@@ -46,9 +48,11 @@ pub enum Suite {
     Podman,
     /// Pushing plugins to a real registry, and installing them from it
     Registry,
-    /// Pods under a real kubelet, with the example DaemonSet
+    /// The Helm chart, linted and rendered without a cluster
+    Chart,
+    /// Pods under a real kubelet, with the image, the Helm chart and the plain manifest
     Kubernetes,
-    /// Claims on a real cluster of two nodes, with the example DRA driver
+    /// Claims on a real cluster of two nodes, with the image and the Helm chart
     Dra(dra::Flags),
     /// Jobs under a real slurmctld and slurmd
     Slurm,
@@ -58,6 +62,8 @@ pub enum Suite {
     Yarn(yarn::Flags),
     /// The Debian package on real kernels and drivers, in a qemu guest
     Vm(vm::Flags),
+    /// The packages and tarballs that `cargo xtask dist` has built
+    Packages(packages::Flags),
     // The rest are helper processes that a suite starts.
     #[command(flatten)]
     Namespaces(namespaces::Helper),
@@ -74,12 +80,14 @@ pub fn run(suite: Suite) -> Result<()> {
         Suite::Prometheus => prometheus::run(),
         Suite::Podman => podman::run(),
         Suite::Registry => registry::run(),
+        Suite::Chart => chart::run(),
         Suite::Kubernetes => kubernetes::run(),
         Suite::Dra(flags) => dra::run(&flags),
         Suite::Slurm => slurm::run(),
         Suite::Browser => browser::run(),
         Suite::Yarn(flags) => yarn::run(&flags),
         Suite::Vm(flags) => vm::run(&flags),
+        Suite::Packages(flags) => packages::run(&flags),
         Suite::Namespaces(helper) => helper.run(),
         Suite::Probe { name } => probe::serve(&name),
     }

@@ -1,4 +1,4 @@
-//! What the example's role and admission policy let a daemon do.
+//! What the chart's role and admission policy let a daemon do.
 
 use std::collections::BTreeSet;
 

@@ -9,7 +9,8 @@ use super::node::FOLDER;
 use super::pod::{Pod, exactly, matching};
 use super::until;
 use crate::checks::{Checks, same};
-use crate::kubernetes::pod::{GPU, sorted};
+use crate::kubernetes::pod::{GPU, container, sorted};
+use crate::kubernetes::programs::BASE;
 
 fn resources(devices: &[Device]) -> Vec<String> {
     sorted(devices.iter().map(|device| &device.resource))
@@ -82,7 +83,44 @@ pub fn extended_resources(cluster: &mut Cluster, checks: &mut Checks) -> Result<
             same("resources", resources(&devices), vec![resource; count])
         });
     }
+    checks.check("two containers with limits each count their own GPUs", || {
+        let containers = [container("one", 1, GPU), container("two", 2, GPU)];
+        let pod = Pod::submit(cluster, "sidecar", json!({"containers": containers}))?;
+        counts_gpus(&pod, &[("one", "0"), ("two", "0,1")])
+    });
     Ok(())
+}
+
+pub fn several_requests(cluster: &mut Cluster, checks: &mut Checks) -> Result<()> {
+    let request = |name, count| json!({"name": name, "exactly": {"deviceClassName": "hostler-gpu", "count": count}});
+    cluster.create_template("three", json!([request("one", 1), request("two", 2)]))?;
+    let submit = |name, containers: &[(&str, &str)]| {
+        let containers = containers.iter().map(|(name, request)| {
+            let claims = json!([{"name": "gpus", "request": request}]);
+            json!({"name": name, "image": BASE, "resources": {"claims": claims}})
+        });
+        let claims = json!([{"name": "gpus", "resourceClaimTemplateName": "three"}]);
+        let spec = json!({"resourceClaims": claims, "containers": Vec::from_iter(containers)});
+        Pod::submit(cluster, name, spec)
+    };
+    checks.check("a container that takes two requests counts the GPUs of both", || {
+        counts_gpus(&submit("together", &[("all", "")])?, &[("all", "0,1,2")])
+    });
+    checks.check("containers that take one each count their own", || {
+        let pod = submit("apart", &[("one", "one"), ("two", "two")])?;
+        counts_gpus(&pod, &[("one", "0"), ("two", "0,1")])
+    });
+    Ok(())
+}
+
+/// Fails unless each container has this CUDA_VISIBLE_DEVICES, and as many nodes of GPUs.
+fn counts_gpus(pod: &Pod<'_>, containers: &[(&str, &str)]) -> Result<()> {
+    pod.until_running()?;
+    containers.iter().try_for_each(|&(name, wanted)| {
+        let script = "echo $CUDA_VISIBLE_DEVICES $(ls /dev/nvidia[0-9]* | wc -l)";
+        let found = until(|| pod.sh_in(name, script))?;
+        same(name, found, format!("{wanted} {}", wanted.split(',').count()))
+    })
 }
 
 pub fn shared_claim(cluster: &mut Cluster, checks: &mut Checks) -> Result<()> {

@@ -1,14 +1,15 @@
 //! A cluster of two nodes, as its administrator sees it. The first also runs the control plane.
 
-use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::node::{Disk, FOLDER, Node, Spec};
 use super::until;
 use crate::checks::same;
 use crate::kubernetes::programs;
+use crate::kubernetes::release::{Build, Release};
 
 /// Two linked RTX A6000, an L40S, two AMD GPUs beside a NIC, and a T4 that is kept for local users.
 pub const MIXED: Spec = Spec {
@@ -43,17 +44,18 @@ const CONTROLLERS: &str = "daemonset-controller,serviceaccount-controller,\
 pub struct Cluster {
     /// The first node, and the second once it has joined.
     nodes: Vec<Node>,
-    hostler: PathBuf,
+    build: Rc<Build>,
     pub gates: &'static str,
 }
 
 impl Cluster {
     /// Starts the control plane and the first node.
-    pub fn start(hostler: &Path, first: &'static Spec, gates: &'static str) -> Result<Self> {
-        let one = Node::boot(first, hostler, None)?;
+    pub fn start(build: &Rc<Build>, first: &'static Spec, gates: &'static str) -> Result<Self> {
+        let one = Node::boot(first, build, None)?;
         programs::install_control_plane(&one.guest)?;
+        Release::install_helm(&one.guest)?;
         one.sh(&format!("cd {FOLDER} && sh control-plane.sh '{gates}'"))?;
-        let cluster = Self { nodes: vec![one], hostler: hostler.into(), gates };
+        let cluster = Self { nodes: vec![one], build: build.clone(), gates };
         cluster.start_api_server()?;
         let flags = format!(
             "--kubeconfig={FOLDER}/admin.kubeconfig --leader-elect=false --secure-port=0 \
@@ -78,7 +80,7 @@ impl Cluster {
     }
 
     pub fn boot_second_node(&mut self, disk: Option<Disk>) -> Result<()> {
-        let two = Node::boot(&H100, &self.hostler, disk)?;
+        let two = Node::boot(&H100, &self.build, disk)?;
         // The last boot's cable goes a moment after its namespace.
         until(|| self.one().guest.connect(&two.guest, "cable"))?;
         self.one().sh("ip link set cable up && ip route add 10.99.0.2 dev cable")?;
@@ -135,8 +137,12 @@ impl Cluster {
         Ok(serde_json::from_value(self.get(path)?["items"].take())?)
     }
 
+    pub fn release(&self) -> Release<'_> {
+        Release { guest: &self.one().guest, kubeconfig: format!("{FOLDER}/admin.kubeconfig") }
+    }
+
     pub fn deploy(&self) -> Result<()> {
-        self.kubectl(&["apply", "--validate=strict", "--kustomize", FOLDER])?;
+        self.release().apply(&[])?;
         self.nodes.iter().try_for_each(|node| self.until_ready(node))
     }
 
@@ -149,13 +155,17 @@ impl Cluster {
 
     /// Waits until the node's daemon runs and has published its devices.
     pub fn until_ready(&self, node: &Node) -> Result<()> {
+        self.until_daemon_runs(node)?;
+        until(|| same("nothing is published", self.published(node)?.is_empty(), false))
+    }
+
+    fn until_daemon_runs(&self, node: &Node) -> Result<()> {
         until(|| {
             let container = self.daemon_pod(node)?["status"]["containerStatuses"][0].clone();
             ensure!(container["ready"] == true, "its container is {}", container["state"]);
             Ok(())
         })?;
-        until(|| same("no devices", node.devices()?.is_empty(), false))?;
-        until(|| same("nothing is published", self.published(node)?.is_empty(), false))
+        until(|| same("no devices", node.devices()?.is_empty(), false))
     }
 
     /// Has the DaemonSet replace the node's pod, as for an upgrade.
@@ -166,11 +176,13 @@ impl Cluster {
         self.until_ready(node)
     }
 
-    /// Changes the ConfigMap's text.
-    pub fn edit_config(&self, edit: impl FnOnce(&str) -> String) -> Result<()> {
-        let path = "/api/v1/namespaces/kube-system/configmaps/hostler";
-        let text = edit(self.get(path)?["data"]["hostler.toml"].as_str().context("no file")?);
-        self.request("PATCH", path, &json!({"data": {"hostler.toml": text}}).to_string()).map(drop)
+    /// Upgrades the release to these values, and waits for the first node's new daemon.
+    pub fn upgrade(&self, values: &[&str]) -> Result<()> {
+        let uid = || Ok(self.daemon_pod(self.one())?["metadata"]["uid"].take());
+        let before: Value = until(uid)?;
+        self.release().apply(values)?;
+        until(|| same("replaced", uid()? != before, true))?;
+        self.until_daemon_runs(self.one())
     }
 
     /// Removes the users' pods and claims, and waits until no lease is left.

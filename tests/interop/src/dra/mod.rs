@@ -1,6 +1,7 @@
-//! A real control plane and two kubelets, with the daemon deployed from `examples/kubernetes/dra/`.
+//! A real control plane and two kubelets, with the daemon installed from the Helm chart.
 
 mod access;
+mod chart;
 mod claims;
 mod cluster;
 mod dividing;
@@ -12,7 +13,8 @@ mod pod;
 mod slices;
 mod without_gates;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::rc::Rc;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ use clap::builder::PossibleValuesParser;
 
 use super::checks::{Checks, eventually_within};
 use super::debian;
+use super::kubernetes::release::{self, Build};
 use cluster::{ALPHA_GATES, Cluster, H100_ALONE, MIXED};
 
 const NEEDS: [(&str, &str); 3] =
@@ -45,8 +48,12 @@ const WITH_GATES: [Group; 13] = [
     ("parameters", claims::parameters),
     ("access", access::access),
 ];
-const WITHOUT_GATES: [Group; 2] =
-    [("gates-off", without_gates::fallbacks), ("switching-apis", without_gates::switching)];
+const WITHOUT_GATES: [Group; 4] = [
+    ("gates-off", without_gates::fallbacks),
+    ("several-requests", claims::several_requests),
+    ("switching-apis", without_gates::switching),
+    ("chart", chart::chart),
+];
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -62,20 +69,20 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags) -> Result<()> {
-    super::require(&[debian::NEEDS, &NEEDS].concat())?;
-    let hostler = flags.binary.clone().map_or_else(crate::hostler, Ok)?;
+    super::require(&[debian::NEEDS, release::NEEDS, &NEEDS].concat())?;
+    let build = Rc::new(Build::of(flags.binary.clone().map_or_else(crate::hostler, Ok)?)?);
     let mut checks = Checks::default();
-    let two_nodes = |hostler: &Path| {
-        let mut cluster = Cluster::start(hostler, &MIXED, ALPHA_GATES)?;
+    let two_nodes = || {
+        let mut cluster = Cluster::start(&build, &MIXED, ALPHA_GATES)?;
         cluster.boot_second_node(None)?;
         Ok(cluster)
     };
-    let one_node = |hostler: &Path| Cluster::start(hostler, &H100_ALONE, "");
+    let one_node = || Cluster::start(&build, &H100_ALONE, "");
     checks.group("two nodes, with the alpha gates on", |checks| {
-        flags.run_groups(&WITH_GATES, || two_nodes(&hostler), checks)
+        flags.run_groups(&WITH_GATES, two_nodes, checks)
     });
     checks.group("one node, with the default gates", |checks| {
-        flags.run_groups(&WITHOUT_GATES, || one_node(&hostler), checks)
+        flags.run_groups(&WITHOUT_GATES, one_node, checks)
     });
     checks.finish()
 }

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use hostler_api::{Device, Lease};
@@ -11,8 +10,8 @@ use hostler_test_support::workspace;
 use super::until;
 use crate::checks::same;
 use crate::guest::Guest;
-use crate::image::Image;
-use crate::kubernetes::programs::{self, BASE};
+use crate::kubernetes::programs;
+use crate::kubernetes::release::Build;
 
 /// Holds the files of both suites' `setup/`, and the examples.
 pub const FOLDER: &str = "/var/lib/cluster";
@@ -24,7 +23,7 @@ pub struct Spec {
     pub address: &'static str,
     /// The built-in node that its daemon simulates.
     pub hardware: &'static str,
-    /// A drop-in file, which adds to the example's configuration.
+    /// A drop-in file, which adds to the chart's configuration.
     pub settings: &'static str,
 }
 
@@ -38,8 +37,8 @@ pub struct Disk(File);
 
 impl Node {
     /// Starts everything but kubelet.
-    pub fn boot(spec: &'static Spec, hostler: &Path, disk: Option<Disk>) -> Result<Self> {
-        let guest = Guest::new(hostler)?;
+    pub fn boot(spec: &'static Spec, build: &Build, disk: Option<Disk>) -> Result<Self> {
+        let guest = Guest::new(&build.hostler)?;
         guest.boot_idle()?;
         programs::install_node(&guest, &[])?;
         let suites = workspace().join("tests/interop/src");
@@ -62,10 +61,7 @@ impl Node {
         ))?;
         guest.write("/etc/hostler/conf.d/node.toml", spec.settings)?;
         if disk.is_none() {
-            let base = Image::busybox()?;
-            base.add_libraries(hostler)?;
-            let archive = base.save(&guest, BASE)?;
-            until(|| guest.sh(&format!("ctr -n k8s.io images import {archive}")))?;
+            build.load_images(&guest)?;
         }
         Ok(Self { guest, spec })
     }

@@ -11,10 +11,9 @@ use super::node::{FOLDER, Node};
 use super::slices::attribute;
 use super::until;
 use crate::checks::same;
+use crate::kubernetes::any_pod::{AnyPod, PODS, PodApi};
 use crate::kubernetes::pod::{container, opened, sorted};
 use crate::kubernetes::programs::BASE;
-
-const PODS: &str = "/api/v1/namespaces/default/pods";
 
 /// A request for one device of any class for which a CEL expression holds. The expression finds
 /// the device's attributes in `it`.
@@ -42,6 +41,15 @@ impl Cluster {
         self.request("POST", &path, &object.to_string()).map(drop)
     }
 
+    pub fn create_template(&self, name: &str, requests: Value) -> Result<()> {
+        self.create(json!({
+            "apiVersion": "resource.k8s.io/v1",
+            "kind": "ResourceClaimTemplate",
+            "metadata": {"name": name},
+            "spec": {"spec": {"devices": {"requests": requests}}},
+        }))
+    }
+
     /// Creates what a file of `examples/kubernetes/dra/claims/` holds, after `edit` has seen each
     /// object.
     pub fn create_example(&self, name: &str, edit: impl Fn(&mut Value)) -> Result<()> {
@@ -56,16 +64,23 @@ impl Cluster {
     }
 }
 
-pub struct Pod<'a> {
-    cluster: &'a Cluster,
-    name: String,
+pub type Pod<'a> = AnyPod<'a, Cluster>;
+
+impl PodApi for Cluster {
+    fn create_pod(&self, pod: Value) -> Result<()> {
+        self.create(pod)
+    }
+
+    fn read_pod(&self, path: &str) -> Result<Value> {
+        self.get(path)
+    }
+
+    fn run_kubectl(&self, arguments: &[&str]) -> Result<String> {
+        self.kubectl(arguments)
+    }
 }
 
 impl<'a> Pod<'a> {
-    pub fn named(cluster: &'a Cluster, name: &str) -> Self {
-        Self { cluster, name: name.into() }
-    }
-
     /// Creates the example that has one pod of this name.
     pub fn example(cluster: &'a Cluster, name: &str) -> Result<Self> {
         cluster.create_example(name, |_| {})?;
@@ -74,12 +89,7 @@ impl<'a> Pod<'a> {
 
     /// Creates a pod whose claim has this one request.
     pub fn claiming(cluster: &'a Cluster, name: &str, request: Value) -> Result<Self> {
-        cluster.create(json!({
-            "apiVersion": "resource.k8s.io/v1",
-            "kind": "ResourceClaimTemplate",
-            "metadata": {"name": name},
-            "spec": {"spec": {"devices": {"requests": [{"name": "main", "exactly": request}]}}},
-        }))?;
+        cluster.create_template(name, json!([{"name": "main", "exactly": request}]))?;
         Self::from_template(cluster, name, name)
     }
 
@@ -110,22 +120,6 @@ impl<'a> Pod<'a> {
     /// Creates a pod that asks in `limits`, as it would ask a device plugin.
     pub fn limited(cluster: &'a Cluster, name: &str, count: usize, resource: &str) -> Result<Self> {
         Self::submit(cluster, name, json!({"containers": [container("main", count, resource)]}))
-    }
-
-    fn submit(cluster: &'a Cluster, name: &str, spec: Value) -> Result<Self> {
-        let metadata = json!({"name": name});
-        cluster.create(
-            json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
-        )?;
-        Ok(Self::named(cluster, name))
-    }
-
-    fn path(&self) -> String {
-        format!("{PODS}/{}", self.name)
-    }
-
-    pub fn get(&self) -> Result<Value> {
-        self.cluster.get(&self.path())
     }
 
     pub fn container(&self) -> Result<Value> {
@@ -179,10 +173,6 @@ impl<'a> Pod<'a> {
     pub fn force_delete(&self) -> Result<()> {
         let path = format!("{}?gracePeriodSeconds=0", self.path());
         self.cluster.request("DELETE", &path, "").map(drop)
-    }
-
-    pub fn sh(&self, script: &str) -> Result<String> {
-        self.cluster.kubectl(&["exec", &self.name, "--", "sh", "-c", script])
     }
 
     fn claim_name(&self) -> Result<Option<String>> {

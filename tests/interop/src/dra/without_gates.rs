@@ -1,6 +1,6 @@
 //! A cluster with Kubernetes 1.34's default feature gates, and one node.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::cluster::{Cluster, SHARED_GPU, SPLIT_GPU};
@@ -62,14 +62,18 @@ pub fn fallbacks(cluster: &mut Cluster, checks: &mut Checks) -> Result<()> {
 }
 
 pub fn switching(cluster: &mut Cluster, checks: &mut Checks) -> Result<()> {
-    const DRA: &str = r#"api = "dra""#;
-    const DEVICE_PLUGIN: &str = r#"api = "device-plugin""#;
+    const DEVICE_PLUGIN: &str = "api=device-plugin";
     let node = cluster.one();
     let gpu = node.gpu(0)?;
     let claimant = Pod::claiming(cluster, "claimant", exactly(&gpu))?;
     claimant.until_running()?;
 
-    cluster.edit_config(|text| text.replace(DRA, DEVICE_PLUGIN))?;
+    checks.check("helm refuses to take away the access that withdrawing the slices needs", || {
+        let error = cluster.release().apply(&[DEVICE_PLUGIN]).err().context("it passes")?;
+        ensure!(error.to_string().contains("dra.leaving=true"), "it says {error}");
+        Ok(())
+    });
+    cluster.upgrade(&[DEVICE_PLUGIN, "dra.leaving=true"])?;
     checks.check("the device plugin offers the GPUs that no claim has, and the slices go", || {
         until_allocatable(cluster, 7)?;
         same("slices", cluster.slices(node)?, Vec::<Value>::new())
@@ -85,7 +89,13 @@ pub fn switching(cluster: &mut Cluster, checks: &mut Checks) -> Result<()> {
         until_allocatable(cluster, 8)
     });
 
-    cluster.edit_config(|text| text.replace(DEVICE_PLUGIN, DRA))?;
+    checks.check("the device plugin then needs no service account", || {
+        cluster.upgrade(&[DEVICE_PLUGIN])?;
+        same("its account", &cluster.daemon_pod(node)?["spec"]["serviceAccountName"], "default")?;
+        until_allocatable(cluster, 8)
+    });
+
+    cluster.upgrade(&[])?;
     checks.check("back on DRA, only the GPU that no pod has is published", || {
         until_allocatable(cluster, 0)?;
         until_published(cluster, [0])?;

@@ -1,12 +1,11 @@
 //! A cluster of one node, as its administrator sees it.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, ensure};
 use hostler_test_support::workspace;
 use serde_json::Value;
 
 use super::programs;
+use super::release::{Build, Release};
 use crate::checks::{eventually, same};
 use crate::guest::Guest;
 
@@ -20,10 +19,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn start(hostler: &Path) -> Result<Self> {
-        let guest = Guest::new(hostler)?;
+    pub fn start(build: &Build) -> Result<Self> {
+        let guest = Guest::new(&build.hostler)?;
         guest.boot_idle()?;
         programs::install_control_plane(&guest)?;
+        Release::install_helm(&guest)?;
         programs::install_node(&guest, &programs::BUILDAH)?;
         for files in
             ["tests/interop/src/kubernetes/setup", "tests/fake-nvml", "examples/kubernetes"]
@@ -32,7 +32,8 @@ impl Cluster {
         }
         let cluster = Self { guest };
         cluster.sh(&format!("cd {FOLDER} && sh start.sh"))?;
-        programs::load_images(&cluster.guest, hostler, &format!("{FOLDER}/Containerfile"))?;
+        let base = build.load_images(&cluster.guest)?;
+        programs::build_containerfile(&cluster.guest, &base, &format!("{FOLDER}/Containerfile"))?;
         eventually(|| cluster.fetch("/readyz"))?;
         let alone = format!("{KUBECONFIG} --leader-elect=false --secure-port=0");
         cluster.spawn("kube-scheduler", &alone)?;
@@ -86,6 +87,10 @@ impl Cluster {
 
     pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {
         self.guest.run(&[&["kubectl", KUBECONFIG, "--cache-dir=/tmp/kubectl"], arguments].concat())
+    }
+
+    pub fn release(&self) -> Release<'_> {
+        Release { guest: &self.guest, kubeconfig: format!("{FOLDER}/kubeconfig.yaml") }
     }
 
     pub fn create(&self, object: &Value) -> Result<()> {

@@ -5,34 +5,34 @@ use hostler_api::Device;
 use hostler_core::Scope;
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, FOLDER};
+use super::cluster::Cluster;
 use crate::checks::{eventually, same};
 
 const SYSTEM: &str = "--namespace=kube-system";
 
 impl Cluster {
     pub fn deploy(&self) -> Result<()> {
-        self.kubectl(&["apply", "--validate=strict", "--kustomize", FOLDER])?;
+        self.deploy_with(&[])
+    }
+
+    /// The daemon reloads its ConfigMap, so that checks can edit that without waiting for a pod.
+    pub fn deploy_with(&self, values: &[&str]) -> Result<()> {
+        self.release().apply(&[&["restartOnChange=false"], values].concat())?;
         self.until_daemon_is_ready()
     }
 
-    /// Stops simulating, with a new store and this variable.
-    pub fn redeploy_unsimulated(&self, variable: &str, value: &str) -> Result<()> {
-        let daemon_set = self.kubectl(&["get", SYSTEM, "daemonset", "hostler", "--output=json"])?;
-        let mut daemon_set: Value = daemon_set.parse()?;
-        daemon_set["metadata"] = json!({"name": "hostler", "namespace": "kube-system"});
-        let container = &mut daemon_set["spec"]["template"]["spec"]["containers"][0];
-        container["args"] = json!(["daemon"]);
-        container["env"] = json!([{"name": variable, "value": value}]);
-        self.undeploy()?;
-        self.remove_store()?;
-        self.create(&daemon_set)?;
-        self.until_daemon_is_ready()
+    /// Upgrades the release to these values, and waits for the pod that they call for.
+    pub fn upgrade(&self, values: &[&str]) -> Result<()> {
+        self.until_replaced_by(|| self.release().apply(values))
     }
 
     pub fn undeploy(&self) -> Result<()> {
-        // No garbage collector runs here, so the pod must be removed by hand.
-        self.kubectl(&["delete", SYSTEM, "daemonset", "hostler"])?;
+        self.release().uninstall()?;
+        self.remove_daemon_pod()
+    }
+
+    /// No garbage collector runs here, so the pod outlasts its DaemonSet.
+    pub fn remove_daemon_pod(&self) -> Result<()> {
         self.kubectl(&["delete", SYSTEM, "pods", "--all"]).map(drop)
     }
 
@@ -43,9 +43,15 @@ impl Cluster {
 
     /// Has the DaemonSet replace its pod, as for an upgrade.
     pub fn roll_daemon(&self) -> Result<()> {
+        self.until_replaced_by(|| {
+            self.kubectl(&["rollout", "restart", SYSTEM, "daemonset/hostler"])
+        })
+    }
+
+    fn until_replaced_by(&self, change: impl FnOnce() -> Result<String>) -> Result<()> {
         let uid = || Ok(self.daemon_pod()?["metadata"]["uid"].clone());
         let before: Value = eventually(uid)?;
-        self.kubectl(&["rollout", "restart", SYSTEM, "daemonset/hostler"])?;
+        change()?;
         eventually(|| same("replaced", uid()? != before, true))?;
         self.until_daemon_is_ready()
     }
@@ -86,7 +92,7 @@ impl Cluster {
         })
     }
 
-    /// Makes these lines all that follows `[kubernetes]`, the example's last line.
+    /// Makes these lines all that follows `[kubernetes]`, which is the last table.
     pub fn configure(&self, lines: &str) -> Result<()> {
         const TABLE: &str = "[kubernetes]\n";
         self.edit_config(|text| [text.split(TABLE).next().unwrap_or(text), TABLE, lines].concat())

@@ -1,12 +1,15 @@
-//! A real kubelet and control plane, with the daemon deployed from `examples/kubernetes/`.
+//! A real kubelet and control plane, with the daemon installed from the Helm chart.
 
+pub mod any_pod;
 mod changes;
 mod cluster;
 mod daemon;
+mod installing;
 mod local_users;
 mod partitions;
 pub mod pod;
 pub mod programs;
+pub mod release;
 mod restarts;
 mod scheduling;
 
@@ -16,6 +19,7 @@ use super::checks::{Checks, same};
 use super::debian;
 use cluster::Cluster;
 use pod::GPU;
+use release::Build;
 
 const NEEDS: [(&str, &str); 5] = [
     ("/usr/bin/cc", "gcc"),
@@ -27,7 +31,7 @@ const NEEDS: [(&str, &str); 5] = [
 
 type Group = fn(&Cluster, &mut Checks) -> Result<()>;
 
-/// Each group starts with no pod. The first five use the example's configuration, and the rest need
+/// Each group starts with no pod. The first five use the chart's configuration, and the rest need
 /// the driver that the sixth installs.
 const GROUPS: [(&str, Group); 12] = [
     ("a pod's life", scheduling::lifecycle),
@@ -47,13 +51,16 @@ const GROUPS: [(&str, Group); 12] = [
 ];
 
 pub fn run() -> Result<()> {
-    super::require(&[debian::NEEDS, &NEEDS].concat())?;
-    let hostler = crate::hostler()?;
+    super::require(&[debian::NEEDS, release::NEEDS, &NEEDS].concat())?;
+    let build = Build::of(crate::hostler()?)?;
     let mut checks = Checks::default();
-    checks.group("the example DaemonSet", |checks| {
-        let cluster = Cluster::start(&hostler)?;
+    checks.group("a cluster of one node", |checks| {
+        let cluster = Cluster::start(&build)?;
         local_users::add_alice(&cluster)?;
+        let installing = |checks: &mut Checks| installing::installing(&cluster, checks);
+        checks.logged_group("installing and upgrading", || cluster.logs(), installing);
         cluster.deploy().inspect_err(|_| eprintln!("{}", cluster.logs()))?;
+        cluster.remove_pods()?;
         deployed(&cluster, checks);
         for (title, group) in GROUPS {
             checks.logged_group(title, || cluster.logs(), |checks| group(&cluster, checks));

@@ -10,8 +10,13 @@ use crate::checks::{Checks, same};
 const PROFILE: &str = "nvidia.com/mig-1g.10gb";
 
 pub fn partitions(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
-    cluster.configure(&format!("[discovery]\nroot = '/host{DRIVER_ROOT}'"))?;
-    cluster.redeploy_unsimulated("FAKE_NVML", &format!("/host{DRIVER_ROOT}/cards"))?;
+    cluster.undeploy()?;
+    cluster.remove_store()?;
+    cluster.deploy_with(&[
+        "extraArgs=null",
+        &format!("driverRoot={DRIVER_ROOT},config.discovery.root=/host{DRIVER_ROOT}"),
+        &format!("extraEnv[0].name=FAKE_NVML,extraEnv[0].value=/host{DRIVER_ROOT}/cards"),
+    ])?;
     checks.check("mixed: instances go by their profile, and the whole card as before", || {
         cluster.until_allocatable(2, PROFILE).and(cluster.until_allocatable(1, GPU))
     });
@@ -27,8 +32,7 @@ pub fn partitions(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
         let nodes = nodes.each_ref().map(String::as_str);
         same("nodes", pod.opens_of(&nodes)?, [nodes[0], nodes[own]])
     });
-    cluster
-        .edit_config(|text| text.replace("[discovery]", "partitions = 'single'\n[discovery]"))?;
+    cluster.configure("partitions = 'single'")?;
     checks.check(
         "single: they go by their card's resource, once the old name's pod has gone",
         || {

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use hostler_api::Lease;
 use serde_json::{Value, json};
 
+use super::any_pod::{AnyPod, PodApi};
 use super::cluster::Cluster;
 use super::programs::BASE;
 use crate::checks::{eventually, same};
@@ -16,28 +17,28 @@ pub fn container(name: &str, count: usize, resource: &str) -> Value {
     json!({"name": name, "image": BASE, "resources": {"limits": {resource: count}}})
 }
 
-pub struct Pod<'a> {
-    cluster: &'a Cluster,
-    name: String,
-}
+pub type Pod<'a> = AnyPod<'a, Cluster>;
 
-impl<'a> Pod<'a> {
-    pub fn named(cluster: &'a Cluster, name: &str) -> Self {
-        Self { cluster, name: name.into() }
-    }
-
-    pub fn submit(cluster: &'a Cluster, name: &str, mut spec: Value) -> Result<Self> {
+impl PodApi for Cluster {
+    fn create_pod(&self, mut pod: Value) -> Result<()> {
+        let spec = &mut pod["spec"];
         spec["hostNetwork"] = true.into();
         if spec["restartPolicy"].is_null() {
             spec["restartPolicy"] = "Never".into();
         }
-        let metadata = json!({"name": name});
-        cluster.create(
-            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
-        )?;
-        Ok(Self::named(cluster, name))
+        self.create(&pod)
     }
 
+    fn read_pod(&self, path: &str) -> Result<Value> {
+        Ok(self.fetch(path)?.parse()?)
+    }
+
+    fn run_kubectl(&self, arguments: &[&str]) -> Result<String> {
+        self.kubectl(arguments)
+    }
+}
+
+impl<'a> Pod<'a> {
     /// Creates a pod with one container, `main`.
     pub fn start(cluster: &'a Cluster, name: &str, count: usize, resource: &str) -> Result<Self> {
         let pod = Self::submit(
@@ -47,10 +48,6 @@ impl<'a> Pod<'a> {
         )?;
         pod.until("Running")?;
         Ok(pod)
-    }
-
-    pub fn get(&self) -> Result<Value> {
-        self.cluster.get(&format!("namespaces/default/pods/{}", self.name))
     }
 
     pub fn until(&self, phase: &str) -> Result<()> {
@@ -80,16 +77,7 @@ impl<'a> Pod<'a> {
     }
 
     pub fn log(&self, container: &str) -> Result<String> {
-        let pod = format!("/api/v1/namespaces/default/pods/{}", self.name);
-        self.cluster.fetch(&format!("{pod}/log?container={container}"))
-    }
-
-    pub fn sh(&self, script: &str) -> Result<String> {
-        self.cluster.kubectl(&["exec", &self.name, "--", "sh", "-c", script])
-    }
-
-    pub fn variable(&self, name: &str) -> Result<String> {
-        self.sh(&format!("echo \"${name}\""))
+        self.cluster.fetch(&format!("{}/log?container={container}", self.path()))
     }
 
     pub fn allocation(&self) -> Result<Value> {

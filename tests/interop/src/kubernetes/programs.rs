@@ -1,6 +1,6 @@
-//! Puts Kubernetes and two images in a guest.
+//! Puts Kubernetes in a guest, and builds the example Containerfile there.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -9,9 +9,8 @@ use hostler_test_support::workspace;
 
 use crate::debian;
 use crate::guest::Guest;
-use crate::image::Image;
 
-/// Busybox and glibc: the pods' image, and the base of the daemon's.
+/// Busybox and glibc: the pods' image, and the Containerfile's base.
 pub const BASE: &str = "localhost/base:1";
 
 const VERSION: &str = "1.34";
@@ -54,23 +53,20 @@ fn from_conda() -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Builds the example Containerfile, and gives both images to containerd.
-pub fn load_images(guest: &Guest, hostler: &Path, containerfile: &str) -> Result<()> {
-    let base = Image::busybox()?;
-    base.add_libraries(hostler)?;
-    let archive = base.save(guest, BASE)?;
+/// Builds it on the image in `archive`, and gives the result to containerd.
+pub fn build_containerfile(guest: &Guest, archive: &str, containerfile: &str) -> Result<()> {
     guest.write(
         "/etc/containers/policy.json",
         r#"{"default":[{"type":"insecureAcceptAnything"}]}"#,
     )?;
-    let tag = concat!("localhost/hostler:", env!("CARGO_PKG_VERSION"));
+    let tag = concat!("localhost/containerfile:", env!("CARGO_PKG_VERSION"));
     let script = format!(
         "set -e
          buildah pull --quiet docker-archive:{archive}
          buildah build --quiet --pull-never --build-arg BASE={BASE} --file {containerfile} \
              --tag {tag} /usr/local/bin
          buildah push --quiet {tag} docker-archive:/tmp/hostler.tar:{tag}
-         for image in {archive} /tmp/hostler.tar; do ctr -n k8s.io images import $image; done
+         ctr -n k8s.io images import /tmp/hostler.tar
          rm /tmp/hostler.tar"
     );
     guest.sh(&script).map(drop)

@@ -1,7 +1,7 @@
 # All that the suite changes in examples/kubernetes/hostler.yaml.
 resources: [hostler.yaml]
 images:
-  - {name: registry.example/hostler, newName: localhost/hostler}
+  - {name: registry.example/hostler, newName: localhost/containerfile}
 patches:
   - target: {kind: DaemonSet}
     patch: |
