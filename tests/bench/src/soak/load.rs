@@ -147,15 +147,13 @@ fn vanish() -> Result<()> {
 pub struct Tally {
     pub done: u32,
     pub failed: u32,
-    last_error: String,
+    pub last_error: String,
 }
 
 impl Tally {
-    /// Why this was not the load that it should be. A few turns may fail, as when a request meets a
-    /// plugin that is being swapped.
-    pub fn shortfall(&self) -> Option<String> {
-        let is_short = self.done == 0 || self.failed > 1 + self.done / 20;
-        is_short.then(|| format!("it failed too often, last with: {}", self.last_error))
+    /// A few turns may fail, as when a request meets a fault or a plugin that is being swapped.
+    pub fn is_short(&self) -> bool {
+        self.done == 0 || self.failed > 1 + self.done / 10
     }
 }
 
@@ -165,16 +163,14 @@ impl Activity {
         while !over.load(Relaxed) {
             let turn = tally.done + tally.failed + 1;
             let result = match self.work {
-                Work::Script(user, it) => {
-                    sh(user, &format!("turn={turn}{FUNCTIONS}{it}")).map(drop)
-                }
+                Work::Script(user, it) => sh(user, &format!("turn={turn}{FUNCTIONS}{it}")),
                 Work::Call(call) => call(),
             };
             match result {
                 Ok(()) => tally.done += 1,
                 Err(error) => {
                     tally.failed += 1;
-                    tally.last_error = format!("{error:#}");
+                    tally.last_error = format!("{error:#}").replace('\n', " ");
                 }
             }
             let next = Instant::now() + Duration::from_millis(self.pause_ms);

@@ -78,8 +78,11 @@ pub fn run_inside(minutes: u32) -> Result<()> {
 
     let mut failures = Vec::from_iter(left.err().map(|error| error.root_cause().to_string()));
     for (activity, tally) in ACTIVITIES.iter().zip(tallies) {
-        println!("{:>8} {} ({} failed)", tally.done, activity.name, tally.failed);
-        failures.extend(tally.shortfall().map(|why| format!("{}: {why}", activity.name)));
+        println!("{:>8} {}", tally.done, activity.name);
+        if tally.failed > 0 {
+            println!("{:>8} more failed, the last with {}", tally.failed, tally.last_error);
+        }
+        failures.extend(tally.is_short().then(|| format!("too many {} failed", activity.name)));
     }
     println!("the daemon and its load took {cores:.2} of a core");
     print_table(&before, &medians, &after);

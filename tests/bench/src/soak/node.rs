@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hostler_interop::checks::eventually;
 use hostler_test_support::fake_nvml::{FakeNvml, GPUS};
-use hostler_test_support::programs::{Running, output};
+use hostler_test_support::programs::Running;
 
 pub const HOME: &str = "/run/soak";
 pub const SOCKET: &str = "/run/hostler/hostler.sock";
@@ -72,7 +72,7 @@ impl Node {
 }
 
 /// Runs a script as root, or in a login's cgroup as another user.
-pub fn sh(user: &str, script: &str) -> Result<String> {
+pub fn sh(user: &str, script: &str) -> Result<()> {
     const LOGIN: &str = r#"echo 0 >/sys/fs/cgroup/user.slice/$0/cgroup.procs
         HOME=/home/$0 exec setpriv --reuid $0 --regid $0 --init-groups sh -ec "$1""#;
     let mut shell = Command::new("sh");
@@ -80,5 +80,8 @@ pub fn sh(user: &str, script: &str) -> Result<String> {
         "root" => shell.args(["-ec", script]),
         _ => shell.args(["-ec", LOGIN, user, script]),
     };
-    output(shell.current_dir(HOME))
+    let output = shell.current_dir(HOME).output()?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{}: {}", output.status, complaint.trim());
+    Ok(())
 }

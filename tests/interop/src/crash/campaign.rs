@@ -89,7 +89,7 @@ fn run_round(
         let [first, second] = task_ages.each_ref().map(|kills| Operator { kills });
         let [for_resets, for_layouts, for_killer] = [(); 3].map(|()| rng.fork());
         let operators = [
-            scope.spawn(move || first.reset_cards(for_resets)),
+            scope.spawn(move || first.reset_cards(round, for_resets)),
             scope.spawn(move || second.lay_out_card(for_layouts)),
         ];
         let killer = scope.spawn(move || killer::run(for_killer));

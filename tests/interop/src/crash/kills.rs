@@ -21,7 +21,7 @@ const AMBUSH: Duration = Duration::from_millis(600);
 /// On a busy machine, daemons could die too young ever to grant a lease or finish a task. If that has
 /// been so for this many kills, the next daemon gets some time for it.
 const WITHOUT_A_GRANT: usize = 5;
-const WITH_ONE_TASK: u32 = 15;
+const WITH_ONE_TASK: u32 = 10;
 const RESPITE: Duration = Duration::from_secs(5);
 
 pub struct Killer<'a> {
@@ -73,7 +73,9 @@ impl Killer<'_> {
             wait(Duration::from_millis(self.rng.u64(..350)), strikes);
         }
         if strikes() {
-            pause(&mut self.rng, 50);
+            // A change is over within milliseconds, and a reset takes longer.
+            let longest = if self.rng.bool() { 5 } else { 60 };
+            pause(&mut self.rng, longest);
         }
         Ok(())
     }

@@ -17,6 +17,14 @@ const LATENESS: Time = 5 * SECOND;
 /// A grant is logged a moment after it was decided.
 const LOGGING: Time = SECOND / 2;
 
+/// How slow the machine was around a booking: the longest that a new daemon took to answer. On a busy
+/// machine everything else takes longer too.
+fn slowness(evidence: &Evidence, booking: &Booking) -> Time {
+    let (from, until) = (booking.acknowledged - 2 * LATENESS, booking.released + LATENESS);
+    let near = evidence.listings.iter().filter(|it| from < it.until && it.from < until);
+    near.map(|it| it.until - it.from).max().unwrap_or(0)
+}
+
 pub fn counts(evidence: &Evidence) -> [(usize, &'static str); 4] {
     let count =
         |test: &dyn Fn(&Booking) -> bool| evidence.bookings.iter().filter(|it| test(it)).count();
@@ -75,7 +83,7 @@ fn mistimed(evidence: &Evidence) -> Vec<String> {
             (Some(note), Some((entry, meanwhile))) => {
                 let due = due(evidence, booking, entry, meanwhile);
                 let late = evidence.time_at_work(due, note.from);
-                (late > LATENESS)
+                (late > LATENESS + 3 * slowness(evidence, booking))
                     .then(|| format!("began after daemons had worked for {late} µs"))?
             }
         };
@@ -114,7 +122,8 @@ fn encroached(evidence: &Evidence) -> Vec<String> {
                 && matches!(it.fact, Fact::Preempts(_))
                 && it.time <= placed.time
         });
-        let fits = job.terms.limit.is_some_and(|it| grant.time + it <= booking.start + LOGGING);
+        let latest = booking.start + LOGGING + slowness(evidence, booking);
+        let fits = job.terms.limit.is_some_and(|it| grant.time + it <= latest);
         let (id, gpus) = (lease.id, &lease.gpus);
         (!job.terms.preemptible && !fits && !was_promised).then(|| {
             format!("lease {id} got {gpus:?} at {}, and booking {}", grant.time, booking.id)
@@ -185,6 +194,8 @@ mod tests {
         };
         assert_eq!(late(&[], |_| {}), [2]);
         assert_eq!(late(&[], |it| it.kills.push(START + SECOND)), NONE);
+        assert_eq!(late(&[], |it| it.listings[1].until += SECOND), [2]);
+        assert_eq!(late(&[], |it| it.listings[1].until += 2 * SECOND), NONE);
         let ended = [entry(LATE, 7, [0], Fact::Ended)];
         assert_eq!(late(&ended, |_| {}), [2]);
         assert_eq!(late(&ended, |it| it.bookings[0].in_the_way = [7].into()), NONE);

@@ -30,10 +30,10 @@ pub struct Operator<'a> {
 
 impl Operator<'_> {
     /// Orders resets, and logs faults for the daemon to reset by itself, in turn.
-    pub fn reset_cards(&self, mut rng: Rng) -> Result<Vec<Task>> {
+    pub fn reset_cards(&self, round: u32, mut rng: Rng) -> Result<Vec<Task>> {
         let mut tasks = Vec::new();
         while self.goes_on(&tasks, &mut rng) {
-            tasks.push(match tasks.len() % 2 {
+            tasks.push(match (tasks.len() + round as usize) % 2 {
                 0 => log_fault(rng.u32(RESET_ONLY))?,
                 _ => order_reset(rng.u32(..GPUS)),
             });
