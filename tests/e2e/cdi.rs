@@ -1,6 +1,6 @@
 //! The CDI specs, read as a container runtime reads them.
 
-mod driver;
+pub mod driver;
 mod leases;
 
 use std::collections::BTreeMap;

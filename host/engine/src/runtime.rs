@@ -11,12 +11,22 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Runs blocking work on the thread pool, where it delays no request.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    start_off_thread(work).await
+}
+
+/// Like [`off_thread`], but the work begins before the result is awaited.
+pub fn start_off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = T> {
     // Without the box, the binary would hold a copy of the runtime's task code for each caller.
     let work: Box<dyn FnOnce() -> T + Send> = Box::new(work);
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        // The task is cancelled only when the daemon is stopping.
-        Err(_) => std::future::pending().await,
+    let task = tokio::task::spawn_blocking(work);
+    async {
+        match task.await {
+            Ok(result) => result,
+            // The task is cancelled only when the daemon is stopping.
+            Err(_) => std::future::pending().await,
+        }
     }
 }
 

@@ -7,6 +7,8 @@ use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
+use crate::sources::Sources;
+
 /// The number of symbolic links that the kernel follows in one path.
 pub(crate) const MOST_LINKS: u32 = 40;
 
@@ -17,106 +19,143 @@ pub enum FileKind {
     Firmware,
 }
 
-/// It caches what it has found, so make a new one whenever the files may have changed.
+/// It caches what it has found. To keep one, ask [`is_current`](Self::is_current) before each use.
 pub struct DriverRoot {
     root: PathBuf,
     /// The folders that exist, in the order in which they are searched.
     folders: HashMap<FileKind, Vec<PathBuf>>,
     found: HashMap<(FileKind, String), Option<PathBuf>>,
+    /// The folders and files on which those two depend.
+    sources: Sources,
 }
 
 impl DriverRoot {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.into(), folders: HashMap::new(), found: HashMap::new() }
+        Self {
+            root: root.into(),
+            folders: HashMap::new(),
+            found: HashMap::new(),
+            sources: Sources::default(),
+        }
     }
 
-    /// Where a path leads, if anything is there. The answer has no link in it below the root.
+    /// Whether a new search would certainly find the same files.
+    pub fn is_current(&self) -> bool {
+        self.sources.are_unchanged()
+    }
+
+    /// Where a path leads now, if anything is there. The answer has no link in it below the root.
     pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
-        follow(&self.root, self.root.clone(), path, &mut 0)
+        Walk { root: &self.root, sources: None }.resolve(path)
     }
 
     /// Finds and resolves a file of this name, in the places where distributions keep its kind.
     pub fn find(&mut self, kind: FileKind, name: &str) -> Option<PathBuf> {
-        let Self { root, folders, found } = self;
+        let Self { root, folders, found, sources } = self;
         let search = || {
-            let folders = folders.entry(kind).or_insert_with(|| folders_of(root, kind));
-            let inside = |folder: &PathBuf| follow(root, folder.clone(), name.as_ref(), &mut 0);
-            folders
-                .iter()
-                .filter_map(inside)
-                .find(|file| kind == FileKind::Firmware || is_native(file))
+            let mut walk = Walk { root, sources: Some(sources) };
+            let folders = folders.entry(kind).or_insert_with(|| walk.folders_of(kind));
+            folders.iter().find_map(|folder| {
+                let file = walk.follow(folder.clone(), name.as_ref(), &mut 0)?;
+                walk.note(&file);
+                (kind == FileKind::Firmware || is_native(&file)).then_some(file)
+            })
         };
         found.entry((kind, name.into())).or_insert_with(search).clone()
     }
 }
 
-/// Walks from `at`. The kernel would take an absolute link out of the root, and `openat2`, which
-/// would not, is filtered out by some service managers and container runtimes.
-fn follow(root: &Path, mut at: PathBuf, path: &Path, links: &mut u32) -> Option<PathBuf> {
-    for part in path.components() {
-        match part {
-            Component::RootDir => at = root.into(),
-            Component::ParentDir if at != root => _ = at.pop(),
-            Component::Normal(name) => {
-                at.push(name);
-                if fs::symlink_metadata(&at).ok()?.is_symlink() {
-                    *links += 1;
-                    if *links > MOST_LINKS {
-                        return None;
+struct Walk<'a> {
+    root: &'a Path,
+    /// `None` if the result is not kept.
+    sources: Option<&'a mut Sources>,
+}
+
+impl Walk<'_> {
+    fn note(&mut self, path: &Path) {
+        if let Some(sources) = &mut self.sources {
+            sources.note(path);
+        }
+    }
+
+    fn resolve(&mut self, path: &Path) -> Option<PathBuf> {
+        self.follow(self.root.into(), path, &mut 0)
+    }
+
+    /// Resolves a file or a folder whose content is about to be read.
+    fn resolve_to_read(&mut self, path: &Path) -> Option<PathBuf> {
+        self.resolve(path).inspect(|found| self.note(found))
+    }
+
+    /// Walks from `at`. The kernel would take an absolute link out of the root, and `openat2`,
+    /// which would not, is filtered out by some service managers and container runtimes.
+    fn follow(&mut self, mut at: PathBuf, path: &Path, links: &mut u32) -> Option<PathBuf> {
+        for part in path.components() {
+            match part {
+                Component::RootDir => at = self.root.into(),
+                Component::ParentDir if at != self.root => _ = at.pop(),
+                Component::Normal(name) => {
+                    self.note(&at);
+                    at.push(name);
+                    if fs::symlink_metadata(&at).ok()?.is_symlink() {
+                        *links += 1;
+                        if *links > MOST_LINKS {
+                            return None;
+                        }
+                        let target = fs::read_link(&at).ok()?;
+                        at.pop();
+                        at = self.follow(at, &target, links)?;
                     }
-                    let target = fs::read_link(&at).ok()?;
-                    at.pop();
-                    at = follow(root, at, &target, links)?;
                 }
+                _ => {}
             }
-            _ => {}
         }
+        Some(at)
     }
-    Some(at)
-}
 
-fn folders_of(root: &Path, kind: FileKind) -> Vec<PathBuf> {
-    let listed = |folders: &str| Vec::from_iter(folders.split(' ').map(PathBuf::from));
-    let places = match kind {
-        FileKind::Library => {
-            let debian = format!("/usr/lib/{ARCH}-linux-gnu /lib/{ARCH}-linux-gnu");
-            [listed(&debian), listed("/usr/lib64 /lib64 /usr/lib /lib"), loader_folders(root)]
-                .concat()
+    fn folders_of(&mut self, kind: FileKind) -> Vec<PathBuf> {
+        let listed = |folders: &str| Vec::from_iter(folders.split(' ').map(PathBuf::from));
+        let places = match kind {
+            FileKind::Library => {
+                let debian = listed(&format!("/usr/lib/{ARCH}-linux-gnu /lib/{ARCH}-linux-gnu"));
+                [debian, listed("/usr/lib64 /lib64 /usr/lib /lib"), self.loader_folders()].concat()
+            }
+            FileKind::Program => {
+                listed("/usr/bin /usr/sbin /bin /sbin /usr/local/bin /usr/local/sbin")
+            }
+            FileKind::Firmware => {
+                let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
+                let below = [&format!("updates/{kernel}"), "updates", &kernel, ""];
+                let usual = below.map(|folder| Path::new("/lib/firmware").join(folder));
+                [usual.into(), listed("/usr/lib/firmware /firmware")].concat()
+            }
+        };
+        let mut folders = Vec::new();
+        for folder in places.iter().filter_map(|place| self.resolve(place)) {
+            if !folders.contains(&folder) {
+                folders.push(folder);
+            }
         }
-        FileKind::Program => listed("/usr/bin /usr/sbin /bin /sbin /usr/local/bin /usr/local/sbin"),
-        FileKind::Firmware => {
-            let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
-            let below = [&format!("updates/{kernel}"), "updates", &kernel, ""];
-            let usual = below.map(|folder| Path::new("/lib/firmware").join(folder));
-            [usual.into(), listed("/usr/lib/firmware /firmware")].concat()
-        }
-    };
-    let mut folders = Vec::new();
-    for folder in places.iter().filter_map(|place| follow(root, root.into(), place, &mut 0)) {
-        if !folders.contains(&folder) {
-            folders.push(folder);
-        }
+        folders
     }
-    folders
-}
 
-/// The folders that packages have added to the loader's.
-fn loader_folders(root: &Path) -> Vec<PathBuf> {
-    let resolve = |path: &Path| follow(root, root.into(), path, &mut 0);
-    let additions = Path::new("/etc/ld.so.conf.d");
-    let entries = resolve(additions).and_then(|folder| fs::read_dir(folder).ok());
-    let entries = entries.into_iter().flatten().flatten();
-    let mut files = Vec::from_iter(entries.map(|entry| additions.join(entry.file_name())));
-    files.retain(|file| file.extension().is_some_and(|end| end == "conf"));
-    files.sort();
-    files.push("/etc/ld.so.conf".into());
-    let mut folders = Vec::new();
-    for bytes in files.iter().filter_map(|file| fs::read(resolve(file)?).ok()) {
-        let text = String::from_utf8_lossy(&bytes);
-        let lines = text.lines().filter_map(|line| line.split('#').next()).map(str::trim);
-        folders.extend(lines.filter(|line| line.starts_with('/')).map(PathBuf::from));
+    /// The folders that packages have added to the loader's.
+    fn loader_folders(&mut self) -> Vec<PathBuf> {
+        let additions = Path::new("/etc/ld.so.conf.d");
+        let entries = self.resolve_to_read(additions).and_then(|it| fs::read_dir(it).ok());
+        let entries = entries.into_iter().flatten().flatten();
+        let mut files = Vec::from_iter(entries.map(|entry| additions.join(entry.file_name())));
+        files.retain(|file| file.extension().is_some_and(|end| end == "conf"));
+        files.sort();
+        files.push("/etc/ld.so.conf".into());
+        let mut folders = Vec::new();
+        for bytes in files.iter().filter_map(|file| fs::read(self.resolve_to_read(file)?).ok()) {
+            let text = String::from_utf8_lossy(&bytes);
+            let lines = text.lines().filter_map(|line| line.split('#').next()).map(str::trim);
+            folders.extend(lines.filter(|line| line.starts_with('/')).map(PathBuf::from));
+        }
+        folders
     }
-    folders
 }
 
 /// Whether it is a file, and not built for another machine: drivers install 32-bit libraries too.
@@ -135,6 +174,7 @@ fn machine(file: &Path) -> Option<[u8; 4]> {
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::symlink;
+    use std::time::Duration;
 
     use super::*;
 
@@ -166,6 +206,45 @@ mod tests {
         ]);
         assert_eq!(library(&root, "liba.so.1").unwrap(), "opt/a/liba.so.1.2");
         assert_eq!([library(&root, "libout.so"), library(&root, "libloop.so")], [None, None]);
+    }
+
+    #[test]
+    fn search_stays_current_until_anything_changes_that_it_depends_on() {
+        type Change = fn(&Path) -> std::io::Result<()>;
+        let changes: [(&str, Change); 7] = [
+            ("removed", |root| fs::remove_file(root.join("opt/a/liba.so.1.2"))),
+            ("overwritten", |root| fs::write(root.join("opt/a/liba.so.1.2"), "new")),
+            ("hidden", |root| fs::write(root.join("usr/lib64/liba.so.1"), "")),
+            ("a new folder", |root| fs::create_dir(root.join("lib64"))),
+            ("the loader's folders", |root| fs::write(root.join("etc/ld.so.conf.d/a.conf"), "/b")),
+            ("relinked", |root| {
+                fs::remove_file(root.join("etc/alternatives/a"))?;
+                symlink("/opt/b", root.join("etc/alternatives/a"))
+            }),
+            ("another root", |root| fs::remove_dir_all(root).and_then(|()| fs::create_dir(root))),
+        ];
+        for (name, change) in changes {
+            let root = installed(&[
+                "usr/lib64/libb.so=",
+                "usr/lib/liba.so.1>/etc/alternatives/a",
+                "etc/alternatives/a>/opt/a/liba.so.1.2",
+                "etc/ld.so.conf.d/a.conf=/a",
+                "opt/a/liba.so.1.2=old",
+                "opt/other/file=",
+            ]);
+            let search = || {
+                let mut search = DriverRoot::new(root.path());
+                search.find(FileKind::Library, "liba.so.1").unwrap();
+                search
+            };
+            let pause = |_: &DriverRoot| std::thread::sleep(Duration::from_millis(10));
+            let mut searches = std::iter::repeat_with(search).inspect(pause).take(3000);
+            let search = searches.find(DriverRoot::is_current).unwrap();
+            fs::write(root.path().join("opt/other/file"), "unrelated").unwrap();
+            assert!(search.is_current(), "{name}");
+            change(root.path()).unwrap();
+            assert!(!search.is_current(), "{name}");
+        }
     }
 
     #[test]

@@ -38,6 +38,7 @@ pub mod program;
 mod read_lease;
 mod rules;
 pub mod seats;
+mod sources;
 pub mod stderr;
 mod subtree_filter;
 mod suspension;

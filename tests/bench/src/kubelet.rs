@@ -70,6 +70,8 @@ pub(crate) fn run(runtime: &Runtime, hostler: &Path, peers: &Peers) -> Result<()
             theirs.print("NVIDIA's plugin");
             let ratio = theirs.preferences.ratio(&ours.preferences);
             println!("  its GetPreferredAllocation takes {ratio:.1} times as long as Hostler's");
+            let ratio = ours.allocations.ratio(&theirs.allocations);
+            println!("  Hostler's Allocate takes {ratio:.2} times as long as its");
         }
     }
     Ok(())

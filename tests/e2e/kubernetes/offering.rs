@@ -1,6 +1,7 @@
 //! What kubelet is offered, advised and given.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -8,6 +9,7 @@ use super::{
     GPU, UNRULY_RESOURCE, admit, healthy, holding, kubelet, labels, named, reconciled,
     restart_kubelet_without_api_server,
 };
+use crate::cdi::driver::SIMULATED;
 use crate::nvidia::{TWO_INSTANCES, make_capabilities};
 use crate::rig::*;
 
@@ -66,6 +68,45 @@ fn devices_can_go_by_cdi_name_or_by_the_vendors_variable() {
             until("it is followed", || Some(allocate()).filter(|it| !it.cdi_devices.is_empty()));
         assert_eq!(delivery.cdi_devices, [format!("hostler.local/pod-device={}", ids[0])]);
         assert!(delivery.nodes.is_empty() && delivery.mounts.is_empty());
+    });
+}
+
+#[test]
+fn container_gets_the_devices_that_kubelet_chose_even_against_the_advice() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "kubernetes.pass = 'variables'");
+        rig.start();
+        let ids = healthy(&kubelet, GPU, 8);
+        let visible = |ids: &[String]| {
+            kubelet.allocate(GPU, ids).unwrap().variables["NVIDIA_VISIBLE_DEVICES"].clone()
+        };
+        let advised = kubelet.prefer(GPU, [&ids[..4], &[]], 1);
+        assert_eq!(visible(&ids[7..]), ids[7]);
+        assert_eq!(kubelet.prefer(GPU, [&ids[..4], &[]], 1), advised);
+        assert_eq!(visible(&advised), advised[0]);
+    });
+}
+
+#[test]
+fn next_container_gets_the_drivers_files_as_they_are_after_an_upgrade() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "driver.root = 'driver'");
+        let library = |folder: &str| format!("driver/{folder}/libcuda.so.{SIMULATED}");
+        let old = rig.put(&library("usr/lib"), "", 0o644);
+        rig.start();
+        let ids = healthy(&kubelet, GPU, 8);
+        let files = |at: usize| {
+            let mounts = kubelet.allocate(GPU, &ids[at..=at]).unwrap().mounts;
+            BTreeSet::from_iter(mounts.into_iter().map(|it| std::path::PathBuf::from(it.host)))
+        };
+        let age = || old.metadata().unwrap().modified().unwrap().elapsed().unwrap_or_default();
+        until("a search for the files would be kept", || age() > Duration::from_millis(200));
+        assert_eq!([files(0), files(1)], [(); 2].map(|()| BTreeSet::from([old.clone()])));
+
+        let new = rig.put(&library("usr/lib64"), "", 0o644);
+        assert_eq!(files(2), BTreeSet::from([new.clone()]));
+        [old, new].into_iter().try_for_each(std::fs::remove_file).unwrap();
+        assert_eq!(files(3), BTreeSet::new());
     });
 }
 

@@ -112,7 +112,8 @@ impl Batch {
             let retries = pending.map_or(true, |it| it.report);
             let readmit = self.scheduler().readmit.map(|due| due.duration_since(Instant::now()));
             tokio::select! {
-                _ = events.changed() => {}
+                // The answer to the call that caused the event goes first.
+                _ = events.changed() => yield_now().await,
                 () = self.needs_pass.notified() => {}
                 _ = availability.changed() => self.scheduler().refusals.clear(),
                 _ = inventory.changed() => self.scheduler().refusals.clear(),

@@ -1,15 +1,17 @@
 //! What a container needs for its devices: their nodes, the driver's files, and variables.
 //!
-//! The plugins say what they want under the engine's lock. The files are looked for afterwards,
-//! and afresh each time, so that no answer names one that an upgrade has removed.
+//! The plugins say what they want under the engine's lock. The files are looked for afterwards. A
+//! search is used again only if nothing that it read has changed, so that no answer names a file
+//! that an upgrade has removed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use hostler_api::Problem;
 use hostler_core::{Device, DeviceId, DeviceNode, Inventory, LeaseId, Options, Scope, and_list};
 use hostler_engine::plugins::{DriverFile, Mount};
-use hostler_engine::runtime::off_thread;
+use hostler_engine::runtime::{lock, start_off_thread};
 use hostler_engine::settings::Driver;
 use hostler_engine::{Engine, NodeState, plugin_variables};
 use hostler_linux::{DriverRoot, FileKind};
@@ -39,8 +41,33 @@ pub async fn container_edits(
     options: &Options,
 ) -> Result<ContainerEdits, String> {
     let needs = Needs::of(&mut engine.state(), devices, options)?;
-    let mut search = Search::new(engine);
-    off_thread(move || search.resolve(&needs)).await
+    Finder::default().start(engine, needs).await
+}
+
+/// Keeps its last search, since nearly every container needs the same files of the driver.
+#[derive(Default)]
+pub struct Finder {
+    last: Arc<Mutex<Option<Search>>>,
+}
+
+impl Finder {
+    /// Begins to look on another thread at once, so that the caller can do other work meanwhile.
+    pub fn start(
+        &self,
+        engine: &Engine,
+        needs: Needs,
+    ) -> impl Future<Output = Result<ContainerEdits, String>> + use<> {
+        let (new, last) = (Search::new(engine), self.last.clone());
+        start_off_thread(move || {
+            // The lock is not held during the search, which a hung file system could stall.
+            let kept = lock(&last).take();
+            let mut search =
+                kept.filter(|it| it.driver == new.driver && it.is_current()).unwrap_or(new);
+            let edits = search.resolve(&needs);
+            *lock(&last) = Some(search);
+            edits
+        })
+    }
 }
 
 /// What the plugins ask for, before anything has been looked for.
@@ -114,6 +141,10 @@ impl Search {
         let driver = engine.settings().driver.clone();
         let folder = driver.folder().or(engine.simulation.is_none().then_some(Path::new("/")));
         Self { root: folder.map(DriverRoot::new), driver }
+    }
+
+    fn is_current(&self) -> bool {
+        self.root.as_ref().is_none_or(DriverRoot::is_current)
     }
 
     pub fn resolve(&mut self, needs: &Needs) -> Result<ContainerEdits, String> {

@@ -11,7 +11,7 @@ mod spec;
 mod writer;
 
 pub use drafts::{Draft, Entry, LEASE, POD_DEVICE, device_entries, name_of};
-pub use edits::{ContainerEdits, Needs, Passed, by_plugin, container_edits};
+pub use edits::{ContainerEdits, Finder, Needs, Passed, by_plugin, container_edits};
 pub use hooks::Hooks;
 pub use spec::qualified;
 pub use writer::{SpecSource, SpecWriter};

@@ -1,18 +1,18 @@
 //! Makes the lease for what kubelet has chosen, and says what the container needs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use hostler_core::{DeviceId, LeaseId, LeaseState, Options, Outcome, Refusal, blocked_by};
-use hostler_engine::{NodeState, plugin_variables};
+use hostler_core::{DeviceId, LeaseId, LeaseState, Outcome, Refusal, blocked_by};
+use hostler_engine::NodeState;
 use tokio::time::sleep;
 
+use crate::DevicePlugin;
 use crate::catalog::{Catalog, Claim, unit, units};
-use crate::config::Pass;
-use crate::kubelet::{Delivery, Passed};
+use crate::delivery::{self, Forecast};
+use crate::kubelet::Delivery;
 use crate::leases::{self, units_of};
 use crate::pods::Pods;
-use crate::{DevicePlugin, specs};
 
 /// Every answer to kubelet has this variable, which tells it from another device plugin's.
 pub const DEVICES: &str = "HOSTLER_DEVICES";
@@ -25,10 +25,19 @@ pub async fn allocate(
     resource: &str,
     ids: &[String],
     reason: String,
+    forecast: Option<Forecast>,
 ) -> Result<Delivery, String> {
-    let (lease, devices) = lease(plugin, pods, resource, ids, reason).await?;
-    let pass = plugin.config().as_ref().map_or(Pass::DeviceSpecs, |config| config.pass);
-    let mut delivery = deliver(plugin, &devices, pass).await.inspect_err(|_| {
+    let (pass, mut started) = (plugin.pass(), None);
+    // Another thread looks for the driver's files while this one stores the lease.
+    let start = |state: &mut NodeState, devices: &[DeviceId]| {
+        started = Some(delivery::start(plugin, state, devices, pass, forecast));
+    };
+    let (lease, devices) = lease(plugin, pods, resource, ids, reason, start).await?;
+    let delivery = match started {
+        Some(started) => started.await,
+        None => delivery::deliver(plugin, &devices, pass).await,
+    };
+    let mut delivery = delivery.inspect_err(|_| {
         lease.map(|id| plugin.engine.state().release(id, Outcome::Failed));
     })?;
     let devices = Vec::from_iter(devices.iter().map(DeviceId::as_str)).join(",");
@@ -39,12 +48,16 @@ pub async fn allocate(
 }
 
 /// Returns once the devices are clean and prepared. They have no lease if the store fails.
+///
+/// If they need no preparing, which could change their nodes, `when_ready` is called just before
+/// the lease is stored.
 pub async fn lease(
     plugin: &DevicePlugin,
     pods: &mut Pods,
     resource: &str,
     ids: &[String],
     reason: String,
+    when_ready: impl FnOnce(&mut NodeState, &[DeviceId]),
 ) -> Result<(Option<LeaseId>, Vec<DeviceId>), String> {
     let earlier = {
         let mut state = plugin.engine.state();
@@ -69,14 +82,17 @@ pub async fn lease(
                 if let Some(why) = devices.iter().find_map(|it| health.failed_clean_up(it)) {
                     return Err(why);
                 }
+                let needs_preparing = devices.iter().any(|device| device.steps.prepare);
+                let devices = Vec::from_iter(devices.iter().map(|device| device.id.clone()));
+                if !needs_preparing {
+                    when_ready(&mut state, &devices);
+                }
                 let lease = match take_over(&mut state, &catalog, pods, resource, claim, reason) {
-                    Err(refusal) if devices.iter().any(|device| device.steps.prepare) => {
-                        return Err(refusal.error);
-                    }
+                    Err(refusal) if needs_preparing => return Err(refusal.error),
                     // If the store fails now, the pod is adopted once it works.
                     opened => opened.ok(),
                 };
-                break (lease, Vec::from_iter(devices.iter().map(|device| device.id.clone())));
+                break (lease, devices);
             }
         }
         sleep(RETRY_DELAY).await;
@@ -157,45 +173,4 @@ async fn wait_until_free(plugin: &DevicePlugin, id: LeaseId) -> Result<(), Strin
             return Ok(());
         }
     }
-}
-
-/// What the vendor wants a container with these devices to have, as the node is now.
-pub async fn deliver(
-    plugin: &DevicePlugin,
-    devices: &[DeviceId],
-    pass: Pass,
-) -> Result<Delivery, String> {
-    let mut delivery = Delivery::default();
-    if pass == Pass::Variables {
-        delivery.variables = vendor_variables(&mut plugin.engine.state(), devices)?;
-    } else {
-        let needs = hostler_cdi::container_edits(&plugin.engine, devices, &Options::new()).await?;
-        delivery.variables = needs.variables;
-        if pass == Pass::Cdi {
-            plugin.specs.settle().await;
-            delivery.cdi_devices = devices.iter().map(specs::cdi_name).collect();
-        } else {
-            delivery.nodes = needs.nodes.iter().map(passed).collect();
-            delivery.mounts = needs.mounts.iter().map(passed).collect();
-        }
-    }
-    Ok(delivery)
-}
-
-fn passed(it: &hostler_cdi::Passed) -> Passed {
-    let [host, container] = [&it.host, &it.container].map(|path| path.to_string_lossy().into());
-    Passed { host, container, read_only: it.read_only }
-}
-
-/// A container gets one answer for each resource, so each has only its own vendor's variables.
-fn vendor_variables(
-    state: &mut NodeState,
-    devices: &[DeviceId],
-) -> Result<BTreeMap<String, String>, String> {
-    let inventory = state.ledger().inventory().clone();
-    let positions = Vec::from_iter(devices.iter().filter_map(|id| inventory.position(id)));
-    let Some(&first) = positions.first() else { return Ok(BTreeMap::new()) };
-    let devices = Vec::from_iter(positions.iter().map(|&at| &inventory.devices()[at]));
-    let variables = state.plugins.own_variables(inventory.plugin(first), &devices)?;
-    Ok(plugin_variables::for_container(variables).collect())
 }

@@ -5,6 +5,7 @@ mod allocation;
 mod catalog;
 mod config;
 mod confining;
+mod delivery;
 pub mod kubelet;
 mod labels;
 pub mod leases;

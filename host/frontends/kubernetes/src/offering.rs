@@ -8,6 +8,7 @@ use hostler_core::Availability;
 use hostler_engine::NodeState;
 use hostler_engine::runtime::lock;
 use tokio::sync::mpsc;
+use tokio::task::yield_now;
 
 use crate::catalog::{self, Catalog};
 use crate::kubelet::{Call, Endpoint, Unit};
@@ -48,9 +49,9 @@ pub async fn run(plugin: Arc<DevicePlugin>, calls: mpsc::Sender<Call>) {
             _ = inventory_changes.changed() => {}
             _ = has_slices.changed() => {}
             _ = availability.changed(), if folder.is_some() => {}
-            // The journal reports leases that begin or end, and maintenance.
-            _ = history.changed(), if folder.is_some() => {}
-
+            // The journal reports leases that begin or end, and maintenance. The answer to the
+            // call that made the lease goes first.
+            _ = history.changed(), if folder.is_some() => yield_now().await,
         }
     }
 }

@@ -4,20 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use hostler_api::Problem;
-use hostler_cdi::SpecWriter;
+use hostler_cdi::{Finder, SpecWriter};
 use hostler_core::{LeaseId, and_list};
 use hostler_engine::runtime::lock;
 use hostler_engine::{Engine, Error, NodeState};
 use tokio::sync::watch;
 
 use crate::catalog::Catalog;
-use crate::config::{Api, Config, MANAGER};
+use crate::config::{Api, Config, MANAGER, Pass};
 use crate::kubelet::Endpoint;
 use crate::specs::Specs;
 
 pub struct DevicePlugin {
     pub(crate) engine: Arc<Engine>,
     pub(crate) specs: Arc<SpecWriter<Specs>>,
+    pub(crate) finder: Finder,
+    /// The catalog that was last made.
+    catalog: Mutex<Option<Arc<Catalog>>>,
     /// By resource.
     pub(crate) endpoints: Mutex<BTreeMap<String, Endpoint>>,
     /// The leases that kubelet's last list of pods had.
@@ -36,6 +39,8 @@ impl DevicePlugin {
         Ok(Arc::new(Self {
             engine: engine.clone(),
             specs: SpecWriter::new(engine, specs)?,
+            finder: Finder::default(),
+            catalog: Mutex::default(),
             endpoints: Mutex::default(),
             listed: Mutex::default(),
             differences: Mutex::default(),
@@ -46,11 +51,17 @@ impl DevicePlugin {
 
     /// `None` turns the front end off.
     pub fn configure(&self, config: Option<Config>) {
+        let mut catalog = lock(&self.catalog);
         *lock(&self.specs.source.config) = config.map(Arc::new);
+        *catalog = None;
     }
 
     pub(crate) fn config(&self) -> Option<Arc<Config>> {
         lock(&self.specs.source.config).clone()
+    }
+
+    pub(crate) fn pass(&self) -> Pass {
+        self.config().map_or(Pass::DeviceSpecs, |config| config.pass)
     }
 
     /// Whether the devices are DRA's to offer, so that kubelet must not hand them out.
@@ -58,8 +69,11 @@ impl DevicePlugin {
         *self.has_slices.borrow() || self.config().is_some_and(|it| it.api == Api::Dra)
     }
 
-    pub(crate) fn catalog(&self, state: &NodeState) -> Catalog {
-        Catalog::new(state.ledger().inventory().clone(), self.config().as_deref())
+    pub(crate) fn catalog(&self, state: &NodeState) -> Arc<Catalog> {
+        let (inventory, mut catalog) = (state.ledger().inventory(), lock(&self.catalog));
+        catalog.take_if(|it| !Arc::ptr_eq(&it.inventory, inventory));
+        let make = || Arc::new(Catalog::new(inventory.clone(), self.config().as_deref()));
+        catalog.get_or_insert_with(make).clone()
     }
 
     pub fn problems(&self) -> Vec<Problem> {

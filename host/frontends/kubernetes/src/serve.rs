@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio::task::yield_now;
 use tokio::time::timeout;
 
+use crate::delivery::Forecast;
 use crate::kubelet::Call;
 use crate::pods::Pods;
 use crate::{DevicePlugin, allocation, offering, preference, starting};
@@ -28,6 +30,7 @@ pub async fn start(plugin: &Arc<DevicePlugin>) {
 async fn answer(plugin: Arc<DevicePlugin>, mut pods: Pods, mut called: mpsc::Receiver<Call>) {
     // `Allocate` carries no reason, so the reason comes from the last preference.
     let mut preferred = preference::Preferred::default();
+    let mut forecast = None;
     loop {
         let call = tokio::select! {
             call = called.recv() => call,
@@ -38,11 +41,15 @@ async fn answer(plugin: Arc<DevicePlugin>, mut pods: Pods, mut called: mpsc::Rec
             Some(Call::Prefer { resource, question, reply }) => {
                 preferred = preference::prefer(&plugin, &resource, &question).await;
                 drop(reply.send(preferred.ids.clone()));
+                // Once that answer is on its way, the vendor is asked while kubelet reads it.
+                yield_now().await;
+                forecast = Some(Forecast::new(&plugin, &resource, &preferred.ids));
             }
             Some(Call::Allocate { resource, ids, reply }) => {
-                let reason = preferred.reason_for(&ids);
+                let (reason, forecast) = (preferred.reason_for(&ids), forecast.take());
                 let delivery =
-                    allocation::allocate(&plugin, &mut pods, &resource, &ids, reason).await;
+                    allocation::allocate(&plugin, &mut pods, &resource, &ids, reason, forecast)
+                        .await;
                 if let Err(why) = &delivery {
                     tracing::warn!(resource, "a pod is refused: {}", hostler_core::printable(why));
                 }

@@ -13,6 +13,7 @@ use crate::allocation::{self, DEVICES};
 use crate::catalog::{unit, units};
 use crate::config::Pass;
 use crate::confining::confine_pod;
+use crate::delivery::deliver;
 use crate::kubelet::{Allocation, Delivery};
 use crate::leases::{self, units_of};
 use crate::pods::Pods;
@@ -119,7 +120,7 @@ async fn require_current(
     let devices: BTreeSet<(usize, DeviceId)> =
         ids.iter().map(locate).collect::<Result<_, String>>()?;
     let devices = Vec::from_iter(devices.into_iter().map(|(_, id)| id));
-    match outdated(given, &allocation::deliver(plugin, &devices, pass).await?) {
+    match outdated(given, &deliver(plugin, &devices, pass).await?) {
         None => Ok(()),
         Some(what) => Err(format!(
             "the driver or the devices' numbers have changed since this pod was admitted, and \
@@ -169,7 +170,7 @@ async fn live_leases(
     let missing = missing();
     if !missing.is_empty() {
         let reason = leases::ADOPTED.into();
-        allocation::lease(plugin, pods, resource, &missing, reason).await?;
+        allocation::lease(plugin, pods, resource, &missing, reason, |_, _| {}).await?;
     }
     Ok(live())
 }
