@@ -1,8 +1,10 @@
 //! `hostler daemon`.
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use hostler_daemon::Options;
@@ -12,6 +14,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 const LINES_BUFFERED: usize = 4096;
+const LOG_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Args)]
 pub struct Flags {
@@ -51,10 +54,25 @@ enum LogFormat {
     Json,
 }
 
+/// The log's thread flushes this whenever it has run out of lines. It then pauses, so that in a
+/// burst of leases only the first pays for waking it.
+struct PacedStderr;
+
+impl Write for PacedStderr {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        io::stderr().write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        std::thread::sleep(LOG_PAUSE);
+        Ok(())
+    }
+}
+
 pub fn run(flags: Flags, socket: Option<&Path>) -> anyhow::Result<()> {
     // If the log's reader stalls, lines are dropped so that the daemon does not block.
     let writer = NonBlockingBuilder::default().lossy(true).buffered_lines_limit(LINES_BUFFERED);
-    let (writer, _flushed_at_exit) = writer.finish(std::io::stderr());
+    let (writer, _flushed_at_exit) = writer.finish(PacedStderr);
     let log = tracing_subscriber::fmt::layer().with_writer(writer);
     let log = match flags.log_format {
         LogFormat::Text => log.with_target(false).boxed(),

@@ -7,6 +7,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+
 /// Changes whenever a file's content, owner or mode does, or a link to it leads elsewhere.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp(u64);
@@ -34,6 +36,8 @@ pub struct Identity(u64, u64);
 impl Identity {
     /// `None` if nothing is there.
     pub fn of(path: &Path) -> Option<Self> {
-        path.metadata().ok().map(|file| Self(file.dev(), file.ino()))
+        // Once a file's times have been asked for, the kernel must update them at the next write.
+        let file = statx(CWD, path, AtFlags::empty(), StatxFlags::INO).ok()?;
+        Some(Self(makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino))
     }
 }

@@ -77,6 +77,23 @@ pub async fn submit(
         let kind = if reserve { ApplicationKind::Reservation } else { ApplicationKind::Job };
         state.judge(&mut lease, Applicant::new(kind, account.admin)).map(|()| lease)
     };
+    let command = shortened_command(command);
+    // Most requests can be granted at once. Only the others need the checks and waits below.
+    if caller.is_none() && wait.is_none() && !engine.state().ledger().awaits_checks() {
+        recount_for(engine, &request).await;
+        let mut state = engine.state();
+        let is_repeated =
+            key.as_ref().is_some_and(|it| state.ledger().keyed(user.uid, it).is_some());
+        if !is_repeated && require_room(&state, &account).is_ok() {
+            let mut lease = Lease { key: key.clone(), ..draft(&state)? };
+            lease.terms.command.clone_from(&command);
+            let id = lease.id;
+            match state.handle(Input::Submit { lease, wait: false }) {
+                Err(Refusal { code: Code::Busy, .. }) => {}
+                handled => return handled.map(|()| id),
+            }
+        }
+    }
     match wait.filter(|&limit| limit >= handover::SHORT_WAIT) {
         None => {
             let lease = draft(&engine.state()).ok();
@@ -105,7 +122,7 @@ pub async fn submit(
         }
         require_room(&state, &account)?;
         let mut lease = Lease { key, wait_deadline, ..draft(&state)? };
-        lease.terms.command = shortened_command(command);
+        lease.terms.command = command;
         match caller {
             Some(caller) if reserve => {
                 require_outside(&state, &caller, user, "reserve devices")?;

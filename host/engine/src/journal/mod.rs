@@ -78,7 +78,8 @@ impl Journal {
         change: impl FnOnce(&Store) -> Result<(), store::Error>,
     ) -> Result<(), Refusal> {
         let (store, now) = (&self.store, boot::wall_clock());
-        let rows = Vec::from_iter(events.iter().map(|event| StoredEvent::new(event, now)));
+        let rows = events.iter().map(|it| StoredEvent::with_details(it, now, &it.details));
+        let rows = Vec::from_iter(rows);
         let write =
             || change(store).and_then(|()| rows.iter().try_for_each(|row| store.save_event(row)));
         store.together(write).map_err(failed)?;

@@ -6,7 +6,7 @@ use hostler_core::{DeviceId, Event, EventKind, LeaseId};
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Json, Store, stored_as_is};
+use super::{AsJson, Error, Json, Store, stored_as_is};
 
 /// The limit applies to each kind, so that busy jobs do not push out the history of faults.
 const KEPT_PER_KIND: u32 = 10_000;
@@ -14,7 +14,7 @@ const KEPT_PER_KIND: u32 = 10_000;
 /// The field names are a stored format. The text is stored too, so that another release can show an
 /// event whose details it does not know.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct StoredEvent {
+pub struct StoredEvent<Details = serde_json::Value> {
     pub id: u64,
     #[serde(with = "humantime_serde")]
     pub time: SystemTime,
@@ -22,7 +22,7 @@ pub struct StoredEvent {
     pub text: String,
     /// The details, in the API's spelling.
     #[serde(default)]
-    pub details: serde_json::Value,
+    pub details: Details,
     pub devices: Vec<DeviceId>,
     pub lease: Option<LeaseId>,
     pub plugin: Option<String>,
@@ -31,14 +31,20 @@ pub struct StoredEvent {
 stored_as_is!(StoredEvent);
 
 impl StoredEvent {
-    /// The event gets its id when it is stored.
     pub fn new(event: &Event, time: SystemTime) -> Self {
+        Self::with_details(event, time, serde_json::to_value(&event.details).unwrap_or_default())
+    }
+}
+
+impl<Details> StoredEvent<Details> {
+    /// The event gets its id when it is stored.
+    pub(crate) fn with_details(event: &Event, time: SystemTime, details: Details) -> Self {
         Self {
             id: 0,
             time,
             kind: event.kind().word().into(),
             text: event.to_string(),
-            details: serde_json::to_value(&event.details).unwrap_or_default(),
+            details,
             devices: event.devices.clone(),
             lease: event.lease,
             plugin: event.plugin.clone(),
@@ -57,9 +63,9 @@ pub struct EventQuery {
 }
 
 impl Store {
-    pub(crate) fn save_event(&self, event: &StoredEvent) -> Result<(), Error> {
+    pub(crate) fn save_event(&self, event: &StoredEvent<impl Serialize>) -> Result<(), Error> {
         let sql = "INSERT INTO events (kind, event) VALUES (?1, ?2)";
-        self.execute(sql, params![event.kind, Json(event)])
+        self.execute(sql, params![event.kind, AsJson(event)])
     }
 
     /// Returns the matching events, oldest first.

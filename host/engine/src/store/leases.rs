@@ -9,7 +9,7 @@ use hostler_linux::JobRecord;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::rows::TermsRow;
-use super::{Cause, Error, Json, Store, Stored};
+use super::{AsJson, Cause, Error, Json, Store, Stored};
 
 const SKIPPED: &str = "skipped-through";
 pub(super) const SELECT: &str =
@@ -155,7 +155,7 @@ pub(super) fn write_lease(
         ended.map(millis),
         grant.map(|grant| !grant.preparing),
         lease.detail,
-        Json(&TermsRow::of(lease)),
+        AsJson(&TermsRow::of(lease)),
         grant.and_then(|grant| grant.ends).map(|Uptime(time)| duration_millis(time)),
         grant.map(|grant| grant.backfilled),
         lease.exit.and_then(Exit::code),

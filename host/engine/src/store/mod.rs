@@ -39,6 +39,7 @@ pub(crate) use rows::stored_as_is;
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row, ToSql, params};
+use serde::Serialize;
 
 pub const FILE: &str = "hostler.db";
 
@@ -396,9 +397,18 @@ struct Json<T>(T);
 
 impl<T: Stored> ToSql for Json<&T> {
     fn to_sql(&self, column: Assign<'_>) -> rusqlite::Result<()> {
+        AsJson(&self.0.to_row()).to_sql(column)
+    }
+}
+
+/// Like [`Json`], for a value that has its stored shape already, and so need not be copied.
+struct AsJson<'a, T>(&'a T);
+
+impl<T: Serialize> ToSql for AsJson<'_, T> {
+    fn to_sql(&self, column: Assign<'_>) -> rusqlite::Result<()> {
         let unwritable =
             |error: serde_json::Error| rusqlite::Error::ToSqlConversionFailure(error.into());
-        column.assign_transient_text(serde_json::to_string(&self.0.to_row()).map_err(unwritable)?)
+        column.assign_transient_text(serde_json::to_string(self.0).map_err(unwritable)?)
     }
 }
 
