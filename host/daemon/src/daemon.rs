@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
+use axum::body::Bytes;
 use axum::extract::FromRef;
-use hostler_api::Overview;
 use hostler_engine::Engine;
 use hostler_engine::runtime::lock;
 use hostler_engine::stamp::Stamp;
@@ -15,8 +15,8 @@ use crate::recent_estimates::Recent;
 use crate::usage::LastWeek;
 use crate::utilisation::Samples;
 
-/// The latest overview and its expiry. With this cache, many viewers cost no more than one.
-type CachedOverview = Option<(Arc<Overview>, Instant)>;
+/// The latest overview in JSON, and its expiry. With this cache, many viewers cost no more than one.
+type CachedOverview = Option<(Bytes, Instant)>;
 
 #[derive(Clone)]
 pub struct Daemon {
@@ -24,6 +24,8 @@ pub struct Daemon {
     pub front_ends: Arc<FrontEnds>,
     config: Arc<Mutex<ActiveConfig>>,
     pub estimates: Arc<Mutex<Option<Recent>>>,
+    /// Held while the estimates are being renewed for waiting clients.
+    pub estimating: Arc<tokio::sync::Mutex<()>>,
     pub utilisation: Arc<Mutex<Samples>>,
     pub overview: Arc<Mutex<CachedOverview>>,
     pub last_week: LastWeek,
@@ -36,6 +38,7 @@ impl Daemon {
             front_ends: Arc::new(front_ends),
             config: Arc::new(Mutex::new(config)),
             estimates: Arc::default(),
+            estimating: Arc::default(),
             utilisation: Arc::default(),
             overview: Arc::default(),
             last_week: LastWeek::default(),

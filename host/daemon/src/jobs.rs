@@ -10,12 +10,11 @@ use hostler_core::{
 };
 use hostler_engine::accounts::Account;
 use hostler_engine::clock;
-use hostler_engine::runtime::off_thread;
 use hostler_engine::store::{FoundJob, JobOrigin, JobQuery};
 
 use crate::daemon::Daemon;
 use crate::recent_estimates::Estimates;
-use crate::views;
+use crate::views::{self, Report};
 
 /// An array repeats its command for each job. Beyond this many bytes, commands and paths are left out.
 const PRIVATE_BYTES: usize = 8 << 20;
@@ -28,17 +27,22 @@ struct Live {
     estimates: Arc<Estimates>,
 }
 
-pub async fn list(
+pub async fn find(daemon: &Daemon, filter: JobFilter) -> Result<Vec<FoundJob>, Refusal> {
+    let (query, stepped) = (query(filter)?, clock::measure_steps());
+    daemon.engine.read_store(move |store| store.find_jobs(&query, stepped)).await
+}
+
+/// Returns the function that describes these jobs, as far as this account may see them.
+pub fn describe(
     daemon: &Daemon,
     account: Account,
-    filter: JobFilter,
-) -> Result<Vec<api::Job>, Refusal> {
-    let (query, stepped) = (query(filter)?, clock::measure_steps());
-    let found = daemon.engine.read_store(move |store| store.find_jobs(&query, stepped)).await?;
+    found: Vec<FoundJob>,
+) -> impl FnOnce() -> Vec<api::Job> + use<> {
     let any_live = found.iter().any(|job| !job.state.is_over());
-    let live = if any_live { Live::of(daemon) } else { Live::default() };
+    let report = any_live.then(|| Report::new(daemon, &daemon.engine.state()));
     let simulated = daemon.engine.simulation.is_some();
-    Ok(off_thread(move || {
+    move || {
+        let live = report.as_ref().map(Live::of).unwrap_or_default();
         let mut left = PRIVATE_BYTES;
         let show = |mut found: FoundJob| {
             let error = match &mut found.origin {
@@ -57,8 +61,7 @@ pub async fn list(
             Some(job)
         };
         found.into_iter().filter_map(show).collect()
-    })
-    .await)
+    }
 }
 
 fn query(filter: JobFilter) -> Result<JobQuery, Refusal> {
@@ -81,13 +84,11 @@ fn query(filter: JobFilter) -> Result<JobQuery, Refusal> {
 }
 
 impl Live {
-    fn of(daemon: &Daemon) -> Self {
-        let (state, batch) = (daemon.engine.state(), &daemon.front_ends.batch);
-        let leases = views::without_estimates(&daemon.engine, &state);
+    fn of(report: &Report) -> Self {
         Self {
-            leases: leases.into_iter().map(|lease| (lease.id, lease)).collect(),
-            backlog: batch.backlog(&state).into_iter().map(|it| (it.id, it.reason)).collect(),
-            estimates: views::estimates(daemon, &state),
+            leases: report.leases().into_iter().map(|lease| (lease.id, lease)).collect(),
+            backlog: report.backlog().into_iter().map(|it| (it.id, it.reason)).collect(),
+            estimates: report.estimates(),
         }
     }
 }

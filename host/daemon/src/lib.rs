@@ -8,6 +8,7 @@ mod front_ends;
 mod fuzzing;
 mod http;
 mod jobs;
+mod memory;
 mod metrics;
 mod notify;
 mod own_files;

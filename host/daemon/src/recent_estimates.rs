@@ -9,7 +9,7 @@ use hostler_core::{Estimate, JobId, LeaseId};
 
 /// How long estimates are reused while nothing changes but the time.
 const MAX_AGE: Duration = Duration::from_secs(5);
-/// The estimates for waiting clients get one part in this many of the thread's time.
+/// The estimates for waiting clients get one part in this many of a core.
 const SHARE_DIVISOR: u32 = 50;
 /// How far they may be ahead of that share, so that a few requests in a row each get a new one.
 const BURST: Duration = Duration::from_secs(2);
@@ -26,6 +26,7 @@ pub struct Estimates {
     pub next_jobs: BTreeMap<JobId, JobId>,
 }
 
+#[derive(Clone)]
 pub struct Recent {
     pub estimates: Arc<Estimates>,
     /// The revisions of the ledger and of the submitted jobs when they were made.

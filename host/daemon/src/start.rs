@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::config::{ActiveConfig, Config, Loaded, Options};
 use crate::daemon::Daemon;
 use crate::front_ends::FrontEnds;
-use crate::{http, notify, own_files, reload, socket, utilisation};
+use crate::{http, memory, notify, own_files, reload, socket, utilisation};
 
 /// Serves until SIGTERM or SIGINT. Jobs keep running, and stay confined, however it ends.
 pub fn run(options: &Options) -> Result<(), Error> {
@@ -37,7 +37,9 @@ pub fn run(options: &Options) -> Result<(), Error> {
     let must_enforce = node.is_none() && !options.self_test;
     let name = options.simulate.as_ref().map(|name| printable(&name.to_string_lossy()).into());
     let simulated = node.zip(name);
-    let setup = Setup { settings, accounts, paths, config_stamp: stamp, simulated, must_enforce };
+    let (config_stamp, compiler) = (stamp, hostler_engine::hardware::compiler());
+    let setup =
+        Setup { settings, accounts, paths, config_stamp, simulated, must_enforce, compiler };
     let (engine, tasks) = hostler_engine::open(setup).map_err(|error| match error {
         Error::Setting(invalid) => files.locate(invalid),
         other => other,
@@ -63,6 +65,7 @@ pub fn run(options: &Options) -> Result<(), Error> {
 }
 
 fn prepare_process() {
+    hostler_linux::memory::limit_spare_heap();
     // Users must be able to reach the socket and simulated nodes, and to write to nothing.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     // Each job costs a few descriptors. If this is refused, the old limit stands.
@@ -97,6 +100,7 @@ async fn serve(
     daemon.front_ends.start().await;
     engine.start_granting();
     tokio::spawn(utilisation::run(engine.clone(), daemon.utilisation.clone()));
+    tokio::spawn(memory::give_back(daemon.clone()));
     if !engine.is_discovering() {
         daemon.log_missing_policies();
     }

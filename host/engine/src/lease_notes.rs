@@ -42,6 +42,10 @@ impl LeaseNotes {
         self.warnings.get(&id)
     }
 
+    pub fn warnings(&self) -> &HashMap<LeaseId, String> {
+        &self.warnings
+    }
+
     pub(crate) fn set_warning(&mut self, id: LeaseId, warning: Option<String>) {
         let earlier = self.warnings.remove(&id);
         if let Some(warning) = warning {

@@ -1,24 +1,24 @@
 //! Asks the policy plugins whose turn it is, and which devices a lease gets.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hostler_core::{
     Choice, Device, EligibleDevices, Estimate, EstimateContext, Facts, FactsWanted, LaterJobs,
-    Lease, LeaseId, Ledger, Now, Policies, Queue, Ranking, Readings, Situation, Spare,
+    Lease, LeaseId, Ledger, NoEstimate, Now, Policies, Queue, Ranking, Readings, Situation, Spare,
 };
 use hostler_linux::boot::thread_time;
 
 use crate::clock;
-use crate::plugins::InlinePlugins;
+use crate::plugins;
 use crate::preparations::Preparations;
 
 /// The processor time that the policies may use for one set of estimates.
 const ESTIMATE_TIME: Duration = Duration::from_millis(50);
 
 pub struct Placement<'a> {
-    pub plugins: &'a InlinePlugins,
+    pub policies: &'a RefCell<plugins::Policies>,
     pub preparations: &'a Preparations,
     /// `None` if no policy wants them.
     pub readings: Option<Readings>,
@@ -26,7 +26,7 @@ pub struct Placement<'a> {
 
 impl Policies for Placement<'_> {
     fn rank(&self, queue: &Queue, situation: &Situation) -> Ranking {
-        self.plugins.policies.borrow_mut().rank(&queue.ordering, situation, self.readings.as_ref())
+        self.policies.borrow_mut().rank(&queue.ordering, situation, self.readings.as_ref())
     }
 
     fn choose(&self, ledger: &Ledger, eligible: EligibleDevices, lease: &Lease) -> Choice {
@@ -35,10 +35,15 @@ impl Policies for Placement<'_> {
 }
 
 impl Placement<'_> {
-    pub fn estimates(&self, ledger: &Ledger, later: &[LaterJobs]) -> BTreeMap<LeaseId, Estimate> {
+    pub fn estimates(
+        &self,
+        ledger: &Ledger,
+        later: &[LaterJobs],
+        is_store_failing: bool,
+    ) -> BTreeMap<LeaseId, Estimate> {
         let (Now { time, uptime }, used) = (clock::read(), Cell::new(Duration::ZERO));
         // A fallback that decides nothing real is not counted.
-        let fallbacks = self.plugins.policies.borrow().fallbacks.clone();
+        let fallbacks = self.policies.borrow().fallbacks.clone();
         let cx = EstimateContext {
             now: time,
             uptime,
@@ -46,8 +51,12 @@ impl Placement<'_> {
             place: &mut |ledger, it, lease| timed(&used, || self.choose(ledger, it, lease)),
             has_time: &|| used.get() < ESTIMATE_TIME,
         };
-        let estimates = ledger.estimates(later, cx);
-        self.plugins.policies.borrow_mut().fallbacks = fallbacks;
+        let mut estimates = ledger.estimates(later, cx);
+        self.policies.borrow_mut().fallbacks = fallbacks;
+        if is_store_failing {
+            let known = estimates.values_mut().filter(|estimate| estimate.is_ok());
+            known.for_each(|estimate| *estimate = Err(NoEstimate::StoreFailing));
+        }
         estimates
     }
 
@@ -58,14 +67,14 @@ impl Placement<'_> {
         spare: Vec<Spare>,
         is_stopped: &dyn Fn(&Lease) -> bool,
     ) -> Vec<Spare> {
-        let fallbacks = self.plugins.policies.borrow().fallbacks.clone();
+        let fallbacks = self.policies.borrow().fallbacks.clone();
         let needed = ledger.needed_of(
             spare,
             clock::read(),
             &mut |queue, it| self.rank(queue, it),
             is_stopped,
         );
-        self.plugins.policies.borrow_mut().fallbacks = fallbacks;
+        self.policies.borrow_mut().fallbacks = fallbacks;
         needed
     }
 
@@ -87,8 +96,7 @@ impl Placement<'_> {
         let queue_policy = &ledger.queues().get(&terms.queue).placement;
         let policy = terms.placement.as_ref().unwrap_or(queue_policy);
         let facts = |wanted| self.facts(ledger, wanted, lease);
-        let mut choice =
-            self.plugins.policies.borrow_mut().choose(policy, inventory, &eligible, facts);
+        let mut choice = self.policies.borrow_mut().choose(policy, inventory, &eligible, facts);
         // A policy's reason covers only the devices that it was offered, so say which those were.
         let chosen = || choice.devices().iter().map(|&at| &inventory.devices()[at]);
         let has_rival = |it: &&Device| {

@@ -17,6 +17,7 @@ pub type Digests = BTreeMap<PathBuf, Vec<u8>>;
 
 pub(crate) const FACT: &str = "prepared";
 
+#[derive(Clone)]
 pub struct Preparations {
     pub options: BTreeMap<DeviceId, Options>,
     /// The files that each device was prepared from. A plugin cannot read the operator's folders,

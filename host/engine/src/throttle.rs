@@ -1,4 +1,4 @@
-//! Shares the daemon's one thread among clients, by deciding when each request may run.
+//! Shares the daemon's time among clients, by deciding when each request may run.
 
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::runtime::lock;
 
-/// One client's reports get one part in this many of the thread's time.
+/// One client's reports get one part in this many of a core.
 const SHARE_DIVISOR: u32 = 4;
 /// How far a client may be ahead of its share, so that a few reports in a row are not delayed.
 const BURST: Duration = Duration::from_millis(100);
@@ -31,7 +31,7 @@ pub enum Kind {
     LongReport,
 }
 
-/// The share of the thread's time that reports draw on.
+/// The share of a core that reports draw on.
 pub struct Budget {
     /// When the time spent so far will have been earned.
     earned_at: Mutex<Instant>,
@@ -141,6 +141,19 @@ impl Turn {
         if self.is_charged() {
             budget.available().await;
         }
+    }
+}
+
+/// Wraps work for another thread, so that it counts as part of the calling request: the request
+/// keeps its turn until the work is over, and a report pays for the work's processor time.
+pub(crate) fn charged<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    let turn = TURN.try_with(Arc::clone).ok();
+    move || {
+        let (used_before, result) = (thread_time(), work());
+        if let Some(turn) = turn.filter(|turn| turn.is_charged()) {
+            turn.throttle.budget.spend(thread_time().saturating_sub(used_before));
+        }
+        result
     }
 }
 

@@ -28,6 +28,11 @@ pub fn thread_time() -> Duration {
     Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }
 
+/// The processor time that all threads of this process have used.
+pub fn process_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default()
+}
+
 pub fn uptime() -> Uptime {
     Uptime(Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default())
 }

@@ -1,7 +1,8 @@
 //! Adds and removes leases, and keeps the ledger's indexes in step.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::commitments::Commitments;
@@ -13,7 +14,7 @@ impl Ledger {
     pub fn put(&mut self, lease: Lease) {
         let id = lease.id;
         self.revision += 1;
-        let before = self.leases.remove(&id).inspect(|before| self.unindex(before));
+        let before = self.leases.remove(id).inspect(|before| self.unindex(before));
         if let Some(grant) = &lease.grant
             && before.is_none_or(|before| before.grant.is_none())
         {
@@ -23,7 +24,7 @@ impl Ledger {
             }
         }
         self.index(&lease);
-        self.leases.insert(id, lease);
+        self.leases.insert(Arc::new(lease));
         // What its inner leases could get depends on this lease's state.
         if self.inner(id).next().is_some() {
             self.lines.remove(&Some(id));
@@ -85,7 +86,43 @@ impl Ledger {
         self.passed_over.remove(&id);
         self.lingering.remove(&id);
         self.stopped.remove(&id);
-        self.leases.remove(&id).inspect(|lease| self.unindex(lease))
+        self.leases.remove(id).inspect(|lease| self.unindex(lease)).map(Arc::unwrap_or_clone)
+    }
+
+    /// A copy for reports, which shares its leases and its lines with this ledger until they change.
+    /// It lacks the keys and the deadlines, which grow with the queue and which no report reads.
+    pub fn snapshot(&self) -> Self {
+        Self {
+            inventory: self.inventory.clone(),
+            availability: self.availability.clone(),
+            paused: self.paused,
+            maintenance: self.maintenance.clone(),
+            window: self.window.clone(),
+            clock: self.clock.clone(),
+            leases: self.leases.clone(),
+            queues: self.queues.clone(),
+            informed_orderings: self.informed_orderings.clone(),
+            holders: self.holders.clone(),
+            lines: self.lines.clone(),
+            granted: self.granted.clone(),
+            holding: self.holding.clone(),
+            not_waiting: self.not_waiting.clone(),
+            reservations: self.reservations.clone(),
+            external: self.external.clone(),
+            booked: self.booked.clone(),
+            nominated: self.nominated.clone(),
+            preemptible: self.preemptible.clone(),
+            past: self.past.clone(),
+            passed_over: self.passed_over.clone(),
+            lingering: self.lingering.clone(),
+            stopped: self.stopped.clone(),
+            nested: self.nested.clone(),
+            deadlines: BTreeSet::new(),
+            by_user: self.by_user.clone(),
+            keys: BTreeSet::new(),
+            repartitioning: self.repartitioning.clone(),
+            revision: self.revision,
+        }
     }
 
     /// A copy on which to try out the scheduler, once leases have been put into it.
@@ -126,9 +163,9 @@ impl Ledger {
         self.preemptible.clear();
         self.by_user.clear();
         // Oldest first, so that a lease is back before those within it.
-        for (id, lease) in std::mem::take(&mut self.leases) {
-            self.index(&lease);
-            self.leases.insert(id, lease);
+        for lease in std::mem::take(&mut self.leases).iter() {
+            self.index(lease);
+            self.leases.insert(lease.clone());
         }
     }
 
@@ -141,11 +178,10 @@ impl Ledger {
         let manager = self.queues.manager_of(&lease.terms.queue);
         let holder =
             Holder { lease: lease.id, pool: lease.within, manager, share: 0, until, tenure };
-        for (device, holders) in self.inventory.devices().iter().zip(&mut self.holders) {
-            if let Some(share) =
-                lease.devices().iter().filter_map(|held| held.part_of(device)).max()
-            {
-                holders.push(Holder { share, ..holder.clone() });
+        for (at, share) in lease.devices().iter().flat_map(|held| held.parts(&self.inventory)) {
+            match self.holders[at].last_mut().filter(|last| last.lease == lease.id) {
+                Some(last) => last.share = last.share.max(share),
+                None => self.holders[at].push(Holder { share, ..holder.clone() }),
             }
         }
         if let (Some(nomination), LeaseState::Waiting) = (&lease.nomination, lease.state()) {
@@ -162,6 +198,7 @@ impl Ledger {
             self.granted.entry(self.account(lease)).or_default().insert(lease.id);
         }
         self.holding.extend((!lease.devices().is_empty()).then_some(lease.id));
+        self.not_waiting.extend((lease.state() != LeaseState::Waiting).then_some(lease.id));
         self.reservations.extend(lease.is_reservation().then_some(lease.id));
         self.external.extend(lease.is_external().then_some(lease.id));
         self.enqueue(lease);
@@ -200,6 +237,7 @@ impl Ledger {
         for index in [holding, reservations, external, booked, nominated, preemptible] {
             index.remove(&id);
         }
+        self.not_waiting.remove(&id);
         self.by_user.entry(lease.user.uid).and_modify(|count| *count -= 1);
         lease.key.clone().map(|key| self.keys.remove(&(lease.user.uid, key, id)));
         lease.within.map(|outer| self.nested.remove(&(outer, id)));

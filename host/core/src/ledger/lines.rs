@@ -11,10 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::alternatives::Alternative;
-use crate::{Lease, LeaseId, Quantities, Request};
+use crate::{Lease, LeaseId, Quantities, Request, Situation};
 
 /// How many of an account's first waiters are considered, whatever they want.
-pub(super) const OLDEST: usize = 4;
+pub(super) const OLDEST: usize = Situation::MOST_EQUAL_WAITERS;
 /// Of how many of an account's lines the head is considered, in the account's order.
 const HEADS: usize = 16;
 /// How many further heads are considered, if they fit on the free devices.
@@ -103,11 +103,12 @@ impl Requirements {
     }
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Lines(BTreeMap<AccountId, AccountWaiters>);
+/// A copy shares each account's waiters with its original, until those change.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Lines(BTreeMap<AccountId, Arc<AccountWaiters>>);
 
 /// The waiters of one account that could be served.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct AccountWaiters {
     pub all: BTreeMap<Rank, Arc<Requirements>>,
     /// Equal requests wait in one line.
@@ -128,11 +129,11 @@ pub(super) fn line_key(lease: &Lease) -> LineKey {
 
 impl Lines {
     pub fn accounts(&self) -> impl Iterator<Item = (&AccountId, &AccountWaiters)> {
-        self.0.iter()
+        self.0.iter().map(|(account, waiters)| (account, waiters.as_ref()))
     }
 
     pub fn of(&self, account: &AccountId) -> Option<&AccountWaiters> {
-        self.0.get(account)
+        self.0.get(account).map(Arc::as_ref)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -147,7 +148,7 @@ impl Lines {
 
     pub fn join(&mut self, account: AccountId, lease: &Lease, requirements: Arc<Requirements>) {
         let (waiters, rank, turn) =
-            (self.0.entry(account).or_default(), Rank::of(lease), Turn::of(lease));
+            (Arc::make_mut(self.0.entry(account).or_default()), Rank::of(lease), Turn::of(lease));
         let line = waiters.lines.entry(line_key(lease)).or_default();
         line.first().map(|head| waiters.heads.remove(head));
         line.insert(rank);
@@ -158,7 +159,7 @@ impl Lines {
     }
 
     pub fn leave(&mut self, account: &AccountId, lease: &Lease) {
-        let Some(waiters) = self.0.get_mut(account) else { return };
+        let Some(waiters) = self.0.get_mut(account).map(Arc::make_mut) else { return };
         let (line_key, rank) = (line_key(lease), Rank::of(lease));
         waiters.all.remove(&rank);
         waiters.heads.remove(&rank);

@@ -23,6 +23,7 @@ mod round;
 mod site_rules;
 mod spare;
 mod stopped;
+mod table;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -46,6 +47,7 @@ use repartitioning::Repartitioning;
 pub use repartitioning::{Claimed, Repartition};
 pub use site_rules::Applicant;
 pub use spare::Spare;
+use table::LeaseTable;
 pub use turns::Place;
 pub(crate) use turns::{Action, MoveCause};
 pub use wait_reasons::{Competitor, Obstacle, WaitReason, WaitReasons};
@@ -92,7 +94,7 @@ pub struct Ledger {
     maintenance: Option<Maintenance>,
     window: Option<MaintenanceWindow>,
     clock: WallClock,
-    leases: BTreeMap<LeaseId, Lease>,
+    leases: LeaseTable,
     queues: Queues,
     /// The facts that each ordering policy wants, if it wants any.
     informed_orderings: BTreeMap<String, FactsWanted>,
@@ -103,6 +105,7 @@ pub struct Ledger {
     granted: BTreeMap<AccountId, BTreeSet<LeaseId>>,
     /// The leases that have devices, inner ones included.
     holding: BTreeSet<LeaseId>,
+    not_waiting: BTreeSet<LeaseId>,
     reservations: BTreeSet<LeaseId>,
     external: BTreeSet<LeaseId>,
     /// The reservations that have yet to begin.
@@ -234,12 +237,21 @@ impl Ledger {
     }
 
     pub fn get(&self, id: LeaseId) -> Option<&Lease> {
-        self.leases.get(&id)
+        self.leases.get(id)
     }
 
     /// Oldest first.
     pub fn leases(&self) -> impl Iterator<Item = &Lease> {
-        self.leases.values()
+        self.leases.iter().map(Arc::as_ref)
+    }
+
+    pub fn lease_count(&self) -> usize {
+        self.leases.len()
+    }
+
+    /// The leases in every other state than `waiting`, oldest first.
+    pub fn not_waiting(&self) -> impl Iterator<Item = &Lease> {
+        self.not_waiting.iter().filter_map(|&id| self.get(id))
     }
 
     /// The leases that have devices, inner ones included.

@@ -37,7 +37,7 @@ impl Claimed {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Repartitioning {
     cards: Vec<OnDemand>,
     /// The changes that can be made once the devices in their way are free, the best first.

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::State;
 use hostler_api::{Event, EventFilter, Refusal};
 use hostler_engine::Engine;
@@ -14,7 +13,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::inputs::{EngineState, QueryParams};
 use super::operator::devices_named;
-use super::{Answer, MAX_LONG_POLL};
+use super::rendered::Rendered;
+use super::{LargeAnswer, MAX_LONG_POLL};
 
 const DEFAULT_EVENTS: u32 = 100;
 const MAX_EVENTS: u32 = 1000;
@@ -25,7 +25,7 @@ static ONE_AT_A_TIME: Semaphore = Semaphore::const_new(1);
 pub async fn events(
     State(engine): EngineState,
     QueryParams(filter): QueryParams<EventFilter>,
-) -> Answer<Vec<Event>> {
+) -> LargeAnswer<Vec<Event>> {
     let devices = filter.device.as_deref().map(|name| devices_named(&engine, name)).transpose()?;
     let limit = filter.limit.unwrap_or(DEFAULT_EVENTS).min(MAX_EVENTS);
     let mut query = EventQuery { after: filter.after, kind: filter.kind, devices, limit };
@@ -41,7 +41,9 @@ pub async fn events(
             || Instant::now() >= until
             || long_poll(timeout_at(until, next)).await.is_err()
         {
-            return Ok(Json(events));
+            // A follower's few events need not wait for others' reports.
+            let are_few = events.len() <= DEFAULT_EVENTS as usize;
+            return Ok(if are_few { Rendered::here(&events) } else { Rendered::of(events).await });
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::http::Method;
+use axum::http::header::CONTENT_LENGTH;
 use axum::response::{IntoResponse, Response};
 use hostler_api::{Code, LARGEST_SUBMISSION, Refusal};
 use hostler_engine::error::failed;
@@ -28,6 +29,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most that is buffered of a request's line and headers.
 const MAX_HEAD: usize = 16 << 10;
 const MAX_BODY: usize = 64 << 10;
+/// How much of an answer is written before other connections get their turn.
+const PART: usize = 64 << 10;
 /// The one route whose answer is a stream.
 const BACKUP: &str = "/v1/backup";
 /// The requests of these routes may be large, since they can list each job of an array.
@@ -71,12 +74,32 @@ async fn answer(request: Request<Incoming>, routes: Router, connection: Connecti
         // Only admins get a backup, and hyper buffers one part at a time, so it is not counted.
         return response;
     }
-    let (head, body) = response.into_parts();
+    let (mut head, body) = response.into_parts();
     match axum::body::to_bytes(body, usize::MAX).await {
-        // hyper drops the bytes when the kernel has taken the last of them.
-        Ok(bytes) => Response::from_parts(head, Bytes::from_owner(connection.send(bytes)).into()),
+        Ok(bytes) => {
+            // hyper drops the bytes when the kernel has taken the last of them.
+            let bytes = Bytes::from_owner(connection.send(bytes));
+            if bytes.len() <= PART {
+                return Response::from_parts(head, bytes.into());
+            }
+            head.headers.insert(CONTENT_LENGTH, bytes.len().into());
+            Response::from_parts(head, in_parts(bytes))
+        }
         Err(error) => Refused(failed(error)).into_response(),
     }
+}
+
+/// Without a pause between the parts, a client that reads quickly would keep the thread until it had
+/// the whole answer.
+fn in_parts(answer: Bytes) -> Body {
+    Body::from_stream(futures_util::stream::unfold(answer, |mut rest| async move {
+        if rest.is_empty() {
+            return None;
+        }
+        tokio::task::yield_now().await;
+        let part = rest.split_to(rest.len().min(PART));
+        Some((Ok::<_, std::convert::Infallible>(part), rest))
+    }))
 }
 
 async fn respond(

@@ -13,8 +13,9 @@ use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use super::inputs::{JsonBody, LeasePath, QueryParams};
+use super::rendered::Rendered;
 use super::table::Table;
-use super::{Answer, MAX_LONG_POLL, PeerIdentity, leases};
+use super::{Answer, LargeAnswer, MAX_LONG_POLL, PeerIdentity, leases};
 use crate::daemon::Daemon;
 
 #[rustfmt::skip]
@@ -37,8 +38,9 @@ async fn list(
     State(daemon): State<Daemon>,
     peer: PeerIdentity,
     QueryParams(filter): QueryParams<JobFilter>,
-) -> Answer<Vec<api::Job>> {
-    Ok(Json(crate::jobs::list(&daemon, peer.account, filter).await?))
+) -> LargeAnswer<Vec<api::Job>> {
+    let found = crate::jobs::find(&daemon, filter).await?;
+    Ok(Rendered::build(|| crate::jobs::describe(&daemon, peer.account, found)).await)
 }
 
 async fn submit(

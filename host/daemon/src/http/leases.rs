@@ -131,7 +131,10 @@ pub async fn place(
 ) -> Answer<api::Placement> {
     let (engine, spec) = (&daemon.engine, new.spec()?);
     let time = new.time_ms.map(Duration::from_millis);
-    let later = |state: &hostler_engine::NodeState| daemon.front_ends.batch.later(state);
+    let later = || {
+        let unleased = daemon.front_ends.batch.unleased();
+        move |snapshot: &hostler_engine::Snapshot| unleased.later(snapshot)
+    };
     let placed =
         admission::place(engine, &peer.account, &spec, new.among, time, new.wait, later).await?;
     let start = placed.start.map(|start| start.map(hostler_engine::clock::shown));
@@ -157,7 +160,7 @@ pub async fn sync_reservation(engine: &Arc<Engine>, lease: api::Lease) -> Answer
 /// The lease, with its environment if the peer is the process that is to become the command.
 pub async fn show(daemon: &Daemon, peer: &PeerIdentity, id: LeaseId) -> Answer<api::Lease> {
     let mut shown = show_without_cdi(&daemon.engine, peer, id).await?;
-    views::add_estimate(daemon, &mut shown);
+    views::add_estimate(daemon, &mut shown).await;
     daemon.front_ends.containers.add_variable(id, &mut shown).await;
     Ok(shown)
 }

@@ -6,6 +6,8 @@ mod clients;
 mod connections;
 mod events;
 mod exchange;
+#[cfg(test)]
+mod fuzzing;
 mod host_names;
 mod inputs;
 mod jobs;
@@ -14,6 +16,7 @@ mod operator;
 mod overview;
 mod page;
 mod partitions;
+mod rendered;
 mod reservations;
 mod resets;
 mod routes;
@@ -44,6 +47,7 @@ use crate::daemon::Daemon;
 const MAX_LONG_POLL: Duration = Duration::from_secs(300);
 
 type Answer<T> = Result<Json<T>, Refused>;
+type LargeAnswer<T> = Result<rendered::Rendered<T>, Refused>;
 
 pub fn bind_tcp(address: SocketAddr) -> Result<std::net::TcpListener, Error> {
     let listener = std::net::TcpListener::bind(address);

@@ -19,7 +19,8 @@ use hostler_linux::boot;
 use hostler_sim::{Load, NvmlFault};
 
 use super::inputs::{DevicePath, EngineState, JsonBody, OptionalBody, QueryParams};
-use super::{Answer, PeerIdentity};
+use super::rendered::Rendered;
+use super::{Answer, LargeAnswer, PeerIdentity};
 use crate::daemon::Daemon;
 use crate::views;
 
@@ -64,7 +65,7 @@ pub async fn begin_maintenance(
     State(daemon): State<Daemon>,
     peer: PeerIdentity,
     OptionalBody(note): OptionalBody<hostler_api::Note>,
-) -> Answer<api::Status> {
+) -> LargeAnswer<api::Status> {
     let (user, engine) = (require_admin(&peer)?, daemon.engine.clone());
     let maintenance =
         Maintenance { user: user.into(), note: checked_note(note)?, since: boot::wall_clock() };
@@ -75,7 +76,7 @@ pub async fn end_maintenance(
     State(daemon): State<Daemon>,
     peer: PeerIdentity,
     QueryParams(end): QueryParams<MaintenanceEnd>,
-) -> Answer<api::Status> {
+) -> LargeAnswer<api::Status> {
     let (user, engine) = (require_admin(&peer)?.to_owned(), daemon.engine.clone());
     let names = Vec::from_iter(end.reset.iter().flat_map(|names| names.split(',')));
     let reset = {
@@ -117,7 +118,7 @@ pub async fn schedule_maintenance(
 pub async fn cancel_maintenance(
     State(daemon): State<Daemon>,
     peer: PeerIdentity,
-) -> Answer<api::Status> {
+) -> LargeAnswer<api::Status> {
     let cancelled = daemon.engine.state().cancel_maintenance(require_admin(&peer)?);
     change_maintenance(daemon, async move { cancelled }).await
 }
@@ -125,12 +126,12 @@ pub async fn cancel_maintenance(
 async fn change_maintenance(
     daemon: Daemon,
     change: impl Future<Output = Result<(), Refusal>> + Send + 'static,
-) -> Answer<api::Status> {
+) -> LargeAnswer<api::Status> {
     // A separate task completes the change even if the caller disconnects.
     let task = tokio::spawn(async move {
         change.await?;
         daemon.engine.sync().await?;
-        Ok(Json(views::status(&daemon)))
+        Ok(Rendered::build(|| views::status(&daemon)).await)
     });
     task.await.map_err(failed)?
 }

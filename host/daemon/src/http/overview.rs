@@ -9,45 +9,60 @@ use hostler_api::{
     Code, Overview, Refusal, Topology, Usage, UtilisationFilter, UtilisationHistory, WaiterFilter,
     Waiters,
 };
+use hostler_engine::reporter::Reporter;
 use hostler_engine::runtime::lock;
 use hostler_engine::throttle::long_poll;
 
-use super::Answer;
 use super::anonymous::Anonymous;
 use super::inputs::{EngineState, QueryParams};
+use super::rendered::Rendered;
+use super::{Answer, LargeAnswer};
 use crate::daemon::Daemon;
 use crate::views;
 
 const MIN_CACHE_TIME: Duration = Duration::from_secs(1);
 const MAX_CACHE_TIME: Duration = Duration::from_secs(10);
-/// Building an overview holds the engine's lock, so it is cached this many times as long as it
-/// took.
+/// An overview is cached this many times as long as it took to build.
 const CACHE_TIME_FACTOR: u32 = 100;
 /// In characters. Each word of a search is looked for in every waiter.
 const MAX_SEARCH: usize = 200;
 
-pub async fn overview(State(daemon): State<Daemon>) -> Json<Arc<Overview>> {
-    let (mut latest, began) = (lock(&daemon.overview), Instant::now());
-    if let Some((overview, _)) = latest.as_ref().filter(|(_, until)| began < *until) {
-        return Json(overview.clone());
+pub async fn overview(State(daemon): State<Daemon>) -> Rendered<Overview> {
+    if let Some(overview) = cached_overview(&daemon) {
+        return overview;
     }
-    let name = super::host_names::host_name();
-    let overview = Arc::new(views::overview(&daemon, name));
-    let cache_time = (began.elapsed() * CACHE_TIME_FACTOR).clamp(MIN_CACHE_TIME, MAX_CACHE_TIME);
-    *latest = Some((overview.clone(), began + cache_time));
-    Json(overview)
+    let reporter = Reporter::acquire().await;
+    // Another viewer may have had one built meanwhile.
+    if let Some(overview) = cached_overview(&daemon) {
+        return overview;
+    }
+    let (began, build) = (Instant::now(), views::overview(&daemon, super::host_names::host_name()));
+    let render = move || {
+        let overview = Rendered::here(&build());
+        let time = (began.elapsed() * CACHE_TIME_FACTOR).clamp(MIN_CACHE_TIME, MAX_CACHE_TIME);
+        *lock(&daemon.overview) = overview.json().map(|json| (json, began + time));
+        overview
+    };
+    reporter.run(render).await
+}
+
+fn cached_overview(daemon: &Daemon) -> Option<Rendered<Overview>> {
+    let (json, expiry) = lock(&daemon.overview).clone()?;
+    (Instant::now() < expiry).then(|| Rendered::from_json(Ok(json)))
 }
 
 pub async fn waiters(
     State(daemon): State<Daemon>,
     anonymous: Option<Extension<Anonymous>>,
     QueryParams(WaiterFilter { search }): QueryParams<WaiterFilter>,
-) -> Answer<Waiters> {
+) -> LargeAnswer<Waiters> {
     if search.chars().count() > MAX_SEARCH {
         let why = format!("a search may have at most {MAX_SEARCH} characters");
         return Err(Refusal::new(Code::Invalid, why).into());
     }
-    Ok(Json(views::waiters(&daemon, &search, anonymous.is_some()).await?))
+    let submissions = views::submissions_of(&daemon.engine, &search).await?;
+    let find = || views::waiters(&daemon, &search, submissions, anonymous.is_some());
+    Ok(Rendered::build(find).await)
 }
 
 pub async fn last_week(
@@ -58,14 +73,15 @@ pub async fn last_week(
     Ok(Json(long_poll(daemon.last_week.get(daemon.engine.clone(), anonymous.is_some())).await?))
 }
 
-pub async fn topology(State(engine): EngineState) -> Json<Topology> {
+pub async fn topology(State(engine): EngineState) -> Rendered<Topology> {
     let inventory = engine.state().ledger().inventory().clone();
-    Json(views::topology(&inventory))
+    Rendered::build(|| move || views::topology(&inventory)).await
 }
 
 pub async fn utilisation(
     State(daemon): State<Daemon>,
     QueryParams(filter): QueryParams<UtilisationFilter>,
-) -> Json<UtilisationHistory> {
-    Json(lock(&daemon.utilisation).last(filter.last.unwrap_or(usize::MAX)))
+) -> Rendered<UtilisationHistory> {
+    let history = lock(&daemon.utilisation).last(filter.last.unwrap_or(usize::MAX));
+    Rendered::of(history).await
 }

@@ -14,9 +14,10 @@ use serde_json::{Map, Value};
 
 use super::anonymous::{self, Anonymous};
 use super::inputs::{EngineState, QueryParams};
+use super::rendered::Rendered;
 use super::table::{Describe, Operation, Table};
 use super::{
-    Answer, Refused, backup, events, host_names, jobs, leases, operator, overview, page,
+    LargeAnswer, Refused, backup, events, host_names, jobs, leases, operator, overview, page,
     partitions, reservations, resets, slurm, yarn,
 };
 use crate::daemon::Daemon;
@@ -42,13 +43,16 @@ fn read_only_table() -> Table {
     Table::default()
         .get("/v1/ping", "ping", "Answer at once", async || Json(Map::new()))
         .get("/v1/status", "getStatus", "The whole node",
-            async |daemon: State<Daemon>| Json(views::status(&daemon)))
+            async |daemon: State<Daemon>| Rendered::build(|| views::status(&daemon)).await)
         .get("/v1/devices", "listDevices", "The devices",
-            async |engine: EngineState| Json(views::devices(&engine, &engine.state())))
+            async |engine: EngineState| {
+                let devices = views::devices(&engine, &engine.state());
+                Rendered::of(devices).await
+            })
         .get("/v1/leases", "listLeases", "The live leases",
-            async |daemon: State<Daemon>| Json(views::leases(&daemon)))
+            async |daemon: State<Daemon>| Rendered::build(|| views::leases(&daemon)).await)
         .get("/v1/queues", "listQueues", "The queues",
-            async |daemon: State<Daemon>| Json(views::queues(&daemon)))
+            async |daemon: State<Daemon>| Rendered::build(|| views::queues(&daemon)).await)
         .get("/v1/plugins", "listPlugins", "The plugins",
             async |daemon: State<Daemon>| {
                 daemon.engine.search_programs().await;
@@ -133,8 +137,8 @@ async fn openapi() -> Json<&'static Value> {
 async fn usage(
     State(engine): EngineState,
     QueryParams(filter): QueryParams<UsageFilter>,
-) -> Answer<Usage> {
-    Ok(Json(crate::usage::report(&engine, filter).await?))
+) -> LargeAnswer<Usage> {
+    Ok(Rendered::of(crate::usage::report(&engine, filter).await?).await)
 }
 
 struct Scrape(String);

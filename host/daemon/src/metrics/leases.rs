@@ -60,10 +60,9 @@ const OMITTED: Metric<0> = gauge(
 );
 
 pub fn show(samples: &mut SampleSet, state: &NodeState) {
-    // An inner lease is skipped, because its outer lease already counts its devices.
-    let holds = |lease: &&Lease| lease.within.is_none() && !lease.devices().is_empty();
     let (mut holdings, mut omitted) = (0, 0.0);
-    for lease in state.ledger().leases().filter(holds) {
+    // An inner lease is skipped, because its outer lease already counts its devices.
+    for lease in state.ledger().holding().filter(|lease| lease.within.is_none()) {
         holdings += lease.devices().len();
         if holdings <= MAX_HOLDINGS {
             show_one(samples, state, lease);

@@ -17,7 +17,9 @@ mod samples;
 use std::fmt;
 use std::time::Instant;
 
-use hostler_engine::runtime::off_thread;
+use hostler_batch::Unleased;
+use hostler_core::Ledger;
+use hostler_engine::reporter::Reporter;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 pub use prometheus_text::CONTENT_TYPE;
@@ -30,20 +32,23 @@ const PAUSE: Metric<0> =
 
 /// Uses Prometheus's text format, which every scraper reads. `promtool` reads no other.
 pub async fn scrape(daemon: &Daemon, anonymous: bool) -> Result<String, fmt::Error> {
-    let mut samples = snapshot(daemon);
-    off_thread(move || {
+    let reporter = Reporter::acquire().await;
+    let (mut samples, ledger, unleased) = snapshot(daemon);
+    let write = move || {
+        queues::show(&mut samples, &ledger, &unleased.backlog(&ledger));
         if anonymous {
             samples.hide_names();
         }
         let (mut registry, mut text) = (Registry::default(), String::new());
         registry.register_collector(Box::new(samples));
         prometheus_text::encode(&mut text, &registry).map(|()| text)
-    })
-    .await
+    };
+    reporter.run(write).await
 }
 
-/// Takes all samples under one lock, so that they are consistent.
-fn snapshot(daemon: &Daemon) -> SampleSet {
+/// Takes all samples under one lock, so that they are consistent. The queues' samples cost more
+/// with each waiter, so for those it only copies what they need.
+fn snapshot(daemon: &Daemon) -> (SampleSet, Ledger, Unleased) {
     let (mut samples, state, began) = (SampleSet::default(), daemon.engine.state(), Instant::now());
     let states = crate::views::states(&state);
     devices::show(&mut samples, &state, &states);
@@ -51,11 +56,11 @@ fn snapshot(daemon: &Daemon) -> SampleSet {
     let utilisations = readings::show(&mut samples, &state);
     resources::show(&mut samples, &state, &states, &utilisations);
     leases::show(&mut samples, &state);
-    queues::show(&mut samples, &state, &daemon.front_ends.batch.backlog(&state));
+    let (ledger, unleased) = (state.ledger().snapshot(), daemon.front_ends.batch.unleased());
     counters::show(&mut samples, &state.counters, state.ledger());
     plugins::show(&mut samples, &daemon.engine.registry(), &state);
     daemon::show(&mut samples, daemon, &state);
     daemon.front_ends.dra.publication().inspect(|it| dra::show(&mut samples, it));
     samples.set(&PAUSE, [], began.elapsed().as_secs_f64());
-    samples
+    (samples, ledger, unleased)
 }

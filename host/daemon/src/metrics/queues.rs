@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use hostler_api::Backlog;
 use hostler_core::{
-    Amount, Device, DeviceId, Holdings, Inventory, LeaseState, Portion, Queue, WHOLE,
+    Amount, Device, DeviceId, Holdings, Inventory, LeaseState, Ledger, Portion, Queue, WHOLE,
 };
-use hostler_engine::{NodeState, clock};
+use hostler_engine::clock;
 
 use super::samples::{Metric, SampleSet, gauge};
 
@@ -56,8 +56,8 @@ struct Sums<'a> {
     late_bookings: usize,
 }
 
-pub fn show(samples: &mut SampleSet, state: &NodeState, backlog: &[Backlog]) {
-    let (ledger, now) = (state.ledger(), clock::now());
+pub fn show(samples: &mut SampleSet, ledger: &Ledger, backlog: &[Backlog]) {
+    let now = clock::now();
     let waited = |now: SystemTime, since| now.duration_since(since).unwrap_or_default();
     let mut all: BTreeMap<&str, Sums> = BTreeMap::new();
     for lease in ledger.leases().filter(|lease| lease.within.is_none()) {

@@ -1,75 +1,115 @@
 //! Adds the estimated starts to the leases and submitted jobs that wait.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
 use hostler_api::{self as api, Obstacle};
-use hostler_core::{Estimate, LeaseState};
+use hostler_batch::Unleased;
+use hostler_core::{Estimate, LeaseState, Ledger};
+use hostler_engine::reporter::Reporter;
 use hostler_engine::runtime::lock;
-use hostler_engine::{NodeState, clock};
+use hostler_engine::{NodeState, Snapshot, clock};
 use hostler_linux::boot::thread_time;
 
 use crate::daemon::Daemon;
 use crate::recent_estimates::{Estimates, Recent};
 
-/// For a report, which its client's share of the thread pays for.
-pub fn current(daemon: &Daemon, state: &NodeState) -> Arc<Estimates> {
-    shared(daemon, state, Recent::is_current)
+/// With more leases than this, a client's request for one does not wait for new estimates.
+const SHORT_QUEUE: usize = 1000;
+
+/// All that the estimates depend on, as it was at one instant.
+pub struct Forecast {
+    pub snapshot: Snapshot,
+    pub unleased: Unleased,
+    revision: [u64; 2],
+    recent: Arc<Mutex<Option<Recent>>>,
 }
 
-fn shared(
-    daemon: &Daemon,
-    state: &NodeState,
-    will_do: fn(&Recent, [u64; 2], Instant) -> bool,
-) -> Arc<Estimates> {
-    let (batch, mut recent) = (&daemon.front_ends.batch, lock(&daemon.estimates));
-    let (revision, now, used) =
-        ([state.ledger().revision(), batch.revision()], Instant::now(), thread_time());
-    if let Some(last) = recent.as_ref().filter(|last| will_do(last, revision, now)) {
-        return last.estimates.clone();
+impl Forecast {
+    pub fn new(daemon: &Daemon, state: &NodeState) -> Self {
+        Self {
+            snapshot: state.snapshot(),
+            unleased: daemon.front_ends.batch.unleased(),
+            revision: revision(daemon, state),
+            recent: daemon.estimates.clone(),
+        }
     }
-    let later = batch.later(state);
-    let mut unleased = Vec::from_iter(later.iter().flat_map(|it| &it.ids).copied());
-    unleased.sort_unstable();
-    let estimates = Arc::new(Estimates {
-        starts: state.estimates(&later),
-        next_jobs: later
-            .iter()
-            .filter_map(|it| Some((it.like.terms.job?, *it.ids.first()?)))
-            .collect(),
-        unleased,
-    });
-    let cost = thread_time().saturating_sub(used);
-    *recent = Some(Recent::after(recent.take(), estimates.clone(), revision, now, cost));
-    estimates
-}
 
-pub fn add_estimates(
-    daemon: &Daemon,
-    state: &NodeState,
-    leases: &mut [api::Lease],
-    backlog: &mut [api::Backlog],
-) {
-    // With nothing waiting this costs nothing, and frees the estimates of the last queue.
-    let estimates = current(daemon, state);
-    leases.iter_mut().for_each(|lease| set(state, lease, &estimates));
-    for jobs in backlog {
-        let next = estimates.next_jobs.get(&jobs.id).and_then(|job| estimates.starts.get(job));
-        (jobs.estimated_start, jobs.no_estimate) = shown(next);
-    }
-}
-
-/// For the answer to a client's request for a lease, or its poll of one. While a long queue changes
-/// quickly, the estimate may be a few seconds old, or not known yet.
-pub fn add_estimate(daemon: &Daemon, lease: &mut api::Lease) {
-    if lease.state == LeaseState::Waiting {
-        let state = daemon.engine.state();
-        set(&state, lease, &shared(daemon, &state, Recent::will_do_for_a_poll));
+    /// Makes the estimates, unless the recent ones are of the same state.
+    pub fn estimates(&self) -> Arc<Estimates> {
+        let (now, used) = (Instant::now(), thread_time());
+        if let Some(last) = &*lock(&self.recent)
+            && last.is_current(self.revision, now)
+        {
+            return last.estimates.clone();
+        }
+        let later = self.unleased.later(&self.snapshot);
+        let mut unleased = Vec::from_iter(later.iter().flat_map(|it| &it.ids).copied());
+        unleased.sort_unstable();
+        let estimates = Arc::new(Estimates {
+            starts: self.snapshot.estimates(&later),
+            next_jobs: later
+                .iter()
+                .filter_map(|it| Some((it.like.terms.job?, *it.ids.first()?)))
+                .collect(),
+            unleased,
+        });
+        let cost = thread_time().saturating_sub(used);
+        // The last estimates are freed after the lock is released, because requests take it too.
+        let last = lock(&self.recent).clone();
+        let next = Recent::after(last.clone(), estimates.clone(), self.revision, now, cost);
+        *lock(&self.recent) = Some(next);
+        estimates
     }
 }
 
-fn set(state: &NodeState, lease: &mut api::Lease, estimates: &Estimates) {
-    let (ledger, estimate) = (state.ledger(), estimates.starts.get(&lease.id));
+fn revision(daemon: &Daemon, state: &NodeState) -> [u64; 2] {
+    [state.ledger().revision(), daemon.front_ends.batch.revision()]
+}
+
+/// For the answer to a client's request for a lease, or its poll of one. While a queue is long or
+/// changes quickly, the estimate may be an earlier one, or not known yet.
+pub async fn add_estimate(daemon: &Daemon, lease: &mut api::Lease) {
+    if lease.state != LeaseState::Waiting {
+        return;
+    }
+    if is_due(daemon) {
+        let is_short = daemon.engine.state().ledger().lease_count() <= SHORT_QUEUE;
+        if is_short {
+            let _estimating = daemon.estimating.lock().await;
+            renew(daemon).await;
+        } else if let Ok(estimating) = daemon.estimating.clone().try_lock_owned() {
+            let daemon = daemon.clone();
+            tokio::spawn(async move {
+                renew(&daemon).await;
+                drop(estimating);
+            });
+        }
+    }
+    let estimates = lock(&daemon.estimates).as_ref().map(|recent| recent.estimates.clone());
+    set(daemon.engine.state().ledger(), lease, &estimates.unwrap_or_default());
+}
+
+fn is_due(daemon: &Daemon) -> bool {
+    let revision = revision(daemon, &daemon.engine.state());
+    let recent = lock(&daemon.estimates);
+    recent.as_ref().is_none_or(|recent| !recent.will_do_for_a_poll(revision, Instant::now()))
+}
+
+/// Does nothing if another client or a report has renewed the estimates meanwhile.
+async fn renew(daemon: &Daemon) {
+    if !is_due(daemon) {
+        return;
+    }
+    let reporter = Reporter::acquire().await;
+    if is_due(daemon) {
+        let forecast = Forecast::new(daemon, &daemon.engine.state());
+        reporter.run(move || drop(forecast.estimates())).await;
+    }
+}
+
+pub(super) fn set(ledger: &Ledger, lease: &mut api::Lease, estimates: &Estimates) {
+    let estimate = estimates.starts.get(&lease.id);
     (lease.estimated_start, lease.no_estimate) = shown(estimate);
     if let Some(window) = ledger.maintenance_window()
         && matches!(lease.obstacle, Some(Obstacle::Leases | Obstacle::Limit | Obstacle::Occupant))

@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 
 use hostler_api as api;
-use hostler_core::{AccountId, Amount, Amounts, Holdings, LeaseState, Queue};
+use hostler_core::{AccountId, Amount, Amounts, Holdings, LeaseState, Ledger, Queue};
 use hostler_engine::{NodeState, clock};
 
 use crate::daemon::Daemon;
 
-pub fn queues(daemon: &Daemon) -> Vec<api::Queue> {
+pub fn queues(daemon: &Daemon) -> impl FnOnce() -> Vec<api::Queue> + use<> {
     let state = daemon.engine.state();
-    with_backlog(&state, &daemon.front_ends.batch.backlog(&state))
+    let (ledger, unleased) = (state.ledger().snapshot(), daemon.front_ends.batch.unleased());
+    move || with_backlog(&ledger, &unleased.backlog(&ledger))
 }
 
-pub fn with_backlog(state: &NodeState, backlog: &[api::Backlog]) -> Vec<api::Queue> {
-    let (ledger, now) = (state.ledger(), clock::now());
+pub fn with_backlog(ledger: &Ledger, backlog: &[api::Backlog]) -> Vec<api::Queue> {
+    let now = clock::now();
     let mut users: BTreeMap<_, api::QueueUser> = BTreeMap::new();
     let new_user = |account: &AccountId, name: &str| api::QueueUser {
         user: name.into(),

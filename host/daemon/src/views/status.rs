@@ -1,25 +1,34 @@
 //! The whole node, and all that its operator should know.
 
+use std::collections::BTreeSet;
+
 use hostler_api::{self as api, Problem};
 use hostler_core::Lease;
 use hostler_engine::{NodeState, SettingWarning, reservations};
 use hostler_linux::Version;
 
-use super::{add_estimates, baseline, devices, fence, leases, plugins, queues};
+use super::{Report, baseline, devices, fence, plugins, queues};
 use crate::daemon::Daemon;
 
-pub fn status(daemon: &Daemon) -> api::Status {
+pub fn status(daemon: &Daemon) -> impl FnOnce() -> api::Status + use<> {
     let state = daemon.engine.state();
-    with_leases(daemon, &state, leases::without_estimates(&daemon.engine, &state))
+    let (node, report) = (of_node(daemon, &state), Report::new(daemon, &state));
+    move || with_leases(node, &report, report.leases())
 }
 
+/// Completes what [`of_node`] has begun.
 pub(super) fn with_leases(
-    daemon: &Daemon,
-    state: &NodeState,
+    node: api::Status,
+    report: &Report,
     mut leases: Vec<api::Lease>,
 ) -> api::Status {
-    let mut backlog = daemon.front_ends.batch.backlog(state);
-    add_estimates(daemon, state, &mut leases, &mut backlog);
+    let mut backlog = report.backlog();
+    report.add_estimates(&mut leases, &mut backlog);
+    api::Status { leases, queues: queues::with_backlog(report.ledger(), &backlog), backlog, ..node }
+}
+
+/// The part that does not grow with the queue. It has no leases, queues or backlog.
+pub(super) fn of_node(daemon: &Daemon, state: &NodeState) -> api::Status {
     let (engine, problems) = (&daemon.engine, problems(daemon, state));
     let configuration = daemon.config().status.clone();
     api::Status {
@@ -45,9 +54,9 @@ pub(super) fn with_leases(
         store_error: state.journal.store_error(),
         libraries: engine.machine.libraries(),
         devices: devices(engine, state),
-        leases,
-        queues: queues::with_backlog(state, &backlog),
-        backlog,
+        leases: Vec::new(),
+        queues: Vec::new(),
+        backlog: Vec::new(),
         labels: state.settings.labels.0.clone(),
     }
 }
@@ -72,13 +81,17 @@ fn problems(daemon: &Daemon, state: &NodeState) -> Vec<Problem> {
     } else {
         about("queues", [located(state.missing_policies()), queues::notes(state)].concat())
     };
+    // A waiter's only possible problem is a warning.
+    let ids = state.ledger().not_waiting().map(|lease| lease.id);
+    let ids = BTreeSet::from_iter(ids.chain(state.notes.warnings().keys().copied()));
+    let leases = ids.into_iter().filter_map(|id| state.ledger().get(id));
     let of_notifications = daemon.config().notifier.problems();
     [
         about("devices", state.device_notes().into_iter().chain(unknown_devices).chain(occupied)),
         about("devices", state.partition_notes()),
         about("store", state.journal.store_error()),
         about("kernel-log", engine.device_events.kernel_log_error()),
-        state.ledger().leases().flat_map(|lease| of_lease(daemon, state, lease)).collect(),
+        leases.flat_map(|lease| of_lease(daemon, state, lease)).collect(),
         daemon.front_ends.problems().into_iter().collect(),
         daemon.front_ends.slurm.problems(inventory),
         about("configuration", daemon.config().notes()),

@@ -9,7 +9,8 @@ use hostler_core::{
 
 use super::{handover, introduce, spec};
 use crate::accounts::Account;
-use crate::{Engine, NodeState};
+use crate::reporter::Reporter;
+use crate::{Engine, NodeState, Snapshot};
 
 pub struct DryRun {
     /// The choice as if nobody waited and no queue had limits. Empty if too few devices are free.
@@ -22,16 +23,16 @@ pub struct DryRun {
     pub admission: Vec<String>,
 }
 
-/// If too few devices are free, the request is refused unless it may `wait`. `later` gives the
-/// submitted jobs that have no lease yet.
-pub async fn place(
+/// If too few devices are free, the request is refused unless it may `wait`. `later` is called under
+/// the state's lock, and its result lists the submitted jobs that have no lease yet.
+pub async fn place<L: FnOnce(&Snapshot) -> Vec<LaterJobs> + Send + 'static>(
     engine: &Engine,
     account: &Account,
     spec: &RequestSpec,
     among: Option<Vec<String>>,
     time: Option<Duration>,
     wait: bool,
-    later: impl FnOnce(&NodeState) -> Vec<LaterJobs>,
+    later: impl FnOnce() -> L,
 ) -> Result<DryRun, Refusal> {
     let account = introduce(engine, account.clone()).await?;
     let request = spec::resolve(engine, spec).await?;
@@ -43,18 +44,42 @@ pub async fn place(
         let lease = draft(&engine.state()).ok();
         handover::wait(engine, lease, handover::LONGEST).await;
     }
-    let state = engine.state();
-    let (inventory, lease) = (state.ledger().inventory(), draft(&state)?);
+    let reporter = Reporter::acquire().await;
+    let (placed, lease, snapshot, later) = {
+        let state = engine.state();
+        let (lease, asks_when) = (draft(&state)?, among.is_none());
+        let placed = choose(&state, &lease, among, wait)?;
+        match asks_when.then(|| state.check(&lease, true)) {
+            None | Some(Ok(true)) => return Ok(placed),
+            Some(Ok(false)) => (placed, lease, state.snapshot(), later()),
+            Some(Err(refusal)) => {
+                let why = format!("the request would be refused: {refusal}");
+                return Ok(DryRun { start: Some(Err(why)), ..placed });
+            }
+        }
+    };
+    let start = reporter.run(move || start(&snapshot, lease, later(&snapshot))).await;
+    Ok(DryRun { start, ..placed })
+}
+
+/// Leaves the start unknown.
+fn choose(
+    state: &NodeState,
+    lease: &Lease,
+    among: Option<Vec<String>>,
+    wait: bool,
+) -> Result<DryRun, Refusal> {
+    let inventory = state.ledger().inventory();
     let among: Option<Vec<DeviceId>> =
         among.map(|names| spec::find(inventory, &names)).transpose()?;
     let among = among.map(|ids| Vec::from_iter(ids.iter().filter_map(|id| inventory.position(id))));
     let (devices, reason) = match state.ledger().eligible_among(&lease.request, among.as_deref()) {
         Some(eligible) => {
-            let choice = state.choose(eligible, &lease);
+            let choice = state.choose(eligible, lease);
             let ids = choice.devices().iter().map(|&at| inventory.devices()[at].id.clone());
             (ids.collect(), choice.reason)
         }
-        None => match why_not_placed(&state, &lease.request, among.as_deref()) {
+        None => match why_not_placed(state, &lease.request, among.as_deref()) {
             Refusal { code: Code::Busy, error } if wait => (Vec::new(), error),
             mut refusal => {
                 lease.terms.admission.iter().for_each(|note| refusal.error += &format!("; {note}"));
@@ -62,25 +87,17 @@ pub async fn place(
             }
         },
     };
-    let admission = lease.terms.admission.clone();
-    let start = if among.is_none() { start(&state, lease, later) } else { None };
-    Ok(DryRun { devices, reason, start, admission })
+    Ok(DryRun { devices, reason, start: None, admission: lease.terms.admission.clone() })
 }
 
 fn start(
-    state: &NodeState,
+    snapshot: &Snapshot,
     draft: Lease,
-    later: impl FnOnce(&NodeState) -> Vec<LaterJobs>,
+    mut later: Vec<LaterJobs>,
 ) -> Option<Result<SystemTime, String>> {
-    match state.check(&draft, true) {
-        Ok(true) => None,
-        Ok(false) => {
-            let (id, mut later) = (draft.id, later(state));
-            later.push(LaterJobs { like: draft, ids: vec![id], at_once: None, array: Vec::new() });
-            Some(state.estimates(&later).remove(&id)?.map_err(|why| why.to_string()))
-        }
-        Err(refusal) => Some(Err(format!("the request would be refused: {refusal}"))),
-    }
+    let id = draft.id;
+    later.push(LaterJobs { like: draft, ids: vec![id], at_once: None, array: Vec::new() });
+    Some(snapshot.estimates(&later).remove(&id)?.map_err(|why| why.to_string()))
 }
 
 fn why_not_placed(state: &NodeState, request: &Request, among: Option<&[usize]>) -> Refusal {

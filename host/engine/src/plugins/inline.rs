@@ -3,15 +3,21 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use hostler_core::{Allocation, Device, FactsWanted, Inventory, Options};
 use hostler_sandbox::{Environment, Interface, Manifest, Needs, Plugin};
 
 use super::{Fallbacks, Policies};
 
+/// Further instances of the policies, which the thread for reports calls without the state's lock.
+/// They start only when a report has waiters to rank.
+pub(crate) type ReportPolicies = Arc<Mutex<RefCell<Policies>>>;
+
 pub struct InlinePlugins {
     /// The policies are in a cell, because a read-only view of the queue calls them for its order.
     pub(crate) policies: RefCell<Policies>,
+    pub(crate) for_reports: ReportPolicies,
     /// The facts that any policy wants.
     pub(crate) wanted: FactsWanted,
     vendors: Vec<(String, Environment)>,
@@ -27,9 +33,15 @@ impl InlinePlugins {
         Self {
             wanted: policies.wanted(),
             policies: policies.into(),
+            for_reports: Arc::new(Mutex::new(Policies::new(running).into())),
             vendors: running.iter().filter_map(vendor).collect(),
             running: running.to_vec(),
         }
+    }
+
+    /// Frees the instances that reports have started, once no report uses them.
+    pub(crate) fn stop_report_policies(&mut self) {
+        self.for_reports = Arc::new(Mutex::new(Policies::new(&self.running).into()));
     }
 
     pub fn plugin(&self, name: &str) -> Option<&Plugin> {

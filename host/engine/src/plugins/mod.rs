@@ -19,6 +19,7 @@ pub(crate) use discovery::{DiscoveryWorkers, Report};
 pub(crate) use history::PluginHistory;
 pub use hostler_sandbox::{DriverFile, Mount};
 pub use inline::InlinePlugins;
+pub(crate) use inline::ReportPolicies;
 pub use policies::{Fallbacks, Policies};
 pub use programs::ProgramSearch;
 pub(crate) use registry::Stamps;

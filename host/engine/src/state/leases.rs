@@ -1,11 +1,8 @@
 //! Queries about leases, and the changes that take more than one input.
 
-use std::collections::BTreeMap;
-use std::time::SystemTime;
-
 use hostler_core::{
-    Blocker, Choice, Code, EligibleDevices, Event, EventDetails, Input, LaterJobs, Lease, LeaseId,
-    NoEstimate, Outcome, Policies, QueuePosition, Refusal, Rejection, WaitReasons,
+    Blocker, Choice, Code, EligibleDevices, Event, EventDetails, Input, Lease, LeaseId, Outcome,
+    QueuePosition, Refusal, Rejection, WaitReasons,
 };
 use tokio::sync::watch;
 
@@ -77,24 +74,6 @@ impl NodeState {
     /// Where a lease stands in the queue, or would if it waited.
     pub fn position_of(&self, lease: &Lease) -> QueuePosition {
         self.leases.position_of(lease, clock::read(), &self.placement())
-    }
-
-    pub fn positions(&self) -> BTreeMap<LeaseId, QueuePosition> {
-        self.ledger().positions(clock::now(), &mut |queue, it| self.placement().rank(queue, it))
-    }
-
-    /// When each waiting lease and each of the `later` jobs will start, on the engine's clock, if
-    /// every job runs to its time limit. With a long queue this takes some tens of milliseconds.
-    pub fn estimates(
-        &self,
-        later: &[LaterJobs],
-    ) -> BTreeMap<LeaseId, Result<SystemTime, NoEstimate>> {
-        let mut estimates = self.placement().estimates(self.ledger(), later);
-        if self.journal.store_error().is_some() {
-            let known = estimates.values_mut().filter(|estimate| estimate.is_ok());
-            known.for_each(|estimate| *estimate = Err(NoEstimate::StoreFailing));
-        }
-        estimates
     }
 
     pub fn wait_reasons(&self, lease: &Lease, position: &QueuePosition) -> WaitReasons {

@@ -10,6 +10,8 @@ mod leases;
 mod operator;
 mod partitions;
 mod resets;
+mod snapshot;
+mod speeds;
 mod splittable;
 mod window;
 
@@ -21,6 +23,7 @@ pub(crate) use devices::ProcessSample;
 pub use environment::Variables;
 use hostler_core::{Context, Input, Lease, LeaseId, Ledger, Maintenance, Refusal, State, Step};
 use hostler_linux::{Isolator, Job, boot};
+pub use snapshot::Snapshot;
 pub use splittable::Splittable;
 use tokio::sync::mpsc;
 
@@ -178,19 +181,32 @@ impl NodeState {
             joining,
             began: Instant::now(),
         };
-        let policies =
-            &Placement { plugins: &self.plugins, preparations: &self.preparations, readings };
+        let policies = &Placement {
+            policies: &self.plugins.policies,
+            preparations: &self.preparations,
+            readings,
+        };
         work(&mut self.leases, &mut Context { now: clock::read(), policies, executor })
     }
 
     pub(crate) fn placement(&self) -> Placement<'_> {
         let readings = self.readings_for_policies();
-        Placement { plugins: &self.plugins, preparations: &self.preparations, readings }
+        Placement { policies: &self.plugins.policies, preparations: &self.preparations, readings }
     }
 
     fn readings_for_policies(&self) -> Option<hostler_core::Readings> {
         let is_wanted = self.plugins.wanted.readings;
         is_wanted.then(|| self.devices.health.all_readings(self.ledger().inventory()))
+    }
+
+    /// Frees the caches and the spare room that a busy time has left.
+    pub fn shrink(&mut self) {
+        self.wakers.leases.shrink_to_fit();
+        self.isolation.jobs.shrink_to_fit();
+        self.journal.store().free_cache();
+        if !self.ledger().has_waiters() {
+            self.plugins.stop_report_policies();
+        }
     }
 
     /// Handles the deadlines and retries that are due, and returns the time until the next one.

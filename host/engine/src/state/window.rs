@@ -94,7 +94,8 @@ impl NodeState {
     }
 
     fn delayed_by_maintenance(&self) -> Vec<LeaseId> {
-        let (ledger, estimates) = (self.ledger(), self.estimates(&[]));
+        let (ledger, is_store_failing) = (self.ledger(), self.journal.store_error().is_some());
+        let estimates = self.placement().estimates(ledger, &[], is_store_failing);
         let is_delayed = |lease: &&Lease| {
             lease.state() == LeaseState::Waiting
                 && ledger.is_delayed_by_maintenance(lease, estimates.get(&lease.id), clock::now())

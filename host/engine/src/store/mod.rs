@@ -8,6 +8,8 @@ mod copies;
 mod dating;
 mod events;
 mod files;
+#[cfg(test)]
+mod fuzzing;
 mod health;
 mod jobs;
 mod leases;
@@ -213,6 +215,11 @@ impl Store {
     /// Why the latest write or sync failed, if it did.
     pub fn last_error(&self) -> Option<String> {
         self.write_error.borrow().clone().or_else(|| self.files.as_ref()?.failed_sync())
+    }
+
+    /// Frees the pages that this connection has cached. After a failure they only stay.
+    pub(crate) fn free_cache(&self) {
+        drop(self.db.execute_batch("PRAGMA shrink_memory"));
     }
 
     /// How many rows this connection has changed.

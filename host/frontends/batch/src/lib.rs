@@ -15,6 +15,7 @@ mod submit;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+pub use backlog::Unleased;
 use hostler_core::{Code, JobId, Lease, Refusal};
 use hostler_engine::runtime::lock;
 use hostler_engine::{Engine, Error, NodeState};

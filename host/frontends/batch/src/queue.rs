@@ -29,7 +29,7 @@ impl Rank {
 /// One submission.
 pub struct Group {
     /// Without the command and the output's path, which only the store needs.
-    pub submission: Submission,
+    pub submission: Arc<Submission>,
     pub runner: RunnerId,
     pub line: Line,
     pub jobs: BTreeMap<JobId, BatchJob>,
@@ -78,7 +78,7 @@ impl Queue {
         let group = Group {
             line: line_of(&submission),
             runner: (uid, plan.runner.clone()),
-            submission,
+            submission: Arc::new(submission),
             jobs: BTreeMap::new(),
             ready: BTreeSet::new(),
             leased: BTreeSet::new(),
@@ -100,7 +100,7 @@ impl Queue {
         if let Some(first) = group.listed_as.take() {
             remove_from(&mut self.startable, &group.line, first);
         }
-        group.submission.request = request;
+        Arc::make_mut(&mut group.submission).request = request;
         group.line = line_of(&group.submission);
         self.index(id);
     }
@@ -178,8 +178,9 @@ impl Queue {
     pub fn stop_awaiting(&mut self, awaited: JobId) {
         for id in self.dependents.remove(&awaited).unwrap_or_default() {
             if let Some(Group { submission, .. }) = self.groups.get_mut(&id) {
-                submission.plan.after.retain(|&it| it != awaited);
-                submission.plan.after_any.retain(|&it| it != awaited);
+                let plan = &mut Arc::make_mut(submission).plan;
+                plan.after.retain(|&it| it != awaited);
+                plan.after_any.retain(|&it| it != awaited);
             }
             self.index(id);
         }

@@ -14,6 +14,7 @@ use super::driver::Driver;
 use super::events::Sink;
 use super::fabric_manager::FabricManager;
 use super::{Message, Request, Unavailable, mig};
+use crate::memory;
 
 /// Answers each request from standard input on standard output, where events go too.
 ///
@@ -37,6 +38,7 @@ pub fn serve(library: Option<&Path>, root: Option<&Path>, machine: &Path) -> io:
     let mut fabric_manager = FabricManager::on(machine);
     let load = || Driver::load(library, root, Arc::clone(&sink));
     let mut outline = Vec::new();
+    let mut has_answered = false;
     for request in requests {
         let message = match request? {
             Request::Limit(number, call) => {
@@ -75,6 +77,10 @@ pub fn serve(library: Option<&Path>, root: Option<&Path>, machine: &Path) -> io:
         send(&output, &message)?;
         if !matches!(message, Message::Answer(Ok(_))) {
             break;
+        }
+        if !mem::replace(&mut has_answered, true) {
+            memory::trim_heap();
+            memory::unmap_program();
         }
     }
     Ok(())

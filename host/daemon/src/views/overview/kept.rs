@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hostler_core::{DeviceId, Lease, LeaseId, Request, Terms};
-use hostler_engine::{NodeState, clock};
+use hostler_engine::{Snapshot, clock};
 
 use super::Placed;
 
@@ -11,8 +11,8 @@ use super::Placed;
 const NEWEST: LeaseId = LeaseId(u64::MAX - 1);
 
 /// Each such device, with the waiter that it is kept for. `queue` is in the order of positions.
-pub fn devices(state: &NodeState, queue: &[Placed<'_>]) -> BTreeMap<DeviceId, LeaseId> {
-    let ledger = state.ledger();
+pub fn devices(snapshot: &Snapshot, queue: &[Placed<'_>]) -> BTreeMap<DeviceId, LeaseId> {
+    let ledger = &snapshot.ledger;
     if ledger.maintenance().is_some() {
         return BTreeMap::new();
     }
@@ -31,7 +31,7 @@ pub fn devices(state: &NodeState, queue: &[Placed<'_>]) -> BTreeMap<DeviceId, Le
         let request = Request { devices: [id.clone()].into(), ..Request::default() };
         let terms = Terms { queue: last.terms.queue.clone(), ..Terms::default() };
         let next = Lease::new(NEWEST, last.user.clone(), request, terms, clock::now());
-        state.position_of(&next).held_back_for
+        snapshot.position_of(&next).held_back_for
     };
     let all = ledger.inventory().devices().iter().enumerate();
     let held_back = all.filter_map(|(at, it)| Some((it.id.clone(), kept_for(at, &it.id)?)));

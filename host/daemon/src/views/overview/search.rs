@@ -9,21 +9,29 @@ use hostler_engine::store::{JobOrigin, JobQuery};
 
 use super::{MAX_LISTED, by_position, wants};
 use crate::daemon::Daemon;
-use crate::views::{add_estimates, leases};
+use crate::views::Report;
 
 /// Each number in a search may be a job's id, and costs a read of the store.
 const MAX_JOBS_LOOKED_UP: usize = 4;
 
 /// With `hide_names`, hidden text is not searched, because a match would give it away.
-pub async fn waiters(
+pub fn waiters(
     daemon: &Daemon,
     search: &str,
+    submissions: BTreeMap<JobId, JobId>,
     hide_names: bool,
-) -> Result<api::Waiters, Refusal> {
-    let submissions = submissions_of(&daemon.engine, search).await?;
-    let (engine, state) = (&daemon.engine, &*daemon.engine.state());
-    let search = search.to_lowercase();
-    let inventory = state.ledger().inventory();
+) -> impl FnOnce() -> api::Waiters + use<> {
+    let (report, search) = (Report::new(daemon, &daemon.engine.state()), search.to_lowercase());
+    move || find(&report, &search, &submissions, hide_names)
+}
+
+fn find(
+    report: &Report,
+    search: &str,
+    submissions: &BTreeMap<JobId, JobId>,
+    hide_names: bool,
+) -> api::Waiters {
+    let inventory = report.ledger().inventory();
     let search = Search { words: search.split_whitespace().collect(), hide_names, inventory };
     let is_found = |lease: &&Lease| {
         let Lease { id, user, terms, request, .. } = lease;
@@ -32,12 +40,11 @@ pub async fn waiters(
         let has_id = |wanted| *id == wanted || terms.job == Some(wanted);
         lease.state() == LeaseState::Waiting && search.finds(has_id, names, &terms.queue, request)
     };
-    let found = Vec::from_iter(state.ledger().leases().filter(is_found));
-    let first = by_position(state, &found).into_iter().take(MAX_LISTED);
-    let mut leases =
-        Vec::from_iter(first.map(|(lease, place)| leases::view(engine, state, lease, Some(place))));
+    let found = Vec::from_iter(report.ledger().leases().filter(is_found));
+    let first = by_position(report.snapshot(), &found).into_iter().take(MAX_LISTED);
+    let mut leases = Vec::from_iter(first.map(|(lease, place)| report.lease(lease, Some(place))));
 
-    let mut backlog = daemon.front_ends.batch.backlog(state);
+    let mut backlog = report.backlog();
     backlog.retain(|it| {
         let names = [it.user.as_str(), &it.job_name].into_iter();
         let has_id = |id| id == it.id || submissions.get(&id) == Some(&it.id);
@@ -45,12 +52,15 @@ pub async fn waiters(
     });
     let matches = found.len() + backlog.len();
     backlog.truncate(MAX_LISTED);
-    add_estimates(daemon, state, &mut leases, &mut backlog);
-    Ok(api::Waiters { wants: wants(state, &leases, &backlog), leases, backlog, matches })
+    report.add_estimates(&mut leases, &mut backlog);
+    api::Waiters { wants: wants(inventory, &leases, &backlog), leases, backlog, matches }
 }
 
 /// The submission of each job that a search names by its id, and that has yet to start.
-async fn submissions_of(engine: &Engine, search: &str) -> Result<BTreeMap<JobId, JobId>, Refusal> {
+pub async fn submissions_of(
+    engine: &Engine,
+    search: &str,
+) -> Result<BTreeMap<JobId, JobId>, Refusal> {
     let ids =
         search.split_whitespace().filter_map(|word| word.parse::<i64>().ok()?.try_into().ok());
     let ids = Vec::from_iter(ids.map(LeaseId).take(MAX_JOBS_LOOKED_UP));
