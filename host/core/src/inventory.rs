@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 
+use crate::overlaps::Overlaps;
 use crate::{
     Amount, CardShare, Device, DeviceId, DeviceNode, DeviceNumber, Labels, Manager, PciAddress,
-    Portion, WHOLE, and_list,
+    Portion, Speeds, WHOLE, and_list,
 };
 
 /// The fields are documented in `wit/types.wit`. `a` and `b` are positions in the device list.
@@ -52,7 +53,9 @@ pub struct Inventory {
     /// The positions of the cards that the configuration lets be split for requests.
     on_demand: BTreeSet<usize>,
     links: Vec<Link>,
+    speeds: Speeds,
     positions: HashMap<DeviceId, usize>,
+    overlaps: Overlaps,
     guarded: BTreeSet<DeviceNumber>,
     conflicts: BTreeMap<String, String>,
 }
@@ -82,6 +85,7 @@ impl Inventory {
         }
         inventory.mark_ambiguous();
         inventory.drop_foreign_parents();
+        inventory.overlaps = Overlaps::of(&inventory.devices);
         inventory.withhold_parents();
         inventory.withhold_duplicates();
         inventory
@@ -165,7 +169,8 @@ impl Inventory {
             let device = &mut rest[0];
             let clashes =
                 |it: &&Device| it.withheld.is_none() && nodes_clash(&it.nodes, &device.nodes);
-            if let Some(other) = earlier.iter().find(clashes) {
+            let near = BTreeSet::from_iter(self.overlaps.near(&device.nodes));
+            if let Some(other) = near.range(..later).map(|&at| &earlier[at]).find(clashes) {
                 let why = format!("{} has the same device node", other.label());
                 device.withheld.get_or_insert(why);
             }
@@ -269,6 +274,19 @@ impl Inventory {
 
     pub fn links(&self) -> &[Link] {
         &self.links
+    }
+
+    /// Which links are slower than they claim.
+    pub fn speeds(&self) -> &Speeds {
+        &self.speeds
+    }
+
+    pub fn set_speeds(&mut self, speeds: Speeds) {
+        self.speeds = speeds;
+    }
+
+    pub(crate) fn overlaps(&self) -> &Overlaps {
+        &self.overlaps
     }
 
     pub fn position(&self, id: &DeviceId) -> Option<usize> {

@@ -70,17 +70,33 @@ impl Device {
     /// A driver may renumber its entries, so one that has the device's node counts only if it is
     /// not another PCI function's. Failing that, the only entry of the device's function counts.
     pub fn entry(&self, class: &str) -> Option<Entry> {
+        let is_elsewhere = |function: &Option<pci::Function>| {
+            function.is_some() && self.pci.is_some() && *function != self.function()
+        };
+        let is_its_own = |entry: &Entry, function: &Option<pci::Function>| match entry.node() {
+            Some(path) => self.nodes.iter().any(|node| node.path == path),
+            None => function.is_none() && entry.number() == Some(self.index),
+        };
+        // An entry is mostly named after its node. Without this guess, a round of checks would look
+        // at every entry for every device.
+        let nodes = self.nodes.iter().filter(|node| node.scope == Scope::Exclusive);
+        for name in nodes.filter_map(|node| node.path.strip_prefix("/dev/")) {
+            for name in [name.rsplit('/').next().unwrap_or(name), &name.replace('/', "!")] {
+                let entry = Entry::at(format!("/sys/class/{class}/{name}"));
+                if crate::files::resolve(&entry.path).is_ok() {
+                    let function = entry.function();
+                    if !is_elsewhere(&function) && is_its_own(&entry, &function) {
+                        return Some(entry);
+                    }
+                }
+            }
+        }
         let mut at_its_function = Vec::new();
         for entry in sysfs::class(class).ok()? {
             let function = entry.function();
-            if function.is_some() && self.pci.is_some() && function != self.function() {
+            if is_elsewhere(&function) {
                 continue;
-            }
-            let is_its_own = match entry.node() {
-                Some(path) => self.nodes.iter().any(|node| node.path == path),
-                None => function.is_none() && entry.number() == Some(self.index),
-            };
-            if is_its_own {
+            } else if is_its_own(&entry, &function) {
                 return Some(entry);
             } else if function.is_some() && self.pci.is_some() {
                 at_its_function.push(entry);

@@ -55,9 +55,11 @@ pub fn identify(devices: &mut [Device], prefix: &str, attribute: &str) {
         (is_plain && !is_blank && id.len() <= MAX_ID).then_some(id)
     };
     let ids = Vec::from_iter(devices.iter().map(id));
+    let mut sorted = Vec::from_iter(ids.iter().flatten());
+    sorted.sort_unstable();
     for (device, id) in devices.iter_mut().zip(&ids) {
         if let Some(own) = id
-            && ids.iter().filter(|other| *other == id).count() == 1
+            && sorted.get(sorted.partition_point(|other| *other < own) + 1) != Some(&own)
         {
             device.id.clone_from(own);
         }
@@ -74,10 +76,22 @@ pub fn links(devices: &[Device], kind: &str, peers: impl Fn(&Device) -> Vec<u32>
     let link = |(a, b): (usize, usize)| {
         let count = mentions(a, b).max(mentions(b, a));
         let (a, b) = (a as u32, b as u32);
-        (count > 0).then(|| Link { a, b, kind: kind.into(), count, bandwidth: None })
+        Link { a, b, kind: kind.into(), count, bandwidth: None }
     };
-    let pairs = (0..devices.len()).flat_map(|a| (a + 1..devices.len()).map(move |b| (a, b)));
-    pairs.filter_map(link).collect()
+    let mut by_index = Vec::from_iter(devices.iter().map(|it| it.index as usize).zip(0..));
+    by_index.sort_unstable();
+    let mut pairs = Vec::new();
+    for (own, indexes) in peers.iter().enumerate() {
+        for &index in indexes {
+            let first = by_index.partition_point(|it| it.0 < index as usize);
+            let named = by_index[first..].iter().take_while(|it| it.0 == index as usize);
+            let others = named.map(|&(_, at)| at).filter(|&at| at != own);
+            pairs.extend(others.map(|other| (own.min(other), own.max(other))));
+        }
+    }
+    pairs.sort_unstable();
+    pairs.dedup();
+    pairs.into_iter().map(link).collect()
 }
 
 impl Job {

@@ -14,8 +14,10 @@ mod search;
 mod table;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 
 use hostler_fabric::{Fabric, Pick, Pool, WHOLE};
 use hostler_sdk::placement::{Choice, Placement, Request};
@@ -23,6 +25,7 @@ use hostler_sdk::{Result, Topology};
 
 use search::Search;
 use table::Table;
+use weights::LinkWeights;
 
 hostler_sdk::manifest!(
     r#"
@@ -37,12 +40,14 @@ hostler_sdk::export_placement!(Policy);
 pub struct Policy {
     fabric: Fabric,
     tables: Vec<Table>,
+    weights: RefCell<LinkWeights>,
 }
 
 impl Placement for Policy {
     fn new(topology: Topology) -> Self {
         let fabric = Fabric::new(topology);
-        Self { tables: Table::for_each_resource(&fabric), fabric }
+        let weights = LinkWeights::new(&fabric).into();
+        Self { tables: Table::for_each_resource(&fabric), weights, fabric }
     }
 
     fn place(&mut self, request: &Request) -> Result<Choice> {
@@ -58,7 +63,7 @@ impl Placement for Policy {
 
 impl Policy {
     fn choose(&self, pool: &Pool, others: &[usize], effort: usize) -> Pick {
-        let search = Search::new(&self.fabric, pool, others);
+        let search = Search::new(&self.fabric, &mut self.weights.borrow_mut(), pool, others);
         let table = self.tables.iter().find(|table| search.cards().all(|card| table.has(card)));
         let cards = match table {
             Some(table) => exhaustive::best(table, &search),

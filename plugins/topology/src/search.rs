@@ -2,6 +2,8 @@
 
 use hostler_fabric::{Fabric, Pool};
 
+use crate::weights::LinkWeights;
+
 /// A demand, as a choice among cards.
 pub struct Search<'a> {
     pool: &'a Pool,
@@ -19,6 +21,8 @@ pub struct Search<'a> {
 pub struct Tally {
     /// How many devices they can give.
     pub devices: u32,
+    /// What their ways to the host lack.
+    pub slowness: u32,
     /// The nearness of the one that is nearest to a device of the request's other demands.
     pub max_nearness: u32,
     /// That nearness, summed over them all.
@@ -34,6 +38,7 @@ impl Tally {
     pub fn plus(self, other: Self) -> Self {
         Self {
             devices: self.devices + other.devices,
+            slowness: self.slowness + other.slowness,
             max_nearness: self.max_nearness.max(other.max_nearness),
             total_nearness: self.total_nearness + other.total_nearness,
             room: self.room + other.room,
@@ -44,7 +49,12 @@ impl Tally {
 
 impl<'a> Search<'a> {
     /// `others` are the devices that the request's other demands have, or may get.
-    pub fn new(fabric: &Fabric, pool: &'a Pool, others: &[usize]) -> Self {
+    pub fn new(
+        fabric: &Fabric,
+        weights: &mut LinkWeights,
+        pool: &'a Pool,
+        others: &[usize],
+    ) -> Self {
         let mut tallies = vec![Tally::default(); fabric.card_count()];
         for offered in &pool.open {
             tallies[offered.card].devices += 1;
@@ -66,21 +76,17 @@ impl<'a> Search<'a> {
             });
         }
 
+        let links_lost = weights.update(fabric, |card| tallies[card].devices > 0);
         let mut open = Vec::with_capacity(pool.open.len());
         open.extend(tallies.into_iter().enumerate().filter(|(_, tally)| tally.devices > 0));
-        for at in 0..open.len() {
-            let (routes, max_nearness) = (fabric.routes(open[at].0), max_nearness(open[at].0));
-            // Squared, so that breaking one fast link costs more than breaking two slow ones.
-            let links_lost = open.iter().map(|&(other, _)| {
-                let weight =
-                    u64::from(routes[other].speed) << 4 | u64::from(routes[other].nearness());
-                weight * weight
-            });
-            open[at].1 = Tally {
+        for (card, tally) in &mut open {
+            let max_nearness = max_nearness(*card);
+            *tally = Tally {
+                slowness: fabric.slowness(*card),
                 max_nearness,
                 total_nearness: max_nearness,
-                links_lost: links_lost.sum(),
-                ..open[at].1
+                links_lost: links_lost[*card],
+                ..*tally
             };
         }
 

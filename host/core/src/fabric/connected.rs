@@ -63,6 +63,13 @@ impl Fabric {
 }
 
 impl Search<'_> {
+    fn record(&mut self, mut set: Vec<usize>) {
+        set.sort_unstable();
+        if self.fabric.wiring.as_ref().is_none_or(|wiring| wiring.connects(&set)) {
+            self.sets.push(set);
+        }
+    }
+
     /// Finds the sets that add devices of `open` to the connected ones that are `chosen`. Each
     /// neighbour is first taken and then left out, so no set is found twice.
     fn grow(&mut self, chosen: &mut Vec<usize>, mut open: Set) -> Result<(), GaveUp> {
@@ -82,11 +89,7 @@ impl Search<'_> {
         }
         open.extend(awaited.iter().copied());
         if missing == 0 {
-            let mut set = chosen.clone();
-            set.sort_unstable();
-            if fabric.vendors_links_connect(&set) {
-                self.sets.push(set);
-            }
+            self.record(chosen.clone());
             return Ok(());
         }
         while self.sets.len() < self.most {
@@ -105,6 +108,11 @@ impl Search<'_> {
             let named = awaited.iter().copied().find(|&at| near[at]);
             let Some(next) = named.or(near.minimum()) else { break };
             if !reaches_awaited || !has_enough {
+                break;
+            }
+            if !chosen.is_empty() && awaited.len() + reach.count_ones(..) == missing {
+                // No choice is left, as when a request wants every device.
+                self.record(counted.into_iter().chain(reach.ones()).collect());
                 break;
             }
             open.remove(next);

@@ -1,28 +1,42 @@
 //! Treats devices with consecutive indexes as neighbours, for drivers that need such sets.
 
-use super::{Fabric, Set};
+use std::collections::HashMap;
+
+use super::Set;
 use crate::Device;
 
 /// For each device, those of its resource whose index is one less or one more.
 pub(super) fn successions(devices: &[Device]) -> Vec<Set> {
+    let mut positions = HashMap::<_, Vec<usize>>::new();
+    for (at, device) in devices.iter().enumerate() {
+        positions.entry((&device.resource, device.index)).or_default().push(at);
+    }
     let beside = |device: &Device| {
-        let is_beside =
-            |it: &Device| it.index.abs_diff(device.index) == 1 && it.resource == device.resource;
+        let indexes = [device.index.checked_sub(1), device.index.checked_add(1)];
+        let found = indexes.into_iter().filter_map(|it| positions.get(&(&device.resource, it?)));
         let mut set = Set::with_capacity(devices.len());
-        set.extend((0..devices.len()).filter(|&at| is_beside(&devices[at])));
+        set.extend(found.flatten().copied());
         set
     };
     devices.iter().map(beside).collect()
 }
 
-impl Fabric {
-    /// In a torus, the last device of a row and the first of the next are consecutive, but not linked.
-    pub(super) fn vendors_links_connect(&self, set: &[usize]) -> bool {
-        let Some(links) = &self.vendors_links else { return true };
+/// The vendor's links of each device, which must connect a consecutive set too. In a torus, the
+/// last device of a row and the first of the next are consecutive, but not linked.
+#[derive(Debug)]
+pub(super) struct Wiring(Vec<Set>);
+
+impl Wiring {
+    /// `None` if none of the devices has a link, so that their indexes say it all.
+    pub fn among(devices: &Set, links: Vec<Set>) -> Option<Self> {
+        devices.ones().any(|at| !links[at].is_clear()).then_some(Self(links))
+    }
+
+    pub fn connects(&self, set: &[usize]) -> bool {
         let mut unreached = set.to_vec();
         let mut reached = Vec::from_iter(unreached.pop());
         while let Some(at) = reached.pop() {
-            reached.extend(unreached.extract_if(.., |other| links[at][*other]));
+            reached.extend(unreached.extract_if(.., |other| self.0[at][*other]));
         }
         unreached.is_empty()
     }

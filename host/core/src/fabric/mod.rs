@@ -9,6 +9,7 @@ mod consecutive;
 
 use fixedbitset::FixedBitSet as Set;
 
+use self::consecutive::Wiring;
 use crate::{Inventory, Link, Selector};
 
 /// Beyond this many, it is cheaper to search the free devices each time than to keep a list.
@@ -33,8 +34,8 @@ pub(crate) struct Fabric {
     all: Set,
     /// Whether every two devices of a set need a link. If not, a path within the set is enough.
     every_pair: bool,
-    /// If neighbours are devices with consecutive indexes: the links that must connect a set too.
-    vendors_links: Option<Vec<Set>>,
+    /// What a set of consecutive devices must meet besides.
+    wiring: Option<Wiring>,
 }
 
 /// Sets of devices, from each of which any choice meets a request.
@@ -75,31 +76,38 @@ impl Fabric {
             links[link.a].insert(link.b);
             links[link.b].insert(link.a);
         }
-        let vendors_links = select.needs_consecutive().then(|| {
-            let successions = consecutive::successions(devices);
-            std::mem::replace(&mut links, successions)
-        });
-        // A partition has the links of its card, and is joined to the card's other partitions.
-        let card = |at: usize| inventory.position(devices[at].parent.as_ref()?);
-        let cards = Vec::from_iter((0..devices.len()).map(|at| card(at).unwrap_or(at)));
-        let joined = |a: usize, b: usize| {
-            (devices[a].parent.is_some() && devices[a].parent == devices[b].parent)
-                || [a, cards[a]].iter().any(|&a| links[a][b] || links[a][cards[b]])
-        };
+        let successions = select.needs_consecutive().then(|| consecutive::successions(devices));
+        let adjacent = successions.as_ref().unwrap_or(&links);
         let set_of = |members: &mut dyn Iterator<Item = usize>| {
             let mut set = empty.clone();
             set.extend(members);
             set
         };
         let all = set_of(&mut quotas.iter().flat_map(|(_, group)| group).copied());
-        let near = |a| set_of(&mut all.ones().filter(|&b| all[a] && a != b && joined(a, b)));
+        // A partition has the links of its card, and is joined to the card's other partitions.
+        let parts_of = |card| inventory.overlaps().parts_of(card).iter().copied();
+        let near = |a: usize| {
+            if !all[a] {
+                return empty.clone();
+            }
+            let card = devices[a].parent.as_ref();
+            let card_at = card.and_then(|id| inventory.position(id));
+            let direct = &adjacent[a] | &adjacent[card_at.unwrap_or(a)];
+            // A linked device that is not a card has no parts.
+            let cards = direct.ones().map(|at| &devices[at].id).chain(card);
+            let mut near = set_of(&mut cards.flat_map(parts_of));
+            near.union_with(&direct);
+            near.intersect_with(&all);
+            near.remove(a);
+            near
+        };
         let quota =
             |(count, group): &(usize, Vec<usize>)| (*count, set_of(&mut group.iter().copied()));
         Self {
             neighbours: (0..devices.len()).map(near).collect(),
             quotas: quotas.iter().map(quota).collect(),
             required,
-            vendors_links: vendors_links.filter(|links| all.ones().any(|at| !links[at].is_clear())),
+            wiring: if select.needs_consecutive() { Wiring::among(&all, links) } else { None },
             all,
             every_pair: select.linked,
         }

@@ -164,6 +164,18 @@ impl Allocation {
         }
     }
 
+    /// The position of each device that this takes a part of, with that part. It may repeat them.
+    pub(crate) fn parts<'a>(
+        &'a self,
+        inventory: &'a Inventory,
+    ) -> impl Iterator<Item = (usize, u32)> {
+        let named =
+            [&self.id].into_iter().chain(&self.parent).filter_map(|id| inventory.position(id));
+        let own_parts = inventory.overlaps().parts_of(&self.id).iter().copied();
+        let near = named.chain(own_parts).chain(inventory.overlaps().near(&self.nodes));
+        near.filter_map(|at| Some((at, self.part_of(&inventory.devices()[at])?)))
+    }
+
     /// The thousandths that this takes of `device`, if they are the same hardware. After a rename
     /// or a repartition a share could be anywhere on the hardware, so it takes all of it.
     pub(crate) fn part_of(&self, device: &Device) -> Option<u32> {

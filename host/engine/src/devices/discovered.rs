@@ -149,8 +149,9 @@ impl Discovered {
             let found = Event::new(plugin, EventDetails::DevicesFound { count: now.devices.len() });
             events.push(found.on(now.devices.iter().map(|device| &device.id)));
         }
+        let mut unmatched = BTreeMap::from_iter(old.iter().map(|device| (&device.id, device)));
         for device in &now.devices {
-            let before = old.iter().find(|before| before.id == device.id);
+            let before = unmatched.remove(&device.id);
             if before.and_then(|before| before.withheld.as_ref()) != device.withheld.as_ref() {
                 let reason = device.withheld.clone();
                 events.push(about(device, EventDetails::DeviceWithheld { reason }));
@@ -158,8 +159,7 @@ impl Discovered {
                 events.push(about(device, EventDetails::DeviceAppeared));
             }
         }
-        let gone =
-            old.iter().filter(|before| now.devices.iter().all(|device| device.id != before.id));
+        let gone = old.iter().filter(|before| unmatched.contains_key(&before.id));
         events.extend(gone.map(|device| about(device, EventDetails::DeviceVanished)));
         events.into_iter().map(|event| event.by(plugin)).collect()
     }
