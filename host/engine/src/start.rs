@@ -4,12 +4,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hostler_core::{LeaseId, Step};
-use hostler_sandbox::Sandbox;
+use hostler_sandbox::{Compiler, Sandbox};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::accounts::Accounts;
 use crate::device_events::DeviceEventLog;
-use crate::hardware::{self, Machine};
+use crate::hardware::Machine;
 use crate::isolation::{FenceManager, recovery};
 use crate::plugins::{self, DiscoveryWorkers, PluginHistory, PluginValidator, Report};
 use crate::settings::{Paths, Settings};
@@ -33,6 +33,7 @@ pub struct Setup {
     pub simulated: Option<(hostler_sim::Node, String)>,
     /// Whether root must refuse to start where the kernel cannot keep jobs to their devices.
     pub must_enforce: bool,
+    pub compiler: Compiler,
 }
 
 /// The inputs of the background tasks, which can start only once there is a runtime.
@@ -44,11 +45,12 @@ pub struct Tasks {
 }
 
 pub fn open(setup: Setup) -> Result<(Arc<Engine>, Tasks), Error> {
-    let Setup { settings, accounts, paths, config_stamp, simulated, must_enforce } = setup;
+    let Setup { settings, accounts, paths, config_stamp, simulated, must_enforce, compiler } =
+        setup;
     let settings = Arc::new(settings);
     let (node, name) = simulated.unzip();
     let store = Store::open(&paths.state, node.is_some())?;
-    let sandbox = Sandbox::new(&paths.cache, hardware::compiler());
+    let sandbox = Sandbox::new(&paths.cache, compiler);
     let sandbox = sandbox.map_err(|error| Error::Unusable(error.to_string()))?;
     let simulation = node.map(|node| node.build(&paths.state.join("sim"))).transpose()?;
     let unenforceable = simulation.as_ref().and_then(|simulation| simulation.unenforceable());
@@ -117,6 +119,11 @@ pub fn open(setup: Setup) -> Result<(Arc<Engine>, Tasks), Error> {
 }
 
 impl Tasks {
+    /// Leaves the slow steps to the caller, so that a test can run an engine that ends no process.
+    pub fn take_steps(&mut self) -> mpsc::UnboundedReceiver<(LeaseId, Step)> {
+        std::mem::replace(&mut self.steps, mpsc::unbounded_channel().1)
+    }
+
     /// Returns after the first health check, or a timeout. No device is granted before
     /// [`Engine::start_granting`], so a front end can first record what its manager has running.
     pub async fn start(self, engine: &Arc<Engine>) {
@@ -135,6 +142,8 @@ impl Tasks {
         tokio::spawn(tasks::upkeep::save_usage(engine.clone()));
         tokio::spawn(tasks::history::prune(engine.clone()));
         tokio::spawn(tasks::stopped_waiters::follow(engine.clone()));
+        tokio::spawn(tasks::job_inspection::follow(engine.clone()));
+        tokio::spawn(tasks::read_ahead::follow(engine.clone()));
         tokio::spawn(tasks::fence::follow_cgroups(engine.clone()));
         tokio::spawn(tasks::fence::follow_users(engine.clone()));
         tokio::spawn(tasks::fence::follow_displays(engine.clone()));

@@ -10,6 +10,7 @@ use rustix::io::Errno;
 
 use crate::description::{describe, flags_of, parent_of};
 use crate::error::{Context, Result};
+use crate::run_time;
 
 /// Below this, a uid is a system account's.
 pub const FIRST_PERSON: u32 = 1000;
@@ -17,7 +18,7 @@ pub const FIRST_PERSON: u32 = 1000;
 const WORKER_DEPTH: usize = 8;
 
 /// What an open file is, by whatever path it was opened.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Identity {
     Device(u32, u32),
     /// The stand-in of an unprivileged simulation.
@@ -34,6 +35,14 @@ impl Identity {
         }
     }
 
+    pub fn of_nodes(nodes: &[DeviceNode]) -> BTreeSet<Self> {
+        nodes.iter().filter_map(Self::of_node).collect()
+    }
+
+    pub fn is_device(&self) -> bool {
+        matches!(self, Self::Device(..))
+    }
+
     fn of(stat: &Statx) -> Self {
         match FileType::from_raw_mode(stat.stx_mode.into()) {
             FileType::CharacterDevice => Self::Device(stat.stx_rdev_major, stat.stx_rdev_minor),
@@ -45,8 +54,7 @@ impl Identity {
 /// For each set of nodes, the processes that have one open. It looks at every descriptor of the
 /// machine that the daemon may see, and misses a process that has only a mapping left.
 pub fn find(sets: &[Vec<DeviceNode>]) -> Result<Vec<BTreeSet<i32>>> {
-    let entries = std::fs::read_dir("/proc").context(|| "list /proc".into())?.flatten();
-    find_among(sets, entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+    find_among(sets, run_time::pids()?)
 }
 
 /// Like [`find`], but looks only at these processes.
@@ -54,13 +62,12 @@ pub fn find_among(
     sets: &[Vec<DeviceNode>],
     pids: impl IntoIterator<Item = i32>,
 ) -> Result<Vec<BTreeSet<i32>>> {
-    let wanted: Vec<BTreeSet<Identity>> =
-        sets.iter().map(|nodes| nodes.iter().filter_map(Identity::of_node).collect()).collect();
+    let wanted = Vec::from_iter(sets.iter().map(|nodes| Identity::of_nodes(nodes)));
     let mut holders = vec![BTreeSet::new(); sets.len()];
     for pid in pids {
-        let Descriptors { task, files, .. } = Descriptors::of(pid)?;
+        let descriptors = Descriptors::of(pid)?;
         for (wanted, holders) in wanted.iter().zip(&mut holders) {
-            if files.iter().any(|(fd, file)| wanted.contains(file) && gives_access(&task, fd)) {
+            if descriptors.give_access_to(wanted) {
                 holders.insert(pid);
             }
         }
@@ -92,6 +99,10 @@ impl Descriptors {
             }
         }
         Ok(found)
+    }
+
+    pub fn give_access_to(&self, wanted: &BTreeSet<Identity>) -> bool {
+        self.files.iter().any(|(fd, file)| wanted.contains(file) && gives_access(&self.task, fd))
     }
 
     fn of_task(task: PathBuf) -> Result<Self> {

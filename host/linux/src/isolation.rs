@@ -14,7 +14,9 @@ use crate::error::{Error, Result};
 use crate::exit::{ExitSources, ExitWatch};
 use crate::feature::Feature;
 use crate::job::{CgroupRecord, Containment};
-use crate::{Job, JobRecord, Process, describe, process_tree};
+use crate::process_table::{self, ProcessTable};
+use crate::process_tree::ProcessTree;
+use crate::{Job, JobRecord, Process, describe};
 
 #[derive(Debug)]
 pub struct Isolator {
@@ -26,6 +28,7 @@ pub struct Isolator {
     pub(crate) filter: Option<Arc<Filter>>,
     pub(crate) borrowed: BorrowedCgroups,
     exit_sources: OnceLock<Arc<ExitSources>>,
+    processes: Arc<ProcessTable>,
 }
 
 /// A process that wants a lease, and the cgroup that it is in.
@@ -89,6 +92,7 @@ impl Isolator {
             filter: None,
             borrowed: BorrowedCgroups::default(),
             exit_sources: OnceLock::new(),
+            processes: Arc::default(),
         }
     }
 
@@ -138,7 +142,7 @@ impl Isolator {
     pub(crate) fn locate(&self, process: Process, uid: u32) -> Result<Caller> {
         let Ok(hierarchy) = &self.hierarchy else {
             let marked =
-                process_tree::mark_of(process.id().pid).and_then(|mark| self.lease_named(&mark));
+                process_table::mark_of(process.id().pid).and_then(|mark| self.lease_named(&mark));
             let enclosing = marked.map(|lease| (lease, None)).into_iter().collect();
             return Ok(Caller { process, uid, cgroup: None, borrow: None, enclosing });
         };
@@ -256,7 +260,8 @@ impl Isolator {
             .unwrap_or_default();
         let containment = match (&mut record.cgroup, cgroup) {
             (None, _) => {
-                Containment::ProcessTree { mark: self.job_name(lease), known: Mutex::default() }
+                let (mark, table) = (self.job_name(lease), self.processes.clone());
+                Containment::ProcessTree(ProcessTree::new(record.process, mark, table))
             }
             (Some(_), None) => Containment::Removed,
             (Some(planned), Some(cgroup)) => {

@@ -14,9 +14,10 @@ use crate::cgroup::{Cgroup, Version, controllers};
 use crate::description::{is_exiting, stat_of};
 use crate::error::{Error, Result};
 use crate::exit::{ExitStatus, ExitWatch};
+use crate::process_tree::ProcessTree;
 use crate::rules::{self, Rules};
 use crate::stderr::Origin;
-use crate::{Process, ProcessId, process_tree};
+use crate::{Process, ProcessId};
 
 /// What is stored to find a job again after a restart.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,10 +53,7 @@ pub(crate) enum Containment {
         rules: Mutex<Rules>,
     },
     /// Without a cgroup, the processes are found by a mark in their environment and by descent.
-    ProcessTree {
-        mark: String,
-        known: Mutex<BTreeSet<ProcessId>>,
-    },
+    ProcessTree(ProcessTree),
     /// The cgroup was removed while the daemon was down, so nothing was left in it.
     Removed,
 }
@@ -115,7 +113,7 @@ impl Job {
     /// The value of [`MARK`](crate::MARK) that the job must run with, if it has no cgroup.
     pub fn mark(&self) -> Option<&str> {
         match &self.containment {
-            Containment::ProcessTree { mark, .. } => Some(mark),
+            Containment::ProcessTree(tree) => Some(&tree.mark),
             _ => None,
         }
     }
@@ -136,7 +134,7 @@ impl Job {
         match &self.containment {
             Containment::V2 { cgroup, .. } => Some((cgroup, Version::V2)),
             Containment::V1 { cgroup, .. } => Some((cgroup, Version::V1)),
-            Containment::ProcessTree { .. } | Containment::Removed => None,
+            Containment::ProcessTree(_) | Containment::Removed => None,
         }
     }
 
@@ -155,7 +153,7 @@ impl Job {
             Containment::V1 { cgroup, rules } => {
                 rules.lock().unwrap_or_else(PoisonError::into_inner).apply(cgroup, guarded, allowed)
             }
-            Containment::ProcessTree { .. } | Containment::Removed => Ok(()),
+            Containment::ProcessTree(_) | Containment::Removed => Ok(()),
         }
     }
 
@@ -174,13 +172,21 @@ impl Job {
         if let Some((cgroup, _)) = self.cgroup() {
             pids.extend(cgroup.pids()?);
         }
-        if let Containment::ProcessTree { mark, known } = &self.containment {
-            let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
-            *known = process_tree::members(self.record.process, mark, &known)?;
-            pids.extend(known.iter().map(|member| member.pid));
+        if let Containment::ProcessTree(tree) = &self.containment {
+            pids.extend(tree.members()?.iter().map(|member| member.pid));
         }
         pids.extend((!self.has_ended()).then_some(self.record.process.pid));
         Ok(pids)
+    }
+
+    /// Notes the new processes of the jobs that have no cgroup. Call it often, because a child is
+    /// known by its descent only while its parent lives.
+    pub fn follow_descendants<'a>(jobs: impl Iterator<Item = &'a Self>) -> Result<()> {
+        let trees = jobs.filter_map(|job| match &job.containment {
+            Containment::ProcessTree(tree) => Some(tree),
+            _ => None,
+        });
+        ProcessTree::follow(&Vec::from_iter(trees))
     }
 
     /// Whether the first process lives on outside the job's cgroup, where nothing confines it.
@@ -231,7 +237,7 @@ impl Job {
     pub fn clear(&self) -> Result<bool> {
         match self.containment {
             _ if !self.has_ended() => Ok(false),
-            Containment::ProcessTree { .. } => Ok(self.pids()?.is_empty()),
+            Containment::ProcessTree(_) => Ok(self.pids()?.is_empty()),
             _ if !self.borrows_cgroup() => self.remove_cgroup(),
             _ => match self.cgroup() {
                 Some((cgroup, version)) if cgroup.is_populated(version)? => Ok(false),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hostler_core::{Exit, Input, Lease, LeaseId, LeaseState, Outcome, blocked_by, printable, span};
-use hostler_linux::{Description, ExitStatus, Job, describe};
+use hostler_linux::{ExitStatus, Job};
 use tokio::time::{sleep, timeout};
 
 use super::grace;
@@ -22,28 +22,18 @@ const CONTAINER_GRACE: Duration = Duration::from_secs(3);
 /// Helpers such as `tee` end by themselves just after a job's first process, and are no leftovers.
 const HELPER_GRACE: Duration = Duration::from_millis(200);
 
-/// Ends the lease when its job's first process ends. Until then it records the job's problems.
+/// Ends the lease when its job's first process ends. Until then it warns of the time limit.
 pub async fn watch(engine: &Engine, id: LeaseId, job: Arc<Job>) {
     let while_live = async {
         engine.wait_while(id, LeaseState::Waiting).await;
         engine.wait_while(id, LeaseState::Preparing).await;
-        let mut escape_reported = false;
-        while timeout(POLL_INTERVAL, engine.wait_while(id, LeaseState::Active)).await.is_err() {
+        let has_signal =
+            engine.state().ledger().get(id).is_some_and(|it| it.terms.signal.is_some());
+        let while_active = || engine.wait_while(id, LeaseState::Active);
+        while has_signal && timeout(POLL_INTERVAL, while_active()).await.is_err() {
             grace::warn_of_time_limit(engine, id, &job).await;
-            let (warning, killed) = attempt(id, &job, inspect).await;
-            // A killed process that is stuck in a driver never exits.
-            if killed {
-                return;
-            }
-            if warning.is_some()
-                && !escape_reported
-                && attempt(id, &job, Job::has_left_cgroup).await
-            {
-                escape_reported = true;
-                stderr::warn_left_cgroup(id, job.clone()).await;
-            }
-            engine.state().notes.set_warning(id, warning);
         }
+        while_active().await;
     };
     tokio::select! {
         () = while_live => {}
@@ -140,18 +130,6 @@ async fn clear(engine: &Arc<Engine>, lease: &Lease, job: &Arc<Job>) {
     }
     let extra = if has_container { CONTAINER_GRACE } else { Duration::ZERO };
     end_processes(engine, id, job, engine.settings().leases.kill_after + extra).await;
-}
-
-/// Returns what is wrong with a running job, and whether its first process has been killed.
-fn inspect(job: &Job) -> hostler_linux::Result<(Option<String>, bool)> {
-    if job.mark().is_some() {
-        // Without a cgroup, a child is known by its descent only while its parent lives.
-        job.pids()?;
-    }
-    let Description { pid, name, stopped, killed, .. } = describe(job.record().process.pid);
-    let escaped = job.has_left_cgroup()?.then_some("has left the job's cgroup");
-    let problem = escaped.or(stopped.then_some("is stopped"));
-    Ok((problem.map(|problem| format!("process {pid} ({}) {problem}", printable(&name))), killed))
 }
 
 /// Runs a step that may block. A failure is logged, and returns the value that means "not yet".

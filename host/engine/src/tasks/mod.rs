@@ -5,7 +5,9 @@ pub mod fence;
 mod health;
 pub mod history;
 pub mod hotplug;
+pub mod job_inspection;
 pub mod plugin_reloader;
+pub mod read_ahead;
 pub mod stopped_waiters;
 pub mod upkeep;
 

@@ -165,7 +165,7 @@ impl ProcessCounter {
         let unlisted = devices.iter().zip(&listings);
         let unlisted = unlisted.filter(|(_, listing)| !matches!(listing, Listing::Pids(_)));
         let unlisted = Vec::from_iter(unlisted.map(|(device, _)| device));
-        let mut open = self.search.holders(&unlisted, cause != Cause::Round).await;
+        let mut open = self.search.holders(&self.engine, &unlisted, cause != Cause::Round).await;
 
         // Leases are looked up last, so that a process that is listed has its lease by now.
         let mut found = Vec::new();

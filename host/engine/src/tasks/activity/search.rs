@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use hostler_core::{Device, DeviceId, Scope};
 use hostler_linux::{boot, desktop, holders};
 
-use crate::runtime::off_thread;
+use crate::Engine;
+use crate::runtime::{lock, off_thread};
 
 /// A search of all `/proc` is followed by a pause of this many times its processor time.
 const PAUSE_FACTOR: u32 = 1000;
@@ -22,6 +23,7 @@ impl HolderSearch {
     /// Between full searches it only rechecks the known holders, unless the call is `urgent`.
     pub async fn holders(
         &mut self,
+        engine: &Engine,
         devices: &[&Device],
         urgent: bool,
     ) -> HashMap<DeviceId, BTreeSet<u32>> {
@@ -42,10 +44,11 @@ impl HolderSearch {
         if ids.is_empty() || (!full && known.is_empty()) {
             return self.found.clone();
         }
+        let cache = engine.holder_search.cache();
         let (found, cost) = off_thread(move || {
             let began = boot::thread_time();
             let mut found =
-                if full { holders::find(&nodes) } else { holders::find_among(&nodes, known) };
+                if full { lock(&cache).find(&nodes) } else { holders::find_among(&nodes, known) };
             for (pids, has_desktop) in found.iter_mut().flatten().zip(desktops) {
                 pids.retain(|&pid| !(has_desktop && desktop::includes(pid)));
             }
