@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use hostler_api::{Client, Status};
+use hostler_api::{Client, Lease, Status};
 use hostler_core::Isolation;
 use hostler_test_support::fake_nvml::FakeNvml;
 use hostler_test_support::programs::Running;
@@ -91,6 +91,16 @@ impl Daemon {
         let status = self.ready().await?;
         let why = status.isolation_reason;
         ensure!(status.isolation != Isolation::Advisory, "leases are advisory: {why}");
+        Ok(())
+    }
+
+    /// It asks seldom, because a long list takes the daemon's time.
+    pub async fn until_leases(&self, reached: impl Fn(&[Lease]) -> bool) -> Result<()> {
+        let (mut client, began) = (self.client(), Instant::now());
+        while !reached(&client.leases().await?) {
+            ensure!(began.elapsed() < PATIENCE, "the jobs do not get their leases");
+            sleep(Duration::from_millis(100)).await;
+        }
         Ok(())
     }
 

@@ -10,23 +10,25 @@ use hostler_core::LeaseState;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::sleep;
 
+use super::crowd::Crowd;
 use super::daemon::{Daemon, PATIENCE};
 use super::times::Times;
 
 const JOBS: usize = 300;
-const CROWD: usize = 1000;
+/// For each process that holds many, below the usual limit on open files.
+const DESCRIPTORS: usize = 10_000;
 /// dash would keep every ended job as a zombie, for the search to visit.
 const SHELL: &str = "bash";
 
 pub async fn run(daemon: &Daemon) -> Result<()> {
     daemon.enforcing().await?;
-    searching(daemon).await?;
-
-    // Each process ends when its input closes.
-    let idler = || Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
-    let crowd = (0..CROWD).map(|_| idler()).collect::<Result<Vec<_>, _>>()?;
-    searching(daemon).await?;
-    crowd.into_iter().try_for_each(|mut idler| idler.wait().map(drop))?;
+    let quiet = measure(daemon, Command::new(SHELL)).await?;
+    let processes = procfs::process::all_processes()?.count();
+    println!("a kill to the waiter's grant, among {processes} processes: {quiet}");
+    beside(daemon, &quiet, "1,000 sleeping processes", Crowd::asleep(1000, 0)?).await?;
+    beside(daemon, &quiet, "15 sleeping processes", Crowd::asleep(15, DESCRIPTORS)?).await?;
+    beside(daemon, &quiet, "40 sleeping processes", Crowd::asleep(40, DESCRIPTORS)?).await?;
+    beside(daemon, &quiet, "a process that keeps waking", Crowd::awake(1, DESCRIPTORS)?).await?;
 
     // Only the outermost lease's devices are searched for outside holders.
     let within = measure(daemon, daemon.hostler(&["run", "--gpus", "8", "--", SHELL])).await?;
@@ -34,10 +36,18 @@ pub async fn run(daemon: &Daemon) -> Result<()> {
     Ok(())
 }
 
-async fn searching(daemon: &Daemon) -> Result<()> {
+/// The jobs begin at once, so the slowest hand-over includes the first reading of the crowd.
+async fn beside(daemon: &Daemon, quiet: &Times, who: &str, mut crowd: Crowd) -> Result<()> {
     let times = measure(daemon, Command::new(SHELL)).await?;
-    let processes = procfs::process::all_processes()?.count();
-    println!("a kill to the waiter's grant, searching {processes} processes: {times}");
+    let ratio = |percent| times.percentile(percent).div_duration_f64(quiet.percentile(percent));
+    println!(
+        "… beside {who} with {} descriptors: {times}, the slowest {:.2?}; \
+         {:.1} times the quiet p50, and {:.1} times its p99",
+        crowd.descriptors()?,
+        times.percentile(100),
+        ratio(50),
+        ratio(99),
+    );
     Ok(())
 }
 
