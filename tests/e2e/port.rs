@@ -217,7 +217,7 @@ fn maintenance_shows_no_use_from_before_it() {
 fn topology_has_the_links_and_history_has_the_readings() {
     on(ANY, |rig| {
         let job = rig.start().run("--device 3");
-        let Topology { devices, links } = get(rig, "/v1/topology");
+        let Topology { devices, links, .. } = get(rig, "/v1/topology");
         let nvlinks = links.iter().filter(|link| link.kind == "nvlink");
         assert_eq!((devices.len(), nvlinks.map(|link| link.count).sum::<u32>()), (8, 24));
 

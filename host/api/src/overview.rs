@@ -79,6 +79,33 @@ pub struct Waiters {
 pub struct Topology {
     pub devices: Vec<DeviceId>,
     pub links: Vec<Link>,
+    /// The devices and pairs whose links are slower than they claim, the slowest first.
+    #[serde(default)]
+    pub slow: Vec<SlowLink>,
+    /// The figures of the configuration's `[bandwidth]` that count, one for each pair.
+    #[serde(default)]
+    pub measured: Vec<Measurement>,
+}
+
+/// A card whose own links are slow, or a pair that was measured to be.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SlowLink {
+    /// One or two positions in `devices`.
+    pub devices: Vec<usize>,
+    /// What placement counts it for, as a percentage of full speed.
+    pub percent: u8,
+    pub reason: String,
+}
+
+/// What the operator has measured between two devices.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Measurement {
+    /// The lower of their positions in `devices`.
+    pub a: usize,
+    /// The higher of their positions in `devices`.
+    pub b: usize,
+    /// In megabytes per second, in the slower direction.
+    pub bandwidth: u32,
 }
 
 /// A link between two devices, which works in both directions.
@@ -94,6 +121,9 @@ pub struct Link {
     pub count: u32,
     /// The bandwidth of the bonded links together, in megabytes per second in one direction.
     pub bandwidth: Option<u32>,
+    /// The bandwidth that placement policies are told, which is lower if the pair is slow.
+    #[serde(default)]
+    pub present_bandwidth: Option<u32>,
 }
 
 /// Recent samples of utilisation, oldest first.

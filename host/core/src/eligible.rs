@@ -36,9 +36,9 @@ impl EligibleDevices {
     ) -> Option<Self> {
         let offer = |alternative: &Alternative| {
             let mut offer = alternative.offer(request, room)?;
-            let unhealthy = offer.favour(&healthy);
             let candidates = offer.demands.iter().flat_map(|demand| &demand.candidates);
             offer.last_resort = candidates.copied().filter(|&at| !healthy(at)).collect();
+            let unhealthy = offer.favour(&healthy);
             // A share goes to the resource on which it would split the fewest whole cards.
             let shares = offer.demands.iter().filter(|demand| demand.share.is_some());
             let newly_split = shares.map(|demand| {

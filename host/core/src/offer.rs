@@ -22,7 +22,7 @@ pub struct Demand {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Offer {
     pub demands: Vec<Demand>,
-    /// Candidates whose health is in doubt.
+    /// The free devices whose health is in doubt. They are candidates only if the others are too few.
     pub last_resort: Vec<usize>,
     /// The thousandths that are left of those candidates which are not wholly free.
     pub free: BTreeMap<usize, u32>,

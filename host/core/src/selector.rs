@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Comparison, Inventory, Labels, Link, and_list, bytes, size};
 
 /// The kinds of link in `wit/types.wit` that are not a vendor's own fabric.
-const OVER_PCIE: [&str; 6] =
+pub(crate) const OVER_PCIE: [&str; 6] =
     ["same-board", "pcie-switch", "pcie-switches", "host-bridge", "numa-node", "system"];
 
 /// All but `same_numa` are about a request's GPUs, if it asks for any.

@@ -191,6 +191,7 @@ export interface Overview {
 export interface Topology {
   devices: string[];
   links: { a: number; b: number; kind: string; count: number; bandwidth: number | null }[];
+  slow: { devices: number[]; percent: number; reason: string }[];
 }
 
 export interface UtilisationHistory {

@@ -123,7 +123,7 @@ function withUnit([name, value]) {
 
 /** @param {Scene} scene @param {Device} device @returns {[string, string][]} */
 function links(scene, device) {
-  const { devices, links } = scene.copy.topology;
+  const { devices, links, slow } = scene.copy.topology;
   const own = (/** @type {number} */ at) => [device.id, device.parent].includes(devices[at]);
   const kinds = Map.groupBy(
     links.filter(({ a, b }) => own(a) !== own(b)),
@@ -132,8 +132,12 @@ function links(scene, device) {
       (count > 1 ? ` ×${count}` : "") +
       (bandwidth ? `, ${figure(bandwidth / 1000)} GB/s` : ""),
   );
-  return [...kinds].map(([kind, links]) => [
+  /** @type {[string, string][]} */
+  const rows = [...kinds].map(([kind, links]) => [
     kind,
     names(links.flatMap(({ a, b }) => scene.devices.get(devices[own(a) ? b : a]) ?? [])),
   ]);
+  const reasons = slow.filter((link) => link.devices.some(own)).map((link) => link.reason);
+  if (reasons.length > 0) rows.push(["slow", reasons.join("; ")]);
+  return rows;
 }

@@ -96,7 +96,7 @@ pub(crate) fn topology(inventory: &Inventory) -> types::Topology {
         b: link.b as u32,
         kind: link.kind.clone(),
         count: link.count,
-        bandwidth: link.bandwidth,
+        bandwidth: inventory.present_bandwidth(link),
     });
     types::Topology { devices: policy_devices(inventory), links: links.collect() }
 }
@@ -112,9 +112,26 @@ pub(crate) fn policy_devices(inventory: &Inventory) -> Vec<types::Device> {
                 .into_iter()
                 .map(|label| types::Attribute { name: format!("label-{}", label.name), ..label }),
         );
+        shown.attributes.retain(|attribute| ![SLOW_TO_HOST, SLOW_TO].contains(&&*attribute.name));
+        shown.attributes.extend(attributes(&slow_links(inventory, at)));
         shown
     });
     devices.collect()
+}
+
+const SLOW_TO_HOST: &str = "slow-to-host";
+const SLOW_TO: &str = "slow-to";
+
+fn slow_links(inventory: &Inventory, at: usize) -> Attributes {
+    let mut all = Attributes::new();
+    if let Some(percent) = inventory.slow_to_host(at) {
+        all.insert(SLOW_TO_HOST.into(), Value::Integer(percent.into()));
+    }
+    let peers = Vec::from_iter(inventory.slow_peers(at).map(|(to, it)| format!("{to}={it}")));
+    if !peers.is_empty() {
+        all.insert(SLOW_TO.into(), Value::Text(peers.join(",")));
+    }
+    all
 }
 
 pub(crate) fn request(offer: &Offer) -> placement::Request {

@@ -10,8 +10,11 @@ const SWITCH_PORT: Kind = Kind { vendor: 0x10b5, device: 0x9765, class: 0x06_04_
 const MI210: Kind = Kind { vendor: 0x1002, device: 0x740f, class: 0x03_80_00 };
 const CONNECTX_7: Kind = Kind { vendor: 0x15b3, device: 0x1021, class: 0x02_07_00 };
 const BRIDGE_CLASS: u32 = 0x06;
-const LINK_FILES: [(&str, &str); 4] = [
+const LINK_FILES: [(&str, &str); 7] = [
     ("current_link_width", "16"),
+    ("max_link_width", "16"),
+    ("current_link_speed", "16.0 GT/s PCIe"),
+    ("max_link_speed", "16.0 GT/s PCIe"),
     ("aer_dev_correctable", "TOTAL_ERR_COR 0"),
     ("aer_dev_nonfatal", "TOTAL_ERR_NONFATAL 0"),
     ("aer_dev_fatal", "TOTAL_ERR_FATAL 0"),
@@ -241,11 +244,14 @@ impl Layout<'_> {
         for (name, text) in files.into_iter().filter_map(|(name, text)| Some((name, text?))) {
             self.tree.file(format!("sys/{folder}/{name}"), text);
         }
-        // Bridges have these too, but only an accelerator's are read.
-        if kind.class >> 16 != BRIDGE_CLASS {
-            for (name, text) in LINK_FILES {
+        // Real bridges count errors too.
+        let is_bridge = kind.class >> 16 == BRIDGE_CLASS;
+        for (name, text) in LINK_FILES {
+            if !is_bridge || !name.starts_with("aer") {
                 self.tree.file(format!("sys/{folder}/{name}"), text);
             }
+        }
+        if !is_bridge {
             self.tree.file(format!("sys/{folder}/reset"), "");
             self.tree.file(format!("sys/{folder}/remove"), "");
             self.tree.file(format!("sys/class/pci_bus/{domain:04x}:{number:02x}/rescan"), "");

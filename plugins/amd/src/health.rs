@@ -154,7 +154,10 @@ impl Check<'_> {
             Answer::Fresh(_) | Answer::Recent(_) => {}
         }
         self.faults.extend(losses::of_readings(&self.kept));
-        self.faults.extend(losses::of_links(&mut self.kept, xgmi::counts(device, card, was_asked)));
+        let links = if was_asked { xgmi::Links::of(device, card) } else { None };
+        let counts = xgmi::counts(device, card, links.as_ref());
+        self.faults.extend(losses::of_links(&mut self.kept, counts));
+        self.report.measure("fabric-bandwidth", links.map(|it| it.bandwidth(&mut self.kept)));
 
         let has_page_list = self.count_bad_pages(card);
         self.recall_faults();

@@ -43,18 +43,10 @@ pub struct Fabric {
     cards: Vec<usize>,
     card_count: usize,
     routes: Vec<Route>,
+    slowness: Vec<u32>,
 }
 
 impl Pcie {
-    pub const NEAREST_FIRST: [Self; 6] = [
-        Self::SameBoard,
-        Self::Switch,
-        Self::Switches,
-        Self::HostBridge,
-        Self::NumaNode,
-        Self::System,
-    ];
-
     fn named(kind: &str) -> Option<Self> {
         Some(match kind {
             "same-board" => Self::SameBoard,
@@ -127,6 +119,7 @@ impl Fabric {
             }
         }
 
+        let (slowness, percents) = slow_links(devices, &cards, n);
         let mut routes = stated_routes(&topology.links, &cards, n);
         for a in 0..n {
             for b in 0..a {
@@ -136,13 +129,15 @@ impl Fabric {
                     same_numa.map(|same| if same { Pcie::NumaNode } else { Pcie::System });
                 route.pcie = route.pcie.or_else(|| Pcie::between(&paths[a], &paths[b])).or(by_numa);
                 route.same_numa = same_numa == Some(true);
-                if route.speed <= route.path().speed() {
-                    (route.speed, route.link) = (route.path().speed(), None);
+                let percent = percents.get(&(a, b)).copied().unwrap_or(100);
+                let over_pcie = (route.path().speed() * percent / 100).max(1);
+                if route.speed <= over_pcie {
+                    (route.speed, route.link) = (over_pcie, None);
                 }
                 (routes[a * n + b], routes[b * n + a]) = (route, route);
             }
         }
-        Self { labels: labels(devices), topology, cards, card_count: n, routes }
+        Self { labels: labels(devices), topology, cards, card_count: n, routes, slowness }
     }
 
     pub fn devices(&self) -> &[Device] {
@@ -168,6 +163,12 @@ impl Fabric {
     #[inline(always)]
     pub fn route(&self, from: usize, to: usize) -> Route {
         self.routes[from * self.card_count + to]
+    }
+
+    /// How much of the best card's bandwidth to the host a card lacks, in quarters, rounded up.
+    #[inline(always)]
+    pub fn slowness(&self, card: usize) -> u32 {
+        self.slowness[card]
     }
 
     pub fn link(&self, route: Route) -> Option<&Link> {
@@ -217,6 +218,30 @@ fn labels(devices: &[Device]) -> Vec<String> {
         false => device.label(),
     };
     devices.iter().map(label).collect()
+}
+
+/// What the host says is slow: each card's slowness, and the percentages of pairs below the
+/// diagonal. The host has lowered the bandwidths of vendors' links already.
+fn slow_links(
+    devices: &[Device],
+    cards: &[usize],
+    n: usize,
+) -> (Vec<u32>, BTreeMap<(usize, usize), Speed>) {
+    let (mut slowness, mut percents) = (vec![0; n], BTreeMap::new());
+    for (device, &card) in devices.iter().zip(cards) {
+        if let Some(percent @ 0..100) = device.attributes.integer("slow-to-host") {
+            slowness[card] = (100 - percent as u32).div_ceil(25);
+        }
+        let pair = |entry: &str| {
+            let (peer, percent) = entry.split_once('=')?;
+            let peer = *cards.get(peer.parse::<usize>().ok()?)?;
+            Some(((card.max(peer), card.min(peer)), percent.parse::<Speed>().ok()?.min(100)))
+        };
+        percents.extend(
+            device.attributes.text("slow-to").iter().flat_map(|it| it.split(',')).filter_map(pair),
+        );
+    }
+    (slowness, percents)
 }
 
 /// What the links alone say, below the diagonal. A link of a partition counts for its card.

@@ -25,7 +25,7 @@ pub fn beside(fabric: &Fabric, pool: &Pool, chosen: &[usize]) -> Pick {
                 gain += (near * near).saturating_sub(best * best);
                 sum += near;
             }
-            (Reverse((gain, sum)), open[at].free)
+            (Reverse(gain), fabric.slowness(open[at].card), Reverse(sum), open[at].free)
         });
         let nic = open.remove(best.unwrap_or_default());
         serve(&mut served, nic.card);

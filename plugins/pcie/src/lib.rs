@@ -2,6 +2,7 @@
 //! and resets the devices whose own plugin cannot.
 
 mod aer;
+mod bandwidth;
 mod link;
 mod message;
 mod path;

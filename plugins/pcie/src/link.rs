@@ -1,9 +1,10 @@
-//! Watches the width of each link. Speed says nothing, since idle devices lower that.
+//! Watches the width of each link. A lower speed is no fault, since idle devices lower that.
 
 use hostler_sdk::files::{self, Cause};
 use hostler_sdk::health::{Baselines, Remedy, Report, Verdict};
 use hostler_sdk::pci::Function;
 
+use crate::bandwidth;
 use crate::path::Path;
 use crate::recovery::INACCESSIBLE;
 
@@ -16,7 +17,7 @@ const WIDTH: &str = "current_link_width";
 const NO_ANSWER: u8 = 63;
 const SILENT: &str = "it does not answer on the PCI bus";
 /// In GT/s: a link that saves power runs at one of PCIe's first two speeds.
-const IDLE_SPEED: f32 = 5.0;
+pub const IDLE_SPEED: f32 = 5.0;
 
 pub fn faults(path: &Path, kept: &mut Baselines, report: &mut Report) -> Vec<Verdict> {
     // Reading a width would wake it. One that did not answer is read all the same, because no job
@@ -31,7 +32,7 @@ pub fn faults(path: &Path, kept: &mut Baselines, report: &mut Report) -> Vec<Ver
     kept.forget(INACCESSIBLE);
     report.measure("pcie-lanes", lanes.map(f64::from));
 
-    let mut faults = Vec::new();
+    let (mut faults, mut widths) = (Vec::new(), Vec::new());
     for function in path.functions() {
         let (lanes, key, link) = if *function == path.own {
             (lanes, WIDEST.into(), "its PCIe link".into())
@@ -39,6 +40,7 @@ pub fn faults(path: &Path, kept: &mut Baselines, report: &mut Report) -> Vec<Ver
             let (lanes, address) = (function.entry().parse(WIDTH), &function.address);
             (lanes, format!("{address}/{WIDEST}"), format!("the PCIe link above it at {address}"))
         };
+        widths.push(lanes.filter(is_width));
         let Some(lanes) = lanes.filter(is_width).map(u64::from) else { continue };
         let widest = kept.get(&key).unwrap_or_default().max(lanes);
         kept.set(&key, widest);
@@ -47,6 +49,7 @@ pub fn faults(path: &Path, kept: &mut Baselines, report: &mut Report) -> Vec<Ver
             faults.push(Verdict::degraded(reason, Remedy::Time));
         }
     }
+    bandwidth::measure(path, &widths, kept, report);
     faults
 }
 
@@ -56,7 +59,7 @@ fn is_asleep(function: &Function) -> bool {
     matches!(status.as_deref(), Some("suspending" | "suspended" | "resuming"))
 }
 
-fn is_width(lanes: &u8) -> bool {
+pub fn is_width(lanes: &u8) -> bool {
     matches!(lanes, 1 | 2 | 4 | 8 | 12 | 16 | 32)
 }
 
@@ -85,9 +88,14 @@ fn own_lanes(own: &Function, kept: &mut Baselines) -> Result<Option<u8>, &'stati
 
 /// An idle AMD card gives up lanes along with speed, by the table in this file.
 fn is_saving_power(own: &Function, end: &Function) -> bool {
-    let speed = |file| end.entry().text(file)?.split(' ').next()?.parse::<f32>().ok();
     files::resolve(&own.file("pp_dpm_pcie")).is_ok()
-        && speed("current_link_speed")
-            .zip(speed("max_link_speed"))
+        && speed(end, "current_link_speed")
+            .zip(speed(end, "max_link_speed"))
             .is_some_and(|(now, most)| now <= IDLE_SPEED && now < most)
+}
+
+/// In GT/s. The kernel writes `8.0 GT/s PCIe`, or `Unknown`.
+pub fn speed(end: &Function, file: &str) -> Option<f32> {
+    let speed = end.entry().text(file)?.split(' ').next()?.parse().ok()?;
+    (1.0..1000.0).contains(&speed).then_some(speed)
 }

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+#[path = "links/bandwidth.rs"]
+mod bandwidth;
 #[path = "links/recovery.rs"]
 mod recovery;
 #[path = "links/reset.rs"]

@@ -32,6 +32,8 @@ struct Crowd {
     siblings: u32,
     /// The thousandths of the card's devices that others have.
     taken: u32,
+    /// What its own way to the host lacks.
+    slowness: u32,
     /// The job's other cards, weighted by [`contention`].
     own: u64,
     /// Cards that others use, likewise.
@@ -84,6 +86,7 @@ impl Policy {
             }
         }
         for card in 0..crowds.len() {
+            crowds[card].slowness = fabric.slowness(card);
             if crowds[card].taken > 0 {
                 for (crowd, &route) in crowds.iter_mut().zip(fabric.routes(card)) {
                     crowd.others += contention(route);

@@ -51,11 +51,12 @@ impl Walk<'_> {
     #[inline(always)]
     fn consider(&mut self, set: Set, tally: Tally) {
         let row = self.table.row(set);
-        // With 16 cards, `pairs` fits in 23 bits and `nearness` in 11.
+        // With 16 cards, `gaps` fits in 5 bits, `pairs` in 23 and `nearness` in 11.
         let speed = u64::from(row.rings.speed) << 48
-            | u64::from(!row.rings.gaps) << 40
-            | u64::from(row.pairs) << 16
-            | u64::from(tally.max_nearness) << 12
+            | u64::from(!row.rings.gaps & 31) << 43
+            | u64::from(row.pairs) << 20
+            | u64::from(31_u32.saturating_sub(tally.slowness)) << 15
+            | u64::from(tally.max_nearness) << 11
             | u64::from(row.nearness);
         if speed < self.best.0 || tally.devices < self.need {
             return;

@@ -22,9 +22,10 @@ struct Gain {
 impl Gain {
     #[inline(always)]
     fn merit(&self) -> impl Ord + use<> {
-        let Tally { max_nearness, total_nearness, room, links_lost, .. } = self.tally;
+        let Tally { slowness, max_nearness, total_nearness, room, links_lost, .. } = self.tally;
         (
             self.pairs,
+            Reverse(slowness),
             max_nearness,
             self.nearness,
             total_nearness,

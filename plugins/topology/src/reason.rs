@@ -54,7 +54,8 @@ pub fn explain(
     let hop = match rings {
         Some(Rings { gaps: 0, .. }) => routes.filter(|route| route.is_linked()).min_by_key(slowest),
         Some(Rings { speed, .. }) => {
-            routes.filter(is_known).find(|route| !route.is_linked() && route.speed == speed)
+            let hops = routes.filter(|route| !route.is_linked() && route.speed >= speed);
+            hops.min_by_key(|route| (route.speed, !is_known(route))).filter(is_known)
         }
         None => routes.min_by_key(slowest).filter(is_known),
     };

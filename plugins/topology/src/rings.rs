@@ -4,7 +4,10 @@
 //! across them. If the links close no ring, it lays one that crosses PCIe where it must, and that
 //! ring runs at the pace of its slowest hop.
 
-use hostler_fabric::{Fabric, Pcie, Route, Speed};
+use hostler_fabric::{Fabric, Route, Speed};
+
+/// Each speed over PCIe that is told apart costs a pass over all sets. Sound paths have six.
+const MAX_LEVELS: usize = 8;
 
 /// A set of cards, as one bit for each position in a list of them.
 pub type Set = usize;
@@ -34,7 +37,7 @@ pub fn of_every_set(fabric: &Fabric, cards: &[usize]) -> Vec<Rings> {
         };
         (0..cards.len()).map(of).collect()
     };
-    let mut graph = neighbours(&Route::is_linked);
+    let graph = neighbours(&Route::is_linked);
     let gaps = fewest_gaps(&graph);
     let speeds = match graph.iter().any(|&linked| linked != 0) {
         true => over_links(fabric, cards),
@@ -43,19 +46,31 @@ pub fn of_every_set(fabric: &Fabric, cards: &[usize]) -> Vec<Rings> {
     let linked = |(&gaps, speed)| Rings { speed: if gaps == 0 { speed } else { 0 }, gaps };
     let mut rings = Vec::from_iter(gaps.iter().zip(speeds).map(linked));
 
-    // Ever farther paths are let in, and a set gets the speed of the first that closes its ring.
-    for path in Pcie::NEAREST_FIRST {
-        let wider = neighbours(&|route| route.is_linked() || route.path() >= path);
-        if wider != graph {
-            for (rings, gaps) in rings.iter_mut().zip(fewest_gaps(&wider)) {
-                if rings.gaps > 0 && rings.speed == 0 && gaps == 0 {
-                    rings.speed = path.speed();
-                }
+    // Ever slower paths are let in, and a set gets the speed of the first that closes its ring.
+    for speed in levels(fabric, cards) {
+        let wider = neighbours(&|route| route.is_linked() || route.speed >= speed);
+        for (rings, gaps) in rings.iter_mut().zip(fewest_gaps(&wider)) {
+            if rings.gaps > 0 && rings.speed == 0 && gaps == 0 {
+                rings.speed = speed;
             }
-            graph = wider;
         }
     }
     rings
+}
+
+/// The speeds of the routes over PCIe, the fastest first. If there are too many, those that are
+/// nearest to the next slower one count as that.
+fn levels(fabric: &Fabric, cards: &[usize]) -> Vec<Speed> {
+    let routes = cards.iter().flat_map(|&a| cards.iter().map(move |&b| fabric.route(a, b)));
+    let over_pcie = routes.filter(|route| !route.is_linked() && route.speed > 0);
+    let mut levels = Vec::from_iter(over_pcie.map(|route| route.speed));
+    levels.sort_unstable_by(|a, b| b.cmp(a));
+    levels.dedup();
+    while levels.len() > MAX_LEVELS {
+        let nearest = (0..levels.len() - 1).min_by_key(|&at| levels[at] - levels[at + 1]);
+        levels.remove(nearest.unwrap_or_default());
+    }
+    levels
 }
 
 /// For each set, the fewest hops of a ring through it that are not between neighbours.

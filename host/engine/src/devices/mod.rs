@@ -12,13 +12,13 @@ mod readings;
 mod renaming;
 mod resets;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub(crate) use cleaning::Unclean;
 pub use discovered::Discovered;
 pub use health::HealthTable;
 pub(crate) use health::{Check, CheckTrigger};
-use hostler_core::{Code, Device, DeviceId, Drain, Inventory, PciAddress, Refusal};
+use hostler_core::{Code, Device, DeviceId, Drain, Inventory, LinkGauges, PciAddress, Refusal};
 pub use occupancy::Occupants;
 pub(crate) use outages::{OutageEntry, OutageId, Outages};
 pub(crate) use pauses::PauseMark;
@@ -34,6 +34,7 @@ pub struct Devices {
     pub discovered: Discovered,
     pub health: HealthTable,
     pub(crate) drains: BTreeMap<DeviceId, Drain>,
+    pub(crate) link_gauges: HashMap<DeviceId, LinkGauges>,
     pub occupants: Occupants,
     pub pauses: Pauses,
     pub(crate) outages: Outages,
@@ -54,6 +55,7 @@ impl Devices {
             discovered: Discovered::restore(store, boot)?,
             health: HealthTable::new(store.health_records()?, boot, maintenances, lifetime),
             drains: store.drains()?,
+            link_gauges: HashMap::new(),
             occupants: Occupants::default(),
             pauses: Pauses::default(),
             outages: Outages::default(),

@@ -91,7 +91,10 @@ impl Policies {
             return offer.first_fit("it asked for no device".into());
         }
         let problem = match self.placements.get_mut(name).map(|it| it.place(inventory, offer)) {
-            Some(Ok(choice)) => return choice,
+            Some(Ok(mut choice)) => {
+                choice.reason.extend(inventory.remark_on_slow_links(offer, choice.devices()));
+                return choice;
+            }
             Some(Err(error)) => format!("failed: {}", error.fault),
             None if name == Self::FIRST_FIT => {
                 return offer.first_fit("the first free devices".into());

@@ -22,6 +22,7 @@ impl Settings {
         self.check_scheduling()?;
         self.check_pools()?;
         self.check_device_names()?;
+        self.check_bandwidth()?;
         self.check_fence()
     }
 

@@ -22,6 +22,7 @@ impl Settings {
         }
         all.extend(self.front_end_names.iter().cloned());
         all.extend(self.device_labels.keys().map(|name| (vec!["device-labels"], name.clone())));
+        all.extend(self.measured_names());
         all
     }
 

@@ -2,6 +2,7 @@
 //! `docs/reference/configuration.md` describes the keys.
 
 mod activity;
+mod bandwidth;
 mod checks;
 mod device_names;
 mod driver;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use activity::*;
+pub use bandwidth::Bandwidth;
 pub use checks::{known_users, within};
 pub use device_names::DeviceName;
 pub use driver::Driver;
@@ -45,6 +47,7 @@ pub struct Settings {
     pub partitioning: Partitioning,
     pub labels: LabelTable,
     pub device_labels: BTreeMap<String, LabelTable>,
+    pub bandwidth: Bandwidth,
     pub leases: Leases,
     pub history: History,
     pub idle: Idle,

@@ -44,6 +44,9 @@ impl NodeState {
             Event::new(device.label(), details).on([&device.id]).by(source)
         };
         self.set_health_record(&device.id, source, record, events.into_iter().map(event).collect());
+        if check.trigger != CheckTrigger::Event {
+            self.follow_link_readings(&device.id, source, check.trigger);
+        }
         if is_first {
             self.reassess(Some(&device.id));
         }

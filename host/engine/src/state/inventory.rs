@@ -78,9 +78,17 @@ impl NodeState {
         updated.inspect_err(|error| tracing::error!("{error}"))
     }
 
-    /// What the plugins say of their devices.
+    /// What the plugins say of their devices, and why a measured bandwidth does not count.
     pub fn device_notes(&self) -> Vec<String> {
-        self.devices.discovered.notes(&self.plugins, self.ledger().inventory())
+        let inventory = self.ledger().inventory();
+        let mut notes = self.devices.discovered.notes(&self.plugins, inventory);
+        notes.extend(inventory.speeds().ignored.split_first().map(|(first, others)| {
+            match others.len() {
+                0 => first.clone(),
+                more => format!("{first} (and {more} more)"),
+            }
+        }));
+        notes
     }
 
     /// A note for each policy that the settings name, and that is not loaded.
@@ -92,7 +100,7 @@ impl NodeState {
         )
     }
 
-    fn refresh_inventory(&mut self) {
+    pub(super) fn refresh_inventory(&mut self) {
         self.leases.ledger.inform_orderings(self.plugins.policies.get_mut().informed_orderings());
         if self.rebuild_inventory().is_err() {
             self.wakers.retry_later();
@@ -106,6 +114,8 @@ impl NodeState {
         let discovered = &self.devices.discovered;
         let mut inventory = discovered.inventory(&self.plugins);
         self.settings.annotate(&mut inventory);
+        self.devices.link_gauges.retain(|id, _| inventory.position(id).is_some());
+        inventory.set_speeds(self.assess_speeds(&inventory));
         // A policy caches the topology of an inventory, so an unchanged inventory is reused.
         let known = self.ledger().inventory();
         let inventory = if **known == inventory { known.clone() } else { Arc::new(inventory) };

@@ -141,6 +141,22 @@ fn an_xgmi_link_that_goes_down_degrades_a_card_and_one_that_was_never_up_does_no
 }
 
 #[test]
+fn xgmi_bandwidth_follows_the_active_links_and_their_rate_but_not_a_passing_width() {
+    let (machine, mut gpu) = watched();
+    let mut gigabytes = |down: u16, width: u8, rate: u8| {
+        let mut bytes = metrics(8, [0xffff, 1 - down, 1, 1, 1, 1, 1, 1]);
+        bytes[72..76].copy_from_slice(&[width, 0, rate, 0]);
+        machine.file(&format!("{CARD}/gpu_metrics"), bytes);
+        gpu.tick().unwrap().reading("fabric-bandwidth").unwrap() / 1e9
+    };
+    assert_eq!(gigabytes(0, 0, 0), 7.0 * 64.0);
+    assert_eq!(gigabytes(0, 8, 32), 7.0 * 32.0);
+    assert_eq!(gigabytes(0, 16, 32), 7.0 * 64.0);
+    assert_eq!(gigabytes(0, 2, 32), 7.0 * 64.0);
+    assert_eq!(gigabytes(1, 16, 25), 6.0 * 50.0);
+}
+
+#[test]
 fn fewer_trained_xgmi_links_or_fewer_peers_degrade_a_card() {
     let (machine, mut gpu) = watched();
     machine.file(&format!("{CARD}/xgmi_num_links"), "00 02 01 \n");

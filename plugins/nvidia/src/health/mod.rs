@@ -95,7 +95,12 @@ impl Check<'_> {
         let verdict =
             gravest(findings.iter()).and_then(|worst| worst.action.verdict(&worst.reason));
         let report = Report::new(verdict.unwrap_or_else(Verdict::healthy));
-        Ok(Report { fixed, readings: seen.readings(), ..report })
+        let mut report = Report { fixed, readings: seen.readings(), ..report };
+        if is_card {
+            let part = nvlinks::part_up(seen.gpu, &self.notes.wiring, &snapshot);
+            report.measure("fabric-links-up", part);
+        }
+        Ok(report)
     }
 
     /// What the snapshot shows to be wrong with a card. It is `kept_up` if persistence mode was on

@@ -112,6 +112,22 @@ impl Wiring {
 
 /// The GPU still computes, and only its traffic with other GPUs is slower.
 pub fn missing(gpu: &Gpu, wiring: &Wiring, snapshot: &Snapshot) -> Option<Finding> {
+    let (up, (_, against)) = (gpu.nvlinks.len(), lack(gpu, wiring, snapshot)?);
+    let reason =
+        format!("it has {up} of its NVLinks up, and {against}; see `nvidia-smi nvlink --status`");
+    Some(Finding::new(Action::Degrade, reason))
+}
+
+/// The part of the links that it should have which is up, unless it has none at all.
+pub fn part_up(gpu: &Gpu, wiring: &Wiring, snapshot: &Snapshot) -> Option<f64> {
+    match lack(gpu, wiring, snapshot) {
+        Some((due, _)) => Some(gpu.nvlinks.len() as f64 / due as f64),
+        None => (!wiring.bundles.is_empty() || down(gpu) > 0).then_some(1.0),
+    }
+}
+
+/// How many links should be up, if fewer are, and what shows that.
+fn lack(gpu: &Gpu, wiring: &Wiring, snapshot: &Snapshot) -> Option<(usize, String)> {
     // MIG mode turns a GPU's links off.
     if signs::is_in_mig_mode(gpu) || readings::failed(gpu).any(|name| name.starts_with("nvlinks")) {
         return None;
@@ -122,15 +138,12 @@ pub fn missing(gpu: &Gpu, wiring: &Wiring, snapshot: &Snapshot) -> Option<Findin
         snapshot.gpus.iter().find(is_remote).is_some_and(is_out)
     };
     let earlier = total(&wiring.bundles) - total(wiring.bundles.iter().filter(is_excused));
-    let against = if up < earlier {
-        format!("{earlier} were up earlier in this boot")
-    } else {
-        let peer = better_peer(gpu, snapshot)?;
-        format!("gpu {} of the same model has {}", peer.index, peer.nvlinks.len())
-    };
-    let reason =
-        format!("it has {up} of its NVLinks up, and {against}; see `nvidia-smi nvlink --status`");
-    Some(Finding::new(Action::Degrade, reason))
+    if up < earlier {
+        return Some((earlier, format!("{earlier} were up earlier in this boot")));
+    }
+    let peer = better_peer(gpu, snapshot)?;
+    let due = peer.nvlinks.len();
+    Some((due, format!("gpu {} of the same model has {due}", peer.index)))
 }
 
 /// A GPU of the same model whose links show that this one should have more.

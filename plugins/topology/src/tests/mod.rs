@@ -41,6 +41,26 @@ fn a_single_gpu_is_taken_from_outside_the_best_free_pair() {
 }
 
 #[test]
+fn a_slow_pcie_path_loses_to_a_farther_one_and_leaves_the_rings() {
+    let mut devices = pcie_tree(4);
+    devices[0].attributes.push(Attribute::new("slow-to", "1=25,x,9=1,2=-1"));
+    let mut policy: Policy = unlinked(devices);
+    assert_eq!(place(&mut policy, [demand(2, 0..3)]).devices, [0, 2]);
+    assert_eq!(place(&mut policy, [demand(3, 0..4)]).devices, [0, 2, 3]);
+}
+
+#[test]
+fn a_card_that_is_slow_to_the_host_is_taken_last_among_equally_linked_ones() {
+    for count in [8, 24] {
+        let mut devices = gpus(count);
+        devices[0].attributes.push(Attribute::new("slow-to-host", 50));
+        let mut policy: Policy = unlinked(devices);
+        assert_eq!(place(&mut policy, [demand(1, 0..count)]).devices, [1]);
+        assert_eq!(place(&mut policy, [demand(2, 0..count)]).devices, [1, 2]);
+    }
+}
+
+#[test]
 fn a_named_gpu_gets_its_best_partner() {
     let named = Demand { required: vec![6], ..demand(2, [0, 2, 3, 6, 7]) };
     assert_eq!(place(&mut cube_mesh(), [named]).devices, [6, 7]);
