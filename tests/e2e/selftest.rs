@@ -1,5 +1,6 @@
 //! `hostler selftest`, on hardware that is faked below the vendors' libraries and tools.
 
+mod bandwidth;
 mod faults;
 mod listings;
 mod other_vendors;
@@ -161,7 +162,7 @@ fn sound_gpus_pass_every_check_that_they_allow_and_nothing_is_left() {
         let lacking =
             ["nvidia mig-nodes", "nvidia mig-fabric", "nvidia memory-cap", "nvidia idle-nvlinks"];
         assert_eq!(report.those_that("skipped"), lacking, "{:#}", report.0);
-        assert_eq!(report.those_that("passed").len(), 20, "{:#}", report.0);
+        assert_eq!(report.those_that("passed").len(), 21, "{:#}", report.0);
         assert_eq!(report.0["not_attempted"].as_array().unwrap().len(), 4);
         assert_eq!(report.0["daemon"], "private");
         assert_nothing_is_left(rig);

@@ -6,6 +6,9 @@
  * It interprets the PTX that it is given, as far as the self-test's kernel needs. While it has a
  * context, its process is in the file that FAKE_NVML names, so that the fake NVML lists it.
  *
+ * A copy between GPUs moves nothing and returns at once. Waiting for it takes as long as it would at
+ * 25 GB/s, or at 2 GB/s through the host if peer access is not enabled.
+ *
  * Faults:
  *     sees-all        it needs no node to reach a GPU
  *     wrong-device    it gives another UUID
@@ -22,6 +25,9 @@
  *     ignores-cap     it allocates beyond its cgroup's limit
  *     cap-refuses     it allocates nothing under a limit
  *     widens-link     the GPU's PCIe link becomes x16 under load
+ *     slow-link       copies from GPU 0 to GPU 1 run at 1 GB/s
+ *     no-peers        no GPU can reach another's memory
+ *     copy-fails      a copy between GPUs fails
  */
 
 #include <stdint.h>
@@ -32,6 +38,7 @@
 
 enum {
     SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE, INVALID_CONTEXT = 201,
+    PEER_ACCESS_UNSUPPORTED = 217, PEER_ACCESS_ALREADY_ENABLED = 704, LAUNCH_FAILED = 719,
     INVALID_PTX = 218, JIT_COMPILER_NOT_FOUND = 221, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, SYSTEM_NOT_READY = 802,
 };
 enum { CONTEXT_MIB = 520, LAST_PID = (1 << 22) - 1, NAMES = 64, STEPS = 64, WORD = 32 };
@@ -42,7 +49,9 @@ struct uuid { char bytes[16]; };
 static struct gpu *visible[GPUS], *current;
 static int visible_count = -1;
 static char before[GPUS * LINES];
-static size_t allocated;
+static size_t allocated, sizes[GPUS];
+static char reaches[GPUS][GPUS];
+static double copying_seconds;
 
 /* Registers, parameters, labels and literals are all just names with a value. */
 static struct { char name[WORD]; uint64_t value; } names[NAMES];
@@ -122,7 +131,43 @@ int cuDeviceGetUuid_v2(struct uuid *uuid, int device) {
 
 int cuDevicePrimaryCtxRetain(void **context, int device) { REQUIRE_DEVICE(device); *context = visible[device]; return SUCCESS; }
 int cuCtxSetCurrent(void *context) { REQUIRE(1, SUCCESS); current = context; return SUCCESS; }
-int cuCtxSynchronize(void) { REQUIRE(current, INVALID_CONTEXT); usleep(4000); return SUCCESS; }
+
+int cuCtxSynchronize(void) {
+    REQUIRE(current, INVALID_CONTEXT);
+    if (blocks || copying_seconds) usleep(blocks ? 4000 : copying_seconds * 1e6);
+    copying_seconds = 0;
+    return SUCCESS;
+}
+
+/* -1 for what is no context. */
+static int ordinal_of(const void *context) {
+    int ordinal = visible_count - 1;
+    while (ordinal >= 0 && visible[ordinal] != context) ordinal--;
+    return ordinal;
+}
+
+static unsigned long long buffer_of(int ordinal) { return BASE + ((unsigned long long)ordinal << 40); }
+
+int cuCtxEnablePeerAccess(void *peer_context, unsigned flags) {
+    int own = ordinal_of(current), peer = ordinal_of(peer_context);
+    REQUIRE(own >= 0 && peer >= 0 && own != peer, INVALID_CONTEXT);
+    REQUIRE(!flags, INVALID_VALUE);
+    REQUIRE(!has_fault("no-peers"), PEER_ACCESS_UNSUPPORTED);
+    REQUIRE(!reaches[own][peer], PEER_ACCESS_ALREADY_ENABLED);
+    reaches[own][peer] = 1;
+    return SUCCESS;
+}
+
+int cuMemcpyPeer(unsigned long long to, void *to_context, unsigned long long from, void *from_context, size_t bytes) {
+    int receiver = ordinal_of(to_context), sender = ordinal_of(from_context);
+    REQUIRE(receiver >= 0 && sender >= 0, INVALID_CONTEXT);
+    REQUIRE(to == buffer_of(receiver) && bytes <= sizes[receiver], INVALID_VALUE);
+    REQUIRE(from == buffer_of(sender) && bytes <= sizes[sender], INVALID_VALUE);
+    REQUIRE(!has_fault("copy-fails"), LAUNCH_FAILED);
+    int is_slow = has_fault("slow-link") && visible[sender]->index == 0 && visible[receiver]->index == 1;
+    copying_seconds += bytes / (is_slow ? 1e9 : reaches[sender][receiver] ? 25e9 : 2e9);
+    return SUCCESS;
+}
 
 static uint64_t *named(const char *name) {
     for (unsigned i = 0; i < name_count; i++)
@@ -194,8 +239,8 @@ int cuMemAlloc_v2(unsigned long long *address, size_t bytes) {
     REQUIRE(current, INVALID_CONTEXT);
     unsigned long long limit = has_fault("ignores-cap") ? NO_LIMIT : own_limit();
     if (bytes + ((size_t)CONTEXT_MIB << 20) > limit || (limit != NO_LIMIT && has_fault("cap-refuses"))) return OUT_OF_MEMORY;
-    *address = BASE, allocated = bytes;
-    if (!has_fault("unlisted")) tell_nvml();
+    *address = buffer_of(ordinal_of(current)), allocated = sizes[ordinal_of(current)] = bytes;
+    if (!has_fault("unlisted") && !*before) tell_nvml();
     return SUCCESS;
 }
 

@@ -17,6 +17,7 @@ const OUT_OF_MEMORY: c_int = 2;
 const STUB_LIBRARY: c_int = 34;
 const DEVICE_UNAVAILABLE: c_int = 46;
 const NO_DEVICE: c_int = 100;
+const PEER_ACCESS_UNSUPPORTED: c_int = 217;
 const JIT_COMPILER_NOT_FOUND: c_int = 221;
 const JIT_COMPILATION_DISABLED: c_int = 223;
 
@@ -106,19 +107,41 @@ impl Cuda {
         Ok([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
     }
 
-    /// Makes the first device this thread's.
-    fn enter(self) -> Result<(), Error> {
-        let (device, mut context) = (self.device(0)?, ptr::null_mut());
+    /// Makes a device this thread's, and gives its context.
+    fn enter(self, ordinal: c_int) -> Result<Handle, Error> {
+        let (device, mut context) = (self.device(ordinal)?, ptr::null_mut());
         // SAFETY: those are their signatures. The first writes the handle that the second is given.
         unsafe {
             call!(self, cuDevicePrimaryCtxRetain(&mut context => *mut Handle, device => c_int))?;
-            call!(self, cuCtxSetCurrent(context => Handle))
+            call!(self, cuCtxSetCurrent(context => Handle))?;
         }
+        Ok(context)
+    }
+
+    /// Takes `bytes` of the memory of each of the first two devices until this process ends, and
+    /// lets them reach each other directly if they can.
+    pub fn peers(self, bytes: usize) -> Result<Peers, Error> {
+        let contexts = [self.enter(0)?, self.enter(1)?];
+        let (mut buffers, mut is_direct) = ([0; 2], true);
+        for (own, buffer) in buffers.iter_mut().enumerate() {
+            // SAFETY: those are their signatures. They are given only contexts that the driver
+            // made, and the second writes one address.
+            let enabled = unsafe {
+                call!(self, cuCtxSetCurrent(contexts[own] => Handle))?;
+                call!(self, cuMemAlloc_v2(buffer => *mut Address, bytes => usize))?;
+                call!(self, cuCtxEnablePeerAccess(contexts[1 - own] => Handle, 0 => c_uint))
+            };
+            match enabled {
+                Err(Error::Call { code: PEER_ACCESS_UNSUPPORTED, .. }) => is_direct = false,
+                enabled => enabled?,
+            }
+        }
+        Ok(Peers { cuda: self, contexts, buffers, bytes, is_direct })
     }
 
     /// Whether the first device gives `bytes` of its memory, which is taken until this process ends.
     pub fn allocates(self, bytes: usize) -> Result<bool, Error> {
-        self.enter()?;
+        self.enter(0)?;
         let mut buffer = 0;
         // SAFETY: that is its signature, and it writes one address.
         match unsafe { call!(self, cuMemAlloc_v2(&mut buffer => *mut Address, bytes => usize)) } {
@@ -130,7 +153,7 @@ impl Cuda {
     /// Compiles a kernel for the first device, and takes `bytes` of its memory until this process
     /// ends.
     pub fn load(self, ptx: &CStr, entry: &CStr, bytes: usize) -> Result<Kernel, Error> {
-        self.enter()?;
+        self.enter(0)?;
         let [mut module, mut function] = [ptr::null_mut(); 2];
         let mut buffer = 0;
         // SAFETY: those are their signatures. Each writes one handle or address, is given only
@@ -163,6 +186,43 @@ impl Cuda {
             self.library.get::<Function>(b"cuGetErrorName").ok()?(code, &mut name);
             (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
         }
+    }
+}
+
+/// Two devices, each with a buffer of the same size.
+pub struct Peers {
+    cuda: Cuda,
+    contexts: [Handle; 2],
+    buffers: [Address; 2],
+    bytes: usize,
+    is_direct: bool,
+}
+
+impl Peers {
+    /// False if the driver copies through the host's memory.
+    pub fn is_direct(&self) -> bool {
+        self.is_direct
+    }
+
+    /// Copies the buffer of device 0 or 1 to the other so many times, and returns when that is done.
+    pub fn copy(&self, from: usize, times: u32) -> Result<(), Error> {
+        let (Self { cuda, contexts, buffers, bytes, .. }, to) = (self, 1 - from);
+        // SAFETY: those are their signatures. Each buffer has that size, in that context.
+        unsafe {
+            call!(cuda, cuCtxSetCurrent(contexts[from] => Handle))?;
+            for _ in 0..times {
+                call!(cuda, cuMemcpyPeer(
+                    buffers[to] => Address, contexts[to] => Handle,
+                    buffers[from] => Address, contexts[from] => Handle, *bytes => usize
+                ))?;
+            }
+            // A copy between devices returns before it is done, and may be work of either context.
+            for context in [contexts[from], contexts[to]] {
+                call!(cuda, cuCtxSetCurrent(context => Handle))?;
+                call!(cuda, cuCtxSynchronize())?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -52,10 +52,7 @@ pub async fn choose(
     require_no_steps(session, kind).await?;
     let deadline = Instant::now() + BRIEF_LOAD;
     loop {
-        // A waiter may be gathering the idle devices, or be about to get one.
-        if session.refresh().await?.leases.iter().any(|it| it.state == LeaseState::Waiting) {
-            return skip("other jobs are waiting for devices, and must not be held up");
-        }
+        require_no_waiters(session).await?;
         let (mut reasons, mut may_settle) = (Vec::new(), false);
         let sees_all = session.sees_all_processes;
         for device in candidates(session, kind) {
@@ -76,15 +73,48 @@ pub async fn choose(
     }
 }
 
+/// Every idle device that is wanted. Their kind must have been leased already.
+pub async fn all(
+    session: &mut Session<'_>,
+    is_wanted: impl Fn(&Device) -> bool,
+    reason_to_skip: impl Fn(&Device) -> Option<String>,
+) -> Checked<Vec<Device>> {
+    // The readings may still show the self-test's own computation.
+    let (deadline, sees_all) = (Instant::now() + BRIEF_LOAD, session.sees_all_processes);
+    loop {
+        require_no_waiters(session).await?;
+        let wanted =
+            session.status().leaf_devices().filter(|it| is_wanted(it) && is_named(session, it));
+        let unused =
+            wanted.filter(|it| why_not(it, sees_all).or_else(|| reason_to_skip(it)).is_none());
+        let (idle, busy): (Vec<_>, Vec<_>) =
+            unused.cloned().partition(|it| how_busy(it, sees_all).is_none());
+        if busy.is_empty() || Instant::now() > deadline {
+            return Ok(idle);
+        }
+        sleep(session.check_interval.min(BRIEF_LOAD)).await;
+    }
+}
+
+/// A waiter may be gathering the idle devices, or be about to get one.
+async fn require_no_waiters(session: &mut Session<'_>) -> Checked<()> {
+    if session.refresh().await?.leases.iter().any(|it| it.state == LeaseState::Waiting) {
+        return skip("other jobs are waiting for devices, and must not be held up");
+    }
+    Ok(())
+}
+
 /// The devices of this kind that may be leased, from the last to the first.
 fn candidates<'a>(session: &'a Session, kind: &'a Kind) -> impl Iterator<Item = &'a Device> {
+    let all = session.status().leaf_devices().rev();
+    all.filter(move |it| Kind::of(it) == *kind && is_named(session, it))
+}
+
+fn is_named(session: &Session, device: &Device) -> bool {
     let named = &session.flags.device;
-    let is_named = |it: &Device| {
-        named.is_empty()
-            || named.contains(&it.index.to_string())
-            || it.pci.as_ref().is_some_and(|pci| named.contains(pci))
-    };
-    session.status().leaf_devices().rev().filter(move |it| Kind::of(it) == *kind && is_named(it))
+    named.is_empty()
+        || named.contains(&device.index.to_string())
+        || device.pci.as_ref().is_some_and(|pci| named.contains(pci))
 }
 
 /// A step around a lease may reset or reprogram the device. A bundled plugin's `prepare` changes

@@ -65,13 +65,13 @@ pub struct Job {
 impl Job {
     /// Returns once it runs under a lease of this device, or of none.
     pub async fn start(session: &Session<'_>, device: Option<&Device>) -> Checked<Self> {
-        Self::start_with(session, device, None).await
+        Self::start_with(session, device.as_slice(), None).await
     }
 
-    /// The same, with only a `share` of the device if one is given.
+    /// The same for any number of devices, with only a `share` of each if one is given.
     pub async fn start_with(
         session: &Session<'_>,
-        device: Option<&Device>,
+        devices: &[&Device],
         share: Option<&str>,
     ) -> Checked<Self> {
         if let Some(sign) = &session.other_owner {
@@ -81,9 +81,10 @@ impl Job {
             ));
         }
         let mut run = session.hostler()?;
-        match device {
-            Some(device) => run.args(["run", "--device", device.id.as_str()]),
-            None => run.args(["run", "--gpus", "0"]),
+        let ids = Vec::from_iter(devices.iter().map(|device| device.id.as_str()));
+        match ids[..] {
+            [] => run.args(["run", "--gpus", "0"]),
+            _ => run.args(["run", "--device", &ids.join(",")]),
         };
         run.args(share.iter().flat_map(|share| ["--share", share]));
         // A device is not granted before the daemon has checked it.

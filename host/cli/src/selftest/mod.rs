@@ -4,6 +4,7 @@
 
 mod all_nodes;
 mod amd;
+mod bandwidth;
 mod comparison;
 mod config;
 mod files;
@@ -119,6 +120,13 @@ async fn test_and_clean_up(flags: &Flags, socket: Option<&Path>) -> anyhow::Resu
     written.extend(capture.map(|capture| files.write("capture.json", &capture)).transpose()?);
     written.iter().for_each(|file| output::note(format!("wrote {}", file.display())));
     output::note("names, serial numbers and network addresses are left out, for safe sharing");
+    if let Some(drop_in) = bandwidth::drop_in(report.bandwidth()) {
+        output::note(format!(
+            "also wrote {}, which names the devices by their ids; to have placement use it, \
+             install it as conf.d/bandwidth.toml",
+            files.write("bandwidth.toml", &drop_in)?.display()
+        ));
+    }
     Ok(report.verdict().exit_code())
 }
 
@@ -223,6 +231,8 @@ async fn lease_each_kind(session: &mut Session<'_>, nvidia: &nvidia::Baseline) -
             nvidia::check_memory_cap(session, &device).await;
         }
     }
+    nvidia::check_bandwidth(session, nvidia).await;
+    bandwidth::skip_other_vendors(session);
     amd::check_spare_cards(session, &mut outsider).await;
     for vendor in listings::VENDORS {
         all_nodes::check(session, vendor.plugin, &mut outsider).await;

@@ -7,6 +7,7 @@ use hostler_core::{Isolation, bytes, printable};
 use hostler_sim::Identity;
 use serde::Serialize;
 
+use super::bandwidth::{self, Measured};
 use super::comparison;
 use crate::output::{self, counted, one_line};
 use crate::screen::{BAD, GOOD, Screen, WARN};
@@ -99,6 +100,7 @@ pub struct Report {
     /// What the plugins have to say, such as why they found nothing.
     notes: Vec<String>,
     checks: Vec<Check>,
+    bandwidth: Vec<Measured>,
     /// Open questions about these devices that cannot be tested without changing the node.
     not_attempted: Vec<&'static str>,
     #[serde(skip)]
@@ -211,6 +213,14 @@ impl Report {
         self.checks.iter().rfind(is_it).is_some_and(|it| matches!(it.outcome, CheckResult::Passed))
     }
 
+    pub fn add_bandwidth(&mut self, measured: Measured) {
+        self.bandwidth.push(measured);
+    }
+
+    pub fn bandwidth(&self) -> &[Measured] {
+        &self.bandwidth
+    }
+
     pub fn not_attempted(&mut self, questions: &[&'static str]) {
         self.not_attempted.extend(questions);
     }
@@ -235,6 +245,11 @@ impl Report {
     /// Prints the end of the report, and returns all of it.
     pub fn finish(&mut self) -> anyhow::Result<String> {
         self.verdict = self.verdict();
+        if !self.bandwidth.is_empty() {
+            self.emit("");
+            self.emit("Bandwidth in GB/s, in one direction:");
+            bandwidth::lines(&self.bandwidth).iter().for_each(|line| self.emit(line));
+        }
         if !self.not_attempted.is_empty() {
             self.emit("");
             self.emit("Not attempted, since it would change the node or needs a toolkit:");

@@ -31,7 +31,7 @@ async fn with_share(session: &mut Session<'_>, device: &Device) -> Outcome {
     {
         return skip("it needs the computation, and the device back");
     }
-    let mut job = Job::start_with(session, Some(device), Some(SHARE)).await?;
+    let mut job = Job::start_with(session, &[device], Some(SHARE)).await?;
     let (outcome, lease) = (allocate(session, &mut job, device).await, job.lease);
     job.finish().await;
     session.wait_for(|status| status.leases.iter().all(|it| it.id != lease)).await?;

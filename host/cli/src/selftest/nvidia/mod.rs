@@ -1,7 +1,9 @@
 //! NVIDIA's GPUs: against `nvidia-smi`, and with a computation through the driver's `libcuda`.
 
+mod bandwidth;
 mod comparisons;
 mod computation;
+mod copies;
 mod driver_checks;
 mod memory_cap;
 mod smi;
@@ -9,6 +11,7 @@ mod under_lease;
 
 use std::path::PathBuf;
 
+pub use bandwidth::check_bandwidth;
 use clap::Subcommand;
 pub use driver_checks::{Start, check_capture, time_start};
 use hostler_api::{Device, Health, Status};
@@ -37,6 +40,7 @@ pub enum Worker {
     CudaDevices,
     CudaComputation { device: String },
     CudaAllocation { device: String, bytes: usize },
+    CudaCopies { first: String, second: String },
     NvmlStart { library: Option<PathBuf> },
 }
 
@@ -47,6 +51,7 @@ pub fn run_worker(worker: Worker) -> anyhow::Result<()> {
         Worker::CudaAllocation { device, bytes } => {
             job::answer(&computation::allocates(&device, bytes))
         }
+        Worker::CudaCopies { first, second } => job::answer(&copies::measure([&first, &second])),
         Worker::NvmlStart { library } => {
             job::answer(&hostler_linux::nvml_start::measure(library.as_deref()))
         }
