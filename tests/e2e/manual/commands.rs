@@ -17,6 +17,8 @@ const FOREIGN_FLAGS: &[&str] = &[
     "--user",
     "--container-executor",
     "--java-home",
+    "--minutes",
+    "--nodes",
     "--only",
     "--yarn-cgroups",
     "--kernel",
