@@ -23,6 +23,22 @@ fn people_get_only_what_kubernetes_is_not_given() {
 }
 
 #[test]
+fn unit_that_is_not_on_the_list_gives_no_device_a_further_owner() {
+    on(ANY, |rig| {
+        let kubelet = kubelet(rig, "kubernetes.devices = [0, 1]\nkubernetes.replicas = { 0 = 2 }");
+        let ids = rig.start().device_ids();
+        healthy(&kubelet, GPU, 3);
+        let (shared, whole) = (&ids[0], &ids[1]);
+        kubelet.allocate(GPU, &[format!("{shared}::0"), whole.to_string()]).unwrap();
+        let others = ["", "::2", "::00", "::x"].map(|replica| format!("{shared}{replica}"));
+        for unit in others.into_iter().chain([format!("{whole}::0")]) {
+            let refusal = kubelet.allocate(GPU, &[unit]).unwrap_err();
+            assert!(refusal.contains("is no longer on offer"), "{refusal}");
+        }
+    });
+}
+
+#[test]
 fn device_changes_hands_only_once_its_lease_is_over() {
     on(ANY, |rig| {
         let kubelet = kubelet(rig, "kubernetes.devices = [0]");

@@ -27,6 +27,7 @@ pub async fn allocate(
     reason: String,
     forecast: Option<Forecast>,
 ) -> Result<Delivery, String> {
+    require_listed(plugin, resource, ids)?;
     let (pass, mut started) = (plugin.pass(), None);
     // Another thread looks for the driver's files while this one stores the lease.
     let start = |state: &mut NodeState, devices: &[DeviceId]| {
@@ -45,6 +46,20 @@ pub async fn allocate(
     delivery.variables.extend(lease.map(|id| ("HOSTLER_LEASE".into(), id.to_string())));
     pods.remember_answer(units(resource, ids), delivery.clone());
     Ok(delivery)
+}
+
+/// kubelet keeps pods apart only within one list of units. A unit from before the number of
+/// replicas changed would come on top of those that other pods have.
+fn require_listed(plugin: &DevicePlugin, resource: &str, ids: &[String]) -> Result<(), String> {
+    let catalog = plugin.catalog(&plugin.engine.state());
+    let is_outdated = |id: &&String| {
+        let at = catalog.locate(resource, id).map(|(at, _)| at);
+        at.is_some_and(|at| catalog.entries.contains_key(&at) && !catalog.lists(at, id))
+    };
+    match ids.iter().find(is_outdated) {
+        Some(id) => Err(format!("{id} is no longer on offer, because its replicas have changed")),
+        None => Ok(()),
+    }
 }
 
 /// Returns once the devices are clean and prepared. They have no lease if the store fails.

@@ -60,6 +60,18 @@ impl Catalog {
         }
     }
 
+    /// Whether the id is one of the device's [`ids`](Self::ids).
+    pub fn lists(&self, position: usize, id: &str) -> bool {
+        let rest = id.strip_prefix(self.inventory.devices()[position].id.as_str());
+        match self.entries.get(&position).map_or(0, |entry| entry.replicas) {
+            1 => rest == Some(""),
+            replicas => rest.and_then(|it| it.strip_prefix(REPLICA)).is_some_and(|text| {
+                text.parse()
+                    .is_ok_and(|number: u32| number < replicas && number.to_string() == text)
+            }),
+        }
+    }
+
     /// Returns the device's position, and whether the id is a replica's. The device need not be on
     /// offer: another device plugin may have handed it out by its PCI address.
     pub fn locate(&self, resource: &str, id: &str) -> Option<(usize, bool)> {
