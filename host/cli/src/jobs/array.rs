@@ -28,7 +28,7 @@ pub fn parse_indexes(text: &str) -> Result<Indexes, String> {
     if max_running == Some(0) {
         return Err("%0 would let no job run; leave it out for no limit".into());
     }
-    let mut indexes = BTreeSet::new();
+    let (mut indexes, mut listed) = (BTreeSet::new(), 0);
     for part in list.split(',') {
         let (range, step) = part.split_once(':').unwrap_or((part, "1"));
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -36,8 +36,10 @@ pub fn parse_indexes(text: &str) -> Result<Indexes, String> {
         if first > last || step == 0 {
             return Err(format!("{} has no index; write a range like 0-99", part.trim()));
         }
-        indexes.extend((first..=last).step_by(step as usize).take(MOST_JOBS_PER_USER + 1));
-        if indexes.len() > MOST_JOBS_PER_USER {
+        let range = (first..=last).step_by(step as usize).take(MOST_JOBS_PER_USER + 1);
+        indexes.extend(range.inspect(|_| listed += 1));
+        // Ranges may overlap, but repeating a long one many times would take minutes.
+        if indexes.len() > MOST_JOBS_PER_USER || listed > 2 * MOST_JOBS_PER_USER {
             return Err(format!("an array has at most {MOST_JOBS_PER_USER} jobs"));
         }
     }
@@ -113,5 +115,34 @@ mod tests {
             assert_eq!(parse_lines(bytes).unwrap(), jobs);
         }
         assert!(parse_lines(b"caf\xe9").unwrap_err().to_string().contains("UTF-8"));
+    }
+
+    #[test]
+    fn fuzzing_gives_indexes_that_one_user_may_have() {
+        hostler_test_support::fuzz::run(&["0-99%4", "1,3,10-20:2", "7"], |mutant| {
+            let Ok(array) = parse_indexes(&mutant.text()) else { return false };
+            assert!((1..=MOST_JOBS_PER_USER).contains(&array.indexes.len()));
+            assert_ne!(array.max_running, Some(0));
+            true
+        });
+    }
+
+    #[test]
+    fn fuzzing_gives_each_job_one_line_and_a_number_that_is_in_the_file() {
+        let files = ["# runs\r\ntrain --lr 1 \\\r\n  --seed 2\r\n\r\neval \\\\\n", "\u{feff}a\rb"];
+        hostler_test_support::fuzz::run(&files, |mutant| {
+            let Ok(jobs) = parse_lines(&mutant.bytes) else { return false };
+            for (&number, line) in &jobs {
+                assert!(number as usize <= mutant.last_line());
+                assert!(!line.contains(['\n', '\r', '\0']), "{line:?}");
+            }
+            true
+        });
+    }
+
+    #[test]
+    fn long_range_may_be_given_twice_but_not_without_end() {
+        assert_eq!(parse_indexes("0-49999,0-49999").unwrap().indexes.len(), 50_000);
+        assert!(parse_indexes(&["0-49999"; 10_000].join(",")).unwrap_err().contains("at most"));
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use anyhow::bail;
-use hostler_api::{Client, Error, Job, JobFilter};
+use hostler_api::{Client, Error, Job, JobFilter, MOST_JOBS_PER_USER};
 use hostler_core::{JobId, LeaseId};
 
 use super::array::parse_indexes;
@@ -27,8 +27,15 @@ impl FromStr for JobRef {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let numbers = |list: &str| match parse_indexes(list) {
-            Ok(array) if array.max_running.is_none() => Ok(array.indexes),
+        let mut listed = 0;
+        let mut numbers = |list: &str| match parse_indexes(list) {
+            Ok(array) if listed + array.indexes.len() > MOST_JOBS_PER_USER => Err(format!(
+                "the ranges of one argument may have at most {MOST_JOBS_PER_USER} jobs"
+            )),
+            Ok(array) if array.max_running.is_none() => {
+                listed += array.indexes.len();
+                Ok(array.indexes)
+            }
             _ => Err(EXPECTED.to_owned()),
         };
         let mut in_brackets = false;
@@ -108,6 +115,29 @@ mod tests {
         assert_eq!("5,7-8, 20_[1-2,9],20_3-4".parse(), Ok(JobRef(parts)));
         for bad in ["", "a", "20_", "_3", "9-5", "20_[1,…]", "20_1%2", "-1"] {
             assert!(bad.parse::<JobRef>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn fuzzing_gives_a_bounded_number_of_jobs() {
+        hostler_test_support::fuzz::run(&["5,7-8, 20_[1-2,9],20_3-4", "1-400"], |mutant| {
+            let Ok(JobRef(parts)) = mutant.text().parse() else { return false };
+            let size = |part: &Part| match part {
+                Part::Job(_) => 1,
+                Part::Indexes(_, indexes) => indexes.len(),
+            };
+            assert!(
+                parts.iter().map(size).sum::<usize>() <= MOST_JOBS_PER_USER + mutant.bytes.len()
+            );
+            true
+        });
+    }
+
+    #[test]
+    fn many_long_ranges_are_refused_before_they_fill_the_memory() {
+        for range in ["1-40000", "7_[1-40000]"] {
+            let refusal = [range; 10_000].join(",").parse::<JobRef>().unwrap_err();
+            assert!(refusal.contains("at most 50000 jobs"), "{refusal}");
         }
     }
 }

@@ -161,7 +161,7 @@ fn parse_node(text: &str) -> Option<Node> {
 fn parse_job_gpus(text: &str, node: &str) -> Option<BTreeSet<u32>> {
     let mut details = text.lines().filter_map(|line| {
         let (nodes, rest) = line.trim_start().strip_prefix("Nodes=")?.split_once(" CPU_IDs=")?;
-        hostlist::expand(nodes)?.iter().any(|it| it == node).then_some(rest)
+        hostlist::contains(nodes, node)?.then_some(rest)
     });
     // Slurm prints a job's name and comment as they are, so they could imitate that line.
     let (Some(details), None) = (details.next(), details.next()) else { return None };
@@ -180,6 +180,8 @@ fn parse_job_gpus(text: &str, node: &str) -> Option<BTreeSet<u32>> {
 
 #[cfg(test)]
 mod tests {
+    use hostler_test_support::fuzz;
+
     use super::*;
 
     #[test]
@@ -205,5 +207,25 @@ mod tests {
         assert_eq!(parse_job_gpus(text, "n2"), Some([0, 1, 3, 5].into()));
         let forged = text.replace("Name=a", "Name=\nNodes=n2 CPU_IDs=0 Mem=0 GRES=gpu:1(IDX:6)");
         assert_eq!(parse_job_gpus(&forged, "n2"), None);
+    }
+
+    #[test]
+    fn fuzzing_a_jobs_comment_never_changes_its_devices() {
+        let comments = ["a\nNodes=n[3-9] CPU_IDs=0 GRES=gpu:a:2(IDX:6-7)", "(IDX:4) Nodes=n2"];
+        fuzz::run(&comments, |mutant| {
+            let details = "     Nodes=n[1-2] CPU_IDs=0 Mem=0 GRES=gpu:a:2(IDX:0,5)";
+            let text = format!("JobId=1\n{details}\n   Comment={}\n", mutant.text());
+            parse_job_gpus(&text, "n2").inspect(|gpus| assert_eq!(*gpus, [0, 5].into())).is_some()
+        });
+    }
+
+    #[test]
+    fn fuzzing_a_nodes_reason_never_changes_its_state() {
+        fuzz::run(&["fan [2]\n State=IDLE\nGres=gpu:9 [root@2027-01-01T10:00:00]"], |mutant| {
+            let text = format!("Gres=gpu:2\n State=MIXED+DRAIN\n Reason={}", mutant.text());
+            let node = parse_node(&text).unwrap();
+            assert!(node.state == ["MIXED", "DRAIN"] && node.gres == "gpu:2");
+            node.reason.is_some()
+        });
     }
 }

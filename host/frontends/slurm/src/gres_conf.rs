@@ -6,6 +6,8 @@ use crate::hostlist;
 
 /// The first line of every file that Hostler writes for Slurm.
 pub const HEADER: &str = "# Written by `hostler slurm write`, which replaces any change.";
+/// Far more than any node has.
+const MAX_FILES: usize = 1 << 13;
 
 /// One device, as Slurm is told of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,6 +28,8 @@ pub enum Error {
     Malformed(usize, &'static str),
     #[error("line {0} offers `{1}`, but Slurm tells a prolog only about whole devices")]
     Shares(usize, String),
+    #[error("line {0} brings this node's files to more than {MAX_FILES}")]
+    TooMany(usize),
 }
 
 /// Each device comes with a comment. Every line names the node, so several nodes' files can be
@@ -58,6 +62,7 @@ pub fn is_ours(text: &str, node: &str) -> bool {
 /// The node's devices, in the file's order.
 pub fn parse(text: &str, node: &str) -> Result<Vec<Gres>, Error> {
     let (mut devices, mut global_detection, mut own_detection) = (Vec::new(), None, None);
+    let mut file_count = 0;
     for (number, line) in logical_lines(text) {
         if line.split_whitespace().next().is_some_and(|it| it.eq_ignore_ascii_case("include")) {
             return Err(Error::Include(number));
@@ -68,13 +73,12 @@ pub fn parse(text: &str, node: &str) -> Result<Vec<Gres>, Error> {
                 pairs.find(|(key, _)| keys.iter().any(|it| it.eq_ignore_ascii_case(key)))?;
             Some(value.trim_matches('"').to_owned())
         };
-        let list = |key: &'static str, keys: &[&str]| {
-            let expand = |it: String| hostlist::expand(&it).ok_or(Error::Malformed(number, key));
-            value(keys).map(expand).transpose()
+        let has_node = |nodes: String| {
+            hostlist::contains(&nodes, node).ok_or(Error::Malformed(number, "NodeName"))
         };
-        match list("NodeName", &["NodeName"])? {
-            Some(nodes) if !nodes.iter().any(|it| it == node) => continue,
-            Some(_) => own_detection = value(&["AutoDetect"]).or(own_detection),
+        match value(&["NodeName"]).map(has_node).transpose()? {
+            Some(false) => continue,
+            Some(true) => own_detection = value(&["AutoDetect"]).or(own_detection),
             None => global_detection = value(&["AutoDetect"]).or(global_detection),
         }
         match value(&["Name"]).unwrap_or_default().to_ascii_lowercase().as_str() {
@@ -82,11 +86,18 @@ pub fn parse(text: &str, node: &str) -> Result<Vec<Gres>, Error> {
             name @ ("mps" | "shard") => return Err(Error::Shares(number, name.into())),
             _ => continue,
         }
+        let mut list = |key: &'static str, keys: &[&str]| {
+            let Some(list) = value(keys) else { return Ok(None) };
+            let files = hostlist::expand(&list).ok_or(Error::Malformed(number, key))?;
+            file_count += files.len();
+            if file_count > MAX_FILES { Err(Error::TooMany(number)) } else { Ok(Some(files)) }
+        };
+        let (kind, cores, links) = (value(&["Type"]), value(&["Cores"]), value(&["Links", "Link"]));
         let device = |files: Vec<String>| Gres {
-            kind: value(&["Type"]),
+            kind: kind.clone(),
             files: files.into_iter().map(PathBuf::from).collect(),
-            cores: value(&["Cores"]),
-            links: value(&["Links", "Link"]),
+            cores: cores.clone(),
+            links: links.clone(),
         };
         let singles = list("File", &["File", "Files"])?.unwrap_or_default();
         devices.extend(singles.into_iter().map(|file| device(vec![file])));
@@ -149,5 +160,7 @@ mod tests {
         assert_eq!(parse("\nInclude other.conf", "n"), Err(Error::Include(2)));
         assert_eq!(parse("Name=gpu File=/dev/a[0", "n"), Err(Error::Malformed(1, "File")));
         assert_eq!(parse("Name=shard Count=8", "n"), Err(Error::Shares(1, "shard".into())));
+        let wide = "Name=gpu File=/dev/a[1-5000]\n".repeat(1000);
+        assert_eq!(parse(&wide, "n"), Err(Error::TooMany(2)));
     }
 }

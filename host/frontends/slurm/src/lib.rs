@@ -9,6 +9,8 @@ mod cores;
 mod drain;
 mod edition;
 mod front_end;
+#[cfg(test)]
+mod fuzzing;
 mod gres_conf;
 mod hostlist;
 mod jobs;
