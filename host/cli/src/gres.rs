@@ -80,4 +80,14 @@ mod tests {
             assert!(parse(text).unwrap_err().contains(form), "{text}");
         }
     }
+
+    #[test]
+    fn fuzzing_gives_requests_that_read_back() {
+        hostler_test_support::fuzz::run(&["gpu:a100:2", "gres/gpu=4", "none", "fpga"], |mutant| {
+            let Ok(gres) = parse(&mutant.text()) else { return false };
+            let model = gres.model.as_ref().map(|model| format!(":{model}")).unwrap_or_default();
+            assert_eq!(parse(&format!("gres/{}{model}:{}", gres.name, gres.amount)), Ok(gres));
+            true
+        });
+    }
 }

@@ -259,4 +259,31 @@ mod tests {
             assert!(read(text).is_err(), "{text}: {:?}", read(text));
         }
     }
+
+    #[test]
+    fn fuzzing_gives_times_that_read_back_as_they_are_shown() {
+        let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        let now = Timestamp::from_second(1_798_714_800).unwrap().to_zoned_datetime(zone.clone());
+        let examples = [
+            "tomorrow 09:00",
+            "Mon at 2:30 pm UTC",
+            "2027-10-31 02:30 CEST",
+            "2027/01/05, noon +05:30",
+            "2027-01-05T09:00:00Z",
+            "in 2h",
+        ];
+        hostler_test_support::fuzz::run(&examples, |mutant| {
+            let Ok(time) = parse_from(&mutant.text(), &now) else { return false };
+            let Ok(system_time) = SystemTime::try_from(time.max(Timestamp::UNIX_EPOCH)) else {
+                return false;
+            };
+            let shown = hostler_core::local_time(system_time, &zone);
+            // The daemon refuses the past, and what is more than a year ahead.
+            if (0..400 * 86_400).contains(&(time.as_second() - now.timestamp().as_second())) {
+                let again = parse_from(&shown, &now).unwrap();
+                assert_eq!(again.as_second() / 60, time.as_second() / 60, "{shown}");
+            }
+            true
+        });
+    }
 }

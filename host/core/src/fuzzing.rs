@@ -2,7 +2,11 @@
 
 use hostler_test_support::fuzz;
 
-use crate::{Amount, Device, DeviceId, Findings, Inventory, duration, percentage, printable, span};
+use crate::partitions::Layout;
+use crate::{
+    Amount, Attributes, Comparison, Device, DeviceId, Findings, Inventory, PciAddress, PciSlot,
+    Value, WarningSignal, duration, percentage, printable, size, span,
+};
 
 #[test]
 fn amount_is_never_more_than_was_typed_and_reads_back_as_it_is_shown() {
@@ -78,4 +82,76 @@ fn duration_reads_back_as_it_is_written() {
             true
         },
     );
+}
+
+/// Asserts that a value is written as it is read, and that a refusal is one short line.
+fn reads_back<T>(text: &str) -> Option<T>
+where
+    T: std::str::FromStr<Err: ToString> + ToString + PartialEq + std::fmt::Debug,
+{
+    match text.parse::<T>() {
+        Ok(value) => {
+            assert_eq!(value.to_string().parse::<T>().ok().as_ref(), Some(&value));
+            Some(value)
+        }
+        Err(error) => {
+            let message = error.to_string();
+            assert!(message.len() < 2000 && printable(&message) == message, "{message:?}");
+            None
+        }
+    }
+}
+
+#[test]
+fn warning_signal_reads_back_and_can_be_handled() {
+    fuzz::run(&["USR1@2m", "B:SIGterm@90", "12", "hup @ 0:01:30"], |mutant| {
+        let Some(signal) = reads_back::<WarningSignal>(&mutant.text()) else { return false };
+        assert!(!["SIG", "SIGKILL", "SIGSTOP"].contains(&&*signal.name()));
+        true
+    });
+}
+
+#[test]
+fn layout_reads_back() {
+    fuzz::run(&["whole", "3g.20gb, 2x1g.5gb", "7 × 1g.10gb+me", "2*cpx"], |mutant| {
+        reads_back::<Layout>(&mutant.text()).is_some()
+    });
+}
+
+#[test]
+fn comparison_reads_back_and_is_tried_on_values_of_every_type() {
+    let values = [Value::Flag(true), Value::Integer(80 << 30), Value::Real(8.6)];
+    let values = values.into_iter().chain([Value::Text("550.54.15".into())]);
+    let devices = Vec::from_iter(values.map(|value| Attributes::from([("a".into(), value)])));
+    fuzz::run(&["a>=8.0", "a != 'true'", "a<40G", "A==550.54.15", "a= =b"], |mutant| {
+        let Some(comparison) = reads_back::<Comparison>(&mutant.text()) else { return false };
+        devices.iter().for_each(|attributes| _ = comparison.holds_for(attributes));
+        true
+    });
+}
+
+#[test]
+fn size_is_at_least_its_number_of_bytes_and_suffices_for_itself() {
+    fuzz::run(&["10G", "1.5 GiB", "500MB", "7b", "15e"], |mutant| {
+        let text = mutant.text();
+        let Ok(bytes) = size::parse(&text) else { return false };
+        let whole = text.trim().split(|it: char| !it.is_ascii_digit()).next().unwrap();
+        assert!(whole.parse::<u32>().ok().is_none_or(|whole| bytes >= whole.into()));
+        assert!(size::suffices(bytes, bytes));
+        true
+    });
+}
+
+#[test]
+fn pci_address_reads_back_and_its_slot_is_found_in_a_line() {
+    fuzz::run(&["0000:3b:00.0", "00000000:3B:00.7", "c1:1f.1"], |mutant| {
+        let text = mutant.text();
+        assert!(PciSlot::all_in(&text).count() <= text.len());
+        let Some(address) = PciAddress::parse(&text) else { return false };
+        let shown = address.to_string();
+        assert_eq!(PciAddress::parse(&shown), Some(address));
+        assert_eq!(PciAddress::is_canonical(&shown), address.is_possible());
+        assert!(!address.is_possible() || PciSlot::all_in(&format!("a {shown}: b")).count() == 1);
+        true
+    });
 }

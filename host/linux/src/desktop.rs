@@ -161,4 +161,15 @@ mod tests {
         assert!(includes(1));
         assert!(!includes(std::process::id().cast_signed()));
     }
+
+    /// The range becomes a file's name in `/proc`, and a user chooses the library's path.
+    #[test]
+    fn fuzzing_a_librarys_path_changes_neither_its_range_nor_whether_it_is_code() {
+        hostler_test_support::fuzz::run(&["/opt/a b/libgtk-4.so.1 (deleted)"], |mutant| {
+            let line = |mode| format!("00400000-00452000 {mode} 0 08:02 17   {}", mutant.text());
+            assert_eq!(Library::parse(&line("r--p")), None);
+            let code = line("r-xp");
+            Library::parse(&code).inspect(|it| assert_eq!(it.range, "400000-452000")).is_some()
+        });
+    }
 }

@@ -2,9 +2,11 @@
 
 use std::ffi::CString;
 use std::fs;
+use std::path::{Component, Path};
 
 use hostler_test_support::fuzz;
 
+use crate::cgroup::listed_below;
 use crate::kernel_log::{Reader, Record};
 use crate::{DriverRoot, FileKind, describe, parent_of};
 
@@ -67,4 +69,27 @@ fn loader_folder_is_inside_the_root_and_no_line_hides_another() {
         assert_eq!(find("libb.so"), Some(root.join("b/libb.so")));
         find("liba.so").inspect(|found| assert_eq!(*found, root.join("opt/lib/liba.so"))).is_some()
     });
+}
+
+/// A user names the cgroups that are delegated to them.
+#[test]
+fn cgroup_of_a_process_is_never_above_the_root() {
+    let tables = ["5:cpu,devices:/a/b:c\n0::/a/d\n", "3:pids:/x\n2:devices:/a/./b/c.scope"];
+    fuzz::run(&tables, |mutant| {
+        let Some(below) = listed_below(&mutant.bytes, "devices", Path::new("/a")) else {
+            return false;
+        };
+        assert!(below.is_relative() && !below.components().any(|it| it == Component::ParentDir));
+        true
+    });
+}
+
+/// A user names their own mounts. The line is read by a library, but a panic there would be ours.
+#[test]
+fn line_of_the_mount_table_is_read_or_passed_over() {
+    let lines = [
+        r"36 25 0:30 /a\040b /sys/fs/cgroup rw,nosuid shared:9 master:1 - cgroup2 none rw,a=1",
+        "7 1 259:2 / /x rw propagate_from:3 unbindable - fuse.x a rw",
+    ];
+    fuzz::run(&lines, |mutant| procfs::process::MountInfo::from_line(&mutant.text()).is_ok());
 }

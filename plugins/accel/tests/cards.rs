@@ -6,6 +6,7 @@ use hostler_plugin_accel::Accel;
 use hostler_sdk::Device;
 use hostler_sdk::discovery::Discovery;
 use hostler_sdk::fake::{Checkup, Machine};
+use hostler_test_support::fuzz;
 
 fn devices() -> Vec<Device> {
     Accel::discover().unwrap().topology.devices
@@ -65,4 +66,10 @@ fn a_card_that_leaves_the_class_is_unhealthy() {
     machine.remove("/sys/class/accel/accel1");
     checkup.tick().unwrap();
     assert_eq!(checkup.fault().unwrap().reason, "its driver no longer lists it");
+}
+
+#[test]
+fn fuzzing_any_file_gives_distinct_devices_and_reports_that_the_host_takes() {
+    let machine = Machine::from_folder("tests/node");
+    fuzz::each_file::<Accel>(&machine, || Ok(Accel::discover()?.topology.devices));
 }

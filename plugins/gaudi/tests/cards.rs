@@ -9,6 +9,7 @@ use hostler_sdk::discovery::{Discovery, Variable};
 use hostler_sdk::fake::{self, Checkup, Machine};
 use hostler_sdk::recovery::Recovery;
 use hostler_sdk::{Attributes, Device, DeviceNode, Scope};
+use hostler_test_support::fuzz;
 
 const PCI: &str = "0000:19:00.0";
 const STATUS: &str = "/sys/class/accel/accel0/device/status";
@@ -149,4 +150,21 @@ fn no_damaged_file_loses_a_card_or_its_nodes_and_a_damaged_status_is_never_healt
         let is_healthy = checkup.tick().is_ok() && checkup.fault().is_none();
         assert_eq!(is_healthy, !path.ends_with("19:00.0/status"), "{path}");
     });
+}
+
+#[test]
+fn fuzzing_any_file_gives_distinct_devices_and_reports_that_the_host_takes() {
+    let machine = Machine::from_folder("tests/node");
+    fuzz::each_file::<Gaudi>(&machine, || Ok(Gaudi::discover()?.topology.devices));
+}
+
+#[test]
+fn fuzzing_a_log_line_counts_only_against_the_card_that_it_names() {
+    let _machine = Machine::from_folder("tests/node");
+    let lines = [
+        format!("habanalabs {PCI}: Device heartbeat failed! PCI link is healthy"),
+        format!("habanalabs {PCI}: {PCI} Failed to reset! Device is NOT usable"),
+        "accel accel0: Going to reset device".into(),
+    ];
+    fuzz::each_line::<Gaudi>(&devices()[0], &[PCI, "accel0:"], &lines);
 }

@@ -396,3 +396,10 @@ fn the_ports_of_a_gaudi_card_are_left_to_that_card() {
     machine.entry("infiniband", "hbl_0", "0000:19:00.0", None);
     assert_eq!(ids(), before);
 }
+
+#[test]
+fn fuzzing_a_log_line_counts_only_against_the_nic_that_it_names() {
+    two_nics();
+    let lines = [TIMEOUT, "Fatal error 1 detected", "PCI slot is unavailable"].map(logged);
+    fuzz::each_line::<Rdma>(&devices()[0], &["0000:1a:00.0"], &lines);
+}

@@ -8,6 +8,7 @@ use hostler_sdk::discovery::{Discovery, Variable};
 use hostler_sdk::fake::{self, Machine};
 use hostler_sdk::recovery::Recovery;
 use hostler_sdk::{Attributes, Device, Scope};
+use hostler_test_support::fuzz;
 
 const GPU: &str = "0000:01:00.0";
 const AUDIO: &str = "0000:01:00.1";
@@ -253,5 +254,24 @@ fn damaged_file_costs_no_other_group() {
     machine.setting("devices", "all").damage_each_file(|path| {
         let other = if path.contains(NIC) { 7 } else { 9 };
         assert!(devices().iter().any(|device| device.index == other), "{path}");
+    });
+}
+
+#[test]
+fn fuzzing_any_file_never_gives_two_devices_one_node() {
+    let (machine, mut paths) = (machine(), Vec::new());
+    machine.damage_each_file(|path| paths.push(path.to_owned()));
+    paths.dedup();
+    let sound = Vec::from_iter(paths.iter().map(|path| hostler_sdk::files::bytes(path).unwrap()));
+    fuzz::run(&sound, |mutant| {
+        machine.file(&paths[mutant.of], &mutant.bytes);
+        let found = Vfio::discover();
+        machine.file(&paths[mutant.of], &sound[mutant.of]);
+        let Ok(found) = found else { return false };
+        let nodes = found.topology.devices.iter().flat_map(|device| &device.nodes);
+        let own =
+            Vec::from_iter(nodes.filter(|it| it.scope == Scope::Exclusive).map(|it| &it.path));
+        assert_eq!(std::collections::BTreeSet::from_iter(&own).len(), own.len(), "{own:?}");
+        true
     });
 }

@@ -157,3 +157,23 @@ async fn poststop(mut client: Client) -> anyhow::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod fuzzing {
+    use super::*;
+
+    #[test]
+    fn bundle_gives_only_requests_that_name_devices_or_a_lease() {
+        let config = r#"{"hooks":{"createRuntime":[
+{"args":["hostler","--socket","/run/a.sock","hook","create-runtime","--device","0"]},
+{"args":["hostler","--socket","/run/b.sock","hook","create-runtime","--lease","7"]},
+{"path":"/bin/other"}]}}"#;
+        let bundle = tempfile::tempdir().unwrap();
+        hostler_test_support::fuzz::run(&[config], |mutant| {
+            std::fs::write(bundle.path().join("config.json"), &mutant.bytes).unwrap();
+            let requests = all_requests(bundle.path(), "/run/a.sock".as_ref()).unwrap_or_default();
+            assert!(requests.iter().all(|it| it.device.is_empty() == it.lease.is_some()));
+            !requests.is_empty()
+        });
+    }
+}

@@ -235,4 +235,18 @@ mod tests {
         assert_eq!(parse_amd_smi(printed).unwrap(), [card]);
         assert!(parse_amd_smi("[{\"gpu\": 0}]").is_err() && parse_rocm_smi("no driver").is_err());
     }
+
+    #[test]
+    fn fuzzing_gives_each_card_a_slot() {
+        let listings = [
+            "WARNING: a\n{\"card3\": {\"PCI Bus\": \"0000:C1:00.0\", \"GPU use (%)\": \"7\"}}",
+            "[{\"gpu\": 0, \"bdf\": \"0000:0c:00.1\"}]",
+        ];
+        hostler_test_support::fuzz::run(&listings, |mutant| {
+            let parse = [parse_rocm_smi, parse_amd_smi][mutant.of];
+            let Ok(cards) = parse(&mutant.text()) else { return false };
+            assert!(cards.iter().all(|card| card.slot.split(':').count() == 3));
+            true
+        });
+    }
 }

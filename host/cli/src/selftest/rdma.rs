@@ -165,4 +165,19 @@ mod tests {
         }
         assert!(parse("").unwrap().is_empty() && parse("usage: ibstat").is_err());
     }
+
+    #[test]
+    fn fuzzing_gives_no_more_nics_and_ports_than_there_are_lines() {
+        let listings = [
+            "CA 'mlx5_0'\n\tFirmware version: 28.39\n\tPort 1:\n\t\tState: Active\n\t\tRate: 400\n",
+            "hca_id:\tmlx5_0\n\tfw_ver:\t28.39\n\t\tport:\t1\n\t\t\tstate:\tPORT_ACTIVE (4)\n",
+        ];
+        hostler_test_support::fuzz::run(&listings, |mutant| {
+            let Ok(nics) = parse(&mutant.text()) else { return false };
+            assert!(
+                nics.iter().map(|nic| 1 + nic.ports.len()).sum::<usize>() <= mutant.last_line()
+            );
+            true
+        });
+    }
 }

@@ -43,4 +43,13 @@ mod tests {
             assert_eq!(to_number(&from_number(number)), Some(number));
         }
     }
+
+    #[test]
+    fn fuzzing_gives_numbers_that_read_back() {
+        hostler_test_support::fuzz::run(&["32Gi", "1k", "5e3", "1000"], |mutant| {
+            let Some(number) = to_number(&Quantity(mutant.text().into())) else { return false };
+            assert_eq!(to_number(&from_number(number)), Some(number));
+            true
+        });
+    }
 }

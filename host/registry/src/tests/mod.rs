@@ -220,3 +220,23 @@ fn complaint_of_a_registry_is_escaped_and_shortened() {
     assert!(error.contains(r"429 Too Many Requests (\u{1b}[2J\n  help: aaa"), "{error}");
     assert!(error.len() < 400);
 }
+
+#[test]
+fn fuzzing_a_manifest_gives_a_digest_that_is_safe_in_a_url_or_a_short_refusal() {
+    let layer = |kind| json!({ "mediaType": kind, "digest": Digest::of(b"a"), "size": 1 });
+    let manifest = json!({ "layers": [layer("text/markdown"), layer("application/wasm")] });
+    hostler_test_support::fuzz::run(&[manifest.to_string()], |mutant| {
+        let layer = crate::artifact::component_layer(&mutant.bytes);
+        match &layer {
+            Ok(layer) => {
+                let digest = layer.digest.to_string();
+                assert!(digest.len() == 71 && digest[7..].bytes().all(|it| it.is_ascii_hexdigit()));
+            }
+            Err(error) => {
+                let message = error.to_string();
+                assert!(message.len() < 2000 && !message.contains(['\x1b', '\0']), "{message:?}");
+            }
+        }
+        layer.is_ok()
+    });
+}

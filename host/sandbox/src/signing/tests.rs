@@ -1,5 +1,6 @@
 use SignatureError::{Altered, Damaged, Full, OtherKey, Unsigned};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hostler_test_support::fuzz;
 use wasmsign2::{CustomSection, Module, Section};
 
 use super::*;
@@ -145,4 +146,32 @@ fn keys_are_read_in_each_encoding_and_never_as_the_other_half() {
     // Anybody could sign for this point of small order.
     let weak = [&[1, 1][..], &[0; 31]].concat();
     assert_eq!(PublicKey::from_bytes(&weak), Err(KeyError::NotPublic));
+}
+
+#[test]
+fn fuzzing_a_signed_file_verifies_only_with_the_content_that_was_signed() {
+    let (key, other) = (SecretKey::generate(), SecretKey::generate());
+    let (keys, signed) = (trusting(&key, "'acme'"), sign(FILE, &key).unwrap());
+    fuzz::run(&[sign(&signed, &other).unwrap(), signed], |mutant| {
+        let is_readable = signing_key_ids(&mutant.bytes).is_ok();
+        if keys.verify("acme", &mutant.bytes).is_ok() {
+            assert!(is_readable && mutant.bytes.ends_with(&FILE[8..]));
+        }
+        is_readable
+    });
+}
+
+#[test]
+fn fuzzing_a_public_key_reads_back_and_is_never_a_private_one() {
+    let key = SecretKey::generate();
+    let public = key.public();
+    let examples = [public.to_bytes(), public.to_string().into(), key.to_bytes()];
+    let pem = [public.0.to_pem(), key.0.to_pem()].map(String::into_bytes);
+    fuzz::run(&[&examples[..], &pem].concat(), |mutant| {
+        let is_private = SecretKey::from_bytes(&mutant.bytes).is_ok();
+        let Ok(public) = PublicKey::from_bytes(&mutant.bytes) else { return is_private };
+        assert!(!is_private);
+        assert_eq!(public.to_string().parse::<PublicKey>().unwrap().id(), public.id());
+        true
+    });
 }

@@ -8,7 +8,7 @@ use hostler_test_support::fuzz;
 
 use crate::grant::Grant;
 use crate::text::sanitised;
-use crate::{Manifest, Pattern};
+use crate::{Manifest, Pattern, Source};
 
 const MANIFEST: &str = r#"name = "acme"
 version = "1.2.0"
@@ -98,5 +98,30 @@ fn sentence_of_a_plugin_is_cut_to_one_short_line() {
         let line = sanitised(&mutant.text());
         assert!(line.len() <= 515 && printable(&line) == line, "{line:?}");
         true
+    });
+}
+
+#[test]
+fn plugins_file_is_read_or_refused_in_a_short_line() {
+    let section = |id: u8, parts: &[&[u8]]| {
+        let payload = parts.concat();
+        [&[id, u8::try_from(payload.len()).unwrap()], &*payload].concat()
+    };
+    let name = |text: &str| [&[u8::try_from(text.len()).unwrap()], text.as_bytes()].concat();
+    let manifest = b"name = 'acme'\nversion = '1.0.0'\ndescription = 'a'";
+    // It imports an instance, and exports that. Nothing is validated until it is compiled.
+    let file = [
+        b"\0asm\x0d\0\x01\0".to_vec(),
+        section(10, &[&[1, 0], &name("hostler:plugin/log@1.0.0"), &[5, 0]]),
+        section(11, &[&[1, 0], &name("hostler:plugin/ordering@1.0.0"), &[5, 0, 0]]),
+        section(0, &[&name("hostler-manifest"), manifest]),
+    ];
+    fuzz::run(&[file.concat()], |mutant| match Source::from_bytes(mutant.bytes.clone()) {
+        Ok(source) => !source.exports().is_empty(),
+        Err(error) => {
+            let message = error.to_string();
+            assert!(message.len() < 2000 && !message.contains(['\x1b', '\0']), "{message:?}");
+            false
+        }
     });
 }

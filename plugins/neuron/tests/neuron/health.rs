@@ -75,3 +75,13 @@ fn line_counts_only_for_its_own_device_and_from_its_start() {
         assert_eq!(checkup(1).log(&line).unwrap().verdict.is_some(), counts, "{line}");
     }
 }
+
+#[test]
+fn fuzzing_a_log_line_counts_only_against_the_device_that_it_names() {
+    let _machine = hostler_sdk::fake::Machine::from_folder("tests/node");
+    let lines = [
+        "NEURON_HW_ERR=DMA_ERROR nd-id=0 serial-num=00000000000000a3 action=TERMINATE_INSTANCE",
+        "neuron:nr_reset_thread_fn: nd3: reset request 4243 was initiated, but failed to complete",
+    ];
+    hostler_test_support::fuzz::each_line::<Neuron>(&devices()[3], &["a3", "nd3:"], &lines);
+}

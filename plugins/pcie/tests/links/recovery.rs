@@ -173,3 +173,10 @@ fn a_program_that_is_named_like_the_device_ends_no_fault() {
     let crash = " 0000:03:00.0: [7]: segfault at 0 ip 1 sp 2 error 4 in a] type 00 class 0x[4+1]";
     assert_eq!([slot.logs(&[crash]), slot.fault()], [fault.clone(), fault]);
 }
+
+#[test]
+fn fuzzing_a_log_line_counts_only_if_it_names_the_card_or_its_port() {
+    let _slot = Slot::new();
+    let lines = [FATAL.into(), format!("{FATAL}\n{RECOVERED}\n{FATAL}\n{FAILED}")];
+    fuzz::each_line::<Pcie>(&device(), &[ADDRESS, "0000:00:01.0"], &lines);
+}

@@ -46,11 +46,17 @@ impl fmt::Debug for Mutant {
 /// test calls this once, as its last statement, because under libFuzzer it ends the process.
 #[track_caller]
 pub fn run(examples: &[impl AsRef<[u8]>], read: impl Fn(&Mutant) -> bool) {
-    run_bytes(&Vec::from_iter(examples.iter().map(AsRef::as_ref)), &read);
+    run_bytes(&Vec::from_iter(examples.iter().map(AsRef::as_ref)), &read, 256);
+}
+
+/// Like [`run`], with fewer inputs in `cargo test`.
+#[track_caller]
+pub fn run_slow(examples: &[impl AsRef<[u8]>], read: impl Fn(&Mutant) -> bool) {
+    run_bytes(&Vec::from_iter(examples.iter().map(AsRef::as_ref)), &read, 32);
 }
 
 #[track_caller]
-fn run_bytes(examples: &[&[u8]], read: &dyn Fn(&Mutant) -> bool) {
+fn run_bytes(examples: &[&[u8]], read: &dyn Fn(&Mutant) -> bool, cases: u32) {
     let thread = std::thread::current();
     let is_named = thread.name().is_some_and(|name| name.contains("fuzzing") || name == "main");
     assert!(is_named, "`cargo xtask fuzz` finds only tests that have `fuzzing` in their path");
@@ -66,12 +72,9 @@ fn run_bytes(examples: &[&[u8]], read: &dyn Fn(&Mutant) -> bool) {
         edits.iter().for_each(|edit| edit.apply(&mut bytes, examples));
         Mutant { of, bytes }
     });
-    // The default follows PROPTEST_CASES and PROPTEST_RNG_SEED.
-    let mut config = Config { failure_persistence: None, ..Config::default() };
-    if config.rng_seed == RngSeed::Random {
-        config.rng_seed = RngSeed::Fixed(1);
-    }
-    let (cases, accepted) = (config.cases, Cell::new(0));
+    let rng_seed = RngSeed::Fixed(1);
+    let config = Config { cases, rng_seed, failure_persistence: None, ..Config::default() };
+    let accepted = Cell::new(0);
     let outcome = TestRunner::new(config).run(&mutants, |mutant| {
         accepted.set(accepted.get() + u32::from(read(&mutant)));
         Ok(())

@@ -194,4 +194,18 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzzing_gives_each_gpu_a_pci_address() {
+        let xml = r#"a <!DOCTYPE nvidia_smi_log SYSTEM "a.dtd"><nvidia_smi_log>
+<gpu id="00000000:3B:00.0"><uuid>GPU-1</uuid><minor_number>3</minor_number>
+<fb_memory_usage><total>8192 MiB</total><reserved>[N/A]</reserved></fb_memory_usage>
+<ecc_errors><volatile><dram_uncorrectable>2</dram_uncorrectable></volatile></ecc_errors>
+</gpu></nvidia_smi_log>"#;
+        hostler_test_support::fuzz::run(&[xml], |mutant| {
+            let Ok(smi) = Smi::parse(&mutant.text()) else { return false };
+            assert!(smi.gpus.iter().all(|gpu| hostler_core::PciAddress::parse(&gpu.pci).is_some()));
+            true
+        });
+    }
 }

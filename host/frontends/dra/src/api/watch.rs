@@ -77,3 +77,25 @@ fn parse(line: &[u8]) -> Result<Change, Error> {
         }
     }
 }
+
+#[cfg(test)]
+mod fuzzing {
+    use super::*;
+
+    #[test]
+    fn event_of_a_watch_is_read_or_refused_in_a_short_line() {
+        let events = [
+            r#"{"type":"ADDED","object":{"metadata":{"name":"a"},"spec":{"driver":"hostler","pool":{"name":"n1","generation":1,"resourceSliceCount":1}}}}"#,
+            r#"{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"12"}}}"#,
+            r#"{"type":"ERROR","object":{"code":429,"message":"busy","details":{"retryAfterSeconds":3}}}"#,
+        ];
+        hostler_test_support::fuzz::run(&events, |mutant| match parse(&mutant.bytes) {
+            Ok(_) => true,
+            Err(error) => {
+                let message = error.to_string();
+                assert!(message.len() < 2000 && !message.contains(['\x1b', '\0']), "{message:?}");
+                !matches!(error, Error::Malformed(_))
+            }
+        });
+    }
+}

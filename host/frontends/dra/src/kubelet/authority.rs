@@ -253,4 +253,21 @@ mod tests {
             assert_eq!(changed, original);
         }
     }
+
+    #[test]
+    fn fuzzing_the_headers_leaves_a_whole_frame_that_is_no_longer() {
+        let long = [&[0x3f, 0xe1, 0x1f, 0x00, 0x01, b'a', 0x7f, 0x49][..], &[0x41; 200]].concat();
+        let examples = [get_info(), [long, field(1, "/a/b")].concat()];
+        hostler_test_support::fuzz::run(&examples, |mutant| {
+            let original = frame(HEADERS, END_HEADERS, 1, &mutant.bytes);
+            let mut changed = original.clone();
+            replace_authority(&mut changed);
+            assert!(changed.len() <= original.len());
+            assert_eq!(changed, frame(HEADERS, END_HEADERS, 1, &changed[FRAME_HEADER..]));
+            assert!(
+                changed == original || changed[find_authority(&changed).unwrap()] == *REPLACEMENT
+            );
+            changed != original
+        });
+    }
 }

@@ -95,4 +95,19 @@ mod tests {
         assert!(parsed(json!({ "Entries": [] })).is_err());
         assert!(parsed(json!({ "ClaimInfoStateList": [{ "UID": "a" }] })).is_err());
     }
+
+    #[test]
+    fn fuzzing_finds_our_claims_only_where_the_driver_is_named() {
+        let entry =
+            json!({ "ClaimUID": "u", "PodUIDs": { "p": {} }, "DriverState": { DRIVER: {} } });
+        let data = json!({ "ClaimInfoStateList": [entry] }).to_string();
+        hostler_test_support::fuzz::run(&[data], |mutant| {
+            let text = mutant.text();
+            let Ok(found) = parse(json!({ "Data": text }).to_string().as_bytes()) else {
+                return false;
+            };
+            assert!(found.is_empty() || text.contains(DRIVER) || text.contains('\\'));
+            true
+        });
+    }
 }

@@ -110,4 +110,20 @@ mod tests {
             assert!(parse(text.as_bytes()).is_err(), "{text}");
         }
     }
+
+    #[test]
+    fn fuzzing_loses_no_entry() {
+        let text = r#"{"Data":{"PodDeviceEntries":[{"PodUID":"u","ContainerName":"c",
+            "ResourceName":"a/b","DeviceIDs":{"0":["x"]},"AllocResp":"CgYKAUESAUI="}]}}"#;
+        hostler_test_support::fuzz::run(&[text], |mutant| {
+            let Ok(found) = parse(&mutant.bytes) else { return false };
+            found.iter().for_each(|allocation| drop(allocation.answer()));
+            if let Ok(json) = serde_json::from_slice::<serde_json::Value>(&mutant.bytes)
+                && let Some(data) = json["Data"].as_object()
+            {
+                assert_eq!(data["PodDeviceEntries"].as_array().map_or(0, Vec::len), found.len());
+            }
+            true
+        });
+    }
 }

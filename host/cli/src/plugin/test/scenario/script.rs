@@ -373,4 +373,22 @@ mod tests {
             assert!(parse(text).err().unwrap().starts_with("s expects nothing"), "{text}");
         }
     }
+
+    #[test]
+    fn fuzzing_gives_settings_on_their_own_lines_or_an_error_that_names_the_file() {
+        let scenario = "node a\nset health.evict = true\nlog acme: fell off\nwait 30s\n\
+                        write /sys/a \"In reset\"\nexpect reading 0 resets 1\n\
+                        expect device 0 unhealthy --remedy time --reason fell\n";
+        hostler_test_support::fuzz::run(&[scenario], |mutant| match parse(&mutant.text()) {
+            Ok(script) => {
+                let settings = Vec::from_iter(script.config.lines());
+                assert!(script.lines.iter().all(|line| settings[line.number - 1].is_empty()));
+                true
+            }
+            Err(error) => {
+                assert!(error.starts_with("s:") || error.starts_with("s expects"), "{error}");
+                false
+            }
+        });
+    }
 }
