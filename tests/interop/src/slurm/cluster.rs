@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use hostler_api::Lease;
 use hostler_core::Scope;
 
-use crate::cgroup_v1::Cgroup;
+use super::node::{COMMON_CONF, Node};
 use crate::checks::{eventually, same};
 use crate::debian;
 use crate::guest::Guest;
@@ -36,18 +36,6 @@ interval = "1s"
 /// Jobs share the machine's few cores, and the scheduler does not wait between them.
 const SLURM_CONF: &str = "\
 ClusterName=interop
-SlurmUser=root
-SlurmctldHost=node
-StateSaveLocation=/var/lib/slurmctld
-SlurmdSpoolDir=/var/lib/slurmd
-SlurmctldLogFile=/var/log/slurmctld
-SlurmdLogFile=/var/log/slurmd
-SlurmctldPidFile=/run/slurmctld.pid
-SlurmdPidFile=/run/slurmd.pid
-ProctrackType=proctrack/cgroup
-TaskPlugin=task/cgroup
-SelectType=select/cons_tres
-SelectTypeParameters=CR_Core
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 ReturnToService=2
 PartitionName=all Nodes=node Default=YES OverSubscribe=FORCE:8
@@ -55,19 +43,14 @@ PartitionName=all Nodes=node Default=YES OverSubscribe=FORCE:8
 
 pub struct Cluster {
     pub guest: Guest,
-    name: String,
-    /// The cgroups can be removed only after the guest's processes have ended.
-    _cgroups: [Cgroup; 2],
+    node: Node,
 }
 
 impl Cluster {
     pub fn start(hostler: &Path) -> Result<Self> {
-        let name = format!("interop-slurm-{}", std::process::id());
-        let cgroups = [Cgroup::create("devices", &name)?, Cgroup::create("freezer", &name)?];
-        let cluster = Self { guest: Guest::new(hostler)?, name, _cgroups: cgroups };
-        debian::install(&cluster.guest, &PACKAGES)?;
-        cluster.guest.boot_idle()?;
-        cluster.guest.hide(&["/etc/slurm", "/etc/munge"])?;
+        let cluster = Self { guest: Guest::new(hostler)?, node: Node::new()? };
+        let packages = PACKAGES.into_iter().map(debian::unpack).collect::<Result<Vec<_>>>()?;
+        Node::boot(&cluster.guest, &packages)?;
         cluster.sh(include_str!("setup.sh"))?;
         cluster.guest.write("/etc/hostler/hostler.toml", CONFIG)?;
         cluster.start_daemon("dgx1-v100")?;
@@ -79,7 +62,8 @@ impl Cluster {
     /// Writes Slurm's configuration, and the probe's list of devices.
     pub fn configure_slurm(&self) -> Result<()> {
         let lines = eventually(|| self.sh("hostler slurm write"))?;
-        self.guest.write("/etc/slurm/slurm.conf", &format!("{lines}\n{SLURM_CONF}"))?;
+        let conf = format!("{lines}\n{COMMON_CONF}{SLURM_CONF}");
+        self.guest.write("/etc/slurm/slurm.conf", &conf)?;
         let line = |device: hostler_api::Device| {
             let nodes = device.nodes.iter().filter(|node| node.scope != Scope::Control);
             let nodes = String::from_iter(nodes.map(|node| format!(" {}", node.path.display())));
@@ -110,8 +94,7 @@ impl Cluster {
     }
 
     pub fn start_slurm(&self) -> Result<()> {
-        self.sh("slurmctld")?;
-        self.guest.run(&["sh", "-c", include_str!("slurmd.sh"), &self.name])?;
+        self.node.start_daemons(&self.guest, Some("system.slice/slurmd.service"))?;
         eventually(|| same("the node responds", self.state()?.contains(['*', '+']), false))?;
         eventually(|| same("the node is unknown", self.state()?.starts_with("unk"), false))
     }

@@ -3,6 +3,7 @@
 mod cluster;
 mod faults;
 mod jobs;
+pub mod node;
 mod restarts;
 
 use anyhow::Result;

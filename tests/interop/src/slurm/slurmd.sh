@@ -1,6 +1,7 @@
-# Starts slurmd. $0 is the cgroup that it may use, in v1's devices and freezer.
+# Starts slurmd. $0 is the cgroup that it may use, in v1's devices and freezer. $1, if there is
+# one, is its cgroup in v2.
 set -eu
-echo $$ >/sys/fs/cgroup/system.slice/slurmd.service/cgroup.procs
+[ $# = 0 ] || echo $$ >"/sys/fs/cgroup/$1/cgroup.procs"
 for controller in devices freezer; do
     mkdir -p /run/$controller
     mount -t cgroup -o $controller cgroup /run/$controller
