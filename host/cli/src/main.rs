@@ -178,12 +178,36 @@ enum Command {
     SelftestWorker(selftest::Worker),
 }
 
+/// The command line of `hostler run` alone. Defining every other command would delay each job by a
+/// millisecond.
+#[derive(Parser)]
+struct RunCli {
+    #[command(flatten)]
+    socket: Socket,
+    #[command(subcommand)]
+    command: RunCommand,
+}
+
+#[derive(Subcommand)]
+enum RunCommand {
+    Run(run::Flags),
+}
+
+/// Help and errors always come from the whole definition.
+fn parse() -> Cli {
+    if std::env::args_os().nth(1).is_some_and(|first| first == "run")
+        && let Ok(RunCli { socket, command: RunCommand::Run(flags) }) = RunCli::try_parse()
+    {
+        return Cli { socket, command: Command::Run(flags) };
+    }
+    Cli::try_parse().unwrap_or_else(|error| slurm_flags::explain(error, Cli::command()).exit())
+}
+
 fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == jobs::LAUNCH_WORKER) {
         return jobs::launch(std::env::args_os().skip(2));
     }
-    let Cli { socket, command } =
-        Cli::try_parse().unwrap_or_else(|error| slurm_flags::explain(error, Cli::command()).exit());
+    let Cli { socket, command } = parse();
     let runs_a_job = matches!(command, Command::Run(_));
     let waits = matches!(command, Command::Run(_) | Command::Reserve(_));
     let error = match dispatch(command, &socket) {

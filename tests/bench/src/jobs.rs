@@ -1,7 +1,8 @@
 //! How long a confined job takes that does nothing, under Hostler and under Slurm.
 
+use std::io::{Read, Write};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -32,8 +33,10 @@ pub async fn run(daemon: &Daemon, slurm: Option<&Path>) -> Result<()> {
     }
 
     let (mut ours, mut theirs) = (Times::default(), Times::default());
+    let mut following = Times::default();
     for _ in 0..JOBS {
         ours.add(stopwatch(daemon.hostler(&RUN).arg("true"))?);
+        following.add(after_another(daemon)?);
         if let Some(slurm) = &slurm {
             let nanoseconds =
                 slurm.run(&[&["harness", "stopwatch"], &SRUN[..], &["true"]].concat())?;
@@ -41,6 +44,7 @@ pub async fn run(daemon: &Daemon, slurm: Option<&Path>) -> Result<()> {
         }
     }
     println!("hostler {} true: {ours}", RUN.join(" "));
+    println!("… right after another, when the kernel can skip its wait: {following}");
     if slurm.is_some() {
         println!("{} true: {theirs}", SRUN.join(" "));
         println!("Hostler's p50 is {:.3} of Slurm's", ours.ratio(&theirs));
@@ -48,9 +52,25 @@ pub async fn run(daemon: &Daemon, slurm: Option<&Path>) -> Result<()> {
     daemon.idle().await
 }
 
+/// Times a job that starts just after another. That one runs on, so that its end takes no time.
+fn after_another(daemon: &Daemon) -> Result<Duration> {
+    let mut other = daemon.hostler(&RUN);
+    let mut other = other.arg("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    other.stdin.as_mut().context("no pipe")?.write_all(b"\n")?;
+    other.stdout.as_mut().context("no pipe")?.read_exact(&mut [0])?;
+    let time = time_of(daemon.hostler(&RUN).arg("true"));
+    // Waiting closes its input.
+    other.wait()?;
+    time
+}
+
 /// Measures the time from a program's start to its end.
 pub fn stopwatch(program: &mut Command) -> Result<Duration> {
     let_cgroups_rest();
+    time_of(program)
+}
+
+fn time_of(program: &mut Command) -> Result<Duration> {
     let began = Instant::now();
     ensure!(program.status()?.success(), "{program:?} failed");
     Ok(began.elapsed())
