@@ -16,22 +16,28 @@ pub const NEEDS: &[(&str, &str)] =
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const RELEASES: [&str; 2] = ["bookworm", "trixie"];
 
-/// The folder of a package like `containerd/trixie`, without its dependencies. It is kept under
-/// `target/`, and fetched only once.
+/// The folder of a package like `containerd/trixie` or `busybox:arm64/trixie`, without its
+/// dependencies. It is kept under `target/`, and fetched only once.
 pub fn unpack(package: &str) -> Result<PathBuf> {
     let home = workspace().join("target/debian");
-    let folder = home.join(package.replace('/', "-"));
+    let folder = home.join(package.replace(['/', ':'], "-"));
     if folder.exists() {
         return Ok(folder);
     }
     eprintln!("fetching {package}");
-    fs::create_dir_all(home.join("apt/lists/partial"))?;
+    let arch = package.split_once(':').and_then(|(_, rest)| rest.split('/').next());
+    let state = home.join(arch.map_or("apt".into(), |arch| format!("apt-{arch}")));
+    fs::create_dir_all(state.join("lists/partial"))?;
     let scratch = tempfile::tempdir_in(&home)?;
     // An older release is used only when it is named, so that its removal from the archive breaks
     // nothing else.
     let named = package.split_once('/').map(|(_, release)| release);
     let releases = BTreeSet::from_iter(RELEASES.into_iter().chain(named));
-    let apt = |folder: &Path, words: &[&str]| apt(&home.join("apt"), &releases, folder, words);
+    let options = ["APT::Architecture", "APT::Architectures"]
+        .map(|option| arch.map(|arch| format!("--option={option}={arch}")));
+    let options = Vec::from_iter(options.iter().flatten().map(String::as_str));
+    let apt =
+        |folder: &Path, words: &[&str]| apt(&state, &releases, folder, &[&options, words].concat());
     let download = || apt(scratch.path(), &["download", package]);
     // The lists may be missing, or name a version that the archive has dropped.
     download().or_else(|_| apt(&home, &["update"]).and_then(|()| download()))?;

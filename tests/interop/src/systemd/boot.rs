@@ -46,7 +46,10 @@ const OWN: &[(&str, &str)] = &[
 ];
 
 pub fn boot(hostler: &Path) -> Result<Guest> {
-    let guest = Guest::new(hostler)?;
+    boot_in(Guest::new(hostler)?)
+}
+
+pub fn boot_in(guest: Guest) -> Result<Guest> {
     guest.hide(HIDDEN)?;
     for name in BORROWED {
         guest.write(&format!("{UNITS}/{name}"), &read(&Path::new(UNITS).join(name))?)?;

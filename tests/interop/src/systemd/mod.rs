@@ -2,7 +2,7 @@
 
 mod boot;
 mod node;
-mod package;
+pub mod package;
 mod service;
 mod units;
 mod users;
@@ -10,6 +10,7 @@ mod users;
 use anyhow::Result;
 
 use super::checks::{Checks, eventually, same};
+pub use boot::NEEDS;
 use node::Node;
 
 type Group = fn(&Node, &mut Checks) -> Result<()>;
@@ -25,10 +26,10 @@ const GROUPS: [(&str, Group); 7] = [
 ];
 
 pub fn run() -> Result<()> {
-    super::require(boot::NEEDS)?;
+    super::require(NEEDS)?;
     let hostler = crate::hostler()?;
     let mut checks = Checks::default();
-    checks.group("the Debian package", |checks| package::lifecycle(&hostler, checks));
+    checks.group("the Debian package", |checks| package::debian(&hostler, checks));
     for (pinned, links) in [(true, "pinned links"), (false, "no pinned links")] {
         checks.group(&format!("{links}: boot"), |checks| {
             let guest = boot::boot(&hostler)?;

@@ -20,8 +20,8 @@ pub fn setup() -> PathBuf {
     workspace().join("tests/interop/src/vm/setup")
 }
 
-/// Returns a raw image in `folder`.
-pub fn build(hostler: &Path, folder: &Path) -> Result<PathBuf> {
+/// Returns a raw image in `folder`. It also holds the `released` package, which is not installed.
+pub fn build(hostler: &Path, released: Option<&Path>, folder: &Path) -> Result<PathBuf> {
     let root = folder.join("root");
     output(Command::new("cp").arg("--archive").arg(base()?).arg(&root))?;
     output(Command::new("cp").arg("--recursive").arg(setup()).arg(root.join("setup")))?;
@@ -30,6 +30,9 @@ pub fn build(hostler: &Path, folder: &Path) -> Result<PathBuf> {
         compile.args(["vfio-register.c", "-o", "vfio-register"]).current_dir(root.join("setup")),
     )?;
     fs::rename(deb::pack(hostler, deb::VERSION, &root)?, root.join("setup/hostler.deb"))?;
+    if let Some(package) = released {
+        fs::copy(package, root.join("setup/released.deb"))?;
+    }
     let mut install = contained();
     install.arg("--root").arg(&root).args(["--mount-proc", "/bin/sh", "/setup/install.sh"]);
     output(install.env_clear().env("PATH", "/usr/sbin:/usr/bin"))?;
@@ -37,7 +40,7 @@ pub fn build(hostler: &Path, folder: &Path) -> Result<PathBuf> {
     let image = folder.join("disk.raw");
     let mut format = Command::new("/sbin/mke2fs");
     format.args(["-q", "-t", "ext4", "-E", "lazy_itable_init=0", "-d"]).arg(&root);
-    output(format.arg(&image).arg("1G"))?;
+    output(format.arg(&image).arg("2G"))?;
     fs::remove_dir_all(root)?;
     Ok(image)
 }

@@ -7,6 +7,7 @@ mod disk;
 mod kernel;
 mod machine;
 mod qemu;
+mod released;
 mod shell;
 mod terminal;
 mod wait;
@@ -21,7 +22,7 @@ use clap::builder::PossibleValuesParser;
 
 use super::checks::Checks;
 use super::debian;
-use cases::{CASES, Case};
+use cases::{CASES, Case, UPGRADE};
 use kernel::Version;
 use machine::{Snapshot, Vm};
 
@@ -62,9 +63,11 @@ pub fn run(flags: &Flags) -> Result<()> {
     let is_chosen = |name: &str| flags.cases.is_empty() || flags.cases.iter().any(|it| it == name);
     let cases = Vec::from_iter(CASES.iter().copied().filter(|(name, _)| is_chosen(name)));
 
+    let released = is_chosen(UPGRADE).then(released::package).transpose()?;
+
     let began = Instant::now();
     let scratch = tempfile::tempdir()?;
-    let disk = disk::build(&hostler, scratch.path())?;
+    let disk = disk::build(&hostler, released.as_deref(), scratch.path())?;
     let mut checks = Checks::default();
     for &version in &flags.kernels {
         checks.group(&format!("Linux {version}: boot, {}", after(began)), |checks| {

@@ -84,15 +84,38 @@ impl Shell {
 
     /// Starts `hostler run` with these flags in the background, and waits until the job runs.
     pub fn job(&self, flags: &str) -> Result<Job> {
+        self.waiter(flags)?.started()
+    }
+
+    /// Starts `hostler run` with these flags in the background.
+    pub fn waiter(&self, flags: &str) -> Result<Waiter> {
         let folder = self.sh("mktemp --directory")?;
-        let pid = self.sh(&format!(
+        let client = self.sh(&format!(
+            "cd {folder}; nohup hostler run {flags} -- job serve {folder} >log 2>&1 & echo $!"
+        ))?;
+        Ok(Waiter { shell: self.clone(), folder, client })
+    }
+}
+
+/// A `hostler run` whose job may not have started yet.
+pub struct Waiter {
+    shell: Shell,
+    folder: String,
+    /// The pid of `hostler run`.
+    client: String,
+}
+
+impl Waiter {
+    /// Waits until the job runs.
+    pub fn started(self) -> Result<Job> {
+        let Self { shell, folder, client } = self;
+        let pid = shell.sh(&format!(
             "cd {folder}
-            nohup hostler run {flags} -- job serve {folder} >log 2>&1 &
-            until test -s pid; do test -e /proc/$!/exe || {{ cat log >&2; exit 1; }}; sleep 0.1; done
+            until test -s pid; do test -e /proc/{client}/exe || {{ cat log >&2; exit 1; }}; sleep 0.1; done
             cat pid"
         ))?;
-        let name = format!("the job of {}", self.user);
-        Ok(Job { name, pid: pid.parse()?, folder, root: Self::root(&self.root) })
+        let name = format!("the job of {}", shell.user);
+        Ok(Job { name, pid: pid.parse()?, folder, root: Shell::root(&shell.root) })
     }
 }
 

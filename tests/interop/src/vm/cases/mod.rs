@@ -10,6 +10,7 @@ mod reset;
 mod restarts;
 mod selftest;
 mod submitted;
+mod upgrade;
 mod vfio;
 
 use anyhow::Result;
@@ -19,8 +20,12 @@ use crate::checks::Checks;
 
 pub type Case = fn(&mut Vm, &mut Checks) -> Result<()>;
 
+/// This case needs the last release on the disk.
+pub const UPGRADE: &str = "upgrade";
+
 /// The slowest come first, so that the guests finish at about the same time.
 pub const CASES: &[(&str, Case)] = &[
+    (UPGRADE, upgrade::from_last_release),
     ("reboot", restarts::reboot),
     ("power-cut", restarts::power_cut),
     ("logout", restarts::logout),

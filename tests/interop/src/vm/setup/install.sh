@@ -76,5 +76,13 @@ done
 kill $!
 wait $!
 
+if [ -e released.deb ]; then
+    mkdir -p /opt/upgrade
+    mv released.deb /opt/upgrade
+    mv hostler.deb /opt/upgrade/current.deb
+    # That release has no plugin of this name.
+    sed '/^\[plugins.vfio.limits]/,+2d' /etc/hostler/hostler.toml >/opt/upgrade/released.toml
+fi
+
 cd /
 rm -r /setup
