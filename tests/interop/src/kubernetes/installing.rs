@@ -87,14 +87,16 @@ fn upgrades(cluster: &Cluster, checks: &mut Checks) -> Result<()> {
         cluster.until_allocatable(7, GPU)
     });
 
-    cluster.sh("cd /var/lib/hostler/sim/sys && mkdir -p class/acme/acme0 class/acme/acme1")?;
     cluster.guest.copy_folder(&workspace().join("examples/plugins/dist"), "/tmp/dist")?;
     cluster.kubectl(&["create", SYSTEM, "configmap", "acme", "--from-file=/tmp/dist/acme.wasm"])?;
     let drop_in = "--from-literal=site.toml=kubernetes.exclude = [6, 7]";
     cluster.kubectl(&["create", SYSTEM, "secret", "generic", "site", drop_in])?;
     checks.check("a plugin comes from a ConfigMap, and a drop-in file from a Secret", || {
-        cluster.upgrade(&["plugins.configMaps={acme}", "dropIns.secrets={site}"])?;
+        let values = "plugins.configMaps={acme},dropIns.secrets={site}";
+        cluster.upgrade(&[values, "config.discovery.interval=1s"])?;
+        // Each start of the daemon makes the simulated hardware anew.
+        cluster.sh("cd /var/lib/hostler/sim/sys && mkdir -p class/acme/acme0 class/acme/acme1")?;
         cluster.until_allocatable(2, ACME).and(cluster.until_allocatable(6, GPU))
     });
-    cluster.sh("rm -r /var/lib/hostler/sim/sys/class/acme").map(drop)
+    Ok(())
 }
