@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use hostler_interop::checks::eventually;
+use hostler_interop::checks::{eventually, eventually_within};
 use hostler_test_support::fake_nvml::{FakeNvml, GPUS};
 use hostler_test_support::programs::Running;
 
@@ -14,6 +14,8 @@ pub const SOCKET: &str = "/run/hostler/hostler.sock";
 pub const STATE: &str = "/var/lib/hostler";
 /// The bundled plugins whose files are added to the plugin folder and removed again.
 pub const SWAPPED: [&str; 2] = ["nvidia.wasm", "topology.wasm"];
+/// A daemon that has to compile its plugins can take minutes to start on an overloaded machine.
+const START: Duration = Duration::from_secs(300);
 
 /// Each key turns on something that the load uses.
 const CONFIG: &str = r#"
@@ -54,7 +56,8 @@ impl Node {
         let (mut daemon, log) = (Command::new("hostler"), format!("{HOME}/daemon.log"));
         daemon.arg("daemon").envs([nvml.variable()]).stderr(File::create(log)?);
         let node = Self { daemon: Running(daemon.spawn()?) };
-        eventually(|| sh("root", &format!("hostler run --gpus {GPUS} --no-wait -- true")))?;
+        let job = format!("hostler run --gpus {GPUS} --no-wait -- true");
+        eventually_within(START, || sh("root", &job))?;
         eventually(|| sh("root", "! find /sys/fs/cgroup -name 'hostler-*' | grep ."))?;
         Ok(node)
     }

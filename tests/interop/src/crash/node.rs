@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::process::{Child, Command};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hostler_test_support::fake_nvml::{FakeNvml, GPUS, address};
@@ -20,7 +21,7 @@ use super::outage::driver;
 use super::units::{LOSABLE, SPLITTABLE};
 use super::users::USERS;
 use super::{HOME, SWAPPED, api};
-use crate::checks::{eventually, same};
+use crate::checks::{eventually, eventually_within, same};
 
 const CONFIG: &str = r#"
 fence.mode = "enforce"
@@ -37,6 +38,8 @@ plugins.nvidia.grant = ["nvml", "mig", "nodes", "variables", "mounts", "driver-f
 plugins.topology.replace-bundled = true
 "#;
 
+/// A daemon that has to compile its plugins can take minutes to start on an overloaded machine.
+const START: Duration = Duration::from_secs(300);
 const NVML_WORKER: &str = "nvml-worker";
 
 pub fn nvml() -> FakeNvml<'static> {
@@ -98,7 +101,7 @@ impl Node {
 
     /// Waits until the daemon answers.
     pub fn leases(&self) -> Result<BTreeSet<u64>> {
-        Ok(eventually(api::leases)?.iter().map(|lease| lease.id.0).collect())
+        Ok(eventually_within(START, api::leases)?.iter().map(|lease| lease.id.0).collect())
     }
 
     /// Starts a daemon, and waits until it has compiled the plugins and checked every GPU. On a busy
@@ -109,7 +112,7 @@ impl Node {
         for _files_then_bundled in 0..2 {
             (0..SWAPPED.len()).try_for_each(|which| self.swap_plugin(which))?;
             self.start()?;
-            eventually(|| sh(&job))?;
+            eventually_within(START, || sh(&job))?;
             self.kill()?;
         }
         self.start()?;
