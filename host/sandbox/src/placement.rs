@@ -10,6 +10,9 @@ use crate::status::Role;
 use crate::wit::{self, placement};
 use crate::{CallError, Plugin, answers};
 
+/// A choice gets one more budget for each this many devices of the node.
+const DEVICES_PER_BUDGET: usize = 256;
+
 /// Asks a plugin to choose devices. Its calls never wait, so they may be made from async code.
 pub struct Policy {
     instance: Instance<placement::Guest>,
@@ -65,7 +68,9 @@ impl Policy {
         offer: &Offer,
     ) -> Result<Choice, CallError> {
         self.warm(inventory)?;
-        let budget = self.instance.limits().inline_call().scaled(1 + self.briefing.extra_budgets());
+        let size = inventory.devices().len() / DEVICES_PER_BUDGET;
+        let budgets = 1 + size as u32 + self.briefing.extra_budgets();
+        let budget = self.instance.limits().inline_call().scaled(budgets);
         let request = wit::request(offer);
         self.instance.call(
             "place",
