@@ -139,6 +139,33 @@ fn load_can_be_shaped_to_fit_the_node() {
 }
 
 #[test]
+fn long_queue_of_equal_tasks_keeps_its_order_among_other_users_tasks() {
+    on(ANY, |rig| {
+        // Each task takes the node for 10 s, so the nth to arrive waits for 10 n seconds.
+        let rows = ["ann,8,1000,0,0,10\n".repeat(99), "bob,8,1000,0,0,10\n".into()].concat();
+        let report = tasks(rig, &rows.repeat(2), PLAIN, "").succeeded().json();
+        let figures = [
+            ("/waits/jobs", 200.0),
+            ("/waits/median_seconds", 990.0),
+            ("/users/bob/mean_seconds", (990.0 + 1990.0) / 2.0),
+            ("/users/ann/longest_seconds", 1980.0),
+        ];
+        assert_figures(&report["runs"][0], &figures);
+    });
+}
+
+#[test]
+fn progress_is_shown_on_a_terminal_and_nowhere_else() {
+    on(ANY, |rig| {
+        assert_eq!(tasks(rig, TASKS, PLAIN, "").succeeded().stderr, "");
+        let replay = format!("plugin replay trace.csv --simulate dgx1-v100 {PLAIN}");
+        let line = format!("env TERM=xterm script -qec 'hostler {replay} --config alone.toml' log");
+        let shown = Ran::of(&mut rig.shell(None, &line)).succeeded().stdout;
+        assert!(shown.contains("replaying ["), "{shown}");
+    });
+}
+
+#[test]
 fn authors_policy_is_run_from_its_file_and_every_fallback_is_counted() {
     on(ANY, |rig| {
         rig.put("unruly.wasm", UNRULY, 0o644);

@@ -31,6 +31,7 @@ mod planned;
 mod plugin;
 mod private_daemon;
 mod private_file;
+mod progress;
 mod queues;
 mod release;
 mod request;
@@ -45,6 +46,7 @@ mod sim;
 mod slurm;
 mod slurm_flags;
 mod status;
+mod topology;
 mod try_open;
 mod unfence;
 mod usage;
@@ -91,6 +93,8 @@ enum Command {
     Ping,
     /// List the devices
     Devices(Format),
+    /// List the links between devices, and say which are slow
+    Topology(Format),
     /// List the current leases
     Leases(list::LeaseFlags),
     /// List the queues, with their limits and users
@@ -233,6 +237,7 @@ fn dispatch(command: Command, socket: &Socket) -> anyhow::Result<ExitCode> {
         Command::Extend(flags) => block_on(extend::extend(client(), &flags)),
         Command::Ping => block_on(async { Ok(client().ping().await?) }),
         Command::Devices(format) => block_on(list::devices(client(), format.json)),
+        Command::Topology(format) => block_on(topology::topology(client(), format.json)),
         Command::Leases(flags) => block_on(list::leases(client(), flags)),
         Command::Queues(format) => block_on(queues::queues(client(), format.json)),
         Command::Place(flags) => block_on(place::place(client(), flags)),
@@ -270,4 +275,26 @@ fn dispatch(command: Command, socket: &Socket) -> anyhow::Result<ExitCode> {
         Command::SelftestWorker(worker) => selftest::run_worker(worker),
     };
     done.map(|()| ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod fuzzing {
+    use super::*;
+
+    /// This reaches the parser of each flag's value. No command is run.
+    #[test]
+    fn command_line_is_read_or_refused() {
+        let lines = [
+            "run --gpus 0.5 --time 1:30:00 --signal USR1@2m --min-memory 40G --name a -- b",
+            "submit --gres gpu:a100:2 --array 0-99%4 --after 7,20_[1-3] --retries 2 -- b",
+            "reserve --gpus 2 --at 2030-01-05T09:00",
+            "usage --since 7d --until 2030-01-31",
+        ];
+        let command = std::cell::RefCell::new(Cli::command());
+        hostler_test_support::fuzz::run(&lines, |mutant| {
+            let line = format!("hostler {}", mutant.text());
+            let matches = command.borrow_mut().try_get_matches_from_mut(line.split(' '));
+            matches.map_err(|error| error.to_string()).is_ok()
+        });
+    }
 }

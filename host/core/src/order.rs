@@ -55,6 +55,8 @@ pub enum BadRanking {
 
 impl Situation {
     pub const MOST_WAITERS: usize = 256;
+    /// Of one account's equal requests, no more than this many are considered.
+    pub const MOST_EQUAL_WAITERS: usize = 4;
 
     /// Checks a policy's answer. The waiters that it leaves out follow, oldest first.
     pub fn accept(&self, mut turns: Vec<(usize, String)>) -> Result<Ranking, BadRanking> {

@@ -102,7 +102,7 @@ enum Benchmark {
     Leases,
     /// A lease while others read about 10,000 waiters, and the memory afterwards (needs root)
     LongQueue,
-    /// The time and memory of a replay of 6 and of 60 MiB
+    /// The time and memory of replays of up to 60 MiB
     LongTrace,
     /// The time that an admission plugin adds to a lease
     AdmissionCost,

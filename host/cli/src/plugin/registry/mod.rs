@@ -1,7 +1,6 @@
 //! `hostler plugin push`, and the download behind `install` and `inspect`.
 
 mod login;
-mod progress;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,6 +12,7 @@ use hostler_registry::{Client, Component, Error, Options, Reference};
 use hostler_sandbox::Source;
 
 use crate::output::{note, print};
+use crate::progress::Transfer;
 pub use login::{WORKER, worker};
 
 /// How to reach a registry.
@@ -64,7 +64,7 @@ pub fn download(plugin: &Path, access: &Access) -> anyhow::Result<Option<Downloa
         return Ok(None);
     }
     let reference: Reference = text.parse()?;
-    let bar = progress::Bar::new("downloading");
+    let bar = Transfer::new("downloading");
     let pulled = access
         .with_client(&reference, |client| {
             client.pull(Source::MAX_BYTES, &|done, size| bar.show(done, size))
@@ -102,7 +102,7 @@ pub fn push(flags: &Push, source: &Source) -> anyhow::Result<()> {
         // With the file's time, pushing one file twice gives the same digest.
         created: fs::metadata(&flags.file)?.modified()?,
     };
-    let bar = progress::Bar::new("uploading");
+    let bar = Transfer::new("uploading");
     let digest = flags
         .access
         .with_client(&reference, |client| {

@@ -9,7 +9,7 @@ use hostler_core::{Amount, Portion, Request, WHOLE, and_list};
 use super::number::Notation;
 use super::sheet::{Row, Sheet};
 use super::trace::{
-    MAX_SECONDS, NEVER_RAN, NO_END, NO_GPU, NO_USER, Task, TaskQueue, Trace, whole_gpus,
+    MAX_SECONDS, NEVER_RAN, NO_END, NO_GPU, NO_USER, Task, TaskKind, TaskQueue, Trace, whole_gpus,
 };
 
 const GPUS: &str = "num_gpu";
@@ -49,7 +49,7 @@ pub fn parse(sheet: &Sheet<'_>) -> anyhow::Result<Trace> {
         None => Some("there is no user or qos column, so all tasks are one user's".into()),
     });
     for row in sheet.rows() {
-        trace.add((Fields { row, notation: &notation }).task(users_from)?);
+        trace.add((Fields { row, notation: &notation }).task(users_from)?)?;
     }
     Ok(trace)
 }
@@ -76,9 +76,8 @@ impl Fields<'_> {
         };
         let backwards = || self.row.cell_error(ENDED, format!("is before its {STARTED}"));
         let user = users_from.map(|column| self.name(column)).transpose()?.flatten();
-        Ok(Ok(Task {
+        let kind = TaskKind {
             name: None,
-            user: user.unwrap_or_else(|| NO_USER.into()),
             queue: self.name(QUEUE)?.map(TaskQueue::Required),
             class: self.text(CLASS).map(String::from),
             preemptible: false,
@@ -87,10 +86,14 @@ impl Fields<'_> {
                 part: (share < WHOLE).then_some(Portion::Share(Amount(share.into()))),
                 ..whole_gpus(gpus)
             },
+            caveats: Vec::from_iter(self.text(MODEL).and(Some("whose gpu_spec is ignored"))),
+        };
+        Ok(Ok(Task {
+            user: user.as_deref().unwrap_or(NO_USER).into(),
+            kind: kind.into(),
             arrives,
             runs: ended.checked_sub(started).ok_or_else(backwards)?,
             limit: self.time(LIMIT)?.filter(|limit| !limit.is_zero()),
-            caveats: Vec::from_iter(self.text(MODEL).and(Some("whose gpu_spec is ignored"))),
         }))
     }
 

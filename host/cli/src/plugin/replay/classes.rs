@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 use clap::Args;
 use hostler_core::{Queue, Queues, and_list, printable};
 
-use super::trace::Task;
+use super::trace::{TaskKind, Trace};
 
 /// An error names this many of a trace's classes.
 const MAX_NAMED: usize = 20;
@@ -39,15 +39,15 @@ fn priority(text: &str) -> Result<(String, i32), &'static str> {
 
 impl ClassFlags {
     /// Refuses a class that no task has, since a misspelt one would silently change nothing.
-    pub fn check(&self, tasks: &[Task]) -> anyhow::Result<()> {
+    pub fn check(&self, trace: &Trace) -> anyhow::Result<()> {
         let mut ranked = BTreeSet::new();
         for (class, _) in &self.priority {
             ensure!(ranked.insert(class), "--priority names {class:?} twice");
         }
-        let known = BTreeSet::from_iter(tasks.iter().filter_map(|task| task.class.as_ref()));
+        let known = BTreeSet::from_iter(trace.kinds.iter().filter_map(|kind| kind.class.as_ref()));
         match self.preemptible.iter().chain(ranked).find(|class| !known.contains(class)) {
             None => Ok(()),
-            Some(_) if tasks.is_empty() => Ok(()),
+            Some(_) if trace.tasks.is_empty() => Ok(()),
             Some(class) if known.is_empty() => bail!(
                 "it has no class {class:?}, nor any other\n  help: classes are in the column qos \
                  of a CSV file, and in QOS or Partition of sacct's output"
@@ -61,7 +61,7 @@ impl ClassFlags {
         }
     }
 
-    pub fn is_preemptible(&self, task: &Task) -> bool {
+    pub fn is_preemptible(&self, task: &TaskKind) -> bool {
         task.preemptible || task.class.as_ref().is_some_and(|it| self.preemptible.contains(it))
     }
 
@@ -70,7 +70,7 @@ impl ClassFlags {
     }
 
     /// The queue of a task whose class has a priority.
-    pub fn queue_of<'a>(&self, task: &'a Task) -> Option<&'a str> {
+    pub fn queue_of<'a>(&self, task: &'a TaskKind) -> Option<&'a str> {
         task.class.as_deref().filter(|class| self.priority.iter().any(|it| it.0 == *class))
     }
 

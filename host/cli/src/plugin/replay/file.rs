@@ -63,6 +63,14 @@ mod tests {
             assert_eq!(parse(text.as_bytes()).unwrap().tasks[0].runs.as_secs(), 600, "{text}");
         }
     }
+
+    #[test]
+    fn trace_with_too_many_users_is_refused() {
+        let heading = "user,num_gpu,gpu_milli,creation_time,scheduled_time,deletion_time\n";
+        let rows = String::from_iter((0..=50_000).map(|user| format!("u{user},1,1000,0,0,1\n")));
+        let error = parse([heading, &rows].concat().as_bytes()).err().unwrap();
+        assert_eq!(error.to_string(), "it has more than 50000 users");
+    }
 }
 
 #[cfg(test)]
@@ -103,8 +111,8 @@ mod fuzzing {
             };
             assert_eq!(trace.tasks.len() + trace.skipped.values().sum::<usize>(), trace.rows);
             for task in &trace.tasks {
-                assert!(task.request.resources[GPU] > 0);
-                if let Some(Portion::Share(share)) = task.request.part {
+                assert!(task.kind.request.resources[GPU] > 0);
+                if let Some(Portion::Share(share)) = task.kind.request.part {
                     assert!((1..WHOLE.into()).contains(&share.0));
                 }
                 assert!(task.arrives.max(task.runs).as_secs_f64() <= MAX_SECONDS);

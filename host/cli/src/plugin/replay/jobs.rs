@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use hostler_api::{Client, Job, JobFilter, MOST_JOBS_LISTED};
 use hostler_core::{Queues, Request};
 
-use super::trace::{GPU, NEVER_RAN, NO_END, Task, TaskQueue, Trace, whole_gpus};
+use super::trace::{GPU, NEVER_RAN, NO_END, Task, TaskKind, TaskQueue, Trace, whole_gpus};
 
 /// Asks the daemon for the jobs that ran within the last `period`, or for all that it has.
 pub async fn fetch(mut client: Client, period: Option<Duration>) -> anyhow::Result<Trace> {
@@ -16,7 +16,7 @@ pub async fn fetch(mut client: Client, period: Option<Duration>) -> anyhow::Resu
     let jobs = client.jobs(&filter).await?;
     let is_full =
         jobs.iter().filter(|job| job.state.is_over()).count() >= MOST_JOBS_LISTED as usize;
-    let mut trace = trace(jobs);
+    let mut trace = trace(jobs)?;
     trace
         .notes
         .extend(is_full.then(|| format!("the daemon lists only its last {MOST_JOBS_LISTED} jobs")));
@@ -31,15 +31,15 @@ pub fn parse(text: &str) -> anyhow::Result<Trace> {
             "it is not a list of jobs: {why}\n  help: save one with `hostler jobs --all --json`"
         )
     })?;
-    Ok(trace(jobs))
+    trace(jobs)
 }
 
-fn trace(mut jobs: Vec<Job>) -> Trace {
+fn trace(mut jobs: Vec<Job>) -> anyhow::Result<Trace> {
     // The jobs of an array are created at the same moment, and queue in the order of their ids.
     jobs.sort_by_key(|job| job.id);
     let mut trace = Trace { users_from: Some("user"), ..Default::default() };
-    jobs.into_iter().for_each(|job| trace.add(task(job)));
-    trace
+    jobs.into_iter().try_for_each(|job| trace.add(task(job)))?;
+    Ok(trace)
 }
 
 fn task(job: Job) -> Result<Task, &'static str> {
@@ -60,8 +60,7 @@ fn task(job: Job) -> Result<Task, &'static str> {
         (job.attempts > 1, "that were retried, of which the last attempt is replayed"),
         (resources.keys().any(|name| !is_gpu(name)), "whose devices other than GPUs are ignored"),
     ];
-    Ok(Task {
-        user: job.user,
+    let kind = TaskKind {
         name: Some(job.name),
         class: Some(job.queue.clone()),
         preemptible: job.preemptible,
@@ -69,9 +68,13 @@ fn task(job: Job) -> Result<Task, &'static str> {
         // Most jobs are in the default queue only because no other queue had their user.
         queue: (job.queue != Queues::DEFAULT).then_some(TaskQueue::IfConfigured(job.queue)),
         request: Request { devices, part, select, options, ..whole_gpus(gpus) },
+        caveats: caveats.into_iter().filter(|it| it.0).map(|it| it.1).collect(),
+    };
+    Ok(Task {
+        user: job.user.into(),
+        kind: kind.into(),
         arrives: job.created.duration_since(UNIX_EPOCH).unwrap_or_default(),
         runs,
         limit: job.time_ms.map(Duration::from_millis),
-        caveats: caveats.into_iter().filter(|it| it.0).map(|it| it.1).collect(),
     })
 }

@@ -2,17 +2,14 @@
 //! data is `None`.
 
 use std::collections::BTreeMap;
+use std::iter::Sum;
 
 use serde::Serialize;
 
 use super::policies::{PolicyPair, PolicyStats};
-use super::rings::Rings;
-use super::simulation::{GpuTime, History, JobHistory};
-use super::trace::NO_CLASS;
-use super::workload::{Job, Workload};
-
-/// A shorter job counts as this many seconds long, or a few of them would decide every slowdown.
-const MIN_RUN_SECONDS: f64 = 60.0;
+use super::simulation::{GpuTime, History};
+use super::totals::{Group, Totals};
+use super::workload::Workload;
 
 #[derive(Serialize)]
 pub struct Metrics {
@@ -73,53 +70,47 @@ pub struct Waits {
     pub slowdown: Option<f64>,
 }
 
-type Served<'a> = (&'a Job, &'a JobHistory);
-
 impl Metrics {
-    pub fn of(
-        workload: &Workload,
-        history: &History,
-        rings: Option<&Rings>,
-        pair: PolicyPair,
-    ) -> Self {
-        let all = Vec::from_iter(workload.jobs.iter().zip(&history.jobs));
-        let large = Vec::from_iter(all.iter().copied().filter(|(_, it)| it.devices.len() > 1));
-        let users = grouped(&all, |job| &job.lease.user.name, UserMetrics::of);
-        let compared = if workload.compares_classes { &all[..] } else { &[] };
-        let classes =
-            grouped(compared, |job| job.class.as_deref().unwrap_or(NO_CLASS), ClassMetrics::of);
+    pub fn of(workload: &Workload, history: &History<'_>, pair: PolicyPair) -> Self {
+        let History { groups, overall, contended, end } = history;
+        let all = Vec::from_iter(groups.values());
+        let large = Vec::from_iter(groups.iter().filter(|it| it.0.multi_gpu).map(|it| it.1));
+        let users = grouped(groups, |group| group.user, UserMetrics::of);
+        let (preemption, classes) = if workload.compares_classes {
+            let classes = grouped(groups, |group| group.class, ClassMetrics::of);
+            (Some(PreemptionMetrics::of(history, &all)), classes)
+        } else {
+            (None, BTreeMap::new())
+        };
         let slowdowns = Vec::from_iter(users.values().filter_map(|user| user.waits.slowdown));
-        let qualities =
-            Vec::from_iter(large.iter().filter_map(|(_, it)| rings?.quality(&it.devices)));
-        let History { overall, contended, .. } = history;
+        let ring_jobs = sum(&all, |it| it.ring_jobs);
         Self {
             ordering: pair.ordering,
             placement: pair.placement,
-            length_seconds: history.end.as_secs_f64(),
+            length_seconds: end.as_secs_f64(),
             utilisation: ratio(overall.booked, overall.capacity),
             utilisation_while_waiting: ratio(contended.booked, contended.capacity),
             waits: Waits::of(&all),
             multi_gpu_waits: Waits::of(&large),
             fairness: jain(&slowdowns),
-            ring_jobs: qualities.len(),
-            ring_speed: mean(&qualities, |&quality| quality),
-            best_rings: mean(&qualities, |&quality| f64::from(quality == 1.0)),
+            ring_jobs,
+            ring_speed: ratio(sum(&all, |it| it.ring_speed), ring_jobs as f64),
+            best_rings: ratio(sum(&all, |it| it.best_rings) as f64, ring_jobs as f64),
             fragmentation: ratio((overall.touched - overall.booked).max(0.0), overall.touched),
             users,
-            preemption: workload.compares_classes.then(|| PreemptionMetrics::of(history)),
+            preemption,
             classes,
         }
     }
 }
 
 impl PreemptionMetrics {
-    fn of(history: &History) -> Self {
-        let counts = || history.jobs.iter().map(|job| job.preemptions);
+    fn of(history: &History<'_>, all: &[&Totals]) -> Self {
         let useful = |time: &GpuTime| ratio((time.booked - time.lost).max(0.0), time.capacity);
         Self {
-            preemptions: counts().sum(),
-            preempted_jobs: counts().filter(|&count| count > 0).count(),
-            most_of_one_job: counts().max().unwrap_or(0),
+            preemptions: sum(all, |it| it.preemptions),
+            preempted_jobs: sum(all, |it| it.preempted_jobs),
+            most_of_one_job: all.iter().map(|it| it.most_preemptions).max().unwrap_or(0),
             lost_gpu_hours: history.overall.lost / 3600.0,
             useful_utilisation: useful(&history.overall),
             useful_utilisation_while_waiting: useful(&history.contended),
@@ -128,60 +119,63 @@ impl PreemptionMetrics {
 }
 
 impl UserMetrics {
-    fn of(jobs: &[Served<'_>]) -> Self {
-        Self { gpu_hours: gpu_hours(jobs), waits: Waits::of(jobs) }
+    fn of(groups: &[&Totals]) -> Self {
+        Self { gpu_hours: gpu_hours(groups), waits: Waits::of(groups) }
     }
 }
 
 impl ClassMetrics {
-    fn of(jobs: &[Served<'_>]) -> Self {
+    fn of(groups: &[&Totals]) -> Self {
+        let waits = Waits::of(groups);
         Self {
-            gpu_hours: gpu_hours(jobs),
-            preemptions: jobs.iter().map(|(_, it)| it.preemptions).sum(),
-            mean_delay_seconds: mean(jobs, |(_, it)| delay(it)),
-            waits: Waits::of(jobs),
+            gpu_hours: gpu_hours(groups),
+            preemptions: sum(groups, |it| it.preemptions),
+            mean_delay_seconds: ratio(sum(groups, |it| it.delay), waits.jobs as f64),
+            waits,
         }
     }
 }
 
 impl Waits {
-    fn of(jobs: &[Served<'_>]) -> Self {
-        let mut waits = Vec::from_iter(jobs.iter().map(|(_, it)| it.waited.as_secs_f64()));
+    fn of(groups: &[&Totals]) -> Self {
+        let jobs = sum(groups, |it| it.jobs);
+        let mut waits = Vec::from_iter(groups.iter().flat_map(|it| &it.waits).copied());
         waits.sort_unstable_by(f64::total_cmp);
-        let rank = |percent: usize| (waits.len() * percent).div_ceil(100).checked_sub(1);
-        let percentile = |percent| rank(percent).map(|at| waits[at]);
-        let slowdown = |(job, history): &Served<'_>| {
-            1.0 + delay(history) / job.runs.as_secs_f64().max(MIN_RUN_SECONDS)
+        let percentile = |percent: usize| {
+            let rank = (jobs * percent).div_ceil(100).checked_sub(1)?;
+            // The jobs that did not wait come first, and are not in the list.
+            Some(rank.checked_sub(jobs - waits.len()).map_or(0.0, |at| waits[at]))
         };
+        let per_job = |total| ratio(total, jobs as f64);
         Self {
-            jobs: jobs.len(),
-            waited: mean(&waits, |&wait| f64::from(wait > 0.0)),
-            mean_seconds: mean(&waits, |&wait| wait),
+            jobs,
+            waited: per_job(waits.len() as f64),
+            // An empty sum of floats would be -0.
+            mean_seconds: per_job(waits.iter().fold(0.0, |sum, wait| sum + wait)),
             median_seconds: percentile(50),
             p95_seconds: percentile(95),
             longest_seconds: percentile(100),
-            slowdown: mean(jobs, slowdown),
+            slowdown: per_job(sum(groups, |it| it.slowdown)),
         }
     }
 }
 
-fn grouped<T>(
-    jobs: &[Served<'_>],
-    name: fn(&Job) -> &str,
-    figures: fn(&[Served<'_>]) -> T,
+fn grouped<'a, T>(
+    groups: &BTreeMap<Group<'a>, Totals>,
+    name: fn(&Group<'a>) -> &'a str,
+    figures: fn(&[&Totals]) -> T,
 ) -> BTreeMap<String, T> {
-    let mut groups: BTreeMap<&str, Vec<Served<'_>>> = BTreeMap::new();
-    jobs.iter().for_each(|&it| groups.entry(name(it.0)).or_default().push(it));
-    groups.into_iter().map(|(name, jobs)| (name.to_owned(), figures(&jobs))).collect()
+    let mut named: BTreeMap<&str, Vec<&Totals>> = BTreeMap::new();
+    groups.iter().for_each(|(group, totals)| named.entry(name(group)).or_default().push(totals));
+    named.into_iter().map(|(name, groups)| (name.to_owned(), figures(&groups))).collect()
 }
 
-fn gpu_hours(jobs: &[Served<'_>]) -> f64 {
-    jobs.iter().map(|(_, it)| it.booked).sum::<f64>() / 3600.0
+fn sum<T: Sum>(groups: &[&Totals], value: fn(&Totals) -> T) -> T {
+    groups.iter().map(|it| value(it)).sum()
 }
 
-/// How many seconds later a job ended than it would have on an idle node.
-fn delay(job: &JobHistory) -> f64 {
-    (job.waited + job.lost).as_secs_f64()
+fn gpu_hours(groups: &[&Totals]) -> f64 {
+    sum(groups, |it| it.gpu_seconds) / 3600.0
 }
 
 /// Jain's fairness index, which is undefined for a single user.

@@ -1,6 +1,7 @@
 //! `hostler plugin replay`: runs a trace through the ledger with each pair of policies.
 
 mod alibaba;
+mod backlog;
 mod classes;
 mod file;
 mod fixed_width;
@@ -14,13 +15,16 @@ mod sacct;
 mod sheet;
 mod simulation;
 mod surroundings;
+mod totals;
 mod trace;
 mod workload;
 
 use std::collections::BTreeMap;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
-use std::{panic, thread};
 
 use anyhow::{Context, ensure};
 use clap::{ArgGroup, Args};
@@ -33,14 +37,16 @@ use policies::Loader;
 use report::Report;
 use rings::Rings;
 use trace::{GPU, Trace};
-use workload::{Job, Workload, WorkloadFlags, gpus};
+use workload::{Job, Template, Workload, WorkloadFlags, gpus};
 
 use crate::connection::Socket;
 use crate::output::{self, Format};
 use crate::runtime::block_on;
-use crate::workbench;
+use crate::{progress, workbench};
 
 const MAX_RUNS: usize = 16;
+/// Each run needs memory for every task, so no more than this many go on at once.
+const MAX_THREADS: usize = 4;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("source").required(true).args(["trace", "history"])))]
@@ -79,6 +85,7 @@ pub struct Flags {
 pub fn run(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     let runs = flags.ordering.len() * flags.placement.len();
     ensure!(runs <= MAX_RUNS, "those policies make {runs} pairs, and the limit is {MAX_RUNS}");
+    let reading = progress::spinner("reading the trace");
     let (source, trace) = match &flags.trace {
         Some(path) => (path.display().to_string(), file::read(path)),
         None => ("this node's history".into(), block_on(jobs::fetch(socket.client(), flags.since))),
@@ -86,7 +93,8 @@ pub fn run(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     let context = || format!("cannot replay {source}");
     let mut trace = trace.with_context(context)?;
     ensure!(trace.rows > 0, "{}: it lists no jobs", context());
-    flags.classes.check(&trace.tasks).with_context(context)?;
+    flags.classes.check(&trace).with_context(context)?;
+    drop(reading);
     let bench = flags.node.open()?;
     let loader = Loader { bench: &bench, flags: &flags.node };
     let (orderings, placements) = (
@@ -97,14 +105,8 @@ pub fn run(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     in_parallel(orderings.chain(placements), |(name, kind)| loader.load(name, kind).map(drop))?;
 
     let inventory = inventory(&bench).with_context(context)?;
-    let workload = Workload::new(
-        inventory,
-        bench.queues(),
-        &trace.tasks,
-        &flags.shape,
-        &flags.classes,
-        &mut trace.skipped,
-    );
+    let workload =
+        Workload::new(inventory, bench.queues(), &mut trace, &flags.shape, &flags.classes);
     if workload.jobs.is_empty() {
         let mut reasons = report::reasons(&trace.skipped);
         reasons.extend(trace.help.map(|help| format!("help: {help}")));
@@ -113,7 +115,7 @@ pub fn run(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
     }
 
     ensure!(
-        !workload.checkpoints || workload.jobs.iter().any(|job| job.preemptible),
+        !workload.checkpoints || workload.templates.iter().any(|it| it.preemptible),
         "{}: none of its tasks is preemptible, so --checkpoint would change nothing\n  help: name \
          a class with --preemptible",
         context()
@@ -121,11 +123,13 @@ pub fn run(flags: &Flags, socket: &Socket) -> anyhow::Result<()> {
 
     let rings = Rings::of(&workload.inventory);
     let pairs = flags.ordering.iter().flat_map(|a| flags.placement.iter().map(move |b| (a, b)));
+    let replayed = progress::percent("replaying", (runs * workload.jobs.len()) as u64);
     let runs = in_parallel(pairs, |(ordering, placement)| {
         let mut pair = loader.pair(ordering.trim(), placement.trim(), &workload)?;
-        let history = simulation::replay(&workload, &mut pair)?;
-        Ok(Metrics::of(&workload, &history, rings.as_ref(), pair))
+        let history = simulation::replay(&workload, &mut pair, rings.as_ref(), &replayed);
+        Ok(Metrics::of(&workload, &history.with_context(context)?, pair))
     })?;
+    drop(replayed);
 
     let report = Report {
         simulation: flags.node.simulation(),
@@ -167,17 +171,17 @@ fn inventory(bench: &Workbench) -> anyhow::Result<Inventory> {
 /// Lists the assumptions about the trace that could surprise the reader.
 fn notes(trace: &Trace, workload: &Workload, shape: &WorkloadFlags) -> Vec<String> {
     let mut notes = trace.notes.clone();
-    let mut count = |what: &str, applies: fn(&Job) -> bool| {
-        let count = workload.jobs.iter().filter(|job| applies(job)).count();
+    let mut count = |what: &str, applies: fn(&Job, &Template) -> bool| {
+        let count = workload.jobs.iter().filter(|job| applies(job, workload.template(job))).count();
         notes.extend((count > 0).then(|| format!("{what}: {count}")));
     };
-    count("tasks that book a share of a GPU", |job| job.lease.request.part.is_some());
-    count("tasks that their time limit ends", |job| job.exceeds_limit);
-    count("tasks that are preemptible", |job| job.preemptible);
+    count("tasks that book a share of a GPU", |_, it| it.lease.request.part.is_some());
+    count("tasks that their time limit ends", |job, _| job.run_time() < job.runs);
+    count("tasks that are preemptible", |_, it| it.preemptible);
     notes.extend(preemption_notes(workload));
     let mut caveats = BTreeMap::<&str, usize>::new();
-    for caveat in workload.jobs.iter().flat_map(|job| &job.caveats) {
-        *caveats.entry(caveat).or_default() += 1;
+    for Template { kind, jobs, .. } in &workload.templates {
+        kind.caveats.iter().for_each(|caveat| *caveats.entry(caveat).or_default() += jobs);
     }
     notes.extend(caveats.iter().map(|(caveat, count)| format!("tasks {caveat}: {count}")));
     if shape.whole {
@@ -194,8 +198,8 @@ fn notes(trace: &Trace, workload: &Workload, shape: &WorkloadFlags) -> Vec<Strin
 }
 
 fn preemption_notes(workload: &Workload) -> Vec<String> {
-    let priority = |job: &Job| workload.queues.get(&job.lease.terms.queue).priority;
-    let preemptible = workload.jobs.iter().filter(|job| job.preemptible);
+    let priority = |it: &Template| workload.queues.get(&it.lease.terms.queue).priority;
+    let preemptible = workload.templates.iter().filter(|it| it.preemptible);
     let Some(lowest) = preemptible.map(priority).min() else { return Vec::new() };
     let PreemptionRules { min_run_time, grace, .. } = workload.queues.preemption;
     let mut notes = vec![format!(
@@ -204,7 +208,7 @@ fn preemption_notes(workload: &Workload) -> Vec<String> {
         span(grace),
         if workload.checkpoints { "resumes" } else { "starts over" }
     )];
-    if workload.jobs.iter().all(|job| priority(job) <= lowest) {
+    if workload.templates.iter().all(|it| priority(it) <= lowest) {
         notes.push("no task's queue outranks that of a preemptible task; see --priority".into());
     }
     notes
@@ -224,17 +228,25 @@ fn warn_of_failures(run: &Metrics) {
     }
 }
 
-/// Works on each item on a thread of its own.
-fn in_parallel<T: Send, R: Send>(
+/// Works on a few items at once, and begins no more after an error. The results keep their order.
+fn in_parallel<T: Copy + Sync, R: Send>(
     items: impl Iterator<Item = T>,
     work: impl Fn(T) -> anyhow::Result<R> + Sync,
 ) -> anyhow::Result<Vec<R>> {
-    let work = &work;
-    thread::scope(|scope| {
-        let threads = Vec::from_iter(items.map(|item| scope.spawn(move || work(item))));
-        threads
-            .into_iter()
-            .map(|it| it.join().unwrap_or_else(|p| panic::resume_unwind(p)))
-            .collect()
-    })
+    let (items, next) = (Vec::from_iter(items), AtomicUsize::new(0));
+    let worker = || {
+        let mut results = Vec::new();
+        loop {
+            let at = next.fetch_add(1, Ordering::Relaxed);
+            let Some(&item) = items.get(at) else { return results };
+            let result = work(item).inspect_err(|_| next.store(items.len(), Ordering::Relaxed));
+            results.push((at, result));
+        }
+    };
+    let results = thread::scope(|scope| {
+        let threads = [(); MAX_THREADS].map(|()| scope.spawn(worker));
+        let join = |it: ScopedJoinHandle<'_, _>| it.join().unwrap_or_else(|p| resume_unwind(p));
+        BTreeMap::from_iter(threads.into_iter().flat_map(join))
+    });
+    results.into_values().collect()
 }

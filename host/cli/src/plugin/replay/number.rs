@@ -20,6 +20,12 @@ impl Notation {
     pub fn number(&self, text: &str) -> Result<f64, String> {
         const FIX: &str =
             "format the column as whole numbers without separators, and save it again";
+        // Nearly every cell is like this, and a trace may have millions.
+        if let Ok(whole) = text.parse::<u32>()
+            && !text.starts_with('+')
+        {
+            return Ok(whole.into());
+        }
         let number = match (read(text, '.'), read(text, ',')) {
             (Some(point), Some(comma)) if point.value != comma.value => {
                 match (self.point, self.comma) {

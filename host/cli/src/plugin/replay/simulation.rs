@@ -10,35 +10,27 @@ use hostler_core::{
     Outcome, Policies, ProcessStatus, Queue, Ranking, Refusal, Situation, State, Step, Transition,
     Uptime, WHOLE,
 };
+use indicatif::ProgressBar;
 
+use super::backlog::Backlog;
 use super::policies::PolicyPair;
-use super::workload::{Workload, gpus};
+use super::rings::Rings;
+use super::totals::{FinishedJob, Group, Setbacks, Totals};
+use super::trace::NO_CLASS;
+use super::workload::{Job, Workload, gpus};
+
+/// This bounds a run's memory, and the time of a scheduling pass.
+const MAX_WAITERS: usize = 40_000;
 
 /// What happened in a run.
 #[derive(Default)]
-pub struct History {
-    /// One entry for each job, in the workload's order.
-    pub jobs: Vec<JobHistory>,
+pub struct History<'a> {
+    pub groups: BTreeMap<Group<'a>, Totals>,
     pub overall: GpuTime,
     /// Counts only the times when at least one job waited.
     pub contended: GpuTime,
     /// When the last job ended.
     pub end: Duration,
-}
-
-#[derive(Clone, Default)]
-pub struct JobHistory {
-    /// Before its first start, and after each preemption.
-    pub waited: Duration,
-    /// Those of its last attempt.
-    pub devices: Vec<usize>,
-    /// The GPU-seconds of its work, without what it lost.
-    pub booked: f64,
-    pub preemptions: usize,
-    /// How long it held devices for work that it lost, or for its grace time.
-    pub lost: Duration,
-    /// The work that its preempted attempts have saved.
-    saved: Duration,
 }
 
 /// In GPU-seconds.
@@ -85,6 +77,8 @@ enum Due {
 
 /// A lease that has devices.
 struct Attempt {
+    /// How long its job has waited in all.
+    waited: Duration,
     /// Since when it has done work that a preemption would lose.
     unsaved_since: Clock,
     ends: Duration,
@@ -94,41 +88,55 @@ struct Attempt {
 /// Stands in for the store and the kernel. It starts each job at its grant.
 struct Run<'a> {
     workload: &'a Workload,
+    rings: Option<&'a Rings>,
+    progress: &'a ProgressBar,
     gpus: Vec<usize>,
     clock: Clock,
     /// For each lease's id, the position of its job in the workload.
-    job_of: Vec<usize>,
+    job_of: Vec<u32>,
+    backlog: Backlog,
+    /// For the unfinished jobs that have been preempted, by their positions.
+    setbacks: BTreeMap<u32, Setbacks>,
     attempts: BTreeMap<LeaseId, Attempt>,
     agenda: BTreeSet<(Duration, Due, LeaseId)>,
     /// The leases of preempted jobs that have given up their devices and are not yet queued again.
     preempted: Vec<Lease>,
-    history: History,
+    history: History<'a>,
 }
 
-pub fn replay(workload: &Workload, policies: &mut PolicyPair) -> anyhow::Result<History> {
+/// Advances `progress` by one for each job.
+pub fn replay<'a>(
+    workload: &'a Workload,
+    policies: &mut PolicyPair,
+    rings: Option<&'a Rings>,
+    progress: &'a ProgressBar,
+) -> anyhow::Result<History<'a>> {
     let mut state = State::new(workload.ledger(), LeaseId(0), Duration::MAX);
     policies.inform(&mut state.ledger);
     let policies = &Plugins { pair: RefCell::new(policies), now: Cell::new(UNIX_EPOCH) };
-    let history =
-        History { jobs: vec![JobHistory::default(); workload.jobs.len()], ..Default::default() };
     let mut run = Run {
         workload,
+        rings,
+        progress,
         gpus: gpus(&workload.inventory),
         clock: Clock::default(),
         job_of: Vec::new(),
+        backlog: Backlog::default(),
+        setbacks: BTreeMap::new(),
         attempts: BTreeMap::new(),
         agenda: BTreeSet::new(),
         preempted: Vec::new(),
-        history,
+        history: History::default(),
     };
-    let mut arrivals = workload.jobs.iter().enumerate().peekable();
+    let mut arrivals = (0..).zip(&workload.jobs).peekable();
     loop {
         let next_due = run.agenda.first().map(|&(time, ..)| time);
         let arrival = arrivals.next_if(|(_, job)| next_due.is_none_or(|due| job.arrives < due));
         let Some(time) = arrival.map(|(_, job)| job.arrives).or(next_due) else { break };
         run.advance(&state.ledger, time);
-        let mut inputs = match arrival {
-            Some((at, job)) => vec![run.submission(at, job.lease.clone())],
+        let newcomer = arrival.map(|(at, _)| run.new_id(at));
+        let mut inputs = match newcomer {
+            Some(id) => vec![Input::Submit { lease: workload.lease(run.job(id), id), wait: true }],
             None => run.take_due(),
         };
         while !inputs.is_empty() {
@@ -140,13 +148,21 @@ pub fn replay(workload: &Workload, policies: &mut PolicyPair) -> anyhow::Result<
             state.settle(cx);
             inputs = Vec::from_iter(run.requeue_one());
         }
+        if let Some(id) = newcomer {
+            run.defer_if_far_back(&mut state.ledger, id);
+        }
+        ensure!(
+            run.backlog.in_ledger() <= MAX_WAITERS,
+            "it overloads this node, so that more than {MAX_WAITERS} tasks wait at once, not \
+             counting long runs of equal ones\n  help: lower the load with --stretch or --longest"
+        );
     }
     let left = state.ledger.leases().count();
     ensure!(left == 0, "{left} jobs still wait on the idle node, which is a bug in Hostler");
     Ok(History { end: run.clock.now, ..run.history })
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
     fn advance(&mut self, ledger: &Ledger, to: Duration) {
         let passed = to - self.clock.now;
         let seconds = passed.as_secs_f64();
@@ -164,13 +180,24 @@ impl Run<'_> {
         self.clock.now = to;
     }
 
-    /// Gives a lease the next id, because the ledger takes ids to rise with time.
-    fn submission(&mut self, job: usize, mut lease: Lease) -> Input {
-        let id = LeaseId(self.job_of.len() as u64);
+    /// The id for the next lease of the job at this position. The ledger takes ids to rise with time.
+    fn new_id(&mut self, job: u32) -> LeaseId {
         self.job_of.push(job);
-        // Every job counts as submitted, and so keeps its place if it is preempted.
-        lease.terms.job.get_or_insert(id);
-        Input::Submit { lease: Lease { id, ..lease }, wait: true }
+        LeaseId(self.job_of.len() as u64 - 1)
+    }
+
+    fn position(&self, id: LeaseId) -> u32 {
+        self.job_of[id.0 as usize]
+    }
+
+    fn job(&self, id: LeaseId) -> &'a Job {
+        &self.workload.jobs[self.position(id) as usize]
+    }
+
+    fn defer_if_far_back(&mut self, ledger: &mut Ledger, id: LeaseId) {
+        if ledger.get(id).is_some_and(is_in_line) && !self.backlog.join(id, self.job(id)) {
+            ledger.remove(id);
+        }
     }
 
     /// Jobs that end at the same moment free their devices together.
@@ -191,25 +218,23 @@ impl Run<'_> {
     /// A preempted job asks for a new lease in its old place, as a submitted job does.
     fn requeue_one(&mut self) -> Option<Input> {
         let last = self.preempted.pop()?;
-        let at = self.job_of[last.id.0 as usize];
-        let mut lease = self.workload.jobs[at].lease.clone();
+        let id = self.new_id(self.position(last.id));
+        let mut lease = self.workload.lease(self.job(id), id);
         lease.follow(&last);
         lease.created = UNIX_EPOCH + self.clock.now;
-        Some(self.submission(at, lease))
+        Some(Input::Submit { lease, wait: true })
     }
 
     fn start_attempt(&mut self, ledger: &Ledger, lease: &Lease) {
-        let (at, now) = (self.job_of[lease.id.0 as usize], self.clock.now);
-        let (job, history) = (&self.workload.jobs[at], &mut self.history.jobs[at]);
-        // Since it arrived, it has either waited or held devices.
-        history.waited = now - job.arrives - history.saved - history.lost;
-        history.booked = gpu_seconds(lease, job.runs);
-        let held = lease.devices().iter();
-        history.devices = held.filter_map(|it| ledger.inventory().position(&it.id)).collect();
+        let (job, now) = (self.job(lease.id), self.clock.now);
+        let Setbacks { saved, lost, .. } =
+            self.setbacks.get(&self.position(lease.id)).copied().unwrap_or_default();
         let min_run_times = ledger.queues().preemption.min_run_times(lease);
         let attempt = Attempt {
+            // Since it arrived, it has either waited or held devices.
+            waited: now - job.arrives - saved - lost,
             unsaved_since: self.clock,
-            ends: now + job.runs - history.saved,
+            ends: now + job.run_time() - saved,
             min_run_time_ends: min_run_times.map(|time| now + time).collect(),
         };
         self.agenda.insert((attempt.ends, Due::End, lease.id));
@@ -222,11 +247,12 @@ impl Run<'_> {
 
     /// The job stops working, and keeps its devices for all of its grace time.
     fn start_grace(&mut self, lease: &Lease) {
+        let position = self.position(lease.id);
         let Some(attempt) = self.attempts.get_mut(&lease.id) else { return };
-        let history = &mut self.history.jobs[self.job_of[lease.id.0 as usize]];
-        history.preemptions += 1;
+        let setbacks = self.setbacks.entry(position).or_default();
+        setbacks.preemptions += 1;
         if self.workload.checkpoints {
-            history.saved += self.clock.now - attempt.unsaved_since.now;
+            setbacks.saved += self.clock.now - attempt.unsaved_since.now;
             attempt.unsaved_since = self.clock;
         }
         self.agenda.remove(&(attempt.ends, Due::End, lease.id));
@@ -242,12 +268,39 @@ impl Run<'_> {
         }
         if lease.outcome == Some(Outcome::Preempted) {
             let (clock, since) = (self.clock, attempt.unsaved_since);
-            self.history.jobs[self.job_of[lease.id.0 as usize]].lost += clock.now - since.now;
+            self.setbacks.entry(self.position(lease.id)).or_default().lost += clock.now - since.now;
             self.history.overall.lost += gpu_seconds(lease, clock.now - since.now);
             self.history.contended.lost += gpu_seconds(lease, clock.contended - since.contended);
             self.preempted.push(lease.clone());
+        } else {
+            self.finish_job(lease, attempt.waited);
         }
     }
+
+    fn finish_job(&mut self, lease: &Lease, waited: Duration) {
+        let (workload, job) = (self.workload, self.job(lease.id));
+        let held = lease.devices().iter();
+        let devices = Vec::from_iter(held.filter_map(|it| workload.inventory.position(&it.id)));
+        let group = Group {
+            user: &workload.user(job).name,
+            class: workload.template(job).kind.class.as_deref().unwrap_or(NO_CLASS),
+            multi_gpu: devices.len() > 1,
+        };
+        let finished = FinishedJob {
+            runs: job.run_time(),
+            waited,
+            setbacks: self.setbacks.remove(&self.position(lease.id)).unwrap_or_default(),
+            gpu_seconds: gpu_seconds(lease, job.run_time()),
+            ring_speed: self.rings.and_then(|rings| rings.quality(&devices)),
+        };
+        self.history.groups.entry(group).or_default().add(&finished);
+        self.progress.inc(1);
+    }
+}
+
+/// Whether it waits, and no devices have been promised to it.
+fn is_in_line(lease: &Lease) -> bool {
+    lease.state() == LeaseState::Waiting && lease.nomination.is_none()
 }
 
 fn gpu_seconds(lease: &Lease, time: Duration) -> f64 {
@@ -262,6 +315,11 @@ impl Executor for Run<'_> {
         Transition { lease, .. }: &Transition,
         before: Option<LeaseState>,
     ) {
+        if !is_in_line(lease)
+            && let Some(next) = self.backlog.leave(lease.id, self.job(lease.id))
+        {
+            ledger.put(self.workload.lease(self.job(next), next));
+        }
         match ledger.state(lease.id) {
             None => self.end_attempt(lease),
             after if after == before => {}

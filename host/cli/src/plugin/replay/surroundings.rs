@@ -1,6 +1,6 @@
 //! The facts that a policy may want and that no trace has. They come from this machine.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hostler_core::{Device, Facts, FactsWanted, Inventory, Readings};
@@ -27,7 +27,7 @@ impl Surroundings {
     ) -> anyhow::Result<Self> {
         let mut this = Self::default();
         if wanted.requesters {
-            for user in BTreeSet::from_iter(workload.jobs.iter().map(|job| &job.lease.user.name)) {
+            for user in workload.users.iter().map(|user| &user.name) {
                 let groups = accounts::uid_of(user).map(|uid| accounts::group_names(uid, None));
                 this.groups.insert(user.clone(), groups.unwrap_or_default().into());
             }

@@ -6,11 +6,12 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use clap::Args;
 use hostler_core::{
-    Inventory, Lease, LeaseId, LeaseKind, Ledger, Queues, Request, Terms, User, WallClock, span,
+    Inventory, Lease, LeaseId, LeaseKind, Ledger, Queue, Queues, Request, Terms, User, WallClock,
+    span,
 };
 
 use super::classes::ClassFlags;
-use super::trace::{GPU, NO_GPU, Skipped, Task, TaskQueue, whole_gpus};
+use super::trace::{GPU, NO_GPU, Task, TaskKind, TaskQueue, Trace, whole_gpus};
 
 /// The flags that scale a cluster's trace down to one node.
 #[derive(Args)]
@@ -32,16 +33,31 @@ fn factor(text: &str) -> Result<f64, &'static str> {
     factor.ok_or("give a number from 0.001 to 1000")
 }
 
+/// A workload may have millions of these, so each gets its lease only when it arrives.
 pub struct Job {
-    /// Each run gives it an id.
-    pub lease: Lease,
-    pub class: Option<String>,
-    pub preemptible: bool,
+    /// A position in [`Workload::users`].
+    pub user: u32,
+    /// A position in [`Workload::templates`].
+    pub template: u32,
     /// The time since the first job arrived.
     pub arrives: Duration,
+    /// How long it runs, unless its limit ends it first.
     pub runs: Duration,
-    pub exceeds_limit: bool,
-    pub caveats: Vec<&'static str>,
+    pub limit: Option<Duration>,
+}
+
+impl Job {
+    pub fn run_time(&self) -> Duration {
+        self.limit.map_or(self.runs, |limit| limit.min(self.runs))
+    }
+}
+
+/// What the jobs of one kind in one queue have in common.
+pub struct Template {
+    pub kind: Arc<TaskKind>,
+    pub lease: Lease,
+    pub preemptible: bool,
+    pub jobs: usize,
 }
 
 pub struct Workload {
@@ -53,63 +69,75 @@ pub struct Workload {
     pub checkpoints: bool,
     /// Whether the report has the figures of preemption and of each class.
     pub compares_classes: bool,
+    pub users: Vec<User>,
+    pub templates: Vec<Template>,
     /// Sorted by arrival.
     pub jobs: Vec<Job>,
 }
 
 impl Workload {
-    /// Adds the tasks that it leaves out to `skipped`. Tasks that arrive together keep their order.
+    /// Takes the trace's tasks, and counts those that it leaves out as skipped. Tasks that arrive
+    /// together keep their order.
     pub fn new(
         inventory: Inventory,
         queues: Queues,
-        tasks: &[Task],
+        trace: &mut Trace,
         shape: &WorkloadFlags,
         classes: &ClassFlags,
-        skipped: &mut Skipped,
     ) -> Self {
+        // Uids count down from the top, so that none matches a uid that a queue names.
+        let users = (0..=u32::MAX).rev().zip(&trace.users);
         let mut workload = Self {
             inventory: Arc::new(inventory),
             queues: classes.queues(queues),
+            began: Duration::ZERO,
             checkpoints: classes.checkpoint,
             compares_classes: classes.has_priorities(),
+            users: users.map(|(uid, name)| User { uid, name: name.to_string() }).collect(),
+            templates: Vec::new(),
             jobs: Vec::new(),
-            began: Duration::ZERO,
         };
-        let (ledger, mut uids, mut first) = (workload.ledger(), BTreeMap::new(), None);
-        let mut tasks = Vec::from_iter(tasks);
-        tasks.sort_by_key(|task| task.arrives);
-        for task in tasks {
-            // Uids count down from the top, so that none matches a uid that a queue names.
-            let unused = u32::MAX - uids.len() as u32;
-            let user =
-                User { uid: *uids.entry(&task.user).or_insert(unused), name: task.user.clone() };
-            let mut lease = match admit(&ledger, task, user, shape, classes) {
-                Ok(admitted) => admitted,
-                Err(why) => {
-                    *skipped.entry(why).or_default() += 1;
-                    continue;
-                }
-            };
-            let arrives =
-                (task.arrives - *first.get_or_insert(task.arrives)).mul_f64(shape.stretch);
-            lease.created = UNIX_EPOCH + arrives;
-            workload.began = first.unwrap_or_default();
-            let runs = lease.terms.time.map_or(task.runs, |limit| limit.min(task.runs));
-            let preemptible = ledger.queues().is_preemptible(&lease);
-            // Only a lease that has a process keeps its devices during its grace time.
-            lease.kind = LeaseKind::Job { attached: preemptible, container: false };
-            workload.compares_classes |= preemptible;
-            workload.jobs.push(Job {
-                lease,
-                class: task.class.clone(),
-                preemptible,
-                arrives,
-                runs,
-                exceeds_limit: runs < task.runs,
-                caveats: task.caveats.clone(),
-            });
+        let mut admission = Admission {
+            ledger: workload.ledger(),
+            users: &workload.users,
+            shape,
+            classes,
+            templates: Vec::new(),
+            verdicts: BTreeMap::new(),
+        };
+        let admit = |task| {
+            admission.job(&task).map_err(|why| *trace.skipped.entry(why).or_default() += 1).ok()
+        };
+        workload.jobs = std::mem::take(&mut trace.tasks).into_iter().filter_map(admit).collect();
+        workload.templates = admission.templates;
+        workload.compares_classes |= workload.templates.iter().any(|it| it.preemptible);
+
+        workload.jobs.sort_by_key(|job| job.arrives);
+        workload.began = workload.jobs.first().map(|job| job.arrives).unwrap_or_default();
+        for job in &mut workload.jobs {
+            job.arrives = (job.arrives - workload.began).mul_f64(shape.stretch);
         }
         workload
+    }
+
+    pub fn template(&self, job: &Job) -> &Template {
+        &self.templates[job.template as usize]
+    }
+
+    pub fn user(&self, job: &Job) -> &User {
+        &self.users[job.user as usize]
+    }
+
+    /// The lease of a job's first attempt.
+    pub fn lease(&self, job: &Job, id: LeaseId) -> Lease {
+        let mut lease = self.template(job).lease.clone();
+        lease.id = id;
+        lease.user = self.user(job).clone();
+        lease.created = UNIX_EPOCH + job.arrives;
+        lease.terms.time = job.limit;
+        // Every job counts as submitted, and so keeps its place if it is preempted.
+        lease.terms.job = Some(id);
+        lease
     }
 
     /// Returns the ledger of the idle node.
@@ -129,43 +157,78 @@ pub fn gpus(inventory: &Inventory) -> Vec<usize> {
     devices.filter(|(_, it)| it.class == GPU && it.withheld.is_none()).map(|(at, _)| at).collect()
 }
 
-fn admit(
-    ledger: &Ledger,
-    task: &Task,
-    user: User,
-    shape: &WorkloadFlags,
-    classes: &ClassFlags,
-) -> Result<Lease, String> {
-    if let Some(longest) = shape.longest.filter(|&longest| task.runs > longest) {
-        return Err(format!("it ran for longer than {} (--longest)", span(longest)));
+/// Does for each task what the daemon does with a new request.
+struct Admission<'a> {
+    ledger: Ledger,
+    /// Sorted by name.
+    users: &'a [User],
+    shape: &'a WorkloadFlags,
+    classes: &'a ClassFlags,
+    templates: Vec<Template>,
+    /// For each kind and queue, its template or the reason why the node refuses it.
+    verdicts: BTreeMap<(Arc<TaskKind>, Arc<str>), Result<u32, String>>,
+}
+
+impl Admission<'_> {
+    /// The error says why the task is skipped.
+    fn job(&mut self, task: &Task) -> Result<Job, String> {
+        if let Some(longest) = self.shape.longest.filter(|&longest| task.runs > longest) {
+            return Err(format!("it ran for longer than {} (--longest)", span(longest)));
+        }
+        let request = request(self.ledger.inventory(), &task.kind, self.shape).ok_or(NO_GPU)?;
+        let user = self.users.partition_point(|user| *user.name < *task.user);
+        let queue = self.queue(&task.kind, &self.users[user])?;
+        let limit = queue.time_limit(task.limit)?;
+        let key = (task.kind.clone(), queue.name.clone());
+        if !self.verdicts.contains_key(&key) {
+            let verdict = self.add_template(&task.kind, request, &key.1);
+            self.verdicts.insert(key.clone(), verdict);
+        }
+        let template = self.verdicts[&key].clone()?;
+        self.templates[template as usize].jobs += 1;
+        Ok(Job { user: user as u32, template, arrives: task.arrives, runs: task.runs, limit })
     }
-    let request = request(ledger.inventory(), task, shape).ok_or(NO_GPU)?;
-    let is_configured = |name: &str| ledger.queues().iter().any(|queue| &*queue.name == name);
-    let named = match &task.queue {
-        Some(TaskQueue::Required(name)) => Some(name.as_str()),
-        Some(TaskQueue::IfConfigured(name)) if is_configured(name) => Some(name.as_str()),
-        _ => None,
-    };
-    let asked = classes.queue_of(task).or(named);
-    // A trace has no groups, so a task that names a queue counts as a member of it.
-    let queue = ledger.queues().choose(asked, &user, &[], asked.is_some());
-    let queue = queue.map_err(|why| why.to_string())?;
-    let terms = Terms {
-        queue: queue.name.to_string(),
-        time: queue.time_limit(task.limit)?,
-        name: task.name.clone(),
-        priority: task.priority,
-        preemptible: classes.is_preemptible(task),
-        ..Default::default()
-    };
-    let lease = Lease::new(LeaseId(0), user, request, terms, UNIX_EPOCH);
-    ledger.admit_lease(&lease).map_err(|why| why.to_string())?;
-    Ok(lease)
+
+    fn queue(&self, kind: &TaskKind, user: &User) -> Result<&Queue, String> {
+        let queues = self.ledger.queues();
+        let is_configured = |name: &str| queues.iter().any(|queue| &*queue.name == name);
+        let named = match &kind.queue {
+            Some(TaskQueue::Required(name)) => Some(name.as_str()),
+            Some(TaskQueue::IfConfigured(name)) if is_configured(name) => Some(name.as_str()),
+            _ => None,
+        };
+        let asked = self.classes.queue_of(kind).or(named);
+        // A trace has no groups, so a task that names a queue counts as a member of it.
+        queues.choose(asked, user, &[], asked.is_some()).map_err(|why| why.to_string())
+    }
+
+    fn add_template(
+        &mut self,
+        kind: &Arc<TaskKind>,
+        request: Request,
+        queue: &str,
+    ) -> Result<u32, String> {
+        let terms = Terms {
+            queue: queue.into(),
+            name: kind.name.clone(),
+            priority: kind.priority,
+            preemptible: self.classes.is_preemptible(kind),
+            ..Default::default()
+        };
+        let nobody = User { uid: u32::MAX, name: String::new() };
+        let mut lease = Lease::new(LeaseId(0), nobody, request, terms, UNIX_EPOCH);
+        self.ledger.admit_lease(&lease).map_err(|why| why.to_string())?;
+        let preemptible = self.ledger.queues().is_preemptible(&lease);
+        // Only a lease that has a process keeps its devices during its grace time.
+        lease.kind = LeaseKind::Job { attached: preemptible, container: false };
+        self.templates.push(Template { kind: kind.clone(), lease, preemptible, jobs: 0 });
+        Ok(self.templates.len() as u32 - 1)
+    }
 }
 
 /// A task keeps the GPUs that it named if this node has them. A device that this node does not have
 /// stands for any GPU. Returns `None` if the task needs no GPU.
-fn request(inventory: &Inventory, task: &Task, shape: &WorkloadFlags) -> Option<Request> {
+fn request(inventory: &Inventory, task: &TaskKind, shape: &WorkloadFlags) -> Option<Request> {
     let Request { resources, mut devices, part, select, options, .. } = task.request.clone();
     devices.retain(|id| inventory.get(id).is_none_or(|device| device.class == GPU));
     let count = resources.values().sum::<u32>().max(devices.len() as u32);

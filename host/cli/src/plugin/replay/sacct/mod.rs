@@ -68,10 +68,10 @@ pub fn parse(mut sheet: Sheet<'_>) -> anyhow::Result<Trace> {
         };
         match record {
             Ok(Record { key: Some(key), .. }) if !seen.insert(key.clone()) => {
-                trace.add(Err(REPEATED));
+                trace.add(Err(REPEATED))?;
             }
-            Ok(record) => trace.add(Ok(record.task)),
-            Err(Unusable::Skipped(why)) => trace.add(Err(why)),
+            Ok(record) => trace.add(Ok(record.task))?,
+            Err(Unusable::Skipped(why)) => trace.add(Err(why))?,
             Err(Unusable::Malformed(column, problem)) => {
                 return Err(row.cell_error(column, format!("{problem}\n  help: {help}")));
             }

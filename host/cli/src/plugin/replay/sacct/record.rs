@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::super::number::Notation;
 use super::super::sheet::{Row, Sheet};
 use super::super::trace::{
-    MAX_SECONDS, NEVER_RAN, NO_END, NO_GPU, NO_USER, Task, TaskQueue, whole_gpus,
+    MAX_SECONDS, NEVER_RAN, NO_END, NO_GPU, NO_USER, Task, TaskKind, TaskQueue, whole_gpus,
 };
 use super::gres::{self, Resources};
 
@@ -98,18 +98,21 @@ pub fn read(sheet: &Sheet<'_>, row: &Row<'_>) -> Result<Record, Unusable> {
         (resources.names_model, "whose GPU model is ignored"),
         (user.as_ref().is_some_and(|it| it.ends_with('+')), "whose user's name sacct cut short"),
     ];
-    let task = Task {
+    let kind = TaskKind {
         name: None,
-        user: user.unwrap_or_else(|| NO_USER.into()),
         class: (!class.is_empty()).then(|| class.into()),
         preemptible: false,
         priority: 0,
         queue: queue.map(TaskQueue::IfConfigured),
         request: whole_gpus(resources.gpus.div_ceil(nodes)),
+        caveats: caveats.into_iter().filter(|it| it.0).map(|it| it.1).collect(),
+    };
+    let task = Task {
+        user: user.as_deref().unwrap_or(NO_USER).into(),
+        kind: kind.into(),
         arrives,
         runs,
         limit: limit.filter(|limit| !limit.is_zero()),
-        caveats: caveats.into_iter().filter(|it| it.0).map(|it| it.1).collect(),
     };
     let key = (format!("{} {id}", row.cell("Cluster")), start.unwrap_or(arrives));
     Ok(Record { task, key: (!id.ends_with('+')).then_some(key) })

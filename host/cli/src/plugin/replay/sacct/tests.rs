@@ -24,9 +24,9 @@ fn trace(text: &str) -> anyhow::Result<Trace> {
 /// Each task's user and GPUs, and in minutes its arrival after the first, its length and its limit.
 fn tasks(trace: &Trace) -> Vec<(&str, u32, u64, u64, Option<u64>)> {
     let minutes = |time: Duration| time.as_secs() / 60;
-    let tasks = trace.tasks.iter().map(|Task { user, request, arrives, runs, limit, .. }| {
+    let tasks = trace.tasks.iter().map(|Task { user, kind, arrives, runs, limit }| {
         let arrives = minutes(*arrives - trace.tasks[0].arrives);
-        (&**user, request.resources[GPU], arrives, minutes(*runs), limit.map(minutes))
+        (&**user, kind.request.resources[GPU], arrives, minutes(*runs), limit.map(minutes))
     });
     tasks.collect()
 }
@@ -44,7 +44,7 @@ fn jobs_that_ran_become_tasks_and_every_other_row_is_counted() {
         assert_eq!(tasks(&trace), [("ann", 2, 0, 60, Some(120)), ("bob", 4, 10, 17_280, None)]);
         let reasons = [(STEP, 1), (NEVER_RAN, 3), (NO_END, 1), (NO_GPU, 1), (PARTS, 1)];
         assert_eq!(trace.skipped, skipped(&reasons));
-        assert!(trace.tasks[1].caveats[0].contains("several nodes"));
+        assert!(trace.tasks[1].kind.caveats[0].contains("several nodes"));
     }
 }
 
