@@ -45,6 +45,7 @@ mod restriction;
 mod selector;
 mod signal;
 pub mod size;
+mod slow_links;
 mod speeds;
 mod text;
 mod timestamp;
@@ -101,7 +102,8 @@ pub use reset::{AutoReset, Reach, Reset, ResetAttempts, ResetMethod, ResetRules,
 pub use restriction::Restriction;
 pub use selector::Selector;
 pub use signal::WarningSignal;
-pub use speeds::{LinkGauges, Measurement, SlowLink, Speeds};
+pub use slow_links::{Measurement, SlowLink, Speeds};
+pub use speeds::LinkGauges;
 pub use text::{and_list, bytes, excerpt, percentage, printable, short_list, span};
 pub use timestamp::Timestamp;
 pub use wall_clock::{WallClock, local_time, moved};
