@@ -182,8 +182,7 @@ enum Command {
     SelftestWorker(selftest::Worker),
 }
 
-/// The command line of `hostler run` alone. Defining every other command would delay each job by a
-/// millisecond.
+/// The command line of `hostler run` alone. Defining every other command would delay each job.
 #[derive(Parser)]
 struct RunCli {
     #[command(flatten)]
