@@ -56,6 +56,8 @@ fn call(kubelet: &Kubelet, units: &[String], line: &str) -> Option<bool> {
     let (count, (named, required)) =
         (count.parse::<i32>().ok()?, rest.split_once(" / ").unwrap_or((rest, "")));
     let (named, required) = (ids(named), ids(required));
+    // Whatever a running pod has is recorded, so a pod may have only units that it could have got.
+    let admitted = Vec::from_iter(named.iter().filter(|id| units.contains(id)).cloned());
     Some(match verb {
         "prefer" => {
             let chosen = kubelet.prefer(RESOURCE, [&named, &required], count);
@@ -63,14 +65,14 @@ fn call(kubelet: &Kubelet, units: &[String], line: &str) -> Option<bool> {
             !chosen.is_empty()
         }
         "allocate" => kubelet.allocate(RESOURCE, &named).is_ok(),
-        "start" => kubelet.start_container(RESOURCE, &named).is_ok(),
+        "start" => kubelet.start_container(RESOURCE, &admitted).is_ok(),
         "list" => {
             kubelet.set_holdings(vec![Holding {
                 namespace: "default".into(),
                 pod: format!("pod-{count}"),
                 container: "main".into(),
                 resource: RESOURCE.into(),
-                ids: BTreeSet::from_iter(named),
+                ids: BTreeSet::from_iter(admitted),
             }]);
             false
         }
