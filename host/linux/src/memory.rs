@@ -4,15 +4,20 @@
 
 use procfs::process::{MMPermissions, MemoryMap, Process};
 
-/// Makes glibc's allocator return large blocks to the kernel when they are freed.
+/// Keeps glibc's allocator from holding memory that [`trim_heap`] cannot reach.
 ///
-/// Left alone, it raises both limits to suit the largest block that it has seen. After one large
-/// answer, each thread's heap could then keep tens of megabytes that [`trim_heap`] cannot reach.
+/// Left alone, it raises both thresholds to suit the largest block that it has seen, so a heap can
+/// keep tens of megabytes after one large answer. It also makes up to eight heaps for each core, and
+/// the short-lived threads of a busy daemon leave a little more in each of them all the time.
 pub fn limit_spare_heap() {
     #[cfg(target_env = "gnu")]
-    for parameter in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+    for (parameter, value) in [
+        (libc::M_MMAP_THRESHOLD, 256 << 10),
+        (libc::M_TRIM_THRESHOLD, 256 << 10),
+        (libc::M_ARENA_MAX, 2),
+    ] {
         // SAFETY: these parameters only tune the allocator, and it takes its own lock.
-        unsafe { libc::mallopt(parameter, 256 << 10) };
+        unsafe { libc::mallopt(parameter, value) };
     }
 }
 
