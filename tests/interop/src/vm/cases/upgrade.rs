@@ -42,11 +42,15 @@ pub fn from_last_release(vm: &mut Vm, checks: &mut Checks) -> Result<()> {
         waiters.push(user.waiter(&format!("--device {}", busy.address()))?);
         eventually(|| same("leases", leases(vm)?.len(), 2 + waiters.len()))?;
     }
-    vm.opens_only(&job, &[busy])?;
     let kept = |vm: &Vm| anyhow::Ok((leases(vm)?, vm.sh("cat /etc/hostler/hostler.toml")?));
     let (before, events) = (kept(vm)?, events(vm)?);
-    // The job and an outsider try the cards all through the upgrade.
-    let (own, other) = (&vm.nodes(busy)?[0], &vm.nodes(drained)?[0]);
+    // The job and an outsider try the cards all through the upgrade. They use the render nodes,
+    // because the old release does not guard every node of a card.
+    let render_node = |card| {
+        let node = vm.nodes(card)?.into_iter().find(|node| node.contains("renderD"));
+        node.context("the card has no render node")
+    };
+    let (own, other) = (render_node(busy)?, render_node(drained)?);
     job.sh(&watch(&format!("true <>{own} && ! (true <>{other})"), "job"))?;
     bob.sh(&watch(&format!("! (true <>{own})"), "outsider"))?;
 
@@ -63,7 +67,9 @@ pub fn from_last_release(vm: &mut Vm, checks: &mut Checks) -> Result<()> {
             let verdict = eventually(|| vm.sh(&format!("grep . /tmp/watch-{name}")))?;
             same(name, verdict, "held")?;
         }
-        same("isolation", vm.lease_of(&job)?.isolation, Isolation::Fenced)?;
+        same("isolation", vm.lease_of(&job)?.isolation, Isolation::Fenced)
+    });
+    checks.check("every node of each card is now guarded, and the job has all of its own", || {
         vm.opens_only(&job, &[busy])?;
         vm.opens_only(&alice, &[])
     });
