@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::env::consts::ARCH;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -58,7 +58,7 @@ impl DriverRoot {
             folders.iter().find_map(|folder| {
                 let file = walk.follow(folder.clone(), name.as_ref(), &mut 0)?;
                 walk.note(&file);
-                (kind == FileKind::Firmware || is_native(&file)).then_some(file)
+                (kind == FileKind::Firmware || walk.is_native(&file)).then_some(file)
             })
         };
         found.entry((kind, name.into())).or_insert_with(search).clone()
@@ -76,6 +76,14 @@ impl Walk<'_> {
         if let Some(sources) = &mut self.sources {
             sources.note(path);
         }
+    }
+
+    /// The value of a read that succeeded.
+    fn checked<T>(&mut self, read: io::Result<T>) -> Option<T> {
+        if let (Err(error), Some(sources)) = (&read, &mut self.sources) {
+            sources.note_failure(error);
+        }
+        read.ok()
     }
 
     fn resolve(&mut self, path: &Path) -> Option<PathBuf> {
@@ -97,12 +105,12 @@ impl Walk<'_> {
                 Component::Normal(name) => {
                     self.note(&at);
                     at.push(name);
-                    if fs::symlink_metadata(&at).ok()?.is_symlink() {
+                    if self.checked(fs::symlink_metadata(&at))?.is_symlink() {
                         *links += 1;
                         if *links > MOST_LINKS {
                             return None;
                         }
-                        let target = fs::read_link(&at).ok()?;
+                        let target = self.checked(fs::read_link(&at))?;
                         at.pop();
                         at = self.follow(at, &target, links)?;
                     }
@@ -142,33 +150,38 @@ impl Walk<'_> {
     /// The folders that packages have added to the loader's.
     fn loader_folders(&mut self) -> Vec<PathBuf> {
         let additions = Path::new("/etc/ld.so.conf.d");
-        let entries = self.resolve_to_read(additions).and_then(|it| fs::read_dir(it).ok());
-        let entries = entries.into_iter().flatten().flatten();
+        let entries = self.resolve_to_read(additions).and_then(|it| self.checked(fs::read_dir(it)));
+        let entries = entries.into_iter().flatten().filter_map(|entry| self.checked(entry));
         let mut files = Vec::from_iter(entries.map(|entry| additions.join(entry.file_name())));
         files.retain(|file| file.extension().is_some_and(|end| end == "conf"));
         files.sort();
         files.push("/etc/ld.so.conf".into());
         let mut folders = Vec::new();
-        for bytes in files.iter().filter_map(|file| fs::read(self.resolve_to_read(file)?).ok()) {
+        for file in &files {
+            let Some(file) = self.resolve_to_read(file) else { continue };
+            let Some(bytes) = self.checked(fs::read(file)) else { continue };
             let text = String::from_utf8_lossy(&bytes);
             let lines = text.lines().filter_map(|line| line.split('#').next()).map(str::trim);
             folders.extend(lines.filter(|line| line.starts_with('/')).map(PathBuf::from));
         }
         folders
     }
-}
 
-/// Whether it is a file, and not built for another machine: drivers install 32-bit libraries too.
-fn is_native(file: &Path) -> bool {
-    static OWN: LazyLock<Option<[u8; 4]>> = LazyLock::new(|| machine("/proc/self/exe".as_ref()));
-    file.is_file() && machine(file).zip(*OWN).is_none_or(|(its, own)| its == own)
+    /// Whether it is a file, and not another machine's: drivers install 32-bit libraries too.
+    fn is_native(&mut self, file: &Path) -> bool {
+        static OWN: LazyLock<Option<[u8; 4]>> =
+            LazyLock::new(|| machine("/proc/self/exe".as_ref()).ok().flatten());
+        file.is_file()
+            && self.checked(machine(file)).flatten().zip(*OWN).is_none_or(|(its, own)| its == own)
+    }
 }
 
 /// An ELF file's class, byte order and machine.
-fn machine(file: &Path) -> Option<[u8; 4]> {
-    let mut head = [0; 20];
-    File::open(file).ok()?.read_exact(&mut head).ok()?;
-    head.starts_with(b"\x7fELF").then_some([head[4], head[5], head[18], head[19]])
+fn machine(file: &Path) -> io::Result<Option<[u8; 4]>> {
+    let mut head = Vec::new();
+    File::open(file)?.take(20).read_to_end(&mut head)?;
+    let is_elf = head.len() == 20 && head.starts_with(b"\x7fELF");
+    Ok(is_elf.then(|| [head[4], head[5], head[18], head[19]]))
 }
 
 #[cfg(test)]
@@ -210,7 +223,7 @@ mod tests {
 
     #[test]
     fn search_stays_current_until_anything_changes_that_it_depends_on() {
-        type Change = fn(&Path) -> std::io::Result<()>;
+        type Change = fn(&Path) -> io::Result<()>;
         let changes: [(&str, Change); 7] = [
             ("removed", |root| fs::remove_file(root.join("opt/a/liba.so.1.2"))),
             ("overwritten", |root| fs::write(root.join("opt/a/liba.so.1.2"), "new")),

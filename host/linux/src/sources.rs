@@ -3,7 +3,7 @@
 //! They are polled, because notifications miss a mount, and a change on a network file system.
 
 use std::collections::HashMap;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -17,6 +17,8 @@ const LONGEST_COARSE_TICK: Duration = Duration::from_secs(2);
 pub(crate) struct Sources {
     /// `None` if a change might not show.
     versions: HashMap<PathBuf, Option<Version>>,
+    /// Set if a read failed for a reason that may pass, such as a lack of descriptors.
+    is_incomplete: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +41,15 @@ impl Sources {
         }
     }
 
+    pub fn note_failure(&mut self, error: &io::Error) {
+        self.is_incomplete |=
+            !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+    }
+
     pub fn are_unchanged(&self) -> bool {
-        self.versions.iter().all(|(path, noted)| noted.is_some() && *noted == Version::of(path))
+        let mut versions = self.versions.iter();
+        !self.is_incomplete
+            && versions.all(|(path, noted)| noted.is_some() && *noted == Version::of(path))
     }
 }
 
@@ -66,6 +75,15 @@ impl Version {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn result_is_not_kept_if_a_read_failed_for_a_reason_that_may_pass() {
+        let mut sources = Sources::default();
+        sources.note_failure(&ErrorKind::NotFound.into());
+        assert!(sources.are_unchanged());
+        sources.note_failure(&rustix::io::Errno::MFILE.into());
+        assert!(!sources.are_unchanged());
+    }
 
     #[test]
     fn file_is_not_trusted_while_a_second_change_could_get_the_same_time() {
