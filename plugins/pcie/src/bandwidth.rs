@@ -11,6 +11,9 @@ use crate::path::Path;
 
 /// The host knows the readings of this many links.
 const MOST_LINKS: usize = 4;
+/// AMD's vendor ids. Its GPUs have the first, and the switch on a Vega 10 card has the second.
+const ATI: u16 = 0x1002;
+const AMD: u16 = 0x1022;
 
 /// `widths` are those of the path's functions, from the device upwards.
 pub fn measure(path: &Path, widths: &[Option<u8>], kept: &mut Baselines, report: &mut Report) {
@@ -47,7 +50,10 @@ pub fn measure(path: &Path, widths: &[Option<u8>], kept: &mut Baselines, report:
 
 /// A switch on the card is made by the card's vendor.
 fn has_own_switch(functions: &[&Function]) -> bool {
-    matches!(functions, [own, _, switch, ..] if own.vendor().is_some_and(|it| switch.vendor() == Some(it)))
+    let [own, _, switch, ..] = functions else { return false };
+    own.vendor()
+        .zip(switch.vendor())
+        .is_some_and(|(own, switch)| own == switch || (own, switch) == (ATI, AMD))
 }
 
 /// The most lanes that both ends have.

@@ -51,7 +51,7 @@ fn below_switch(switch_vendor: &str, widths: [u8; 2], speeds: [&str; 2]) -> Mach
 
 #[test]
 fn a_switchs_link_saves_power_only_if_the_switch_is_on_the_card() {
-    for (vendor, peak) in [("0x10b5", None), ("0x1002", Some(32))] {
+    for (vendor, peak) in [("0x10b5", None), ("0x1002", Some(32)), ("0x1022", Some(32))] {
         let _machine = below_switch(vendor, [16, 16], ["16.0", "16.0"]);
         assert_eq!(rates(&mut Checkup::of(&device()), "-above-1"), [Some(4), peak]);
     }
