@@ -15,10 +15,7 @@ use crate::description::stat_of;
 use crate::error::Result;
 use crate::file_tables;
 use crate::holders::{self, Descriptors, Identity};
-use crate::run_time::{self, Load, RunTime};
-
-/// With more new processes than this during one listing, no table is taken to be unshared.
-const MAX_BIRTHS: i32 = 1024;
+use crate::run_time::{self, Births, RunTime};
 
 #[derive(Default)]
 pub struct HolderCache {
@@ -38,13 +35,14 @@ struct Seen {
 impl HolderCache {
     /// Answers as [`holders::find`] does, but may leave out the calling process.
     pub fn find(&mut self, sets: &[Vec<DeviceNode>]) -> Result<Vec<BTreeSet<i32>>> {
+        let births = Births::watch();
         if !run_time::catch_up() {
             return holders::find(sets);
         }
         let wanted = Vec::from_iter(sets.iter().map(|nodes| Identity::of_nodes(nodes)));
         let any = BTreeSet::from_iter(wanted.iter().flatten().copied());
         self.remember(&any);
-        let unshared = self.list()?;
+        let unshared = self.list(births)?;
         let mut holders = vec![BTreeSet::new(); sets.len()];
         for (&pid, seen) in &mut self.processes {
             // A holder is read again, because the cache does not say which descriptors give access.
@@ -59,13 +57,14 @@ impl HolderCache {
                 seen.files = Some(summary(&descriptors, &self.stand_ins));
             }
         }
+        holders::add_newborn(&mut holders, sets, births)?;
         Ok(holders)
     }
 
     /// Reads the processes that have come to rest, so that a search for these nodes need not.
     pub fn read_ahead(&mut self, nodes: &[DeviceNode]) -> Result<()> {
         self.remember(&Identity::of_nodes(nodes));
-        let unshared = self.list()?;
+        let unshared = self.list(Births::watch())?;
         for (&pid, seen) in &mut self.processes {
             if seen.is_resting && seen.files.is_none() && unshared.contains(&pid) {
                 let descriptors = Descriptors::of(pid)?;
@@ -90,8 +89,8 @@ impl HolderCache {
     /// returns the ones that have a table to themselves.
     ///
     /// Only a process that runs can begin to share its table, so the others need no comparing.
-    fn list(&mut self) -> Result<BTreeSet<i32>> {
-        let (before, own) = (Load::now(), std::process::id().cast_signed());
+    fn list(&mut self, births: Births) -> Result<BTreeSet<i32>> {
+        let own = std::process::id().cast_signed();
         let pids = run_time::pids()?;
         let mut earlier =
             std::mem::replace(&mut self.processes, HashMap::with_capacity(pids.len()));
@@ -105,13 +104,12 @@ impl HolderCache {
             self.processes.insert(pid, Seen { run_time, is_resting, files });
         }
         // A process that was made just after the listing may share the table of one that is in it.
-        Ok(match before.zip(Load::now()).map(|(before, now)| (before.last_pid, now.last_pid)) {
-            Some((before, now)) if (0..=MAX_BIRTHS).contains(&(now - before)) => {
-                unknown.extend(before + 1..=now);
-                file_tables::unshared(unknown)
-            }
-            _ => BTreeSet::new(),
-        })
+        let Some(newborn) = births.ids() else { return Ok(BTreeSet::new()) };
+        unknown.extend(newborn.clone());
+        let mut unshared = file_tables::unshared(unknown);
+        // A newborn's parent may not have been compared, since its time may not show yet that it ran.
+        unshared.retain(|pid| !newborn.contains(pid));
+        Ok(unshared)
     }
 }
 
@@ -124,6 +122,7 @@ fn stay_the_same(pid: i32, descriptors: &Descriptors, unshared: &BTreeSet<i32>) 
     };
     // Only the first thread's table has been compared.
     descriptors.task == Path::new("/proc").join(pid.to_string())
+        && !descriptors.is_partial
         && (descriptors.is_hidden || unshared.contains(&pid) || opens_nothing())
 }
 

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 use crate::description::{describe, flags_of, parent_of};
 use crate::error::{Context, Result};
-use crate::run_time;
+use crate::run_time::{self, Births};
 
 /// Below this, a uid is a system account's.
 pub const FIRST_PERSON: u32 = 1000;
@@ -54,7 +54,22 @@ impl Identity {
 /// For each set of nodes, the processes that have one open. It looks at every descriptor of the
 /// machine that the daemon may see, and misses a process that has only a mapping left.
 pub fn find(sets: &[Vec<DeviceNode>]) -> Result<Vec<BTreeSet<i32>>> {
-    find_among(sets, run_time::pids()?)
+    let births = Births::watch();
+    let mut holders = find_among(sets, run_time::pids()?)?;
+    add_newborn(&mut holders, sets, births)?;
+    Ok(holders)
+}
+
+/// Adds the holders that have begun during a search.
+pub(crate) fn add_newborn(
+    holders: &mut [BTreeSet<i32>],
+    sets: &[Vec<DeviceNode>],
+    births: Births,
+) -> Result<()> {
+    for (known, newborn) in holders.iter_mut().zip(find_among(sets, births.processes()?)?) {
+        known.extend(newborn);
+    }
+    Ok(())
 }
 
 /// Like [`find`], but looks only at these processes.
@@ -82,6 +97,8 @@ pub(crate) struct Descriptors {
     pub files: Vec<(String, Identity)>,
     /// The daemon may not look at the process's files.
     pub is_hidden: bool,
+    /// An error that may pass has kept some files from being read.
+    pub is_partial: bool,
 }
 
 impl Descriptors {
@@ -109,14 +126,22 @@ impl Descriptors {
         let path = task.join("fd");
         let action = || format!("list {}", path.display());
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let (mut files, mut was_refused) = (Vec::new(), false);
+        let (mut files, mut was_refused, mut is_partial) = (Vec::new(), false, false);
         let folder = match open(&path, flags, Mode::empty()) {
-            Err(Errno::NOENT | Errno::SRCH) => return Ok(Self { task, files, is_hidden: false }),
-            Err(Errno::ACCESS | Errno::PERM) => return Ok(Self { task, files, is_hidden: true }),
+            Err(Errno::NOENT | Errno::SRCH) => {
+                return Ok(Self { task, files, is_hidden: false, is_partial });
+            }
+            Err(Errno::ACCESS | Errno::PERM) => {
+                return Ok(Self { task, files, is_hidden: true, is_partial });
+            }
             folder => folder.context(action)?,
         };
         let mut entries = Dir::new(folder).context(action)?;
-        while let Some(Ok(entry)) = entries.read() {
+        while let Some(entry) = entries.read() {
+            let Ok(entry) = entry else {
+                is_partial = true;
+                break;
+            };
             let Some(fd) = entry.file_name().to_str().ok().filter(|it| !it.starts_with('.')) else {
                 continue;
             };
@@ -124,10 +149,11 @@ impl Descriptors {
             let fields = StatxFlags::TYPE | StatxFlags::INO;
             match statx(entries.fd().context(action)?, fd, AtFlags::STATX_DONT_SYNC, fields) {
                 Ok(stat) => files.push((fd.to_owned(), Identity::of(&stat))),
-                Err(error) => was_refused |= matches!(error, Errno::ACCESS | Errno::PERM),
+                Err(Errno::ACCESS | Errno::PERM) => was_refused = true,
+                Err(_) => is_partial = true,
             }
         }
-        Ok(Self { task, is_hidden: was_refused && files.is_empty(), files })
+        Ok(Self { task, is_hidden: was_refused && files.is_empty(), files, is_partial })
     }
 }
 
@@ -193,6 +219,19 @@ mod tests {
         let found = find_among(&nodes, [pid]).unwrap();
         holder.kill().and(holder.wait()).unwrap();
         assert_eq!(found, [BTreeSet::from([pid])]);
+    }
+
+    #[test]
+    fn holder_that_begins_during_a_search_is_added() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("node");
+        let (nodes, births) = (stand_in(&path), Births::watch());
+        let input = File::open(&path).unwrap();
+        let mut holder = Command::new("sleep").arg("60").stdin(input).spawn().unwrap();
+        let mut found = [BTreeSet::new()];
+        add_newborn(&mut found, &nodes, births).unwrap();
+        holder.kill().and(holder.wait()).unwrap();
+        assert!(found[0].contains(&holder.id().cast_signed()));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::description::stat_of;
 use crate::error::Result;
-use crate::run_time::{self, RunTime};
+use crate::run_time::{self, Births, RunTime};
 use crate::{ProcessId, variable_of};
 
 /// The variable that carries a job's mark.
@@ -71,7 +71,11 @@ impl ProcessTable {
             };
             Some((pid, entry))
         };
-        *table = run_time::pids()?.into_iter().filter_map(current).collect();
+        let births = Births::watch();
+        let mut listed: HashMap<i32, Arc<Entry>> =
+            run_time::pids()?.into_iter().filter_map(current).collect();
+        listed.extend(births.processes()?.into_iter().filter_map(current));
+        *table = listed;
 
         // An orphan gets its new parent without running.
         let has_parent = |child: &Entry| {
