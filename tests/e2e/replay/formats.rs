@@ -36,6 +36,26 @@ JobID|User|Partition|Submit|Elapsed|State|AllocTRES
 }
 
 #[test]
+fn jobs_with_a_priority_use_all_the_turns_of_their_users_long_queue() {
+    on(ANY, |rig| {
+        // Ann's first job runs, and her urgent ones use the nine turns that she has before bob's.
+        let owners = [vec![("ann", 0); 10], vec![("bob", 0)], vec![("ann", 1); 10]].concat();
+        let (start, end) = ("2026-05-01T08:00:00Z", "2026-05-01T08:00:10Z");
+        let jobs = Vec::from_iter(owners.into_iter().enumerate().map(|(id, (user, priority))| {
+            json!({
+                "id": id, "name": "train", "user": user, "uid": 0, "state": "succeeded",
+                "reason": "", "batch": false, "attempts": 1, "priority": priority,
+                "queue": "default", "request": {"resources": {"gpu": 8}, "devices": []},
+                "devices": [], "created": start, "started": start, "ended": end,
+                "estimated_start": null,
+            })
+        }));
+        let report = replay(rig, json!(jobs).to_string(), PLAIN, "").succeeded().json();
+        assert_figures(&report, &[("/runs/0/users/bob/mean_seconds", 100.0)]);
+    });
+}
+
+#[test]
 fn history_is_the_same_from_the_daemon_and_from_a_saved_list_and_counts_no_gpu_twice() {
     on(ANY, |rig| {
         rig.configure("sharing.allow = true").start();

@@ -17,13 +17,21 @@ struct Line {
     deferred: VecDeque<LeaseId>,
 }
 
-#[derive(Default)]
 pub struct Backlog {
     lines: BTreeMap<(u32, u32, Option<Duration>), Line>,
     in_ledger: usize,
+    /// How many of a line the ledger keeps.
+    kept: usize,
 }
 
 impl Backlog {
+    /// A job with a priority uses the turns of its user's other waiters, however far back those are.
+    /// So if any job has one, the ledger keeps every waiter.
+    pub fn new(has_priorities: bool) -> Self {
+        let kept = if has_priorities { usize::MAX } else { Situation::MOST_EQUAL_WAITERS };
+        Self { lines: BTreeMap::new(), in_ledger: 0, kept }
+    }
+
     /// How many waiters the ledger has.
     pub fn in_ledger(&self) -> usize {
         self.in_ledger
@@ -32,7 +40,7 @@ impl Backlog {
     /// Adds a new waiter, and returns whether the ledger must keep it.
     pub fn join(&mut self, id: LeaseId, job: &Job) -> bool {
         let line = self.lines.entry((job.user, job.template, job.limit)).or_default();
-        let is_needed = line.in_ledger.len() < Situation::MOST_EQUAL_WAITERS;
+        let is_needed = line.in_ledger.len() < self.kept;
         if is_needed {
             line.in_ledger.insert(id);
             self.in_ledger += 1;
@@ -72,7 +80,7 @@ mod tests {
             runs: Duration::ZERO,
             limit: None,
         };
-        let (mut backlog, ann, bob) = (Backlog::default(), job(0), job(1));
+        let (mut backlog, ann, bob) = (Backlog::new(false), job(0), job(1));
         let kept = Vec::from_iter((0..7).filter(|&id| backlog.join(LeaseId(id), &ann)));
         assert_eq!(kept, [0, 1, 2, 3]);
         assert!(backlog.join(LeaseId(7), &bob));

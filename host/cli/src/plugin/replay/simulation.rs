@@ -121,7 +121,7 @@ pub fn replay<'a>(
         gpus: gpus(&workload.inventory),
         clock: Clock::default(),
         job_of: Vec::new(),
-        backlog: Backlog::default(),
+        backlog: Backlog::new(workload.templates.iter().any(|it| it.kind.priority != 0)),
         setbacks: BTreeMap::new(),
         attempts: BTreeMap::new(),
         agenda: BTreeSet::new(),
