@@ -49,7 +49,13 @@ impl Run {
         let mut queues = Queues::new([urgent], 60 * MINUTE, 10 * MINUTE);
         (queues.booking.notice, queues.preemption.min_run_time) = (Duration::ZERO, Duration::ZERO);
         ledger.set_queues(queues);
-        Self { node, promises: BTreeMap::new(), next_crash: None, started: Uptime(Duration::ZERO), counts }
+        Self {
+            node,
+            promises: BTreeMap::new(),
+            next_crash: None,
+            started: Uptime(Duration::ZERO),
+            counts,
+        }
     }
 
     pub fn act(&mut self, action: Action) {
