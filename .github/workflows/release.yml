@@ -72,13 +72,13 @@ jobs:
         with:
           name: dist
       - run: sha256sum --check --strict SHA256SUMS
-      # A registry takes only names in lower case.
+      # A registry takes only names in lower case, and no + in a tag.
       - name: Push the image
         run: |
           version=${GITHUB_REF_NAME#v}
           skopeo login --username "$GITHUB_ACTOR" --password-stdin ghcr.io <<<"$GH_TOKEN"
           skopeo copy --all "oci-archive:hostler-$version-image.tar" \
-            "docker://ghcr.io/${GITHUB_REPOSITORY,,}:$version"
+            "docker://ghcr.io/${GITHUB_REPOSITORY,,}:${version//+/_}"
       - name: Push the chart
         run: |
           helm registry login --username "$GITHUB_ACTOR" --password-stdin ghcr.io <<<"$GH_TOKEN"

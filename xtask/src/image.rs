@@ -133,12 +133,14 @@ fn join_images(layout: &Path, version: &str) -> Result<()> {
     let joined = index(images.iter().map(with_platform).collect());
     let digest = format!("{:x}", Sha256::digest(&joined));
     fs::write(layout.join("blobs/sha256").join(&digest), &joined)?;
+    // A tag cannot hold a `+`. The chart writes it in the same way.
+    let tag = version.replace('+', "_");
     let entry = json!({
         "mediaType": INDEX,
         "digest": format!("sha256:{digest}"),
         "size": joined.len(),
         // The second is the name that `ctr images import` gives it.
-        "annotations": {TAG: version, "io.containerd.image.name": format!("localhost/hostler:{version}")},
+        "annotations": {TAG: tag, "io.containerd.image.name": format!("localhost/hostler:{tag}")},
     });
     Ok(fs::write(top, index(vec![entry]))?)
 }
@@ -154,4 +156,21 @@ fn archive(folder: &Path, file: &Path) -> Result<()> {
     tar.args(["--create", "--sort=name", "--mtime", EPOCH, "--mode=a+rX,go-w"]);
     tar.args(["--owner=0", "--group=0", "--numeric-owner", "--file"]).arg(file);
     output(tar.arg("--directory").arg(folder).args(names)).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_with_a_plus_gets_a_tag_that_a_runtime_accepts() {
+        let layout = tempfile::tempdir().unwrap();
+        let top = layout.path().join("index.json");
+        fs::create_dir_all(layout.path().join("blobs/sha256")).unwrap();
+        fs::write(&top, r#"{"manifests": []}"#).unwrap();
+        join_images(layout.path(), "1.2.3+site1").unwrap();
+        let index = fs::read_to_string(top).unwrap();
+        assert!(index.contains(r#""localhost/hostler:1.2.3_site1""#), "{index}");
+        assert!(!index.contains("+site1"), "{index}");
+    }
 }

@@ -19,7 +19,7 @@ app.kubernetes.io/name: {{ include "hostler.name" . }}
 {{- fail "image.repository ends in a tag or a digest: give that as image.tag or image.digest" }}
 {{- end }}
 {{- if $image.digest }}{{ $repository }}@{{ $image.digest }}
-{{- else }}{{ $repository }}:{{ $image.tag | default .Chart.AppVersion }}
+{{- else }}{{ $repository }}:{{ $image.tag | default (replace "+" "_" .Chart.AppVersion) }}
 {{- end }}
 {{- end }}
 
