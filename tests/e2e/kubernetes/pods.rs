@@ -22,7 +22,7 @@ fn lease_shows_its_pod_everywhere_and_ends_with_it() {
         assert!(rig.status().devices[0].occupants.is_empty());
         assert!(rig.status_text().contains("lease 1 is for pod lab/train/main"));
         rig.hostler("release 1").failed(1, "lease 1 ends with its pod, lab/train/main");
-        rig.hostler("run --lease 1 -- true").failed(125, "lease 1 is a pod's");
+        rig.hostler("run --lease 1 -- true").failed(125, "lease 1 belongs to Kubernetes");
 
         process.kill();
         kubelet.set_holdings(Vec::new());
