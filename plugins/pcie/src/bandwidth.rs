@@ -6,7 +6,7 @@
 use hostler_sdk::health::{Baselines, Report};
 use hostler_sdk::pci::Function;
 
-use crate::link::{IDLE_SPEED, is_width, speed};
+use crate::link::{IDLE_SPEED, WIDTH, is_width, speed};
 use crate::path::Path;
 
 /// The host knows the readings of this many links.
@@ -37,8 +37,10 @@ pub fn measure(path: &Path, widths: &[Option<u8>], kept: &mut Baselines, report:
             }
             // The width of a link that is idle counts only if it was seen at work too.
             let key = format!("working-lanes{above}");
-            if now > IDLE_SPEED || now == most {
-                kept.set(&key, lanes.into());
+            if (now > IDLE_SPEED || now == most) && kept.get(&key) != Some(lanes.into()) {
+                // The card may have woken between the readings of its width and of its speed.
+                let again = ends[0].entry().parse(WIDTH).filter(is_width);
+                kept.set(&key, lanes.max(again.unwrap_or(lanes)).into());
             }
             let seen = kept.get(&key).and_then(|lanes| u8::try_from(lanes).ok());
             let working = seen.or_else(|| widest(ends)).unwrap_or(lanes).max(lanes);

@@ -12,7 +12,7 @@ use crate::recovery::INACCESSIBLE;
 const WIDEST: &str = "widest";
 /// There if the last read of the width failed, or showed no link.
 const UNREADABLE: &str = "unreadable";
-const WIDTH: &str = "current_link_width";
+pub const WIDTH: &str = "current_link_width";
 /// A device that does not answer reads as all ones, and the field has six bits.
 const NO_ANSWER: u8 = 63;
 const SILENT: &str = "it does not answer on the PCI bus";

@@ -10,8 +10,9 @@ use super::ways::Way;
 
 /// A figure that reaches this percentage of a higher one differs from it only by noise.
 const ALIKE: u64 = 85;
-/// Copies reach at least this percentage of what a sound link of a vendor claims.
-const LEAST_EFFICIENCY: u64 = 66;
+/// Copies reach at least this percentage of what a sound link of a vendor claims. The bar is low,
+/// because some links never carry their generation's full rate.
+const LEAST_EFFICIENCY: u64 = 50;
 /// In megabytes a second: what any sound path over PCIe 3 reaches.
 const LEAST_OVER_PCIE: u32 = 4_000;
 /// Nominal rates are rounded, so a measurement may reach this percentage of one.

@@ -116,7 +116,13 @@ fn slow_pairs_go_by_their_slower_direction_and_tie_with_each_other() {
 
 #[test]
 fn lone_measurement_is_compared_with_what_the_link_claims() {
-    assert_eq!(pairs(&assess(&node(&[(0, 1, 2)]), [SOUND; 4], &[(0, 1, 11_000)])), [(0, 1, 33)]);
+    assert_eq!(pairs(&assess(&node(&[(0, 1, 2)]), [SOUND; 4], &[(0, 1, 11_000)])), [(0, 1, 44)]);
+}
+
+#[test]
+fn sound_pair_of_rtx_3090s_is_not_slow() {
+    // Each of its four NVLinks carries 14 GB/s, and is taken to carry 25.
+    assert_eq!(pairs(&assess(&node(&[(0, 1, 4)]), [SOUND; 4], &[(0, 1, 50_000)])), []);
 }
 
 #[test]
