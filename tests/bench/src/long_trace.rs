@@ -11,10 +11,9 @@ use anyhow::{Context, Result, ensure};
 use procfs::process::Process;
 use serde_json::Value;
 
-/// For each load: how many tasks arrive in a second, and the sizes of its traces in MiB. A task takes
-/// 1.9 GPUs for 2 s on average. Under overload it costs far more, because every start needs a ranking.
-const LOADS: [(&str, usize, [usize; 2]); 2] =
-    [("half loaded", 1, [6, 60]), ("overloaded", 10, [1, 4])];
+const MIB: [usize; 2] = [6, 60];
+/// For each load, how many tasks arrive in a second. A task takes 1.9 GPUs for 2 s on average.
+const LOADS: [(&str, usize); 2] = [("half loaded", 1), ("overloaded", 10)];
 const GPUS: [u32; 8] = [1, 1, 1, 1, 1, 2, 4, 4];
 
 pub fn run(hostler: &Path) -> Result<()> {
@@ -22,8 +21,8 @@ pub fn run(hostler: &Path) -> Result<()> {
     let [trace, config, report] =
         ["trace.csv", "hostler.toml", "report.json"].map(|name| folder.path().join(name));
     fs::write(&config, "cache-dir = 'none'\n")?;
-    for (load, rate, sizes) in LOADS {
-        for mib in sizes {
+    for (load, rate) in LOADS {
+        for mib in MIB {
             let tasks = write_trace(&trace, mib << 20, rate)?;
             let mut replay = Command::new(hostler);
             replay.args(["plugin", "replay", "--json", "--simulate", "dgx1-v100", "--config"]);
